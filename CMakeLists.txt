@@ -1,0 +1,84 @@
+cmake_minimum_required(VERSION 3.18)
+project(baton VERSION 0.1.0 LANGUAGES C)
+
+option(BATON_TESTS "Build the tests" OFF)
+option(BATON_WERROR "Treat warnings as errors" OFF)
+set(BATON_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+# Assertions stay on in every build: they guard against bugs, and none is in an inner loop.
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g1")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# A fused multiply-add rounds differently, so only the source may ask for one.
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -ffp-contract=off)
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 PCRE2_CODE_UNIT_WIDTH=8)
+if(BATON_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(BATON_SANITIZE)
+  add_compile_options(-fsanitize=${BATON_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${BATON_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc)
+pkg_check_modules(FRONT_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd libcurl libcrypto)
+
+function(collect_sources result)
+  list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/src/")
+  list(TRANSFORM ARGN APPEND "/*.c")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
+# The engine: everything behind include/baton.h.
+collect_sources(engine_sources base format text compute model backend cache sched sample exec
+                propose engine)
+collect_sources(avx2_sources backend/cpu/avx2)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_property(SOURCE ${avx2_sources} APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
+elseif(avx2_sources)
+  list(REMOVE_ITEM engine_sources ${avx2_sources})
+endif()
+# These hold plain loops that are written to be vectorised.
+collect_sources(loop_sources format backend sample)
+set_property(SOURCE ${loop_sources} APPEND PROPERTY COMPILE_OPTIONS -O3 -fno-math-errno
+             -fno-trapping-math)
+
+add_library(engine_objects OBJECT ${engine_sources})
+target_include_directories(engine_objects PUBLIC include src)
+target_link_libraries(engine_objects PUBLIC PkgConfig::ENGINE_DEPS Threads::Threads m)
+add_library(engine STATIC)
+target_link_libraries(engine PUBLIC engine_objects)
+add_library(libbaton SHARED)
+target_link_libraries(libbaton PRIVATE engine_objects)
+set_target_properties(libbaton PROPERTIES OUTPUT_NAME baton)
+
+# The front end: what the baton program adds to the engine.
+collect_sources(front_sources chat hub server cli)
+list(FILTER front_sources EXCLUDE REGEX "/cli/main\\.c$")
+if(front_sources)
+  add_library(front STATIC ${front_sources})
+  target_link_libraries(front PUBLIC engine PkgConfig::FRONT_DEPS)
+else()
+  add_library(front ALIAS engine)
+endif()
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli/main.c)
+  add_executable(baton src/cli/main.c)
+  target_link_libraries(baton PRIVATE front)
+endif()
+
+if(BATON_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,259 @@
+/* baton: LLM inference with continuous batching.
+ *
+ * Open an engine on a model, submit requests from any thread, and read each request's events.
+ * On the CPU a request's output is bit-identical whatever else the engine is doing.
+ *
+ * Later releases only add to this header. Fill each input struct with its `_init` function
+ * before setting fields, and skip event kinds that you do not know. */
+#ifndef BATON_H
+#define BATON_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define BATON_VERSION "0.1.0"
+#define BATON_API __attribute__((visibility("default")))
+
+typedef struct baton_engine baton_engine;
+typedef struct baton_request baton_request;
+typedef int32_t baton_token;
+
+/* ---- Errors ---- */
+
+typedef enum {
+    BATON_OK,
+    BATON_ERROR_INVALID,     /* An argument or request field is wrong. */
+    BATON_ERROR_CONTEXT,     /* The prompt can never fit. */
+    BATON_ERROR_BUSY,        /* No room now; the same request may succeed later. */
+    BATON_ERROR_MODEL,       /* A model file is damaged, or is no model. */
+    BATON_ERROR_UNSUPPORTED, /* Well formed, but not something that baton runs. */
+    BATON_ERROR_IO,
+    BATON_ERROR_MEMORY,
+    BATON_ERROR_INTERNAL,
+} baton_status;
+
+typedef struct {
+    baton_status status;
+    char field[96]; /* The option or request field at fault, or empty. */
+    char message[1024];
+} baton_error;
+
+/* ---- The engine ---- */
+
+typedef enum {
+    BATON_QUANT_AUTO, /* Q8_0 for a model that generates text. */
+    BATON_QUANT_NONE,
+    BATON_QUANT_Q8_0,
+    BATON_QUANT_Q4_0,
+} baton_quant;
+
+typedef struct {
+    const char *model_path;    /* A GGUF file, or a folder of safetensors. */
+    const char *device;        /* "cpu" or "reference". NULL chooses. */
+    const char *chat_template; /* Jinja source that replaces the model's own, or NULL. */
+    baton_quant quant;         /* Applies to safetensors; a GGUF file runs as it is. */
+    uint32_t kv_tokens;        /* The KV pool, shared by all requests. 0 chooses. */
+    uint32_t slots;            /* Sequences that run at once. 0 chooses. */
+    uint32_t threads;          /* 0 takes the cores that this process may use. */
+    uint32_t prefill_chunk;    /* Prompt tokens in one step. 0 chooses. */
+} baton_options;
+
+typedef struct {
+    float temperature;      /* 0 is greedy. */
+    int32_t top_k;          /* 0 and -1 mean no limit. */
+    float top_p;            /* 1 is off. */
+    float min_p;            /* 0 is off. */
+    float repeat_penalty;   /* 1 is off. Looks at the last `repeat_last_n` tokens. */
+    int32_t repeat_last_n;  /* Counts prompt tokens too. -1 means all of them. */
+    float presence_penalty; /* These two count generated tokens only. */
+    float frequency_penalty;
+} baton_sampling;
+
+typedef struct {
+    const char *name;
+    const char *family;      /* "llama", "qwen2", ... */
+    const char *weight_type; /* The type that holds most of the weights, as they run. */
+    bool quantised_on_load;
+    const char *device;        /* The backend and its kernels: "cpu (avx2)". */
+    const char *chat_template; /* Jinja source, or NULL when there is none. */
+    const char *tool_template; /* The variant for requests with tools, or NULL. */
+    baton_token bos_token;     /* -1 when there is none. */
+    baton_token eos_token;     /* -1 when there is none. */
+    uint32_t vocabulary_size;
+    uint32_t trained_context;
+    uint32_t context; /* The most tokens that one request may hold, prompt and reply. */
+    uint32_t kv_tokens;
+    uint32_t slots;
+    uint32_t threads;
+    uint64_t parameters;
+    uint64_t weight_bytes;
+    uint64_t kv_bytes;       /* With the pool full; memory is committed as it is used. */
+    baton_sampling sampling; /* The defaults, from the model's files where they have any. */
+} baton_info;
+
+typedef struct {
+    bool healthy; /* False when the engine cannot serve requests. */
+    uint32_t running;
+    uint32_t waiting;
+    uint32_t kv_tokens_used;
+    uint64_t steps;
+    uint64_t prompt_tokens; /* Totals since the engine opened. */
+    uint64_t generated_tokens;
+    uint64_t pauses;
+} baton_engine_status;
+
+BATON_API void baton_options_init(baton_options *options);
+BATON_API baton_status baton_open(const baton_options *options, baton_engine **engine,
+                                  baton_error *error);
+/* Release every request first. */
+BATON_API void baton_close(baton_engine *engine);
+/* Valid until the engine closes. */
+BATON_API const baton_info *baton_get_info(const baton_engine *engine);
+/* Never waits for a step. */
+BATON_API void baton_get_status(baton_engine *engine, baton_engine_status *status);
+
+/* ---- Text. Thread-safe, and run on the caller's thread. ---- */
+
+typedef struct {
+    size_t start;
+    size_t end; /* One past the last byte. */
+} baton_range;
+
+typedef struct {
+    const char *bytes; /* UTF-8; may hold NUL. */
+    size_t length;
+    bool add_special;         /* Add BOS and EOS where the model asks for them. */
+    bool parse_special;       /* Read the text of a control token as that token... */
+    const baton_range *plain; /* ...except where it touches these: ascending, not overlapping. */
+    size_t plain_count;
+} baton_text;
+
+/* Free `*tokens` and `*text` with baton_free. `*text` ends in a NUL that is not counted. */
+BATON_API baton_status baton_tokenize(const baton_engine *engine, const baton_text *text,
+                                      baton_token **tokens, size_t *count, baton_error *error);
+BATON_API baton_status baton_detokenize(const baton_engine *engine, const baton_token *tokens,
+                                        size_t count, char **text, size_t *length,
+                                        baton_error *error);
+/* A token's raw bytes, which need not be whole characters. NULL outside the vocabulary. */
+BATON_API const char *baton_token_bytes(const baton_engine *engine, baton_token token,
+                                        size_t *length);
+BATON_API void baton_free(void *memory);
+
+/* ---- Requests ---- */
+
+#define BATON_MAX_CHOICES 128
+#define BATON_MAX_TOP_LOGPROBS 20
+
+typedef struct {
+    baton_token token;
+    float bias; /* Added to the logit. -INFINITY bans the token. */
+} baton_bias;
+
+/* A string, or a run of tokens when `bytes` is NULL. */
+typedef struct {
+    const char *bytes;
+    const baton_token *tokens;
+    size_t length;
+} baton_stop;
+
+/* baton_submit copies all that this points to. */
+typedef struct {
+    const baton_token *prompt;
+    size_t prompt_count;
+    int64_t max_tokens; /* For each choice. -1 means no limit; shrunk to the context left. */
+    uint32_t choices;
+    baton_sampling sampling;
+    bool has_seed; /* Without a seed, each request draws its own. */
+    uint64_t seed;
+    const baton_bias *biases;
+    size_t bias_count;
+    const baton_stop *stops;
+    size_t stop_count;
+    bool ignore_eos;      /* Never sample an end token. */
+    bool logprobs;        /* The model's own, before penalties, temperature and filters. */
+    bool prompt_logprobs; /* Also score every prompt token after the first. */
+    uint32_t top_logprobs;
+} baton_params;
+
+typedef struct {
+    uint32_t prompt_tokens;
+    uint32_t reserved_tokens; /* Of the KV pool. */
+    uint32_t cached_tokens;
+    bool fits;
+    bool fits_now;
+} baton_fit_report;
+
+typedef enum {
+    BATON_EVENT_ADMITTED,     /* The request has left the queue. */
+    BATON_EVENT_PROMPT_TOKEN, /* With `prompt_logprobs`: in order, before any generated token. */
+    BATON_EVENT_TOKEN,
+    BATON_EVENT_CHOICE_END,
+    BATON_EVENT_COMPLETED, /* Every request ends with exactly one of these three. */
+    BATON_EVENT_CANCELLED,
+    BATON_EVENT_FAILED,
+} baton_event_kind;
+
+typedef enum {
+    BATON_FINISH_END_TOKEN,
+    BATON_FINISH_STOP,
+    BATON_FINISH_LENGTH,
+} baton_finish;
+
+typedef struct {
+    baton_token token;
+    float logprob;
+} baton_logprob;
+
+typedef struct {
+    uint32_t prompt_tokens;
+    uint32_t cached_tokens;
+    uint32_t generated_tokens; /* Over all choices; an end token counts. */
+    double queue_ms;
+    double prefill_ms;
+    double decode_ms;
+    double first_token_ms; /* From submission. */
+} baton_usage;
+
+typedef struct {
+    baton_event_kind kind;
+    uint32_t choice;
+    /* TOKEN and CHOICE_END: text that has become final. Valid UTF-8, often empty: a part of a
+     * character, or of what may become a stop, is held back until that is settled. */
+    const char *text;
+    size_t text_length;
+    baton_token token;        /* TOKEN and PROMPT_TOKEN. An end token has no TOKEN event. */
+    float logprob;            /* When the request asked for logprobs. */
+    const baton_logprob *top; /* Likeliest first. */
+    uint32_t top_count;
+    baton_finish finish;      /* CHOICE_END. */
+    baton_usage usage;        /* The three last events. */
+    const baton_error *error; /* FAILED. */
+} baton_event;
+
+/* One choice with no limit on its length, and the model's sampling defaults. */
+BATON_API void baton_params_init(const baton_engine *engine, baton_params *params);
+/* Validates as baton_submit does and reports the room needed, but reserves nothing. */
+BATON_API baton_status baton_fit(baton_engine *engine, const baton_params *params,
+                                 baton_fit_report *report, baton_error *error);
+BATON_API baton_status baton_submit(baton_engine *engine, const baton_params *params,
+                                    baton_request **request, baton_error *error);
+/* Waits up to `timeout_ms` (-1: for ever). NULL on a timeout, and after the last event. The
+ * event is valid until the next call. One thread at a time may read a request. */
+BATON_API const baton_event *baton_next_event(baton_request *request, int timeout_ms);
+/* A descriptor that polls readable while an event is ready. Do not read or close it. */
+BATON_API int baton_request_descriptor(const baton_request *request);
+/* From any thread. The request ends within one step. */
+BATON_API void baton_cancel(baton_request *request);
+/* Cancels the request if it has not ended, and frees it. */
+BATON_API void baton_release(baton_request *request);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,86 @@
+#include "base/utf8.h"
+
+#include <string.h>
+
+size_t utf8_decode(const char *text, size_t length, int32_t *code_point)
+{
+    const uint8_t *bytes = (const uint8_t *)text;
+    uint8_t lead = bytes[0];
+    if (lead < 0xC2 || lead > 0xF4) {
+        *code_point = lead < 0x80 ? lead : UTF8_INVALID;
+        return 1;
+    }
+    size_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+    /* The second byte's range rules out overlong forms, surrogates and values past U+10FFFF. */
+    uint8_t low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+    uint8_t high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+    int32_t value = lead & (0x7F >> size);
+    for (size_t i = 1; i < size; i++) {
+        if (i == length || bytes[i] < low || bytes[i] > high) {
+            *code_point = i == length ? UTF8_UNFINISHED : UTF8_INVALID;
+            return i;
+        }
+        value = value << 6 | (bytes[i] & 0x3F);
+        low = 0x80;
+        high = 0xBF;
+    }
+    *code_point = value;
+    return size;
+}
+
+size_t utf8_valid_length(const char *text, size_t length)
+{
+    size_t at = 0;
+    while (at < length) {
+        int32_t code_point;
+        size_t size = utf8_decode(text + at, length - at, &code_point);
+        if (code_point < 0)
+            break;
+        at += size;
+    }
+    return at;
+}
+
+size_t utf8_unfinished_length(const char *text, size_t length)
+{
+    for (size_t tail = 1; tail <= 3 && tail <= length; tail++) {
+        int32_t code_point;
+        utf8_decode(text + length - tail, tail, &code_point);
+        if (code_point == UTF8_UNFINISHED)
+            return tail;
+    }
+    return 0;
+}
+
+void utf8_append(buffer *out, int32_t code_point)
+{
+    static const uint8_t leads[] = {0, 0, 0xC0, 0xE0, 0xF0};
+    size_t size = code_point < 0x80 ? 1 : code_point < 0x800 ? 2 : code_point < 0x10000 ? 3 : 4;
+    uint8_t bytes[4];
+    for (size_t i = size - 1; i > 0; i--) {
+        bytes[i] = 0x80 | (code_point & 0x3F);
+        code_point >>= 6;
+    }
+    bytes[0] = (uint8_t)(leads[size] | code_point);
+    buffer_append(out, bytes, size);
+}
+
+void utf8_append_mended(buffer *out, const char *text, size_t length)
+{
+    while (length > 0) {
+        size_t taken = utf8_valid_length(text, length);
+        buffer_append(out, text, taken);
+        if (taken < length) {
+            int32_t ignored;
+            taken += utf8_decode(text + taken, length - taken, &ignored);
+            utf8_append(out, UTF8_REPLACEMENT);
+        }
+        text += taken;
+        length -= taken;
+    }
+}
+
+size_t utf8_bom_length(const char *text, size_t length)
+{
+    return length >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+}

@@ -1,0 +1,40 @@
+/* A backend runs steps on a range of a tower's layers. It owns all weight and KV bytes, and
+ * knows ops, never model families. One thread at a time may call it.
+ *
+ * On the CPU, a row's result depends only on its sequence's tokens: never on the other rows,
+ * the page ids, the chunking, the thread count or where the layers are cut. */
+#pragma once
+
+#include "compute/step.h"
+
+typedef struct {
+    const tower *tower;
+    uint32_t first_layer; /* From layer 0, the backend also runs the input ops. */
+    uint32_t end_layer;   /* Up to the tower's last layer, it also runs the head. */
+    step_limits limits;
+    uint32_t threads;
+} backend_options;
+
+typedef struct backend backend;
+
+struct backend {
+    const char *description; /* "cpu (avx2)" */
+    uint64_t weight_bytes;
+
+    /* `input` holds the stream for every row, or is NULL when the range starts at layer 0.
+     * `output` gets the logits of each output row in order; or the stream for every row, when
+     * the range stops short of the last layer. */
+    bool (*run)(backend *self, const step *work, const float *input, float *output,
+                baton_error *error);
+
+    /* One page of one group, over this backend's layers: `page_bytes[group]` bytes, which only
+     * a backend with the same description and options can read back. */
+    size_t page_bytes[TOWER_MAX_GROUPS];
+    void (*export_page)(backend *self, uint32_t group, page_id page, void *bytes);
+    void (*import_page)(backend *self, uint32_t group, page_id page, const void *bytes);
+
+    void (*close)(backend *self);
+};
+
+/* The KV bytes that one position takes over the whole tower, for sizing the pool. */
+size_t tower_token_bytes(const tower *model);

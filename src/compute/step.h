@@ -1,0 +1,82 @@
+/* One batch of work for a backend. It is a single block with no pointers inside, so the same
+ * bytes can be sent to another process:
+ *
+ *     step | spans | copies | tokens | page ids
+ */
+#pragma once
+
+#include "base/error.h"
+#include "compute/tower.h"
+
+/* Positions in a KV page. Position p of a sequence lives in page table[p / PAGE_TOKENS]. */
+#define PAGE_TOKENS 32
+
+typedef uint32_t page_id;
+
+/* Consecutive positions of one sequence. Every span's keys and values are stored before any
+ * row attends, so a span may read what another span of the same step writes. */
+typedef struct {
+    uint32_t sequence;
+    uint32_t position; /* Of its first row. */
+    uint32_t rows;
+    uint32_t outputs; /* How many of its last rows get logits. */
+    /* By state group: where in the step's page ids its table starts. A table covers positions
+     * 0 to position + rows - 1. */
+    uint32_t tables[TOWER_MAX_GROUPS];
+} step_span;
+
+/* Copies a whole page, in order, before any span runs. */
+typedef struct {
+    uint32_t group;
+    page_id from;
+    page_id to;
+} step_copy;
+
+typedef struct {
+    uint32_t spans;
+    uint32_t copies;
+    uint32_t rows; /* One token a row, span after span. */
+    uint32_t pages;
+} step_counts;
+
+typedef struct {
+    step_counts count;
+    uint32_t words[];
+} step;
+
+/* Set a step's counts first: they fix its size and where each array starts. */
+static inline size_t step_bytes(step_counts count)
+{
+    return sizeof(step) + count.spans * sizeof(step_span) + count.copies * sizeof(step_copy) +
+           count.rows * sizeof(baton_token) + count.pages * sizeof(page_id);
+}
+
+/* As with strchr, the result is writable if the step is. */
+static inline step_span *step_spans(const step *work)
+{
+    return (step_span *)work->words;
+}
+
+static inline step_copy *step_copies(const step *work)
+{
+    return (step_copy *)(step_spans(work) + work->count.spans);
+}
+
+static inline baton_token *step_tokens(const step *work)
+{
+    return (baton_token *)(step_copies(work) + work->count.copies);
+}
+
+static inline page_id *step_pages(const step *work)
+{
+    return (page_id *)(step_tokens(work) + work->count.rows);
+}
+
+typedef struct {
+    uint32_t rows;
+    uint32_t outputs;
+    uint32_t pages; /* Page ids run from 0 to pages - 1, in every group. */
+} step_limits;
+
+/* Checks every count, offset and id, so that running the step stays inside its memory. */
+bool step_check(const step *work, const tower *model, step_limits limits, baton_error *error);

@@ -1,0 +1,48 @@
+/* A model as data: tokens -> input ops -> layers -> head ops -> logits.
+ * The model owns it, and it outlives every backend that was opened on it. */
+#pragma once
+
+#include "compute/op.h"
+
+/* The residual stream. It is the only value that a layer hands to the next, so it is all that
+ * crosses from one stage to another. */
+#define VALUE_STREAM 0
+#define TOWER_MAX_VALUES 16
+#define TOWER_MAX_GROUPS 4
+
+typedef enum {
+    STATE_PAGED,     /* Keys and values of every earlier position. */
+    STATE_WINDOW,    /* The same, but only the last `window` positions are read. */
+    STATE_RECURRENT, /* One page a sequence, rewritten each step; it cannot be truncated. */
+    STATE_CROSS,     /* An encoder's output: written once, read whole. */
+} state_kind;
+
+/* Layers whose state has the same lifetime. A step gives each span a page table a group. */
+typedef struct {
+    state_kind kind;
+    uint32_t window; /* STATE_WINDOW: the positions attended, counting the row's own. */
+} state_group;
+
+typedef struct {
+    const op *ops;
+    uint32_t count;
+} op_list;
+
+/* At most one of a layer's ops holds state. */
+typedef struct {
+    op_list ops;
+    uint32_t group;
+    bool may_end_stage;
+} layer;
+
+typedef struct {
+    op_list input;
+    const layer *layers;
+    uint32_t layer_count;
+    op_list head;    /* Runs only on the rows whose output was asked for. */
+    value_id result; /* The value that the head leaves the logits in. No layer uses it. */
+    uint32_t value_widths[TOWER_MAX_VALUES];
+    uint32_t value_count;
+    state_group groups[TOWER_MAX_GROUPS];
+    uint32_t group_count;
+} tower;
