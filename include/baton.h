@@ -35,6 +35,7 @@ typedef enum {
     BATON_ERROR_IO,
     BATON_ERROR_MEMORY,
     BATON_ERROR_INTERNAL,
+    BATON_ERROR_UNAVAILABLE, /* The engine is shutting down. */
 } baton_status;
 
 typedef struct {
@@ -52,6 +53,16 @@ typedef enum {
     BATON_QUANT_Q4_0,
 } baton_quant;
 
+/* Whose cached KV a request may start from. */
+typedef enum {
+    BATON_REUSE_PREFIX,  /* Anyone's with the same salt. */
+    BATON_REUSE_SESSION, /* Its own session's. */
+    BATON_REUSE_OFF,
+} baton_kv_reuse;
+
+#define BATON_MAX_SLOTS 1024
+
+/* An error's `field` names an option as its flag does, without the dashes: "prefill-max". */
 typedef struct {
     const char *model_path;    /* A GGUF file, or a folder of safetensors. */
     const char *device;        /* "cpu" or "reference". NULL chooses. */
@@ -60,7 +71,22 @@ typedef struct {
     uint32_t kv_tokens;        /* The KV pool, shared by all requests. 0 chooses. */
     uint32_t slots;            /* Sequences that run at once. 0 chooses. */
     uint32_t threads;          /* 0 takes the cores that this process may use. */
-    uint32_t prefill_chunk;    /* Prompt tokens in one step. 0 chooses. */
+    baton_kv_reuse kv_reuse;
+
+    /* From here on, baton_options_init sets the defaults and 0 means zero. */
+    uint32_t queue_limit;        /* Requests that may wait for admission. */
+    double admission_timeout_ms; /* A longer wait fails with BATON_ERROR_BUSY. */
+    double batch_wait_ms;        /* How long an idle engine gathers arrivals before it starts. */
+    double stall_timeout_ms;     /* A step that takes longer makes the engine unhealthy. */
+
+    /* How prompts are cut into chunks; see docs/scheduling.md. */
+    const char *prefill_policy;   /* "fixed", "schedule" or "adaptive". NULL chooses. */
+    const char *prefill_schedule; /* Sizes such as "128,256,384", or NULL. */
+    uint32_t prefill_chunk;
+    uint32_t prefill_start;
+    uint32_t prefill_step;
+    uint32_t prefill_max;
+    double prefill_target_ms;
 } baton_options;
 
 typedef struct {
@@ -88,7 +114,7 @@ typedef struct {
     uint32_t trained_context;
     uint32_t context; /* The most tokens that one request may hold, prompt and reply. */
     uint32_t kv_tokens;
-    uint32_t slots;
+    uint32_t slots; /* At opening. */
     uint32_t threads;
     uint64_t parameters;
     uint64_t weight_bytes;
@@ -97,15 +123,39 @@ typedef struct {
 } baton_info;
 
 typedef struct {
-    bool healthy; /* False when the engine cannot serve requests. */
-    uint32_t running;
-    uint32_t waiting;
-    uint32_t kv_tokens_used;
-    uint64_t steps;
-    uint64_t prompt_tokens; /* Totals since the engine opened. */
+    bool healthy;  /* False when the engine cannot serve requests: failed, stalled or draining. */
+    bool draining; /* baton_drain has been called. */
+    uint32_t slots;
+    uint32_t running;             /* Sequences in a slot. Each choice is a sequence. */
+    uint32_t waiting;             /* Requests that are queued or paused. */
+    uint32_t kv_tokens_used;      /* In pages that sequences hold. */
+    uint32_t kv_tokens_reserved;  /* Of the budget. */
+    uint32_t kv_tokens_idle;      /* In pages that only the cache holds. */
+    uint32_t retry_after_seconds; /* What to tell a client after BATON_ERROR_BUSY. At least 1. */
+    uint64_t steps;               /* From here on, totals since the engine opened. */
+    uint64_t prompt_tokens;
+    uint64_t cached_tokens;   /* Prompt tokens that were reused. */
+    uint64_t computed_tokens; /* Rows that the model ran: prefill, decode and recomputation. */
     uint64_t generated_tokens;
-    uint64_t pauses;
+    uint64_t pauses; /* Times that a sequence gave up its slot and its pages. */
 } baton_engine_status;
+
+typedef enum {
+    BATON_SLOT_IDLE,
+    BATON_SLOT_ADMITTED,
+    BATON_SLOT_PREFILL,
+    BATON_SLOT_DECODE,
+} baton_slot_phase;
+
+typedef struct {
+    baton_slot_phase phase; /* The rest is 0 when idle. */
+    uint64_t request_id;
+    uint32_t choice;
+    uint32_t prompt_tokens;
+    uint32_t cached_tokens;
+    uint32_t computed_tokens; /* Positions that have their KV. */
+    uint32_t generated_tokens;
+} baton_slot;
 
 BATON_API void baton_options_init(baton_options *options);
 BATON_API baton_status baton_open(const baton_options *options, baton_engine **engine,
@@ -116,6 +166,14 @@ BATON_API void baton_close(baton_engine *engine);
 BATON_API const baton_info *baton_get_info(const baton_engine *engine);
 /* Never waits for a step. */
 BATON_API void baton_get_status(baton_engine *engine, baton_engine_status *status);
+/* Fills up to `capacity` slots and returns how many there are, at most BATON_MAX_SLOTS. */
+BATON_API uint32_t baton_get_slots(baton_engine *engine, baton_slot *slots, uint32_t capacity);
+/* From 1 to BATON_MAX_SLOTS. A sequence in a slot that goes away runs on to its end. */
+BATON_API baton_status baton_set_slots(baton_engine *engine, uint32_t count, baton_error *error);
+/* Stops admission for good: queued and later requests fail with BATON_ERROR_UNAVAILABLE. Admitted
+ * ones get `grace_ms` to finish and then fail likewise. Returns when all have their last event
+ * queued; their readers must keep reading meanwhile. A second call can shorten the grace. */
+BATON_API void baton_drain(baton_engine *engine, double grace_ms);
 
 /* ---- Text. Thread-safe, and run on the caller's thread. ---- */
 
@@ -178,6 +236,10 @@ typedef struct {
     bool logprobs;        /* The model's own, before penalties, temperature and filters. */
     bool prompt_logprobs; /* Also score every prompt token after the first. */
     uint32_t top_logprobs;
+    /* Each may be NULL, and an empty one counts as NULL. */
+    const char *session_id;       /* Its requests run in turn, and its KV is evicted last. */
+    const char *prompt_cache_key; /* Only delays the eviction of this request's KV. */
+    const char *cache_salt;       /* KV and sessions are shared only under the same salt. */
 } baton_params;
 
 typedef struct {
@@ -237,14 +299,19 @@ typedef struct {
 
 /* One choice with no limit on its length, and the model's sampling defaults. */
 BATON_API void baton_params_init(const baton_engine *engine, baton_params *params);
-/* Validates as baton_submit does and reports the room needed, but reserves nothing. */
+/* Validates as baton_submit does and reports the room needed, but reserves nothing. A prompt
+ * that is too long is no error here: `fits` is false. */
 BATON_API baton_status baton_fit(baton_engine *engine, const baton_params *params,
                                  baton_fit_report *report, baton_error *error);
+/* BATON_ERROR_BUSY means that the queue is full. A request that waits past the admission timeout
+ * gets a FAILED event with that status, and no ADMITTED before it. */
 BATON_API baton_status baton_submit(baton_engine *engine, const baton_params *params,
                                     baton_request **request, baton_error *error);
 /* Waits up to `timeout_ms` (-1: for ever). NULL on a timeout, and after the last event. The
  * event is valid until the next call. One thread at a time may read a request. */
 BATON_API const baton_event *baton_next_event(baton_request *request, int timeout_ms);
+/* Counts from 1, and names the request in baton_slot. */
+BATON_API uint64_t baton_request_id(const baton_request *request);
 /* A descriptor that polls readable while an event is ready. Do not read or close it. */
 BATON_API int baton_request_descriptor(const baton_request *request);
 /* From any thread. The request ends within one step. */
