@@ -1,0 +1,12 @@
+/* The model's own log probabilities, before any bias, penalty, temperature or filter. */
+#pragma once
+
+#include "base/error.h"
+
+#define LOGPROB_FLOOR (-9999.0f) /* JSON cannot hold -infinity. */
+
+/* Scores `token` among the first `count` logits, and fills `top` with the likeliest
+ * MIN(top_count, count) tokens, likeliest and then lowest id first. A token at or past `count`
+ * gets the floor. Fails on a logit that is NaN or +infinity, or when all are -infinity. */
+bool logprobs_compute(const float *logits, uint32_t count, baton_token token, float *logprob,
+                      baton_logprob *top, uint32_t top_count, baton_error *error);

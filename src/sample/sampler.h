@@ -1,0 +1,47 @@
+/* Choosing the next token from a row of logits.
+ *
+ * In order: biases and bans, the repeat penalty, the presence and frequency penalties,
+ * temperature, top_k, top_p, min_p, the draw. That is the order and the meaning that they have in
+ * transformers, except that a tie at a filter's edge goes to the lower id.
+ *
+ * A sampler holds one request's settings and never changes. The token depends only on those, the
+ * logits and the history, so any position can be sampled again, in any order. */
+#pragma once
+
+#include "base/error.h"
+
+typedef struct sampler sampler;
+/* Working memory, shared by any number of requests. One thread at a time. */
+typedef struct sampler_scratch sampler_scratch;
+
+typedef struct {
+    uint32_t size; /* Only this many logits are read: a model's spare rows are never sampled. */
+    const baton_token *end_tokens; /* Banned by `ignore_eos`. */
+    size_t end_count;
+} sampler_vocabulary;
+
+/* One choice so far. The token being chosen will be at position `count`. */
+typedef struct {
+    const baton_token *tokens; /* The prompt, then what has been generated. */
+    size_t count;
+    size_t prompt_count;
+    uint32_t choice;
+} sampler_history;
+
+/* Checks `sampling`, `biases` and `top_logprobs`, and that some token is left unbanned. The
+ * error's field is the one of the HTTP request. Copies what it needs. `seed` stands in for
+ * the seed in `params`, which may have none. */
+sampler *sampler_create(const baton_params *params, uint64_t seed,
+                        const sampler_vocabulary *vocabulary, baton_error *error);
+void sampler_free(sampler *rules);
+/* The part of those checks that suits a model's own defaults. */
+bool sampling_validate(const baton_sampling *sampling, baton_error *error);
+
+/* NULL when memory runs out. */
+sampler_scratch *sampler_scratch_create(uint32_t vocabulary_size);
+void sampler_scratch_free(sampler_scratch *scratch);
+
+/* Fails, for this request alone, on a logit that is NaN or +infinity, or when all that could be
+ * chosen are -infinity. Allocates nothing. */
+bool sampler_pick(const sampler *rules, sampler_scratch *scratch, const float *logits,
+                  const sampler_history *history, baton_token *token, baton_error *error);
