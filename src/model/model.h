@@ -1,0 +1,36 @@
+/* One description of a model, whichever files it came from.
+ *
+ * Every shape and number in the tower has been checked, so a backend can trust it. The model owns
+ * all that it points to, mapped weights included, and never changes once open. */
+#pragma once
+
+#include "compute/tower.h"
+#include "text/tokenizer/tokenizer.h"
+
+typedef struct {
+    const char *path; /* A GGUF file, a Hugging Face folder, or a safetensors file in one. */
+    baton_quant quant;
+    const char *chat_template; /* Replaces both of the model's own, or is NULL. */
+} model_options;
+
+typedef struct {
+    tower tower;
+    const tokenizer *tokenizer; /* Knows the end tokens of all the files, and the markers. */
+    const char *name;           /* "owner/repo" for a path in the Hugging Face cache. */
+    const char *family;
+    const char *chat_template; /* NULL when there is none. */
+    const char *tool_template; /* The variant for requests with tools, or NULL. */
+    baton_sampling sampling;
+    uint32_t trained_context;
+    /* The ids that have both a token and a logit; only these may be read or sampled. A row of
+     * logits, tower.value_widths[tower.result], may be longer. */
+    uint32_t vocabulary_size;
+    uint64_t parameters;
+    const char *weight_type; /* The type that holds most of the weights, as they run. */
+    bool quantised_on_load;
+} model;
+
+/* NULL on failure, with an error that names the file and the cause. */
+model *model_open(const model_options *options, baton_error *error);
+/* Close its backends first. NULL is allowed. */
+void model_close(model *self);
