@@ -1,0 +1,35 @@
+/* Runs steps: in this process, or across a pipeline of stages. Steps run, and their results come
+ * back, in the order of submission. One thread at a time may call it. */
+#pragma once
+
+#include "compute/backend.h"
+#include "sched/chunk_policy.h"
+
+typedef enum {
+    STEP_PENDING, /* No result yet. The executor raises its owner's wakeup when there is one. */
+    STEP_DONE,
+    /* After either of these, all KV is gone and nothing is in flight any more. */
+    STEP_STATE_LOST, /* Computing it all again should work. */
+    STEP_FAILED,     /* This step cannot be run. */
+} step_outcome;
+
+typedef struct {
+    const float *logits; /* For each output row in order. Valid until the next poll. */
+    step_timing timing;
+    baton_error error; /* When the state is lost or the step failed. */
+} step_result;
+
+typedef struct executor executor;
+
+struct executor {
+    uint32_t depth; /* The most steps that may be in flight. */
+    /* Never waits. The step must stay as it is while it is in flight. */
+    void (*submit)(executor *self, const step *work);
+    /* The result of the oldest step in flight. It may compute, but it never waits for others. */
+    step_outcome (*poll)(executor *self, step_result *result);
+    void (*close)(executor *self);
+};
+
+/* Runs each step inside `poll`, so no thread is woken between one token and the next. It takes
+ * over the backend, which must hold the whole tower, even if it fails. */
+executor *executor_open_local(backend *device, const backend_options *options, baton_error *error);

@@ -1,0 +1,90 @@
+/* A request as the scheduler sees it: one sequence of tokens for each choice.
+ * Its creator owns the memory. Once it is added, only the scheduler writes to it.
+ *
+ *     tokens:  [ prompt | generated ]  [ drafts ]
+ *               0 ... computed ... known    known + drafted
+ *
+ * Prefill, decode and recomputation are all `computed` catching up with `known`. */
+#pragma once
+
+#include "cache/prefix_tree.h"
+#include "sched/chunk_policy.h"
+
+typedef struct {
+    const baton_token *prompt;
+    uint32_t prompt_count; /* At least 1. */
+    uint32_t max_tokens;   /* With the prompt, within the budget. */
+    uint32_t choices;
+    bool scores_prompt; /* The first choice wants the logits of every prompt row. */
+    uint64_t scope;     /* Jobs share KV only within a scope. RETAIN_NONE needs its own. */
+    uint64_t session;   /* 0 is none. */
+    retention keep;
+} job_spec;
+
+typedef enum {
+    SEQUENCE_WAITING, /* Not yet admitted, or paused. It holds nothing. */
+    SEQUENCE_RUNNING, /* It holds a slot, a reservation and its pages. */
+    SEQUENCE_ENDED,
+} sequence_state;
+
+typedef struct job job;
+
+typedef struct {
+    job *parent;
+    uint32_t choice;
+    sequence_state state;
+    baton_token *tokens;
+    uint32_t known;
+    uint32_t drafted;
+    uint32_t computed; /* Positions whose KV is there once the planned steps have run. */
+    uint32_t wanted;   /* The first position whose logits are still to be committed. */
+    uint32_t reached;  /* The furthest that `computed` has been. */
+    uint32_t cached;   /* Prompt positions that it reached without computing them. */
+    uint32_t reserved;
+    uint32_t slot;
+    uint64_t planned_step; /* The last that it took part in since its admission, or 0. */
+    double waiting_since_ms;
+    page_table pages;
+    chunk_state chunks;
+} sequence;
+
+struct job {
+    job_spec spec;
+    void *owner;
+    job *next; /* In order of arrival. */
+    job *previous;
+    uint64_t arrival;
+    uint32_t turns_ahead; /* Earlier jobs of its session that have not ended. */
+    uint32_t unfinished;  /* Sequences that have not ended. At 0 it has left the scheduler. */
+    bool started;         /* It has been admitted at least once. */
+    bool paused;          /* Its reader is behind. */
+    sequence sequences[];
+};
+
+/* Copies the prompt, and allocates all that the job will need. NULL when memory runs out. */
+job *job_create(const job_spec *spec, void *owner);
+void job_free(job *item);
+
+static inline uint32_t sequence_generated(const sequence *seq)
+{
+    return seq->known - seq->parent->spec.prompt_count;
+}
+
+static inline uint32_t sequence_tokens_left(const sequence *seq)
+{
+    return seq->parent->spec.max_tokens - sequence_generated(seq);
+}
+
+/* The next row that it commits predicts a token of the prompt. */
+static inline bool sequence_is_scoring(const sequence *seq)
+{
+    return seq->wanted + 1 < seq->known;
+}
+
+/* All but its last token is computed, and nothing of it is in flight. */
+static inline bool sequence_is_caught_up(const sequence *seq)
+{
+    return seq->state == SEQUENCE_RUNNING && seq->computed + 1 == seq->known;
+}
+
+baton_slot_phase sequence_phase(const sequence *seq);

@@ -1,0 +1,304 @@
+/* Who holds the slots, the budget and the pages. plan.c decides what they compute. */
+#include "sched/scheduler.h"
+
+#include <assert.h>
+
+#include "base/numeric.h"
+
+bool scheduler_init(scheduler *sched, const scheduler_options *options)
+{
+    assert(options->step_outputs >= 2 && options->slots <= BATON_MAX_SLOTS);
+    memset(sched, 0, sizeof *sched);
+    sched->options = *options;
+    return prefix_tree_init(&sched->cache, scheduler_limits(options).pages, options->idle_pages);
+}
+
+void scheduler_free(scheduler *sched)
+{
+    prefix_tree_free(&sched->cache);
+}
+
+/* ---- Slots ---- */
+
+static bool sequence_is_older(const sequence *a, const sequence *b)
+{
+    return a->parent == b->parent ? a->choice < b->choice : a->parent->arrival < b->parent->arrival;
+}
+
+static void slot_take(scheduler *sched, sequence *seq)
+{
+    seq->slot = 0;
+    while (sched->slots[seq->slot].holder)
+        seq->slot++;
+    sched->slots[seq->slot].holder = seq;
+    uint32_t at = sched->running_count++;
+    for (; at > 0 && sequence_is_older(seq, sched->running[at - 1]); at--)
+        sched->running[at] = sched->running[at - 1];
+    sched->running[at] = seq;
+    seq->state = SEQUENCE_RUNNING;
+}
+
+/* Gives back the slot, the reservation and the pages. See prefix_tree_release for `session`. */
+static void sequence_release(scheduler *sched, sequence *seq, uint64_t session)
+{
+    sched->slots[seq->slot].holder = NULL;
+    sched->slots[seq->slot].generation++;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < sched->running_count; i++) {
+        if (sched->running[i] != seq)
+            sched->running[kept++] = sched->running[i];
+    }
+    sched->running_count = kept;
+    sched->may_admit = true;
+    prefix_tree_release(&sched->cache, &seq->pages, seq->parent->spec.keep, session);
+    seq->state = SEQUENCE_WAITING;
+    seq->computed = 0;
+    seq->drafted = 0;
+    seq->planned_step = 0;
+}
+
+static void sequence_requeue(scheduler *sched, sequence *seq, double now_ms)
+{
+    sequence_release(sched, seq, 0);
+    seq->waiting_since_ms = now_ms;
+    sched->pauses++;
+}
+
+/* The youngest running sequence whose job is paused, or NULL. */
+static sequence *paused_find(const scheduler *sched)
+{
+    for (uint32_t i = sched->running_count; i-- > 0;) {
+        if (sched->running[i]->parent->paused)
+            return sched->running[i];
+    }
+    return NULL;
+}
+
+void scheduler_grow(scheduler *sched, sequence *seq, double now_ms)
+{
+    while (seq->state == SEQUENCE_RUNNING &&
+           !prefix_tree_extend(&sched->cache, &seq->pages, seq->known)) {
+        sequence *paused = paused_find(sched);
+        sequence_requeue(sched, paused ? paused : sched->running[sched->running_count - 1], now_ms);
+    }
+}
+
+void scheduler_resize(scheduler *sched, uint32_t slots)
+{
+    assert(slots >= 1 && slots <= BATON_MAX_SLOTS);
+    sched->options.slots = slots;
+    sched->may_admit = true;
+}
+
+void scheduler_state_lost(scheduler *sched, double now_ms)
+{
+    while (sched->running_count > 0)
+        sequence_requeue(sched, sched->running[sched->running_count - 1], now_ms);
+    prefix_tree_evict(&sched->cache, 0);
+}
+
+/* ---- The budget ---- */
+
+uint32_t budget_reservation(uint32_t budget, uint32_t prompt_count, uint32_t max_tokens,
+                            uint32_t choices)
+{
+    uint64_t tokens = prompt_count + (uint64_t)choices * MIN(max_tokens, RESERVED_HEADROOM);
+    return MIN(tokens, budget);
+}
+
+uint32_t scheduler_reserved(const scheduler *sched)
+{
+    /* Each page once, and then how far each reservation reaches beyond its pages, or falls short.
+     */
+    int64_t tokens = (int64_t)sched->cache.held_count * PAGE_TOKENS;
+    for (uint32_t i = 0; i < sched->running_count; i++) {
+        const sequence *seq = sched->running[i];
+        tokens += MAX(seq->reserved, seq->known) - (int64_t)seq->pages.count * PAGE_TOKENS;
+    }
+    return tokens;
+}
+
+static bool slot_is_free(const scheduler *sched)
+{
+    return sched->running_count < sched->options.slots;
+}
+
+/* Whether `known` tokens that reserve `reservation` can start, sharing what they match. */
+static bool room_exists(const scheduler *sched, prefix_match match, uint32_t known,
+                        uint32_t reservation)
+{
+    uint64_t charge = reservation - match.held * PAGE_TOKENS;
+    return slot_is_free(sched) && scheduler_reserved(sched) + charge <= sched->options.budget &&
+           divide_up(known, PAGE_TOKENS) - match.held <= prefix_tree_available(&sched->cache);
+}
+
+/* ---- Admission ---- */
+
+/* The job's first sequence that lacks only room, or NULL. */
+static sequence *job_next_waiting(job *item)
+{
+    if (item->paused || item->turns_ahead > 0)
+        return NULL;
+    /* No choice may generate before the prompt's scores are out. */
+    uint32_t choices = sequence_is_scoring(&item->sequences[0]) ? 1 : item->spec.choices;
+    for (uint32_t choice = 0; choice < choices; choice++) {
+        if (item->sequences[choice].state == SEQUENCE_WAITING)
+            return &item->sequences[choice];
+    }
+    return NULL;
+}
+
+static bool sequence_blocks_others(const scheduler *sched, const sequence *seq, double now_ms)
+{
+    return now_ms - seq->waiting_since_ms >= sched->options.pass_over_ms;
+}
+
+static uint32_t sequence_reservation(const scheduler *sched, const sequence *seq, uint32_t choices)
+{
+    return budget_reservation(sched->options.budget, seq->known, sequence_tokens_left(seq),
+                              choices);
+}
+
+/* A job starts only when there is room for all its choices, which then follow as slots allow. */
+static bool sequence_fits(const scheduler *sched, const sequence *seq)
+{
+    if (!slot_is_free(sched))
+        return false;
+    uint32_t choices = seq->parent->started ? 1 : seq->parent->spec.choices;
+    prefix_match match =
+        prefix_tree_match(&sched->cache, seq->pages.scope, seq->tokens, seq->wanted);
+    return room_exists(sched, match, seq->known, sequence_reservation(sched, seq, choices));
+}
+
+static bool room_make(scheduler *sched, const sequence *seq, double now_ms)
+{
+    while (!sequence_fits(sched, seq)) {
+        sequence *paused = paused_find(sched);
+        if (!paused)
+            return false;
+        sequence_requeue(sched, paused, now_ms);
+    }
+    return true;
+}
+
+static void job_start(scheduler *sched, job *item)
+{
+    item->started = true;
+    sched->queued_count--;
+    for (uint32_t choice = 1; choice < item->spec.choices; choice++)
+        memcpy(item->sequences[choice].tokens, item->spec.prompt,
+               item->spec.prompt_count * sizeof(baton_token));
+}
+
+/* Positions from `wanted` on are neither shared nor announced, because the sequence needs their
+ * logits, and so must be the one that computes them. */
+static void sequence_start(scheduler *sched, sequence *seq)
+{
+    if (!seq->parent->started)
+        job_start(sched, seq->parent);
+    slot_take(sched, seq);
+    seq->reserved = sequence_reservation(sched, seq, 1);
+    prefix_tree_share(&sched->cache, &seq->pages, seq->tokens, seq->wanted);
+    uint32_t shared = seq->pages.count * PAGE_TOKENS;
+    prefix_tree_extend(&sched->cache, &seq->pages, seq->known);
+    prefix_tree_announce(&sched->cache, &seq->pages, seq->tokens, shared, seq->wanted);
+}
+
+void scheduler_admit(scheduler *sched, double now_ms)
+{
+    if (!sched->may_admit)
+        return;
+    for (job *item = sched->first; item; item = item->next) {
+        sequence *seq;
+        while ((seq = job_next_waiting(item)) && room_make(sched, seq, now_ms))
+            sequence_start(sched, seq);
+        if (seq && (!slot_is_free(sched) || sequence_blocks_others(sched, seq, now_ms)))
+            break;
+    }
+    sched->may_admit = false;
+}
+
+baton_fit_report scheduler_fit(const scheduler *sched, const job_spec *spec, double now_ms)
+{
+    uint32_t reusable = spec->scores_prompt ? 0 : spec->prompt_count - 1;
+    prefix_match match = prefix_tree_match(&sched->cache, spec->scope, spec->prompt, reusable);
+    uint32_t reservation = budget_reservation(sched->options.budget, spec->prompt_count,
+                                              spec->max_tokens, spec->choices);
+    bool now = room_exists(sched, match, spec->prompt_count, reservation);
+    for (job *item = sched->first; item && now; item = item->next) {
+        const sequence *seq = job_next_waiting(item);
+        now = !(spec->session && item->spec.session == spec->session) &&
+              !(seq && sequence_blocks_others(sched, seq, now_ms));
+    }
+    return (baton_fit_report){.prompt_tokens = spec->prompt_count,
+                              .reserved_tokens = reservation,
+                              .cached_tokens = match.written,
+                              .fits = true,
+                              .fits_now = now};
+}
+
+/* ---- Arriving and leaving ---- */
+
+static void job_wait_from(job *item, double now_ms)
+{
+    for (uint32_t choice = 0; choice < item->spec.choices; choice++)
+        item->sequences[choice].waiting_since_ms = now_ms;
+}
+
+void scheduler_add(scheduler *sched, job *item, double now_ms)
+{
+    assert(item->spec.prompt_count + item->spec.max_tokens <= sched->options.budget);
+    for (const job *other = sched->first; other && item->spec.session; other = other->next)
+        item->turns_ahead += other->spec.session == item->spec.session;
+    item->arrival = ++sched->arrivals;
+    item->unfinished = item->spec.choices;
+    item->previous = sched->last;
+    *(sched->last ? &sched->last->next : &sched->first) = item;
+    sched->last = item;
+    sched->queued_count++;
+    sched->may_admit = true;
+    job_wait_from(item, now_ms);
+}
+
+void scheduler_pause(scheduler *sched, job *item, bool paused, double now_ms)
+{
+    if (item->paused == paused)
+        return;
+    item->paused = paused;
+    sched->may_admit = true;
+    job_wait_from(item, now_ms);
+}
+
+static void job_remove(scheduler *sched, job *item)
+{
+    for (job *later = item->next; later && item->spec.session; later = later->next)
+        later->turns_ahead -= later->spec.session == item->spec.session;
+    *(item->previous ? &item->previous->next : &sched->first) = item->next;
+    *(item->next ? &item->next->previous : &sched->last) = item->previous;
+    item->unfinished = 0;
+    sched->queued_count -= !item->started;
+    sched->may_admit = true;
+}
+
+void scheduler_finish(scheduler *sched, sequence *seq)
+{
+    job *item = seq->parent;
+    bool completes_turn = --item->unfinished == 0;
+    sequence_release(sched, seq, completes_turn ? item->spec.session : 0);
+    seq->state = SEQUENCE_ENDED;
+    if (completes_turn)
+        job_remove(sched, item);
+}
+
+void scheduler_cancel(scheduler *sched, job *item)
+{
+    if (item->unfinished == 0)
+        return;
+    for (uint32_t choice = 0; choice < item->spec.choices; choice++) {
+        sequence *seq = &item->sequences[choice];
+        if (seq->state == SEQUENCE_RUNNING)
+            sequence_release(sched, seq, 0);
+        seq->state = SEQUENCE_ENDED;
+    }
+    job_remove(sched, item);
+}

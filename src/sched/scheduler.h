@@ -1,0 +1,106 @@
+/* Decides who runs, and what each step holds. It has no clock, thread, I/O or tensor inside, so a
+ * simulator can drive it. Not thread-safe.
+ *
+ *     add -> admit -> plan -> (the executor runs the step) -> commit, row by row -> finish
+ *
+ * Several plans may be in flight. They must run, and be committed, in the order of their making.
+ * Only scheduler_init and plan_init allocate. */
+#pragma once
+
+#include "sched/job.h"
+
+#define RESERVED_HEADROOM 512
+
+typedef struct {
+    uint32_t budget; /* The KV pool, in tokens. */
+    uint32_t idle_pages;
+    uint32_t slots;
+    uint32_t step_outputs; /* The most rows of logits in a step. At least 2. */
+    uint32_t state_groups; /* They all use the same page table. */
+    double pass_over_ms;   /* After waiting this long, a sequence is overtaken no more. */
+    chunk_policy chunks;
+} scheduler_options;
+
+typedef struct {
+    sequence *holder;
+    uint64_t generation; /* Counts releases, so that a stale result cannot reach a new holder. */
+} slot;
+
+typedef struct {
+    scheduler_options options;
+    prefix_tree cache;
+    job *first; /* Every job that has not ended, in order of arrival. */
+    job *last;
+    slot slots[BATON_MAX_SLOTS];
+    sequence *running[BATON_MAX_SLOTS]; /* Oldest first. */
+    uint32_t running_count;
+    uint32_t queued_count; /* Jobs that have not started. */
+    bool may_admit;        /* Something has happened that could let a waiting sequence in. */
+    uint64_t arrivals;
+    uint64_t pauses;
+} scheduler;
+
+/* A step, and what is needed to commit its results. */
+typedef struct {
+    step *work;
+    step_load load;
+    uint32_t decode_count; /* The spans after these are chunks of prompts. */
+    uint64_t *generations; /* By span: that of its slot, which is the span's `sequence`. */
+    step_copy *copies;     /* Collected here until the counts say where they go. */
+} plan;
+
+/* False when memory runs out; free it either way. */
+bool scheduler_init(scheduler *sched, const scheduler_options *options);
+void scheduler_free(scheduler *sched);
+
+/* ---- Admission ---- */
+
+/* The one rule for how much of the budget a request takes. */
+uint32_t budget_reservation(uint32_t budget, uint32_t prompt_count, uint32_t max_tokens,
+                            uint32_t choices);
+/* What the running sequences take, with shared pages counted once. */
+uint32_t scheduler_reserved(const scheduler *sched);
+/* What would become of such a job, if it were added now. */
+baton_fit_report scheduler_fit(const scheduler *sched, const job_spec *spec, double now_ms);
+
+void scheduler_add(scheduler *sched, job *item, double now_ms);
+/* Starts every waiting sequence that may run. Call it before planning; it is cheap when nothing
+ * has changed. */
+void scheduler_admit(scheduler *sched, double now_ms);
+/* Ends the job at once, wherever it is. It may then be freed, even with steps in flight. */
+void scheduler_cancel(scheduler *sched, job *item);
+/* A paused job is not planned, and gives up what it holds as soon as another needs it. */
+void scheduler_pause(scheduler *sched, job *item, bool paused, double now_ms);
+/* Sequences in the slots that go away run on. */
+void scheduler_resize(scheduler *sched, uint32_t slots);
+/* The backend's KV is gone, and the plans in flight with it. Everything is computed again. */
+void scheduler_state_lost(scheduler *sched, double now_ms);
+/* Adds pages to a running sequence. When the pool is dry, it sends sequences back to wait: those
+ * of paused jobs and then the youngest, which may be this one. */
+void scheduler_grow(scheduler *sched, sequence *seq, double now_ms);
+
+/* ---- Steps ---- */
+
+/* What a backend must be able to take. */
+step_limits scheduler_limits(const scheduler_options *options);
+/* `context` bounds a sequence's length. False when memory runs out; free it either way. */
+bool plan_init(plan *batch, const scheduler_options *options, uint32_t context);
+void plan_free(plan *batch);
+
+/* Offers guesses at the next tokens of a sequence that is caught up and not scoring. Its next span
+ * has an output row for each that finds room. */
+void scheduler_draft(sequence *seq, const baton_token *tokens, uint32_t count);
+/* False when nothing can run until something is committed, admitted or resumed. */
+bool scheduler_plan(scheduler *sched, plan *batch, double now_ms);
+/* Feeds a finished step's timing to the chunk policy. */
+void scheduler_learn(scheduler *sched, const plan *batch, step_timing timing);
+/* The sequence that a span's results are for; NULL if it has left its slot since. */
+sequence *scheduler_span_owner(const scheduler *sched, const plan *batch, uint32_t span);
+/* Takes a sequence's next output row. `token` was sampled from it, or is ignored when the row
+ * scores the prompt. False when it rejects a draft: the span's other rows are then void. */
+bool scheduler_commit(scheduler *sched, sequence *seq, baton_token token);
+/* Completes a running sequence. The caller must, once it has no tokens left to generate. */
+void scheduler_finish(scheduler *sched, sequence *seq);
+
+/* For tests: NULL, or the invariant that is broken. */
+const char *scheduler_check(const scheduler *sched);
