@@ -23,6 +23,7 @@ struct stop_set {
 struct stop_matcher {
     const stop_set *set;
     buffer text;          /* Every byte pushed, less a stop and what followed it. */
+    buffer hidden;        /* By byte of `text`, up to the last hidden one: 1 if it is hidden. */
     size_t released;      /* Of `text`. */
     size_t *token_starts; /* By token pushed: where its bytes start in `text`. */
     size_t token_count;
@@ -113,6 +114,7 @@ void stop_matcher_free(stop_matcher *matcher)
     if (!matcher)
         return;
     buffer_free(&matcher->text);
+    buffer_free(&matcher->hidden);
     free(matcher->token_starts);
     free(matcher);
 }
@@ -167,6 +169,12 @@ static size_t settled_length(const stop_matcher *matcher)
 static void release(stop_matcher *matcher, size_t end, buffer *out)
 {
     const char *text = buffer_string(&matcher->text);
+    for (size_t at = matcher->released; at < MIN(end, matcher->hidden.length); at++) {
+        if (matcher->hidden.bytes[at]) {
+            utf8_append_mended(out, text + matcher->released, at - matcher->released);
+            matcher->released = at + 1;
+        }
+    }
     utf8_append_mended(out, text + matcher->released, end - matcher->released);
     matcher->released = end;
 }
@@ -190,6 +198,15 @@ bool stop_matcher_push(stop_matcher *matcher, baton_token token, const char *byt
     buffer_truncate(&matcher->text, start);
     stop_matcher_finish(matcher, out);
     return true;
+}
+
+bool stop_matcher_push_hidden(stop_matcher *matcher, baton_token token, const char *bytes,
+                              size_t length, buffer *out)
+{
+    for (size_t at = matcher->hidden.length; at < matcher->text.length + length; at++)
+        buffer_append_byte(&matcher->hidden, at >= matcher->text.length);
+    out->failed |= matcher->hidden.failed;
+    return stop_matcher_push(matcher, token, bytes, length, out);
 }
 
 void stop_matcher_finish(stop_matcher *matcher, buffer *out)

@@ -30,5 +30,8 @@ void stop_matcher_free(stop_matcher *matcher);
  * memory sets `out->failed`. */
 bool stop_matcher_push(stop_matcher *matcher, baton_token token, const char *bytes, size_t length,
                        buffer *out);
+/* The same for a token whose bytes can match a stop, but are never part of the text. */
+bool stop_matcher_push_hidden(stop_matcher *matcher, baton_token token, const char *bytes,
+                              size_t length, buffer *out);
 /* Appends what is still held, when the choice ends. After a stop that is nothing. */
 void stop_matcher_finish(stop_matcher *matcher, buffer *out);
