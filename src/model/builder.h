@@ -1,0 +1,56 @@
+/* Turns a source's tensors into checked weights, and a family's ops into a tower.
+ *
+ * A failure sticks in the source. After one, functions give NULL and the tower is never used, so
+ * a family needs no checks of its own. What is built lives in the source's memory. */
+#pragma once
+
+#include "model/model.h"
+#include "model/source.h"
+
+#define BUILDER_MAX_OPS 16
+#define BUILDER_MAX_LAYERS 1024
+#define BUILDER_MAX_WIDTH (1 << 24)
+#define BUILDER_MAX_CONTEXT (1 << 30)
+
+typedef struct {
+    source *files;
+    model *model;
+    baton_quant quant;
+    weight *weights; /* By tensor of the source. One with no `data` has not been used. */
+    bool *ignored;   /* By tensor: known not to need a weight. */
+    layer *layers;
+    bool in_layer; /* Tensor names are then those of layer `model->tower.layer_count`. */
+    op ops[BUILDER_MAX_OPS];
+    uint32_t op_count;
+} builder;
+
+bool builder_start(builder *b, source *files, model *target, baton_quant quant);
+/* Refuses tensors that nothing used, and sums up the weights in the model. */
+bool builder_finish(builder *b);
+
+/* ---- Weights. A name goes without its layer in front, or ".weight" or ".bias" behind. ---- */
+
+bool builder_has(builder *b, names name);
+const weight *builder_vector(builder *b, names name, uint32_t size);
+const weight *builder_matrix(builder *b, names name, uint32_t rows, uint32_t columns);
+/* A folder has a bias if its config says so, which is `configured`; a GGUF file just has it or
+ * not. NULL when there is none. */
+const weight *builder_bias(builder *b, names name, uint32_t size, bool configured);
+/* A matrix with a row for each token, however many it has. These lose the most from coarse
+ * quantisation, so they never go below Q8_0. */
+const weight *builder_token_matrix(builder *b, names name, uint32_t columns);
+/* Reads a vector that shapes the tower but is no part of it. */
+bool builder_constants(builder *b, names name, float *values, uint32_t count);
+/* Whether the tensor is absent, or is a copy of `original` and so need not be loaded. */
+bool builder_adds_nothing(builder *b, names name, const weight *original);
+
+/* ---- The tower ---- */
+
+/* The first value made is VALUE_STREAM. */
+value_id builder_value(builder *b, uint32_t width);
+void builder_emit(builder *b, op next);
+/* The ops that were emitted since the last list. */
+op_list builder_take_ops(builder *b);
+void builder_begin_layer(builder *b);
+/* Layers with equal state share a group. */
+void builder_end_layer(builder *b, state_group state);

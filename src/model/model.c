@@ -1,0 +1,169 @@
+#include "model/model.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/numeric.h"
+#include "model/family.h"
+
+#define CACHE_PREFIX "models--"
+#define FIRST_PART_SUFFIX "-00001-of-?????.gguf"
+
+typedef struct {
+    model model; /* First, so that the two have one address. */
+    source files;
+} opened_model;
+
+/* ---- Sampling defaults ---- */
+
+/* A publisher's slip here should not keep a model from running. */
+static double read_default(const source *files, names key, double neutral, double least,
+                           double most)
+{
+    const char *name = source_name(files, key);
+    json_object *value = name ? json_member(files->generation, name) : NULL;
+    if (!value)
+        return neutral;
+    double number = json_object_get_double(value);
+    bool is_number =
+        json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double);
+    if (is_number && number >= least && number <= most)
+        return number;
+    log_line(LOG_WARNING, "%s: ignoring the sampling default %s, which is %.40s", files->path, name,
+             json_object_to_json_string(value));
+    return neutral;
+}
+
+static baton_sampling read_sampling(const source *files)
+{
+#define KEY(folder, gguf) NAMES(folder, "general.sampling." gguf)
+    return (baton_sampling){
+        .temperature = (float)read_default(files, KEY("temperature", "temp"), 1, 0, 2),
+        .top_k = (int32_t)read_default(files, KEY("top_k", "top_k"), 0, -1, INT32_MAX),
+        .top_p = (float)read_default(files, KEY("top_p", "top_p"), 1, 1e-6, 1),
+        .min_p = (float)read_default(files, KEY("min_p", "min_p"), 0, 0, 1),
+        .repeat_penalty =
+            (float)read_default(files, KEY("repetition_penalty", "penalty_repeat"), 1, 0.1, 10),
+        .repeat_last_n =
+            (int32_t)read_default(files, KEY(NULL, "penalty_last_n"), 64, -1, INT32_MAX),
+    };
+#undef KEY
+}
+
+/* ---- The name ---- */
+
+/* From .../models--OWNER--REPO/..., as the Hugging Face cache lays it out. NULL for other paths. */
+static char *name_from_cache(source *files, const char *path)
+{
+    const char *start = strstr(path, "/" CACHE_PREFIX);
+    if (!start)
+        return NULL;
+    start += strlen("/" CACHE_PREFIX);
+    char *name = arena_copy(&files->memory, start, strcspn(start, "/"));
+    char *dashes = name ? strstr(name, "--") : NULL;
+    if (dashes) {
+        dashes[0] = '/';
+        memmove(dashes + 1, dashes + 2, strlen(dashes + 1));
+    }
+    return name;
+}
+
+static char *name_from_file(source *files, const char *path)
+{
+    static const char *const suffixes[] = {FIRST_PART_SUFFIX, ".gguf"};
+    const char *slash = strrchr(path, '/');
+    const char *name = slash ? slash + 1 : path;
+    size_t length = strlen(name);
+    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
+        size_t cut = strlen(suffixes[i]);
+        if (length > cut && fnmatch(suffixes[i], name + length - cut, 0) == 0)
+            return arena_copy(&files->memory, name, length - cut);
+    }
+    return arena_copy(&files->memory, name, length);
+}
+
+/* A folder is resolved, since it may be given as "."; a file is not, since a link's target may be
+ * named by its hash. */
+static const char *choose_name(source *files)
+{
+    char *resolved = files->is_gguf ? NULL : realpath(files->path, NULL);
+    const char *path = resolved ? resolved : files->path;
+    char *name = name_from_cache(files, path);
+    if (!name)
+        name = name_from_file(files, path);
+    free(resolved);
+    return source_need(files, name);
+}
+
+/* ---- Text ---- */
+
+static void choose_templates(model *self, source *files, const char *replacement)
+{
+    self->chat_template = files->chat_template;
+    self->tool_template = files->tool_template;
+    if (replacement) {
+        self->chat_template =
+            source_need(files, arena_copy(&files->memory, replacement, strlen(replacement)));
+        self->tool_template = NULL;
+    }
+    if (self->chat_template)
+        tokenizer_find_markers(files->tokenizer, self->chat_template);
+    if (self->tool_template)
+        tokenizer_find_markers(files->tokenizer, self->tool_template);
+}
+
+/* Embeddings are padded to a round size, and GGUF fills the vocabulary to match with unused ids. */
+static uint32_t count_usable_tokens(const model *self)
+{
+    uint32_t logits = self->tower.value_widths[self->tower.result];
+    uint32_t count = MIN(logits, tokenizer_size(self->tokenizer));
+    while (count > 1 && tokenizer_kind(self->tokenizer, (baton_token)count - 1) == TOKEN_UNUSED)
+        count--;
+    return count;
+}
+
+/* ---- Opening ---- */
+
+static bool describe(model *self, source *files, const model_options *options)
+{
+    builder b;
+    const family *chosen = family_choose(files);
+    if (!chosen || !source_load(files) || !builder_start(&b, files, self, options->quant))
+        return false;
+    self->family = chosen->name;
+    chosen->build(&b);
+    if (!builder_finish(&b))
+        return false;
+    self->tokenizer = files->tokenizer;
+    self->vocabulary_size = count_usable_tokens(self);
+    self->name = choose_name(files);
+    self->sampling = read_sampling(files);
+    choose_templates(self, files, options->chat_template);
+    return !files->failed;
+}
+
+model *model_open(const model_options *options, baton_error *error)
+{
+    opened_model *opened = calloc(1, sizeof *opened);
+    if (!opened) {
+        error_no_memory(error);
+        return NULL;
+    }
+    if (source_open(&opened->files, options->path, error) &&
+        describe(&opened->model, &opened->files, options))
+        return &opened->model;
+    /* The JSON reader blames its caller's input, which here is the model. */
+    if (error && error->status == BATON_ERROR_INVALID)
+        error->status = BATON_ERROR_MODEL;
+    model_close(&opened->model);
+    return NULL;
+}
+
+void model_close(model *self)
+{
+    if (!self)
+        return;
+    source_close(&((opened_model *)self)->files);
+    free(self);
+}

@@ -1,0 +1,173 @@
+#include "model/source.h"
+
+#include <fnmatch.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+/* ---- Opening ---- */
+
+/* A safetensors file has no settings of its own, so it stands for the folder that it is in. */
+static bool use_enclosing_folder(source *files)
+{
+    const char *path = files->path, *slash = strrchr(path, '/');
+    const char *name = slash ? slash + 1 : path;
+    files->path = slash ? arena_copy(&files->memory, path, (size_t)(slash - path)) : ".";
+    if (!files->path)
+        return error_no_memory(files->error);
+    return strcmp(name, "model.safetensors") == 0 || fnmatch("model-*-of-*", name, 0) == 0 ||
+           error_set(files->error, BATON_ERROR_MODEL,
+                     "%s: is not a model by itself; give a folder that holds config.json, "
+                     "tokenizer.json and model.safetensors",
+                     path);
+}
+
+static bool open_path(source *files, const char *path)
+{
+    files->path = arena_copy(&files->memory, path, strlen(path));
+    if (!files->path)
+        return error_no_memory(files->error);
+    if (file_is_folder(path))
+        return folder_source_open(files);
+    if (file_exists(path) && fnmatch("*.safetensors", path, 0) == 0)
+        return use_enclosing_folder(files) && folder_source_open(files);
+    files->is_gguf = true;
+    return gguf_source_open(files);
+}
+
+bool source_open(source *files, const char *path, baton_error *error)
+{
+    *files = (source){.error = error};
+    if (!open_path(files, path))
+        files->failed = true;
+    return !files->failed;
+}
+
+bool source_load(source *files)
+{
+    if (!(files->is_gguf ? gguf_source_load(files) : folder_source_load(files)))
+        files->failed = true;
+    return !files->failed;
+}
+
+void source_close(source *files)
+{
+    json_object_put(files->settings);
+    json_object_put(files->generation);
+    tokenizer_close(files->tokenizer);
+    gguf_close(&files->gguf);
+    tensor_set_close(&files->safetensors);
+    arena_free(&files->memory);
+}
+
+bool source_keep_template(source *files, const char **slot, const char *text, size_t length)
+{
+    if (*slot || length == 0)
+        return true;
+    if (memchr(text, 0, length))
+        return error_set(files->error, BATON_ERROR_MODEL, "%s: its chat template is not text",
+                         files->path);
+    *slot = arena_copy(&files->memory, text, length);
+    return *slot || error_no_memory(files->error);
+}
+
+bool source_set(source *files, const char *key, json_object *value)
+{
+    if (json_object_object_add(files->settings, key, value) == 0)
+        return true;
+    json_object_put(value);
+    return source_need(files, NULL);
+}
+
+/* ---- Failing ---- */
+
+bool source_fail(source *files, baton_status status, const char *format, ...)
+{
+    if (files->failed)
+        return false;
+    files->failed = true;
+    char cause[sizeof files->error->message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    return error_set(files->error, status, "%s: %s", files->settings_path, cause);
+}
+
+void *source_need(source *files, void *allocation)
+{
+    if (!allocation)
+        source_fail(files, BATON_ERROR_MEMORY, "out of memory");
+    return allocation;
+}
+
+/* ---- Settings ---- */
+
+json_object *source_setting(const source *files, names key)
+{
+    const char *name = source_name(files, key);
+    return name ? json_member(files->settings, name) : NULL;
+}
+
+static void refuse(source *files, names key, const char *wanted)
+{
+    json_object *value = source_setting(files, key);
+    source_fail(files, BATON_ERROR_MODEL, "%s is %.80s, and must be %s", source_name(files, key),
+                value ? json_object_to_json_string(value) : "missing", wanted);
+}
+
+static double read_number(source *files, names key, bool whole, double fallback, double least,
+                          double most)
+{
+    json_object *value = source_setting(files, key);
+    double number = value ? json_object_get_double(value) : fallback;
+    bool is_number = !value || json_object_is_type(value, json_type_int) ||
+                     json_object_is_type(value, json_type_double);
+    if (is_number && number >= least && number <= most && (!whole || number == (uint32_t)number))
+        return number;
+    char wanted[96];
+    snprintf(wanted, sizeof wanted, "%s from %.10g to %.10g", whole ? "an integer" : "a number",
+             least, most);
+    refuse(files, key, wanted);
+    return least;
+}
+
+uint32_t source_count(source *files, names key, uint32_t fallback, uint32_t least, uint32_t most)
+{
+    return (uint32_t)read_number(files, key, true, fallback, least, most);
+}
+
+double source_number(source *files, names key, double fallback, double least, double most)
+{
+    return read_number(files, key, false, fallback, least, most);
+}
+
+/* NULL when the setting is absent, or fails by being of another type. */
+static json_object *read_typed(source *files, names key, json_type type, const char *wanted)
+{
+    json_object *value = source_setting(files, key);
+    if (!value || json_object_is_type(value, type))
+        return value;
+    refuse(files, key, wanted);
+    return NULL;
+}
+
+bool source_flag(source *files, names key, bool fallback)
+{
+    json_object *value = read_typed(files, key, json_type_boolean, "true or false");
+    return value ? json_object_get_boolean(value) : fallback;
+}
+
+const char *source_string(source *files, names key, const char *fallback)
+{
+    json_object *value = read_typed(files, key, json_type_string, "a string");
+    return value ? json_object_get_string(value) : fallback;
+}
+
+void source_expect(source *files, names key, double value, const char *feature)
+{
+    json_object *found = source_setting(files, key);
+    if (found && json_object_get_double(found) != value)
+        source_fail(files, BATON_ERROR_UNSUPPORTED, "%s is %.80s, and baton does not run %s",
+                    source_name(files, key), json_object_to_json_string(found), feature);
+}

@@ -1,0 +1,186 @@
+/* A Hugging Face folder as a source, as transformers 4 or 5 saves it. */
+#include <dirent.h>
+#include <fnmatch.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "format/safetensors.h"
+#include "model/source.h"
+
+/* Without memory, the source fails and the path is one that does not exist. */
+static const char *path_in(source *files, const char *name)
+{
+    char *path = source_need(files, arena_printf(&files->memory, "%s/%s", files->path, name));
+    return path ? path : "";
+}
+
+/* An absent file gives NULL and is no failure. */
+static bool read_optional(source *files, const char *name, json_object **object)
+{
+    const char *path = path_in(files, name);
+    *object = NULL;
+    if (!file_exists(path))
+        return true;
+    *object = json_read_object(path, files->error);
+    return *object;
+}
+
+/* ---- Settings ---- */
+
+static bool explain_missing_config(source *files)
+{
+    DIR *folder = opendir(files->path);
+    const struct dirent *entry = folder ? readdir(folder) : NULL;
+    while (entry && fnmatch("*.gguf", entry->d_name, 0) != 0)
+        entry = readdir(folder);
+    if (entry)
+        error_set(files->error, BATON_ERROR_MODEL,
+                  "%s: has no config.json; for GGUF, give a file in it, such as %s", files->path,
+                  entry->d_name);
+    else
+        error_set(files->error, BATON_ERROR_MODEL,
+                  "%s: has no config.json, which a folder of safetensors needs", files->path);
+    if (folder)
+        closedir(folder);
+    return false;
+}
+
+/* Brings the RoPE settings to the top level. transformers 4 has the base there already and the
+ * rest in rope_scaling; 5 has all in rope_parameters, perhaps once for each type of layer. */
+static bool lift_rope_settings(source *files)
+{
+    json_object *rope = json_member(files->settings, "rope_scaling");
+    if (!rope)
+        rope = json_member(files->settings, "rope_parameters");
+    json_object *full = json_member(rope, "full_attention");
+    json_object *sliding = json_member(rope, "sliding_attention");
+    if (full && sliding && !json_object_equal(full, sliding))
+        return source_fail(files, BATON_ERROR_UNSUPPORTED,
+                           "rope_parameters differ by layer type, which baton does not run");
+    if (full || sliding)
+        rope = full ? full : sliding;
+    if (!rope)
+        return true;
+    if (!json_object_is_type(rope, json_type_object))
+        return source_fail(files, BATON_ERROR_MODEL, "its RoPE settings are not an object");
+    json_object_get(rope); /* One of its own members may replace it. */
+    json_object_iter member;
+    json_object_object_foreachC(rope, member) if (member.val)
+        source_set(files, member.key, json_object_get(member.val));
+    json_object_put(rope);
+    return !files->failed;
+}
+
+bool folder_source_open(source *files)
+{
+    files->settings_path = files->path;
+    const char *config = path_in(files, "config.json");
+    if (file_exists(path_in(files, "adapter_config.json")))
+        return source_fail(files, BATON_ERROR_UNSUPPORTED,
+                           "is a LoRA adapter, which baton does not apply; merge it first");
+    if (!file_exists(config))
+        return !files->failed && explain_missing_config(files);
+    files->settings_path = config;
+    files->settings = json_read_object(config, files->error);
+    if (!files->settings || !read_optional(files, "generation_config.json", &files->generation))
+        return false;
+    const char *type = json_member_string(files->settings, "model_type");
+    if (!type)
+        return source_fail(files, BATON_ERROR_MODEL, "has no model_type");
+    files->architecture = source_need(files, arena_copy(&files->memory, type, strlen(type)));
+    return !files->failed;
+}
+
+static bool check_unquantised(source *files)
+{
+    json_object *scheme = json_member(files->settings, "quantization_config");
+    const char *method = json_member_string(scheme, "quant_method");
+    return !scheme || source_fail(files, BATON_ERROR_UNSUPPORTED,
+                                  "has a quantization_config (%s), which baton does not run; get "
+                                  "the unquantised model or a GGUF",
+                                  method ? method : "no quant_method");
+}
+
+/* ---- Text ---- */
+
+/* eos_token_id is one id or a list of them. */
+static void add_end_tokens(source *files, const json_object *config)
+{
+    json_object *ids = json_member(config, "eos_token_id");
+    bool is_list = json_object_is_type(ids, json_type_array);
+    size_t count = is_list ? json_object_array_length(ids) : ids != NULL;
+    for (size_t i = 0; i < count; i++) {
+        json_object *id = is_list ? json_object_array_get_idx(ids, i) : ids;
+        if (!json_object_is_type(id, json_type_int) ||
+            !tokenizer_add_end_token(files->tokenizer, json_object_get_int64(id)))
+            log_line(LOG_WARNING, "%s: ignoring eos_token_id %.40s, which is no token", files->path,
+                     json_object_to_json_string(id));
+    }
+}
+
+static bool read_template_file(source *files, const char *name, const char **slot)
+{
+    const char *path = path_in(files, name);
+    buffer text = {0};
+    bool ok = !file_exists(path) || (file_read(path, &text, files->error) &&
+                                     source_keep_template(files, slot, text.bytes, text.length));
+    buffer_free(&text);
+    return ok;
+}
+
+static bool keep_json_template(source *files, const char **slot, json_object *text)
+{
+    return source_keep_template(files, slot, json_object_get_string(text),
+                                (size_t)json_object_get_string_len(text));
+}
+
+/* chat_template is a string, or a list of {name, template}. */
+static bool keep_json_templates(source *files, json_object *templates)
+{
+    if (!json_object_is_type(templates, json_type_array))
+        return keep_json_template(files, &files->chat_template, templates);
+    for (size_t i = 0; i < json_object_array_length(templates); i++) {
+        json_object *entry = json_object_array_get_idx(templates, i);
+        const char *name = json_member_string(entry, "name");
+        const char **slot = !name                           ? NULL
+                            : strcmp(name, "default") == 0  ? &files->chat_template
+                            : strcmp(name, "tool_use") == 0 ? &files->tool_template
+                                                            : NULL;
+        if (slot && !keep_json_template(files, slot, json_member(entry, "template")))
+            return false;
+    }
+    return true;
+}
+
+static bool read_template_key(source *files, const char *name)
+{
+    json_object *config;
+    bool ok = read_optional(files, name, &config) &&
+              keep_json_templates(files, json_member(config, "chat_template"));
+    json_object_put(config);
+    return ok;
+}
+
+/* In transformers' order: the first place that has a template is the only one read. */
+static bool read_templates(source *files)
+{
+    return read_template_file(files, "chat_template.jinja", &files->chat_template) &&
+           read_template_file(files, "additional_chat_templates/tool_use.jinja",
+                              &files->tool_template) &&
+           (files->chat_template || read_template_key(files, "tokenizer_config.json")) &&
+           (files->chat_template || read_template_key(files, "chat_template.json"));
+}
+
+bool folder_source_load(source *files)
+{
+    files->tensors = &files->safetensors;
+    if (!check_unquantised(files) || !lift_rope_settings(files) ||
+        !safetensors_open(&files->safetensors, files->path, files->error))
+        return false;
+    files->tokenizer = tokenizer_open_folder(files->path, files->error);
+    if (!files->tokenizer)
+        return false;
+    add_end_tokens(files, files->settings);
+    add_end_tokens(files, files->generation);
+    return read_templates(files);
+}

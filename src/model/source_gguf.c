@@ -1,0 +1,105 @@
+/* A GGUF file as a source. Its metadata becomes JSON settings, like those of a config.json. */
+#include <limits.h>
+#include <string.h>
+
+#include "base/numeric.h"
+#include "model/source.h"
+
+/* Room for a value a layer. Longer arrays are vocabularies and the like. */
+#define MAX_SETTING_ELEMENTS 4096
+
+/* Files in this format that are not language models. */
+static const struct {
+    const char *key;
+    const char *value;
+    const char *problem;
+} companions[] = {
+    {"general.type", "adapter", "is a LoRA adapter, which baton does not apply; merge it first"},
+    {"general.type", "imatrix", "is an importance matrix, not a model"},
+    {"general.architecture", "clip", "is a vision projector (mmproj), not a language model"},
+};
+
+/* NULL for an element that JSON cannot hold. */
+static json_object *element_to_json(const gguf_value *value, size_t index)
+{
+    int64_t integer;
+    double number;
+    bool flag;
+    gguf_string text;
+    if (gguf_integer(value, index, &integer))
+        return json_object_new_int64(integer);
+    if (gguf_number(value, index, &number))
+        return json_object_new_double(number);
+    if (gguf_bool(value, index, &flag))
+        return json_object_new_boolean(flag);
+    if (gguf_text(value, index, &text) && text.length < INT_MAX)
+        return json_object_new_string_len(text.bytes, (int)text.length);
+    return NULL;
+}
+
+static json_object *value_to_json(const gguf_value *value)
+{
+    if (!value->is_array)
+        return element_to_json(value, 0);
+    json_object *array = json_object_new_array_ext((int)value->count + 1);
+    for (size_t i = 0; array && i < value->count; i++)
+        json_object_array_add(array, element_to_json(value, i));
+    return array;
+}
+
+static const char *without_prefix(const char *key, gguf_string prefix)
+{
+    bool has_prefix = strlen(key) > prefix.length &&
+                      memcmp(key, prefix.bytes, prefix.length) == 0 && key[prefix.length] == '.';
+    return has_prefix ? key + prefix.length + 1 : key;
+}
+
+static bool read_settings(source *files)
+{
+    const gguf_file *file = &files->gguf;
+    gguf_string architecture = {"", 0};
+    gguf_text(gguf_find(file, "general.architecture"), 0, &architecture);
+    files->settings = json_object_new_object();
+    if (!files->settings)
+        return error_no_memory(files->error);
+    files->generation = json_object_get(files->settings);
+    for (const gguf_value *value = file->values; value < file->values + file->value_count; value++)
+        if (value->count <= MAX_SETTING_ELEMENTS &&
+            !source_set(files, without_prefix(value->key, architecture), value_to_json(value)))
+            return false;
+    return true;
+}
+
+bool gguf_source_open(source *files)
+{
+    files->settings_path = files->path;
+    if (!gguf_open(&files->gguf, files->path, files->error) || !read_settings(files))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(companions); i++) {
+        const char *value = json_member_string(files->settings, companions[i].key);
+        if (value && strcmp(value, companions[i].value) == 0)
+            return source_fail(files, BATON_ERROR_UNSUPPORTED, "%s", companions[i].problem);
+    }
+    if (files->gguf.tensors.count == 0)
+        return source_fail(files, BATON_ERROR_MODEL, "holds no tensors, so it is not a model");
+    files->architecture = json_member_string(files->settings, "general.architecture");
+    return files->architecture ||
+           source_fail(files, BATON_ERROR_MODEL, "has no general.architecture");
+}
+
+static bool read_template(source *files, const char *key, const char **slot)
+{
+    gguf_string text = {0};
+    gguf_text(gguf_find(&files->gguf, key), 0, &text);
+    return source_keep_template(files, slot, text.bytes, text.length);
+}
+
+bool gguf_source_load(source *files)
+{
+    files->tensors = &files->gguf.tensors;
+    files->tokenizer = tokenizer_open_gguf(&files->gguf, files->error);
+    if (!files->tokenizer)
+        return error_context(files->error, "%s", files->path);
+    return read_template(files, "tokenizer.chat_template", &files->chat_template) &&
+           read_template(files, "tokenizer.chat_template.tool_use", &files->tool_template);
+}
