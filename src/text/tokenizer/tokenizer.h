@@ -30,8 +30,9 @@ void tokenizer_close(tokenizer *t);
 
 /* Makes one more token end a reply. False, and no change, if it is outside the vocabulary. */
 bool tokenizer_add_end_token(tokenizer *t, int64_t token);
-/* Makes a marker of each added token that this chat template spells out, other than whitespace.
- * Like a control token, a marker is never read from a plain range. Call it for each template. */
+/* Makes a marker of each added token that this chat template spells out, other than words and
+ * whitespace. Like a control token, a marker is never read from a plain range. Call it for each
+ * template. */
 void tokenizer_find_markers(tokenizer *t, const char *chat_template);
 
 /* ---- The vocabulary ---- */

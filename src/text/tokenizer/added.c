@@ -1,0 +1,167 @@
+#include "text/tokenizer/added.h"
+
+#include <stdlib.h>
+#include <utf8proc.h>
+
+#include "base/numeric.h"
+#include "base/utf8.h"
+
+static int compare_tokens(const void *first, const void *second)
+{
+    const added_token *a = first;
+    const added_token *b = second;
+    int order = memcmp(a->spelling, b->spelling, MIN(a->length, b->length));
+    if (order != 0)
+        return order;
+    return a->length != b->length ? (int)a->length - (int)b->length : a->token - b->token;
+}
+
+bool added_index_build(added_index *index, const vocabulary *v, baton_error *error)
+{
+    size_t count = 0;
+    size_t capacity = 0;
+    for (baton_token token = 0; token < (baton_token)v->count; token++) {
+        if (!token_is_added(&v->entries[token]))
+            continue;
+        if (!array_reserve(&index->tokens, &capacity, count + 1, sizeof *index->tokens))
+            return error_no_memory(error);
+        const uint8_t *spelling = (const uint8_t *)vocabulary_spelling(v, token);
+        index->tokens[count++] = (added_token){spelling, v->entries[token].spelling_length, token};
+        index->first[spelling[0] + 1]++;
+    }
+    for (size_t byte = 1; byte < COUNT_OF(index->first); byte++)
+        index->first[byte] += index->first[byte - 1];
+    if (count > 0)
+        qsort(index->tokens, count, sizeof *index->tokens, compare_tokens);
+    return true;
+}
+
+void added_index_free(added_index *index)
+{
+    free(index->tokens);
+}
+
+/* ---- Whitespace, as Unicode's White_Space property has it ---- */
+
+static bool is_whitespace(int32_t character)
+{
+    if (character <= 0x85)
+        return character == ' ' || (character >= '\t' && character <= '\r') || character == 0x85;
+    utf8proc_category_t category = utf8proc_category(character);
+    return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
+}
+
+static size_t skip_whitespace(const char *text, size_t at, size_t end)
+{
+    while (at < end) {
+        int32_t character;
+        size_t size = utf8_decode(text + at, end - at, &character);
+        if (!is_whitespace(character))
+            break;
+        at += size;
+    }
+    return at;
+}
+
+static size_t skip_whitespace_back(const char *text, size_t start, size_t at)
+{
+    while (at > start) {
+        size_t previous = at - 1;
+        while (previous > start && (text[previous] & 0xC0) == 0x80)
+            previous--;
+        if (skip_whitespace(text, previous, at) != at)
+            break;
+        at = previous;
+    }
+    return at;
+}
+
+/* ---- Matching ---- */
+
+/* Among tokens that agree before `depth`, the first whose byte there is at least `byte`. */
+static uint32_t first_at_least(const added_token *tokens, uint32_t low, uint32_t high, size_t depth,
+                               int byte)
+{
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+        if (tokens[middle].length <= depth || tokens[middle].spelling[depth] < byte)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* The longest token at `at`. Only an ordinary one may reach beyond `plain_start`. */
+static const added_token *longest_at(const added_index *index, const vocabulary *v,
+                                     const baton_text *text, size_t at, size_t plain_start)
+{
+    const uint8_t *bytes = (const uint8_t *)text->bytes + at;
+    const added_token *longest = NULL;
+    uint32_t low = index->first[bytes[0]];
+    uint32_t high = index->first[bytes[0] + 1];
+    for (size_t depth = 1; low < high; depth++) {
+        const added_token *shortest = &index->tokens[low];
+        const token_entry *entry = &v->entries[shortest->token];
+        if (shortest->length == depth && (text->parse_special || entry->kind != TOKEN_CONTROL) &&
+            (at + depth <= plain_start || !token_is_reserved(entry)))
+            longest = shortest;
+        if (at + depth == text->length)
+            break;
+        low = first_at_least(index->tokens, low, high, depth, bytes[depth]);
+        high = first_at_least(index->tokens, low, high, depth, bytes[depth] + 1);
+    }
+    return longest;
+}
+
+/* Where the first range that holds a byte at or after `at` starts. */
+static size_t next_plain_start(const baton_text *text, size_t at, size_t *range)
+{
+    for (; *range < text->plain_count; ++*range) {
+        const baton_range *plain = &text->plain[*range];
+        if (plain->end > at && plain->end > plain->start)
+            return plain->start;
+    }
+    return SIZE_MAX;
+}
+
+bool added_find(const added_index *index, const vocabulary *v, const baton_text *text, size_t from,
+                size_t *range, added_match *match)
+{
+    for (size_t at = from; at < text->length; at++) {
+        const added_token *found =
+            longest_at(index, v, text, at, next_plain_start(text, at, range));
+        if (!found)
+            continue;
+        *match = (added_match){found->token, at, at + found->length};
+        if (v->entries[found->token].strips_left)
+            match->start = skip_whitespace_back(text->bytes, from, at);
+        if (v->entries[found->token].strips_right)
+            match->end = skip_whitespace(text->bytes, match->end, text->length);
+        return true;
+    }
+    return false;
+}
+
+/* Whether the text is only letters, numbers and whitespace, which any message may hold. */
+static bool is_prose(const char *text, size_t length)
+{
+    for (size_t at = 0; at < length;) {
+        int32_t character;
+        at += utf8_decode(text + at, length - at, &character);
+        utf8proc_category_t category = utf8proc_category(character);
+        bool in_word = category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NO;
+        if (!in_word && !is_whitespace(character))
+            return false;
+    }
+    return true;
+}
+
+void added_mark(const added_index *index, vocabulary *v, const char *source)
+{
+    baton_text text = {.bytes = source, .length = strlen(source), .parse_special = true};
+    size_t range = 0;
+    for (added_match match = {0}; added_find(index, v, &text, match.end, &range, &match);)
+        if (!is_prose(source + match.start, match.end - match.start))
+            v->entries[match.token].is_marker = true;
+}

@@ -1,0 +1,214 @@
+/* The way from text to tokens. All that changes lives in one encoder, on the caller's stack. */
+#include "text/tokenizer/description.h"
+
+#include <stdlib.h>
+
+#include "base/numeric.h"
+#include "base/utf8.h"
+#include "text/tokenizer/nfc.h"
+
+enum {
+    MAX_TEXT_MIB = 256 /* Normalising at most triples a text, so a word stays below 2^31. */
+};
+
+typedef struct {
+    const tokenizer *tokenizer;
+    baton_token *tokens;
+    size_t count;
+    size_t capacity;
+    buffer stages[3]; /* The segment mended, then in NFC, then with its spaces seen to. */
+    buffer spelling;  /* Of the word. */
+    merge_scratch scratch;
+    baton_error *error;
+} encoder;
+
+static bool reserve_tokens(encoder *e, size_t extra)
+{
+    return array_reserve(&e->tokens, &e->capacity, e->count + extra, sizeof *e->tokens) ||
+           error_no_memory(e->error);
+}
+
+static bool append_tokens(encoder *e, const baton_token *tokens, size_t count)
+{
+    if (!reserve_tokens(e, count))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        e->tokens[e->count++] = tokens[i];
+    return true;
+}
+
+/* ---- Words ---- */
+
+/* The token for ordinary text that is spelt so, or TOKEN_NONE. */
+static baton_token find_ordinary(const vocabulary *v, const char *spelling, size_t length)
+{
+    baton_token token = vocabulary_find(v, spelling, length);
+    return token == TOKEN_NONE || token_is_reserved(&v->entries[token]) ? TOKEN_NONE : token;
+}
+
+static baton_token find_whole_word(encoder *e, const char *word, size_t length)
+{
+    const vocabulary *v = &e->tokenizer->vocabulary;
+    if (!e->tokenizer->whole_words || length > VOCABULARY_MAX_SPELLING)
+        return TOKEN_NONE;
+    if (v->alphabet != ALPHABET_BYTES)
+        return find_ordinary(v, word, length);
+    buffer_truncate(&e->spelling, 0);
+    vocabulary_spell_bytes(&e->spelling, word, length);
+    return find_ordinary(v, buffer_string(&e->spelling), e->spelling.length);
+}
+
+/* Writes a token for each byte, and returns how many; 0 unless every byte has one. */
+static size_t write_byte_tokens(const vocabulary *v, const char *bytes, size_t length,
+                                baton_token *tokens)
+{
+    for (size_t i = 0; i < length; i++) {
+        tokens[i] = v->by_byte[(uint8_t)bytes[i]];
+        if (tokens[i] == TOKEN_NONE)
+            return 0;
+    }
+    return length;
+}
+
+/* Writes the tokens that merging starts from, at most one for each byte, and returns how many. */
+static size_t write_first_tokens(const tokenizer *t, const char *word, size_t length,
+                                 baton_token *tokens)
+{
+    const vocabulary *v = &t->vocabulary;
+    size_t count = 0;
+    for (size_t at = 0, size = 1; at < length; at += size) {
+        baton_token token = TOKEN_NONE;
+        if (v->alphabet != ALPHABET_BYTES) {
+            int32_t character;
+            size = utf8_decode(word + at, length - at, &character);
+            token = find_ordinary(v, word + at, size);
+        }
+        tokens[count] = token;
+        size_t written =
+            token != TOKEN_NONE ? 1 : write_byte_tokens(v, word + at, size, tokens + count);
+        bool fused = t->fuse_unknown && count > 0 && tokens[count - 1] == t->unknown;
+        if (written == 0 && t->unknown != TOKEN_NONE && !fused)
+            tokens[count++] = t->unknown;
+        count += written;
+    }
+    return count;
+}
+
+static bool encode_word(void *context, const char *word, size_t length)
+{
+    encoder *e = context;
+    const tokenizer *t = e->tokenizer;
+    baton_token whole = find_whole_word(e, word, length);
+    if (e->spelling.failed)
+        return error_no_memory(e->error);
+    if (whole != TOKEN_NONE)
+        return append_tokens(e, &whole, 1);
+    if (!reserve_tokens(e, length))
+        return false;
+    baton_token *tokens = e->tokens + e->count;
+    size_t count = write_first_tokens(t, word, length, tokens);
+    if (!merge_word(&t->merges, &t->vocabulary, &e->scratch, tokens, &count))
+        return error_no_memory(e->error);
+    e->count += count;
+    return true;
+}
+
+/* ---- Segments ---- */
+
+/* Appends a segment with its prefix, and with spaces as the vocabulary spells them. */
+static void append_spaced(const tokenizer *t, buffer *out, const buffer *segment, bool is_first)
+{
+    const char *space = t->vocabulary.alphabet == ALPHABET_SPACE_MARK ? SPACE_MARK : " ";
+    const char *at = buffer_string(segment);
+    const char *end = at + segment->length;
+    bool wants_prefix = t->prefix == PREFIX_EVERY || (t->prefix == PREFIX_FIRST && is_first);
+    bool has_space = at[0] == ' ' || strncmp(at, space, strlen(space)) == 0;
+    if (wants_prefix && (t->prefix_doubles || !has_space))
+        buffer_append_string(out, space);
+    for (const char *next; (next = memchr(at, ' ', (size_t)(end - at))); at = next + 1) {
+        buffer_append(out, at, (size_t)(next - at));
+        buffer_append_string(out, space);
+    }
+    buffer_append(out, at, (size_t)(end - at));
+}
+
+/* Valid UTF-8 in one of the encoder's stages, or NULL when memory runs out. */
+static const buffer *normalise(encoder *e, const char *bytes, size_t length, bool is_first)
+{
+    const tokenizer *t = e->tokenizer;
+    for (size_t i = 0; i < COUNT_OF(e->stages); i++)
+        buffer_truncate(&e->stages[i], 0);
+    buffer *stage = e->stages;
+    utf8_append_mended(stage, bytes, length);
+    if (t->nfc && !stage->failed) {
+        nfc_append(stage + 1, stage->bytes, stage->length);
+        stage++;
+    }
+    if (!stage->failed) {
+        append_spaced(t, stage + 1, stage, is_first);
+        stage++;
+    }
+    return stage->failed ? NULL : stage;
+}
+
+static bool encode_segment(encoder *e, const baton_text *text, size_t start, size_t end)
+{
+    if (start == end)
+        return true;
+    const buffer *segment = normalise(e, text->bytes + start, end - start, start == 0);
+    if (!segment)
+        return error_no_memory(e->error);
+    return splitter_run(&e->tokenizer->splitter, segment->bytes, segment->length, encode_word, e,
+                        e->error);
+}
+
+/* ---- The whole text ---- */
+
+static bool encode_body(encoder *e, const baton_text *text)
+{
+    const tokenizer *t = e->tokenizer;
+    size_t at = 0;
+    size_t range = 0;
+    added_match match;
+    for (; added_find(&t->added, &t->vocabulary, text, at, &range, &match); at = match.end)
+        if (!encode_segment(e, text, at, match.start) || !append_tokens(e, &match.token, 1))
+            return false;
+    return encode_segment(e, text, at, text->length);
+}
+
+static bool check_text(const baton_text *text, baton_error *error)
+{
+    if (text->length > (size_t)MAX_TEXT_MIB << 20)
+        return error_set(error, BATON_ERROR_INVALID, "the text is longer than %d MiB",
+                         MAX_TEXT_MIB);
+    size_t previous_end = 0;
+    for (size_t i = 0; i < text->plain_count; i++) {
+        baton_range range = text->plain[i];
+        if (range.start < previous_end || range.end < range.start || range.end > text->length)
+            return error_invalid(error, "plain",
+                                 "plain range %zu, from %zu to %zu, is out of order or outside "
+                                 "the text's %zu bytes",
+                                 i, range.start, range.end, text->length);
+        previous_end = range.end;
+    }
+    return true;
+}
+
+bool tokenizer_encode(const tokenizer *t, const baton_text *text, baton_token **tokens,
+                      size_t *count, baton_error *error)
+{
+    encoder e = {.tokenizer = t, .error = error};
+    bool ok = check_text(text, error) && reserve_tokens(&e, 1) &&
+              append_tokens(&e, t->opening.tokens, text->add_special ? t->opening.count : 0) &&
+              encode_body(&e, text) &&
+              append_tokens(&e, t->closing.tokens, text->add_special ? t->closing.count : 0);
+    for (size_t i = 0; i < COUNT_OF(e.stages); i++)
+        buffer_free(&e.stages[i]);
+    buffer_free(&e.spelling);
+    merge_scratch_free(&e.scratch);
+    if (!ok)
+        free(e.tokens);
+    *tokens = ok ? e.tokens : NULL;
+    *count = ok ? e.count : 0;
+    return ok;
+}

@@ -1,0 +1,230 @@
+/* Filling a tokenizer's description from a Hugging Face folder. */
+#include "base/file.h"
+#include "base/numeric.h"
+#include "text/tokenizer/json_stages.h"
+
+enum {
+    MAX_SPARE_IDS = 1 << 16 /* Ids that no token has. More than this is damage, not padding. */
+};
+
+static size_t string_length(const json_object *string)
+{
+    return (size_t)json_object_get_string_len(string);
+}
+
+static struct lh_entry *first_member(const json_object *object)
+{
+    return json_object_get_object(object)->head;
+}
+
+/* ---- The model ---- */
+
+static bool check_model(const json_object *model, baton_error *error)
+{
+    /* Old files do not name the type; only BPE has merges. */
+    const char *type = json_member_string(model, "type");
+    if (type && strcmp(type, "BPE") != 0)
+        return error_set(error, BATON_ERROR_UNSUPPORTED,
+                         "the tokenizer model \"%.100s\" is not supported; BPE is", type);
+    if (!type && !json_member(model, "merges") && json_member(model, "vocab"))
+        return error_set(error, BATON_ERROR_UNSUPPORTED,
+                         "the tokenizer model \"%s\" is not supported; BPE is",
+                         json_item_count(json_member(model, "vocab")) ? "Unigram" : "WordPiece");
+    if (!json_object_is_type(json_member(model, "vocab"), json_type_object))
+        return error_set(error, BATON_ERROR_MODEL, "model.vocab must be an object");
+    if (!json_object_is_type(json_member(model, "merges"), json_type_array))
+        return error_set(error, BATON_ERROR_MODEL, "model.merges must be an array");
+    static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
+    for (size_t i = 0; i < COUNT_OF(affixes); i++)
+        if (string_length(json_member(model, affixes[i])) > 0)
+            return error_set(error, BATON_ERROR_UNSUPPORTED, "model.%s is not supported",
+                             affixes[i]);
+    if (json_object_get_double(json_member(model, "dropout")) != 0)
+        return error_set(error, BATON_ERROR_UNSUPPORTED, "model.dropout is not supported");
+    return true;
+}
+
+static bool read_merge(tokenizer *t, json_object *merge, baton_error *error)
+{
+    if (json_object_is_type(merge, json_type_string))
+        return merge_table_add_line(&t->merges, &t->vocabulary, json_object_get_string(merge),
+                                    string_length(merge), error);
+    bool is_pair = json_item_count(merge) == 2;
+    json_object *left = is_pair ? json_object_array_get_idx(merge, 0) : NULL;
+    json_object *right = is_pair ? json_object_array_get_idx(merge, 1) : NULL;
+    if (string_length(left) == 0 || string_length(right) == 0)
+        return error_set(error, BATON_ERROR_MODEL,
+                         "merge %zu must be a string, or a pair of strings", t->merges.count);
+    return merge_table_add_pair(&t->merges, &t->vocabulary, json_object_get_string(left),
+                                string_length(left), json_object_get_string(right),
+                                string_length(right), error);
+}
+
+static bool read_merging(tokenizer *t, const json_object *model, baton_error *error)
+{
+    json_object *merges = json_member(model, "merges");
+    for (size_t i = 0; i < json_item_count(merges); i++)
+        if (!read_merge(t, json_object_array_get_idx(merges, i), error))
+            return false;
+    t->whole_words = json_member_flag(model, "ignore_merges", false);
+    t->fuse_unknown = json_member_flag(model, "fuse_unk", false);
+    const char *unknown = json_member_string(model, "unk_token");
+    t->unknown = unknown ? tokenizer_find(t, unknown, strlen(unknown)) : TOKEN_NONE;
+    return true;
+}
+
+/* ---- The vocabulary: model.vocab, and added_tokens, which may repeat it or extend it ---- */
+
+static bool count_id(const json_object *id, const char *spelling, uint64_t limit, uint64_t *count,
+                     baton_error *error)
+{
+    int64_t value = json_object_is_type(id, json_type_int) ? json_object_get_int64(id) : -1;
+    if (value < 0 || (uint64_t)value >= limit)
+        return error_set(error, BATON_ERROR_MODEL,
+                         "the id of the token \"%.100s\" must be an integer below %zu", spelling,
+                         (size_t)limit);
+    *count = MAX(*count, (uint64_t)value + 1);
+    return true;
+}
+
+/* Checks every id, and counts up to the highest. */
+static bool count_tokens(json_object *vocab, const json_object *added, uint64_t *count,
+                         baton_error *error)
+{
+    if (added && !json_object_is_type(added, json_type_array))
+        return error_set(error, BATON_ERROR_MODEL, "added_tokens must be an array");
+    uint64_t limit = json_object_object_length(vocab) + json_item_count(added) + MAX_SPARE_IDS;
+    for (struct lh_entry *entry = first_member(vocab); entry; entry = entry->next)
+        if (!count_id(lh_entry_v(entry), lh_entry_k(entry), limit, count, error))
+            return false;
+    for (size_t i = 0; i < json_item_count(added); i++) {
+        json_object *token = json_object_array_get_idx(added, i);
+        const char *content = json_member_string(token, "content");
+        if (!content)
+            return error_set(error, BATON_ERROR_MODEL, "added token %zu has no content", i);
+        if (!count_id(json_member(token, "id"), content, limit, count, error))
+            return false;
+    }
+    return true;
+}
+
+static bool define_normal(vocabulary *v, const char *spelling, const json_object *number,
+                          bool byte_fallback, baton_error *error)
+{
+    uint32_t id = (uint32_t)json_object_get_int64(number);
+    if (v->entries[id].kind != TOKEN_UNUSED)
+        return error_set(error, BATON_ERROR_MODEL, "model.vocab has two tokens with the id %u", id);
+    size_t length = strlen(spelling);
+    bool is_byte = byte_fallback && vocabulary_named_byte(spelling, length) >= 0;
+    return vocabulary_define(v, id, spelling, length, is_byte ? TOKEN_BYTE : TOKEN_NORMAL, error);
+}
+
+static bool define_added(vocabulary *v, const json_object *token, baton_error *error)
+{
+    const char *content = json_member_string(token, "content");
+    size_t length = string_length(json_member(token, "content"));
+    if (json_member_flag(token, "single_word", false))
+        return error_set(error, BATON_ERROR_UNSUPPORTED,
+                         "the added token \"%.100s\" has single_word, which is not supported",
+                         content);
+    /* GGUF's converter goes by this shape too, so a model behaves the same in both formats. */
+    bool barred =
+        length > 4 && memcmp(content, "<|", 2) == 0 && memcmp(content + length - 2, "|>", 2) == 0;
+    bool control = barred || json_member_flag(token, "special", false);
+    uint32_t id = (uint32_t)json_object_get_int64(json_member(token, "id"));
+    if (!vocabulary_define(v, id, content, length, control ? TOKEN_CONTROL : TOKEN_ADDED, error))
+        return false;
+    v->entries[id].strips_left = json_member_flag(token, "lstrip", false);
+    v->entries[id].strips_right = json_member_flag(token, "rstrip", false);
+    return true;
+}
+
+static bool read_vocabulary(vocabulary *v, const json_object *model, const json_object *added,
+                            baton_error *error)
+{
+    json_object *vocab = json_member(model, "vocab");
+    uint64_t count = 0;
+    if (!count_tokens(vocab, added, &count, error) || !vocabulary_init(v, count, error))
+        return false;
+    bool byte_fallback = json_member_flag(model, "byte_fallback", false);
+    for (struct lh_entry *entry = first_member(vocab); entry; entry = entry->next)
+        if (!define_normal(v, lh_entry_k(entry), lh_entry_v(entry), byte_fallback, error))
+            return false;
+    for (size_t i = 0; i < json_item_count(added); i++)
+        if (!define_added(v, json_object_array_get_idx(added, i), error))
+            return false;
+    return vocabulary_seal(v, error);
+}
+
+/* ---- The files ---- */
+
+typedef bool file_reader(tokenizer *t, const json_object *root, baton_error *error);
+
+static bool read_tokenizer(tokenizer *t, const json_object *root, baton_error *error)
+{
+    json_object *model = json_member(root, "model");
+    return check_model(model, error) && json_stages_read_text(t, root, error) &&
+           read_vocabulary(&t->vocabulary, model, json_member(root, "added_tokens"), error) &&
+           read_merging(t, model, error) && json_stages_read_frame(t, root, error);
+}
+
+/* A token is named by a string or a {content} object. The first file to name it wins. */
+static bool read_role(tokenizer *t, const json_object *root, const char *key, baton_token *token,
+                      baton_error *error)
+{
+    json_object *role = json_member(root, key);
+    if (!role || *token != TOKEN_NONE)
+        return true;
+    const char *name = json_object_is_type(role, json_type_string)
+                           ? json_object_get_string(role)
+                           : json_member_string(role, "content");
+    if (!name)
+        return error_set(error, BATON_ERROR_MODEL, "%s must be a string, or have a content", key);
+    *token = tokenizer_find(t, name, strlen(name));
+    if (*token != TOKEN_NONE)
+        t->vocabulary.entries[*token].kind = TOKEN_CONTROL;
+    return true;
+}
+
+static bool read_roles(tokenizer *t, const json_object *root, baton_error *error)
+{
+    return read_role(t, root, "bos_token", &t->bos, error) &&
+           read_role(t, root, "eos_token", &t->eos, error);
+}
+
+static bool read_file(tokenizer *t, const char *path, file_reader *read, baton_error *error)
+{
+    json_object *root = json_read_object(path, error);
+    if (!root && error && error->status == BATON_ERROR_INVALID)
+        error->status = BATON_ERROR_MODEL;
+    bool ok = root && (read(t, root, error) || error_context(error, "%s", path));
+    json_object_put(root);
+    return ok;
+}
+
+tokenizer *tokenizer_open_folder(const char *folder, baton_error *error)
+{
+    static const struct {
+        const char *name;
+        file_reader *read;
+        bool required;
+    } files[] = {
+        {"tokenizer.json", read_tokenizer, true},
+        {"tokenizer_config.json", read_roles, false},
+        {"special_tokens_map.json", read_roles, false},
+    };
+    tokenizer *t = tokenizer_create(error);
+    bool ok = t != NULL;
+    for (size_t i = 0; ok && i < COUNT_OF(files); i++) {
+        buffer path = {0};
+        buffer_printf(&path, "%s/%s", folder, files[i].name);
+        ok = !path.failed || error_no_memory(error);
+        if (ok && (files[i].required || file_exists(path.bytes)))
+            ok = read_file(t, path.bytes, files[i].read, error);
+        buffer_free(&path);
+    }
+    if (ok && tokenizer_finish(t, error))
+        return t;
+    tokenizer_close(t);
+    return NULL;
+}

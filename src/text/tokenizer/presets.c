@@ -1,0 +1,61 @@
+#include "text/tokenizer/presets.h"
+
+#include "base/numeric.h"
+#include "text/tokenizer/split.h"
+
+/* The publishers' patterns are assembled from a few parts. */
+#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define SYMBOLS " ?[^\\s\\p{L}\\p{N}]+"
+#define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define THREE_DIGITS "\\p{N}{1,3}"
+#define THREE_ASCII_DIGITS "[0-9][0-9][0-9]"
+
+#define BY_WORD(digits) CONTRACTION "|" LEAD "\\p{L}+|" digits "|" SYMBOLS "[\\r\\n]*|" SPACES
+#define BY_CASE(ending, digits)                                                                \
+    LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits "|" SYMBOLS \
+               "[\\r\\n/]*|" SPACES
+#define BY_WORD_WITH_MARKS                              \
+    CONTRACTION "|" LEAD "[\\p{L}\\p{M}]+|" SPLIT_DIGIT \
+                "| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES
+#define DEEPSEEK_V3                                                          \
+    "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+|" \
+    " ?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES
+
+static const preset presets[] = {
+    {"llama-bpe llama3 llama-v3 falcon3 falcon-h1 lfm2 midm-2.0",
+     {BY_WORD(THREE_DIGITS)},
+     .whole_words = true,
+     .add_bos = true},
+    {"glm4", {BY_WORD(THREE_DIGITS)}, .whole_words = true},
+    {"smaug-bpe dbrx", .patterns = {BY_WORD(THREE_DIGITS)}},
+    {"qwen2 deepseek-r1-qwen", {BY_WORD(SPLIT_DIGIT)}, .nfc = true},
+    {"qwen35", {BY_WORD_WITH_MARKS}, .nfc = true},
+    {"stablelm2 megrez", .patterns = {BY_WORD(SPLIT_DIGIT)}},
+    {"tekken pixtral", {BY_CASE("", SPLIT_DIGIT)}, .whole_words = true, .add_bos = true},
+    {"gpt-4o llama4", .patterns = {BY_CASE(CONTRACTION "?", THREE_DIGITS)}},
+    {"gpt-2 phi-2 roberta-bpe", .patterns = {SPLIT_GPT2}},
+    {"mpt olmo modern-bert", {SPLIT_GPT2}, .nfc = true},
+    {"smollm starcoder refact command-r minerva-7b", .patterns = {SPLIT_DIGIT, SPLIT_GPT2}},
+    {"falcon", .patterns = {"[\\p{P}$+<=>^~|`]+", SPLIT_GPT2, THREE_ASCII_DIGITS}},
+    {"deepseek-coder", .patterns = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+",
+                                    "[\\x{800}-\\x{9FA5}\\x{AC00}-\\x{D7FF}]+", SPLIT_DIGIT}},
+    {"deepseek-v3",
+     .patterns = {THREE_DIGITS, "[\\x{4E00}-\\x{9FA5}\\x{3040}-\\x{30FF}]+", DEEPSEEK_V3}},
+    {"default", .patterns = {"[\\p{P}$+<=>^~|]+", SPLIT_GPT2, "\\p{N}+", THREE_ASCII_DIGITS}},
+};
+
+const preset *preset_find(gguf_string name)
+{
+    for (size_t i = 0; i < COUNT_OF(presets); i++) {
+        for (const char *at = presets[i].names; *at; at += *at == ' ') {
+            size_t length = strcspn(at, " ");
+            if (length == name.length && memcmp(at, name.bytes, length) == 0)
+                return &presets[i];
+            at += length;
+        }
+    }
+    return NULL;
+}

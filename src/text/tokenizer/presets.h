@@ -1,0 +1,18 @@
+/* GGUF stores no split pattern, only a name for one in tokenizer.ggml.pre. This is what the names
+ * mean. No state. */
+#pragma once
+
+#include "format/gguf.h"
+
+#define PRESET_MAX_PATTERNS 5
+
+typedef struct {
+    const char *names; /* With a space between them. */
+    const char *patterns[PRESET_MAX_PATTERNS];
+    bool nfc;
+    bool whole_words;
+    bool add_bos; /* Unless the file says otherwise. */
+} preset;
+
+/* NULL for a name that is not known. */
+const preset *preset_find(gguf_string name);

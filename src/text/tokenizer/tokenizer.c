@@ -1,0 +1,156 @@
+/* A tokenizer's life, its end tokens, and the way from tokens back to text. */
+#include "text/tokenizer/description.h"
+
+#include <stdlib.h>
+
+#include "base/numeric.h"
+
+/* Files name one end token, or three, and models use more. These end a reply wherever they are
+ * added or control tokens, unless the vocabulary shows a family that uses them otherwise. */
+static const struct {
+    const char *spelling;
+    const char *unless;
+} end_spellings[] = {
+    {"<|endoftext|>", NULL},
+    {"<|end_of_text|>", NULL},
+    {"<|im_end|>", NULL},
+    {"<|eot_id|>", NULL},
+    {"<|eom_id|>", NULL},
+    {"<|eot|>", NULL},
+    {"<|return|>", NULL},
+    {"<|call|>", NULL},
+    {"<|end|>", "<|return|>"}, /* gpt-oss ends a message with it, and goes on. */
+    {"<eos>", NULL},
+    {"<end_of_turn>", NULL},
+    {"<turn|>", NULL},
+    {"<|tool_response>", NULL},
+    {"</s>", "<eos>"}, /* In Gemma it is an HTML tag. */
+    {"<end_of_utterance>", NULL},
+    {"<\uFF5Cend\u2581of\u2581sentence\uFF5C>", NULL},
+};
+
+static bool in_vocabulary(const tokenizer *t, int64_t token)
+{
+    return token >= 0 && token < t->vocabulary.count;
+}
+
+static token_entry *find_added(tokenizer *t, const char *spelling)
+{
+    baton_token token = spelling ? tokenizer_find(t, spelling, strlen(spelling)) : TOKEN_NONE;
+    if (token == TOKEN_NONE || !token_is_added(&t->vocabulary.entries[token]))
+        return NULL;
+    return &t->vocabulary.entries[token];
+}
+
+tokenizer *tokenizer_create(baton_error *error)
+{
+    tokenizer *t = malloc(sizeof *t);
+    if (t)
+        *t = (tokenizer){.unknown = TOKEN_NONE, .bos = TOKEN_NONE, .eos = TOKEN_NONE};
+    else
+        error_no_memory(error);
+    return t;
+}
+
+bool tokenizer_finish(tokenizer *t, baton_error *error)
+{
+    tokenizer_add_end_token(t, t->eos);
+    for (size_t i = 0; i < COUNT_OF(end_spellings); i++) {
+        token_entry *entry = find_added(t, end_spellings[i].spelling);
+        if (entry && !find_added(t, end_spellings[i].unless)) {
+            entry->is_end = true;
+            entry->kind = TOKEN_CONTROL;
+        }
+    }
+    return merge_table_seal(&t->merges, error) &&
+           added_index_build(&t->added, &t->vocabulary, error);
+}
+
+void tokenizer_close(tokenizer *t)
+{
+    if (!t)
+        return;
+    vocabulary_free(&t->vocabulary);
+    added_index_free(&t->added);
+    splitter_free(&t->splitter);
+    merge_table_free(&t->merges);
+    free(t);
+}
+
+bool tokenizer_add_end_token(tokenizer *t, int64_t token)
+{
+    if (!in_vocabulary(t, token))
+        return false;
+    t->vocabulary.entries[token].is_end = true;
+    return true;
+}
+
+void tokenizer_find_markers(tokenizer *t, const char *chat_template)
+{
+    added_mark(&t->added, &t->vocabulary, chat_template);
+}
+
+uint32_t tokenizer_size(const tokenizer *t)
+{
+    return t->vocabulary.count;
+}
+
+baton_token tokenizer_bos(const tokenizer *t)
+{
+    return t->bos;
+}
+
+baton_token tokenizer_eos(const tokenizer *t)
+{
+    return t->eos;
+}
+
+baton_token tokenizer_find(const tokenizer *t, const char *spelling, size_t length)
+{
+    return vocabulary_find(&t->vocabulary, spelling, length);
+}
+
+const char *tokenizer_bytes(const tokenizer *t, baton_token token, size_t *length)
+{
+    *length = 0;
+    if (!in_vocabulary(t, token))
+        return NULL;
+    *length = t->vocabulary.entries[token].bytes_length;
+    return t->vocabulary.text.bytes + t->vocabulary.entries[token].bytes_at;
+}
+
+token_kind tokenizer_kind(const tokenizer *t, baton_token token)
+{
+    return in_vocabulary(t, token) ? t->vocabulary.entries[token].kind : TOKEN_UNUSED;
+}
+
+bool tokenizer_is_end(const tokenizer *t, baton_token token)
+{
+    return in_vocabulary(t, token) && t->vocabulary.entries[token].is_end;
+}
+
+bool tokenizer_adds_space_after(const tokenizer *t, baton_token previous)
+{
+    if (t->prefix == PREFIX_NEVER || !in_vocabulary(t, previous))
+        return t->prefix != PREFIX_NEVER;
+    if (t->prefix == PREFIX_EVERY)
+        return token_is_added(&t->vocabulary.entries[previous]);
+    return t->opening.count > 0 && previous == t->opening.tokens[t->opening.count - 1];
+}
+
+bool tokenizer_decode(const tokenizer *t, const baton_token *tokens, size_t count, buffer *out,
+                      baton_error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        size_t length;
+        const char *bytes = tokenizer_bytes(t, tokens[i], &length);
+        if (!bytes)
+            return error_invalid(error, "tokens",
+                                 "token %d is outside the vocabulary, which runs from 0 to %u",
+                                 tokens[i], t->vocabulary.count - 1);
+        bool prefixed = bytes[0] == ' ' && tokenizer_kind(t, tokens[i]) == TOKEN_NORMAL &&
+                        tokenizer_adds_space_after(t, i > 0 ? tokens[i - 1] : TOKEN_NONE);
+        buffer_append(out, bytes + prefixed, length - prefixed);
+    }
+    return !out->failed || error_no_memory(error);
+}
