@@ -84,6 +84,19 @@ void json_close_array(buffer *out)
     buffer_append_byte(out, ']');
 }
 
+void json_write_raw(buffer *out, const char *key, const buffer *json)
+{
+    out->failed |= json->failed;
+    if (json->length > 0)
+        write_literal(out, key, json->bytes);
+}
+
+void json_write_key(buffer *out, const char *key, size_t length)
+{
+    json_write_bytes(out, NULL, key, length);
+    buffer_append_byte(out, ':');
+}
+
 void json_write_string(buffer *out, const char *key, const char *string)
 {
     if (string)
@@ -102,6 +115,14 @@ void json_write_integer(buffer *out, const char *key, int64_t value)
 {
     begin_value(out, key);
     buffer_printf(out, "%" PRId64, value);
+}
+
+void json_write_byte_values(buffer *out, const char *key, const char *bytes, size_t length)
+{
+    json_open_array(out, key);
+    for (size_t i = 0; i < length; i++)
+        json_write_integer(out, NULL, (uint8_t)bytes[i]);
+    json_close_array(out);
 }
 
 void json_write_number(buffer *out, const char *key, double value)
