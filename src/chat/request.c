@@ -1,0 +1,63 @@
+#include "chat/request.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void chat_request_init(chat_request *request, const chat_model *model)
+{
+    *request = (chat_request){.model = model, .prompt_field = "prompt"};
+    baton_params_init(model->engine, &request->params);
+}
+
+void chat_request_free(chat_request *request)
+{
+    free(request->prompts);
+    arena_free(&request->memory);
+}
+
+static bool add_prompt(chat_request *request, const baton_token *tokens, size_t count,
+                       const char *text, size_t length, baton_error *error)
+{
+    if (count == 0)
+        return error_invalid(error, request->prompt_field, "'%s' gives a prompt with no tokens",
+                             request->prompt_field);
+    baton_token *own_tokens = arena_alloc(&request->memory, count, sizeof *tokens);
+    char *own_text = arena_copy(&request->memory, text, length);
+    if (!own_tokens || !own_text ||
+        !array_reserve(&request->prompts, &request->prompt_capacity, request->prompt_count + 1,
+                       sizeof *request->prompts))
+        return error_no_memory(error);
+    memcpy(own_tokens, tokens, count * sizeof *tokens);
+    request->prompts[request->prompt_count++] = (chat_prompt){own_tokens, count, own_text, length};
+    return true;
+}
+
+bool chat_request_add_text(chat_request *request, const baton_text *text, baton_error *error)
+{
+    baton_token *tokens = NULL;
+    size_t count = 0;
+    bool ok = baton_tokenize(request->model->engine, text, &tokens, &count, error) == BATON_OK &&
+              add_prompt(request, tokens, count, text->bytes, text->length, error);
+    baton_free(tokens);
+    return ok;
+}
+
+bool chat_request_add_tokens(chat_request *request, const baton_token *tokens, size_t count,
+                             baton_error *error)
+{
+    char *text = NULL;
+    size_t length = 0;
+    baton_engine *engine = request->model->engine;
+    bool ok = baton_detokenize(engine, tokens, count, &text, &length, error) == BATON_OK &&
+              add_prompt(request, tokens, count, text, length, error);
+    baton_free(text);
+    return ok;
+}
+
+baton_params chat_request_params(const chat_request *request, size_t prompt)
+{
+    baton_params params = request->params;
+    params.prompt = request->prompts[prompt].tokens;
+    params.prompt_count = request->prompts[prompt].count;
+    return params;
+}

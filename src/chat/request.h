@@ -1,0 +1,37 @@
+/* What a client wants generated, in no protocol's terms. An adapter fills one in, and
+ * chat_stream runs it. A request belongs to one thread. It may point into the JSON that it was
+ * read from, which must then outlive it. */
+#pragma once
+
+#include "base/arena.h"
+#include "chat/model.h"
+
+typedef struct {
+    const baton_token *tokens;
+    size_t count;
+    const char *text; /* What the tokens stand for. */
+    size_t text_length;
+} chat_prompt;
+
+typedef struct {
+    const chat_model *model;
+    arena memory;
+    baton_params params; /* Shared by the prompts; its own `prompt` is unused. */
+    chat_prompt *prompts;
+    size_t prompt_count;
+    size_t prompt_capacity;
+    const char *prompt_field; /* What errors about a prompt should call it. */
+    bool streamed;
+} chat_request;
+
+/* No prompts yet, and the model's defaults. */
+void chat_request_init(chat_request *request, const chat_model *model);
+void chat_request_free(chat_request *request);
+
+/* Each adds one prompt, and copies what it is given. */
+bool chat_request_add_text(chat_request *request, const baton_text *text, baton_error *error);
+bool chat_request_add_tokens(chat_request *request, const baton_token *tokens, size_t count,
+                             baton_error *error);
+
+/* What the engine is asked for one of the prompts. */
+baton_params chat_request_params(const chat_request *request, size_t prompt);

@@ -1,0 +1,48 @@
+/* Runs a chat_request, and merges the events of all its prompts into one stream that ends
+ * exactly once. A stream belongs to one thread.
+ *
+ * Each prompt is submitted when the one before it has been admitted. So a batch of any size
+ * takes one place in the queue, and other clients get their turn between its prompts. */
+#pragma once
+
+#include "chat/request.h"
+
+typedef struct chat_stream chat_stream;
+
+typedef enum {
+    CHAT_EVENT_CHOICE_START, /* Its prompt has been admitted. */
+    CHAT_EVENT_PROMPT_TOKEN, /* With `prompt_logprobs`: every token but the first. */
+    CHAT_EVENT_TOKEN,
+    CHAT_EVENT_CHOICE_END,
+    CHAT_EVENT_DONE,   /* The stream ends with this one... */
+    CHAT_EVENT_FAILED, /* ...or this. */
+} chat_event_kind;
+
+/* The fields mean what they do in baton_event. */
+typedef struct {
+    chat_event_kind kind;
+    size_t choice; /* Over the whole request: prompt * choices + the prompt's own choice. */
+    const char *text;
+    size_t text_length;
+    baton_logprob token;
+    const baton_logprob *top;
+    size_t top_count;
+    baton_finish finish;
+    baton_usage usage; /* DONE. Counts and work add up over the prompts; waits are the first's. */
+    const baton_error *error;
+} chat_event;
+
+typedef enum {
+    CHAT_WAIT_EVENT,
+    CHAT_WAIT_TIMEOUT,
+    CHAT_WAIT_HANG_UP,
+} chat_wait;
+
+/* Checks every prompt before it submits the first. `request` must outlive the stream. */
+chat_stream *chat_stream_open(const chat_request *request, baton_error *error);
+/* Waits until `deadline_ms` (on clock_ms; may be INFINITY) for an event, which is valid until the
+ * next call. Returns at once if the peer of the socket `client` hangs up; -1 watches none.
+ * Do not call it after the stream's last event. */
+chat_wait chat_stream_next(chat_stream *stream, int client, double deadline_ms, chat_event *event);
+/* Cancels whatever is still running. Takes NULL. */
+void chat_stream_close(chat_stream *stream);
