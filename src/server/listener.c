@@ -1,0 +1,70 @@
+#include "server/listener.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* The kernel lowers this to its own limit. A short backlog resets a burst of connections. */
+#define BACKLOG 65535
+
+/* -1 with errno set on failure. */
+static int listen_at(const struct addrinfo *address)
+{
+    int on = 1;
+    int descriptor = socket(address->ai_family, SOCK_STREAM, 0);
+    if (descriptor < 0)
+        return -1;
+    if (setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+        bind(descriptor, address->ai_addr, address->ai_addrlen) == 0 &&
+        listen(descriptor, BACKLOG) == 0)
+        return descriptor;
+    int cause = errno;
+    close(descriptor);
+    errno = cause;
+    return -1;
+}
+
+static void write_url(listener *result, const char *host)
+{
+    struct sockaddr_storage address;
+    socklen_t size = sizeof address;
+    char port[8] = "";
+    if (getsockname(result->socket, (struct sockaddr *)&address, &size) == 0)
+        getnameinfo((struct sockaddr *)&address, size, NULL, 0, port, sizeof port, NI_NUMERICSERV);
+    snprintf(result->url, sizeof result->url, strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s",
+             host, port);
+}
+
+bool listener_open(listener *result, const char *host, uint32_t port, baton_error *error)
+{
+    if (port > UINT16_MAX)
+        return error_invalid(error, "port", "port %u is above %d", port, UINT16_MAX);
+    char service[12];
+    snprintf(service, sizeof service, "%u", port);
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *addresses;
+    int failure = getaddrinfo(host, service, &hints, &addresses);
+    if (failure)
+        return error_invalid(error, "host", "cannot listen on '%s': %s", host,
+                             gai_strerror(failure));
+    /* A port that is taken on one of a name's addresses would split its clients between two
+     * servers, so that ends the search. */
+    int cause = 0;
+    result->socket = -1;
+    for (struct addrinfo *at = addresses; at && result->socket < 0 && cause != EADDRINUSE;
+         at = at->ai_next) {
+        result->socket = listen_at(at);
+        cause = errno;
+    }
+    freeaddrinfo(addresses);
+    if (result->socket >= 0) {
+        write_url(result, host);
+        return true;
+    }
+    const char *flag = cause == EADDRINUSE || cause == EACCES ? "port" : "host";
+    error_fill(error, BATON_ERROR_IO, flag, "cannot listen on %s port %u: %s; choose another --%s",
+               host, port, strerror(cause), flag);
+    return false;
+}

@@ -1,0 +1,170 @@
+#include "server/native.h"
+
+#include "base/json_writer.h"
+#include "base/utf8.h"
+#include "server/openai/openai.h"
+
+bool native_health(exchange *call)
+{
+    baton_engine_status status;
+    baton_get_status(call->served->model.engine, &status);
+    if (!status.healthy)
+        return error_set(&call->error, BATON_ERROR_UNAVAILABLE, "%s",
+                         status.draining ? "the server is shutting down"
+                                         : "the engine has failed or stalled");
+    call->routine = true;
+    buffer_append_string(&call->out, "{\"status\":\"ok\"}");
+    return true;
+}
+
+static void write_slot(buffer *out, uint32_t id, const baton_slot *slot)
+{
+    static const char *const phases[] = {
+        [BATON_SLOT_IDLE] = "idle",
+        [BATON_SLOT_ADMITTED] = "admitted",
+        [BATON_SLOT_PREFILL] = "prefill",
+        [BATON_SLOT_DECODE] = "decode",
+    };
+    json_open_object(out, NULL);
+    json_write_integer(out, "id", id);
+    json_write_string(out, "phase", phases[slot->phase]);
+    json_write_bool(out, "is_processing", slot->phase != BATON_SLOT_IDLE);
+    if (slot->phase != BATON_SLOT_IDLE) {
+        json_write_integer(out, "request_id", (int64_t)slot->request_id);
+        json_write_integer(out, "choice", slot->choice);
+        json_write_integer(out, "prompt_tokens", slot->prompt_tokens);
+        json_write_integer(out, "cached_tokens", slot->cached_tokens);
+        json_write_integer(out, "computed_tokens", slot->computed_tokens);
+        json_write_integer(out, "generated_tokens", slot->generated_tokens);
+    }
+    json_close_object(out);
+}
+
+bool native_list_slots(exchange *call)
+{
+    baton_slot *slots = arena_alloc(&call->request.memory, BATON_MAX_SLOTS, sizeof *slots);
+    if (!slots)
+        return error_no_memory(&call->error);
+    uint32_t count = baton_get_slots(call->served->model.engine, slots, BATON_MAX_SLOTS);
+    json_open_array(&call->out, NULL);
+    for (uint32_t i = 0; i < count; i++)
+        write_slot(&call->out, i, &slots[i]);
+    json_close_array(&call->out);
+    return true;
+}
+
+bool native_resize_slots(exchange *call)
+{
+    field wanted = field_member(&call->body, "count");
+    int64_t count = 0;
+    if (!wanted.value)
+        return field_require(wanted, json_type_int);
+    if (!field_integer(wanted, 1, BATON_MAX_SLOTS, &count) ||
+        baton_set_slots(call->served->model.engine, (uint32_t)count, &call->error) != BATON_OK)
+        return false;
+    json_open_object(&call->out, NULL);
+    json_write_integer(&call->out, "count", count);
+    json_close_object(&call->out);
+    return true;
+}
+
+bool native_fit(exchange *call)
+{
+    openai_options options;
+    bool is_chat = json_member(call->body.value, "messages") != NULL;
+    if (!(is_chat ? openai_read_chat : openai_read_completion)(call, &options))
+        return false;
+    if (call->request.prompt_count > 1)
+        return field_refuse(field_member(&call->body, "prompt"), "must be a single prompt here");
+    baton_params params = chat_request_params(&call->request, 0);
+    baton_fit_report report;
+    if (baton_fit(call->served->model.engine, &params, &report, &call->error) != BATON_OK)
+        return false;
+    buffer *out = &call->out;
+    json_open_object(out, NULL);
+    json_write_integer(out, "prompt_tokens", report.prompt_tokens);
+    json_write_integer(out, "reserved_tokens", report.reserved_tokens);
+    json_write_integer(out, "cached_tokens", report.cached_tokens);
+    json_write_bool(out, "fits", report.fits);
+    json_write_bool(out, "fits_now", report.fits_now);
+    json_close_object(out);
+    return true;
+}
+
+static void write_piece(buffer *out, const baton_engine *engine, baton_token token)
+{
+    size_t length;
+    const char *bytes = baton_token_bytes(engine, token, &length);
+    json_open_object(out, NULL);
+    json_write_integer(out, "id", token);
+    if (utf8_valid_length(bytes, length) == length)
+        json_write_bytes(out, "piece", bytes, length);
+    else
+        json_write_byte_values(out, "piece", bytes, length);
+    json_close_object(out);
+}
+
+bool native_tokenize(exchange *call)
+{
+    const baton_engine *engine = call->served->model.engine;
+    field content = field_member(&call->body, "content");
+    baton_text text = {.parse_special = true};
+    bool with_pieces = false;
+    if (!field_require(content, json_type_string) ||
+        !field_bool(field_member(&call->body, "add_special"), &text.add_special) ||
+        !field_bool(field_member(&call->body, "parse_special"), &text.parse_special) ||
+        !field_bool(field_member(&call->body, "with_pieces"), &with_pieces))
+        return false;
+    text.bytes = json_object_get_string(content.value);
+    text.length = field_length(content);
+    baton_token *tokens;
+    size_t count;
+    if (baton_tokenize(engine, &text, &tokens, &count, &call->error) != BATON_OK)
+        return false;
+    json_open_object(&call->out, NULL);
+    json_open_array(&call->out, "tokens");
+    for (size_t i = 0; i < count; i++) {
+        if (with_pieces)
+            write_piece(&call->out, engine, tokens[i]);
+        else
+            json_write_integer(&call->out, NULL, tokens[i]);
+    }
+    json_close_array(&call->out);
+    json_close_object(&call->out);
+    baton_free(tokens);
+    return true;
+}
+
+static void write_text_object(buffer *out, const char *key, const char *text, size_t length)
+{
+    json_open_object(out, NULL);
+    json_write_bytes(out, key, text, length);
+    json_close_object(out);
+}
+
+bool native_detokenize(exchange *call)
+{
+    const chat_model *model = &call->served->model;
+    field list = field_member(&call->body, "tokens");
+    size_t count = field_length(list);
+    baton_token *tokens = arena_alloc(&call->request.memory, count, sizeof *tokens);
+    if (!tokens)
+        return error_no_memory(&call->error);
+    char *text;
+    size_t length;
+    if (!field_tokens(list, model->info->vocabulary_size, tokens) ||
+        baton_detokenize(model->engine, tokens, count, &text, &length, &call->error) != BATON_OK)
+        return false;
+    write_text_object(&call->out, "content", text, length);
+    baton_free(text);
+    return true;
+}
+
+bool native_apply_template(exchange *call)
+{
+    if (!openai_read_conversation(call))
+        return false;
+    const chat_prompt *prompt = &call->request.prompts[0];
+    write_text_object(&call->out, "prompt", prompt->text, prompt->text_length);
+    return true;
+}

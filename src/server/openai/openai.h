@@ -1,0 +1,24 @@
+/* The OpenAI protocol: its routes, and the parts of it that other routes borrow. */
+#pragma once
+
+#include "server/exchange.h"
+
+route_handler openai_chat;
+route_handler openai_completion;
+route_handler openai_list_models;
+route_handler openai_show_model;
+
+/* What a request says about its reply's shape. */
+typedef struct {
+    bool echo;
+    bool include_usage;
+} openai_options;
+
+/* Each reads the exchange's body into its request, prompts and all. */
+bool openai_read_chat(exchange *call, openai_options *options);
+bool openai_read_completion(exchange *call, openai_options *options);
+/* Only the fields that make up a chat's prompt. */
+bool openai_read_conversation(exchange *call);
+
+/* Appends the exchange's error in OpenAI's envelope. */
+void openai_write_error(exchange *call);

@@ -1,0 +1,220 @@
+#include "server/openai/reply.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "base/json_writer.h"
+#include "base/numeric.h"
+#include "server/relay.h"
+
+typedef struct {
+    const exchange *call;
+    const reply_shape *shape;
+    openai_options options;
+    char id[48];
+    int64_t created;
+    size_t unfinished;
+    size_t last_to_end;
+    size_t choice_count;
+    reply_choice choices[];
+} reply;
+
+static void write_error_object(const exchange *call, buffer *out)
+{
+    static const struct {
+        unsigned status;
+        const char *type, *code;
+    } kinds[] = {
+        {HTTP_BAD_REQUEST, "invalid_request_error", NULL},
+        {HTTP_NOT_FOUND, "invalid_request_error", "not_found"},
+        {HTTP_METHOD_NOT_ALLOWED, "invalid_request_error", "method_not_allowed"},
+        {HTTP_CONTENT_TOO_LARGE, "invalid_request_error", "request_too_large"},
+        {HTTP_TOO_MANY_REQUESTS, "rate_limit_error", "rate_limit_exceeded"},
+        {HTTP_UNAVAILABLE, "server_error", "unavailable"},
+        {HTTP_SERVER_ERROR, "server_error", NULL},
+    };
+    size_t kind = 0;
+    while (kind + 1 < COUNT_OF(kinds) && kinds[kind].status != call->status)
+        kind++;
+    const baton_error *error = &call->error;
+    bool overflow = error->status == BATON_ERROR_CONTEXT;
+    json_open_object(out, "error");
+    json_write_string(out, "message", error->message);
+    json_write_string(out, "type", kinds[kind].type);
+    json_write_string(out, "param", error->field[0] ? error->field : NULL);
+    json_write_string(out, "code", overflow ? "context_length_exceeded" : kinds[kind].code);
+    json_close_object(out);
+}
+
+void openai_write_error(exchange *call)
+{
+    json_open_object(&call->out, NULL);
+    write_error_object(call, &call->out);
+    json_close_object(&call->out);
+}
+
+static void write_late_error(exchange *call)
+{
+    buffer_append_string(&call->out, call->request.streamed ? "data: " : "");
+    openai_write_error(call);
+    buffer_append_string(&call->out, call->request.streamed ? "\n\n" : "");
+}
+
+static void write_usage(buffer *out, const baton_usage *usage)
+{
+    json_open_object(out, "usage");
+    json_write_integer(out, "prompt_tokens", usage->prompt_tokens);
+    json_write_integer(out, "completion_tokens", usage->generated_tokens);
+    json_write_integer(out, "total_tokens",
+                       (int64_t)usage->prompt_tokens + usage->generated_tokens);
+    json_open_object(out, "prompt_tokens_details");
+    json_write_integer(out, "cached_tokens", usage->cached_tokens);
+    json_close_object(out);
+    json_close_object(out);
+}
+
+static double per_second(uint32_t count, double milliseconds)
+{
+    return milliseconds > 0 ? count * 1e3 / milliseconds : 0;
+}
+
+/* The names that llama-server has are its own. */
+static void write_timings(buffer *out, const baton_usage *usage)
+{
+    uint32_t computed = usage->prompt_tokens - usage->cached_tokens;
+    json_open_object(out, "timings");
+    json_write_number(out, "queue_ms", usage->queue_ms);
+    json_write_number(out, "first_token_ms", usage->first_token_ms);
+    json_write_integer(out, "cache_n", usage->cached_tokens);
+    json_write_integer(out, "prompt_n", computed);
+    json_write_number(out, "prompt_ms", usage->prefill_ms);
+    json_write_number(out, "prompt_per_second", per_second(computed, usage->prefill_ms));
+    json_write_integer(out, "predicted_n", usage->generated_tokens);
+    json_write_number(out, "predicted_ms", usage->decode_ms);
+    json_write_number(out, "predicted_per_second",
+                      per_second(usage->generated_tokens, usage->decode_ms));
+    json_close_object(out);
+}
+
+static void choice_clear(reply_choice *choice)
+{
+    buffer_free(&choice->text);
+    for (size_t i = 0; i < REPLY_SCORE_LISTS; i++)
+        buffer_free(&choice->scores[i]);
+}
+
+static void write_choice(reply *self, size_t index, buffer *out)
+{
+    const chat_request *request = &self->call->request;
+    reply_choice *choice = &self->choices[index];
+    json_open_object(out, NULL);
+    json_write_integer(out, "index", (int64_t)index);
+    self->shape->write_text(choice, request->streamed, out);
+    out->failed |= choice->text.failed;
+    if (request->params.logprobs && (!request->streamed || choice->scores[0].length > 0)) {
+        json_open_object(out, "logprobs");
+        for (size_t i = 0; i < REPLY_SCORE_LISTS && self->shape->score_keys[i]; i++) {
+            json_open_array(out, self->shape->score_keys[i]);
+            json_write_raw(out, NULL, &choice->scores[i]);
+            json_close_array(out);
+        }
+        json_close_object(out);
+    } else {
+        json_write_null(out, "logprobs");
+    }
+    json_write_string(out, "finish_reason", choice->finish_reason);
+    json_close_object(out);
+    choice->started = true;
+    choice_clear(choice);
+}
+
+/* A whole reply or one chunk, with `count` choices from `first`. Both counts may be NULL. */
+static void write_object(reply *self, size_t first, size_t count, const baton_usage *usage,
+                         const baton_usage *timings, buffer *out)
+{
+    bool streamed = self->call->request.streamed;
+    buffer_append_string(out, streamed ? "data: " : "");
+    json_open_object(out, NULL);
+    json_write_string(out, "id", self->id);
+    json_write_string(out, "object", streamed ? self->shape->chunk_object : self->shape->object);
+    json_write_integer(out, "created", self->created);
+    json_write_string(out, "model", self->call->served->model_name);
+    json_open_array(out, "choices");
+    for (size_t i = first; i < first + count; i++)
+        write_choice(self, i, out);
+    json_close_array(out);
+    if (usage)
+        write_usage(out, usage);
+    else if (self->options.include_usage)
+        json_write_null(out, "usage");
+    if (timings)
+        write_timings(out, timings);
+    json_close_object(out);
+    buffer_append_string(out, streamed ? "\n\n" : "");
+}
+
+static void write_ending(reply *self, const baton_usage *usage, buffer *out)
+{
+    if (!self->call->request.streamed) {
+        write_object(self, 0, self->choice_count, usage, usage, out);
+        return;
+    }
+    bool include_usage = self->options.include_usage;
+    write_object(self, self->last_to_end, 1, NULL, include_usage ? NULL : usage, out);
+    if (include_usage)
+        write_object(self, 0, 0, usage, usage, out);
+    buffer_append_string(out, "data: [DONE]\n\n");
+}
+
+static void write_event(void *state, const chat_event *event, buffer *out)
+{
+    reply *self = state;
+    const chat_request *request = &self->call->request;
+    if (event->kind == CHAT_EVENT_DONE) {
+        write_ending(self, &event->usage, out);
+        return;
+    }
+    reply_choice *choice = &self->choices[event->choice];
+    bool due = self->shape->gather(request, &self->options, event, choice);
+    buffer_append(&choice->text, event->text, event->text_length);
+    if (request->streamed && (due || event->text_length > 0))
+        write_object(self, event->choice, 1, NULL, NULL, out);
+    if (event->kind != CHAT_EVENT_CHOICE_END)
+        return;
+    choice->finish_reason = event->finish == BATON_FINISH_LENGTH ? "length" : "stop";
+    self->last_to_end = event->choice;
+    /* The last finish reason waits for DONE, whose timings may go in the same chunk. */
+    if (request->streamed && --self->unfinished > 0)
+        write_object(self, event->choice, 1, NULL, NULL, out);
+}
+
+static void reply_free(void *state)
+{
+    reply *self = state;
+    for (size_t i = 0; i < self->choice_count; i++)
+        choice_clear(&self->choices[i]);
+}
+
+bool reply_start(exchange *call, const reply_shape *shape, const openai_options *options)
+{
+    static const reply_format format = {write_event, write_late_error, reply_free, ": waiting\n\n"};
+    static atomic_uint_fast64_t replies;
+    size_t count = call->request.prompt_count * call->request.params.choices;
+    reply *self =
+        arena_alloc(&call->request.memory, 1, sizeof *self + count * sizeof *self->choices);
+    if (!self)
+        return error_no_memory(&call->error);
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    *self = (reply){.call = call,
+                    .shape = shape,
+                    .options = *options,
+                    .created = now.tv_sec,
+                    .unfinished = count,
+                    .choice_count = count};
+    uint64_t moment = mix64((uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec);
+    snprintf(self->id, sizeof self->id, "%s-%016" PRIx64 "%016" PRIx64, shape->id_prefix, moment,
+             mix64(moment + replies++));
+    return relay_start(call, &format, self);
+}

@@ -1,0 +1,34 @@
+/* What chat and completion replies share: the envelope, usage, timings, and the order of a
+ * stream's chunks. Each choice gathers what has not been sent yet; a streamed reply sends it
+ * after every event, and a whole one sends it once, so the two cannot differ. */
+#pragma once
+
+#include "chat/stream.h"
+#include "server/openai/openai.h"
+
+#define REPLY_SCORE_LISTS 4
+
+typedef struct {
+    buffer text;
+    buffer scores[REPLY_SCORE_LISTS]; /* The items of the JSON arrays under "logprobs". */
+    const char *finish_reason;        /* NULL until it ends. */
+    bool started;                     /* Some of it has been sent. */
+    size_t echoed_bytes;              /* Completions: how far the scored tokens have come... */
+    size_t characters;                /* ...and the next token's offset in the choice's text. */
+} reply_choice;
+
+typedef struct {
+    const char *id_prefix;
+    const char *object;
+    const char *chunk_object;
+    /* Adds an event's logprobs, and anything but its text, to the choice. True when a stream
+     * should send a chunk even though there is no new text. */
+    bool (*gather)(const chat_request *request, const openai_options *options,
+                   const chat_event *event, reply_choice *choice);
+    /* The members of a choice that hold its text. */
+    void (*write_text)(const reply_choice *choice, bool streamed, buffer *out);
+    const char *score_keys[REPLY_SCORE_LISTS];
+} reply_shape;
+
+/* Runs the exchange's request. The result is a handler's. */
+bool reply_start(exchange *call, const reply_shape *shape, const openai_options *options);

@@ -1,0 +1,117 @@
+#include "server/relay.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+
+struct relay {
+    chat_stream *stream;
+    const reply_format *format;
+    void *state;
+    bool begun;          /* The status has been settled as 200. */
+    baton_finish finish; /* Of the choice that ended last. */
+};
+
+static void summarise(exchange *call, const baton_usage *usage)
+{
+    static const char *const reasons[] = {
+        [BATON_FINISH_END_TOKEN] = "end token",
+        [BATON_FINISH_STOP] = "stop sequence",
+        [BATON_FINISH_LENGTH] = "length",
+    };
+    snprintf(call->summary, sizeof call->summary,
+             "queued %.0f ms, prompt %u (%u cached) in %.0f ms, generated %u at %.1f tokens/s, %s",
+             usage->queue_ms, usage->prompt_tokens, usage->cached_tokens, usage->prefill_ms,
+             usage->generated_tokens,
+             usage->decode_ms > 0 ? usage->generated_tokens * 1e3 / usage->decode_ms : 0,
+             reasons[call->relay->finish]);
+}
+
+static void fail(exchange *call)
+{
+    exchange_note_failure(call);
+    if (call->relay->begun)
+        call->relay->format->write_late_error(call);
+    relay_end(call);
+}
+
+static void pass_on(exchange *call, const chat_event *event)
+{
+    struct relay *relay = call->relay;
+    if (event->kind == CHAT_EVENT_FAILED) {
+        call->error = *event->error;
+        fail(call);
+        return;
+    }
+    relay->format->write_event(relay->state, event, &call->out);
+    if (call->out.failed) {
+        buffer_free(&call->out);
+        (void)error_no_memory(&call->error);
+        fail(call);
+    } else if (event->kind == CHAT_EVENT_DONE) {
+        summarise(call, &event->usage);
+        relay_end(call);
+    } else if (event->kind == CHAT_EVENT_CHOICE_END) {
+        relay->finish = event->finish;
+    } else if (call->request.streamed) {
+        relay->begun = true;
+    }
+}
+
+/* Passes events on until the client has something new to hear. */
+static void advance(exchange *call, double longest_silence_s)
+{
+    struct relay *relay = call->relay;
+    bool had_begun = relay->begun;
+    bool heartbeats = call->options->heartbeat_s > 0;
+    double deadline_ms = heartbeats ? clock_ms() + longest_silence_s * 1e3 : INFINITY;
+    while (call->relay && call->out.length == 0 && relay->begun == had_begun) {
+        chat_event event;
+        chat_wait result = chat_stream_next(relay->stream, call->socket, deadline_ms, &event);
+        if (result == CHAT_WAIT_EVENT) {
+            pass_on(call, &event);
+        } else if (result == CHAT_WAIT_HANG_UP) {
+            call->status = HTTP_CLIENT_LEFT;
+            relay_end(call);
+        }
+        if (call->relay && call->out.length == 0 && clock_ms() >= deadline_ms) {
+            relay->begun = true;
+            buffer_append_string(&call->out,
+                                 call->request.streamed ? relay->format->stream_heartbeat : " ");
+            return;
+        }
+    }
+}
+
+bool relay_start(exchange *call, const reply_format *format, void *state)
+{
+    call->relay = arena_alloc(&call->request.memory, 1, sizeof *call->relay);
+    if (!call->relay) {
+        format->free_state(state);
+        return error_no_memory(&call->error);
+    }
+    *call->relay = (struct relay){.format = format, .state = state};
+    call->relay->stream = chat_stream_open(&call->request, &call->error);
+    if (!call->relay->stream) {
+        relay_end(call);
+        return false;
+    }
+    advance(call, call->options->header_wait_s);
+    call->event_stream = call->request.streamed && call->status == HTTP_OK;
+    return call->status == HTTP_OK || call->status == HTTP_CLIENT_LEFT;
+}
+
+void relay_continue(exchange *call)
+{
+    advance(call, call->options->heartbeat_s);
+}
+
+void relay_end(exchange *call)
+{
+    if (!call->relay)
+        return;
+    chat_stream_close(call->relay->stream);
+    call->relay->format->free_state(call->relay->state);
+    call->relay = NULL;
+}

@@ -1,0 +1,28 @@
+/* Carries a generation's events to an HTTP client, in any protocol.
+ *
+ * A status cannot be taken back, so it is held for as long as possible: until admission for a
+ * streamed reply, and until the end for a whole one. Only a client that might give up first gets
+ * an early 200, and then heartbeats. The relay belongs to its exchange. */
+#pragma once
+
+#include "chat/stream.h"
+#include "server/exchange.h"
+
+/* How a protocol spells a reply. `state` is the adapter's own. */
+typedef struct {
+    /* Gets every event but FAILED, and appends whatever should be sent now. */
+    void (*write_event)(void *state, const chat_event *event, buffer *out);
+    /* Appends the exchange's error, for a reply that has already begun. */
+    void (*write_late_error)(exchange *call);
+    void (*free_state)(void *state);
+    const char *stream_heartbeat;
+} reply_format;
+
+/* Runs the exchange's request until its status is settled; the result is a handler's. It takes
+ * over `state` in every case. `call->relay` stays set if more of the reply is to come. */
+bool relay_start(exchange *call, const reply_format *format, void *state);
+/* Waits until there is more in `call->out`, or the reply has ended and `call->relay` is NULL.
+ * If the reply ends badly, `call->status` says how, though the client has had its 200. */
+void relay_continue(exchange *call);
+/* Cancels the generation, if there is one. */
+void relay_end(exchange *call);

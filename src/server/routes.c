@@ -1,0 +1,95 @@
+#include "server/routes.h"
+
+#include <stdio.h>
+
+#include "base/numeric.h"
+#include "server/native.h"
+#include "server/openai/openai.h"
+
+typedef struct {
+    const char *method;
+    const char *path; /* Also served under /v1. A final '*' matches the rest of the path. */
+    route_handler *handler;
+} route;
+
+static const route routes[] = {
+    {"POST", "/chat/completions", openai_chat},
+    {"POST", "/completions", openai_completion},
+    {"GET", "/models", openai_list_models},
+    {"GET", "/models/*", openai_show_model},
+    {"GET", "/health", native_health},
+    {"GET", "/slots", native_list_slots},
+    {"POST", "/slots", native_resize_slots},
+    {"POST", "/fit", native_fit},
+    {"POST", "/tokenize", native_tokenize},
+    {"POST", "/detokenize", native_detokenize},
+    {"POST", "/apply-template", native_apply_template},
+};
+
+/* The part of `path` that a '*' stands for, "" for an exact match, or NULL. */
+static const char *match_path(const char *pattern, const char *path)
+{
+    size_t length = strcspn(pattern, "*");
+    if (strncmp(path, "/v1/", 4) == 0)
+        path += 3;
+    if (strncmp(path, pattern, length) != 0)
+        return NULL;
+    bool ended = path[length] == '\0' || strcmp(path + length, "/") == 0;
+    if (pattern[length] == '*')
+        return ended ? NULL : path + length;
+    return ended ? "" : NULL;
+}
+
+static const route *find_route(exchange *call, const char *method, const char *path)
+{
+    const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method;
+    char allowed[sizeof call->allowed_methods] = "";
+    for (const route *row = routes; row < routes + COUNT_OF(routes); row++) {
+        call->path_tail = match_path(row->path, path);
+        if (!call->path_tail)
+            continue;
+        if (strcmp(row->method, wanted) == 0)
+            return row;
+        size_t used = strlen(allowed);
+        snprintf(allowed + used, sizeof allowed - used, "%s%s", used ? ", " : "", row->method);
+    }
+    memcpy(call->allowed_methods, allowed, sizeof allowed);
+    call->status = allowed[0] ? HTTP_METHOD_NOT_ALLOWED : HTTP_NOT_FOUND;
+    error_fill(&call->error, BATON_ERROR_INVALID, NULL, "there is no route for %.20s %.200s%s%s",
+               method, path, allowed[0] ? "; use " : "", allowed);
+    return NULL;
+}
+
+static bool read_body(exchange *call, const buffer *body)
+{
+    if (body->failed)
+        return error_no_memory(&call->error);
+    if (!json_parse(buffer_string(body), body->length, &call->body.value, &call->error))
+        return false;
+    return field_is(call->body, json_type_object) ||
+           error_invalid(&call->error, NULL, "the body must be a JSON object");
+}
+
+static bool run_route(exchange *call, const route *row, const buffer *body)
+{
+    if (!call->served)
+        return error_set(&call->error, BATON_ERROR_UNAVAILABLE, "the model is still loading");
+    chat_request_init(&call->request, &call->served->model);
+    if (strcmp(row->method, "POST") == 0 && !read_body(call, body))
+        return false;
+    return row->handler(call) && (!call->out.failed || error_no_memory(&call->error));
+}
+
+void routes_answer(exchange *call, const char *method, const char *path, const buffer *body)
+{
+    const route *row = find_route(call, method, path);
+    if (!row || !run_route(call, row, body))
+        routes_refuse(call);
+}
+
+void routes_refuse(exchange *call)
+{
+    exchange_note_failure(call);
+    buffer_free(&call->out);
+    openai_write_error(call);
+}

@@ -1,0 +1,109 @@
+#include "server/watchdog.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+#include <sys/socket.h>
+
+#include "base/condition.h"
+
+struct watch {
+    LIST_ENTRY(watch) link;
+    watchdog *dog;
+    int socket;
+    _Atomic double deadline_ms;
+};
+
+struct watchdog {
+    double timeout_ms;
+    pthread_t thread;
+    pthread_mutex_t lock; /* Guards what follows. */
+    pthread_cond_t wake;
+    LIST_HEAD(, watch) watches;
+    bool stopping;
+};
+
+static void *patrol(void *argument)
+{
+    watchdog *dog = argument;
+    pthread_mutex_lock(&dog->lock);
+    while (!dog->stopping) {
+        double now_ms = clock_ms();
+        /* A timer that starts later also ends later than this, so nothing need wake us for it. */
+        double next_ms = now_ms + dog->timeout_ms;
+        for (watch *at = LIST_FIRST(&dog->watches); at; at = LIST_NEXT(at, link)) {
+            double deadline_ms = at->deadline_ms;
+            if (deadline_ms <= now_ms)
+                shutdown(at->socket, SHUT_RDWR);
+            else
+                next_ms = fmin(next_ms, deadline_ms);
+        }
+        condition_wait_until(&dog->wake, &dog->lock, next_ms);
+    }
+    pthread_mutex_unlock(&dog->lock);
+    return NULL;
+}
+
+watchdog *watchdog_start(double timeout_s, baton_error *error)
+{
+    watchdog *dog = malloc(sizeof *dog);
+    if (!dog) {
+        (void)error_no_memory(error);
+        return NULL;
+    }
+    *dog = (watchdog){.timeout_ms = timeout_s * 1e3, .lock = PTHREAD_MUTEX_INITIALIZER};
+    condition_init(&dog->wake);
+    int failure = pthread_create(&dog->thread, NULL, patrol, dog);
+    if (!failure)
+        return dog;
+    error_fill(error, BATON_ERROR_INTERNAL, NULL, "cannot start a thread: %s", strerror(failure));
+    pthread_cond_destroy(&dog->wake);
+    free(dog);
+    return NULL;
+}
+
+void watchdog_stop(watchdog *dog)
+{
+    if (!dog)
+        return;
+    pthread_mutex_lock(&dog->lock);
+    dog->stopping = true;
+    pthread_cond_signal(&dog->wake);
+    pthread_mutex_unlock(&dog->lock);
+    pthread_join(dog->thread, NULL);
+    pthread_cond_destroy(&dog->wake);
+    free(dog);
+}
+
+watch *watchdog_add(watchdog *dog, int socket)
+{
+    watch *timer = malloc(sizeof *timer);
+    if (!timer)
+        return NULL;
+    timer->dog = dog;
+    timer->socket = socket;
+    atomic_init(&timer->deadline_ms, clock_ms() + dog->timeout_ms);
+    pthread_mutex_lock(&dog->lock);
+    LIST_INSERT_HEAD(&dog->watches, timer, link);
+    pthread_mutex_unlock(&dog->lock);
+    return timer;
+}
+
+void watchdog_remove(watch *timer)
+{
+    pthread_mutex_lock(&timer->dog->lock);
+    LIST_REMOVE(timer, link);
+    pthread_mutex_unlock(&timer->dog->lock);
+    free(timer);
+}
+
+void watch_restart(watch *timer)
+{
+    timer->deadline_ms = clock_ms() + timer->dog->timeout_ms;
+}
+
+void watch_suspend(watch *timer)
+{
+    timer->deadline_ms = INFINITY;
+}

@@ -1,0 +1,32 @@
+"""Models and servers that tests share."""
+
+import pytest
+import tiny_models
+from serving import Server
+
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Token N is byte N. Its context is so long that a reply with no limit never ends."""
+    folder = tmp_path_factory.mktemp("served") / "tiny"
+    return tiny_models.write_folder(folder, max_position_embeddings=1 << 18)
+
+
+@pytest.fixture(scope="session")
+def tiny_server(tiny_model):
+    with Server(tiny_model, "-c", 2048, "-np", 8, "--alias", "org/tiny:Q8_0") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """Its folder in the Hugging Face cache."""
+    from huggingface_hub import snapshot_download
+
+    wanted = ["*.json", "model.safetensors"]
+    try:
+        return snapshot_download(REAL_MODEL, allow_patterns=wanted, ignore_patterns="*/*")
+    except Exception as failure:  # The hub and its HTTP library share no narrower type.
+        pytest.skip(f"{REAL_MODEL} cannot be downloaded: {failure}")
