@@ -1,0 +1,143 @@
+/* From a step's logits to its requests' events. Runs on the engine's thread. */
+#include "base/clock.h"
+#include "base/numeric.h"
+#include "engine/engine.h"
+#include "sample/logprobs.h"
+
+/* What one row of logits says. */
+typedef struct {
+    baton_event event;
+    baton_logprob top[BATON_MAX_TOP_LOGPROBS];
+    baton_error error;
+} verdict;
+
+/* Scores the prompt's next token, or samples a new one. The lock is let go meanwhile, so the
+ * sequence may have left its slot when this returns; it has not been freed. */
+static bool row_read(baton_engine *engine, const sequence *seq, const float *logits, verdict *out)
+{
+    baton_request *request = seq->parent->owner;
+    bool scoring = sequence_is_scoring(seq);
+    sampler_history history = {seq->tokens, seq->known, seq->parent->spec.prompt_count,
+                               seq->choice};
+    baton_event *event = &out->event;
+    *event = (baton_event){.kind = scoring ? BATON_EVENT_PROMPT_TOKEN : BATON_EVENT_TOKEN,
+                           .choice = seq->choice,
+                           .token = scoring ? seq->tokens[seq->wanted + 1] : 0,
+                           .top = out->top};
+    engine->sampling = request;
+    pthread_mutex_unlock(&engine->lock);
+
+    bool valid = scoring || sampler_pick(request->rules, engine->scratch, logits, &history,
+                                         &event->token, &out->error);
+    if (valid && (scoring || request->logprobs)) {
+        event->top_count = MIN(request->top_logprobs, engine->vocabulary.size);
+        valid = logprobs_compute(logits, engine->vocabulary.size, event->token, &event->logprob,
+                                 out->top, event->top_count, &out->error);
+    }
+
+    pthread_mutex_lock(&engine->lock);
+    engine->sampling = NULL;
+    pthread_cond_broadcast(&engine->sampled);
+    return valid;
+}
+
+/* Emits the event with the text that has been collected for it. */
+static bool text_emit(baton_engine *engine, baton_request *request, baton_event *event)
+{
+    if (engine->text.failed) {
+        baton_error error;
+        error_no_memory(&error);
+        buffer_free(&engine->text);
+        request_fail(request, &error);
+        return false;
+    }
+    event->text = engine->text.bytes;
+    event->text_length = engine->text.length;
+    bool emitted = request_emit(request, event);
+    buffer_truncate(&engine->text, 0);
+    return emitted;
+}
+
+static void choice_end(baton_engine *engine, sequence *seq, baton_finish finish)
+{
+    baton_request *request = seq->parent->owner;
+    baton_event event = {.kind = BATON_EVENT_CHOICE_END, .choice = seq->choice, .finish = finish};
+    stop_matcher_finish(request->matchers[seq->choice], &engine->text);
+    if (!text_emit(engine, request, &event))
+        return;
+    scheduler_finish(&engine->sched, seq);
+    if (request->work->unfinished == 0)
+        request_end(request, BATON_EVENT_COMPLETED);
+}
+
+/* Collects the text that the sequence's last token makes final. True if it completes a stop. */
+static bool text_advance(baton_engine *engine, const sequence *seq)
+{
+    const tokenizer *words = engine->source->tokenizer;
+    const baton_request *request = seq->parent->owner;
+    stop_matcher *matcher = request->matchers[seq->choice];
+    baton_token token = seq->tokens[seq->known - 1];
+    size_t length;
+    const char *bytes = tokenizer_bytes(words, token, &length);
+    if (tokenizer_kind(words, token) == TOKEN_CONTROL)
+        return stop_matcher_push_hidden(matcher, token, bytes, length, &engine->text);
+    size_t skipped =
+        bytes[0] == ' ' && tokenizer_adds_space_after(words, seq->tokens[seq->known - 2]);
+    return stop_matcher_push(matcher, token, bytes + skipped, length - skipped, &engine->text);
+}
+
+/* Follows a generated token, just committed, through the end, stop and length checks. */
+static void token_deliver(baton_engine *engine, sequence *seq, baton_event *event)
+{
+    baton_request *request = seq->parent->owner;
+    engine->status.generated_tokens++;
+    if (request->first_token_ms == 0)
+        request->first_token_ms = clock_ms();
+    if (tokenizer_is_end(engine->source->tokenizer, event->token)) {
+        choice_end(engine, seq, BATON_FINISH_END_TOKEN);
+        return;
+    }
+    bool stopped = text_advance(engine, seq);
+    if (text_emit(engine, request, event) && (stopped || sequence_tokens_left(seq) == 0))
+        choice_end(engine, seq, stopped ? BATON_FINISH_STOP : BATON_FINISH_LENGTH);
+}
+
+/* False when the span's other rows are void. */
+static bool row_commit(baton_engine *engine, const plan *batch, uint32_t span, const float *logits)
+{
+    sequence *seq = scheduler_span_owner(&engine->sched, batch, span);
+    if (!seq)
+        return false;
+    if (!sequence_is_scoring(seq) && sequence_tokens_left(seq) == 0) {
+        choice_end(engine, seq, BATON_FINISH_LENGTH);
+        return false;
+    }
+    verdict row;
+    bool valid = row_read(engine, seq, logits, &row);
+    if (!scheduler_span_owner(&engine->sched, batch, span))
+        return false;
+    if (!valid) {
+        request_fail(seq->parent->owner, &row.error);
+        return false;
+    }
+    bool continues = scheduler_commit(&engine->sched, seq, row.event.token);
+    if (row.event.kind == BATON_EVENT_PROMPT_TOKEN)
+        request_emit(seq->parent->owner, &row.event);
+    else
+        token_deliver(engine, seq, &row.event);
+    return continues;
+}
+
+void engine_commit(baton_engine *engine, const plan *batch, const float *logits)
+{
+    const tower *shape = &engine->source->tower;
+    size_t width = shape->value_widths[shape->result];
+    for (uint32_t span = 0; span < batch->work->count.spans; span++) {
+        uint32_t outputs = step_spans(batch->work)[span].outputs;
+        for (uint32_t row = 0; row < outputs; row++) {
+            if (!row_commit(engine, batch, span, logits + row * width))
+                break;
+        }
+        logits += outputs * width;
+    }
+}

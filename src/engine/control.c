@@ -1,0 +1,102 @@
+/* Watching and steering a running engine: its status, its slots, and draining it. */
+#include <math.h>
+
+#include "base/clock.h"
+#include "base/numeric.h"
+#include "engine/engine.h"
+
+#define MAX_RETRY_SECONDS 60 /* The OpenAI and Anthropic SDKs ignore a longer Retry-After. */
+
+static uint32_t waiting_count(const scheduler *sched)
+{
+    uint32_t count = 0;
+    for (const job *item = sched->first; item; item = item->next)
+        count++;
+    /* The running sequences of one job are next to each other. */
+    for (uint32_t i = 0; i < sched->running_count; i++)
+        count -= i == 0 || sched->running[i]->parent != sched->running[i - 1]->parent;
+    return count;
+}
+
+void baton_get_status(baton_engine *engine, baton_engine_status *status)
+{
+    const scheduler *sched = &engine->sched;
+    pthread_mutex_lock(&engine->lock);
+    bool stalled = engine->in_flight > 0 &&
+                   clock_ms() - engine->progress_ms > engine->options.stall_timeout_ms;
+    *status = engine->status;
+    status->healthy = !stalled && !engine->failing && !status->draining;
+    status->slots = sched->options.slots;
+    status->running = sched->running_count;
+    status->waiting = waiting_count(sched);
+    status->kv_tokens_used = MIN(sched->cache.held_count * PAGE_TOKENS, sched->options.budget);
+    status->kv_tokens_reserved = scheduler_reserved(sched);
+    status->kv_tokens_idle = sched->cache.idle_count * PAGE_TOKENS;
+    status->pauses = sched->pauses;
+    double wait_ms = engine->service_ms * (status->waiting + 1) / MAX(status->running, 1);
+    status->retry_after_seconds = (uint32_t)fmin(fmax(ceil(wait_ms / 1000), 1), MAX_RETRY_SECONDS);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+static baton_slot slot_describe(const sequence *seq)
+{
+    const baton_request *request = seq->parent->owner;
+    return (baton_slot){.phase = sequence_phase(seq),
+                        .request_id = request->id,
+                        .choice = seq->choice,
+                        .prompt_tokens = seq->parent->spec.prompt_count,
+                        .cached_tokens = seq->cached,
+                        .computed_tokens = seq->computed,
+                        .generated_tokens = sequence_generated(seq)};
+}
+
+uint32_t baton_get_slots(baton_engine *engine, baton_slot *slots, uint32_t capacity)
+{
+    const scheduler *sched = &engine->sched;
+    pthread_mutex_lock(&engine->lock);
+    uint32_t count = sched->options.slots;
+    for (uint32_t i = 0; i < sched->running_count; i++)
+        count = MAX(count, sched->running[i]->slot + 1);
+    for (uint32_t i = 0; i < MIN(count, capacity); i++) {
+        const sequence *holder = sched->slots[i].holder;
+        slots[i] = holder ? slot_describe(holder) : (baton_slot){.phase = BATON_SLOT_IDLE};
+    }
+    pthread_mutex_unlock(&engine->lock);
+    return count;
+}
+
+baton_status baton_set_slots(baton_engine *engine, uint32_t count, baton_error *error)
+{
+    if (count < 1 || count > BATON_MAX_SLOTS) {
+        error_invalid(error, "slots", "the slot count must be from 1 to %d", BATON_MAX_SLOTS);
+        return BATON_ERROR_INVALID;
+    }
+    pthread_mutex_lock(&engine->lock);
+    scheduler_resize(&engine->sched, count);
+    pthread_mutex_unlock(&engine->lock);
+    wakeup_raise(&engine->work);
+    return BATON_OK;
+}
+
+static void requests_dismiss(baton_engine *engine, bool started_too)
+{
+    baton_error error;
+    error_shutting_down(&error);
+    pthread_mutex_lock(&engine->lock);
+    engine->status.draining = true;
+    if (!engine->sched.first)
+        wakeup_raise(&engine->drained);
+    for (job *item = engine->sched.first, *next; item; item = next) {
+        next = item->next;
+        if (started_too || !item->started)
+            request_fail(item->owner, &error);
+    }
+    pthread_mutex_unlock(&engine->lock);
+}
+
+void baton_drain(baton_engine *engine, double grace_ms)
+{
+    requests_dismiss(engine, false);
+    if (!wakeup_wait(&engine->drained, clock_ms() + grace_ms))
+        requests_dismiss(engine, true);
+}

@@ -1,0 +1,107 @@
+/* What the files of the engine share.
+ *
+ * One thread runs the loop. One lock guards the scheduler, the requests and the counters, and is
+ * let go for all slow work: running a step, and reading a row of logits. So callers submit, cancel
+ * and ask for the status directly, and none of them ever waits for a step. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "engine/event_queue.h"
+#include "exec/executor.h"
+#include "model/model.h"
+#include "sample/sampler.h"
+#include "sample/stop.h"
+#include "sched/scheduler.h"
+
+/* A request with this many unread events is paused, until half of them have been read. */
+#define UNREAD_LIMIT 256
+
+struct baton_request {
+    baton_engine *engine;
+    uint64_t id;
+    job *work;
+    sampler *rules;
+    stop_set *stops;
+    stop_matcher *matchers[BATON_MAX_CHOICES];
+    bool logprobs;
+    uint32_t top_logprobs;
+
+    /* Under the lock. */
+    event_queue events;
+    baton_error error;
+    bool admitted;
+    double submitted_ms;
+    double admitted_ms;
+    double first_token_ms; /* 0 until then. */
+};
+
+struct baton_engine {
+    /* Fixed once it is open. */
+    model *source;
+    baton_info info;
+    baton_options options; /* Its strings were the caller's, and must not be read. */
+    sampler_vocabulary vocabulary;
+    baton_token *end_tokens;
+    wakeup work;    /* Raised when the loop may have something new to do. */
+    wakeup drained; /* Raised for good once it is draining and no request is left. */
+    pthread_t thread;
+    bool thread_started;
+    atomic_uint_fast64_t last_id;
+
+    /* The loop's own. */
+    executor *runner;
+    plan *plans; /* A ring of `runner->depth`, with those in flight from `oldest_plan` on. */
+    uint32_t oldest_plan;
+    sampler_scratch *scratch;
+    buffer text;
+
+    /* Under the lock. */
+    pthread_mutex_t lock;
+    scheduler sched;
+    baton_request *sampling; /* The loop is using this request without the lock. */
+    pthread_cond_t sampled;  /* Signalled when it stops. */
+    uint32_t in_flight;
+    double progress_ms;     /* When a step last finished, or was submitted with none in flight. */
+    double gather_until_ms; /* No step is planned before this, unless the slots are full. */
+    double service_ms;      /* A running mean of the time from admission to completion. */
+    bool failing;           /* The last step failed. */
+    bool closing;
+    baton_engine_status status; /* Only `draining` and the totals are kept up to date. */
+};
+
+/* baton_open, with the backends of the caller's choice. */
+typedef backend *backend_opener(const char *device, const backend_options *options,
+                                baton_error *error);
+baton_engine *engine_open(const baton_options *options, backend_opener *open_backend,
+                          baton_error *error);
+/* The body of the thread, whose argument is the engine. */
+void *engine_loop(void *argument);
+
+/* What a public function returns; it also passes a failure on to the caller's error, if any. */
+static inline baton_status status_report(bool succeeded, const baton_error *cause, baton_error *out)
+{
+    if (!succeeded && out)
+        *out = *cause;
+    return succeeded ? BATON_OK : cause->status;
+}
+
+#define error_shutting_down(error) \
+    error_set(error, BATON_ERROR_UNAVAILABLE, "The server is shutting down.")
+
+/* Frees the parts of a request that the scheduler no longer knows, built in full or not. */
+void request_clear(baton_request *request);
+
+/* ---- These need the lock. ---- */
+
+/* Lets in whoever may run, and tells their readers. */
+void engine_admit(baton_engine *engine, double now_ms);
+/* Hands a finished step's logits to its requests. It lets go of the lock for each row. */
+void engine_commit(baton_engine *engine, const plan *batch, const float *logits);
+/* Queues an event, and pauses the request if its reader is behind. If memory runs out, the request
+ * fails and this is false. */
+bool request_emit(baton_request *request, const baton_event *event);
+/* Each takes the request out of the scheduler and queues its last event, unless it has ended. */
+void request_end(baton_request *request, baton_event_kind kind);
+void request_fail(baton_request *request, const baton_error *error);

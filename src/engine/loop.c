@@ -1,0 +1,146 @@
+/* The engine's thread: admit, plan, run, commit. It holds the lock unless it says otherwise. */
+#include <math.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "engine/engine.h"
+
+void engine_admit(baton_engine *engine, double now_ms)
+{
+    scheduler *sched = &engine->sched;
+    scheduler_admit(sched, now_ms);
+    for (uint32_t i = 0; i < sched->running_count;) {
+        baton_request *request = sched->running[i++]->parent->owner;
+        if (request->admitted)
+            continue;
+        request->admitted = true;
+        request->admitted_ms = now_ms;
+        engine->status.prompt_tokens += request->work->spec.prompt_count;
+        if (!request_emit(request, &(baton_event){.kind = BATON_EVENT_ADMITTED}))
+            i = 0; /* It has failed, and left the list. */
+    }
+}
+
+static void request_time_out(baton_request *request)
+{
+    const scheduler *sched = &request->engine->sched;
+    const job_spec *spec = &request->work->spec;
+    baton_error error;
+    error_fill(&error, BATON_ERROR_BUSY, NULL,
+               "Timed out after %g s waiting for %s: requested %u tokens of the KV token budget, "
+               "active %u, capacity %u; %u of %u slots are busy. Try again later.",
+               request->engine->options.admission_timeout_ms / 1000,
+               request->work->turns_ahead > 0 ? "the session's earlier request" : "admission",
+               budget_reservation(sched->options.budget, spec->prompt_count, spec->max_tokens,
+                                  spec->choices),
+               scheduler_reserved(sched), sched->options.budget, sched->running_count,
+               sched->options.slots);
+    request_fail(request, &error);
+}
+
+/* Fails the requests that have been queued too long, and returns when the next will have been. */
+static double queue_expire(baton_engine *engine, double now_ms)
+{
+    for (job *item = engine->sched.first, *next; item && engine->sched.queued_count; item = next) {
+        baton_request *request = item->owner;
+        double deadline_ms = request->submitted_ms + engine->options.admission_timeout_ms;
+        next = item->next;
+        if (item->started)
+            continue;
+        if (deadline_ms > now_ms)
+            return deadline_ms;
+        request_time_out(request);
+    }
+    return INFINITY;
+}
+
+static void steps_submit(baton_engine *engine, double now_ms)
+{
+    executor *runner = engine->runner;
+    while (engine->in_flight < runner->depth) {
+        plan *batch = &engine->plans[(engine->oldest_plan + engine->in_flight) % runner->depth];
+        if (!scheduler_plan(&engine->sched, batch, now_ms))
+            return;
+        if (engine->in_flight++ == 0)
+            engine->progress_ms = now_ms;
+        runner->submit(runner, batch->work);
+    }
+}
+
+/* The requests of a step that cannot run fail, since any of them may be the cause. All others
+ * compute their KV again. */
+static void step_recover(baton_engine *engine, const plan *batch, step_outcome outcome,
+                         const baton_error *cause)
+{
+    log_line(LOG_ERROR, "a step failed: %s", cause->message);
+    baton_error error;
+    error_fill(&error, BATON_ERROR_INTERNAL, NULL, "The model could not run: %s", cause->message);
+    for (uint32_t span = 0; outcome == STEP_FAILED && span < batch->work->count.spans; span++) {
+        const sequence *seq = scheduler_span_owner(&engine->sched, batch, span);
+        if (seq)
+            request_fail(seq->parent->owner, &error);
+    }
+    scheduler_state_lost(&engine->sched, clock_ms());
+    engine->in_flight = 0;
+}
+
+/* Takes in the oldest step in flight. False if it has no result yet. */
+static bool step_collect(baton_engine *engine)
+{
+    step_result result;
+    pthread_mutex_unlock(&engine->lock);
+    step_outcome outcome = engine->runner->poll(engine->runner, &result);
+    pthread_mutex_lock(&engine->lock);
+    if (outcome == STEP_PENDING)
+        return false;
+
+    const plan *batch = &engine->plans[engine->oldest_plan];
+    engine->oldest_plan = (engine->oldest_plan + 1) % engine->runner->depth;
+    engine->in_flight--;
+    engine->progress_ms = clock_ms();
+    engine->failing = outcome != STEP_DONE;
+    if (engine->failing) {
+        step_recover(engine, batch, outcome, &result.error);
+        return true;
+    }
+    engine->status.steps++;
+    engine->status.computed_tokens += batch->work->count.rows;
+    scheduler_learn(&engine->sched, batch, result.timing);
+    engine_commit(engine, batch, result.logits);
+    return true;
+}
+
+/* Returns the time until which there is nothing to do unless it is woken, or 0 to go on. */
+static double engine_turn(baton_engine *engine)
+{
+    const scheduler *sched = &engine->sched;
+    double now_ms = clock_ms();
+    engine_admit(engine, now_ms);
+    double idle_until_ms = queue_expire(engine, now_ms);
+    if (now_ms < engine->gather_until_ms && sched->running_count < sched->options.slots)
+        idle_until_ms = fmin(idle_until_ms, engine->gather_until_ms);
+    else {
+        engine->gather_until_ms = 0;
+        steps_submit(engine, now_ms);
+    }
+    if (engine->in_flight > 0 && step_collect(engine))
+        return 0;
+    return sched->may_admit ? 0 : idle_until_ms;
+}
+
+void *engine_loop(void *argument)
+{
+    baton_engine *engine = argument;
+    pthread_mutex_lock(&engine->lock);
+    while (!engine->closing) {
+        double idle_until_ms = engine_turn(engine);
+        if (idle_until_ms == 0)
+            continue;
+        pthread_mutex_unlock(&engine->lock);
+        wakeup_wait(&engine->work, idle_until_ms);
+        wakeup_clear(&engine->work);
+        pthread_mutex_lock(&engine->lock);
+    }
+    pthread_mutex_unlock(&engine->lock);
+    return NULL;
+}

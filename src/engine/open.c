@@ -1,0 +1,298 @@
+/* Opening and closing an engine: the options, the size of the pool, and the parts. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "backend/devices.h"
+#include "base/log.h"
+#include "base/numeric.h"
+#include "base/system.h"
+#include "engine/engine.h"
+
+#define DEFAULT_SLOTS 16
+#define MAX_THREADS 1024
+#define MAX_KV_TOKENS (1U << 24)
+#define MAX_CHOSEN_KV_TOKENS (1U << 20)
+#define MIN_CHOSEN_KV_TOKENS 2048
+#define IDLE_SHARE 4    /* Idle cache keeps one part in this many of a pool that we sized. */
+#define STEP_OUTPUTS 64 /* A row of logits can be half a MiB. */
+#define PASS_OVER_MS 10000
+#define ATTENTION_COST 3 /* Of one multiplication, against one in a quantised matrix. */
+#define MIB (1024.0 * 1024.0)
+
+void baton_options_init(baton_options *options)
+{
+    *options = (baton_options){.queue_limit = 512,
+                               .admission_timeout_ms = 240000,
+                               .stall_timeout_ms = 120000,
+                               .prefill_chunk = 256,
+                               .prefill_start = 128,
+                               .prefill_step = 64,
+                               .prefill_max = 256,
+                               .prefill_target_ms = 250};
+}
+
+static bool options_check(const baton_options *options, baton_error *error)
+{
+    const struct {
+        const char *flag;
+        double value;
+        double least;
+        double most;
+    } ranges[] = {
+        {"ctx-size", options->kv_tokens, 0, MAX_KV_TOKENS},
+        {"parallel", options->slots, 0, BATON_MAX_SLOTS},
+        {"threads", options->threads, 0, MAX_THREADS},
+        {"quant", options->quant, BATON_QUANT_AUTO, BATON_QUANT_Q4_0},
+        {"kv-reuse", options->kv_reuse, BATON_REUSE_PREFIX, BATON_REUSE_OFF},
+        {"admission-timeout", options->admission_timeout_ms, 0, INFINITY},
+        {"batch-wait-ms", options->batch_wait_ms, 0, 60000},
+        {"stall-timeout", options->stall_timeout_ms, 1, INFINITY},
+    };
+    if (!options->model_path)
+        return error_invalid(error, "model", "no model was given");
+    for (size_t i = 0; i < COUNT_OF(ranges); i++) {
+        if (!(ranges[i].value >= ranges[i].least && ranges[i].value <= ranges[i].most))
+            return error_invalid(error, ranges[i].flag, "--%s must be from %.0f to %.0f",
+                                 ranges[i].flag, ranges[i].least, ranges[i].most);
+    }
+    return true;
+}
+
+/* ---- Sizes ---- */
+
+typedef struct {
+    double weight_bytes;
+    double row_products;      /* Multiplications for one row, attention aside. */
+    double position_products; /* What attention adds for each earlier position. */
+} tower_cost;
+
+static double weight_bytes(const weight *matrix)
+{
+    return (double)matrix->rows * type_bytes(matrix->run_type, matrix->columns);
+}
+
+static void cost_add_matrix(tower_cost *cost, const weight *matrix)
+{
+    cost->weight_bytes += weight_bytes(matrix);
+    cost->row_products += (double)matrix->rows * matrix->columns;
+}
+
+static void cost_add_ops(tower_cost *cost, op_list list)
+{
+    for (const op *item = list.ops; item < list.ops + list.count; item++) {
+        switch (item->kind) {
+        case OP_EMBED: /* Only the rows that are used come into memory. */
+            break;
+        case OP_PROJECT:
+            for (uint32_t part = 0; part < item->project.part_count; part++)
+                cost_add_matrix(cost, item->project.parts[part].matrix);
+            break;
+        case OP_GATED:
+            cost_add_matrix(cost, item->gated.gate);
+            cost_add_matrix(cost, item->gated.up);
+            break;
+        case OP_ATTEND:
+            cost->position_products += 2.0 * item->attend.heads * item->attend.head_size;
+            break;
+        }
+    }
+}
+
+static tower_cost tower_measure(const tower *shape)
+{
+    tower_cost cost = {0};
+    tower_cost head = {0};
+    for (uint32_t i = 0; i < shape->layer_count; i++)
+        cost_add_ops(&cost, shape->layers[i].ops);
+    cost_add_ops(&head, shape->head);
+    cost.weight_bytes += head.weight_bytes;
+    return cost;
+}
+
+/* Half of the memory that the weights leave, but no more than the slots could fill. There is room
+ * for IDLE_SHARE contexts at least, so that a whole one can stay cached. */
+static uint32_t pool_choose(const model *source, uint32_t slots, double spare_bytes)
+{
+    double affordable = spare_bytes / 2 / tower_token_bytes(&source->tower);
+    double usable = (double)source->trained_context * MAX(slots, IDLE_SHARE);
+    double tokens =
+        fmin(fmax(affordable, MIN_CHOSEN_KV_TOKENS), fmin(usable, MAX_CHOSEN_KV_TOKENS));
+    return round_up((size_t)tokens, PAGE_TOKENS);
+}
+
+static void info_fill(baton_engine *engine, const baton_options *options, tower_cost cost)
+{
+    const model *source = engine->source;
+    double available = (double)system_available_memory();
+    uint32_t slots = options->slots ? options->slots : DEFAULT_SLOTS;
+    uint32_t kv_tokens = options->kv_tokens;
+    if (kv_tokens == 0)
+        kv_tokens = pool_choose(source, slots, available - cost.weight_bytes);
+    engine->info = (baton_info){
+        .name = source->name,
+        .family = source->family,
+        .weight_type = source->weight_type,
+        .quantised_on_load = source->quantised_on_load,
+        .chat_template = source->chat_template,
+        .tool_template = source->tool_template,
+        .bos_token = tokenizer_bos(source->tokenizer),
+        .eos_token = tokenizer_eos(source->tokenizer),
+        .vocabulary_size = source->vocabulary_size,
+        .trained_context = source->trained_context,
+        .context = MIN(source->trained_context, kv_tokens),
+        .kv_tokens = kv_tokens,
+        .slots = slots,
+        .threads = options->threads ? options->threads : system_cores(),
+        .parameters = source->parameters,
+        .kv_bytes = round_up(kv_tokens, PAGE_TOKENS) * tower_token_bytes(&source->tower),
+        .sampling = source->sampling,
+    };
+    /* Only a warning, since there may be swap, and the pool may never fill. */
+    if (cost.weight_bytes + (double)engine->info.kv_bytes > available)
+        log_line(LOG_WARNING,
+                 "%s may not fit in memory: its weights need %.0f MiB and a full KV pool %.0f MiB, "
+                 "but %.0f MiB are available; use a smaller %s",
+                 source->name, cost.weight_bytes / MIB, (double)engine->info.kv_bytes / MIB,
+                 available / MIB, cost.weight_bytes > available ? "model or quantisation" : "-c");
+}
+
+/* ---- Parts ---- */
+
+static bool state_check(const tower *shape, baton_error *error)
+{
+    for (uint32_t group = 0; group < shape->group_count; group++) {
+        state_kind kind = shape->groups[group].kind;
+        if (kind != STATE_PAGED && kind != STATE_WINDOW)
+            return error_set(error, BATON_ERROR_UNSUPPORTED,
+                             "the model keeps state other than keys and values");
+    }
+    return true;
+}
+
+static bool sampling_open(baton_engine *engine, baton_error *error)
+{
+    uint32_t size = engine->source->vocabulary_size;
+    size_t count = 0;
+    size_t capacity = 0;
+    for (baton_token token = 0; (uint32_t)token < size; token++) {
+        if (!tokenizer_is_end(engine->source->tokenizer, token))
+            continue;
+        if (!array_reserve(&engine->end_tokens, &capacity, count + 1, sizeof token))
+            return error_no_memory(error);
+        engine->end_tokens[count++] = token;
+    }
+    engine->vocabulary = (sampler_vocabulary){size, engine->end_tokens, count};
+    engine->scratch = sampler_scratch_create(size);
+    return engine->scratch || error_no_memory(error);
+}
+
+static bool runner_open(baton_engine *engine, const char *device_name, backend_opener *open_backend,
+                        baton_error *error)
+{
+    const scheduler_options *rules = &engine->sched.options;
+    backend_options options = {.tower = &engine->source->tower,
+                               .end_layer = engine->source->tower.layer_count,
+                               .limits = scheduler_limits(rules),
+                               .threads = engine->info.threads};
+    backend *device = open_backend(device_name, &options, error);
+    if (!device)
+        return false;
+    engine->info.device = device->description;
+    engine->info.weight_bytes = device->weight_bytes;
+    engine->runner = executor_open_local(device, &options, error);
+    if (!engine->runner)
+        return false;
+    engine->plans = calloc(engine->runner->depth, sizeof *engine->plans);
+    bool ready = engine->plans != NULL;
+    for (uint32_t i = 0; ready && i < engine->runner->depth; i++)
+        ready = plan_init(&engine->plans[i], rules, engine->info.context);
+    return ready || error_no_memory(error);
+}
+
+static bool parts_open(baton_engine *engine, const baton_options *options,
+                       backend_opener *open_backend, baton_error *error)
+{
+    scheduler_options rules = {.step_outputs = STEP_OUTPUTS, .pass_over_ms = PASS_OVER_MS};
+    if (!options_check(options, error) || !chunk_policy_init(&rules.chunks, options, error))
+        return false;
+    model_options files = {options->model_path, options->quant, options->chat_template};
+    engine->source = model_open(&files, error);
+    if (!engine->source || !state_check(&engine->source->tower, error))
+        return false;
+
+    tower_cost cost = tower_measure(&engine->source->tower);
+    info_fill(engine, options, cost);
+    rules.budget = engine->info.kv_tokens;
+    rules.idle_pages = divide_up(rules.budget, PAGE_TOKENS) / (options->kv_tokens ? 1 : IDLE_SHARE);
+    rules.slots = engine->info.slots;
+    rules.state_groups = engine->source->tower.group_count;
+    rules.chunks.position_work = ATTENTION_COST * cost.position_products / cost.row_products;
+    if (!scheduler_init(&engine->sched, &rules))
+        return error_no_memory(error);
+    if (!sampling_open(engine, error) ||
+        !runner_open(engine, options->device, open_backend, error) ||
+        !wakeup_open(&engine->work, error) || !wakeup_open(&engine->drained, error))
+        return false;
+    engine->thread_started = pthread_create(&engine->thread, NULL, engine_loop, engine) == 0;
+    return engine->thread_started ||
+           error_set(error, BATON_ERROR_MEMORY, "cannot start the engine's thread");
+}
+
+baton_engine *engine_open(const baton_options *options, backend_opener *open_backend,
+                          baton_error *error)
+{
+    baton_engine *engine = calloc(1, sizeof *engine);
+    if (!engine) {
+        error_no_memory(error);
+        return NULL;
+    }
+    pthread_mutex_init(&engine->lock, NULL);
+    pthread_cond_init(&engine->sampled, NULL);
+    engine->options = *options;
+    if (parts_open(engine, options, open_backend, error))
+        return engine;
+    baton_close(engine);
+    return NULL;
+}
+
+baton_status baton_open(const baton_options *options, baton_engine **engine, baton_error *error)
+{
+    baton_error cause = {0};
+    *engine = engine_open(options, backend_open, &cause);
+    return status_report(*engine != NULL, &cause, error);
+}
+
+void baton_close(baton_engine *engine)
+{
+    if (!engine)
+        return;
+    if (engine->thread_started) {
+        pthread_mutex_lock(&engine->lock);
+        engine->closing = true;
+        pthread_mutex_unlock(&engine->lock);
+        wakeup_raise(&engine->work);
+        pthread_join(engine->thread, NULL);
+    }
+    if (engine->runner) {
+        uint32_t depth = engine->plans ? engine->runner->depth : 0;
+        engine->runner->close(engine->runner);
+        for (uint32_t i = 0; i < depth; i++)
+            plan_free(&engine->plans[i]);
+    }
+    free(engine->plans);
+    wakeup_close(&engine->work);
+    wakeup_close(&engine->drained);
+    scheduler_free(&engine->sched);
+    sampler_scratch_free(engine->scratch);
+    free(engine->end_tokens);
+    buffer_free(&engine->text);
+    model_close(engine->source);
+    pthread_cond_destroy(&engine->sampled);
+    pthread_mutex_destroy(&engine->lock);
+    free(engine);
+}
+
+const baton_info *baton_get_info(const baton_engine *engine)
+{
+    return &engine->info;
+}

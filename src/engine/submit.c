@@ -1,0 +1,186 @@
+/* From a caller's parameters to a request in the queue. Runs on the caller's thread. */
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "base/clock.h"
+#include "base/numeric.h"
+#include "engine/engine.h"
+
+void baton_params_init(const baton_engine *engine, baton_params *params)
+{
+    *params = (baton_params){.max_tokens = -1, .choices = 1, .sampling = engine->info.sampling};
+}
+
+static bool params_check(const baton_engine *engine, const baton_params *params, baton_error *error)
+{
+    uint32_t size = engine->info.vocabulary_size;
+    if (params->prompt_count == 0 || !params->prompt)
+        return error_invalid(error, "prompt", "the prompt is empty");
+    for (size_t i = 0; i < params->prompt_count; i++) {
+        if ((uint32_t)params->prompt[i] >= size)
+            return error_invalid(error, "prompt",
+                                 "the prompt holds token %d, but ids run from 0 to %u",
+                                 params->prompt[i], size - 1);
+    }
+    if (params->max_tokens < -1)
+        return error_invalid(error, "max_tokens",
+                             "max_tokens must be 0 or more, or -1 for no limit");
+    if (params->choices < 1 || params->choices > BATON_MAX_CHOICES)
+        return error_invalid(error, "n", "n must be from 1 to %d", BATON_MAX_CHOICES);
+    return true;
+}
+
+static bool prompt_fits(const baton_engine *engine, const baton_params *params)
+{
+    return params->prompt_count < engine->info.context;
+}
+
+static bool name_is_given(const char *name)
+{
+    return name && *name;
+}
+
+/* Never 0. A salt is its tenant's secret, so a collision with it cannot be searched for. */
+static uint64_t name_hash(uint64_t hash, const char *name)
+{
+    for (; *name; name++)
+        hash = mix64(hash + 0x100 + (uint8_t)*name);
+    return mix64(hash) | 1;
+}
+
+/* The prompt must fit. */
+static job_spec spec_make(const baton_engine *engine, const baton_params *params, uint64_t id)
+{
+    uint64_t left = engine->info.context - params->prompt_count;
+    uint64_t tenant = name_hash(1, params->cache_salt ? params->cache_salt : "");
+    job_spec spec = {
+        .prompt = params->prompt,
+        .prompt_count = params->prompt_count,
+        .max_tokens = params->max_tokens < 0 ? left : MIN(left, (uint64_t)params->max_tokens),
+        .choices = params->choices,
+        .scores_prompt = params->prompt_logprobs,
+        .scope = tenant,
+        .session = name_is_given(params->session_id) ? name_hash(~tenant, params->session_id) : 0,
+        .keep = name_is_given(params->prompt_cache_key) ? RETAIN_LONGER : RETAIN_USUAL,
+    };
+    if (engine->options.kv_reuse == BATON_REUSE_SESSION && spec.session) {
+        spec.scope = spec.session;
+    } else if (engine->options.kv_reuse != BATON_REUSE_PREFIX) {
+        spec.scope = 2 * id; /* Even, so it is no name's hash. */
+        spec.keep = RETAIN_NONE;
+    }
+    return spec;
+}
+
+static uint64_t seed_choose(const baton_params *params, uint64_t id)
+{
+    uint64_t seed = params->seed;
+    if (!params->has_seed && getentropy(&seed, sizeof seed) != 0)
+        seed = mix64(mix64(id) + (uint64_t)(clock_ms() * 1e6));
+    return seed;
+}
+
+/* Checks all but the prompt's length, and builds what those checks need. */
+static bool request_prepare(baton_request *request, const baton_params *params, baton_error *error)
+{
+    const baton_engine *engine = request->engine;
+    if (!params_check(engine, params, error))
+        return false;
+    request->logprobs = params->logprobs;
+    request->top_logprobs = params->top_logprobs;
+    request->rules =
+        sampler_create(params, seed_choose(params, request->id), &engine->vocabulary, error);
+    if (!request->rules)
+        return false;
+    request->stops =
+        stop_set_create(params->stops, params->stop_count, engine->info.vocabulary_size, error);
+    return request->stops != NULL;
+}
+
+baton_status baton_fit(baton_engine *engine, const baton_params *params, baton_fit_report *report,
+                       baton_error *error)
+{
+    baton_error cause = {0};
+    baton_request trial = {.engine = engine};
+    bool valid = request_prepare(&trial, params, &cause);
+    request_clear(&trial);
+    uint32_t count = MIN(params->prompt_count, UINT32_MAX);
+    *report = (baton_fit_report){.prompt_tokens = count, .reserved_tokens = count};
+    if (valid && prompt_fits(engine, params)) {
+        job_spec spec = spec_make(engine, params, trial.id);
+        pthread_mutex_lock(&engine->lock);
+        *report = scheduler_fit(&engine->sched, &spec, clock_ms());
+        report->fits_now &= !engine->status.draining;
+        pthread_mutex_unlock(&engine->lock);
+    }
+    return status_report(valid, &cause, error);
+}
+
+static bool request_build(baton_request *request, const baton_params *params, baton_error *error)
+{
+    const baton_engine *engine = request->engine;
+    if (!request_prepare(request, params, error))
+        return false;
+    if (!prompt_fits(engine, params)) {
+        error_fill(error, BATON_ERROR_CONTEXT, "prompt",
+                   "This model's maximum context length is %u tokens. The request (%zu tokens) "
+                   "exceeds the available context size.",
+                   engine->info.context, params->prompt_count);
+        return false;
+    }
+    job_spec spec = spec_make(engine, params, request->id);
+    request->work = job_create(&spec, request);
+    bool built = request->work != NULL;
+    for (uint32_t choice = 0; built && choice < params->choices; choice++) {
+        request->matchers[choice] = stop_matcher_create(request->stops);
+        built = request->matchers[choice] != NULL;
+    }
+    return built ? event_queue_open(&request->events, error) : error_no_memory(error);
+}
+
+/* Admission is tried at once, so that only requests that really wait count against the limit. */
+static bool request_enqueue(baton_request *request, baton_error *error)
+{
+    baton_engine *engine = request->engine;
+    scheduler *sched = &engine->sched;
+    if (engine->status.draining)
+        return error_shutting_down(error);
+    request->submitted_ms = clock_ms();
+    if (!sched->first)
+        engine->gather_until_ms = request->submitted_ms + engine->options.batch_wait_ms;
+    scheduler_add(sched, request->work, request->submitted_ms);
+    engine_admit(engine, request->submitted_ms);
+    wakeup_raise(&engine->work);
+    if (request->admitted || sched->queued_count <= engine->options.queue_limit)
+        return true;
+    scheduler_cancel(sched, request->work);
+    return error_set(error, BATON_ERROR_BUSY,
+                     "The queue is full: %u requests are waiting for a slot or for the KV token "
+                     "budget (active %u, capacity %u). Try again later.",
+                     sched->queued_count, scheduler_reserved(sched), sched->options.budget);
+}
+
+baton_status baton_submit(baton_engine *engine, const baton_params *params, baton_request **request,
+                          baton_error *error)
+{
+    baton_error cause = {0};
+    baton_request *made = calloc(1, sizeof *made);
+    *request = NULL;
+    if (!made)
+        return status_report(error_no_memory(&cause), &cause, error);
+    made->engine = engine;
+    made->id = ++engine->last_id;
+    bool queued = request_build(made, params, &cause);
+    if (queued) {
+        pthread_mutex_lock(&engine->lock);
+        queued = request_enqueue(made, &cause);
+        pthread_mutex_unlock(&engine->lock);
+    }
+    if (queued) {
+        *request = made;
+    } else {
+        request_clear(made);
+        free(made);
+    }
+    return status_report(queued, &cause, error);
+}
