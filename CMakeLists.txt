@@ -50,7 +50,7 @@ elseif(avx2_sources)
   list(REMOVE_ITEM engine_sources ${avx2_sources})
 endif()
 # These hold plain loops that are written to be vectorised.
-collect_sources(loop_sources format backend sample)
+collect_sources(loop_sources format compute backend sample)
 set_property(SOURCE ${loop_sources} APPEND PROPERTY COMPILE_OPTIONS -O3 -fno-math-errno
              -fno-trapping-math)
 

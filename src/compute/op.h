@@ -104,3 +104,14 @@ typedef struct {
         attend_op attend;
     };
 } op;
+
+/* The row's bytes, in the weight's `type`. */
+static inline const uint8_t *weight_row(const weight *source, size_t row)
+{
+    return (const uint8_t *)source->data + row * type_bytes(source->type, source->columns);
+}
+
+/* The cosine and sine of each pair's angle, times the magnitude. The angle is rounded to a float
+ * first, as it was when the model was trained. */
+void rope_turns(const rope *rotation, uint32_t position, float *cosines, float *sines);
+void rope_apply(const rope *rotation, const float *cosines, const float *sines, float *head);

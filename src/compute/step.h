@@ -80,3 +80,12 @@ typedef struct {
 
 /* Checks every count, offset and id, so that running the step stays inside its memory. */
 bool step_check(const step *work, const tower *model, step_limits limits, baton_error *error);
+
+typedef struct {
+    const step_span *span;
+    uint32_t position;
+    bool is_output;
+} step_row;
+
+/* Describes each of the step's rows, and returns how many are outputs. */
+uint32_t step_list_rows(const step *work, step_row *rows);

@@ -46,3 +46,13 @@ typedef struct {
     state_group groups[TOWER_MAX_GROUPS];
     uint32_t group_count;
 } tower;
+
+/* The layer's attention, or NULL. */
+const attend_op *layer_attention(const layer *source);
+
+/* The first position that a row at `position` attends to. */
+static inline uint32_t group_first_visible(const state_group *group, uint32_t position)
+{
+    return group->kind == STATE_WINDOW && position >= group->window ? position + 1 - group->window
+                                                                    : 0;
+}

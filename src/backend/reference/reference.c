@@ -1,0 +1,299 @@
+#include "backend/reference/reference.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "backend/page_store.h"
+#include "base/arena.h"
+#include "format/half.h"
+
+typedef struct {
+    host_backend host;
+    backend_options options;
+    arena memory;
+    float *values[TOWER_MAX_VALUES];
+    step_row *rows;
+    /* Each as long as the widest value. */
+    float *normed;
+    float *weights;
+    float *cosines;
+    float *sines;
+    double *sums;
+    uint8_t *encoded;
+} reference;
+
+static float *value_row(const reference *self, value_id value, uint32_t row)
+{
+    return self->values[value] + (size_t)row * self->options.tower->value_widths[value];
+}
+
+static void normalise(reference *self, rms_norm norm, const float *input, float *output,
+                      uint32_t width)
+{
+    if (!norm.gain) {
+        memmove(output, input, width * sizeof *output);
+        return;
+    }
+    double squares = 0;
+    for (uint32_t i = 0; i < width; i++)
+        squares += (double)input[i] * input[i];
+    double scale = 1 / sqrt(squares / width + norm.epsilon);
+    type_decode(norm.gain->type, norm.gain->data, self->weights, width);
+    for (uint32_t i = 0; i < width; i++)
+        output[i] = (float)(input[i] * scale * self->weights[i]);
+}
+
+/* One output of matrix * self->normed + bias. */
+static double multiply(reference *self, const weight *matrix, const weight *bias, uint32_t output)
+{
+    type_decode(matrix->type, weight_row(matrix, output), self->weights, matrix->columns);
+    if (matrix->run_type != matrix->type) {
+        type_encode(matrix->run_type, self->weights, self->encoded, matrix->columns);
+        type_decode(matrix->run_type, self->encoded, self->weights, matrix->columns);
+    }
+    double sum = 0;
+    for (uint32_t i = 0; i < matrix->columns; i++)
+        sum += (double)self->weights[i] * self->normed[i];
+    if (!bias)
+        return sum;
+    type_decode(bias->type, bias->data, self->weights, bias->columns);
+    return sum + self->weights[output];
+}
+
+static void run_embed(reference *self, const embed_op *embed, baton_token token, uint32_t row)
+{
+    type_decode(embed->table->type, weight_row(embed->table, (size_t)token),
+                value_row(self, embed->output, row), embed->table->columns);
+}
+
+static void run_project(reference *self, const project_op *project, uint32_t row)
+{
+    normalise(self, project->norm, value_row(self, project->input, row), self->normed,
+              project->parts[0].matrix->columns);
+    for (uint32_t p = 0; p < project->part_count; p++) {
+        const projection *part = &project->parts[p];
+        float *output = value_row(self, part->output, row);
+        for (uint32_t i = 0; i < part->matrix->rows; i++) {
+            double product = multiply(self, part->matrix, part->bias, i);
+            output[i] = (float)(part->accumulate ? output[i] + product : product);
+        }
+    }
+}
+
+static void run_gated(reference *self, const gated_op *gated, uint32_t row)
+{
+    normalise(self, gated->norm, value_row(self, gated->input, row), self->normed,
+              gated->gate->columns);
+    float *output = value_row(self, gated->output, row);
+    for (uint32_t i = 0; i < gated->gate->rows; i++) {
+        double gate = multiply(self, gated->gate, gated->gate_bias, i);
+        output[i] = (float)(gate / (1 + exp(-gate)) * multiply(self, gated->up, gated->up_bias, i));
+    }
+}
+
+/* A layer's part of a page is [head][position][key, value], in F16. */
+static size_t head_bytes(const void *context, const attend_op *attention)
+{
+    (void)context;
+    return (size_t)PAGE_TOKENS * 2 * attention->head_size * sizeof(uint16_t);
+}
+
+typedef struct {
+    const attend_op *op;
+    const step *work;
+    uint32_t layer;
+} attention_call;
+
+static uint16_t *stored_key(const reference *self, attention_call call, const step_span *span,
+                            uint32_t kv_head, uint32_t position)
+{
+    const page_store *store = &self->host.store;
+    uint32_t group = self->options.tower->layers[call.layer].group;
+    page_id page = step_pages(call.work)[span->tables[group] + position / PAGE_TOKENS];
+    uint8_t *part = page_store_page(store, group, page) + store->layer_offsets[call.layer];
+    size_t slot = kv_head * PAGE_TOKENS + position % PAGE_TOKENS;
+    return (uint16_t *)part + slot * 2 * call.op->head_size;
+}
+
+static void prepare_head(reference *self, const attend_op *attend, rms_norm norm, float *head)
+{
+    normalise(self, norm, head, head, attend->head_size);
+    if (attend->rope)
+        rope_apply(attend->rope, self->cosines, self->sines, head);
+}
+
+static void store_row(reference *self, attention_call call, uint32_t row)
+{
+    const attend_op *attend = call.op;
+    step_row place = self->rows[row];
+    size_t size = attend->head_size;
+    if (attend->rope)
+        rope_turns(attend->rope, place.position, self->cosines, self->sines);
+    for (uint32_t head = 0; head < attend->heads; head++)
+        prepare_head(self, attend, attend->query_norm,
+                     value_row(self, attend->query, row) + head * size);
+    for (uint32_t head = 0; head < attend->kv_heads; head++) {
+        float *key = value_row(self, attend->key, row) + head * size;
+        const float *value = value_row(self, attend->value, row) + head * size;
+        prepare_head(self, attend, attend->key_norm, key);
+        uint16_t *stored = stored_key(self, call, place.span, head, place.position);
+        for (size_t i = 0; i < size; i++) {
+            stored[i] = float_to_half_saturated(key[i]);
+            stored[size + i] = float_to_half_saturated(value[i]);
+        }
+    }
+}
+
+static double score(const attend_op *attend, const float *query, const uint16_t *key)
+{
+    double sum = 0;
+    for (size_t i = 0; i < attend->head_size; i++)
+        sum += (double)query[i] * float_from_half(key[i]);
+    return sum * attend->scale;
+}
+
+static void attend_head(reference *self, attention_call call, uint32_t row, uint32_t head)
+{
+    const tower *model = self->options.tower;
+    const attend_op *attend = call.op;
+    step_row place = self->rows[row];
+    size_t size = attend->head_size;
+    uint32_t kv_head = head / (attend->heads / attend->kv_heads);
+    uint32_t first =
+        group_first_visible(&model->groups[model->layers[call.layer].group], place.position);
+    const float *query = value_row(self, attend->query, row) + head * size;
+
+    double highest = -INFINITY;
+    for (uint32_t at = first; at <= place.position; at++)
+        highest =
+            fmax(highest, score(attend, query, stored_key(self, call, place.span, kv_head, at)));
+    double total = 0;
+    memset(self->sums, 0, size * sizeof *self->sums);
+    for (uint32_t at = first; at <= place.position; at++) {
+        const uint16_t *stored = stored_key(self, call, place.span, kv_head, at);
+        double share = exp(score(attend, query, stored) - highest);
+        total += share;
+        for (size_t i = 0; i < size; i++)
+            self->sums[i] += share * float_from_half(stored[size + i]);
+    }
+    float *output = value_row(self, attend->output, row) + head * size;
+    for (size_t i = 0; i < size; i++)
+        output[i] = (float)(self->sums[i] / total);
+}
+
+static void run_row(reference *self, const op *current, const step *work, uint32_t layer_number,
+                    uint32_t row)
+{
+    switch (current->kind) {
+    case OP_EMBED:
+        run_embed(self, &current->embed, step_tokens(work)[row], row);
+        break;
+    case OP_PROJECT:
+        run_project(self, &current->project, row);
+        break;
+    case OP_GATED:
+        run_gated(self, &current->gated, row);
+        break;
+    case OP_ATTEND:
+        for (uint32_t head = 0; head < current->attend.heads; head++)
+            attend_head(self, (attention_call){&current->attend, work, layer_number}, row, head);
+        break;
+    }
+}
+
+static void run_ops(reference *self, op_list list, const step *work, uint32_t layer_number,
+                    uint32_t rows)
+{
+    for (const op *current = list.ops; current < list.ops + list.count; current++) {
+        for (uint32_t row = 0; current->kind == OP_ATTEND && row < rows; row++)
+            store_row(self, (attention_call){&current->attend, work, layer_number}, row);
+        for (uint32_t row = 0; row < rows; row++)
+            run_row(self, current, work, layer_number, row);
+    }
+}
+
+static bool run(backend *interface, const step *work, const float *input, float *output,
+                baton_error *error)
+{
+    reference *self = (reference *)interface;
+    const tower *model = self->options.tower;
+    if (!step_check(work, model, self->options.limits, error))
+        return false;
+    uint32_t rows = work->count.rows;
+    size_t row_bytes = model->value_widths[VALUE_STREAM] * sizeof(float);
+    step_list_rows(work, self->rows);
+    page_store_run_copies(&self->host.store, work);
+
+    if (self->options.first_layer == 0)
+        run_ops(self, model->input, work, 0, rows);
+    else
+        memcpy(self->values[VALUE_STREAM], input, rows * row_bytes);
+    for (uint32_t i = self->options.first_layer; i < self->options.end_layer; i++)
+        run_ops(self, model->layers[i].ops, work, i, rows);
+    if (self->options.end_layer < model->layer_count) {
+        memcpy(output, self->values[VALUE_STREAM], rows * row_bytes);
+        return true;
+    }
+
+    uint32_t outputs = 0;
+    for (uint32_t row = 0; row < rows; row++) {
+        if (self->rows[row].is_output)
+            memmove(value_row(self, VALUE_STREAM, outputs++), value_row(self, VALUE_STREAM, row),
+                    row_bytes);
+    }
+    self->values[model->result] = output;
+    run_ops(self, model->head, work, 0, outputs);
+    return true;
+}
+
+static void close_reference(backend *interface)
+{
+    reference *self = (reference *)interface;
+    page_store_close(&self->host.store);
+    arena_free(&self->memory);
+    free(self);
+}
+
+static bool allocate(reference *self)
+{
+    const tower *model = self->options.tower;
+    size_t rows = self->options.limits.rows;
+    size_t widest = 0;
+    for (value_id value = 0; value < model->value_count; value++) {
+        size_t width = model->value_widths[value];
+        widest = MAX(widest, width);
+        self->values[value] =
+            arena_alloc(&self->memory, value == model->result ? 0 : rows * width, sizeof(float));
+        if (!self->values[value])
+            return false;
+    }
+    self->rows = arena_alloc(&self->memory, rows, sizeof *self->rows);
+    self->normed = arena_alloc(&self->memory, widest, sizeof(float));
+    self->weights = arena_alloc(&self->memory, widest, sizeof(float));
+    self->cosines = arena_alloc(&self->memory, widest, sizeof(float));
+    self->sines = arena_alloc(&self->memory, widest, sizeof(float));
+    self->sums = arena_alloc(&self->memory, widest, sizeof(double));
+    self->encoded = arena_alloc(&self->memory, widest, sizeof(float));
+    return self->rows && self->normed && self->weights && self->cosines && self->sines &&
+           self->sums && self->encoded;
+}
+
+backend *reference_open(const backend_options *options, baton_error *error)
+{
+    reference *self = calloc(1, sizeof *self);
+    if (!self) {
+        error_no_memory(error);
+        return NULL;
+    }
+    self->options = *options;
+    /* Weights are read where they lie, so it holds no weight bytes of its own. */
+    self->host.interface =
+        (backend){.description = "reference", .run = run, .close = close_reference};
+    if (!page_store_open(&self->host.store, options, head_bytes, NULL, error) ||
+        !(allocate(self) || error_no_memory(error))) {
+        close_reference(&self->host.interface);
+        return NULL;
+    }
+    host_backend_share_pages(&self->host);
+    return &self->host.interface;
+}

@@ -1,0 +1,32 @@
+#include "compute/op.h"
+
+#include <math.h>
+
+void rope_turns(const rope *rotation, uint32_t position, float *cosines, float *sines)
+{
+    for (uint32_t pair = 0; pair < rotation->pairs; pair++) {
+        double angle = (float)position * rotation->frequencies[pair];
+        cosines[pair] = (float)cos(angle) * rotation->magnitude;
+        sines[pair] = (float)sin(angle) * rotation->magnitude;
+    }
+}
+
+static inline void turn_pairs(const float *restrict cosines, const float *restrict sines,
+                              size_t pairs, float *restrict first, float *restrict second,
+                              size_t stride)
+{
+    for (size_t pair = 0; pair < pairs; pair++) {
+        float x = first[pair * stride];
+        float y = second[pair * stride];
+        first[pair * stride] = x * cosines[pair] - y * sines[pair];
+        second[pair * stride] = y * cosines[pair] + x * sines[pair];
+    }
+}
+
+void rope_apply(const rope *rotation, const float *cosines, const float *sines, float *head)
+{
+    if (rotation->pairing == ROPE_HALVES)
+        turn_pairs(cosines, sines, rotation->pairs, head, head + rotation->pairs, 1);
+    else
+        turn_pairs(cosines, sines, rotation->pairs, head, head + 1, 2);
+}
