@@ -160,6 +160,15 @@ model *model_open(const model_options *options, baton_error *error)
     return NULL;
 }
 
+bool model_check_folder(const char *path, baton_error *error)
+{
+    source files = {0};
+    bool ok =
+        source_open(&files, path, error) && family_choose(&files) && folder_source_check(&files);
+    source_close(&files);
+    return ok;
+}
+
 void model_close(model *self)
 {
     if (!self)

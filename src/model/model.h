@@ -32,5 +32,7 @@ typedef struct {
 
 /* NULL on failure, with an error that names the file and the cause. */
 model *model_open(const model_options *options, baton_error *error);
+/* Refuses, from its config.json alone, a folder whose weights are not worth downloading. */
+bool model_check_folder(const char *path, baton_error *error);
 /* Close its backends first. NULL is allowed. */
 void model_close(model *self);

@@ -70,6 +70,8 @@ void source_expect(source *files, names key, double value, const char *feature);
 bool gguf_source_open(source *files);
 bool gguf_source_load(source *files);
 bool folder_source_open(source *files);
+/* The part of loading that needs only config.json. */
+bool folder_source_check(source *files);
 bool folder_source_load(source *files);
 /* Keeps a copy of a template in `*slot`, unless that holds one already or the text is empty. */
 bool source_keep_template(source *files, const char **slot, const char *text, size_t length);

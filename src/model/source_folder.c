@@ -91,7 +91,7 @@ bool folder_source_open(source *files)
     return !files->failed;
 }
 
-static bool check_unquantised(source *files)
+bool folder_source_check(source *files)
 {
     json_object *scheme = json_member(files->settings, "quantization_config");
     const char *method = json_member_string(scheme, "quant_method");
@@ -174,7 +174,7 @@ static bool read_templates(source *files)
 bool folder_source_load(source *files)
 {
     files->tensors = &files->safetensors;
-    if (!check_unquantised(files) || !lift_rope_settings(files) ||
+    if (!folder_source_check(files) || !lift_rope_settings(files) ||
         !safetensors_open(&files->safetensors, files->path, files->error))
         return false;
     files->tokenizer = tokenizer_open_folder(files->path, files->error);
