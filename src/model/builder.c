@@ -156,7 +156,7 @@ bool builder_constants(builder *b, names name, float *values, uint32_t count)
     const tensor *found = find(b, name, "weight", true);
     if (!found || !check_shape(b, found, 1, count))
         return false;
-    type_traits_of(found->type)->decode(found->data, values, count);
+    type_decode(found->type, found->data, values, count);
     b->ignored[index_of(b, found)] = true;
     return true;
 }
