@@ -1,0 +1,388 @@
+#include "hub/client.h"
+
+#include <curl/curl.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/numeric.h"
+
+enum {
+    MOST_ATTEMPTS = 5, /* In a row that get no further. */
+    MOST_REDIRECTS = 10,
+    LONGEST_WAIT_S = 300,
+    SILENCE_LIMIT_S = 30,
+    LARGEST_PAGE = 64 << 20,
+};
+
+struct hub_client {
+    const hub_settings *settings;
+    CURL *curl;
+    buffer origin;
+    struct curl_slist *authorization; /* NULL without a token. */
+    bool has_connected; /* Until then, failing to connect means no network, not a hiccup. */
+    char curl_message[CURL_ERROR_SIZE];
+};
+
+typedef enum {
+    OUTCOME_DONE,
+    OUTCOME_RETRY,
+    OUTCOME_FAILED,
+} outcome;
+
+/* The headers of one reply that matter. */
+typedef struct {
+    uint64_t range_start; /* UINT64_MAX without a Content-Range. */
+    double retry_after_s; /* Negative without a Retry-After. */
+    char error_code[32];
+    bool body_started;
+} reply;
+
+typedef struct {
+    hub_client *client;
+    buffer *text; /* The body goes here, or to `descriptor` when this is NULL. */
+    int descriptor;
+    progress *bar;
+    uint64_t length; /* Received so far. */
+    uint64_t limit;
+    buffer next_page;
+    reply latest;
+    outcome body_outcome; /* Why the body was abandoned, if it was. */
+    baton_error *error;
+} transfer;
+
+/* ---- URLs ---- */
+
+/* Replaces `origin` with "scheme://host:port". False unless the URL is http or https. */
+static bool find_origin(const char *url, buffer *origin)
+{
+    CURLU *parsed = curl_url();
+    char *scheme = NULL, *host = NULL, *port = NULL;
+    bool ok = parsed && curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK &&
+              curl_url_get(parsed, CURLUPART_SCHEME, &scheme, 0) == CURLUE_OK &&
+              curl_url_get(parsed, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
+              curl_url_get(parsed, CURLUPART_PORT, &port, CURLU_DEFAULT_PORT) == CURLUE_OK &&
+              (strcmp(scheme, "https") == 0 || strcmp(scheme, "http") == 0);
+    buffer_truncate(origin, 0);
+    if (ok)
+        buffer_printf(origin, "%s://%s:%s", scheme, host, port);
+    curl_free(scheme);
+    curl_free(host);
+    curl_free(port);
+    curl_url_cleanup(parsed);
+    return ok && !origin->failed;
+}
+
+/* Points the next request at `url`, with the token only if that is the Hub. */
+static bool aim(hub_client *client, const char *url, baton_error *error)
+{
+    buffer origin = {0};
+    bool allowed = find_origin(url, &origin) && (strncmp(origin.bytes, "https:", 6) == 0 ||
+                                                 strncmp(client->origin.bytes, "https:", 6) != 0);
+    bool is_hub = allowed && strcasecmp(origin.bytes, client->origin.bytes) == 0;
+    buffer_free(&origin);
+    if (!allowed)
+        return error_set(error, BATON_ERROR_IO, "refused to follow a link to %.*s",
+                         (int)strcspn(url, "?"), url);
+    curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, is_hub ? client->authorization : NULL);
+    return curl_easy_setopt(client->curl, CURLOPT_URL, url) == CURLE_OK || error_no_memory(error);
+}
+
+/* ---- One reply ---- */
+
+static const char *header_value(const char *line, const char *name)
+{
+    size_t length = strlen(name);
+    if (strncasecmp(line, name, length) != 0 || line[length] != ':')
+        return NULL;
+    return line + length + 1 + strspn(line + length + 1, " \t");
+}
+
+/* From `<url>; rel="prev", <url>; rel="next"`. */
+static void read_links(const char *value, buffer *next_page)
+{
+    const char *relation = strstr(value, "rel=\"next\"");
+    for (const char *at = value; relation && (at = strchr(at, '<')) && at < relation; at++) {
+        buffer_truncate(next_page, 0);
+        buffer_append(next_page, at + 1, strcspn(at + 1, ">"));
+    }
+}
+
+static size_t on_header(char *bytes, size_t one, size_t length, void *context)
+{
+    transfer *job = context;
+    char *line = strndup(bytes, one * length);
+    if (!line)
+        return 0;
+    line[strcspn(line, "\r\n")] = '\0';
+    const char *range = header_value(line, "content-range");
+    const char *wait = header_value(line, "retry-after");
+    const char *code = header_value(line, "x-error-code");
+    const char *links = header_value(line, "link");
+    if (range && strncmp(range, "bytes ", 6) == 0)
+        job->latest.range_start = strtoull(range + 6, NULL, 10);
+    if (wait && *wait >= '0' && *wait <= '9')
+        job->latest.retry_after_s = (double)strtoull(wait, NULL, 10);
+    if (code)
+        snprintf(job->latest.error_code, sizeof job->latest.error_code, "%s", code);
+    if (links)
+        read_links(links, &job->next_page);
+    free(line);
+    return length;
+}
+
+static long reply_status(const transfer *job)
+{
+    long status = 0;
+    curl_easy_getinfo(job->client->curl, CURLINFO_RESPONSE_CODE, &status);
+    return status;
+}
+
+static bool fail_to_write(baton_error *error)
+{
+    return error_set(error, BATON_ERROR_IO, "cannot write to the cache: %s", strerror(errno));
+}
+
+static bool start_over(transfer *job)
+{
+    job->length = 0;
+    if (job->text)
+        buffer_truncate(job->text, 0);
+    return job->text || ftruncate(job->descriptor, 0) == 0 || fail_to_write(job->error);
+}
+
+static bool append(transfer *job, const char *bytes, size_t length)
+{
+    if (length > job->limit - job->length)
+        return start_over(job) &&
+               error_set(job->error, BATON_ERROR_IO,
+                         "the server sent more than the %" PRIu64 " bytes expected", job->limit);
+    job->length += length;
+    if (job->text) {
+        buffer_append(job->text, bytes, length);
+        return !job->text->failed || error_no_memory(job->error);
+    }
+    for (size_t done = 0; done < length;) {
+        ssize_t count = write(job->descriptor, bytes + done, length - done);
+        if (count < 0 && errno != EINTR)
+            return fail_to_write(job->error);
+        done += count < 0 ? 0 : (size_t)count;
+    }
+    progress_update(job->bar, job->length);
+    return true;
+}
+
+static outcome refuse_range(transfer *job)
+{
+    error_set(job->error, BATON_ERROR_IO, "the server did not resume at the right place");
+    return start_over(job) ? OUTCOME_RETRY : OUTCOME_FAILED;
+}
+
+/* Only a 206 that starts where our bytes end may be added to them. */
+static outcome begin_body(transfer *job, long status)
+{
+    job->latest.body_started = true;
+    if (status == 200)
+        return start_over(job) ? OUTCOME_DONE : OUTCOME_FAILED;
+    return job->latest.range_start == job->length ? OUTCOME_DONE : refuse_range(job);
+}
+
+static size_t on_body(char *bytes, size_t one, size_t length, void *context)
+{
+    transfer *job = context;
+    long status = reply_status(job);
+    if (status != 200 && status != 206)
+        return length;
+    if (!job->latest.body_started)
+        job->body_outcome = begin_body(job, status);
+    if (job->body_outcome == OUTCOME_DONE && !append(job, bytes, one * length))
+        job->body_outcome = OUTCOME_FAILED;
+    return job->body_outcome == OUTCOME_DONE ? length : 0;
+}
+
+static outcome judge_status(transfer *job, long status)
+{
+    const char *advice = "";
+    if (strcmp(job->latest.error_code, "GatedRepo") == 0)
+        advice = ": the model is gated; accept its terms on the Hub, and set HF_TOKEN";
+    else if (status == 401 || status == 403 || strcmp(job->latest.error_code, "RepoNotFound") == 0)
+        advice = job->client->authorization
+                     ? ": there is no such model, or the token gives no access to it"
+                     : ": there is no such model, or it is private and needs HF_TOKEN";
+    else if (status == 404)
+        advice = ": not found";
+    else if (status == 429)
+        advice = ": too many requests";
+    error_set(job->error, BATON_ERROR_IO, "HTTP %ld%s", status, advice);
+    return status == 408 || status == 429 || status >= 500 ? OUTCOME_RETRY : OUTCOME_FAILED;
+}
+
+static outcome judge_failure(transfer *job, CURLcode code)
+{
+    const hub_client *client = job->client;
+    bool untrusted = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
+    error_set(job->error, BATON_ERROR_IO, "%s%s",
+              *client->curl_message ? client->curl_message : curl_easy_strerror(code),
+              untrusted ? "; SSL_CERT_FILE names the certificates to trust" : "");
+    return client->has_connected && !untrusted ? OUTCOME_RETRY : OUTCOME_FAILED;
+}
+
+static outcome judge(transfer *job, CURLcode code)
+{
+    long status = reply_status(job);
+    if (job->body_outcome != OUTCOME_DONE)
+        return job->body_outcome;
+    if (code != CURLE_OK)
+        return judge_failure(job, code);
+    if (status == 416)
+        return refuse_range(job);
+    if (status != 200 && status != 206)
+        return judge_status(job, status);
+    if (job->text || job->length == job->limit)
+        return OUTCOME_DONE;
+    error_set(job->error, BATON_ERROR_IO, "the server sent only %" PRIu64 " of %" PRIu64 " bytes",
+              job->length, job->limit);
+    return OUTCOME_RETRY;
+}
+
+/* ---- Attempts ---- */
+
+/* Redirects are followed here, not by libcurl, so that `aim` sees every URL. */
+static outcome attempt(transfer *job, const char *url)
+{
+    hub_client *client = job->client;
+    if (job->text)
+        start_over(job);
+    char range[32];
+    snprintf(range, sizeof range, "%" PRIu64 "-", job->length);
+    curl_easy_setopt(client->curl, CURLOPT_RANGE, job->length ? range : NULL);
+    curl_easy_setopt(client->curl, CURLOPT_HEADERDATA, job);
+    curl_easy_setopt(client->curl, CURLOPT_WRITEDATA, job);
+    for (int hop = 0; hop <= MOST_REDIRECTS; hop++) {
+        if (!aim(client, url, job->error))
+            return OUTCOME_FAILED;
+        job->latest = (reply){.range_start = UINT64_MAX, .retry_after_s = -1};
+        job->body_outcome = OUTCOME_DONE;
+        buffer_truncate(&job->next_page, 0);
+        CURLcode code = curl_easy_perform(client->curl);
+        client->has_connected |= reply_status(job) != 0;
+        char *location = NULL;
+        curl_easy_getinfo(client->curl, CURLINFO_REDIRECT_URL, &location);
+        if (code != CURLE_OK || !location)
+            return judge(job, code);
+        url = location;
+    }
+    error_set(job->error, BATON_ERROR_IO, "too many redirects");
+    return OUTCOME_FAILED;
+}
+
+/* Every attempt starts from the Hub's URL, since the signed ones that it redirects to expire. */
+static bool persist(transfer *job, const char *url)
+{
+    uint64_t furthest = job->length;
+    for (int failures = 1;; failures++) {
+        outcome result = attempt(job, url);
+        if (job->bar)
+            progress_pause(job->bar, job->length);
+        if (!job->text && job->length > furthest) {
+            furthest = job->length;
+            failures = 1;
+        }
+        if (result == OUTCOME_DONE)
+            return true;
+        if (result == OUTCOME_FAILED || failures == MOST_ATTEMPTS)
+            return error_context(job->error, "%s", url);
+        double asked = job->latest.retry_after_s;
+        double wait = asked >= 0 ? MIN(asked, LONGEST_WAIT_S) : 0.25 * (1 << failures);
+        log_line(LOG_WARNING, "%s; trying again in %g s", job->error->message, wait);
+        time_t seconds = (time_t)wait;
+        nanosleep(&(struct timespec){seconds, (long)((wait - (double)seconds) * 1e9)}, NULL);
+    }
+}
+
+bool hub_get_page(hub_client *client, buffer *url, buffer *text, baton_error *error)
+{
+    transfer job = {.client = client, .text = text, .limit = LARGEST_PAGE, .error = error};
+    bool ok = persist(&job, buffer_string(url));
+    buffer_free(url);
+    *url = job.next_page;
+    return ok && (!url->failed || error_no_memory(error));
+}
+
+bool hub_get_file(hub_client *client, const char *url, int descriptor, uint64_t have, uint64_t size,
+                  progress *bar, baton_error *error)
+{
+    transfer job = {.client = client,
+                    .descriptor = descriptor,
+                    .bar = bar,
+                    .length = have,
+                    .limit = size,
+                    .error = error};
+    bool ok = persist(&job, url);
+    buffer_free(&job.next_page);
+    return ok;
+}
+
+/* ---- The client ---- */
+
+/* libcurl reads the proxy variables itself. */
+static bool configure(hub_client *client, baton_error *error)
+{
+    const hub_settings *settings = client->settings;
+    if (!find_origin(settings->endpoint, &client->origin))
+        return error_set(error, BATON_ERROR_INVALID, "HF_ENDPOINT: %s is not an http or https URL",
+                         settings->endpoint);
+    if (settings->token) {
+        buffer line = {0};
+        buffer_printf(&line, "Authorization: Bearer %s", settings->token);
+        client->authorization = line.failed ? NULL : curl_slist_append(NULL, line.bytes);
+        buffer_free(&line);
+    }
+    CURL *curl = client->curl = curl_easy_init();
+    if (!curl || (settings->token && !client->authorization))
+        return error_no_memory(error);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "baton/" BATON_VERSION);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, client->curl_message);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)CURL_MAX_READ_SIZE);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)SILENCE_LIMIT_S);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)SILENCE_LIMIT_S);
+    if (settings->ca_file)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, settings->ca_file);
+    if (settings->ca_folder)
+        curl_easy_setopt(curl, CURLOPT_CAPATH, settings->ca_folder);
+    return true;
+}
+
+hub_client *hub_client_open(const hub_settings *settings, baton_error *error)
+{
+    hub_client *client = calloc(1, sizeof *client);
+    if (!client || curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) {
+        error_set(error, BATON_ERROR_INTERNAL, "libcurl failed to start");
+        free(client);
+        return NULL;
+    }
+    client->settings = settings;
+    if (configure(client, error))
+        return client;
+    hub_client_close(client);
+    return NULL;
+}
+
+void hub_client_close(hub_client *client)
+{
+    if (!client)
+        return;
+    curl_easy_cleanup(client->curl);
+    curl_slist_free_all(client->authorization);
+    buffer_free(&client->origin);
+    free(client);
+    curl_global_cleanup();
+}

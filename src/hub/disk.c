@@ -1,0 +1,117 @@
+#include "hub/disk.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/log.h"
+
+bool path_format(char path[PATH_MAX], baton_error *error, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(path, PATH_MAX, format, arguments);
+    va_end(arguments);
+    return length < PATH_MAX ||
+           error_set(error, BATON_ERROR_IO, "%.200s...: the path is too long", path);
+}
+
+bool disk_fail(const char *path, baton_error *error)
+{
+    return error_set(error, BATON_ERROR_IO, "%s: %s", path, strerror(errno));
+}
+
+static bool make_parents(const char *path, baton_error *error)
+{
+    char folder[PATH_MAX];
+    for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        if (!path_format(folder, error, "%.*s", (int)(slash - path), path))
+            return false;
+        if (mkdir(folder, 0777) != 0 && errno != EEXIST)
+            return disk_fail(folder, error);
+    }
+    return true;
+}
+
+int disk_open_for_append(const char *path, baton_error *error)
+{
+    if (!make_parents(path, error))
+        return -1;
+    int descriptor = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        disk_fail(path, error);
+    return descriptor;
+}
+
+/* A file system without locks is used unlocked: every download is verified anyway. */
+int disk_lock(const char *path, baton_error *error)
+{
+    int descriptor = disk_open_for_append(path, error);
+    if (descriptor >= 0 && flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        log_line(LOG_INFO, "waiting for another download, which holds %s", path);
+        while (flock(descriptor, LOCK_EX) != 0 && errno == EINTR)
+            continue;
+    }
+    return descriptor;
+}
+
+static bool prepare_draft(char draft[PATH_MAX], const char *path, baton_error *error)
+{
+    if (!path_format(draft, error, "%s.%d.tmp", path, (int)getpid()) || !make_parents(path, error))
+        return false;
+    unlink(draft);
+    return true;
+}
+
+static bool finish_draft(const char *draft, bool made, const char *path, baton_error *error)
+{
+    if (made && rename(draft, path) == 0)
+        return true;
+    disk_fail(path, error);
+    unlink(draft);
+    return false;
+}
+
+bool disk_write(const char *path, const char *text, baton_error *error)
+{
+    char draft[PATH_MAX];
+    if (!prepare_draft(draft, path, error))
+        return false;
+    FILE *file = fopen(draft, "w");
+    bool written = file && fputs(text, file) >= 0;
+    bool closed = file && fclose(file) == 0;
+    return finish_draft(draft, written && closed, path, error);
+}
+
+bool disk_link(const char *path, const char *target, baton_error *error)
+{
+    char draft[PATH_MAX];
+    return prepare_draft(draft, path, error) &&
+           finish_draft(draft, symlink(target, draft) == 0, path, error);
+}
+
+uint64_t disk_size(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
+}
+
+uint64_t disk_free_space(const char *path)
+{
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s", path);
+    struct statvfs status;
+    while (statvfs(folder, &status) != 0) {
+        char *slash = strrchr(folder, '/');
+        if (!slash)
+            return UINT64_MAX;
+        *slash = '\0';
+    }
+    return (uint64_t)status.f_bavail * status.f_frsize;
+}

@@ -1,0 +1,38 @@
+/* The files of a repository at one commit. Whatever a server or a cache file says is checked
+ * here, since commits, paths and hashes all become names on the disk. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/json_reader.h"
+#include "hub/client.h"
+
+enum {
+    SHA1_DIGITS = 40,
+    SHA256_DIGITS = 64,
+};
+
+/* Start from {0}. */
+typedef struct {
+    char commit[SHA1_DIGITS + 1];
+    json_object *files; /* By path, in the form of huggingface_hub's trees/COMMIT.json. */
+} hub_listing;
+
+/* Its strings belong to the listing. */
+typedef struct {
+    const char *path;
+    uint64_t size;
+    const char *hash; /* SHA-256, or git's SHA-1 of the blob. NULL when it is not known. */
+} hub_file;
+
+/* Asks the Hub for the main branch of "owner/repo". */
+bool listing_fetch(hub_listing *listing, hub_client *client, const char *endpoint, const char *name,
+                   baton_error *error);
+/* Reads what the cache knows of the main branch: its saved listing, or else the files that are
+ * in its snapshot. False when it knows nothing. `folder` is the repository's. */
+bool listing_load(hub_listing *listing, const char *folder);
+/* Makes this the main branch in the cache. */
+bool listing_save(const hub_listing *listing, const char *folder, baton_error *error);
+void listing_free(hub_listing *listing);
+
+/* False when there is no such file. `file` may be NULL. */
+bool listing_find(const hub_listing *listing, const char *path, hub_file *file);

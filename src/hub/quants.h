@@ -1,0 +1,15 @@
+/* Telling a repository's GGUF files apart by their names. */
+#pragma once
+
+#include "hub/listing.h"
+
+/* The model, or its first part, that `quant` names: by its type ("Q4_K_M", in any letter case) or
+ * by the end of its file name. With a NULL `quant`, the best default. NULL when there is none. */
+const char *quants_choose(const hub_listing *listing, const char *quant);
+/* Appends what there is to choose from, with commas. */
+void quants_list(const hub_listing *listing, buffer *out);
+
+/* 1 unless the name ends like "-00001-of-00003.gguf". */
+uint32_t quants_part_count(const char *first_path);
+/* Appends the path of a part, counting from 1. */
+void quants_part_path(const char *first_path, uint32_t part, buffer *out);

@@ -1,0 +1,85 @@
+#include "hub/settings.h"
+
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/numeric.h"
+
+#define SPACES " \t\r\n"
+
+/* An empty variable counts as unset. */
+static const char *variable(const char *name, const char *otherwise)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : otherwise;
+}
+
+static bool is_true(const char *value)
+{
+    static const char *const spellings[] = {"1", "on", "yes", "true"};
+    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
+        if (strcasecmp(value, spellings[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The variable's value or else `folder` + `tail`, with "~/" expanded. NULL without memory. */
+static const char *path_variable(arena *memory, const char *name, const char *folder,
+                                 const char *tail)
+{
+    const char *start = variable(name, folder);
+    if (!start)
+        return NULL;
+    const char *home = "";
+    if (start[0] == '~' && (start[1] == '/' || !start[1])) {
+        const struct passwd *user = getpwuid(getuid());
+        home = variable("HOME", user ? user->pw_dir : ".");
+    }
+    return arena_printf(memory, "%s%s%s", home, start + (*home != '\0'),
+                        start == folder ? tail : "");
+}
+
+static bool read_token(hub_settings *settings, const char *path, arena *memory, baton_error *error)
+{
+    buffer file = {0};
+    const char *text = variable("HF_TOKEN", NULL);
+    if (!text)
+        text = file_read(path, &file, NULL) ? buffer_string(&file) : "";
+    text += strspn(text, SPACES);
+    size_t length = strcspn(text, SPACES);
+    bool one_word = text[length + strspn(text + length, SPACES)] == '\0';
+    settings->token = length ? arena_copy(memory, text, length) : NULL;
+    buffer_free(&file);
+    if (!one_word)
+        return error_set(error, BATON_ERROR_INVALID, "%s: a token has no spaces or line breaks",
+                         variable("HF_TOKEN", NULL) ? "HF_TOKEN" : path);
+    return settings->token || !length || error_no_memory(error);
+}
+
+bool hub_settings_read(hub_settings *settings, arena *memory, baton_error *error)
+{
+    const char *endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
+    size_t length = strlen(endpoint);
+    while (length > 0 && endpoint[length - 1] == '/')
+        length--;
+    const char *caches = path_variable(memory, "XDG_CACHE_HOME", "~", "/.cache");
+    const char *home = path_variable(memory, "HF_HOME", caches, "/huggingface");
+    const char *cache = path_variable(memory, "HUGGINGFACE_HUB_CACHE", home, "/hub");
+    const char *token_path = path_variable(memory, "HF_TOKEN_PATH", home, "/token");
+    *settings = (hub_settings){
+        .endpoint = arena_copy(memory, endpoint, length),
+        .cache = path_variable(memory, "HF_HUB_CACHE", cache, ""),
+        .ca_file = variable("REQUESTS_CA_BUNDLE",
+                            variable("CURL_CA_BUNDLE", variable("SSL_CERT_FILE", NULL))),
+        .ca_folder = variable("SSL_CERT_DIR", NULL),
+        .offline = is_true(variable("HF_HUB_OFFLINE", "")),
+    };
+    if (!settings->endpoint || !settings->cache || !token_path)
+        return error_no_memory(error);
+    return read_token(settings, token_path, memory, error);
+}

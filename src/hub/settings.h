@@ -1,0 +1,16 @@
+/* The environment variables that huggingface_hub reads, with the meaning that it gives them. */
+#pragma once
+
+#include "base/arena.h"
+
+typedef struct {
+    const char *endpoint; /* With no slash at its end. */
+    const char *cache;
+    const char *token; /* These three may be NULL. */
+    const char *ca_file;
+    const char *ca_folder;
+    bool offline;
+} hub_settings;
+
+/* The strings live in `memory` or in the environment. */
+bool hub_settings_read(hub_settings *settings, arena *memory, baton_error *error);
