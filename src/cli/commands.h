@@ -1,0 +1,9 @@
+/* The program's commands. main.c lists them, and reports their errors. */
+#pragma once
+
+#include "cli/flags.h"
+
+/* Returns after SIGINT or SIGTERM, once the running requests have finished. */
+bool command_serve(const cli_settings *settings, baton_error *error);
+/* Prints the model's path on standard output. */
+bool command_pull(const cli_settings *settings, baton_error *error);
