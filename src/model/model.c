@@ -7,6 +7,7 @@
 #include "base/numeric.h"
 #include "model/family.h"
 
+#define SAMPLING(folder, gguf) NAMES(folder, "general.sampling." gguf)
 #define CACHE_PREFIX "models--"
 #define FIRST_PART_SUFFIX "-00001-of-?????.gguf"
 
@@ -18,37 +19,31 @@ typedef struct {
 /* ---- Sampling defaults ---- */
 
 /* A publisher's slip here should not keep a model from running. */
-static double read_default(const source *files, names key, double neutral, double least,
-                           double most)
+static double read_default(const source *files, names key, double neutral, number_range range)
 {
     const char *name = source_name(files, key);
     json_object *value = name ? json_member(files->generation, name) : NULL;
-    if (!value)
-        return neutral;
-    double number = json_object_get_double(value);
-    bool is_number =
-        json_object_is_type(value, json_type_int) || json_object_is_type(value, json_type_double);
-    if (is_number && number >= least && number <= most)
-        return number;
-    log_line(LOG_WARNING, "%s: ignoring the sampling default %s, which is %.40s", files->path, name,
-             json_object_to_json_string(value));
+    if (number_in_range(value, range))
+        return json_object_get_double(value);
+    if (value)
+        log_line(LOG_WARNING, "%s: ignoring the sampling default %s, which is %.40s", files->path,
+                 name, json_object_to_json_string(value));
     return neutral;
 }
 
 static baton_sampling read_sampling(const source *files)
 {
-#define KEY(folder, gguf) NAMES(folder, "general.sampling." gguf)
+    const number_range temperature = {0, 2, false}, share = {0, 1, false};
+    const number_range penalty = {0.1, 10, false}, limit = {-1, INT32_MAX, true};
     return (baton_sampling){
-        .temperature = (float)read_default(files, KEY("temperature", "temp"), 1, 0, 2),
-        .top_k = (int32_t)read_default(files, KEY("top_k", "top_k"), 0, -1, INT32_MAX),
-        .top_p = (float)read_default(files, KEY("top_p", "top_p"), 1, 1e-6, 1),
-        .min_p = (float)read_default(files, KEY("min_p", "min_p"), 0, 0, 1),
+        .temperature = read_default(files, SAMPLING("temperature", "temp"), 1, temperature),
+        .top_k = read_default(files, SAMPLING("top_k", "top_k"), 0, limit),
+        .top_p = read_default(files, SAMPLING("top_p", "top_p"), 1, share),
+        .min_p = read_default(files, SAMPLING("min_p", "min_p"), 0, share),
         .repeat_penalty =
-            (float)read_default(files, KEY("repetition_penalty", "penalty_repeat"), 1, 0.1, 10),
-        .repeat_last_n =
-            (int32_t)read_default(files, KEY(NULL, "penalty_last_n"), 64, -1, INT32_MAX),
+            read_default(files, SAMPLING("repetition_penalty", "penalty_repeat"), 1, penalty),
+        .repeat_last_n = read_default(files, SAMPLING(NULL, "penalty_last_n"), 64, limit),
     };
-#undef KEY
 }
 
 /* ---- The name ---- */

@@ -1,6 +1,7 @@
 #include "model/source.h"
 
 #include <fnmatch.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -116,30 +117,37 @@ static void refuse(source *files, names key, const char *wanted)
                 value ? json_object_to_json_string(value) : "missing", wanted);
 }
 
-static double read_number(source *files, names key, bool whole, double fallback, double least,
-                          double most)
+bool number_in_range(const json_object *value, number_range range)
+{
+    if (!json_object_is_type(value, json_type_int) && !json_object_is_type(value, json_type_double))
+        return false;
+    double number = json_object_get_double(value);
+    return number >= range.least && number <= range.most &&
+           (!range.whole || number == floor(number));
+}
+
+static double read_number(source *files, names key, double fallback, number_range range)
 {
     json_object *value = source_setting(files, key);
-    double number = value ? json_object_get_double(value) : fallback;
-    bool is_number = !value || json_object_is_type(value, json_type_int) ||
-                     json_object_is_type(value, json_type_double);
-    if (is_number && number >= least && number <= most && (!whole || number == (uint32_t)number))
-        return number;
+    if (number_in_range(value, range))
+        return json_object_get_double(value);
+    if (!value && fallback >= range.least && fallback <= range.most)
+        return fallback;
     char wanted[96];
-    snprintf(wanted, sizeof wanted, "%s from %.10g to %.10g", whole ? "an integer" : "a number",
-             least, most);
+    snprintf(wanted, sizeof wanted, "%s from %.10g to %.10g",
+             range.whole ? "an integer" : "a number", range.least, range.most);
     refuse(files, key, wanted);
-    return least;
+    return range.least;
 }
 
 uint32_t source_count(source *files, names key, uint32_t fallback, uint32_t least, uint32_t most)
 {
-    return (uint32_t)read_number(files, key, true, fallback, least, most);
+    return (uint32_t)read_number(files, key, fallback, (number_range){least, most, true});
 }
 
 double source_number(source *files, names key, double fallback, double least, double most)
 {
-    return read_number(files, key, false, fallback, least, most);
+    return read_number(files, key, fallback, (number_range){least, most, false});
 }
 
 /* NULL when the setting is absent, or fails by being of another type. */

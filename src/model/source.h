@@ -53,6 +53,15 @@ static inline const char *source_name(const source *files, names key)
     return files->is_gguf ? key.gguf : key.folder;
 }
 
+typedef struct {
+    double least;
+    double most;
+    bool whole;
+} number_range;
+
+/* False for anything but a number. */
+bool number_in_range(const json_object *value, number_range range);
+
 /* NULL when absent or null. */
 json_object *source_setting(const source *files, names key);
 
