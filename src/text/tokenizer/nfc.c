@@ -55,10 +55,12 @@ static bool sort_marks(stretch *s, int32_t *marks, size_t count)
     return true;
 }
 
+/* The text is not empty. */
 static bool decompose(stretch *s, const char *text, size_t length)
 {
     s->count = 0;
-    for (size_t at = 0; at < length;) {
+    size_t at = 0;
+    do {
         int32_t character;
         at += utf8_decode(text + at, length - at, &character);
         if (!array_reserve(&s->characters, &s->capacity, s->count + MAX_DECOMPOSITION,
@@ -66,7 +68,7 @@ static bool decompose(stretch *s, const char *text, size_t length)
             return false;
         s->count += (size_t)utf8proc_decompose_char(character, s->characters + s->count,
                                                     MAX_DECOMPOSITION, UTF8PROC_DECOMPOSE, NULL);
-    }
+    } while (at < length);
     for (size_t start = 0, end = 0; start < s->count; start = ++end) {
         while (end < s->count && combining_class(s->characters[end]) != 0)
             end++;

@@ -187,7 +187,7 @@ static void seal_token(vocabulary *v, baton_token token)
     bool as_spelt = length == entry->spelling_length && memcmp(bytes, spelling, length) == 0;
     entry->bytes_length = (uint16_t)length;
     entry->bytes_at = as_spelt ? entry->spelling_at : store_text(v, bytes, length);
-    if (entry->kind == TOKEN_BYTE)
+    if (entry->kind == TOKEN_BYTE && length == 1)
         v->by_byte[(uint8_t)bytes[0]] = token;
 }
 
