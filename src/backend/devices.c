@@ -1,9 +1,61 @@
 #include "backend/devices.h"
 
+#include "backend/cpu/cpu.h"
 #include "backend/reference/reference.h"
+#include "base/buffer.h"
+#include "base/numeric.h"
+
+typedef struct {
+    const char *name;
+    const char *description;
+    const cpu_kernels *kernels; /* NULL for the reference. */
+    bool (*is_usable)(void);    /* NULL when it always is. */
+} device_row;
+
+#if defined(__x86_64__)
+/* Every CPU with both also has F16C. */
+static bool has_avx2(void)
+{
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+#endif
+
+static const device_row devices[] = {
+#if defined(__x86_64__)
+    {"cpu-avx2", "cpu (avx2)", &avx2_kernels, has_avx2},
+#endif
+    {"cpu-portable", "cpu (portable)", &portable_kernels, NULL},
+    {"reference", NULL, NULL, NULL},
+};
+
+static const device_row *usable_device(size_t index)
+{
+    for (const device_row *row = devices; row < devices + COUNT_OF(devices); row++) {
+        if ((!row->is_usable || row->is_usable()) && index-- == 0)
+            return row;
+    }
+    return NULL;
+}
+
+const char *backend_device(size_t index)
+{
+    const device_row *row = usable_device(index);
+    return row ? row->name : NULL;
+}
 
 backend *backend_open(const char *device, const backend_options *options, baton_error *error)
 {
-    (void)device;
-    return reference_open(options, error);
+    bool any = !device || strcmp(device, "auto") == 0 || strcmp(device, "cpu") == 0;
+    buffer names = {0};
+    const device_row *row;
+    for (size_t i = 0; (row = usable_device(i)) && !any && strcmp(device, row->name) != 0; i++)
+        buffer_printf(&names, ", %s", row->name);
+    if (!row)
+        error_invalid(error, "device", "no device is called \"%s\" here; choose from auto, cpu%s",
+                      device, buffer_string(&names));
+    buffer_free(&names);
+    if (!row)
+        return NULL;
+    return row->kernels ? cpu_open(row->kernels, row->description, options, error)
+                        : reference_open(options, error);
 }

@@ -3,5 +3,9 @@
 
 #include "compute/backend.h"
 
-/* `device` is "cpu", "cpu-portable" or "reference"; NULL takes the best one. */
+/* The devices that this machine can run, fastest first, then NULL: "cpu-avx2", "cpu-portable",
+ * "reference". */
+const char *backend_device(size_t index);
+
+/* `device` is one of those; NULL, "auto" and "cpu" take the first. */
 backend *backend_open(const char *device, const backend_options *options, baton_error *error);

@@ -7,12 +7,20 @@
 
 #include "compute/step.h"
 
+/* How keys or values are stored. Attention always reads them back from there. */
+typedef enum {
+    KV_F16,
+    KV_Q8_0,
+} kv_type;
+
 typedef struct {
     const tower *tower;
     uint32_t first_layer; /* From layer 0, the backend also runs the input ops. */
     uint32_t end_layer;   /* Up to the tower's last layer, it also runs the head. */
     step_limits limits;
     uint32_t threads;
+    kv_type key_type;
+    kv_type value_type;
 } backend_options;
 
 typedef struct backend backend;

@@ -72,6 +72,8 @@ typedef struct {
     value_id output;
 } gated_op;
 
+#define MAX_HEAD_SIZE 512
+
 /* Norms each query and key head, turns them, stores keys and values in the layer's state, and
  * attends causally through what is stored. `query` and `key` are overwritten. */
 typedef struct {

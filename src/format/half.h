@@ -26,11 +26,11 @@ static inline uint16_t float_to_half(float value)
     return (uint16_t)((magnitude < 0x47800000 ? finite : beyond) | (bits >> 16 & 0x8000));
 }
 
-/* Like float_to_half, but too large a value stays finite. NaN is kept. */
-static inline uint16_t float_to_half_saturated(float value)
+/* Brings a value into the range of finite halves. NaN is kept. */
+static inline float float_saturate_as_half(float value)
 {
     value = value > HALF_HIGHEST ? HALF_HIGHEST : value;
-    return float_to_half(value < -HALF_HIGHEST ? -HALF_HIGHEST : value);
+    return value < -HALF_HIGHEST ? -HALF_HIGHEST : value;
 }
 
 static inline float float_from_bf16(uint16_t bits)

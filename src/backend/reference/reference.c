@@ -91,11 +91,12 @@ static void run_gated(reference *self, const gated_op *gated, uint32_t row)
     }
 }
 
-/* A layer's part of a page is [head][position][key, value], in F16. */
+/* A layer's part of a page is [head][position][key, value], as floats that have been
+ * through the KV type. */
 static size_t head_bytes(const void *context, const attend_op *attention)
 {
     (void)context;
-    return (size_t)PAGE_TOKENS * 2 * attention->head_size * sizeof(uint16_t);
+    return (size_t)PAGE_TOKENS * 2 * attention->head_size * sizeof(float);
 }
 
 typedef struct {
@@ -104,15 +105,15 @@ typedef struct {
     uint32_t layer;
 } attention_call;
 
-static uint16_t *stored_key(const reference *self, attention_call call, const step_span *span,
-                            uint32_t kv_head, uint32_t position)
+static float *stored_key(const reference *self, attention_call call, const step_span *span,
+                         uint32_t kv_head, uint32_t position)
 {
     const page_store *store = &self->host.store;
     uint32_t group = self->options.tower->layers[call.layer].group;
     page_id page = step_pages(call.work)[span->tables[group] + position / PAGE_TOKENS];
     uint8_t *part = page_store_page(store, group, page) + store->layer_offsets[call.layer];
     size_t slot = kv_head * PAGE_TOKENS + position % PAGE_TOKENS;
-    return (uint16_t *)part + slot * 2 * call.op->head_size;
+    return (float *)part + slot * 2 * call.op->head_size;
 }
 
 static void prepare_head(reference *self, const attend_op *attend, rms_norm norm, float *head)
@@ -120,6 +121,20 @@ static void prepare_head(reference *self, const attend_op *attend, rms_norm norm
     normalise(self, norm, head, head, attend->head_size);
     if (attend->rope)
         rope_apply(attend->rope, self->cosines, self->sines, head);
+}
+
+static void store_head(kv_type type, const float *head, size_t size, float *stored)
+{
+    float values[MAX_HEAD_SIZE] = {0};
+    for (size_t i = 0; i < size; i++)
+        values[i] = float_saturate_as_half(head[i]);
+    if (type == KV_Q8_0) {
+        uint8_t blocks[sizeof values];
+        type_encode(TYPE_Q8_0, values, blocks, round_up(size, 32));
+        type_decode(TYPE_Q8_0, blocks, values, round_up(size, 32));
+    }
+    for (size_t i = 0; i < size; i++)
+        stored[i] = type == KV_F16 ? float_from_half(float_to_half(values[i])) : values[i];
 }
 
 static void store_row(reference *self, attention_call call, uint32_t row)
@@ -136,19 +151,17 @@ static void store_row(reference *self, attention_call call, uint32_t row)
         float *key = value_row(self, attend->key, row) + head * size;
         const float *value = value_row(self, attend->value, row) + head * size;
         prepare_head(self, attend, attend->key_norm, key);
-        uint16_t *stored = stored_key(self, call, place.span, head, place.position);
-        for (size_t i = 0; i < size; i++) {
-            stored[i] = float_to_half_saturated(key[i]);
-            stored[size + i] = float_to_half_saturated(value[i]);
-        }
+        float *stored = stored_key(self, call, place.span, head, place.position);
+        store_head(self->options.key_type, key, size, stored);
+        store_head(self->options.value_type, value, size, stored + size);
     }
 }
 
-static double score(const attend_op *attend, const float *query, const uint16_t *key)
+static double score(const attend_op *attend, const float *query, const float *key)
 {
     double sum = 0;
     for (size_t i = 0; i < attend->head_size; i++)
-        sum += (double)query[i] * float_from_half(key[i]);
+        sum += (double)query[i] * key[i];
     return sum * attend->scale;
 }
 
@@ -170,11 +183,11 @@ static void attend_head(reference *self, attention_call call, uint32_t row, uint
     double total = 0;
     memset(self->sums, 0, size * sizeof *self->sums);
     for (uint32_t at = first; at <= place.position; at++) {
-        const uint16_t *stored = stored_key(self, call, place.span, kv_head, at);
+        const float *stored = stored_key(self, call, place.span, kv_head, at);
         double share = exp(score(attend, query, stored) - highest);
         total += share;
         for (size_t i = 0; i < size; i++)
-            self->sums[i] += share * float_from_half(stored[size + i]);
+            self->sums[i] += share * stored[size + i];
     }
     float *output = value_row(self, attend->output, row) + head * size;
     for (size_t i = 0; i < size; i++)

@@ -1,0 +1,265 @@
+#include "backend/cpu/cpu.h"
+
+#include <stdlib.h>
+
+#include "backend/cpu/attention.h"
+#include "backend/cpu/products.h"
+#include "base/numeric.h"
+#include "base/pages.h"
+
+enum {
+    LINE_FLOATS = 16,
+    LINE_PAIR_BYTES = 128
+};
+
+typedef struct {
+    host_backend host;
+    backend_options options;
+    workspace space;
+    uint8_t *memory; /* Holds the values, the scratch and the two arrays below. */
+    size_t memory_bytes;
+    step_row *rows;
+    float *turns;
+    const rope *turned; /* Whose angles `turns` holds for this step, if anyone's. */
+} cpu_backend;
+
+static bool runs_head(const cpu_backend *self)
+{
+    return self->options.end_layer == self->options.tower->layer_count;
+}
+
+static kv_layout layout_of(const cpu_backend *self, const attend_op *attend)
+{
+    return kv_layout_of(attend->head_size, self->space.kernels->panel_rows, self->options.key_type,
+                        self->options.value_type);
+}
+
+/* ---- Running a step ---- */
+
+static void run_embed(const cpu_backend *self, const embed_op *embed, const step *work)
+{
+    for (uint32_t row = 0; row < self->space.rows; row++)
+        type_decode(embed->table->type, weight_row(embed->table, (size_t)step_tokens(work)[row]),
+                    workspace_row(&self->space, embed->output, row), embed->table->columns);
+}
+
+static void find_turns(void *context, uint32_t row, uint32_t worker)
+{
+    (void)worker;
+    const cpu_backend *self = context;
+    float *cosines = self->turns + (size_t)row * 2 * self->turned->pairs;
+    rope_turns(self->turned, self->rows[row].position, cosines, cosines + self->turned->pairs);
+}
+
+/* Drops the rows that nobody asked for. Nothing that depends on position may run after this. */
+static void keep_output_rows(cpu_backend *self)
+{
+    const tower *model = self->options.tower;
+    uint32_t kept = 0;
+    for (uint32_t row = 0; row < self->space.rows; row++) {
+        if (!self->rows[row].is_output)
+            continue;
+        for (value_id value = 0; kept < row && value < model->value_count; value++) {
+            if (value != model->result)
+                memcpy(workspace_row(&self->space, value, kept),
+                       workspace_row(&self->space, value, row),
+                       model->value_widths[value] * sizeof(float));
+        }
+        self->rows[kept++] = self->rows[row];
+    }
+    self->space.rows = kept;
+}
+
+/* Once the last layer has stored its keys and values, only the output rows matter. */
+static void run_attend(cpu_backend *self, const attend_op *attend, const step *work,
+                       uint32_t number)
+{
+    const tower *model = self->options.tower;
+    if (attend->rope && attend->rope != self->turned) {
+        self->turned = attend->rope;
+        thread_pool_run(self->space.threads, self->space.rows, find_turns, self);
+    }
+    uint32_t group = model->layers[number].group;
+    attention_call call = {.space = &self->space,
+                           .op = attend,
+                           .layout = layout_of(self, attend),
+                           .work = work,
+                           .rows = self->rows,
+                           .turns = self->turns,
+                           .store = &self->host.store,
+                           .layer_offset = self->host.store.layer_offsets[number],
+                           .group = group,
+                           .state = model->groups[group],
+                           .outputs_only = number == model->layer_count - 1};
+    attention_run(&call);
+    if (call.outputs_only)
+        keep_output_rows(self);
+}
+
+static void run_ops(cpu_backend *self, op_list list, const step *work, uint32_t layer_number)
+{
+    for (uint32_t i = 0; i < list.count && self->space.rows > 0; i++) {
+        const op *current = &list.ops[i];
+        switch (current->kind) {
+        case OP_EMBED:
+            run_embed(self, &current->embed, work);
+            break;
+        case OP_PROJECT:
+        case OP_GATED:
+            products_run(&self->space, current);
+            break;
+        case OP_ATTEND:
+            run_attend(self, &current->attend, work, layer_number);
+            break;
+        }
+    }
+}
+
+static bool run(backend *interface, const step *work, const float *input, float *output,
+                baton_error *error)
+{
+    cpu_backend *self = (cpu_backend *)interface;
+    workspace *space = &self->space;
+    const tower *model = self->options.tower;
+    if (!step_check(work, model, self->options.limits, error))
+        return false;
+    size_t width = model->value_widths[VALUE_STREAM];
+    space->rows = work->count.rows;
+    self->turned = NULL;
+    step_list_rows(work, self->rows);
+    page_store_run_copies(&self->host.store, work);
+
+    if (self->options.first_layer == 0)
+        run_ops(self, model->input, work, 0);
+    for (size_t row = 0; self->options.first_layer > 0 && row < space->rows; row++)
+        memcpy(workspace_row(space, VALUE_STREAM, row), input + row * width, width * sizeof *input);
+    for (uint32_t i = self->options.first_layer; i < self->options.end_layer; i++)
+        run_ops(self, model->layers[i].ops, work, i);
+    if (!runs_head(self)) {
+        for (size_t row = 0; row < space->rows; row++)
+            memcpy(output + row * width, workspace_row(space, VALUE_STREAM, row),
+                   width * sizeof *output);
+        return true;
+    }
+    keep_output_rows(self);
+    space->values[model->result] = (value_rows){output, model->value_widths[model->result]};
+    run_ops(self, model->head, work, 0);
+    return true;
+}
+
+/* ---- Opening ---- */
+
+/* Calls `visit` on each op that this backend runs, in order, while it returns true. */
+static bool visit_ops(cpu_backend *self, bool (*visit)(cpu_backend *self, const op *current))
+{
+    const tower *model = self->options.tower;
+    bool ok = true;
+    for (uint32_t i = 0; self->options.first_layer == 0 && i < model->input.count; i++)
+        ok = ok && visit(self, &model->input.ops[i]);
+    for (uint32_t number = self->options.first_layer; number < self->options.end_layer; number++) {
+        for (uint32_t i = 0; i < model->layers[number].ops.count; i++)
+            ok = ok && visit(self, &model->layers[number].ops.ops[i]);
+    }
+    for (uint32_t i = 0; runs_head(self) && i < model->head.count; i++)
+        ok = ok && visit(self, &model->head.ops[i]);
+    return ok;
+}
+
+static bool add_weights(cpu_backend *self, const op *current)
+{
+    return weight_set_add(&self->space.weights, current);
+}
+
+static bool add_scratch(cpu_backend *self, const op *current)
+{
+    workspace *space = &self->space;
+    uint32_t rows = MAX(self->options.limits.rows, 1);
+    scratch_size size = {0};
+    if (current->kind == OP_ATTEND)
+        size = attention_scratch(&current->attend, rows);
+    else if (current->kind != OP_EMBED)
+        size = products_scratch(space, current, rows);
+    space->shared_bytes = MAX(space->shared_bytes, size.shared_bytes);
+    space->private_bytes = MAX(space->private_bytes, round_up(size.private_bytes, LINE_PAIR_BYTES));
+    return true;
+}
+
+static void *take_memory(cpu_backend *self, size_t bytes)
+{
+    void *taken = self->memory ? self->memory + self->memory_bytes : NULL;
+    self->memory_bytes += round_up(bytes, LINE_PAIR_BYTES);
+    return taken;
+}
+
+/* Before the memory exists, this only adds up its size. */
+static void share_out_memory(cpu_backend *self)
+{
+    const tower *model = self->options.tower;
+    workspace *space = &self->space;
+    size_t rows = self->options.limits.rows;
+    self->memory_bytes = 0;
+    self->rows = take_memory(self, rows * sizeof *self->rows);
+    self->turns = take_memory(self, rows * MAX_HEAD_SIZE * sizeof(float));
+    for (value_id value = 0; value < model->value_count; value++) {
+        /* An odd number of cache lines, so that a column does not fall in a single cache set. */
+        size_t stride = (divide_up(model->value_widths[value], LINE_FLOATS) | 1) * LINE_FLOATS;
+        if (value != model->result)
+            space->values[value] =
+                (value_rows){take_memory(self, rows * stride * sizeof(float)), stride};
+    }
+    space->private = take_memory(self, thread_pool_size(space->threads) * space->private_bytes);
+    space->shared = take_memory(self, space->shared_bytes);
+}
+
+static size_t head_bytes(const void *context, const attend_op *attend)
+{
+    return layout_of(context, attend).bytes;
+}
+
+static bool load(cpu_backend *self, baton_error *error)
+{
+    workspace *space = &self->space;
+    space->threads = thread_pool_open(self->options.threads, error);
+    if (!space->threads ||
+        !page_store_open(&self->host.store, &self->options, head_bytes, self, error) ||
+        !(visit_ops(self, add_weights) || error_no_memory(error)) ||
+        !weight_set_load(&space->weights, space->kernels->panel_rows, space->threads, error))
+        return false;
+    visit_ops(self, add_scratch);
+    share_out_memory(self);
+    self->memory = pages_reserve(self->memory_bytes);
+    if (!self->memory)
+        return error_no_memory(error);
+    share_out_memory(self);
+    return true;
+}
+
+static void close_cpu(backend *interface)
+{
+    cpu_backend *self = (cpu_backend *)interface;
+    thread_pool_close(self->space.threads);
+    weight_set_free(&self->space.weights);
+    page_store_close(&self->host.store);
+    pages_free(self->memory, self->memory_bytes);
+    free(self);
+}
+
+backend *cpu_open(const cpu_kernels *kernels, const char *description,
+                  const backend_options *options, baton_error *error)
+{
+    cpu_backend *self = calloc(1, sizeof *self);
+    if (!self) {
+        error_no_memory(error);
+        return NULL;
+    }
+    self->options = *options;
+    self->space.kernels = kernels;
+    self->host.interface = (backend){.description = description, .run = run, .close = close_cpu};
+    if (!load(self, error)) {
+        close_cpu(&self->host.interface);
+        return NULL;
+    }
+    self->host.interface.weight_bytes = self->space.weights.bytes;
+    host_backend_share_pages(&self->host);
+    return &self->host.interface;
+}

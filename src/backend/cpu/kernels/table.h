@@ -1,0 +1,38 @@
+/* Specialises the kernels for each weight type. KERNEL_TABLE initialises a cpu_kernels. */
+#pragma once
+
+#include "backend/cpu/kernels/attend.h"
+#include "backend/cpu/kernels/block_product.h"
+#include "backend/cpu/kernels/elementwise.h"
+
+#define DEFINE_FLOAT_KERNELS(name)                                                          \
+    static void multiply_##name(const uint8_t *panel, uint32_t columns, const void *chunks, \
+                                uint32_t tokens, float *sums)                               \
+    {                                                                                       \
+        multiply_floats(TYPE_##name, panel, columns, chunks, tokens, sums);                 \
+    }
+
+#define DEFINE_BLOCK_KERNELS(name)                                                           \
+    static void prepare_##name(const float *values, uint32_t count, void *chunk)             \
+    {                                                                                        \
+        prepare_blocks(block_coding_of(TYPE_##name), values, count, chunk);                  \
+    }                                                                                        \
+    static void multiply_##name(const uint8_t *panel, uint32_t columns, const void *chunks,  \
+                                uint32_t tokens, float *sums)                                \
+    {                                                                                        \
+        multiply_blocks(block_coding_of(TYPE_##name), panel, columns, chunks, tokens, sums); \
+    }
+
+FLOAT_TYPES(DEFINE_FLOAT_KERNELS)
+BLOCK_TYPES(DEFINE_BLOCK_KERNELS)
+
+#define FLOAT_ROW(name) \
+    [TYPE_##name] = {CHUNK_VALUES * sizeof(float), prepare_floats, multiply_##name},
+#define BLOCK_ROW(name) [TYPE_##name] = {sizeof(quantised_chunk), prepare_##name, multiply_##name},
+
+#define KERNEL_TABLE                                                                           \
+    {                                                                                          \
+        .panel_rows = PANEL_ROWS, .products = {FLOAT_TYPES(FLOAT_ROW) BLOCK_TYPES(BLOCK_ROW)}, \
+        .normalise = normalise, .gate = gate_values, .attend = attend_segment,                 \
+        .merge = merge_partials,                                                               \
+    }

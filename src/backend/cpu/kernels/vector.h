@@ -1,0 +1,118 @@
+/* Vectors of LANES 32-bit lanes, with C's operators. An instruction set defines LANES, includes
+ * this, defines the operations declared at its end, and then includes kernels/table.h. */
+#pragma once
+
+#include "backend/cpu/kernels.h"
+#include "base/exp.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
+
+/* A panel is two vectors wide: its two sides. */
+#define SIDES 2
+#define PANEL_ROWS (SIDES * LANES)
+
+typedef float vfloat __attribute__((vector_size(4 * LANES)));
+typedef int32_t vint __attribute__((vector_size(4 * LANES)));
+typedef uint32_t vbits __attribute__((vector_size(4 * LANES)));
+
+INLINE vfloat vfloat_load(const float *from)
+{
+    vfloat vector;
+    memcpy(&vector, from, sizeof vector);
+    return vector;
+}
+
+INLINE void vfloat_store(float *to, vfloat vector)
+{
+    memcpy(to, &vector, sizeof vector);
+}
+
+INLINE vint vint_load(const void *from)
+{
+    vint vector;
+    memcpy(&vector, from, sizeof vector);
+    return vector;
+}
+
+INLINE vfloat vfloat_splat(float value)
+{
+    return value - (vfloat){0};
+}
+
+/* The same four bytes in every lane. */
+INLINE vint vint_splat(const void *from)
+{
+    int32_t value;
+    memcpy(&value, from, sizeof value);
+    return value + (vint){0};
+}
+
+INLINE vint vint_of_bytes(int byte)
+{
+    return (vint)((uint32_t)byte * 0x01010101U + (vbits){0});
+}
+
+/* Right for a positive count, left for a negative one, filling with zeros. */
+INLINE vint vint_shift(vint vector, int count)
+{
+    return (vint)(count >= 0 ? (vbits)vector >> count : (vbits)vector << -count);
+}
+
+INLINE vfloat vfloat_of(vint vector)
+{
+    return __builtin_convertvector(vector, vfloat);
+}
+
+/* `mask` is the result of a comparison. */
+INLINE vfloat vfloat_select(vint mask, vfloat if_true, vfloat if_false)
+{
+    return (vfloat)((mask & (vint)if_true) | (~mask & (vint)if_false));
+}
+
+INLINE float vfloat_sum(vfloat vector)
+{
+    float sum = vector[0];
+    for (int lane = 1; lane < LANES; lane++)
+        sum += vector[lane];
+    return sum;
+}
+
+/* a * b + c, fused where the instruction set can. */
+INLINE vfloat vfloat_fma(vfloat a, vfloat b, vfloat c);
+INLINE vfloat vfloat_max(vfloat a, vfloat b);
+INLINE vfloat vfloat_load_f16(const uint8_t *from);
+INLINE vfloat vfloat_load_bf16(const uint8_t *from);
+INLINE vfloat vfloat_load_i8(const uint8_t *from);
+
+/* Each byte, below 16, is replaced by that entry of the table. */
+INLINE vint vint_look_up(const uint8_t table[16], vint indexes);
+/* In each lane, the dot product of two pairs of 16-bit integers. */
+INLINE vint vint_pair_dot(vint a, vint b);
+
+/* Adds to each lane the dot product of four unsigned codes and four signed values. If the
+ * instruction set defines DOT_IS_NARROW as true, a lane is kept as two 16-bit sums that may wrap
+ * on the way but must end in range, and codes are below 128. */
+INLINE vint dot_add(vint sums, vint codes, vint values);
+/* Each lane's finished sum times a factor, as a 32-bit integer. */
+INLINE vint dot_scale(vint sums, vint factors);
+/* The factors that are one signed byte of each lane. */
+INLINE vint dot_factors(vint word, int byte);
+
+/* exp_f32 in each lane. */
+INLINE vfloat vfloat_exp(vfloat x)
+{
+    static const float terms[] = {1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f};
+    vfloat bounded = vfloat_select(x > EXP_HIGHEST, vfloat_splat(EXP_HIGHEST), x);
+    vfloat shifted = vfloat_fma(bounded, vfloat_splat(EXP_LOG2_E), vfloat_splat(EXP_ROUNDER));
+    vfloat n = shifted - EXP_ROUNDER;
+    vfloat r = vfloat_fma(n, vfloat_splat(-EXP_LN2_HIGH), bounded);
+    r = vfloat_fma(n, vfloat_splat(-EXP_LN2_LOW), r);
+    vfloat sum = vfloat_splat(1.0f / 720);
+    UNROLLED
+    for (size_t i = 0; i < COUNT_OF(terms); i++)
+        sum = vfloat_fma(sum, r, vfloat_splat(terms[i]));
+    vfloat result = sum * (vfloat)(((vbits)shifted + 127) << 23);
+    return vfloat_select(x < EXP_LOWEST, (vfloat){0}, result);
+}

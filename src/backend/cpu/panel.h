@@ -1,0 +1,62 @@
+/* Repacked weights. A matrix is cut into panels of `width` rows, two vectors wide, and a panel
+ * is interleaved so that each vector lane is one row. A product then never sums across lanes,
+ * and each output has the same order of summation however the work is tiled.
+ *
+ * A float panel is column after column, `width` elements each. A quantised panel is block after
+ * block, each made of:
+ *
+ *     scales     width x 16 bits
+ *     minimums   width x 16 bits        if the coding has them
+ *     groups     words                  in a block of 256: the scales, then any minimums
+ *     codes      code_bits words        for each run of 32 values
+ *
+ * A word is four bytes from each row. Codes go in quads, four neighbours in a word's four bytes,
+ * and fields narrower than a byte share words:
+ *
+ *     2, 4, 8 bits   quad q is in word q % bits, at bit q / bits * bits
+ *     3, 5 bits      as for one bit fewer; one more word holds quad q's top bit at bit q
+ *     6 bits         three words hold three quads, and a fourth in their top bits, highest first
+ */
+#pragma once
+
+#include "compute/op.h"
+#include "format/blocks.h"
+
+#define PANEL_MAX_ROWS 32
+#define RUN_VALUES 32
+#define RUN_QUADS 8
+
+static inline size_t panel_group_quads(block_coding coding)
+{
+    size_t groups = coding.group_bits ? (size_t)(coding.values / coding.group_values) : 0;
+    return groups * (coding.has_minimum ? 2 : 1) / 4;
+}
+
+/* These three give bytes for one row: multiply by the panel's width. */
+static inline size_t panel_groups_offset(block_coding coding)
+{
+    return coding.has_minimum ? 4 : 2;
+}
+
+static inline size_t panel_codes_offset(block_coding coding)
+{
+    return panel_groups_offset(coding) + panel_group_quads(coding) * (size_t)coding.group_bits / 2;
+}
+
+static inline size_t panel_block_bytes(block_coding coding)
+{
+    return panel_codes_offset(coding) + (size_t)(coding.values * coding.code_bits / 8);
+}
+
+size_t panel_bytes(tensor_type type, uint32_t columns, uint32_t width);
+
+/* Packs rows from `first_row` on, converting to the weight's run type. Rows past the matrix's
+ * end repeat its last. */
+void panel_pack(const weight *source, uint32_t first_row, uint32_t width, uint8_t *panel);
+
+/* The types that have panels. Code is specialised for each, so that its coding is constant. */
+#define FLOAT_TYPES(X) X(F32) X(F16) X(BF16)
+#define BLOCK_TYPES(X)                                                                         \
+    X(Q4_0)                                                                                    \
+    X(Q4_1) X(Q5_0) X(Q5_1) X(Q8_0) X(IQ4_NL) X(MXFP4) X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) \
+        X(IQ4_XS)

@@ -1,0 +1,166 @@
+#include "backend/cpu/weights.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "base/numeric.h"
+#include "base/pages.h"
+
+enum {
+    ALIGNMENT = 64,
+    TASK_BYTES = 2 << 20, /* A huge page, so that threads do not fault on the same one. */
+    PREFETCH_SLACK = 8192,
+};
+
+static int compare_sources(const void *a, const void *b)
+{
+    uintptr_t first = (uintptr_t)((const loaded_weight *)a)->source;
+    uintptr_t second = (uintptr_t)((const loaded_weight *)b)->source;
+    return (first > second) - (first < second);
+}
+
+static bool add(weight_set *set, const weight *source, bool is_matrix)
+{
+    for (size_t i = 0; source && i < set->count; i++) {
+        if (set->items[i].source == source)
+            return true;
+    }
+    if (source && !array_reserve(&set->items, &set->capacity, set->count + 1, sizeof *set->items))
+        return false;
+    if (source)
+        set->items[set->count++] = (loaded_weight){.source = source, .is_matrix = is_matrix};
+    return true;
+}
+
+bool weight_set_add(weight_set *set, const op *user)
+{
+    switch (user->kind) {
+    case OP_PROJECT:
+        for (uint32_t i = 0; i < user->project.part_count; i++) {
+            const projection *part = &user->project.parts[i];
+            if (!add(set, part->matrix, true) || !add(set, part->bias, false))
+                return false;
+        }
+        return add(set, user->project.norm.gain, false);
+    case OP_GATED:
+        return add(set, user->gated.gate, true) && add(set, user->gated.up, true) &&
+               add(set, user->gated.gate_bias, false) && add(set, user->gated.up_bias, false) &&
+               add(set, user->gated.norm.gain, false);
+    case OP_ATTEND:
+        return add(set, user->attend.query_norm.gain, false) &&
+               add(set, user->attend.key_norm.gain, false);
+    case OP_EMBED:
+        break;
+    }
+    return true;
+}
+
+static size_t loaded_bytes(const loaded_weight *item, uint32_t panel_rows)
+{
+    if (!item->is_matrix)
+        return round_up(item->source->columns, PANEL_MAX_ROWS) * sizeof(float);
+    return round_up(divide_up(item->source->rows, panel_rows) * item->panel_bytes, ALIGNMENT);
+}
+
+typedef struct {
+    const loaded_weight *item;
+    uint32_t first_row;
+    uint32_t end_row;
+} load_task;
+
+typedef struct {
+    load_task *tasks;
+    size_t count;
+    size_t capacity;
+    uint32_t panel_rows;
+} load_plan;
+
+/* Dropping the file's pages as they are read keeps the model from being in memory twice. */
+static void forget_rows(const weight *source, uint32_t first, uint32_t end)
+{
+    if (source->mapped)
+        file_map_forget(weight_row(source, first),
+                        (size_t)(weight_row(source, end) - weight_row(source, first)));
+}
+
+static void load_rows(void *context, uint32_t index, uint32_t worker)
+{
+    (void)worker;
+    const load_plan *plan = context;
+    load_task task = plan->tasks[index];
+    const weight *source = task.item->source;
+    if (!task.item->is_matrix) {
+        type_decode(source->type, source->data, (float *)task.item->bytes, source->columns);
+        return;
+    }
+    for (uint32_t row = task.first_row; row < task.end_row; row += plan->panel_rows)
+        panel_pack(source, row, plan->panel_rows,
+                   task.item->bytes + row / plan->panel_rows * task.item->panel_bytes);
+    forget_rows(source, task.first_row, task.end_row);
+}
+
+static bool plan_item(load_plan *plan, const loaded_weight *item)
+{
+    size_t rows = item->is_matrix ? divide_up(TASK_BYTES, item->panel_bytes) * plan->panel_rows : 1;
+    for (size_t row = 0; row < item->source->rows; row += rows) {
+        if (!array_reserve(&plan->tasks, &plan->capacity, plan->count + 1, sizeof *plan->tasks))
+            return false;
+        plan->tasks[plan->count++] =
+            (load_task){item, (uint32_t)row, (uint32_t)MIN(row + rows, item->source->rows)};
+    }
+    return true;
+}
+
+bool weight_set_load(weight_set *set, uint32_t panel_rows, thread_pool *threads, baton_error *error)
+{
+    for (loaded_weight *item = set->items; item < set->items + set->count; item++) {
+        if (item->is_matrix)
+            item->panel_bytes =
+                panel_bytes(item->source->run_type, item->source->columns, panel_rows);
+        set->bytes += loaded_bytes(item, panel_rows);
+    }
+    set->memory = pages_reserve(set->bytes + PREFETCH_SLACK);
+    if (!set->memory)
+        return error_set(error, BATON_ERROR_MEMORY, "no memory for %zu MiB of weights",
+                         set->bytes >> 20);
+
+    /* They lie in the order of their use, so that a step reads memory from start to end. */
+    load_plan plan = {.panel_rows = panel_rows};
+    uint8_t *next = set->memory;
+    bool ok = true;
+    for (loaded_weight *item = set->items; ok && item < set->items + set->count; item++) {
+        item->bytes = next;
+        next += loaded_bytes(item, panel_rows);
+        ok = plan_item(&plan, item) || error_no_memory(error);
+    }
+    if (ok && plan.count) {
+        thread_pool_run(threads, (uint32_t)plan.count, load_rows, &plan);
+        qsort(set->items, set->count, sizeof *set->items, compare_sources);
+    }
+    for (size_t i = 0; i < set->count; i++)
+        forget_rows(set->items[i].source, 0, set->items[i].source->rows);
+    free(plan.tasks);
+    return ok;
+}
+
+void weight_set_free(weight_set *set)
+{
+    pages_free(set->memory, set->bytes + PREFETCH_SLACK);
+    free(set->items);
+}
+
+const loaded_weight *weight_set_matrix(const weight_set *set, const weight *source)
+{
+    if (!source)
+        return NULL;
+    const loaded_weight *found = bsearch(&(loaded_weight){.source = source}, set->items, set->count,
+                                         sizeof *set->items, compare_sources);
+    assert(found);
+    return found;
+}
+
+const float *weight_set_vector(const weight_set *set, const weight *source)
+{
+    return source ? (const float *)weight_set_matrix(set, source)->bytes : NULL;
+}

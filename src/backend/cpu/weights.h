@@ -1,0 +1,32 @@
+/* The weights of a range of layers, in the form that the kernels read: matrices as panels, and
+ * vectors as floats. Read-only once loaded. */
+#pragma once
+
+#include "backend/cpu/kernels.h"
+#include "base/thread_pool.h"
+
+typedef struct {
+    const weight *source;
+    bool is_matrix;
+    size_t panel_bytes;
+    uint8_t *bytes;
+} loaded_weight;
+
+typedef struct {
+    loaded_weight *items; /* Ordered by `source`. */
+    size_t count;
+    size_t capacity;
+    uint8_t *memory;
+    size_t bytes;
+} weight_set;
+
+/* Start from {0}, add each op, load once, and free whatever happened. An embedding table is not
+ * loaded: its few rows a step are read where they lie. */
+bool weight_set_add(weight_set *set, const op *user);
+bool weight_set_load(weight_set *set, uint32_t panel_rows, thread_pool *threads,
+                     baton_error *error);
+void weight_set_free(weight_set *set);
+
+/* Both give NULL for NULL. A vector is padded with zeros to a whole panel. */
+const loaded_weight *weight_set_matrix(const weight_set *set, const weight *source);
+const float *weight_set_vector(const weight_set *set, const weight *source);

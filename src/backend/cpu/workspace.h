@@ -1,0 +1,37 @@
+/* What the CPU backend's ops share while a step runs. cpu.c owns it. */
+#pragma once
+
+#include "backend/cpu/weights.h"
+
+typedef struct {
+    float *floats;
+    size_t stride; /* From one row to the next. */
+} value_rows;
+
+typedef struct {
+    const cpu_kernels *kernels;
+    thread_pool *threads;
+    weight_set weights;
+    value_rows values[TOWER_MAX_VALUES];
+    uint32_t rows;   /* Those still being computed. */
+    uint8_t *shared; /* Scratch for the op that is running... */
+    size_t shared_bytes;
+    uint8_t *private; /* ...and for each of its workers. */
+    size_t private_bytes;
+} workspace;
+
+/* The scratch that an op needs. */
+typedef struct {
+    size_t shared_bytes;
+    size_t private_bytes;
+} scratch_size;
+
+static inline float *workspace_row(const workspace *space, value_id value, size_t row)
+{
+    return space->values[value].floats + row * space->values[value].stride;
+}
+
+static inline float *workspace_private(const workspace *space, uint32_t worker)
+{
+    return (float *)(space->private + worker * space->private_bytes);
+}

@@ -1,0 +1,210 @@
+#include "support/random_tower.h"
+
+#include <math.h>
+
+#include "format/half.h"
+
+static void *take(arena *memory, size_t count, size_t size)
+{
+    void *taken = arena_alloc(memory, count, size);
+    require(taken);
+    return taken;
+}
+
+static void write_half(uint8_t *to, float value)
+{
+    uint16_t half = float_to_half(value);
+    memcpy(to, &half, sizeof half);
+}
+
+/* Where a block keeps its float numbers, the rough size of a value at scale 1, and the ratio of
+ * minimum to scale that centres the values. */
+static const struct {
+    size_t scale_at;
+    float spread;
+    float minimum_ratio;
+} block_scales[TYPE_LIMIT] = {
+    [TYPE_Q4_0] = {0, 8, 0},       [TYPE_Q4_1] = {0, 8, -7.5f},  [TYPE_Q5_0] = {0, 16, 0},
+    [TYPE_Q5_1] = {0, 16, -15.5f}, [TYPE_Q8_0] = {0, 128, 0},    [TYPE_IQ4_NL] = {0, 128, 0},
+    [TYPE_Q2_K] = {80, 24, 1.5f},  [TYPE_Q3_K] = {108, 80, 0},   [TYPE_Q4_K] = {0, 400, 7.5f},
+    [TYPE_Q5_K] = {0, 800, 15.5f}, [TYPE_Q6_K] = {208, 2400, 0}, [TYPE_IQ4_XS] = {0, 2400, 0},
+};
+
+static void fill_block(random_source *random, tensor_type type, float size, uint8_t *block)
+{
+    float value = random_float(random) * size;
+    uint32_t bits = float_to_bits(value);
+    if (type == TYPE_F32) {
+        memcpy(block, &bits, 4);
+    } else if (type == TYPE_BF16) {
+        memcpy(block, &(uint16_t){(uint16_t)(bits >> 16)}, 2);
+    } else if (type == TYPE_F16) {
+        write_half(block, value);
+    } else if (type == TYPE_MXFP4) {
+        block[0] = (uint8_t)(125 + ilogbf(size) + (int)random_below(random, 2));
+    } else {
+        float scale = (size + value / 4) / block_scales[type].spread;
+        write_half(block + block_scales[type].scale_at, scale);
+        if (block_scales[type].minimum_ratio != 0)
+            write_half(block + block_scales[type].scale_at + 2,
+                       scale * block_scales[type].minimum_ratio);
+    }
+}
+
+weight *random_weight(arena *memory, random_source *random, tensor_type type, uint32_t rows,
+                      uint32_t columns, float size)
+{
+    size_t bytes = type_bytes(type, (size_t)rows * columns);
+    uint8_t *data = (uint8_t *)take(memory, bytes + 1, 1) + 1;
+    for (size_t i = 0; i < bytes; i++)
+        data[i] = (uint8_t)random_bits(random);
+    for (size_t at = 0; at < bytes; at += type_traits_of(type)->block_bytes)
+        fill_block(random, type, size, data + at);
+    weight *made = take(memory, 1, sizeof *made);
+    *made = (weight){"random", data, false, type, type, rows, columns};
+    return made;
+}
+
+void flatten_row(weight *matrix, size_t row, uint8_t byte)
+{
+    size_t block_bytes = type_traits_of(matrix->type)->block_bytes;
+    random_source random = {row};
+    for (const uint8_t *block = weight_row(matrix, row); block < weight_row(matrix, row + 1);
+         block += block_bytes) {
+        memset((uint8_t *)block, byte, block_bytes);
+        fill_block(&random, matrix->type, 1, (uint8_t *)block);
+    }
+}
+
+enum {
+    QUERY = 1,
+    KEY,
+    VALUE,
+    MIXED,
+    HIDDEN,
+    LOGITS,
+    VALUE_COUNT
+};
+enum {
+    LAYERS = 3,
+    LAYER_OPS = 5
+};
+
+typedef struct {
+    arena *memory;
+    random_source random;
+    tower_shape shape;
+    tower *made;
+    uint32_t matrices;
+} tower_maker;
+
+static const weight *make_vector(tower_maker *maker, bool wanted, uint32_t count, float size)
+{
+    return wanted ? random_weight(maker->memory, &maker->random, TYPE_F32, 1, count, size) : NULL;
+}
+
+static rms_norm make_norm(tower_maker *maker, bool wanted, uint32_t count)
+{
+    return (rms_norm){make_vector(maker, wanted, count, 2), 1e-5f};
+}
+
+static projection make_projection(tower_maker *maker, value_id input, value_id output)
+{
+    uint32_t rows = maker->made->value_widths[output];
+    uint32_t columns = maker->made->value_widths[input];
+    tensor_type type = maker->shape.types[maker->matrices++ % COUNT_OF(maker->shape.types)];
+    const weight *matrix =
+        random_weight(maker->memory, &maker->random, type, rows, columns, 2 / sqrtf(columns));
+    return (projection){matrix, make_vector(maker, maker->shape.extras, rows, 0.3f), output,
+                        output == VALUE_STREAM};
+}
+
+static op make_project(tower_maker *maker, value_id input, value_id first_output, uint32_t parts)
+{
+    op made = {OP_PROJECT, .project = {input, .part_count = parts}};
+    made.project.norm = make_norm(maker, input == VALUE_STREAM, maker->shape.width);
+    for (uint32_t i = 0; i < parts; i++)
+        made.project.parts[i] = make_projection(maker, input, first_output + i);
+    return made;
+}
+
+static const rope *make_rope(tower_maker *maker)
+{
+    uint32_t pairs = maker->shape.head_size / (maker->shape.extras ? 4 : 2);
+    float *frequencies = take(maker->memory, pairs, sizeof(float));
+    for (uint32_t i = 0; i < pairs; i++)
+        frequencies[i] = powf(1000, -(float)i / (float)pairs);
+    rope *made = take(maker->memory, 1, sizeof *made);
+    *made = (rope){maker->shape.extras ? ROPE_NEIGHBOURS : ROPE_HALVES, pairs, frequencies, 1.1f};
+    return made;
+}
+
+static op_list make_layer_ops(tower_maker *maker)
+{
+    tower_shape shape = maker->shape;
+    op *ops = take(maker->memory, LAYER_OPS, sizeof *ops);
+    ops[0] = make_project(maker, VALUE_STREAM, QUERY, 3);
+    ops[1] = (op){OP_ATTEND, .attend = {QUERY, KEY, VALUE, MIXED, shape.heads, shape.kv_heads,
+                                        shape.head_size, .scale = 1 / sqrtf(shape.head_size)}};
+    ops[1].attend.query_norm = make_norm(maker, shape.extras, shape.head_size);
+    ops[1].attend.key_norm = make_norm(maker, shape.extras, shape.head_size);
+    ops[1].attend.rope = make_rope(maker);
+    ops[2] = make_project(maker, MIXED, VALUE_STREAM, 1);
+    projection gate = make_projection(maker, VALUE_STREAM, HIDDEN);
+    projection up = make_projection(maker, VALUE_STREAM, HIDDEN);
+    ops[3] = (op){OP_GATED, .gated = {VALUE_STREAM, make_norm(maker, true, shape.width),
+                                      gate.matrix, up.matrix, gate.bias, up.bias, HIDDEN}};
+    ops[4] = make_project(maker, HIDDEN, VALUE_STREAM, 1);
+    return (op_list){ops, LAYER_OPS};
+}
+
+const tower *random_tower(arena *memory, uint64_t seed, tower_shape shape)
+{
+    tower *made = take(memory, 1, sizeof *made);
+    layer *layers = take(memory, LAYERS, sizeof *layers);
+    op *ends = take(memory, 2, sizeof *ends);
+    uint32_t all_heads = shape.heads * shape.head_size;
+    uint32_t kv_heads = shape.kv_heads * shape.head_size;
+    *made = (tower){.input = {&ends[0], 1},
+                    .layers = layers,
+                    .layer_count = LAYERS,
+                    .head = {&ends[1], 1},
+                    .result = LOGITS,
+                    .value_widths = {shape.width, all_heads, kv_heads, kv_heads, all_heads,
+                                     shape.hidden, shape.vocabulary},
+                    .value_count = VALUE_COUNT,
+                    .groups = {{STATE_PAGED, 0}, {STATE_WINDOW, shape.window}},
+                    .group_count = shape.window ? 2 : 1};
+    tower_maker maker = {memory, {seed}, shape, made, 0};
+    const weight *table =
+        random_weight(memory, &maker.random, shape.types[0], shape.vocabulary, shape.width, 2);
+    ends[0] = (op){OP_EMBED, .embed = {table, VALUE_STREAM}};
+    for (uint32_t i = 0; i < LAYERS; i++)
+        layers[i] = (layer){make_layer_ops(&maker), shape.window && i == 1, true};
+    ends[1] = make_project(&maker, VALUE_STREAM, LOGITS, 1);
+    return made;
+}
+
+step *make_step(arena *memory, const test_span *spans, uint32_t count)
+{
+    step_counts counts = {.spans = count};
+    for (const test_span *span = spans; span < spans + count; span++) {
+        counts.rows += span->rows;
+        counts.pages += (uint32_t)divide_up(span->position + span->rows, PAGE_TOKENS);
+    }
+    step *work = take(memory, 1, step_bytes(counts));
+    work->count = counts;
+    uint32_t row = 0;
+    uint32_t page = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        test_span span = spans[i];
+        size_t pages = divide_up(span.position + span.rows, PAGE_TOKENS);
+        step_spans(work)[i] = (step_span){i, span.position, span.rows, span.outputs, {page, page}};
+        memcpy(step_tokens(work) + row, span.tokens + span.position,
+               span.rows * sizeof(baton_token));
+        memcpy(step_pages(work) + page, span.pages, pages * sizeof(page_id));
+        row += span.rows;
+        page += (uint32_t)pages;
+    }
+    return work;
+}

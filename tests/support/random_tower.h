@@ -1,0 +1,38 @@
+/* Seeded weights and towers in memory, and a hand-driven way to run steps on them. */
+#pragma once
+
+#include "backend/devices.h"
+#include "base/arena.h"
+#include "support/testing.h"
+
+/* Every code and group scale is random; the values come out near +-`size`. The data lies at an
+ * odd address, as it may in a file. */
+weight *random_weight(arena *memory, random_source *random, tensor_type type, uint32_t rows,
+                      uint32_t columns, float size);
+
+/* Sets every byte of a quantised row to `byte`, apart from its blocks' float numbers. */
+void flatten_row(weight *matrix, size_t row, uint8_t byte);
+
+typedef struct {
+    uint32_t width;
+    uint32_t hidden;
+    uint32_t heads;
+    uint32_t kv_heads;
+    uint32_t head_size;
+    uint32_t vocabulary;
+    uint32_t window;      /* For the middle of the three layers; 0 for none. */
+    bool extras;          /* Biases, head norms, and neighbour pairs over half the head. */
+    tensor_type types[3]; /* The matrices take these in turn. */
+} tower_shape;
+
+const tower *random_tower(arena *memory, uint64_t seed, tower_shape shape);
+
+typedef struct {
+    const baton_token *tokens; /* The whole sequence. */
+    const page_id *pages;
+    uint32_t position;
+    uint32_t rows;
+    uint32_t outputs;
+} test_span;
+
+step *make_step(arena *memory, const test_span *spans, uint32_t count);

@@ -1,0 +1,295 @@
+/* Whole towers: the CPU backend is near the reference, and bit-identical to itself however the
+ * work is arranged. */
+#include <math.h>
+
+#include "base/numeric.h"
+#include "support/random_tower.h"
+
+enum {
+    LENGTH = 560,
+    SEQUENCES = 3,
+    SEQUENCE_PAGES = 18,
+    POOL_PAGES = 61
+};
+
+typedef struct {
+    tower_shape shape;
+    kv_type key_type;
+    kv_type value_type;
+    double tolerance; /* On the logits' root mean square error, relative to their own size. */
+} variant;
+
+/* Eight-bit activations cost about 1% a product. Float towers differ only where a key or value
+ * rounds the other way. */
+static const variant variants[] = {
+    {{50, 70, 6, 2, 20, 45, 0, false, {TYPE_F32, TYPE_F16, TYPE_BF16}}, KV_F16, KV_F16, 5e-4},
+    {{40, 33, 7, 1, 8, 37, 300, true, {TYPE_BF16, TYPE_F32, TYPE_F16}}, KV_F16, KV_F16, 5e-4},
+    {{32, 48, 1, 1, 72, 33, 21, true, {TYPE_F32, TYPE_F32, TYPE_F32}}, KV_Q8_0, KV_Q8_0, 5e-3},
+    {{64, 96, 4, 2, 16, 50, 0, true, {TYPE_Q8_0, TYPE_Q4_0, TYPE_Q5_1}}, KV_Q8_0, KV_F16, 6e-2},
+    {{256, 256, 4, 1, 64, 40, 70, false, {TYPE_Q6_K, TYPE_Q4_K, TYPE_Q5_K}}, KV_F16, KV_F16, 6e-2},
+};
+
+typedef struct {
+    arena memory;
+    random_source random;
+    variant kind;
+    const tower *model;
+    baton_token tokens[SEQUENCES][LENGTH];
+    page_id pages[SEQUENCES][SEQUENCE_PAGES];
+} scene;
+
+static void open_scene(scene *self, size_t index)
+{
+    *self = (scene){.random = {index}, .kind = variants[index]};
+    self->model = random_tower(&self->memory, index, self->kind.shape);
+    for (size_t i = 0; i < (size_t)SEQUENCES * LENGTH; i++)
+        self->tokens[i / LENGTH][i % LENGTH] =
+            (baton_token)random_below(&self->random, self->kind.shape.vocabulary);
+    for (uint32_t i = 0; i < SEQUENCES * SEQUENCE_PAGES; i++)
+        self->pages[i / SEQUENCE_PAGES][i % SEQUENCE_PAGES] = (i * 23 + 5) % POOL_PAGES;
+}
+
+static float *take_floats(scene *self, size_t count)
+{
+    float *floats = arena_alloc(&self->memory, count, sizeof(float));
+    require(floats);
+    return floats;
+}
+
+/* The pool starts full of NaN, as a page may be that a failed request has left. */
+static backend *open_layers(scene *self, const char *device, uint32_t threads, uint32_t first,
+                            uint32_t end)
+{
+    backend_options options = {self->model,
+                               first,
+                               end,
+                               {LENGTH, LENGTH, POOL_PAGES},
+                               threads,
+                               self->kind.key_type,
+                               self->kind.value_type};
+    backend *opened = backend_open(device, &options, NULL);
+    require(opened);
+    for (uint32_t group = 0; group < self->model->group_count; group++) {
+        float *junk = take_floats(self, opened->page_bytes[group]);
+        memset(junk, 0xFF, opened->page_bytes[group]);
+        for (page_id page = 0; page < POOL_PAGES; page++)
+            opened->import_page(opened, group, page, junk);
+    }
+    return opened;
+}
+
+static backend *open_whole(scene *self, const char *device, uint32_t threads)
+{
+    return open_layers(self, device, threads, 0, self->model->layer_count);
+}
+
+static float *run_step(scene *self, backend *device, const step *work, const float *input)
+{
+    float *output = take_floats(self, work->count.rows *
+                                          MAX(self->kind.shape.vocabulary, self->kind.shape.width));
+    baton_error error = {0};
+    if (!device->run(device, work, input, output, &error))
+        fail_msg("%s", error.message);
+    return output;
+}
+
+static step *first_sequence(scene *self, uint32_t position, uint32_t rows)
+{
+    test_span span = {self->tokens[0], self->pages[0], position, rows, rows};
+    return make_step(&self->memory, &span, 1);
+}
+
+/* The first sequence's logits: alone, in one piece, on one thread. */
+static float *run_alone(scene *self, const char *device, uint32_t rows)
+{
+    backend *opened = open_whole(self, device, 1);
+    float *logits = run_step(self, opened, first_sequence(self, 0, rows), NULL);
+    opened->close(opened);
+    return logits;
+}
+
+static void assert_same_rows(const scene *self, const float *actual, const float *expected,
+                             size_t position, size_t rows)
+{
+    size_t width = self->kind.shape.vocabulary;
+    assert_memory_equal(actual, expected + position * width, rows * width * sizeof(float));
+}
+
+static void for_each_case(void (*check)(scene *self, const char *device))
+{
+    for (size_t i = 0; i < COUNT_OF(variants); i++) {
+        for (size_t index = 0; strcmp(backend_device(index), "reference") != 0; index++) {
+            scene self;
+            open_scene(&self, i);
+            check(&self, backend_device(index));
+            arena_free(&self.memory);
+        }
+    }
+}
+
+static void check_against_reference(scene *self, const char *device)
+{
+    uint32_t rows = self->kind.shape.width < 256 ? 330 : 80;
+    const float *expected = run_alone(self, "reference", rows);
+    const float *actual = run_alone(self, device, rows);
+    double errors = 0;
+    double squares = 0;
+    for (size_t i = 0; i < (size_t)rows * self->kind.shape.vocabulary; i++) {
+        errors += pow(actual[i] - expected[i], 2);
+        squares += pow(expected[i], 2);
+    }
+    if (!(sqrt(errors / squares) <= self->kind.tolerance))
+        fail_msg("%s is off by %g at width %u", device, sqrt(errors / squares),
+                 self->kind.shape.width);
+}
+
+/* Three sequences advance by random amounts, often one row, with random rows as outputs. */
+static void check_in_company(scene *self, const char *device, uint32_t threads,
+                             const float *expected)
+{
+    backend *opened = open_whole(self, device, threads);
+    uint32_t done[SEQUENCES] = {0};
+    while (done[0] < LENGTH) {
+        test_span spans[SEQUENCES];
+        uint32_t count = 0;
+        uint32_t earlier_outputs = 0;
+        test_span own = {0};
+        uint32_t start = random_below(&self->random, SEQUENCES);
+        for (uint32_t i = 0; i < SEQUENCES; i++) {
+            uint32_t sequence = (start + i) % SEQUENCES;
+            uint32_t most = random_below(&self->random, 4) ? 2 : sequence ? 20 : 110;
+            uint32_t rows = random_below(&self->random, MIN(most, LENGTH - done[sequence]) + 1);
+            if (rows == 0)
+                continue;
+            uint32_t outputs = random_below(&self->random, 2 * rows + 1);
+            spans[count] = (test_span){self->tokens[sequence], self->pages[sequence],
+                                       done[sequence], rows, MIN(outputs, rows)};
+            done[sequence] += rows;
+            own = sequence == 0 ? spans[count] : own;
+            earlier_outputs += own.rows ? 0 : spans[count].outputs;
+            count++;
+        }
+        const float *logits = run_step(self, opened, make_step(&self->memory, spans, count), NULL);
+        assert_same_rows(self, logits + (size_t)earlier_outputs * self->kind.shape.vocabulary,
+                         expected, done[0] - own.outputs, own.outputs);
+    }
+    opened->close(opened);
+}
+
+static void check_any_batch(scene *self, const char *device)
+{
+    static const uint32_t thread_counts[] = {1, 2, 3, 16};
+    const float *expected = run_alone(self, device, LENGTH);
+    for (size_t i = 0; i < (size_t)LENGTH * self->kind.shape.vocabulary; i++)
+        assert_true(isfinite(expected[i]));
+    for (size_t i = 0; i < COUNT_OF(thread_counts); i++)
+        check_in_company(self, device, thread_counts[i], expected);
+}
+
+static void check_stages(scene *self, const char *device)
+{
+    const float *expected = run_alone(self, device, 70);
+    const float *handed = NULL;
+    for (uint32_t i = 0; i < self->model->layer_count; i++) {
+        backend *stage = open_layers(self, device, 2, i, i + 1);
+        handed = run_step(self, stage, first_sequence(self, 0, 70), handed);
+        stage->close(stage);
+    }
+    assert_same_rows(self, handed, expected, 0, 70);
+}
+
+/* The first page goes by export and import; the second, part full, also by a step's copy. */
+static void check_moved_pages(scene *self, const char *device)
+{
+    const float *expected = run_alone(self, device, 70);
+    backend *source = open_whole(self, device, 1);
+    backend *target = open_whole(self, device, 1);
+    run_step(self, source, first_sequence(self, 0, 45), NULL);
+    uint32_t groups = self->model->group_count;
+    step_counts counts = {.copies = groups};
+    step *copying = (step *)take_floats(self, step_bytes(counts));
+    copying->count = counts;
+    for (uint32_t group = 0; group < groups; group++) {
+        float *bytes = take_floats(self, source->page_bytes[group]);
+        for (page_id i = 0; i < 2; i++) {
+            source->export_page(source, group, self->pages[0][i], bytes);
+            target->import_page(target, group, i, bytes);
+        }
+        step_copies(copying)[group] = (step_copy){group, 1, 7};
+    }
+    run_step(self, target, copying, NULL);
+    test_span rest = {self->tokens[0], (page_id[]){0, 7, 3}, 45, 25, 25};
+    assert_same_rows(self, run_step(self, target, make_step(&self->memory, &rest, 1), NULL),
+                     expected, 45, 25);
+    source->close(source);
+    target->close(target);
+}
+
+static void towers_match_the_reference(void **state)
+{
+    (void)state;
+    for_each_case(check_against_reference);
+}
+
+static void batches_chunks_and_threads_change_no_bit(void **state)
+{
+    (void)state;
+    for_each_case(check_any_batch);
+}
+
+static void stages_change_no_bit(void **state)
+{
+    (void)state;
+    for_each_case(check_stages);
+}
+
+static void moving_pages_changes_no_bit(void **state)
+{
+    (void)state;
+    for_each_case(check_moved_pages);
+}
+
+static void assert_refused(backend *device, const step *work, const char *reason)
+{
+    baton_error error = {0};
+    assert_false(device->run(device, work, NULL, NULL, &error));
+    assert_contains(error.message, reason);
+}
+
+static void malformed_steps_are_refused(void **state)
+{
+    (void)state;
+    scene self;
+    open_scene(&self, 0);
+    for (size_t index = 0; backend_device(index); index++) {
+        backend *device = open_whole(&self, backend_device(index), 1);
+        step *work = first_sequence(&self, 30, 4);
+        step_tokens(work)[3] = -1;
+        assert_refused(device, work, "vocabulary");
+        step_spans(work)[0].rows = 5;
+        assert_refused(device, work, "add up");
+        step_spans(work)[0].position = 60;
+        assert_refused(device, work, "too short");
+        step_spans(work)[0].outputs = 6;
+        assert_refused(device, work, "out of range");
+        step_pages(work)[1] = POOL_PAGES;
+        assert_refused(device, work, "outside the pool");
+        device->close(device);
+    }
+    baton_error error = {0};
+    assert_null(backend_open("abacus", &(backend_options){.tower = self.model}, &error));
+    assert_contains(error.message, "cpu-portable");
+    arena_free(&self.memory);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(towers_match_the_reference),
+        cmocka_unit_test(batches_chunks_and_threads_change_no_bit),
+        cmocka_unit_test(stages_change_no_bit),
+        cmocka_unit_test(moving_pages_changes_no_bit),
+        cmocka_unit_test(malformed_steps_are_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
