@@ -1,0 +1,57 @@
+# The everyday commands; CMake does the work. Each target first installs what it lacks.
+#
+#   make                        build build/baton
+#   make run [MODEL=] [ARGS=]   serve a model, downloading it if need be
+#   make test                   the C tests, then the Python ones
+#   make test-c                 the C tests alone
+#   make lint                   formatting, static analysis and the layering rules
+
+BUILD ?= build
+CMAKE_FLAGS ?=
+JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+CLANG_FORMAT ?= $(shell command -v clang-format-14 || echo clang-format)
+
+TOOLS := .venv/bin
+CONFIGURE = CMAKE_GENERATOR=Ninja cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
+COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
+
+.PHONY: all run test test-c lint clean
+.NOTPARALLEL:
+
+all:
+	@scripts/install-packages build
+	@$(CONFIGURE)
+	@$(COMPILE) --target baton
+
+run: all
+	@exec $(BUILD)/baton serve $(MODEL) $(ARGS)
+
+test: test-c .venv/installed
+	BATON_BUILD="$(abspath $(BUILD))" $(TOOLS)/python -m pytest -q
+
+test-c:
+	@scripts/install-packages build test
+	@$(CONFIGURE) -DBATON_TESTS=ON
+	@$(COMPILE)
+	cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+
+lint: .venv/installed
+	@scripts/install-packages build test lint
+	@$(CONFIGURE) -DBATON_TESTS=ON
+	@$(COMPILE) --target libbaton
+	$(TOOLS)/python scripts/check_layers.py --library $(BUILD)/libbaton.so
+	$(TOOLS)/ruff check
+	$(TOOLS)/ruff format --check
+	$(TOOLS)/mypy
+	find $(wildcard include src tests bench examples) -name '*.[ch]' \
+	    | xargs $(CLANG_FORMAT) --dry-run --Werror
+	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet
+
+.venv/installed: tests/requirements.txt
+	@scripts/install-packages test
+	python3 -m venv .venv
+	$(TOOLS)/python -m pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+clean:
+	rm -rf $(BUILD)
