@@ -213,7 +213,8 @@ borrow_outcome prefix_tree_borrow(prefix_tree *tree, page_id page, page_id *sour
         }
         other = sibling->next;
     }
-    if (later > now)
+    /* A decode gains one position a step, so waiting for it would be following it. */
+    if (later > now + 1)
         return BORROW_LATER;
     if (now == node->written)
         return BORROW_NOTHING;

@@ -45,7 +45,7 @@ void job_free(job *item)
 
 baton_slot_phase sequence_phase(const sequence *seq)
 {
-    if (seq->planned_step == 0)
+    if (seq->computed == 0)
         return BATON_SLOT_ADMITTED;
     bool decoding = sequence_generated(seq) > 0 && seq->computed + 1 >= seq->known;
     return decoding ? BATON_SLOT_DECODE : BATON_SLOT_PREFILL;

@@ -42,8 +42,7 @@ typedef struct {
     uint32_t cached;   /* Prompt positions that it reached without computing them. */
     uint32_t reserved;
     uint32_t slot;
-    uint64_t planned_step; /* The last that it took part in since its admission, or 0. */
-    double waiting_since_ms;
+    uint64_t planned_step; /* The last that it took part in, or that came before its admission. */
     page_table pages;
     chunk_state chunks;
 } sequence;
@@ -54,10 +53,11 @@ struct job {
     job *next; /* In order of arrival. */
     job *previous;
     uint64_t arrival;
-    uint32_t turns_ahead; /* Earlier jobs of its session that have not ended. */
-    uint32_t unfinished;  /* Sequences that have not ended. At 0 it has left the scheduler. */
-    bool started;         /* It has been admitted at least once. */
-    bool paused;          /* Its reader is behind. */
+    double waiting_since_ms; /* Since when some sequence of it has always been waiting. */
+    uint32_t turns_ahead;    /* Earlier jobs of its session that have not ended. */
+    uint32_t unfinished;     /* Sequences that have not ended. At 0 it has left the scheduler. */
+    bool started;            /* It has been admitted at least once. */
+    bool paused;             /* Its reader is behind. */
     sequence sequences[];
 };
 

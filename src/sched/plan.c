@@ -81,7 +81,7 @@ static void lines_form(scheduler *sched, line *decodes, line *prompts, step_load
         if (seq->parent->paused)
             continue;
         sequence_catch_up(sched, seq);
-        load->streams_running |= sequence_generated(seq) > 0;
+        load->streams_running |= sequence_phase(seq) == BATON_SLOT_DECODE;
         if (sequence_is_caught_up(seq))
             line_join(decodes, seq, seq->planned_step);
         else if (seq->computed < seq->known)

@@ -54,13 +54,17 @@ static void sequence_release(scheduler *sched, sequence *seq, uint64_t session)
     seq->state = SEQUENCE_WAITING;
     seq->computed = 0;
     seq->drafted = 0;
-    seq->planned_step = 0;
 }
 
 static void sequence_requeue(scheduler *sched, sequence *seq, double now_ms)
 {
+    job *item = seq->parent;
+    bool was_waiting = false;
+    for (uint32_t choice = 0; choice < item->spec.choices; choice++)
+        was_waiting |= item->sequences[choice].state == SEQUENCE_WAITING;
+    if (!was_waiting)
+        item->waiting_since_ms = now_ms;
     sequence_release(sched, seq, 0);
-    seq->waiting_since_ms = now_ms;
     sched->pauses++;
 }
 
@@ -148,9 +152,9 @@ static sequence *job_next_waiting(job *item)
     return NULL;
 }
 
-static bool sequence_blocks_others(const scheduler *sched, const sequence *seq, double now_ms)
+static bool job_blocks_others(const scheduler *sched, const job *item, double now_ms)
 {
-    return now_ms - seq->waiting_since_ms >= sched->options.pass_over_ms;
+    return now_ms - item->waiting_since_ms >= sched->options.pass_over_ms;
 }
 
 static uint32_t sequence_reservation(const scheduler *sched, const sequence *seq, uint32_t choices)
@@ -197,6 +201,7 @@ static void sequence_start(scheduler *sched, sequence *seq)
     if (!seq->parent->started)
         job_start(sched, seq->parent);
     slot_take(sched, seq);
+    seq->planned_step = sched->cache.step;
     seq->reserved = sequence_reservation(sched, seq, 1);
     prefix_tree_share(&sched->cache, &seq->pages, seq->tokens, seq->wanted);
     uint32_t shared = seq->pages.count * PAGE_TOKENS;
@@ -212,7 +217,7 @@ void scheduler_admit(scheduler *sched, double now_ms)
         sequence *seq;
         while ((seq = job_next_waiting(item)) && room_make(sched, seq, now_ms))
             sequence_start(sched, seq);
-        if (seq && (!slot_is_free(sched) || sequence_blocks_others(sched, seq, now_ms)))
+        if (seq && (!slot_is_free(sched) || job_blocks_others(sched, item, now_ms)))
             break;
     }
     sched->may_admit = false;
@@ -226,9 +231,8 @@ baton_fit_report scheduler_fit(const scheduler *sched, const job_spec *spec, dou
                                               spec->max_tokens, spec->choices);
     bool now = room_exists(sched, match, spec->prompt_count, reservation);
     for (job *item = sched->first; item && now; item = item->next) {
-        const sequence *seq = job_next_waiting(item);
         now = !(spec->session && item->spec.session == spec->session) &&
-              !(seq && sequence_blocks_others(sched, seq, now_ms));
+              !(job_next_waiting(item) && job_blocks_others(sched, item, now_ms));
     }
     return (baton_fit_report){.prompt_tokens = spec->prompt_count,
                               .reserved_tokens = reservation,
@@ -238,12 +242,6 @@ baton_fit_report scheduler_fit(const scheduler *sched, const job_spec *spec, dou
 }
 
 /* ---- Arriving and leaving ---- */
-
-static void job_wait_from(job *item, double now_ms)
-{
-    for (uint32_t choice = 0; choice < item->spec.choices; choice++)
-        item->sequences[choice].waiting_since_ms = now_ms;
-}
 
 void scheduler_add(scheduler *sched, job *item, double now_ms)
 {
@@ -257,7 +255,7 @@ void scheduler_add(scheduler *sched, job *item, double now_ms)
     sched->last = item;
     sched->queued_count++;
     sched->may_admit = true;
-    job_wait_from(item, now_ms);
+    item->waiting_since_ms = now_ms;
 }
 
 void scheduler_pause(scheduler *sched, job *item, bool paused, double now_ms)
@@ -266,7 +264,7 @@ void scheduler_pause(scheduler *sched, job *item, bool paused, double now_ms)
         return;
     item->paused = paused;
     sched->may_admit = true;
-    job_wait_from(item, now_ms);
+    item->waiting_since_ms = now_ms;
 }
 
 static void job_remove(scheduler *sched, job *item)

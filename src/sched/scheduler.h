@@ -17,7 +17,7 @@ typedef struct {
     uint32_t slots;
     uint32_t step_outputs; /* The most rows of logits in a step. At least 2. */
     uint32_t state_groups; /* They all use the same page table. */
-    double pass_over_ms;   /* After waiting this long, a sequence is overtaken no more. */
+    double pass_over_ms;   /* After waiting this long, a job is overtaken no more. */
     chunk_policy chunks;
 } scheduler_options;
 
