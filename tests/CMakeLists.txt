@@ -18,3 +18,8 @@ foreach(folder unit drivers)
     endif()
   endforeach()
 endforeach()
+
+# The example sees only the public header and what the shared library exports.
+add_executable(generate ../examples/generate.c)
+target_include_directories(generate PRIVATE ../include)
+target_link_libraries(generate PRIVATE libbaton)

@@ -1,0 +1,19 @@
+/* An executor whose model is two layers of hashing. A row's one logit depends on the KV of every
+ * earlier position, read through the page table, so a wrong, stale or unwritten page changes it. */
+#pragma once
+
+#include "exec/executor.h"
+
+/* The same model without pages: the state after some tokens. Start from {0}. */
+typedef struct {
+    uint32_t count;
+    uint32_t sums[2];
+} simulated_history;
+
+/* Takes the next token and returns the logit of its row. */
+float simulated_history_push(simulated_history *history, baton_token token);
+
+/* It fails the test on a step beyond the limits, or one that writes a position twice. Of a
+ * thousand polls, about `losses` lose the state and 200 have no result yet. */
+executor *simulated_executor_open(step_limits limits, uint32_t depth, uint32_t losses,
+                                  uint64_t seed);

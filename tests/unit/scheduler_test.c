@@ -1,0 +1,280 @@
+/* The scheduler's rules, one at a time: the budget, the queue, sessions, sharing and eviction.
+ * No model runs here; every sampled token is 0. */
+#include <stdlib.h>
+
+#include "base/numeric.h"
+#include "sched/scheduler.h"
+#include "support/testing.h"
+
+#define MAX_JOBS 64
+#define MAX_PROMPT 2048
+#define PASS_OVER_MS 100
+
+static struct {
+    scheduler sched;
+    plan batch;
+    job *jobs[MAX_JOBS];
+    uint32_t job_count;
+    uint32_t rows; /* Computed so far. */
+    double now_ms;
+} rig;
+
+static void rig_open(uint32_t budget, uint32_t idle_pages, uint32_t slots)
+{
+    scheduler_options options = {
+        budget, idle_pages, slots, 16, 1, PASS_OVER_MS, {.schedule = {64}, .schedule_count = 1}};
+    require(scheduler_init(&rig.sched, &options) && plan_init(&rig.batch, &options, budget));
+}
+
+static int rig_close(void **state)
+{
+    (void)state;
+    for (uint32_t i = 0; i < rig.job_count; i++)
+        job_free(rig.jobs[i]);
+    plan_free(&rig.batch);
+    scheduler_free(&rig.sched);
+    memset(&rig, 0, sizeof rig);
+    return 0;
+}
+
+/* Its prompt starts with `common` ones, and goes on with tokens of the topic. */
+static job_spec spec_of(baton_token topic, uint32_t common, uint32_t count, uint32_t max_tokens)
+{
+    static baton_token prompt[MAX_PROMPT];
+    for (uint32_t i = 0; i < count; i++)
+        prompt[i] = i < common ? 1 : 2 + topic;
+    return (job_spec){prompt, count, max_tokens, .choices = 1, .keep = RETAIN_USUAL};
+}
+
+static job *add(job_spec spec)
+{
+    job *item = job_create(&spec, NULL);
+    require(item && rig.job_count < MAX_JOBS);
+    rig.jobs[rig.job_count++] = item;
+    scheduler_add(&rig.sched, item, rig.now_ms);
+    scheduler_admit(&rig.sched, rig.now_ms);
+    return item;
+}
+
+static void cancel(job *item)
+{
+    scheduler_cancel(&rig.sched, item);
+    scheduler_admit(&rig.sched, rig.now_ms);
+}
+
+static bool step_once(void)
+{
+    bool planned = scheduler_plan(&rig.sched, &rig.batch, rig.now_ms);
+    rig.rows += rig.batch.work->count.rows;
+    for (uint32_t span = 0; span < rig.batch.work->count.spans; span++) {
+        sequence *seq = scheduler_span_owner(&rig.sched, &rig.batch, span);
+        if (step_spans(rig.batch.work)[span].outputs == 0)
+            continue;
+        scheduler_commit(&rig.sched, seq, 0);
+        if (sequence_tokens_left(seq) == 0)
+            scheduler_finish(&rig.sched, seq);
+    }
+    scheduler_admit(&rig.sched, rig.now_ms);
+    assert_null(scheduler_check(&rig.sched));
+    return planned;
+}
+
+static void run_all(void)
+{
+    while (step_once())
+        continue;
+}
+
+/* Runs a prompt of 129 tokens, which leaves five pages. */
+static void turn(baton_token topic, uint64_t session, retention keep)
+{
+    job_spec spec = spec_of(topic, 0, 129, 1);
+    spec.session = session;
+    spec.keep = keep;
+    add(spec);
+    run_all();
+}
+
+static uint32_t cached(baton_token topic, uint32_t common, uint32_t count)
+{
+    job_spec spec = spec_of(topic, common, count, 1);
+    return scheduler_fit(&rig.sched, &spec, rig.now_ms).cached_tokens;
+}
+
+static void reservations(void **state)
+{
+    (void)state;
+    assert_int_equal(budget_reservation(100000, 400, 128, 1), 528);
+    assert_int_equal(budget_reservation(100000, 4506, 4096, 1), 5018);
+    assert_int_equal(budget_reservation(100000, 400, 128, 3), 784);
+    assert_int_equal(budget_reservation(1000, 400, 600, 128), 1000);
+}
+
+static void a_request_waits_for_a_release(void **state)
+{
+    (void)state;
+    rig_open(1000, 99, 4);
+    job *holder = add(spec_of(0, 0, 700, 100));
+    job *waiter = add(spec_of(1, 0, 200, 100));
+    assert_int_equal(scheduler_reserved(&rig.sched), 800);
+    assert_false(waiter->started);
+    cancel(holder);
+    assert_true(waiter->started);
+    assert_int_equal(scheduler_reserved(&rig.sched), 300);
+}
+
+static void a_request_is_passed_over_only_for_a_time(void **state)
+{
+    (void)state;
+    rig_open(1000, 99, 8);
+    job *holder = add(spec_of(0, 0, 400, 100));
+    job *large = add(spec_of(1, 0, 500, 100));
+    assert_true(add(spec_of(2, 0, 10, 10))->started);
+    rig.now_ms = PASS_OVER_MS;
+    job *late = add(spec_of(3, 0, 10, 10));
+    assert_false(large->started || late->started);
+    cancel(holder);
+    assert_true(large->started && late->started);
+}
+
+static void a_prefix_that_arrives_eight_times_is_charged_and_computed_once(void **state)
+{
+    (void)state;
+    rig_open(2000, 99, 8);
+    for (baton_token topic = 0; topic < 8; topic++)
+        assert_true(add(spec_of(topic, 1030, 1046, 16))->started);
+    assert_int_equal(scheduler_reserved(&rig.sched), 1024 + 8 * (22 + 16));
+    cancel(rig.jobs[0]);
+    assert_int_equal(scheduler_reserved(&rig.sched), 1024 + 7 * (22 + 16));
+    run_all();
+    assert_int_equal(rig.rows, 1030 + 7 * (16 + 15));
+}
+
+static void choices_share_their_prompt(void **state)
+{
+    (void)state;
+    rig_open(1000, 99, 2);
+    job_spec spec = spec_of(0, 0, 150, 10);
+    spec.choices = 5;
+    add(spec);
+    run_all();
+    assert_int_equal(rig.rows, 149 + 5 * 10);
+    assert_int_equal(rig.sched.cache.idle_count, 5); /* Equal replies leave one copy. */
+}
+
+static void a_short_prompt_does_not_wait_for_a_long_one(void **state)
+{
+    (void)state;
+    rig_open(4000, 99, 4);
+    job *long_one = add(spec_of(0, 0, 2000, 1));
+    job *short_one = add(spec_of(1, 0, 20, 100));
+    assert_int_equal(sequence_phase(long_one->sequences), BATON_SLOT_ADMITTED);
+    for (int i = 0; i < 12; i++)
+        step_once();
+    assert_in_range(sequence_generated(short_one->sequences), 11, 12);
+    assert_int_equal(sequence_phase(long_one->sequences), BATON_SLOT_PREFILL);
+    assert_int_equal(sequence_phase(short_one->sequences), BATON_SLOT_DECODE);
+    cancel(long_one);
+    assert_int_equal(cached(0, 0, 2000), 12 * 64 - 20);
+}
+
+static void a_paused_job_yields_only_when_another_waits(void **state)
+{
+    (void)state;
+    rig_open(1000, 99, 1);
+    job *slow = add(spec_of(0, 0, 40, 10));
+    step_once();
+    scheduler_pause(&rig.sched, slow, true, 0);
+    assert_false(step_once());
+    assert_int_equal(slow->sequences[0].state, SEQUENCE_RUNNING);
+    assert_true(add(spec_of(1, 0, 40, 10))->started);
+    assert_int_equal(scheduler_reserved(&rig.sched), 50);
+    scheduler_pause(&rig.sched, slow, false, 0);
+    run_all();
+    assert_int_equal(slow->unfinished, 0);
+    assert_int_equal(rig.rows, 2 * 49);
+}
+
+static void a_stale_result_misses_the_next_holder(void **state)
+{
+    (void)state;
+    rig_open(1000, 99, 1);
+    job *first = add(spec_of(0, 0, 10, 10));
+    job *second = add(spec_of(1, 0, 10, 10));
+    assert_true(scheduler_plan(&rig.sched, &rig.batch, 0));
+    cancel(first);
+    assert_ptr_equal(rig.sched.slots[0].holder, second->sequences);
+    assert_null(scheduler_span_owner(&rig.sched, &rig.batch, 0));
+}
+
+static void a_session_runs_one_request_at_a_time(void **state)
+{
+    (void)state;
+    rig_open(1000, 99, 8);
+    job_spec spec = spec_of(0, 0, 10, 10);
+    spec.session = 7;
+    job *first = add(spec);
+    job *second = add(spec);
+    job *third = add(spec);
+    rig.now_ms = 2 * PASS_OVER_MS;
+    assert_true(add(spec_of(1, 0, 10, 10))->started);
+    assert_false(second->started);
+    cancel(first);
+    assert_true(second->started && !third->started);
+}
+
+static void sessions_are_evicted_last_and_keys_later(void **state)
+{
+    (void)state;
+    rig_open(1000, 15, 8);
+    turn(0, 7, RETAIN_USUAL);
+    turn(1, 0, RETAIN_LONGER);
+    turn(2, 0, RETAIN_USUAL);
+    turn(3, 0, RETAIN_USUAL);
+    assert_int_equal(cached(1, 0, 129), 128);
+    assert_int_equal(cached(2, 0, 129), 0);
+    for (baton_token topic = 4; topic < 14; topic++)
+        turn(topic, 0, RETAIN_USUAL);
+    assert_int_equal(cached(0, 0, 129), 128);
+    assert_int_equal(cached(1, 0, 129), 0);
+    assert_int_equal(rig.sched.cache.idle_count, 15);
+    assert_int_equal(rig.sched.cache.touched_count, 20); /* Freed pages are reused first. */
+}
+
+static void only_a_completed_turn_becomes_the_session(void **state)
+{
+    (void)state;
+    rig_open(1000, 10, 8);
+    turn(0, 7, RETAIN_USUAL);
+    job_spec spec = spec_of(1, 0, 129, 9);
+    spec.session = 7;
+    job *abandoned = add(spec);
+    for (int i = 0; i < 4; i++)
+        step_once();
+    cancel(abandoned);
+    turn(2, 0, RETAIN_USUAL);
+    assert_int_equal(cached(0, 0, 129), 128);
+    assert_int_equal(cached(1, 0, 129), 0);
+    turn(3, 7, RETAIN_USUAL);
+    assert_int_equal(cached(0, 0, 129), 0);
+}
+
+#define RIG_TEST(name) cmocka_unit_test_teardown(name, rig_close)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(reservations),
+        RIG_TEST(a_request_waits_for_a_release),
+        RIG_TEST(a_request_is_passed_over_only_for_a_time),
+        RIG_TEST(a_prefix_that_arrives_eight_times_is_charged_and_computed_once),
+        RIG_TEST(choices_share_their_prompt),
+        RIG_TEST(a_short_prompt_does_not_wait_for_a_long_one),
+        RIG_TEST(a_paused_job_yields_only_when_another_waits),
+        RIG_TEST(a_stale_result_misses_the_next_holder),
+        RIG_TEST(a_session_runs_one_request_at_a_time),
+        RIG_TEST(sessions_are_evicted_last_and_keys_later),
+        RIG_TEST(only_a_completed_turn_becomes_the_session),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
