@@ -114,8 +114,8 @@ bool command_serve(const cli_settings *settings, baton_error *error)
     if (ok) {
         log_line(LOG_INFO, "listening on %s", server_url(http));
         pthread_join(watcher, NULL);
-        log_line(LOG_INFO, "stopping; running requests get up to %g s", settings->http.grace_s);
         pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+        log_line(LOG_INFO, "stopping; running requests get up to %g s", settings->http.grace_s);
     } else {
         pthread_detach(watcher);
     }

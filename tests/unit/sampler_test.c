@@ -266,7 +266,7 @@ static void test_logprobs_agree_with_a_sort(void **state)
     (void)state;
     random_source source = {2};
     for (int round = 0; round < 200; round++) {
-        float logits[700], logprob;
+        float logits[700] = {0}, logprob;
         baton_logprob sorted[700], top[BATON_MAX_TOP_LOGPROBS];
         uint32_t size = 2 + random_below(&source, round % 2 ? 20 : 698);
         double total = 0;
