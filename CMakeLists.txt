@@ -26,6 +26,7 @@ if(BATON_SANITIZE)
   add_compile_options(-fsanitize=${BATON_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${BATON_SANITIZE})
+  add_compile_definitions(BATON_SANITIZED)
 endif()
 
 find_package(Threads REQUIRED)

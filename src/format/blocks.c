@@ -4,8 +4,6 @@
 
 #include "format/half.h"
 
-#define INLINE static inline __attribute__((always_inline))
-
 enum {
     HALF_SIGN = 0x8000
 };
@@ -22,11 +20,11 @@ INLINE void spread_fields(const uint8_t *restrict bytes, int bits, int stride, i
                           uint8_t *restrict codes)
 {
     int per_byte = 8 / bits;
-#pragma GCC unroll 8
+    UNROLLED
     for (int run = 0; run < count / stride; run++) {
         const uint8_t *from = bytes + run / per_byte * stride;
         uint8_t *to = codes + run * stride;
-#pragma GCC unroll 1
+        ROLLED
         for (int i = 0; i < stride; i++) {
             uint8_t field = from[i] >> (run % per_byte * bits) & ((1 << bits) - 1);
             to[i] = (uint8_t)((at ? to[i] : 0) | field << at);

@@ -6,6 +6,7 @@
  * and the CPU backend's repacking are written once, on top of it. */
 #pragma once
 
+#include "base/specialise.h"
 #include "format/tensor.h"
 
 #define BLOCK_MAX_VALUES 256
@@ -31,7 +32,7 @@ typedef struct {
 } block_coding;
 
 /* Inline, so that a kernel for one type sees these as constants. */
-static inline __attribute__((always_inline)) block_coding block_coding_of(tensor_type type)
+INLINE block_coding block_coding_of(tensor_type type)
 {
     static const uint8_t iq4_levels[16] = {1,   24,  45,  63,  79,  93,  106, 118,
                                            129, 141, 153, 166, 181, 197, 217, 241};

@@ -2,8 +2,6 @@
 
 #include "base/numeric.h"
 
-#define INLINE static inline __attribute__((always_inline))
-
 /* One row's four bytes of a word. */
 typedef uint32_t quad;
 
@@ -27,7 +25,7 @@ INLINE void pack_quads(const void *fields, int count, int bits, uint8_t *to, siz
     quad words[RUN_QUADS] = {0};
     memcpy(quads, fields, (size_t)count * sizeof *quads);
     int low_bits = bits & ~1;
-#pragma GCC unroll 8
+    UNROLLED
     for (int q = 0; q < count; q++) {
         if (bits != 6) {
             quad low = quads[q] & in_each_byte((1 << low_bits) - 1);
@@ -39,7 +37,7 @@ INLINE void pack_quads(const void *fields, int count, int bits, uint8_t *to, siz
             words[q / 4 * 3 + q % 4] = quads[q] | fourth;
         }
     }
-#pragma GCC unroll 8
+    UNROLLED
     for (int word = 0; word < count * bits / 8; word++)
         memcpy(to + (size_t)word * word_bytes, &words[word], sizeof(quad));
 }

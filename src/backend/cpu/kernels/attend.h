@@ -67,7 +67,7 @@ static void softmax(segment_state *state, uint32_t query)
         highest = MAX(highest, highests[lane]);
 
     vfloat totals = {0};
-#pragma GCC unroll 2
+    UNROLLED_TWICE
     for (uint32_t at = first; at < end; at += LANES) {
         vfloat shares = vfloat_exp(vfloat_load(weights + at) - highest);
         vfloat_store(weights + at, shares);

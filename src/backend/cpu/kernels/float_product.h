@@ -35,7 +35,7 @@ INLINE void float_tile(tensor_type type, int rows, const float *inputs, size_t i
                        vfloat sums[][SIDES])
 {
     size_t side_bytes = LANES * element_bytes(type);
-#pragma GCC unroll 2
+    UNROLLED_TWICE
     for (size_t i = 0; i < depth; i++) {
         vfloat left = load_elements(type, panel + i * SIDES * side_bytes);
         vfloat right = load_elements(type, panel + (i * SIDES + 1) * side_bytes);

@@ -5,10 +5,6 @@
 #include "backend/cpu/kernels.h"
 #include "base/exp.h"
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
-#define ROLLED _Pragma("GCC unroll 1")
-
 /* A panel is two vectors wide: its two sides. */
 #define SIDES 2
 #define PANEL_ROWS (SIDES * LANES)
