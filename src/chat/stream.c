@@ -100,6 +100,13 @@ static void complete_prompt(chat_stream *stream, size_t at, const baton_usage *u
     memmove(done, done + 1, (--stream->running_count - at) * sizeof *done);
 }
 
+static double decode_rate(const chat_stream *stream)
+{
+    size_t choices = stream->request->prompt_count * stream->request->params.choices;
+    double decoded = (double)stream->usage.generated_tokens - (double)choices;
+    return decoded > 0 && stream->usage.decode_ms > 0 ? decoded * 1e3 / stream->usage.decode_ms : 0;
+}
+
 static void repeat_for_choices(chat_stream *stream, chat_event *event, size_t first_choice)
 {
     event->choice = first_choice;
@@ -141,7 +148,8 @@ static bool take_event(chat_stream *stream, size_t at, chat_event *event)
         return true;
     case BATON_EVENT_COMPLETED:
         complete_prompt(stream, at, &from->usage);
-        *event = (chat_event){.kind = CHAT_EVENT_DONE, .usage = stream->usage};
+        *event = (chat_event){
+            .kind = CHAT_EVENT_DONE, .usage = stream->usage, .decode_rate = decode_rate(stream)};
         return stream->running_count == 0 && stream->submitted == stream->request->prompt_count;
     case BATON_EVENT_FAILED:
         *event = (chat_event){.kind = CHAT_EVENT_FAILED, .error = from->error};

@@ -29,6 +29,8 @@ typedef struct {
     size_t top_count;
     baton_finish finish;
     baton_usage usage; /* DONE. Counts and work add up over the prompts; waits are the first's. */
+    double
+        decode_rate; /* DONE. Tokens a second, leaving out each choice's first: prefill made it. */
     const baton_error *error;
 } chat_event;
 

@@ -95,7 +95,8 @@ static bool load(const cli_settings *settings, server *http, baton_engine **engi
         return false;
     describe(baton_get_info(*engine), settings->http.model_name, clock_ms() - start_ms);
     serving = true;
-    return server_attach(http, *engine, error);
+    server_attach(http, *engine);
+    return true;
 }
 
 bool command_serve(const cli_settings *settings, baton_error *error)

@@ -24,6 +24,7 @@ typedef struct {
     buffer body;
     uint64_t received_bytes;
     bool body_unread;
+    bool turned_away; /* There were too many connections, so this one is to be closed. */
     bool answered;
     double answered_ms;
     size_t sent_bytes; /* Of `call.out`. */
@@ -37,9 +38,14 @@ static int socket_of(struct MHD_Connection *connection)
 void connection_changed(void *context, struct MHD_Connection *connection, void **timer,
                         enum MHD_ConnectionNotificationCode change)
 {
-    if (change == MHD_CONNECTION_NOTIFY_STARTED)
-        *timer = watchdog_add(((connection_context *)context)->dog, socket_of(connection));
-    else if (*timer)
+    connection_context *shared = context;
+    if (change == MHD_CONNECTION_NOTIFY_STARTED) {
+        *timer = watchdog_add(shared->dog, socket_of(connection));
+        shared->connection_count++;
+        return;
+    }
+    shared->connection_count--;
+    if (*timer)
         watchdog_remove(*timer);
 }
 
@@ -66,8 +72,9 @@ static ssize_t send_more(void *state, uint64_t position, char *block, size_t cap
     return proper ? MHD_CONTENT_READER_END_OF_STREAM : MHD_CONTENT_READER_END_WITH_ERROR;
 }
 
-static bool add_headers(const exchange *call, struct MHD_Response *response)
+static bool add_headers(const transfer *self, struct MHD_Response *response)
 {
+    const exchange *call = &self->call;
     char retry_after[12] = "";
     if (call->status == HTTP_TOO_MANY_REQUESTS || call->status == HTTP_UNAVAILABLE) {
         baton_engine_status status = {.retry_after_seconds = 1};
@@ -81,6 +88,7 @@ static bool add_headers(const exchange *call, struct MHD_Response *response)
         {"X-Accel-Buffering", call->relay ? "no" : ""},
         {"Retry-After", retry_after},
         {"Allow", call->allowed_methods},
+        {"Connection", self->turned_away ? "close" : ""},
     };
     for (size_t i = 0; i < COUNT_OF(headers); i++) {
         if (headers[i][1][0] && !MHD_add_response_header(response, headers[i][0], headers[i][1]))
@@ -99,7 +107,7 @@ static enum MHD_Result send_reply(transfer *self, struct MHD_Connection *connect
         MHD_create_response_from_callback(size, SEND_BLOCK_BYTES, send_more, self, NULL);
     if (!response)
         return MHD_NO;
-    bool queued = add_headers(call, response) &&
+    bool queued = add_headers(self, response) &&
                   MHD_queue_response(connection, call->status, response) == MHD_YES;
     MHD_destroy_response(response);
     return queued ? MHD_YES : MHD_NO;
@@ -108,6 +116,21 @@ static enum MHD_Result send_reply(transfer *self, struct MHD_Connection *connect
 static uint64_t body_limit(const transfer *self)
 {
     return (uint64_t)self->context->options.max_body_mib << 20;
+}
+
+static bool check_limits(transfer *self)
+{
+    const server_options *options = &self->context->options;
+    baton_error *error = &self->call.error;
+    if (self->body_unread || self->received_bytes > body_limit(self)) {
+        self->call.status = HTTP_CONTENT_TOO_LARGE;
+        return error_invalid(error, NULL, "the body is larger than the limit of %u MiB",
+                             options->max_body_mib);
+    }
+    self->turned_away = self->context->connection_count > options->max_connections;
+    return !self->turned_away ||
+           error_set(error, BATON_ERROR_UNAVAILABLE, "more than %u connections are open",
+                     options->max_connections);
 }
 
 static enum MHD_Result answer(transfer *self, struct MHD_Connection *connection, const char *method,
@@ -122,14 +145,10 @@ static enum MHD_Result answer(transfer *self, struct MHD_Connection *connection,
     self->answered_ms = clock_ms();
     call->served = context->served;
     watch_suspend(self->timer);
-    if (self->body_unread || self->received_bytes > body_limit(self)) {
-        call->status = HTTP_CONTENT_TOO_LARGE;
-        error_fill(&call->error, BATON_ERROR_INVALID, NULL,
-                   "the body is larger than the limit of %u MiB", context->options.max_body_mib);
-        routes_refuse(call);
-    } else {
+    if (check_limits(self))
         routes_answer(call, method, path, &self->body);
-    }
+    else
+        routes_refuse(call);
     buffer_free(&self->body);
     watch_restart(self->timer);
     return send_reply(self, connection);

@@ -13,19 +13,18 @@ struct relay {
     baton_finish finish; /* Of the choice that ended last. */
 };
 
-static void summarise(exchange *call, const baton_usage *usage)
+static void summarise(exchange *call, const chat_event *done)
 {
     static const char *const reasons[] = {
         [BATON_FINISH_END_TOKEN] = "end token",
         [BATON_FINISH_STOP] = "stop sequence",
         [BATON_FINISH_LENGTH] = "length",
     };
+    const baton_usage *usage = &done->usage;
     snprintf(call->summary, sizeof call->summary,
              "queued %.0f ms, prompt %u (%u cached) in %.0f ms, generated %u at %.1f tokens/s, %s",
              usage->queue_ms, usage->prompt_tokens, usage->cached_tokens, usage->prefill_ms,
-             usage->generated_tokens,
-             usage->decode_ms > 0 ? usage->generated_tokens * 1e3 / usage->decode_ms : 0,
-             reasons[call->relay->finish]);
+             usage->generated_tokens, done->decode_rate, reasons[call->relay->finish]);
 }
 
 static void fail(exchange *call)
@@ -50,7 +49,7 @@ static void pass_on(exchange *call, const chat_event *event)
         (void)error_no_memory(&call->error);
         fail(call);
     } else if (event->kind == CHAT_EVENT_DONE) {
-        summarise(call, &event->usage);
+        summarise(call, event);
         relay_end(call);
     } else if (event->kind == CHAT_EVENT_CHOICE_END) {
         relay->finish = event->finish;

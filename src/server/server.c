@@ -4,14 +4,17 @@
 #include <sys/resource.h>
 
 #include "base/log.h"
+#include "base/numeric.h"
 #include "server/connection.h"
 #include "server/listener.h"
 
 enum {
-    STACK_BYTES = 4 << 20,   /* Templates and JSON recurse. Only what is touched is committed. */
-    HEADER_BYTES = 64 << 10, /* For one request's line and headers. */
-    FLUSH_MS = 2000,         /* For last events to reach their clients when the grace is over. */
-    DESCRIPTORS_WANTED = 1 << 16,
+    STACK_BYTES = 4 << 20,      /* Templates and JSON recurse. Only what is touched is committed. */
+    HEADER_BYTES = 64 << 10,    /* For one request's line and headers. */
+    FLUSH_MS = 2000,            /* For last events to reach their clients when the grace is over. */
+    DESCRIPTORS_EACH = 3,       /* A connection's socket, and its request's pipe. */
+    OVERFLOW_CONNECTIONS = 256, /* Accepted beyond the limit, so that they can be told of it. */
+    DESCRIPTORS_SPARE = OVERFLOW_CONNECTIONS + 64,
 };
 
 struct server {
@@ -37,14 +40,20 @@ void server_options_init(server_options *options)
     };
 }
 
-/* A connection needs a socket and a request's descriptor, and the usual soft limit is 1,024. */
-static void raise_descriptor_limit(void)
+/* Raises the limit on descriptors, which usually starts at 1,024, and returns how many of the
+ * connections it then leaves room for. */
+static unsigned make_room(uint32_t connections)
 {
+    rlim_t wanted = (rlim_t)connections * DESCRIPTORS_EACH + DESCRIPTORS_SPARE;
     struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < DESCRIPTORS_WANTED) {
-        limit.rlim_cur = limit.rlim_max < DESCRIPTORS_WANTED ? limit.rlim_max : DESCRIPTORS_WANTED;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted)
+        return connections;
+    struct rlimit raised = {MIN(wanted, limit.rlim_max), limit.rlim_max};
+    rlim_t allowed = setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
+    unsigned room = (allowed - MIN(allowed / 2, DESCRIPTORS_SPARE)) / DESCRIPTORS_EACH;
+    if (room < connections)
+        log_line(LOG_INFO, "the limit on open files leaves room for %u connections", room);
+    return MIN(room, connections);
 }
 
 /* The daemon takes over the listening socket. */
@@ -55,7 +64,7 @@ static bool start_daemon(server *http, baton_error *error)
     // clang-format off
     http->daemon = MHD_start_daemon(flags, 0, NULL, NULL, connection_receive, context,
         MHD_OPTION_LISTEN_SOCKET, http->entrance.socket,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)context->options.max_connections,
+        MHD_OPTION_CONNECTION_LIMIT, context->options.max_connections + OVERFLOW_CONNECTIONS,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)HEADER_BYTES,
         MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_BYTES,
         MHD_OPTION_NOTIFY_CONNECTION, connection_changed, context,
@@ -72,26 +81,16 @@ static void server_free(server *http)
     free(http);
 }
 
-static bool check_options(const server_options *options, baton_error *error)
-{
-    if (!(options->client_timeout_s > 0))
-        return error_invalid(error, "timeout", "the client timeout must be more than 0");
-    return options->max_connections > 0 ||
-           error_invalid(error, "max-connections", "the connection limit must be at least 1");
-}
-
 server *server_start(const server_options *options, baton_error *error)
 {
-    if (!check_options(options, error))
-        return NULL;
     server *http = malloc(sizeof *http);
     if (!http) {
         (void)error_no_memory(error);
         return NULL;
     }
     *http = (server){.context = {.options = *options, .lock = PTHREAD_MUTEX_INITIALIZER}};
+    http->context.options.max_connections = make_room(options->max_connections);
     condition_init(&http->context.all_sent);
-    raise_descriptor_limit();
     http->context.dog = watchdog_start(options->client_timeout_s, error);
     if (http->context.dog && listener_open(&http->entrance, options->host, options->port, error) &&
         start_daemon(http, error))
@@ -105,7 +104,7 @@ const char *server_url(const server *http)
     return http->entrance.url;
 }
 
-bool server_attach(server *http, baton_engine *engine, baton_error *error)
+void server_attach(server *http, baton_engine *engine)
 {
     served_model *served = &http->served;
     const char *name = http->context.options.model_name;
@@ -116,8 +115,6 @@ bool server_attach(server *http, baton_engine *engine, baton_error *error)
         log_line(LOG_WARNING, "chat requests will be refused: %s",
                  served->model.plain.problem.message);
     http->context.served = served;
-    (void)error;
-    return true;
 }
 
 void server_stop(server *http)

@@ -17,7 +17,7 @@ typedef struct {
     const char *model_name; /* The id that clients see. NULL takes the model's own name. */
     uint32_t max_connections;
     uint32_t max_body_mib;
-    double client_timeout_s; /* How long a client may stay silent, or leave a reply unread. */
+    double client_timeout_s; /* How long a client may stay silent, or not read. Above 0. */
     double header_wait_s;    /* How long a reply's status may be held back; then heartbeats. */
     double heartbeat_s;      /* The silence after which a heartbeat is sent. 0 sends none. */
     double grace_s;          /* How long running requests get to finish in server_stop. */
@@ -30,7 +30,7 @@ server *server_start(const server_options *options, baton_error *error);
 /* "http://127.0.0.1:8080", with the port that was really bound. */
 const char *server_url(const server *http);
 /* A chat template that does not parse is only a warning, and a 400 for chat requests. */
-bool server_attach(server *http, baton_engine *engine, baton_error *error);
+void server_attach(server *http, baton_engine *engine);
 /* Refuses new requests, waits up to `grace_s` for running ones, ends the rest with an error,
  * and releases everything that it holds of the engine. */
 void server_stop(server *http);

@@ -74,14 +74,10 @@ static void write_usage(buffer *out, const baton_usage *usage)
     json_close_object(out);
 }
 
-static double per_second(uint32_t count, double milliseconds)
+/* Under llama-server's names, where it has them. */
+static void write_timings(buffer *out, const chat_event *done)
 {
-    return milliseconds > 0 ? count * 1e3 / milliseconds : 0;
-}
-
-/* The names that llama-server has are its own. */
-static void write_timings(buffer *out, const baton_usage *usage)
-{
+    const baton_usage *usage = &done->usage;
     uint32_t computed = usage->prompt_tokens - usage->cached_tokens;
     json_open_object(out, "timings");
     json_write_number(out, "queue_ms", usage->queue_ms);
@@ -89,11 +85,11 @@ static void write_timings(buffer *out, const baton_usage *usage)
     json_write_integer(out, "cache_n", usage->cached_tokens);
     json_write_integer(out, "prompt_n", computed);
     json_write_number(out, "prompt_ms", usage->prefill_ms);
-    json_write_number(out, "prompt_per_second", per_second(computed, usage->prefill_ms));
+    json_write_number(out, "prompt_per_second",
+                      usage->prefill_ms > 0 ? computed * 1e3 / usage->prefill_ms : 0);
     json_write_integer(out, "predicted_n", usage->generated_tokens);
     json_write_number(out, "predicted_ms", usage->decode_ms);
-    json_write_number(out, "predicted_per_second",
-                      per_second(usage->generated_tokens, usage->decode_ms));
+    json_write_number(out, "predicted_per_second", done->decode_rate);
     json_close_object(out);
 }
 
@@ -129,9 +125,9 @@ static void write_choice(reply *self, size_t index, buffer *out)
     choice_clear(choice);
 }
 
-/* A whole reply or one chunk, with `count` choices from `first`. Both counts may be NULL. */
-static void write_object(reply *self, size_t first, size_t count, const baton_usage *usage,
-                         const baton_usage *timings, buffer *out)
+/* A whole reply or one chunk, with `count` choices from `first`. The last one gets `done`. */
+static void write_object(reply *self, size_t first, size_t count, const chat_event *done,
+                         buffer *out)
 {
     bool streamed = self->call->request.streamed;
     buffer_append_string(out, streamed ? "data: " : "");
@@ -144,26 +140,26 @@ static void write_object(reply *self, size_t first, size_t count, const baton_us
     for (size_t i = first; i < first + count; i++)
         write_choice(self, i, out);
     json_close_array(out);
-    if (usage)
-        write_usage(out, usage);
+    if (done && (!streamed || self->options.include_usage))
+        write_usage(out, &done->usage);
     else if (self->options.include_usage)
         json_write_null(out, "usage");
-    if (timings)
-        write_timings(out, timings);
+    if (done)
+        write_timings(out, done);
     json_close_object(out);
     buffer_append_string(out, streamed ? "\n\n" : "");
 }
 
-static void write_ending(reply *self, const baton_usage *usage, buffer *out)
+static void write_ending(reply *self, const chat_event *done, buffer *out)
 {
     if (!self->call->request.streamed) {
-        write_object(self, 0, self->choice_count, usage, usage, out);
+        write_object(self, 0, self->choice_count, done, out);
         return;
     }
     bool include_usage = self->options.include_usage;
-    write_object(self, self->last_to_end, 1, NULL, include_usage ? NULL : usage, out);
+    write_object(self, self->last_to_end, 1, include_usage ? NULL : done, out);
     if (include_usage)
-        write_object(self, 0, 0, usage, usage, out);
+        write_object(self, 0, 0, done, out);
     buffer_append_string(out, "data: [DONE]\n\n");
 }
 
@@ -172,21 +168,21 @@ static void write_event(void *state, const chat_event *event, buffer *out)
     reply *self = state;
     const chat_request *request = &self->call->request;
     if (event->kind == CHAT_EVENT_DONE) {
-        write_ending(self, &event->usage, out);
+        write_ending(self, event, out);
         return;
     }
     reply_choice *choice = &self->choices[event->choice];
     bool due = self->shape->gather(request, &self->options, event, choice);
     buffer_append(&choice->text, event->text, event->text_length);
     if (request->streamed && (due || event->text_length > 0))
-        write_object(self, event->choice, 1, NULL, NULL, out);
+        write_object(self, event->choice, 1, NULL, out);
     if (event->kind != CHAT_EVENT_CHOICE_END)
         return;
     choice->finish_reason = event->finish == BATON_FINISH_LENGTH ? "length" : "stop";
     self->last_to_end = event->choice;
     /* The last finish reason waits for DONE, whose timings may go in the same chunk. */
     if (request->streamed && --self->unfinished > 0)
-        write_object(self, event->choice, 1, NULL, NULL, out);
+        write_object(self, event->choice, 1, NULL, out);
 }
 
 static void reply_free(void *state)
