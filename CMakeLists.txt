@@ -26,7 +26,7 @@ if(BATON_SANITIZE)
   add_compile_options(-fsanitize=${BATON_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${BATON_SANITIZE})
-  add_compile_definitions(BATON_SANITIZED)
+  add_compile_definitions(BATON_UNSPECIALISED)
 endif()
 
 find_package(Threads REQUIRED)
@@ -44,12 +44,21 @@ endfunction()
 # The engine: everything behind include/baton.h.
 collect_sources(engine_sources base format text compute model backend cache sched sample exec
                 propose engine)
-collect_sources(avx2_sources backend/cpu/avx2)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_property(SOURCE ${avx2_sources} APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
-elseif(avx2_sources)
-  list(REMOVE_ITEM engine_sources ${avx2_sources})
-endif()
+
+# Only an instruction set's own folder is built with it, so one binary runs on every CPU.
+function(instruction_set folder processors)
+  collect_sources(sources backend/cpu/${folder})
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES ${processors})
+    set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS ${ARGN})
+  else()
+    list(REMOVE_ITEM engine_sources ${sources})
+    set(engine_sources ${engine_sources} PARENT_SCOPE)
+  endif()
+endfunction()
+instruction_set(avx2 "x86_64|AMD64" -mavx2 -mfma -mf16c)
+instruction_set(avx512 "x86_64|AMD64" -mavx512f -mavx512bw -mavx512vl -mavx512vnni -mfma -mf16c)
+instruction_set(neon "aarch64|arm64" -march=armv8.2-a+dotprod)
+
 # These hold plain loops that are written to be vectorised.
 collect_sources(loop_sources format compute backend sample)
 set_property(SOURCE ${loop_sources} APPEND PROPERTY COMPILE_OPTIONS -O3 -fno-math-errno

@@ -4,6 +4,7 @@
 #include "backend/reference/reference.h"
 #include "base/buffer.h"
 #include "base/numeric.h"
+#include "base/processor.h"
 
 typedef struct {
     const char *name;
@@ -12,17 +13,12 @@ typedef struct {
     bool (*is_usable)(void);    /* NULL when it always is. */
 } device_row;
 
-#if defined(__x86_64__)
-/* Every CPU with both also has F16C. */
-static bool has_avx2(void)
-{
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-}
-#endif
-
 static const device_row devices[] = {
 #if defined(__x86_64__)
-    {"cpu-avx2", "cpu (avx2)", &avx2_kernels, has_avx2},
+    {"cpu-avx512", "cpu (avx512)", &avx512_kernels, processor_has_avx512_vnni},
+    {"cpu-avx2", "cpu (avx2)", &avx2_kernels, processor_has_avx2},
+#elif defined(__aarch64__)
+    {"cpu-neon", "cpu (neon)", &neon_kernels, processor_has_neon_dot},
 #endif
     {"cpu-portable", "cpu (portable)", &portable_kernels, NULL},
     {"reference", NULL, NULL, NULL},

@@ -3,8 +3,8 @@
 
 #include "compute/backend.h"
 
-/* The devices that this machine can run, fastest first, then NULL: "cpu-avx2", "cpu-portable",
- * "reference". */
+/* The devices that this machine can run, fastest first, then NULL. They are among "cpu-avx512",
+ * "cpu-avx2", "cpu-neon", "cpu-portable" and "reference". */
 const char *backend_device(size_t index);
 
 /* `device` is one of those; NULL, "auto" and "cpu" take the first. */

@@ -1,9 +1,9 @@
 /* For inner loops that are written once and compiled for each value of their constant arguments.
- * Under a sanitizer they stay plain functions and loops: specialised, they take minutes to build.
+ * Under a sanitizer or emulated intrinsics they stay plain, since they would take minutes to build.
  */
 #pragma once
 
-#ifdef BATON_SANITIZED
+#ifdef BATON_UNSPECIALISED
 #define INLINE static inline
 #define UNROLLED
 #define UNROLLED_TWICE

@@ -69,7 +69,7 @@ static const flag flags[] = {
     {"chat-template-file", NULL, "a Jinja template to use in place of the model's",
      FOR_SERVE, TEXT(chat_template_file, "FILE")},
 
-    {"device", "dev", "auto, cpu, cpu-avx2, cpu-portable or reference",
+    {"device", "dev", "auto, cpu, cpu-{avx512,avx2,neon,portable} or reference",
      FOR_SERVE, TEXT(engine.device, "NAME")},
     {"ctx-size", "c", "the KV pool in tokens, shared by all requests; 0 chooses",
      FOR_SERVE, INTEGER(engine.kv_tokens, 0, MOST_TOKENS)},

@@ -21,6 +21,7 @@ typedef struct {
     uint32_t threads;
     kv_type key_type;
     kv_type value_type;
+    bool weights_in_place; /* Read matrices from their files at each use: slower, the same bits. */
 } backend_options;
 
 typedef struct backend backend;

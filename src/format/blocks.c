@@ -4,14 +4,8 @@
 
 #include "format/half.h"
 
-enum {
-    HALF_SIGN = 0x8000
-};
-
-static uint16_t read_u16(const uint8_t *bytes)
-{
-    return (uint16_t)(bytes[0] | bytes[1] << 8);
-}
+#define HALF_SIGN 0x8000
+#define IN_EACH_BYTE UINT64_C(0x0101010101010101)
 
 /* The usual layout: the lowest `bits` of `stride` bytes hold the first `stride` codes, the next
  * bits hold the next, and so on; then come further runs of `stride` bytes. The fields are put at
@@ -20,14 +14,19 @@ INLINE void spread_fields(const uint8_t *restrict bytes, int bits, int stride, i
                           uint8_t *restrict codes)
 {
     int per_byte = 8 / bits;
+    int unit = MIN(stride, 8);
+    uint64_t mask = ((1U << bits) - 1) * IN_EACH_BYTE;
     UNROLLED
     for (int run = 0; run < count / stride; run++) {
-        const uint8_t *from = bytes + run / per_byte * stride;
-        uint8_t *to = codes + run * stride;
-        ROLLED
-        for (int i = 0; i < stride; i++) {
-            uint8_t field = from[i] >> (run % per_byte * bits) & ((1 << bits) - 1);
-            to[i] = (uint8_t)((at ? to[i] : 0) | field << at);
+        UNROLLED
+        for (int i = 0; i < stride; i += unit) {
+            uint64_t fields = 0;
+            uint64_t earlier = 0;
+            memcpy(&fields, bytes + run / per_byte * stride + i, (size_t)unit);
+            if (at)
+                memcpy(&earlier, codes + run * stride + i, (size_t)unit);
+            fields = earlier | (fields >> (run % per_byte * bits) & mask) << at;
+            memcpy(codes + run * stride + i, &fields, (size_t)unit);
         }
     }
 }
@@ -38,8 +37,8 @@ static void add_fifth_bits(const uint8_t *bytes, uint8_t *codes)
     for (int i = 0; i < 4; i++) {
         uint64_t eight;
         memcpy(&eight, codes + 8 * i, sizeof eight);
-        uint64_t one_bit_a_byte = bytes[i] * 0x0101010101010101U & 0x8040201008040201U;
-        eight |= (one_bit_a_byte + 0x7F7F7F7F7F7F7F7FU) >> 3 & 0x1010101010101010U;
+        uint64_t one_bit_a_byte = bytes[i] * IN_EACH_BYTE & 0x8040201008040201U;
+        eight |= (one_bit_a_byte + 0x7F * IN_EACH_BYTE) >> 3 & 0x10 * IN_EACH_BYTE;
         memcpy(codes + 8 * i, &eight, sizeof eight);
     }
 }

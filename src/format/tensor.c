@@ -21,20 +21,20 @@ static const type_traits types[] = {
     [TYPE_Q5_K] = {"Q5_K", 256, 176, split_q5_k, NULL},
     [TYPE_Q6_K] = {"Q6_K", 256, 210, split_q6_k, NULL},
     [TYPE_IQ4_XS] = {"IQ4_XS", 256, 136, split_iq4_xs, NULL},
+    [TYPE_IQ3_S] = {"IQ3_S", 256, 110, split_iq3_s, NULL},
+    [TYPE_IQ3_XXS] = {"IQ3_XXS", 256, 98, split_iq3_xxs, NULL},
+    [TYPE_IQ2_S] = {"IQ2_S", 256, 82, split_iq2_s, NULL},
+    [TYPE_IQ2_XS] = {"IQ2_XS", 256, 74, split_iq2_xs, NULL},
+    [TYPE_IQ2_XXS] = {"IQ2_XXS", 256, 66, split_iq2_xxs, NULL},
+    [TYPE_IQ1_M] = {"IQ1_M", 256, 56, split_iq1_m, NULL},
+    [TYPE_IQ1_S] = {"IQ1_S", 256, 50, split_iq1_s, NULL},
     [9] = {.name = "Q8_1"},
     [15] = {.name = "Q8_K"},
-    [16] = {.name = "IQ2_XXS"},
-    [17] = {.name = "IQ2_XS"},
-    [18] = {.name = "IQ3_XXS"},
-    [19] = {.name = "IQ1_S"},
-    [21] = {.name = "IQ3_S"},
-    [22] = {.name = "IQ2_S"},
     [24] = {.name = "I8"},
     [25] = {.name = "I16"},
     [26] = {.name = "I32"},
     [27] = {.name = "I64"},
     [28] = {.name = "F64"},
-    [29] = {.name = "IQ1_M"},
     [31] = {.name = "Q4_0_4_4"},
     [32] = {.name = "Q4_0_4_8"},
     [33] = {.name = "Q4_0_8_8"},
@@ -74,7 +74,7 @@ static void join_parts(const block_coding *coding, const block_parts *parts, flo
     float scale =
         coding->scale_is_bf16 ? float_from_bf16(parts->scale) : float_from_half(parts->scale);
     for (int group = 0; group < coding->values / coding->group_values; group++) {
-        float step = scale * (float)parts->group_scales[group];
+        float step = scale * block_unit(*coding) * (float)parts->group_scales[group];
         float minimum = float_from_half(parts->minimum) * (float)parts->group_minimums[group];
         for (int i = group * coding->group_values; i < (group + 1) * coding->group_values; i++) {
             int level = coding->levels ? coding->levels[parts->codes[i]] : parts->codes[i];

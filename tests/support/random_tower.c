@@ -28,6 +28,8 @@ static const struct {
     [TYPE_Q5_1] = {0, 16, -15.5f}, [TYPE_Q8_0] = {0, 128, 0},    [TYPE_IQ4_NL] = {0, 128, 0},
     [TYPE_Q2_K] = {80, 24, 1.5f},  [TYPE_Q3_K] = {108, 80, 0},   [TYPE_Q4_K] = {0, 400, 7.5f},
     [TYPE_Q5_K] = {0, 800, 15.5f}, [TYPE_Q6_K] = {208, 2400, 0}, [TYPE_IQ4_XS] = {0, 2400, 0},
+    [TYPE_IQ3_S] = {0, 200, 0},    [TYPE_IQ3_XXS] = {0, 200, 0}, [TYPE_IQ2_S] = {0, 80, 0},
+    [TYPE_IQ2_XS] = {0, 80, 0},    [TYPE_IQ2_XXS] = {0, 80, 0},  [TYPE_IQ1_S] = {0, 10, 0},
 };
 
 static void fill_block(random_source *random, tensor_type type, float size, uint8_t *block)
@@ -40,6 +42,9 @@ static void fill_block(random_source *random, tensor_type type, float size, uint
         memcpy(block, &(uint16_t){(uint16_t)(bits >> 16)}, 2);
     } else if (type == TYPE_F16) {
         write_half(block, value);
+    } else if (type == TYPE_IQ1_M) {
+        for (size_t i = 0; i < 4; i++)
+            block[49 + 2 * i] = (block[49 + 2 * i] & 15) | float_to_half(value / 10) >> 4 * i << 4;
     } else if (type == TYPE_MXFP4) {
         block[0] = (uint8_t)(125 + ilogbf(size) + (int)random_below(random, 2));
     } else {

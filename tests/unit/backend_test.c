@@ -65,8 +65,8 @@ static backend *open_layers(scene *self, const char *device, uint32_t threads, u
                                end,
                                {LENGTH, LENGTH, POOL_PAGES},
                                threads,
-                               self->kind.key_type,
-                               self->kind.value_type};
+                               .key_type = self->kind.key_type,
+                               .value_type = self->kind.value_type};
     backend *opened = backend_open(device, &options, NULL);
     require(opened);
     for (uint32_t group = 0; group < self->model->group_count; group++) {

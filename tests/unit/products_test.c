@@ -8,7 +8,9 @@
 #include "support/random_tower.h"
 
 #define TYPE_ITEM(name) TYPE_##name,
-static const tensor_type all_types[] = {FLOAT_TYPES(TYPE_ITEM) BLOCK_TYPES(TYPE_ITEM)};
+#define SHARED_ITEM(name, coded_as) TYPE_##name,
+static const tensor_type all_types[] = {FLOAT_TYPES(TYPE_ITEM) BLOCK_TYPES(TYPE_ITEM)
+                                            SHARED_TYPES(SHARED_ITEM)};
 
 enum {
     MOST_TOKENS = 211
@@ -52,9 +54,10 @@ static void fill_inputs(product_case *self, random_source *random)
     }
 }
 
-static backend *open_device(const product_case *self, const char *device)
+static backend *open_device(const product_case *self, const char *device, bool in_place)
 {
-    backend_options options = {&self->model, .limits = {MOST_TOKENS, MOST_TOKENS, 1}, .threads = 2};
+    backend_options options = {&self->model, .limits = {MOST_TOKENS, MOST_TOKENS, 1}, .threads = 2,
+                               .weights_in_place = in_place};
     backend *opened = backend_open(device, &options, NULL);
     require(opened);
     return opened;
@@ -72,11 +75,11 @@ static float *multiply(product_case *self, backend *device, uint32_t tokens)
     return output;
 }
 
-/* Each tile size must give the same bits, and those must be near the reference's. */
+/* Each tile size, and weights left in place, must give the same bits: near the reference's. */
 static void check_devices(product_case *self)
 {
     static const uint32_t token_counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 11, 13, 97};
-    backend *reference = open_device(self, "reference");
+    backend *reference = open_device(self, "reference", false);
     const float *expected = multiply(self, reference, MOST_TOKENS);
     reference->close(reference);
     size_t rows = self->matrix->rows;
@@ -85,7 +88,7 @@ static void check_devices(product_case *self)
         largest = fmax(largest, fabsf(expected[i]));
 
     for (size_t index = 0; strcmp(backend_device(index), "reference") != 0; index++) {
-        backend *device = open_device(self, backend_device(index));
+        backend *device = open_device(self, backend_device(index), false);
         const float *actual = multiply(self, device, MOST_TOKENS);
         for (size_t i = 0; i < MOST_TOKENS * rows; i++) {
             if (!(fabsf(actual[i] - expected[i]) <= 3e-6 * largest))
@@ -96,6 +99,10 @@ static void check_devices(product_case *self)
         for (size_t i = 0; i < COUNT_OF(token_counts); i++)
             assert_memory_equal(multiply(self, device, token_counts[i]), actual,
                                 token_counts[i] * rows * sizeof(float));
+        device->close(device);
+        device = open_device(self, backend_device(index), true);
+        assert_int_equal(device->weight_bytes, 0);
+        assert_memory_equal(multiply(self, device, 9), actual, 9 * rows * sizeof(float));
         device->close(device);
     }
 }
@@ -165,7 +172,7 @@ static void a_nan_reaches_its_own_row_and_no_other(void **state)
         self.inputs[256 + 77] = NAN;
         memset(self.inputs + 512, 0, 256 * sizeof(float));
         for (size_t index = 0; backend_device(index); index++) {
-            backend *device = open_device(&self, backend_device(index));
+            backend *device = open_device(&self, backend_device(index), false);
             const float *output = multiply(&self, device, 3);
             for (size_t row = 0; row < 8; row++)
                 assert_true(isfinite(output[row]) && isnan(output[8 + row]) &&

@@ -223,7 +223,8 @@ static bool load(cpu_backend *self, baton_error *error)
     if (!space->threads ||
         !page_store_open(&self->host.store, &self->options, head_bytes, self, error) ||
         !(visit_ops(self, add_weights) || error_no_memory(error)) ||
-        !weight_set_load(&space->weights, space->kernels->panel_rows, space->threads, error))
+        !weight_set_load(&space->weights, space->kernels->panel_rows,
+                         self->options.weights_in_place, space->threads, error))
         return false;
     visit_ops(self, add_scratch);
     share_out_memory(self);

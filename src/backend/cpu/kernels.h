@@ -74,3 +74,5 @@ typedef struct {
 
 extern const cpu_kernels portable_kernels;
 extern const cpu_kernels avx2_kernels;
+extern const cpu_kernels avx512_kernels;
+extern const cpu_kernels neon_kernels;

@@ -64,12 +64,16 @@ INLINE void pack_block(block_coding coding, const block_parts *parts, size_t row
     }
 }
 
-/* The bytes of `count` values of a row, in the run type. They may be in `converted`. */
+/* The bytes of `count` values of a row, in the run type. They may be in `converted`. A panel's
+ * rows are too many streams for the hardware to follow, so the row's next strip is prefetched. */
 static const uint8_t *read_values(const weight *source, uint32_t row, size_t column, size_t count,
                                   uint8_t *converted)
 {
     const uint8_t *bytes =
         weight_row(source, MIN(row, source->rows - 1)) + type_bytes(source->type, column);
+    size_t strip_bytes = type_bytes(source->type, count);
+    for (size_t line = 0; line < strip_bytes; line += LINE_BYTES)
+        __builtin_prefetch(bytes + strip_bytes + line);
     if (source->run_type == source->type)
         return bytes;
     float values[BLOCK_MAX_VALUES];
@@ -82,7 +86,7 @@ static const uint8_t *read_values(const weight *source, uint32_t row, size_t col
 INLINE void pack_rows(tensor_type type, const weight *source, uint32_t first_row, uint32_t width,
                       uint8_t *panel)
 {
-    const type_traits *traits = type_traits_of(type);
+    const type_traits *traits = type_traits_of(source->run_type);
     block_coding coding = block_coding_of(type);
     bool is_float = coding.values == 1;
     size_t block_bytes = !is_float ? panel_block_bytes(coding) : type == TYPE_F32 ? 4 : 2;
@@ -109,14 +113,16 @@ INLINE void pack_rows(tensor_type type, const weight *source, uint32_t first_row
 
 void panel_pack(const weight *source, uint32_t first_row, uint32_t width, uint8_t *panel)
 {
-#define PACK_CASE(name)                                          \
-    case TYPE_##name:                                            \
-        pack_rows(TYPE_##name, source, first_row, width, panel); \
+#define SHARED_CASE(name, coded_as)                                  \
+    case TYPE_##name:                                                \
+        pack_rows(TYPE_##coded_as, source, first_row, width, panel); \
         break;
+#define OWN_CASE(name) SHARED_CASE(name, name)
 
     switch (source->run_type) {
-        FLOAT_TYPES(PACK_CASE)
-        BLOCK_TYPES(PACK_CASE)
+        FLOAT_TYPES(OWN_CASE)
+        BLOCK_TYPES(OWN_CASE)
+        SHARED_TYPES(SHARED_CASE) /* NOLINT(bugprone-branch-clone): sharing is the point. */
     default:
         break;
     }

@@ -7,6 +7,7 @@ enum {
     BAND_TOKENS = 96,
     BAND_STEP = 12, /* A whole number of tiles, of floats and of blocks. */
     PREPARE_TOKENS = 4,
+    SUM_FLOATS = 2 * BAND_TOKENS * PANEL_MAX_ROWS,
 };
 
 /* A matrix, its bias, and where the activations lie that were prepared for its type. */
@@ -148,11 +149,23 @@ static void add_floats(float *restrict to, const float *restrict from, size_t co
         to[i] += from[i];
 }
 
+/* A worker's scratch holds the sums, the gates, and then any panel that it has to pack. */
+static const uint8_t *find_panel(const workspace *space, const loaded_weight *matrix, size_t panel,
+                                 uint32_t worker)
+{
+    if (matrix->bytes)
+        return matrix->bytes + panel * matrix->panel_bytes;
+    uint32_t width = space->kernels->panel_rows;
+    uint8_t *packed = (uint8_t *)(workspace_private(space, worker) + SUM_FLOATS);
+    panel_pack(matrix->source, (uint32_t)panel * width, width, packed);
+    return packed;
+}
+
 static void multiply(const product_plan *plan, const factor *user, size_t panel, band part,
-                     float *sums)
+                     uint32_t worker, float *sums)
 {
     size_t width = plan->space->kernels->panel_rows;
-    user->kernel->multiply(user->matrix->bytes + panel * user->matrix->panel_bytes, plan->columns,
+    user->kernel->multiply(find_panel(plan->space, user->matrix, panel, worker), plan->columns,
                            band_chunks(plan, user, part), part.tokens, sums);
     for (size_t token = 0; user->bias && token < part.tokens; token++)
         add_floats(sums + token * width, user->bias + panel * width, width);
@@ -171,10 +184,10 @@ static void multiply_panel(void *context, uint32_t task, uint32_t worker)
 
     size_t width = space->kernels->panel_rows;
     float *sums = workspace_private(space, worker);
-    multiply(plan, goal->main, panel, part, sums);
+    multiply(plan, goal->main, panel, part, worker, sums);
     if (goal->gate) {
         float *gates = sums + part.tokens * width;
-        multiply(plan, goal->gate, panel, part, gates);
+        multiply(plan, goal->gate, panel, part, worker, gates);
         space->kernels->gate(gates, sums, part.tokens * width);
     }
     size_t count = MIN(width, goal->main->matrix->source->rows - panel * width);
@@ -191,8 +204,12 @@ scratch_size products_scratch(const workspace *space, const op *product, uint32_
 {
     product_plan plan;
     make_plan(&plan, space, product, rows);
-    size_t floats = MAX(plan.columns, 2 * BAND_TOKENS * PANEL_MAX_ROWS);
-    return (scratch_size){plan.prepared_bytes, floats * sizeof(float)};
+    size_t bytes = MAX(plan.columns, SUM_FLOATS) * sizeof(float);
+    for (const factor *user = plan.factors; user < plan.factors + plan.factor_count; user++) {
+        if (!user->matrix->bytes)
+            bytes = MAX(bytes, SUM_FLOATS * sizeof(float) + user->matrix->panel_bytes);
+    }
+    return (scratch_size){plan.prepared_bytes, bytes};
 }
 
 void products_run(const workspace *space, const op *product)

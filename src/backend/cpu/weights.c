@@ -112,35 +112,44 @@ static bool plan_item(load_plan *plan, const loaded_weight *item)
     return true;
 }
 
-bool weight_set_load(weight_set *set, uint32_t panel_rows, thread_pool *threads, baton_error *error)
+/* They lie in the order of their use, so that a step reads memory from start to end. */
+static bool plan_load(load_plan *plan, const weight_set *set, bool in_place)
+{
+    uint8_t *next = set->memory;
+    for (loaded_weight *item = set->items; item < set->items + set->count; item++) {
+        if (item->is_matrix && in_place)
+            continue;
+        item->bytes = next;
+        next += loaded_bytes(item, plan->panel_rows);
+        if (!plan_item(plan, item))
+            return false;
+    }
+    return true;
+}
+
+bool weight_set_load(weight_set *set, uint32_t panel_rows, bool in_place, thread_pool *threads,
+                     baton_error *error)
 {
     for (loaded_weight *item = set->items; item < set->items + set->count; item++) {
         if (item->is_matrix)
             item->panel_bytes =
                 panel_bytes(item->source->run_type, item->source->columns, panel_rows);
-        set->bytes += loaded_bytes(item, panel_rows);
+        set->bytes += item->is_matrix && in_place ? 0 : loaded_bytes(item, panel_rows);
     }
     set->memory = pages_reserve(set->bytes + PREFETCH_SLACK);
     if (!set->memory)
-        return error_set(error, BATON_ERROR_MEMORY, "no memory for %zu MiB of weights",
+        return error_set(error, BATON_ERROR_MEMORY,
+                         "no memory for %zu MiB of weights; --no-repack runs them from the file",
                          set->bytes >> 20);
-
-    /* They lie in the order of their use, so that a step reads memory from start to end. */
     load_plan plan = {.panel_rows = panel_rows};
-    uint8_t *next = set->memory;
-    bool ok = true;
-    for (loaded_weight *item = set->items; ok && item < set->items + set->count; item++) {
-        item->bytes = next;
-        next += loaded_bytes(item, panel_rows);
-        ok = plan_item(&plan, item) || error_no_memory(error);
-    }
-    if (ok && plan.count) {
+    bool ok = plan_load(&plan, set, in_place) || error_no_memory(error);
+    if (ok)
         thread_pool_run(threads, (uint32_t)plan.count, load_rows, &plan);
-        qsort(set->items, set->count, sizeof *set->items, compare_sources);
-    }
+    free(plan.tasks);
     for (size_t i = 0; i < set->count; i++)
         forget_rows(set->items[i].source, 0, set->items[i].source->rows);
-    free(plan.tasks);
+    if (set->count)
+        qsort(set->items, set->count, sizeof *set->items, compare_sources);
     return ok;
 }
 

@@ -9,7 +9,7 @@ typedef struct {
     const weight *source;
     bool is_matrix;
     size_t panel_bytes;
-    uint8_t *bytes;
+    uint8_t *bytes; /* NULL for a matrix that is left in place, to be packed at each use. */
 } loaded_weight;
 
 typedef struct {
@@ -23,7 +23,7 @@ typedef struct {
 /* Start from {0}, add each op, load once, and free whatever happened. An embedding table is not
  * loaded: its few rows a step are read where they lie. */
 bool weight_set_add(weight_set *set, const op *user);
-bool weight_set_load(weight_set *set, uint32_t panel_rows, thread_pool *threads,
+bool weight_set_load(weight_set *set, uint32_t panel_rows, bool in_place, thread_pool *threads,
                      baton_error *error);
 void weight_set_free(weight_set *set);
 

@@ -3,6 +3,7 @@
 
 #define LANES 8
 #define DOT_IS_NARROW true
+#define DOT_TAKES_SIGNED_CODES false
 #include "backend/cpu/kernels/vector.h"
 
 INLINE vfloat vfloat_fma(vfloat a, vfloat b, vfloat c)

@@ -18,9 +18,17 @@ INLINE int plane_count(block_coding coding)
     return DOT_IS_NARROW && coding.offset == 128 ? 2 : 1;
 }
 
+/* Where the dot product takes signed codes, such levels go as they are, with no offset. */
+INLINE bool codes_are_signed(block_coding coding)
+{
+    return DOT_TAKES_SIGNED_CODES && coding.offset == 128;
+}
+
 /* The offset of the first, or only, plane. */
 INLINE int plane_offset(block_coding coding)
 {
+    if (codes_are_signed(coding))
+        return 0;
     return plane_count(coding) == 2 ? coding.offset >> 4 : coding.offset;
 }
 
@@ -65,13 +73,14 @@ INLINE void prepare_blocks(block_coding coding, const float *values, uint32_t co
                            quantised_chunk *chunk)
 {
     for (int at = 0; at < (int)count; at += coding.values)
-        chunk->scales[at / RUN_VALUES] = quantise(values + at, coding.values, chunk->values + at);
+        chunk->scales[at / RUN_VALUES] =
+            quantise(values + at, coding.values, chunk->values + at) * block_unit(coding);
     int8_t negated[CHUNK_VALUES];
-    for (uint32_t i = 0; coding.offset && i < count; i++)
+    for (uint32_t i = 0; plane_offset(coding) && i < count; i++)
         negated[i] = (int8_t)-chunk->values[i];
     for (int group = 0; group < (int)count / coding.group_values; group++) {
         int at = group * coding.group_values;
-        if (coding.offset)
+        if (plane_offset(coding))
             chunk->seeds[group] = sum_group(coding, negated + at, plane_offset(coding))[0];
         if (!coding.has_minimum)
             continue;
@@ -126,7 +135,7 @@ INLINE vint load_codes(block_coding coding, const uint8_t *words, int plane, int
         codes = vint_look_up(coding.levels, codes);
     if (plane_count(coding) == 2)
         codes = vint_shift(codes, plane == 0 ? 4 : 0) & vint_of_bytes(15);
-    return codes;
+    return codes_are_signed(coding) ? codes ^ vint_of_bytes(128) : codes;
 }
 
 /* `number` is 0 for the scales and 1 for the minimums. */
@@ -209,7 +218,7 @@ INLINE void add_piece(block_tile tile, size_t run, int plane, int first_quad, ti
     tile_integers sums;
     UNROLLED
     for (int token = 0; token < tile.tokens; token++) {
-        bool seeded = coding.offset && plane == 0;
+        bool seeded = plane_offset(coding) && plane == 0;
         sums[token][0] = seeded ? vint_splat(&tile.inputs[token].seeds[group]) : (vint){0};
         sums[token][1] = sums[token][0];
     }

@@ -6,7 +6,6 @@
 /* With two sides, six rows keep twelve sums in sixteen registers. */
 #define FLOAT_TILE_ROWS 6
 #define PREFETCH_BYTES 2048
-#define LINE_BYTES 64
 
 /* TYPE_Q8_0 stands for bare signed bytes here. */
 INLINE size_t element_bytes(tensor_type type)

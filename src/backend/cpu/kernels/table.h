@@ -28,11 +28,14 @@ BLOCK_TYPES(DEFINE_BLOCK_KERNELS)
 
 #define FLOAT_ROW(name) \
     [TYPE_##name] = {CHUNK_VALUES * sizeof(float), prepare_floats, multiply_##name},
-#define BLOCK_ROW(name) [TYPE_##name] = {sizeof(quantised_chunk), prepare_##name, multiply_##name},
+#define SHARED_ROW(name, coded_as) \
+    [TYPE_##name] = {sizeof(quantised_chunk), prepare_##coded_as, multiply_##coded_as},
+#define BLOCK_ROW(name) SHARED_ROW(name, name)
 
-#define KERNEL_TABLE                                                                           \
-    {                                                                                          \
-        .panel_rows = PANEL_ROWS, .products = {FLOAT_TYPES(FLOAT_ROW) BLOCK_TYPES(BLOCK_ROW)}, \
-        .normalise = normalise, .gate = gate_values, .attend = attend_segment,                 \
-        .merge = merge_partials,                                                               \
+#define KERNEL_TABLE                                                                          \
+    {                                                                                         \
+        .panel_rows = PANEL_ROWS,                                                             \
+        .products = {FLOAT_TYPES(FLOAT_ROW) BLOCK_TYPES(BLOCK_ROW) SHARED_TYPES(SHARED_ROW)}, \
+        .normalise = normalise, .gate = gate_values, .attend = attend_segment,                \
+        .merge = merge_partials,                                                              \
     }

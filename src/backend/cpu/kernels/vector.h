@@ -1,5 +1,5 @@
-/* Vectors of LANES 32-bit lanes, with C's operators. An instruction set defines LANES, includes
- * this, defines the operations declared at its end, and then includes kernels/table.h. */
+/* Vectors of LANES 32-bit lanes, with C's operators. An instruction set defines LANES and the two
+ * DOT_ flags, includes this, defines the operations declared below, and then includes table.h. */
 #pragma once
 
 #include "backend/cpu/kernels.h"
@@ -56,6 +56,12 @@ INLINE vint vint_shift(vint vector, int count)
     return (vint)(count >= 0 ? (vbits)vector >> count : (vbits)vector << -count);
 }
 
+/* One byte of each lane, with its sign. */
+INLINE vint vint_signed_byte(vint word, int byte)
+{
+    return vint_shift(word, 8 * byte - 24) >> 24;
+}
+
 INLINE vfloat vfloat_of(vint vector)
 {
     return __builtin_convertvector(vector, vfloat);
@@ -87,9 +93,9 @@ INLINE vint vint_look_up(const uint8_t table[16], vint indexes);
 /* In each lane, the dot product of two pairs of 16-bit integers. */
 INLINE vint vint_pair_dot(vint a, vint b);
 
-/* Adds to each lane the dot product of four unsigned codes and four signed values. If the
- * instruction set defines DOT_IS_NARROW as true, a lane is kept as two 16-bit sums that may wrap
- * on the way but must end in range, and codes are below 128. */
+/* Adds to each lane the dot product of four codes and four signed values. The codes are unsigned
+ * unless DOT_TAKES_SIGNED_CODES. With DOT_IS_NARROW, codes are below 128, and a lane is kept as two
+ * 16-bit sums that may wrap on the way but must end in range. */
 INLINE vint dot_add(vint sums, vint codes, vint values);
 /* Each lane's finished sum times a factor, as a 32-bit integer. */
 INLINE vint dot_scale(vint sums, vint factors);

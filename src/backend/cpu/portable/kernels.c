@@ -1,6 +1,7 @@
 /* The kernels for any CPU, in the compiler's own 128-bit vectors. */
 #define LANES 4
 #define DOT_IS_NARROW true
+#define DOT_TAKES_SIGNED_CODES false
 #include "backend/cpu/kernels/vector.h"
 #include "format/half.h"
 
@@ -78,7 +79,7 @@ INLINE vint dot_scale(vint sums, vint factors)
 
 INLINE vint dot_factors(vint word, int byte)
 {
-    return vint_shift(word, 8 * byte - 24) >> 24;
+    return vint_signed_byte(word, byte);
 }
 
 #include "backend/cpu/kernels/table.h"

@@ -1,0 +1,63 @@
+/* The kernels for AVX-512 with BW and VNNI. Only this folder is compiled with those. */
+#include <immintrin.h>
+
+#define LANES 16
+#define DOT_IS_NARROW false
+#define DOT_TAKES_SIGNED_CODES false
+#include "backend/cpu/kernels/vector.h"
+
+INLINE vfloat vfloat_fma(vfloat a, vfloat b, vfloat c)
+{
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE vfloat vfloat_max(vfloat a, vfloat b)
+{
+    return _mm512_max_ps(a, b);
+}
+
+INLINE vfloat vfloat_load_f16(const uint8_t *from)
+{
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
+}
+
+INLINE vfloat vfloat_load_bf16(const uint8_t *from)
+{
+    __m512i widened = _mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from));
+    return (vfloat)vint_shift((vint)widened, -16);
+}
+
+INLINE vfloat vfloat_load_i8(const uint8_t *from)
+{
+    return vfloat_of((vint)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from)));
+}
+
+INLINE vint vint_look_up(const uint8_t table[16], vint indexes)
+{
+    __m512i repeated = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));
+    return (vint)_mm512_shuffle_epi8(repeated, (__m512i)indexes);
+}
+
+INLINE vint vint_pair_dot(vint a, vint b)
+{
+    return (vint)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
+
+INLINE vint dot_add(vint sums, vint codes, vint values)
+{
+    return (vint)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)codes, (__m512i)values);
+}
+
+INLINE vint dot_scale(vint sums, vint factors)
+{
+    return sums * factors;
+}
+
+INLINE vint dot_factors(vint word, int byte)
+{
+    return vint_signed_byte(word, byte);
+}
+
+#include "backend/cpu/kernels/table.h"
+
+const cpu_kernels avx512_kernels = KERNEL_TABLE;

@@ -1,0 +1,63 @@
+/* The kernels for Arm64 with the dot product extension. Only this folder is compiled with it. */
+#include <arm_neon.h>
+
+#define LANES 4
+#define DOT_IS_NARROW false
+#define DOT_TAKES_SIGNED_CODES true
+#include "backend/cpu/kernels/vector.h"
+
+INLINE vfloat vfloat_fma(vfloat a, vfloat b, vfloat c)
+{
+    return (vfloat)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+}
+
+INLINE vfloat vfloat_max(vfloat a, vfloat b)
+{
+    return (vfloat)vmaxq_f32((float32x4_t)a, (float32x4_t)b);
+}
+
+INLINE vfloat vfloat_load_f16(const uint8_t *from)
+{
+    return (vfloat)vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(from)));
+}
+
+INLINE vfloat vfloat_load_bf16(const uint8_t *from)
+{
+    return (vfloat)vshll_n_u16(vreinterpret_u16_u8(vld1_u8(from)), 16);
+}
+
+INLINE vfloat vfloat_load_i8(const uint8_t *from)
+{
+    int16x8_t widened = vmovl_s8(vget_low_s8((int8x16_t)vint_splat(from)));
+    return vfloat_of((vint)vmovl_s16(vget_low_s16(widened)));
+}
+
+INLINE vint vint_look_up(const uint8_t table[16], vint indexes)
+{
+    return (vint)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)indexes);
+}
+
+INLINE vint vint_pair_dot(vint a, vint b)
+{
+    int32x4_t low = vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b));
+    return (vint)vpaddq_s32(low, vmull_high_s16((int16x8_t)a, (int16x8_t)b));
+}
+
+INLINE vint dot_add(vint sums, vint codes, vint values)
+{
+    return (vint)vdotq_s32((int32x4_t)sums, (int8x16_t)codes, (int8x16_t)values);
+}
+
+INLINE vint dot_scale(vint sums, vint factors)
+{
+    return sums * factors;
+}
+
+INLINE vint dot_factors(vint word, int byte)
+{
+    return vint_signed_byte(word, byte);
+}
+
+#include "backend/cpu/kernels/table.h"
+
+const cpu_kernels neon_kernels = KERNEL_TABLE;

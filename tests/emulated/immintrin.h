@@ -1,0 +1,32 @@
+/* Stands in for the compiler's header, so that the AVX-512 kernels run on any x86-64 CPU. SIMDe
+ * emulates the intrinsics, but for three conversions that it lacks. */
+#pragma once
+
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#define SIMDE_NO_NATIVE
+#include <simde/x86/avx512.h>
+
+#include "format/half.h"
+
+#define DEFINE_WIDENING(name, result, from, source, to, convert) \
+    static inline result name(source narrow)                     \
+    {                                                            \
+        from inputs[16];                                         \
+        to outputs[16];                                          \
+        memcpy(inputs, &narrow, sizeof inputs);                  \
+        for (int i = 0; i < 16; i++)                             \
+            outputs[i] = convert(inputs[i]);                     \
+        result wide;                                             \
+        memcpy(&wide, outputs, sizeof wide);                     \
+        return wide;                                             \
+    }
+
+#ifndef _mm512_cvtph_ps
+DEFINE_WIDENING(_mm512_cvtph_ps, __m512, uint16_t, __m256i, float, float_from_half)
+#endif
+#ifndef _mm512_cvtepu16_epi32
+DEFINE_WIDENING(_mm512_cvtepu16_epi32, __m512i, uint16_t, __m256i, int32_t, (int32_t))
+#endif
+#ifndef _mm512_cvtepi8_epi32
+DEFINE_WIDENING(_mm512_cvtepi8_epi32, __m512i, int8_t, __m128i, int32_t, (int32_t))
+#endif
