@@ -14,7 +14,7 @@
 #include "base/units.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
-#include "hub/hub.h"
+#include "cli/model.h"
 
 static atomic_bool serving;
 
@@ -48,19 +48,6 @@ static bool read_template(const char *path, buffer *source, baton_error *error)
     return true;
 }
 
-static bool find_model(const char *name, hub_model *found, baton_options *options,
-                       baton_error *error)
-{
-    options->model_path = name;
-    if (!hub_is_name(name))
-        return true;
-    if (!hub_fetch(name, options->quant, false, found, error))
-        return false;
-    options->model_path = found->path;
-    options->quant = found->quant;
-    return true;
-}
-
 static void describe(const baton_info *info, const char *alias, double load_ms)
 {
     double millions = (double)info->parameters / 1e6;
@@ -86,7 +73,7 @@ static bool load(const cli_settings *settings, server *http, baton_engine **engi
     hub_model found;
     bool ok = (!settings->chat_template_file ||
                read_template(settings->chat_template_file, &template, error)) &&
-              find_model(settings->model, &found, &options, error);
+              model_find(settings->model, &found, &options, error);
     options.chat_template = template.bytes;
     double start_ms = clock_ms();
     ok = ok && baton_open(&options, engine, error) == BATON_OK;
