@@ -74,7 +74,7 @@ target_link_libraries(libbaton PRIVATE engine_objects)
 set_target_properties(libbaton PROPERTIES OUTPUT_NAME baton)
 
 # The front end: what the baton program adds to the engine.
-collect_sources(front_sources chat hub server cli)
+collect_sources(front_sources chat hub server bench cli)
 list(FILTER front_sources EXCLUDE REGEX "/cli/main\\.c$")
 add_library(front STATIC ${front_sources})
 target_link_libraries(front PUBLIC engine PkgConfig::FRONT_DEPS)

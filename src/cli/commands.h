@@ -7,3 +7,5 @@
 bool command_serve(const cli_settings *settings, baton_error *error);
 /* Prints the model's path on standard output. */
 bool command_pull(const cli_settings *settings, baton_error *error);
+/* Prints the figures on standard output. */
+bool command_bench(const cli_settings *settings, baton_error *error);

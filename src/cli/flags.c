@@ -45,7 +45,7 @@ typedef struct {
     .highest = 1e6, .scale = (factor)
 
 enum {
-    FOR_ALL = FOR_SERVE | FOR_PULL,
+    FOR_ALL = FOR_SERVE | FOR_PULL | FOR_BENCH,
     MOST_TOKENS = 1 << 24,
     LARGEST_CHUNK = 8192,
     HELP_COLUMN = 32,
@@ -65,18 +65,18 @@ static const flag flags[] = {
     {"quant", NULL, "how safetensors weights are loaded; auto is q8_0",
      FOR_ALL, CHOICE(engine.quant, hub_quant_names)},
     {"alias", "a", "the model's name in the API",
-     FOR_SERVE, TEXT(http.model_name, "NAME")},
+     FOR_SERVE | FOR_BENCH, TEXT(http.model_name, "NAME")},
     {"chat-template-file", NULL, "a Jinja template to use in place of the model's",
      FOR_SERVE, TEXT(chat_template_file, "FILE")},
 
     {"device", "dev", "auto, cpu, cpu-{avx512,avx2,neon,portable} or reference",
-     FOR_SERVE, TEXT(engine.device, "NAME")},
+     FOR_SERVE | FOR_BENCH, TEXT(engine.device, "NAME")},
     {"ctx-size", "c", "the KV pool in tokens, shared by all requests; 0 chooses",
-     FOR_SERVE, INTEGER(engine.kv_tokens, 0, MOST_TOKENS)},
+     FOR_SERVE | FOR_BENCH, INTEGER(engine.kv_tokens, 0, MOST_TOKENS)},
     {"parallel", "np", "sequences that run at once; 0 chooses",
-     FOR_SERVE, INTEGER(engine.slots, 0, BATON_MAX_SLOTS)},
+     FOR_SERVE | FOR_BENCH, INTEGER(engine.slots, 0, BATON_MAX_SLOTS)},
     {"threads", "t", "compute threads; 0 takes the cores that are allowed",
-     FOR_SERVE, INTEGER(engine.threads, 0, 1024)},
+     FOR_SERVE | FOR_BENCH, INTEGER(engine.threads, 0, 1024)},
 
     {"host", NULL, "the address to listen on",
      FOR_SERVE, TEXT(http.host, "HOST")},
@@ -96,7 +96,7 @@ static const flag flags[] = {
      FOR_SERVE, TIME(http.grace_s, "SECONDS", 0, 1)},
 
     {"kv-reuse", NULL, "whose cached KV a request may start from",
-     FOR_SERVE, CHOICE(engine.kv_reuse, reuse_names)},
+     FOR_SERVE | FOR_BENCH, CHOICE(engine.kv_reuse, reuse_names)},
     {"queue-limit", NULL, "requests that may wait for admission",
      FOR_SERVE, INTEGER(engine.queue_limit, 0, 1000000)},
     {"admission-timeout", NULL, "a longer wait in the queue ends in 429",
@@ -107,19 +107,30 @@ static const flag flags[] = {
      FOR_SERVE, TIME(engine.batch_wait_ms, "MS", 0, 1)},
 
     {"prefill-policy", NULL, "how prompts are cut: fixed, schedule or adaptive",
-     FOR_SERVE, TEXT(engine.prefill_policy, "NAME")},
+     FOR_SERVE | FOR_BENCH, TEXT(engine.prefill_policy, "NAME")},
     {"prefill-chunk", NULL, "fixed: the chunk; adaptive: the longest uncut prompt",
-     FOR_SERVE, INTEGER(engine.prefill_chunk, 1, LARGEST_CHUNK)},
+     FOR_SERVE | FOR_BENCH, INTEGER(engine.prefill_chunk, 1, LARGEST_CHUNK)},
     {"prefill-schedule", NULL, "schedule: sizes in turn, such as 128,256,384",
-     FOR_SERVE, TEXT(engine.prefill_schedule, "LIST")},
+     FOR_SERVE | FOR_BENCH, TEXT(engine.prefill_schedule, "LIST")},
     {"prefill-start", NULL, "adaptive: the first and smallest chunk",
-     FOR_SERVE, INTEGER(engine.prefill_start, 1, LARGEST_CHUNK)},
+     FOR_SERVE | FOR_BENCH, INTEGER(engine.prefill_start, 1, LARGEST_CHUNK)},
     {"prefill-step", NULL, "adaptive: how much a chunk grows or shrinks",
-     FOR_SERVE, INTEGER(engine.prefill_step, 1, LARGEST_CHUNK)},
+     FOR_SERVE | FOR_BENCH, INTEGER(engine.prefill_step, 1, LARGEST_CHUNK)},
     {"prefill-max", NULL, "adaptive: the largest chunk",
-     FOR_SERVE, INTEGER(engine.prefill_max, 1, LARGEST_CHUNK)},
+     FOR_SERVE | FOR_BENCH, INTEGER(engine.prefill_max, 1, LARGEST_CHUNK)},
     {"prefill-target-ms", NULL, "adaptive: how long a chunk may delay running replies",
-     FOR_SERVE, TIME(engine.prefill_target_ms, "MS", 0.001, 1)},
+     FOR_SERVE | FOR_BENCH, TIME(engine.prefill_target_ms, "MS", 0.001, 1)},
+
+    {"workloads", "w", "a list such as memory,prefill:512,decode,streams:8,depth,shared,pause",
+     FOR_BENCH, TEXT(bench.workloads, "LIST")},
+    {"runs", "r", "how often each workload runs",
+     FOR_BENCH, INTEGER(bench.runs, 1, 1000)},
+    {"reply-tokens", "n", "what decode, streams and depth generate for each request",
+     FOR_BENCH, INTEGER(bench.reply_tokens, 2, MOST_TOKENS)},
+    {"reuse-depth", NULL, "compute a depth's prompt once, for all the runs",
+     FOR_BENCH, SWITCH(bench.reuse_depth)},
+    {"json", NULL, "print JSON in place of a table",
+     FOR_BENCH, SWITCH(json)},
 
     {"verbose", "v", "log details too", FOR_ALL, SWITCH(verbose)},
     {"version", NULL, "print the version", FOR_ALL, SWITCH(version)},
@@ -132,6 +143,7 @@ static void settings_init(cli_settings *settings)
     *settings = (cli_settings){0};
     baton_options_init(&settings->engine);
     server_options_init(&settings->http);
+    bench_options_init(&settings->bench);
 }
 
 static void append_choices(const flag *row, buffer *out)

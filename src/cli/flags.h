@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "bench/workloads.h"
 #include "server/server.h"
 
 #define DEFAULT_MODEL "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -11,6 +12,7 @@
 typedef enum {
     FOR_SERVE = 1 << 0,
     FOR_PULL = 1 << 1,
+    FOR_BENCH = 1 << 2,
 } flag_audience;
 
 /* Its strings point into the arguments. */
@@ -19,6 +21,8 @@ typedef struct {
     const char *chat_template_file;
     baton_options engine;
     server_options http;
+    bench_options bench;
+    bool json;
     bool verbose;
     bool help;
     bool version;

@@ -22,6 +22,8 @@ static const command commands[] = {
      FOR_SERVE, command_serve},
     {"pull", "Download or update owner/repo[:quant] from the Hugging Face Hub", FOR_PULL,
      command_pull},
+    {"bench", "Measure the speed of a model, or of the OpenAI-compatible server at a URL",
+     FOR_BENCH, command_bench},
 };
 
 static int print_version(void)

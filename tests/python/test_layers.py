@@ -29,6 +29,7 @@ def check(root, files, *flags):
         ("src/backend/cpu/a.c", '"model/b.h"', "never models"),
         ("src/server/a.c", '"engine/b.h"', "only through baton.h"),
         ("src/chat/a.c", '"text/tokenizer/b.h"', "only through baton.h"),
+        ("src/bench/a.c", '"sched/b.h"', "only through baton.h"),
         ("src/cli/a.c", '"sample/b.h"', "only through baton.h"),
         ("include/baton.h", '"base/b.h"', "stands alone"),
         ("src/stray/a.c", "<stdio.h>", "in no layer"),

@@ -1,0 +1,295 @@
+"""The things that compare.py measures: baton, benchmark programs and servers.
+
+Each measures one workload in processes of its own, and has none running between calls.
+"""
+
+import json
+import os
+import re
+import shlex
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+SHORT_PROMPT = 16  # As in `baton bench`.
+READY_LIMIT_S = 600
+STOP_LIMIT_S = 30
+ENGINE_WORKLOADS = frozenset({"prefill", "decode", "streams", "depth"})
+SERVING_WORKLOADS = ENGINE_WORKLOADS | {"shared", "pause"}
+
+
+class PeerError(Exception):
+    """A measurement failed."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    kind: str
+    size: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.size}" if self.size else self.kind
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    unit: str = "tok/s"
+    higher_is_better: bool = True
+
+
+Figures = dict[Figure, float]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What is the same for everyone."""
+
+    baton: str
+    model: str
+    threads: int
+    reply_tokens: int
+
+
+def environment(folder: str) -> dict[str, str]:
+    """Keeps the random prompts out of the user's own cache."""
+    return os.environ | {"BATON_CACHE_DIR": folder}
+
+
+def run(command: Sequence[object], cwd: str | None = None) -> subprocess.CompletedProcess[str]:
+    words = [str(word) for word in command]
+    with tempfile.TemporaryDirectory() as cache:
+        try:
+            done = subprocess.run(
+                words,
+                cwd=cwd,
+                env=environment(cache),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+        except OSError as failure:
+            raise PeerError(f"{words[0]}: {failure.strerror}") from failure
+    if done.returncode:
+        output = (done.stdout + done.stderr)[-1500:]
+        raise PeerError(f"{shlex.join(words)} exited with {done.returncode}:\n{output}")
+    return done
+
+
+def baton_bench(setup: Setup, command: Sequence[object], workload: Workload) -> Figures:
+    done = run([*command, "-w", workload, "-n", setup.reply_tokens, "-r", 1, "--json"])
+    return {
+        Figure(row["figure"], row["unit"], row["higher_is_better"]): row["median"]
+        for row in json.loads(done.stdout)["figures"]
+        if row["runs"]
+    }
+
+
+class Peer(ABC):
+    kinds: frozenset[str]  # The workloads that it can run.
+
+    def __init__(self, name: str, setup: Setup) -> None:
+        self.name = name
+        self.setup = setup
+
+    @abstractmethod
+    def measure(self, workload: Workload) -> Figures: ...
+
+
+class BatonProgram(Peer):
+    """`baton bench MODEL`, of this build or another."""
+
+    kinds = ENGINE_WORKLOADS
+
+    def __init__(self, name: str, setup: Setup, command: list[str]) -> None:
+        super().__init__(name, setup)
+        self.command = [command[0], "bench", setup.model, "-t", setup.threads, *command[1:]]
+
+    def measure(self, workload: Workload) -> Figures:
+        return baton_bench(self.setup, self.command, workload)
+
+
+class LlamaBench(Peer):
+    """llama-bench, of llama.cpp or of ik_llama.cpp, and the llama-batched-bench beside it."""
+
+    kinds = ENGINE_WORKLOADS
+
+    def __init__(self, name: str, setup: Setup, command: list[str], usage: str) -> None:
+        super().__init__(name, setup)
+        self.program, *self.extra = command
+        self.common = ["-m", setup.model, "-t", setup.threads]
+        self.usage = usage
+
+    def rate(self, prompt: int, reply: int, *test: object) -> float:
+        """Of the test with these counts. Some builds write other lines into their JSON."""
+        done = run([self.program, *self.common, "-r", 1, "-o", "json", *test, *self.extra])
+        records = map(json.loads, re.findall(r'\{[^{}]*"avg_ts"[^{}]*\}', done.stdout))
+        rates = [r["avg_ts"] for r in records if (r["n_prompt"], r["n_gen"]) == (prompt, reply)]
+        if len(rates) != 1:
+            raise PeerError(f"{shlex.join(done.args)} gave {len(rates)} results in place of one")
+        return float(rates[0])
+
+    def long_prefill(self, tokens: int) -> float:
+        if "--no-warmup" not in self.usage or tokens <= SHORT_PROMPT:
+            return self.rate(tokens, 0, "-p", tokens, "-n", 0)
+        # Its own warm-up would compute the whole prompt once more, so a short test stands in.
+        return self.rate(tokens, 0, "-p", f"{SHORT_PROMPT},{tokens}", "-n", 0, "--no-warmup")
+
+    def decode_after(self, tokens: int, reply: int) -> float:
+        if "--n-depth" in self.usage:
+            return self.rate(0, reply, "-p", 0, "-n", reply, "-d", tokens)
+        return self.rate(tokens, reply, "-p", 0, "-n", 0, "-gp", f"{tokens},{reply}")
+
+    def decode_streams(self, count: int, reply: int) -> float:
+        program = Path(self.program).with_name("llama-batched-bench")
+        context = count * -(-(SHORT_PROMPT + reply) // 256) * 256  # It pads each stream's share.
+        test = ["-c", context, "-npp", SHORT_PROMPT, "-ntg", reply, "-npl", count]
+        # Here, unlike in llama-bench, -rtr takes no value.
+        extra = re.sub(r"(-rtr|--run-time-repack) (?:(1)|0)\b", keep_if_on, shlex.join(self.extra))
+        with tempfile.TemporaryDirectory() as folder:  # It may leave a log file where it runs.
+            done = run([program, *self.common, *test, *shlex.split(extra)], folder)
+        row = rf"^\| *{SHORT_PROMPT} \| *{reply} \| *{count} (?:\|[^|]*){{4}}\| *([\d.]+) "
+        found = re.search(row, f"{done.stdout}\n{done.stderr}", re.MULTILINE)
+        if not found:
+            raise PeerError(f"{shlex.join(done.args)} gave no row for {count} streams")
+        return float(found[1])
+
+    def measure(self, workload: Workload) -> Figures:
+        size, reply = workload.size, self.setup.reply_tokens
+        prefill, decode = Figure("prefill"), Figure("decode")
+        if workload.kind == "prefill":
+            return {prefill: self.rate(size, 0, "-p", size, "-n", 0)}
+        if workload.kind == "decode":
+            return {decode: self.rate(0, reply, "-p", 0, "-n", reply)}
+        if workload.kind == "streams":
+            return {decode: self.decode_streams(size, reply)}
+        return {prefill: self.long_prefill(size), decode: self.decode_after(size, reply)}
+
+
+def keep_if_on(switch: re.Match[str]) -> str:
+    return switch[1] if switch[2] else ""
+
+
+def program_peer(name: str, setup: Setup, command: list[str]) -> Peer:
+    """Tells by its help what kind of program it is."""
+    command = [os.path.abspath(command[0]), *command[1:]]
+    usage = run([command[0], "--help"]).stdout
+    if usage.startswith("Usage: baton"):
+        return BatonProgram(name, setup, command)
+    return LlamaBench(name, setup, command, usage)
+
+
+class RunningServer(Peer):
+    """A server that somebody else started."""
+
+    kinds = SERVING_WORKLOADS
+
+    def __init__(self, name: str, setup: Setup, url: str) -> None:
+        super().__init__(name, setup)
+        self.url = url
+
+    def measure(self, workload: Workload) -> Figures:
+        return baton_bench(self.setup, [self.setup.baton, "bench", self.url], workload)
+
+
+def is_ready(url: str) -> bool:
+    """By /health, or by /v1/models where there is none."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for path in ("/health", "/v1/models"):
+        try:
+            direct.open(url + path, timeout=STOP_LIMIT_S).close()
+            return True
+        except urllib.error.HTTPError as refusal:
+            refusal.close()
+            if refusal.code != 404:
+                break
+        except OSError:
+            break
+    return False
+
+
+def peak_memory_mib(pid: int) -> float:
+    """The highest resident size of a process, plus those of its descendants."""
+    process = Path(f"/proc/{pid}")
+    peak = re.search(r"^VmHWM:\s*(\d+) kB", (process / "status").read_text(), re.MULTILINE)
+    total = int(peak[1]) / 1024 if peak else 0
+    for children in process.glob("task/*/children"):
+        with suppress(OSError):  # The thread, or a child, has just ended.
+            total += sum(peak_memory_mib(int(child)) for child in children.read_text().split())
+    return total
+
+
+def stop(process: subprocess.Popen[bytes]) -> None:
+    """Ends the process group that it leads."""
+    with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+        os.killpg(process.pid, signal.SIGTERM)
+        process.wait(STOP_LIMIT_S)
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+class StartedServer(Peer):
+    """A command line with {port} in it, which is started afresh for each measurement."""
+
+    kinds = SERVING_WORKLOADS | {"start"}
+
+    def __init__(self, name: str, setup: Setup, command: list[str]) -> None:
+        super().__init__(name, setup)
+        self.command = command
+
+    def command_for(self, port: int) -> list[str]:
+        values = {"port": port, "model": self.setup.model, "threads": self.setup.threads}
+        pattern = re.compile(r"\{(port|model|threads)\}")
+        return [pattern.sub(lambda key: str(values[key[1]]), word) for word in self.command]
+
+    @contextmanager
+    def started(self) -> Iterator[tuple[RunningServer, int, float]]:
+        """Gives the server, its process id and the seconds that it took to be ready."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        url, command = f"http://127.0.0.1:{port}", self.command_for(port)
+        with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile() as log:
+            start = time.monotonic()
+            try:
+                process = subprocess.Popen(
+                    command,
+                    env=environment(cache),
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+            except OSError as failure:
+                raise PeerError(f"{command[0]}: {failure.strerror}") from failure
+            try:
+                while not is_ready(url):
+                    if process.poll() is not None or time.monotonic() - start > READY_LIMIT_S:
+                        log.seek(0)
+                        output = log.read()[-1500:].decode(errors="replace")
+                        raise PeerError(f"{shlex.join(command)} never got ready:\n{output}")
+                    time.sleep(0.02)
+                ready_s = time.monotonic() - start
+                yield RunningServer(self.name, self.setup, url), process.pid, ready_s
+            finally:
+                stop(process)
+
+    def measure(self, workload: Workload) -> Figures:
+        with self.started() as (server, pid, ready_s):
+            if workload.kind != "start":
+                return server.measure(workload)
+            server.measure(Workload("prefill", SHORT_PROMPT))
+            return {
+                Figure("ready", "s", False): ready_s,
+                Figure("peak memory", "MiB", False): peak_memory_mib(pid),
+            }

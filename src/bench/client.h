@@ -1,0 +1,46 @@
+/* What a benchmark runs against: an engine in this process, or a server. A client sends greedy
+ * requests that ignore end tokens, and notes when their output arrives. Not thread-safe. */
+#pragma once
+
+#include "base/error.h"
+#include "bench/series.h"
+
+#define BENCH_MOST_STREAMS BATON_MAX_SLOTS
+
+/* One request. Its caller sets the first two fields, zeroes the rest and frees `arrivals_ms`. */
+typedef struct {
+    uint32_t prompt_count;
+    uint32_t max_tokens;
+
+    void *handle; /* The client's own. */
+    double sent_ms;
+    series arrivals_ms; /* When each piece of output came. A piece may hold several tokens. */
+
+    bool ended; /* The rest is set along with this. */
+    double ended_ms;
+    int64_t prompt_tokens;
+    int64_t cached_tokens; /* -1 when a server does not say. */
+    int64_t generated_tokens;
+} bench_stream;
+
+typedef struct bench_client bench_client;
+struct bench_client {
+    /* Copies the prompt. The stream must stay where it is until it is dropped. */
+    bool (*start)(bench_client *client, bench_stream *stream, const baton_token *prompt,
+                  baton_error *error);
+    /* Waits a while for news of these streams, which are all that are open, and fills it in. At
+     * least one must not have ended. Fails when any request does. */
+    bool (*advance)(bench_client *client, bench_stream *streams, size_t count, baton_error *error);
+    /* Cancels the request if it has not ended. Due after every `start`, a failed one too. */
+    void (*drop)(bench_client *client, bench_stream *stream);
+    void (*close)(bench_client *client);
+
+    char description[512];
+    uint32_t vocabulary_size; /* Prompts may hold any token below this. */
+    double weight_bytes;      /* These two are 0 for a server, whose memory may not be ours. */
+    double kv_bytes_per_token;
+};
+
+bench_client *engine_client_open(const baton_options *options, baton_error *error);
+/* `url` is the server's root, with or without "/v1". A NULL `model` takes the first listed. */
+bench_client *http_client_open(const char *url, const char *model, baton_error *error);

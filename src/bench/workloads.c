@@ -1,0 +1,338 @@
+#include "bench/workloads.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/numeric.h"
+#include "bench/bandwidth.h"
+#include "bench/timing.h"
+
+enum {
+    SHORT_TOKENS = 16, /* A short prompt, and a short reply. */
+    SHARING_STREAMS = 8,
+    PIECES_BEFORE_PAUSE = 4,
+    LONGEST_PROMPT = 1 << 20,
+};
+
+/* One call of bench_plan_run. */
+typedef struct {
+    const bench_plan *plan;
+    bench_client *client;
+    bench_report *report;
+    baton_error *error;
+    const bench_task *task;
+    uint32_t run;
+    baton_token *prompt; /* Room for the longest. */
+    uint64_t next_prompt_id;
+    bench_stream *streams;
+    size_t stream_count;
+    double bytes_per_second; /* The latest from the memory workload, or 0. */
+} session;
+
+/* ---- Requests ---- */
+
+/* Random tokens that follow from the id. Neighbouring ids differ in their very first token, so
+ * that not even chance lets a cache serve any of the one from the other. */
+static void prompt_fill(session *self, uint64_t id, uint32_t start, uint32_t count)
+{
+    uint64_t key = self->plan->seed + id;
+    for (uint32_t i = 0; i < count; i++) {
+        uint64_t bits = i == 0 ? key : mix64(mix64(key) + i);
+        self->prompt[start + i] = (baton_token)(bits % self->client->vocabulary_size);
+    }
+}
+
+/* The prompt is the first `kept` tokens of the one before, and then `fresh` new ones. */
+static bool stream_start(session *self, uint32_t kept, uint32_t fresh, uint32_t max_tokens)
+{
+    prompt_fill(self, self->next_prompt_id++, kept, fresh);
+    bench_stream *stream = &self->streams[self->stream_count++];
+    *stream = (bench_stream){.prompt_count = kept + fresh, .max_tokens = max_tokens};
+    return self->client->start(self->client, stream, self->prompt, self->error);
+}
+
+/* Returns when the stream has this many pieces of output, or has ended. */
+static bool stream_await(session *self, const bench_stream *stream, size_t pieces)
+{
+    while (!stream->ended && stream->arrivals_ms.count < pieces) {
+        if (!self->client->advance(self->client, self->streams, self->stream_count, self->error))
+            return false;
+    }
+    return true;
+}
+
+/* A figure means nothing unless all the work was done. A server may add a BOS to the prompt. */
+static bool stream_finish(session *self, const bench_stream *stream)
+{
+    if (!stream_await(self, stream, SIZE_MAX))
+        return false;
+    if (stream->prompt_tokens < stream->prompt_count ||
+        stream->prompt_tokens > stream->prompt_count + 1)
+        return error_set(self->error, BATON_ERROR_IO,
+                         "a prompt of %u tokens was read as %" PRId64 "; is the context too small?",
+                         stream->prompt_count, stream->prompt_tokens);
+    if (stream->generated_tokens != stream->max_tokens)
+        return error_set(self->error, BATON_ERROR_IO,
+                         "%" PRId64 " tokens came of the %u asked for; the context must hold "
+                         "them, and a server must honour ignore_eos",
+                         stream->generated_tokens, stream->max_tokens);
+    return true;
+}
+
+static bool streams_finish(session *self)
+{
+    for (size_t i = 0; i < self->stream_count; i++) {
+        if (!stream_finish(self, &self->streams[i]))
+            return false;
+    }
+    return true;
+}
+
+static void streams_drop(session *self)
+{
+    for (size_t i = 0; i < self->stream_count; i++) {
+        self->client->drop(self->client, &self->streams[i]);
+        series_free(&self->streams[i].arrivals_ms);
+    }
+    self->stream_count = 0;
+}
+
+/* One short request that is not timed. It pages the weights in, and outlasts a cancellation. */
+static bool settle(session *self)
+{
+    streams_drop(self);
+    bool ok = stream_start(self, 0, SHORT_TOKENS, 2) && streams_finish(self);
+    streams_drop(self);
+    return ok;
+}
+
+/* ---- Figures ---- */
+
+static void record(session *self, figure_kind kind, double value)
+{
+    report_add(self->report, self->task->label, kind, value);
+}
+
+/* A step reads every weight, and on average the KV of the prompt and half of the reply. */
+static void record_decode_limit(session *self, const bench_stream *stream)
+{
+    const bench_client *client = self->client;
+    double tokens = stream->prompt_count + stream->max_tokens / 2.0;
+    double step_bytes = client->weight_bytes + tokens * client->kv_bytes_per_token;
+    if (step_bytes > 0 && self->bytes_per_second > 0)
+        record(self, FIGURE_DECODE_LIMIT, self->bytes_per_second / step_bytes);
+}
+
+/* Medians over the streams, and their longest gap. */
+static bool record_latencies(session *self)
+{
+    series waits = {0}, gaps = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < self->stream_count; i++)
+        ok = series_add(&waits, timing_first_token_ms(&self->streams[i])) &&
+             timing_add_gaps(&self->streams[i], -INFINITY, INFINITY, &gaps);
+    series_summary gap = series_summarise(&gaps);
+    record(self, FIGURE_FIRST_TOKEN, series_summarise(&waits).median);
+    record(self, FIGURE_MEDIAN_GAP, gap.median);
+    record(self, FIGURE_LONGEST_GAP, gap.highest);
+    series_free(&waits);
+    series_free(&gaps);
+    return ok || error_no_memory(self->error);
+}
+
+/* ---- Workloads ---- */
+
+static bool run_memory(session *self, uint32_t mebibytes)
+{
+    if (!bandwidth_measure(mebibytes, self->plan->threads, &self->bytes_per_second, self->error))
+        return false;
+    record(self, FIGURE_BANDWIDTH, self->bytes_per_second / 1e9);
+    return true;
+}
+
+static bool run_prefill(session *self, uint32_t tokens)
+{
+    if (!stream_start(self, 0, tokens, 1) || !streams_finish(self))
+        return false;
+    record(self, FIGURE_PREFILL, timing_prefill_rate(self->streams));
+    record(self, FIGURE_FIRST_TOKEN, timing_first_token_ms(self->streams));
+    return true;
+}
+
+static bool generate(session *self, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        if (!stream_start(self, 0, SHORT_TOKENS, self->plan->options.reply_tokens))
+            return false;
+    }
+    if (!streams_finish(self))
+        return false;
+    record(self, FIGURE_DECODE, timing_decode_rate(self->streams, count));
+    return true;
+}
+
+static bool run_decode(session *self, uint32_t unused)
+{
+    (void)unused;
+    if (!generate(self, 1))
+        return false;
+    record_decode_limit(self, self->streams);
+    return record_latencies(self);
+}
+
+static bool run_streams(session *self, uint32_t count)
+{
+    if (!generate(self, count))
+        return false;
+    double tokens = (double)count * self->plan->options.reply_tokens;
+    record(self, FIGURE_THROUGHPUT, tokens * 1e3 / timing_wall_ms(self->streams, count));
+    return record_latencies(self);
+}
+
+static bool run_depth(session *self, uint32_t tokens)
+{
+    const bench_options *options = &self->plan->options;
+    uint64_t task_id = (uint64_t)(self->task - self->plan->tasks);
+    prompt_fill(self, options->reuse_depth ? task_id : self->next_prompt_id, 0, tokens);
+    if (!stream_start(self, tokens, 0, options->reply_tokens) || !streams_finish(self))
+        return false;
+    if (!options->reuse_depth || self->run == 0)
+        record(self, FIGURE_PREFILL, timing_prefill_rate(self->streams));
+    record(self, FIGURE_DECODE, timing_decode_rate(self->streams, 1));
+    record_decode_limit(self, self->streams);
+    return true;
+}
+
+static bool run_shared(session *self, uint32_t prefix_tokens)
+{
+    prompt_fill(self, self->next_prompt_id++, 0, prefix_tokens);
+    for (int i = 0; i < SHARING_STREAMS; i++) {
+        if (!stream_start(self, prefix_tokens, SHORT_TOKENS, SHORT_TOKENS))
+            return false;
+    }
+    if (!streams_finish(self))
+        return false;
+    double computed = 0;
+    for (int i = 0; i < SHARING_STREAMS; i++) {
+        const bench_stream *one = &self->streams[i];
+        computed +=
+            one->cached_tokens < 0 ? NAN : (double)(one->prompt_tokens - one->cached_tokens);
+    }
+    record(self, FIGURE_WALL_TIME, timing_wall_ms(self->streams, SHARING_STREAMS) / 1e3);
+    record(self, FIGURE_COMPUTED, computed);
+    return record_latencies(self);
+}
+
+/* The reply has a token for each of the long prompt's, so that it outlasts any fair cutting of
+ * that prompt. It is cancelled as soon as it has shown that it goes on. */
+static bool run_pause(session *self, uint32_t tokens)
+{
+    const bench_stream *reply = &self->streams[0], *intruder = &self->streams[1];
+    if (!stream_start(self, 0, SHORT_TOKENS, tokens) ||
+        !stream_await(self, reply, PIECES_BEFORE_PAUSE) || !stream_start(self, 0, tokens, 1) ||
+        !stream_finish(self, intruder) || !stream_await(self, reply, reply->arrivals_ms.count + 1))
+        return false;
+    const series *arrivals = &reply->arrivals_ms;
+    double served_ms = intruder->sent_ms + timing_first_token_ms(intruder);
+    bool spans = arrivals->count > 0 && arrivals->values[arrivals->count - 1] >= served_ms;
+    series gaps = {0};
+    bool ok = timing_add_gaps(reply, intruder->sent_ms, intruder->ended_ms, &gaps);
+    record(self, FIGURE_LONGEST_GAP, spans ? series_summarise(&gaps).highest : NAN);
+    record(self, FIGURE_PREFILL, timing_prefill_rate(intruder));
+    series_free(&gaps);
+    return ok ? settle(self) : error_no_memory(self->error);
+}
+
+static const struct workload {
+    const char *name;
+    bool (*run)(session *self, uint32_t size);
+    uint32_t default_size; /* 0 when it takes none. */
+    uint32_t largest_size;
+    uint32_t streams; /* 0 when that is its size. */
+} workloads[] = {
+    {"memory", run_memory, 1024, 1 << 20, 1},
+    {"prefill", run_prefill, 512, LONGEST_PROMPT, 1},
+    {"decode", run_decode, 0, 0, 1},
+    {"streams", run_streams, 8, BENCH_MOST_STREAMS, 0},
+    {"depth", run_depth, 4096, LONGEST_PROMPT, 1},
+    {"shared", run_shared, 1024, LONGEST_PROMPT, SHARING_STREAMS},
+    {"pause", run_pause, 2048, LONGEST_PROMPT, 2},
+};
+
+/* ---- Plans ---- */
+
+void bench_options_init(bench_options *options)
+{
+    *options = (bench_options){.runs = 3, .reply_tokens = 64};
+}
+
+/* `text` is "name" or "name:size", up to a comma or the end. */
+static bool task_parse(bench_task *task, const char *text, baton_error *error)
+{
+    size_t length = strcspn(text, ","), name_length = strcspn(text, ":,");
+    const struct workload *kind = workloads;
+    while (strlen(kind->name) != name_length || memcmp(kind->name, text, name_length) != 0) {
+        if (++kind == workloads + COUNT_OF(workloads))
+            return error_invalid(error, "workloads", "'%.*s' is not one of memory,%s",
+                                 (int)name_length, text, BENCH_SERVER_WORKLOADS);
+    }
+    unsigned long size = kind->default_size;
+    if (name_length < length) {
+        const char *digits = text + name_length + 1;
+        size =
+            digits + strspn(digits, "0123456789") == text + length ? strtoul(digits, NULL, 10) : 0;
+        if (kind->default_size == 0)
+            return error_invalid(error, "workloads", "%s takes no size", kind->name);
+        if (size < 1 || size > kind->largest_size)
+            return error_invalid(error, "workloads", "'%.*s' needs a size from 1 to %u",
+                                 (int)length, text, kind->largest_size);
+    }
+    *task = (bench_task){.kind = kind, .size = (uint32_t)size};
+    snprintf(task->label, sizeof task->label, size ? "%s:%u" : "%s", kind->name, task->size);
+    return true;
+}
+
+bool bench_plan_make(bench_plan *plan, const bench_options *options, baton_error *error)
+{
+    *plan = (bench_plan){.options = *options};
+    for (const char *text = options->workloads;; text++) {
+        if (plan->task_count == BENCH_MOST_TASKS)
+            return error_invalid(error, "workloads", "lists more than %d", BENCH_MOST_TASKS);
+        bench_task *task = &plan->tasks[plan->task_count++];
+        if (!task_parse(task, text, error))
+            return false;
+        uint32_t streams = task->kind->streams ? task->kind->streams : task->size;
+        plan->most_streams = MAX(plan->most_streams, streams);
+        text += strcspn(text, ",");
+        if (!*text)
+            return true;
+    }
+}
+
+bool bench_plan_run(const bench_plan *plan, bench_client *client, bench_report *report,
+                    baton_error *error)
+{
+    session self = {
+        .plan = plan,
+        .client = client,
+        .report = report,
+        .error = error,
+        .prompt = calloc(LONGEST_PROMPT + SHORT_TOKENS, sizeof *self.prompt),
+        .next_prompt_id = plan->task_count, /* The ids below are for depths that are reused. */
+        .streams = calloc(plan->most_streams, sizeof *self.streams),
+    };
+    bool ok = ((self.prompt && self.streams) || error_no_memory(error)) && settle(&self);
+    for (self.run = 0; ok && self.run < plan->options.runs; self.run++) {
+        for (size_t i = 0; ok && i < plan->task_count; i++) {
+            self.task = &plan->tasks[i];
+            ok = self.task->kind->run(&self, self.task->size) ||
+                 error_context(error, "%s", self.task->label);
+            streams_drop(&self);
+        }
+    }
+    free(self.prompt);
+    free(self.streams);
+    return ok && (!report->failed || error_no_memory(error));
+}
