@@ -53,6 +53,12 @@ typedef enum {
     BATON_QUANT_Q4_0,
 } baton_quant;
 
+/* How keys or values are stored. */
+typedef enum {
+    BATON_KV_F16,
+    BATON_KV_Q8_0, /* About half the memory, at a small cost in accuracy. */
+} baton_kv_type;
+
 /* Whose cached KV a request may start from. */
 typedef enum {
     BATON_REUSE_PREFIX,  /* Anyone's with the same salt. */
@@ -72,6 +78,8 @@ typedef struct {
     uint32_t slots;            /* Sequences that run at once. 0 chooses. */
     uint32_t threads;          /* 0 takes the cores that this process may use. */
     baton_kv_reuse kv_reuse;
+    baton_kv_type key_type;
+    baton_kv_type value_type;
 
     /* From here on, baton_options_init sets the defaults and 0 means zero. */
     uint32_t queue_limit;        /* Requests that may wait for admission. */
@@ -105,6 +113,8 @@ typedef struct {
     const char *family;      /* "llama", "qwen2", ... */
     const char *weight_type; /* The type that holds most of the weights, as they run. */
     bool quantised_on_load;
+    const char *key_type; /* "f16" or "q8_0" */
+    const char *value_type;
     const char *device;        /* The backend and its kernels: "cpu (avx2)". */
     const char *chat_template; /* Jinja source, or NULL when there is none. */
     const char *tool_template; /* The variant for requests with tools, or NULL. */

@@ -58,6 +58,12 @@ static const char *const reuse_names[] = {
     NULL,
 };
 
+static const char *const kv_type_names[] = {
+    [BATON_KV_F16] = "f16",
+    [BATON_KV_Q8_0] = "q8_0",
+    NULL,
+};
+
 /* clang-format off */
 static const flag flags[] = {
     {"model", "m", "the same as MODEL",
@@ -73,6 +79,10 @@ static const flag flags[] = {
      FOR_SERVE | FOR_BENCH, TEXT(engine.device, "NAME")},
     {"ctx-size", "c", "the KV pool in tokens, shared by all requests; 0 chooses",
      FOR_SERVE | FOR_BENCH, INTEGER(engine.kv_tokens, 0, MOST_TOKENS)},
+    {"cache-type-k", "ctk", "how keys are stored",
+     FOR_SERVE | FOR_BENCH, CHOICE(engine.key_type, kv_type_names)},
+    {"cache-type-v", "ctv", "how values are stored",
+     FOR_SERVE | FOR_BENCH, CHOICE(engine.value_type, kv_type_names)},
     {"parallel", "np", "sequences that run at once; 0 chooses",
      FOR_SERVE | FOR_BENCH, INTEGER(engine.slots, 0, BATON_MAX_SLOTS)},
     {"threads", "t", "compute threads; 0 takes the cores that are allowed",

@@ -9,9 +9,11 @@
 
 /* How keys or values are stored. Attention always reads them back from there. */
 typedef enum {
-    KV_F16,
-    KV_Q8_0,
+    KV_F16 = BATON_KV_F16,
+    KV_Q8_0 = BATON_KV_Q8_0,
 } kv_type;
+
+#define KV_SCALE_VALUES 32 /* In KV_Q8_0, this many of a head's elements share a scale. */
 
 typedef struct {
     const tower *tower;
@@ -46,4 +48,4 @@ struct backend {
 };
 
 /* The KV bytes that one position takes over the whole tower, for sizing the pool. */
-size_t tower_token_bytes(const tower *model);
+size_t tower_token_bytes(const tower *model, kv_type key_type, kv_type value_type);

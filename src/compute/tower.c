@@ -1,5 +1,7 @@
 #include "compute/backend.h"
 
+#include "base/numeric.h"
+
 const attend_op *layer_attention(const layer *source)
 {
     for (uint32_t i = 0; i < source->ops.count; i++) {
@@ -9,12 +11,20 @@ const attend_op *layer_attention(const layer *source)
     return NULL;
 }
 
-size_t tower_token_bytes(const tower *model)
+static size_t head_bytes(kv_type type, size_t size)
 {
-    size_t values = 0;
+    return type == KV_F16 ? size * sizeof(uint16_t)
+                          : size + divide_up(size, KV_SCALE_VALUES) * sizeof(uint16_t);
+}
+
+size_t tower_token_bytes(const tower *model, kv_type key_type, kv_type value_type)
+{
+    size_t bytes = 0;
     for (uint32_t i = 0; i < model->layer_count; i++) {
         const attend_op *attention = layer_attention(&model->layers[i]);
-        values += attention ? 2 * (size_t)attention->kv_heads * attention->head_size : 0;
+        if (attention)
+            bytes += attention->kv_heads * (head_bytes(key_type, attention->head_size) +
+                                            head_bytes(value_type, attention->head_size));
     }
-    return values * sizeof(uint16_t);
+    return bytes;
 }

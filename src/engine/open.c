@@ -44,6 +44,8 @@ static bool options_check(const baton_options *options, baton_error *error)
         {"threads", options->threads, 0, MAX_THREADS},
         {"quant", options->quant, BATON_QUANT_AUTO, BATON_QUANT_Q4_0},
         {"kv-reuse", options->kv_reuse, BATON_REUSE_PREFIX, BATON_REUSE_OFF},
+        {"cache-type-k", options->key_type, BATON_KV_F16, BATON_KV_Q8_0},
+        {"cache-type-v", options->value_type, BATON_KV_F16, BATON_KV_Q8_0},
         {"admission-timeout", options->admission_timeout_ms, 0, INFINITY},
         {"batch-wait-ms", options->batch_wait_ms, 0, 60000},
         {"stall-timeout", options->stall_timeout_ms, 1, INFINITY},
@@ -111,9 +113,10 @@ static tower_cost tower_measure(const tower *shape)
 
 /* Half of the memory that the weights leave, but no more than the slots could fill. There is room
  * for IDLE_SHARE contexts at least, so that a whole one can stay cached. */
-static uint32_t pool_choose(const model *source, uint32_t slots, double spare_bytes)
+static uint32_t pool_choose(const model *source, uint32_t slots, size_t token_bytes,
+                            double spare_bytes)
 {
-    double affordable = spare_bytes / 2 / tower_token_bytes(&source->tower);
+    double affordable = spare_bytes / 2 / (double)token_bytes;
     double usable = (double)source->trained_context * MAX(slots, IDLE_SHARE);
     double tokens =
         fmin(fmax(affordable, MIN_CHOSEN_KV_TOKENS), fmin(usable, MAX_CHOSEN_KV_TOKENS));
@@ -122,17 +125,22 @@ static uint32_t pool_choose(const model *source, uint32_t slots, double spare_by
 
 static void info_fill(baton_engine *engine, const baton_options *options, tower_cost cost)
 {
+    static const char *const kv_names[] = {[BATON_KV_F16] = "f16", [BATON_KV_Q8_0] = "q8_0"};
     const model *source = engine->source;
+    size_t token_bytes =
+        tower_token_bytes(&source->tower, (kv_type)options->key_type, (kv_type)options->value_type);
     double available = (double)system_available_memory();
     uint32_t slots = options->slots ? options->slots : DEFAULT_SLOTS;
     uint32_t kv_tokens = options->kv_tokens;
     if (kv_tokens == 0)
-        kv_tokens = pool_choose(source, slots, available - cost.weight_bytes);
+        kv_tokens = pool_choose(source, slots, token_bytes, available - cost.weight_bytes);
     engine->info = (baton_info){
         .name = source->name,
         .family = source->family,
         .weight_type = source->weight_type,
         .quantised_on_load = source->quantised_on_load,
+        .key_type = kv_names[options->key_type],
+        .value_type = kv_names[options->value_type],
         .chat_template = source->chat_template,
         .tool_template = source->tool_template,
         .bos_token = tokenizer_bos(source->tokenizer),
@@ -144,7 +152,7 @@ static void info_fill(baton_engine *engine, const baton_options *options, tower_
         .slots = slots,
         .threads = options->threads ? options->threads : system_cores(),
         .parameters = source->parameters,
-        .kv_bytes = round_up(kv_tokens, PAGE_TOKENS) * tower_token_bytes(&source->tower),
+        .kv_bytes = round_up(kv_tokens, PAGE_TOKENS) * token_bytes,
         .sampling = source->sampling,
     };
     /* Only a warning, since there may be swap, and the pool may never fill. */
@@ -193,7 +201,9 @@ static bool runner_open(baton_engine *engine, const char *device_name, backend_o
     backend_options options = {.tower = &engine->source->tower,
                                .end_layer = engine->source->tower.layer_count,
                                .limits = scheduler_limits(rules),
-                               .threads = engine->info.threads};
+                               .threads = engine->info.threads,
+                               .key_type = (kv_type)engine->options.key_type,
+                               .value_type = (kv_type)engine->options.value_type};
     backend *device = open_backend(device_name, &options, error);
     if (!device)
         return false;

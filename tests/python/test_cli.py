@@ -121,11 +121,11 @@ def test_flags_reach_the_server(tiny_model, tmp_path):
     template = tmp_path / "template"
     template.write_text("<{{ messages[0].content }}>")
     flags = ["--ctx-size=512", "-np", 3, "-a", "pet", "--chat-template-file", template]
-    with Server(tiny_model, *flags, "--quant", "none") as server:
+    with Server(tiny_model, *flags, "--quant", "none", "-ctv", "q8_0") as server:
         assert server.get("/v1/models").json["data"][0]["id"] == "pet"
         assert server.ask("/apply-template", messages=user("x"))["prompt"] == "<x>"
         assert re.search(r"model +pet .*\n.*weights +F32\n.*context +512 .* 3 slots", server.log)
-        assert re.search(r"memory +\d+ KiB of weights", server.log)
+        assert re.search(r"memory +\d+ KiB of weights.*f16 keys, q8_0 values", server.log)
 
 
 def test_serving_from_the_hub_and_then_without_it(hub, environment):

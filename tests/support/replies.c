@@ -7,12 +7,23 @@
 #include "base/utf8.h"
 #include "support/testing.h"
 
-static char model_path[] = "/tmp/baton-tiny-XXXXXX";
+#define MODEL_TEMPLATE "/tmp/baton-tiny-XXXXXX"
+
+static char model_path[sizeof MODEL_TEMPLATE];
+static baton_kv_type kv_type;
 
 int tiny_setup(void **state)
 {
     (void)state;
-    tiny_model_write(model_path);
+    tiny_model_write(memcpy(model_path, MODEL_TEMPLATE, sizeof model_path));
+    kv_type = BATON_KV_F16;
+    return 0;
+}
+
+int tiny_setup_q8_0(void **state)
+{
+    tiny_setup(state);
+    kv_type = BATON_KV_Q8_0;
     return 0;
 }
 
@@ -28,6 +39,7 @@ baton_options tiny_options(void)
     baton_options_init(&options);
     options.model_path = model_path;
     options.threads = 1;
+    options.key_type = options.value_type = kv_type;
     return options;
 }
 

@@ -32,6 +32,7 @@ typedef struct {
 
 /* For cmocka_run_group_tests: they write and remove the model that tiny_options names. */
 int tiny_setup(void **state);
+int tiny_setup_q8_0(void **state); /* Until the next set-up, tiny_options has KV of this type. */
 int tiny_teardown(void **state);
 baton_options tiny_options(void);
 baton_engine *engine_start(baton_options options);

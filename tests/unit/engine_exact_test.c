@@ -46,6 +46,26 @@ static void the_comparison_sees_one_early_token_and_the_seed(void **state)
     baton_close(engine);
 }
 
+static void each_kv_type_changes_the_bits_and_the_size(void **state)
+{
+    (void)state;
+    /* By type: the bytes of one position in two layers of two heads of 16. */
+    const uint64_t bytes[] = {[BATON_KV_F16] = 4 * 32, [BATON_KV_Q8_0] = 4 * 18};
+    static reply replies[4];
+    for (uint32_t i = 0; i < COUNT_OF(replies); i++) {
+        baton_options options = tiny_options();
+        options.key_type = i / 2;
+        options.value_type = i % 2;
+        options.kv_tokens = 64;
+        baton_engine *engine = engine_start(options);
+        assert_int_equal(baton_get_info(engine)->kv_bytes, 64 * (bytes[i / 2] + bytes[i % 2]));
+        replies[i] = request_run(engine, params_of(engine, 0, 0, 40, 4));
+        for (uint32_t earlier = 0; earlier < i; earlier++)
+            assert_false(replies_equal(&replies[i], &replies[earlier]));
+        baton_close(engine);
+    }
+}
+
 static void in_company_at_any_chunk_size_and_thread_count(void **state)
 {
     (void)state;
@@ -249,6 +269,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_comparison_sees_one_early_token_and_the_seed),
+        cmocka_unit_test(each_kv_type_changes_the_bits_and_the_size),
         cmocka_unit_test(in_company_at_any_chunk_size_and_thread_count),
         cmocka_unit_test(cold_warm_and_half_cached),
         cmocka_unit_test(a_prefix_in_progress_is_computed_once),
@@ -259,5 +280,6 @@ int main(void)
         cmocka_unit_test(salts_and_reuse_modes_bound_sharing),
         cmocka_unit_test(two_hundred_requests_finish_in_a_small_pool),
     };
-    return cmocka_run_group_tests(tests, tiny_setup, tiny_teardown);
+    return cmocka_run_group_tests_name("f16", tests, tiny_setup, tiny_teardown) +
+           cmocka_run_group_tests_name("q8_0", tests, tiny_setup_q8_0, tiny_teardown);
 }

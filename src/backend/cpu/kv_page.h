@@ -9,8 +9,6 @@
 
 #include "compute/backend.h"
 
-#define KV_SCALE_VALUES 32
-
 typedef struct {
     kv_type key_type;
     kv_type value_type;
