@@ -12,7 +12,8 @@
     }
 
 /* Pushes the pieces between the bars of `input` as tokens 0, 1, 2 and so on. `expected` has the
- * text that each releases and a bar, then '!' for a stop or else the text released at the end. */
+ * text that each releases and a bar, then '!' for a stop or else the text released at the end.
+ * A piece that opens with '<' is hidden. */
 static void check(const baton_stop *stops, size_t count, const char *input, const char *expected)
 {
     stop_set *set = stop_set_create(stops, count, 100, NULL);
@@ -22,7 +23,8 @@ static void check(const baton_stop *stops, size_t count, const char *input, cons
     bool stopped = false;
     for (baton_token token = 0; *input && !stopped; token++) {
         size_t length = strcspn(input, "|");
-        stopped = stop_matcher_push(matcher, token, input, length, &out);
+        stopped = *input == '<' ? stop_matcher_push_hidden(matcher, token, input, length, &out)
+                                : stop_matcher_push(matcher, token, input, length, &out);
         buffer_append_string(&out, stopped ? "|!" : "|");
         input += length + (input[length] == '|');
     }
@@ -62,6 +64,14 @@ static void test_token_runs(void **state)
     check(hit, 1, "\xC3|\xA9|c|d", "|||" BAD "|!");
     const baton_stop miss[] = {{.tokens = (baton_token[]){1, 2, 9}, .length = 3}};
     check(miss, 1, "a|bb|c|d", "a|||bbcd|");
+}
+
+static void test_hidden_tokens_match_but_never_show(void **state)
+{
+    (void)state;
+    const baton_stop stops[] = {STRING("a<x>b")};
+    check(stops, 1, "za|<x>|b", "z|||!");
+    check(stops, 1, "za|<x>|c|<y>|a|<x>", "z||ac||||a");
 }
 
 /* Where the text ends, by comparing every stop at every place; SIZE_MAX if none is there. */
@@ -150,6 +160,7 @@ int main(void)
         cmocka_unit_test(test_characters_are_held_until_whole),
         cmocka_unit_test(test_strings_are_held_until_settled),
         cmocka_unit_test(test_token_runs),
+        cmocka_unit_test(test_hidden_tokens_match_but_never_show),
         cmocka_unit_test(test_any_split_gives_the_same_text),
         cmocka_unit_test(test_bad_stops_are_refused),
     };
