@@ -305,6 +305,9 @@ typedef struct {
     baton_finish finish;      /* CHOICE_END. */
     baton_usage usage;        /* The three last events. */
     const baton_error *error; /* FAILED. */
+    /* TOKEN: how many of its first bytes never become text. That is all of a control token's,
+     * and the space that some tokenizers put before a text's first word. */
+    size_t hidden_bytes;
 } baton_event;
 
 /* One choice with no limit on its length, and the model's sampling defaults. */

@@ -71,7 +71,7 @@ static void choice_end(baton_engine *engine, sequence *seq, baton_finish finish)
 }
 
 /* Collects the text that the sequence's last token makes final. True if it completes a stop. */
-static bool text_advance(baton_engine *engine, const sequence *seq)
+static bool text_advance(baton_engine *engine, const sequence *seq, size_t *hidden_bytes)
 {
     const tokenizer *words = engine->source->tokenizer;
     const baton_request *request = seq->parent->owner;
@@ -79,10 +79,12 @@ static bool text_advance(baton_engine *engine, const sequence *seq)
     baton_token token = seq->tokens[seq->known - 1];
     size_t length;
     const char *bytes = tokenizer_bytes(words, token, &length);
+    *hidden_bytes = length;
     if (tokenizer_kind(words, token) == TOKEN_CONTROL)
         return stop_matcher_push_hidden(matcher, token, bytes, length, &engine->text);
     size_t skipped =
         bytes[0] == ' ' && tokenizer_adds_space_after(words, seq->tokens[seq->known - 2]);
+    *hidden_bytes = skipped;
     return stop_matcher_push(matcher, token, bytes + skipped, length - skipped, &engine->text);
 }
 
@@ -97,7 +99,7 @@ static void token_deliver(baton_engine *engine, sequence *seq, baton_event *even
         choice_end(engine, seq, BATON_FINISH_END_TOKEN);
         return;
     }
-    bool stopped = text_advance(engine, seq);
+    bool stopped = text_advance(engine, seq, &event->hidden_bytes);
     if (text_emit(engine, request, event) && (stopped || sequence_tokens_left(seq) == 0))
         choice_end(engine, seq, stopped ? BATON_FINISH_STOP : BATON_FINISH_LENGTH);
 }
