@@ -126,6 +126,7 @@ static bool take_event(chat_stream *stream, size_t at, chat_event *event)
         .text = from->text,
         .text_length = from->text_length,
         .token = {from->token, from->logprob},
+        .hidden_bytes = from->hidden_bytes,
         .top = from->top,
         .top_count = from->top_count,
         .finish = from->finish,

@@ -25,6 +25,7 @@ typedef struct {
     const char *text;
     size_t text_length;
     baton_logprob token;
+    size_t hidden_bytes;
     const baton_logprob *top;
     size_t top_count;
     baton_finish finish;

@@ -5,7 +5,7 @@ import math
 import openai
 import pytest
 from serving import CHAT, COMPLETE, Server, user
-from tiny_models import IM_END, TOKENS
+from tiny_models import IM_END, IM_START, TOKENS
 
 SEEDED = {"seed": 7, "temperature": 1, "max_tokens": 24, "ignore_eos": True}
 BOTH = [(CHAT, {"messages": user("Hello")}), (COMPLETE, {"prompt": "Hello"})]
@@ -273,6 +273,13 @@ def test_echo_scores_a_prompt_as_generation_scored_it(tiny_server):
     assert scores["top_logprobs"][3]["A"] == scores["token_logprobs"][3]
     assert made["logprobs"]["text_offset"] == [0, 1, 2]
     assert said(tiny_server, COMPLETE, prompt=[49, 50], echo=True, **spell(b"AB"))[0] == "12AB"
+
+
+def test_a_generated_control_token_is_scored_but_takes_no_room_in_the_text(tiny_server):
+    ask = {"prompt": "1", "logprobs": 0, **spell([65, IM_START, 66])}
+    (choice,) = tiny_server.ask(COMPLETE, **ask)["choices"]
+    assert (choice["text"], choice["logprobs"]["text_offset"]) == ("AB", [0, 1, 1])
+    assert choice["logprobs"]["tokens"] == ["A", "<|im_start|>", "B"]
 
 
 def test_tokenize_and_detokenize(tiny_server):

@@ -119,7 +119,8 @@ static bool gather(const chat_request *request, const openai_options *options,
     }
     piece token = piece_of(request, event->token.token);
     add_score(request, token, event, choice);
-    choice->characters += count_characters(token.bytes, token.length);
+    choice->characters +=
+        count_characters(token.bytes + event->hidden_bytes, token.length - event->hidden_bytes);
     return true;
 }
 
