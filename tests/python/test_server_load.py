@@ -13,29 +13,34 @@ from serving import BUILD, CHAT, COMPLETE, PATIENCE, Server, read_reply, user, w
 from tiny_models import random_tokens
 
 ROOMY = ["-c", 1 << 18]
+BULKY = ["--alias", "m" * 50_000]  # It is in each chunk, so a few tokens fill a socket's buffers.
 ENDLESS = {"prompt": "x", "ignore_eos": True}
 SHORT = {"prompt": "x", "max_tokens": 2, "ignore_eos": True}
 
 
 @contextlib.contextmanager
-def running(server, phase="decode", **body):
-    """A request that holds a slot until the block ends, when its client hangs up."""
+def running(server, phase="prefill", **body):
+    """A request that stays in this phase until the block ends, when its client hangs up.
+
+    Only prefill is sure to keep its slot. This model decodes so fast that a reader which misses
+    a few milliseconds counts as slow, and makes way for whoever waits.
+    """
+    prompt = [1] * (120_000 if phase == "prefill" else 1)
     before = {slot["request_id"] for slot in server.busy_slots()}
 
     def arrived():
         slots = server.busy_slots()
         return any(s["request_id"] not in before and s["phase"] == phase for s in slots)
 
-    with server.send(COMPLETE, ENDLESS | body) as connection:
+    with server.send(COMPLETE, ENDLESS | {"prompt": prompt} | body) as connection:
         wait_for(arrived)
         yield connection
 
 
 @contextlib.contextmanager
 def unread(server, **body):
-    """A stream that has begun, and that says more than the sockets' buffers hold."""
-    bulky = ENDLESS | {"stream": True, "logprobs": 20, "n": 16, "max_tokens": 1000} | body
-    with server.send(COMPLETE, bulky) as connection:
+    """A stream that has begun, and whose client reads nothing."""
+    with server.send(COMPLETE, ENDLESS | {"stream": True} | body) as connection:
         connection.recv(1, socket.MSG_PEEK)
         yield connection
 
@@ -73,9 +78,9 @@ def ends_idle(request):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize(("phase", "length"), [("decode", 1), ("prefill", 250_000)])
-def test_a_hang_up_frees_the_slot(one_slot, stream, phase, length):
-    with running(one_slot, phase, prompt=[2] * length, stream=stream):
+@pytest.mark.parametrize("phase", ["decode", "prefill"])
+def test_a_hang_up_frees_the_slot(one_slot, stream, phase):
+    with running(one_slot, phase, stream=stream):
         pass
     wait_for(lambda: not one_slot.busy_slots())
     assert one_slot.ask(COMPLETE, **SHORT)["usage"]["completion_tokens"] == 2
@@ -98,14 +103,11 @@ def test_a_full_queue_is_a_429_until_a_waiting_client_leaves(one_slot, stream):
     with running(one_slot):
         for _ in range(3):
             one_of_two_is_refused()
-            # Two steps on, the engine has surely seen the cancellation.
-            done = one_slot.busy_slots()[0]["generated_tokens"]
-            wait_for(lambda done=done: one_slot.busy_slots()[0]["generated_tokens"] > done + 2)
 
 
 def test_prefill_before_a_hang_up_serves_the_retry(roomy):
     prompt = random_tokens(200_000, seed=4)
-    with running(roomy, "prefill", prompt=prompt):
+    with running(roomy, prompt=prompt):
         wait_for(lambda: roomy.busy_slots()[0]["computed_tokens"] >= 1024)
     wait_for(lambda: not roomy.busy_slots())
     assert roomy.ask("/v1/fit", prompt=prompt)["cached_tokens"] >= 1024
@@ -113,8 +115,7 @@ def test_prefill_before_a_hang_up_serves_the_retry(roomy):
 
 def test_timers_run_only_while_waiting_on_the_client(tiny_model):
     with Server(tiny_model, *ROOMY, "-np", 2, "--timeout", 1, "--heartbeat", 0) as server:
-        long_prompt = {"prompt": [3] * 250_000, "stream": True}
-        with running(server) as whole, running(server, "prefill", **long_prompt):
+        with running(server) as whole, unread(server, prompt=[2] * 120_000):
             queued = server.send(COMPLETE, SHORT)
             for start in (
                 b"",
@@ -130,8 +131,8 @@ def test_timers_run_only_while_waiting_on_the_client(tiny_model):
 
 
 def test_a_client_that_never_reads_holds_up_nobody_and_is_dropped(tiny_model):
-    with Server(tiny_model, *ROOMY, "-np", 1, "--timeout", 2) as server:
-        with unread(server, max_tokens=None):
+    with Server(tiny_model, *ROOMY, *BULKY, "-np", 1, "--timeout", 1) as server:
+        with unread(server):
             assert server.ask(COMPLETE, **SHORT)["usage"]["completion_tokens"] == 2
             server.wait_for_log(" 499 ")
             wait_for(lambda: not server.busy_slots())
@@ -202,7 +203,7 @@ def test_fit_reports_the_reservation(tiny_server, roomy):
     }
     assert roomy.ask("/v1/fit", prompt=[9] * 4506, max_tokens=4096)["reserved_tokens"] == 5018
     assert not tiny_server.ask("/v1/fit", messages=user("x" * 3000))["fits"]
-    with running(roomy, "prefill", prompt=[8] * 200_000):
+    with running(roomy, prompt=[8] * 200_000):
         report = roomy.ask("/v1/fit", prompt=[9] * 100_000)
         assert (report["fits"], report["fits_now"]) == (True, False)
 
@@ -214,13 +215,11 @@ def test_slots_can_be_resized_under_a_running_request(tiny_model):
             assert server.ask("/slots", count=3) == {"count": 3}
             assert read_reply(waiting).status == 200
             assert len(server.get("/slots").json) == 3
-            with running(server):
+            with running(server, "decode"):
                 server.ask("/slots", count=1)
-                before = [slot["generated_tokens"] + 10 for slot in server.busy_slots()]
-                assert len(before) == 2
-                wait_for(
-                    lambda: min(s["generated_tokens"] for s in server.busy_slots()) > max(before)
-                )
+                _, before = server.busy_slots()
+                goal = before["generated_tokens"] + 3
+                wait_for(lambda: server.busy_slots()[1]["generated_tokens"] > goal)
         wait_for(lambda: len(server.get("/slots").json) == 1)
 
 
@@ -239,7 +238,7 @@ def test_a_stream_goes_on_while_a_long_prompt_is_read(roomy):
         assert slots[1]["phase"] == "prefill"
         return slots[0]["generated_tokens"]
 
-    with running(roomy), running(roomy, "prefill", prompt=[7] * 200_000):
+    with running(roomy, "decode"), running(roomy, prompt=[7] * 200_000):
         before = progress()
         wait_for(lambda: progress() > before + 3)
 
@@ -327,25 +326,25 @@ def test_a_port_in_use_is_named(tiny_server, tiny_model):
 
 
 def test_sigterm_lets_a_running_reply_finish(tiny_model):
-    flags = ["-np", 16, "--grace", PATIENCE]
+    flags = [*BULKY, "--grace", PATIENCE]
     with Server(tiny_model, *ROOMY, *flags) as server, server.connect():
-        with unread(server) as stream:
+        with unread(server, max_tokens=800, logit_bias={65: 100}) as stream:
             server.process.send_signal(signal.SIGTERM)
             wait_for(lambda: server.get("/health").status == 503)
             *_, last, done = read_reply(stream).events
-        assert (last["timings"]["predicted_n"], done) == (16_000, "[DONE]")
+        assert (last["timings"]["predicted_n"], done) == (800, "[DONE]")
         assert server.process.wait(PATIENCE) == 0
 
 
 def test_sigterm_refuses_new_work_and_ends_the_rest_after_the_grace(tiny_model):
     with Server(tiny_model, *ROOMY, "-np", 2, "--grace", 2) as server:
-        with running(server) as whole, running(server, stream=True) as stream:
-            queued = server.send(COMPLETE, SHORT | {"stream": True})
+        with running(server, session_id="s") as whole, unread(server) as stream:
+            queued = server.send(COMPLETE, SHORT | {"stream": True, "session_id": "s"})
             server.process.send_signal(signal.SIGTERM)
             assert read_reply(queued).status == 503
             assert server.get("/health").status == server.post(COMPLETE, SHORT).status == 503
             *chunks, last = read_reply(stream).events
             assert last["error"]["code"] == "unavailable"
-            assert not any(chunk["choices"][0]["finish_reason"] for chunk in chunks)
+            assert {chunk["choices"][0]["finish_reason"] for chunk in chunks} <= {None}
             assert read_reply(whole).status == 503
         assert server.process.wait(PATIENCE) == 0
