@@ -19,7 +19,9 @@ NOTE = '#!/bin/sh\nhere=${0%/*}\n[ "$1" = --help ] || echo "${here##*/} $*" >> "
 BATON = """
 set -- 10 30 20
 shift $(( ($(grep -c ^baton "$here/../calls") - 1) % 3 ))
-row() { echo '{"figure":"'$1'","unit":"tok/s","higher_is_better":'$2',"runs":['$3'],"median":'$3'}'; }
+row() {
+    echo '{"figure":"'$1'","unit":"tok/s","higher_is_better":'$2',"runs":['$3'],"median":'$3'}'
+}
 echo '{"figures":['$(row prefill true $1),$(row decode true $1),$(row wait false $1)']}'
 """
 LLAMA_BENCH = """
