@@ -4,6 +4,7 @@
 #   make run [MODEL=] [ARGS=]   serve a model, downloading it if need be
 #   make test                   the C tests, then the Python ones
 #   make test-c                 the C tests alone
+#   make test-emulated          the AVX-512 and Arm kernels, emulated (x86-64 Debian only)
 #   make lint                   formatting, static analysis and the layering rules
 
 BUILD ?= build
@@ -15,7 +16,7 @@ TOOLS := .venv/bin
 CONFIGURE = CMAKE_GENERATOR=Ninja cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
 
-.PHONY: all run test test-c lint clean
+.PHONY: all run test test-c test-emulated lint clean
 .NOTPARALLEL:
 
 all:
@@ -34,6 +35,10 @@ test-c:
 	@$(CONFIGURE) -DBATON_TESTS=ON
 	@$(COMPILE)
 	cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+
+test-emulated:
+	@scripts/install-packages build test emulation
+	scripts/test-emulated $(BUILD)
 
 lint: .venv/installed
 	@scripts/install-packages build test lint

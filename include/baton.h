@@ -80,6 +80,7 @@ typedef struct {
     baton_kv_reuse kv_reuse;
     baton_kv_type key_type;
     baton_kv_type value_type;
+    bool no_repack; /* Run from the mapped files, as a model too large for memory always does. */
 
     /* From here on, baton_options_init sets the defaults and 0 means zero. */
     uint32_t queue_limit;        /* Requests that may wait for admission. */
@@ -113,7 +114,8 @@ typedef struct {
     const char *family;      /* "llama", "qwen2", ... */
     const char *weight_type; /* The type that holds most of the weights, as they run. */
     bool quantised_on_load;
-    const char *key_type; /* "f16" or "q8_0" */
+    bool weights_in_place; /* They are read from their files at each use. */
+    const char *key_type;  /* "f16" or "q8_0" */
     const char *value_type;
     const char *device;        /* The backend and its kernels: "cpu (avx2)". */
     const char *chat_template; /* Jinja source, or NULL when there is none. */

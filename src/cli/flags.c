@@ -87,6 +87,8 @@ static const flag flags[] = {
      FOR_SERVE | FOR_BENCH, INTEGER(engine.slots, 0, BATON_MAX_SLOTS)},
     {"threads", "t", "compute threads; 0 takes the cores that are allowed",
      FOR_SERVE | FOR_BENCH, INTEGER(engine.threads, 0, 1024)},
+    {"no-repack", NULL, "run from the mapped files: slower, in far less memory",
+     FOR_SERVE | FOR_BENCH, SWITCH(engine.no_repack)},
 
     {"host", NULL, "the address to listen on",
      FOR_SERVE, TEXT(http.host, "HOST")},

@@ -58,9 +58,10 @@ static void describe(const baton_info *info, const char *alias, double load_ms)
              info->quantised_on_load ? ", quantised on load (--quant none keeps the file's)" : "");
     log_line(LOG_INFO, "context  %u tokens a request (trained for %u); pool of %u for %u slots",
              info->context, info->trained_context, info->kv_tokens, info->slots);
-    log_line(LOG_INFO, "memory   %s of weights, and up to %s of KV (%s keys, %s values)",
-             format_bytes(info->weight_bytes).text, format_bytes(info->kv_bytes).text,
-             info->key_type, info->value_type);
+    log_line(LOG_INFO, "memory   %s of weights%s, and up to %s of KV (%s keys, %s values)",
+             format_bytes(info->weight_bytes).text,
+             info->weights_in_place ? " (the matrices stay in their files)" : "",
+             format_bytes(info->kv_bytes).text, info->key_type, info->value_type);
     log_line(LOG_INFO, "device   %s, %u thread%s", info->device, info->threads,
              info->threads == 1 ? "" : "s");
 }

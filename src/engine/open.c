@@ -139,6 +139,7 @@ static void info_fill(baton_engine *engine, const baton_options *options, tower_
         .family = source->family,
         .weight_type = source->weight_type,
         .quantised_on_load = source->quantised_on_load,
+        .weights_in_place = options->no_repack || cost.weight_bytes > available,
         .key_type = kv_names[options->key_type],
         .value_type = kv_names[options->value_type],
         .chat_template = source->chat_template,
@@ -155,13 +156,18 @@ static void info_fill(baton_engine *engine, const baton_options *options, tower_
         .kv_bytes = round_up(kv_tokens, PAGE_TOKENS) * token_bytes,
         .sampling = source->sampling,
     };
-    /* Only a warning, since there may be swap, and the pool may never fill. */
-    if (cost.weight_bytes + (double)engine->info.kv_bytes > available)
+    double resident = engine->info.weights_in_place ? 0 : cost.weight_bytes;
+    if (cost.weight_bytes > available)
         log_line(LOG_WARNING,
-                 "%s may not fit in memory: its weights need %.0f MiB and a full KV pool %.0f MiB, "
-                 "but %.0f MiB are available; use a smaller %s",
-                 source->name, cost.weight_bytes / MIB, (double)engine->info.kv_bytes / MIB,
-                 available / MIB, cost.weight_bytes > available ? "model or quantisation" : "-c");
+                 "%s needs %.0f MiB but %.0f MiB are available, so it runs from its files, slowly; "
+                 "use a smaller model or quantisation",
+                 source->name, cost.weight_bytes / MIB, available / MIB);
+    /* Only a warning, since there may be swap, and the pool may never fill. */
+    if (resident + (double)engine->info.kv_bytes > available)
+        log_line(LOG_WARNING,
+                 "a full KV pool needs %.0f MiB and may not fit in memory, of which the weights "
+                 "leave %.0f MiB; use a smaller -c",
+                 (double)engine->info.kv_bytes / MIB, (available - resident) / MIB);
 }
 
 /* ---- Parts ---- */
@@ -201,6 +207,7 @@ static bool runner_open(baton_engine *engine, const char *device_name, backend_o
     backend_options options = {.tower = &engine->source->tower,
                                .end_layer = engine->source->tower.layer_count,
                                .limits = scheduler_limits(rules),
+                               .weights_in_place = engine->info.weights_in_place,
                                .threads = engine->info.threads,
                                .key_type = (kv_type)engine->options.key_type,
                                .value_type = (kv_type)engine->options.value_type};
