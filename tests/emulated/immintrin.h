@@ -8,6 +8,10 @@
 
 #include "format/half.h"
 
+/* SIMDe 0.7.4 gives this alias the wrong arguments. */
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+
 #define DEFINE_WIDENING(name, result, from, source, to, convert) \
     static inline result name(source narrow)                     \
     {                                                            \

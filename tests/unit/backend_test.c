@@ -115,10 +115,15 @@ static void assert_same_rows(const scene *self, const float *actual, const float
     assert_memory_equal(actual, expected + position * width, rows * width * sizeof(float));
 }
 
+/* Emulation is slow, so an argument may name the one device to test. */
+static const char *only_device;
+
 static void for_each_case(void (*check)(scene *self, const char *device))
 {
     for (size_t i = 0; i < COUNT_OF(variants); i++) {
         for (size_t index = 0; strcmp(backend_device(index), "reference") != 0; index++) {
+            if (only_device && strcmp(only_device, backend_device(index)) != 0)
+                continue;
             scene self;
             open_scene(&self, i);
             check(&self, backend_device(index));
@@ -282,8 +287,11 @@ static void malformed_steps_are_refused(void **state)
     arena_free(&self.memory);
 }
 
-int main(void)
+int main(int count, char **arguments)
 {
+    /* It must be the best device, or a misspelt one would pass by testing nothing. */
+    only_device = count > 1 ? arguments[1] : NULL;
+    require(!only_device || strcmp(only_device, backend_device(0)) == 0);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(towers_match_the_reference),
         cmocka_unit_test(batches_chunks_and_threads_change_no_bit),
