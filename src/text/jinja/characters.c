@@ -16,6 +16,11 @@ static bool category_within(int32_t code_point, utf8proc_category_t first, utf8p
     return category >= first && category <= last;
 }
 
+bool character_is_one_of(int32_t code_point, const char *set)
+{
+    return code_point > 0 && code_point < 0x80 && strchr(set, code_point);
+}
+
 bool character_is_space(int32_t code_point)
 {
     if (code_point < 0x80)
@@ -100,7 +105,7 @@ static text_case case_after(text_case style, int32_t previous)
     case CASE_JINJA_TITLE:
         if (previous < 0 || character_is_space(previous))
             return CASE_UPPER;
-        return previous < 0x80 && memchr("-({[<", previous, 5) ? CASE_UPPER : CASE_LOWER;
+        return character_is_one_of(previous, "-({[<") ? CASE_UPPER : CASE_LOWER;
     default:
         return style;
     }

@@ -89,13 +89,18 @@ static void add_argument(render *run, const node *argument, list *positional, li
     }
 }
 
+static void add_arguments(render *run, const node *call, list *positional, list *named)
+{
+    for (const node *argument = call->items; argument; argument = argument->next)
+        add_argument(run, argument, positional, named);
+}
+
 static value evaluate_call(render *run, const node *call)
 {
     value callee = expression_evaluate(run, call->subject);
     list *positional = pinned_list(run);
     list *named = pinned_list(run);
-    for (const node *argument = call->items; argument; argument = argument->next)
-        add_argument(run, argument, positional, named);
+    add_arguments(run, call, positional, named);
     if (call->body)
         add_named(run, named, value_string(TEXT("caller")),
                   (value){.kind = VALUE_MACRO, .list = run->scope, .macro = call->body});
@@ -120,8 +125,7 @@ static value apply_builtin(render *run, const node *use, value subject)
         return builtin_call(run, use->builtin, subject, &nothing, &nothing);
     list *positional = pinned_list(run);
     list *named = pinned_list(run);
-    for (const node *argument = use->items; argument; argument = argument->next)
-        add_argument(run, argument, positional, named);
+    add_arguments(run, use, positional, named);
     return builtin_call(run, use->builtin, subject, positional, named);
 }
 

@@ -27,7 +27,7 @@ typedef struct {
 /* Takes the next byte if it is one of `set`; otherwise 0. */
 static char take(cursor *in, const char *set)
 {
-    if (in->at == in->pattern.length || !memchr(set, in->pattern.bytes[in->at], strlen(set)))
+    if (in->at == in->pattern.length || !character_is_one_of(in->pattern.bytes[in->at], set))
         return 0;
     render_charge(in->run, 1);
     return in->pattern.bytes[in->at++];
@@ -37,7 +37,7 @@ static char take(cursor *in, const char *set)
 static text take_until(cursor *in, const char *set)
 {
     size_t start = in->at;
-    while (in->at < in->pattern.length && !memchr(set, in->pattern.bytes[in->at], strlen(set)))
+    while (in->at < in->pattern.length && !character_is_one_of(in->pattern.bytes[in->at], set))
         in->at++;
     render_charge(in->run, in->at - start);
     return text_slice(in->run, in->pattern, start, in->at);

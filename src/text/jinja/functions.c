@@ -97,7 +97,7 @@ static value function_strftime_now(render *run, const arguments *given)
     for (int64_t found; (found = text_find(run, format, TEXT("%"), done)) >= 0;) {
         size_t start = (size_t)found;
         size_t end = start + 1;
-        end += end < format.length && memchr("-_0^", format.bytes[end], 4);
+        end += end < format.length && character_is_one_of(format.bytes[end], "-_0^");
         end += end < format.length && format.bytes[end] >= ' ' && format.bytes[end] <= '~';
         char spelt[128];
         size_t length = spell_time(run, text_slice(run, format, start, end), spelt, sizeof spelt);

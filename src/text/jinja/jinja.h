@@ -25,9 +25,9 @@ void jinja_free(jinja_template *compiled);
 
 /* Every string and key in a render's variables counts as the request's text, unless this has
  * marked it: do so for bos_token, eos_token and roles that were validated. Marking an array or
- * object covers all that it holds. Returns `value`. The mark is json-c's user data, which
+ * object covers all that it holds. Returns `json`. The mark is json-c's user data, which
  * json_object_deep_copy refuses to copy. */
-json_object *jinja_trust(json_object *value);
+json_object *jinja_trust(json_object *json);
 
 /* Renders with the members of the object `variables`, which is only read. `now` is the time that
  * strftime_now shows; NULL means the present local time. Overwrites `*output`, which is empty

@@ -50,11 +50,6 @@ static bool starts_with(const char *at, const char *prefix)
     return strncmp(at, prefix, strlen(prefix)) == 0;
 }
 
-static bool is_one_of(char byte, const char *set)
-{
-    return byte && strchr(set, byte);
-}
-
 static const char *skip_while(const lexer *in, const char *at, bool (*wanted)(int32_t))
 {
     while (at < in->end) {
@@ -82,29 +77,30 @@ static bool is_name_character(int32_t code_point)
 /* Single underscores may come between digits. */
 static const char *skip_digits(const char *at, const char *digits)
 {
-    while (is_one_of(at[0], digits) || (at[0] == '_' && is_one_of(at[1], digits)))
+    while (character_is_one_of(at[0], digits) ||
+           (at[0] == '_' && character_is_one_of(at[1], digits)))
         at++;
     return at;
 }
 
 static const char *skip_fraction_and_exponent(const char *at)
 {
-    if (at[0] == '.' && is_one_of(at[1], DIGITS))
+    if (at[0] == '.' && character_is_one_of(at[1], DIGITS))
         at = skip_digits(at + 1, DIGITS);
-    if (!is_one_of(at[0], "eE"))
+    if (!character_is_one_of(at[0], "eE"))
         return at;
-    const char *exponent = at + 1 + is_one_of(at[1], "+-");
-    return is_one_of(*exponent, DIGITS) ? skip_digits(exponent, DIGITS) : at;
+    const char *exponent = at + 1 + character_is_one_of(at[1], "+-");
+    return character_is_one_of(*exponent, DIGITS) ? skip_digits(exponent, DIGITS) : at;
 }
 
 static void read_number(lexer *in)
 {
     const char *at = in->at;
-    int base = at[0] != '0'             ? 10
-               : is_one_of(at[1], "xX") ? 16
-               : is_one_of(at[1], "oO") ? 8
-               : is_one_of(at[1], "bB") ? 2
-                                        : 10;
+    int base = at[0] != '0'                       ? 10
+               : character_is_one_of(at[1], "xX") ? 16
+               : character_is_one_of(at[1], "oO") ? 8
+               : character_is_one_of(at[1], "bB") ? 2
+                                                  : 10;
     at += base == 10 ? 0 : 2;
     const char *whole_end = skip_digits(at, base == 16 ? HEX_DIGITS : DIGITS);
     /* In `a.0.1`, the numbers are two indexes. */
@@ -130,7 +126,8 @@ static int32_t read_numeric_escape(lexer *in, const char **at)
     *at += wanted > 0;
     char digits[9] = "";
     size_t count = 0;
-    while (count < (wanted ? wanted : 3) && is_one_of(**at, wanted ? HEX_DIGITS : "01234567"))
+    while (count < (wanted ? wanted : 3) &&
+           character_is_one_of(**at, wanted ? HEX_DIGITS : "01234567"))
         digits[count++] = *(*at)++;
     long code_point = strtol(digits, NULL, wanted ? 16 : 8);
     if (count < wanted || code_point > INT32_MAX || !utf8proc_codepoint_valid((int32_t)code_point))
@@ -150,9 +147,9 @@ static void read_string(lexer *in)
     char *out = bytes;
     for (const char *at = in->at + 1; at < close;) {
         char byte = *at++;
-        if (byte == '\\' && is_one_of(*at, named))
+        if (byte == '\\' && character_is_one_of(*at, named))
             *out++ = "\\'\"\a\b\f\n\r\t\v"[strchr(named, *at++) - named];
-        else if (byte == '\\' && is_one_of(*at, "xuU01234567"))
+        else if (byte == '\\' && character_is_one_of(*at, "xuU01234567"))
             out += utf8proc_encode_char(read_numeric_escape(in, &at), (utf8proc_uint8_t *)out);
         else if (byte == '\\' && *at == '\n')
             at++;
@@ -168,7 +165,7 @@ static int read_symbol(lexer *in)
 {
     static const char *const pairs[] = {"//", "**", "==", "!=", "<=", ">="};
     char first = *in->at;
-    size_t length = is_one_of(first, "+-*/%~[](){}<>=.:|,");
+    size_t length = character_is_one_of(first, "+-*/%~[](){}<>=.:|,");
     for (size_t i = 0; i < COUNT_OF(pairs); i++)
         length = starts_with(in->at, pairs[i]) ? 2 : length;
     if (length == 0) {
@@ -177,7 +174,7 @@ static int read_symbol(lexer *in)
         guard_fail(in->guard, "unexpected character '%.*s'", (int)size, in->at);
     }
     emit_up_to(in, LEXEME_SYMBOL, in->at + length);
-    return is_one_of(first, "([{") - is_one_of(first, ")]}");
+    return character_is_one_of(first, "([{") - character_is_one_of(first, ")]}");
 }
 
 /* If the closer of a tag is at `at`, where the text after it starts; otherwise NULL. */
@@ -207,9 +204,9 @@ static void read_tag(lexer *in, const char *closer)
             in->guard->line = first_line;
             guard_fail(in->guard, "a tag or a bracket in it is not closed");
         }
-        if (is_one_of(*in->at, DIGITS))
+        if (character_is_one_of(*in->at, DIGITS))
             read_number(in);
-        else if (is_one_of(*in->at, "'\""))
+        else if (character_is_one_of(*in->at, "'\""))
             read_string(in);
         else if ((name_end = skip_while(in, in->at, is_name_character)) > in->at)
             emit_up_to(in, LEXEME_NAME, name_end);
@@ -222,7 +219,7 @@ static void read_tag(lexer *in, const char *closer)
 
 static const char *skip_opener(const char *tag)
 {
-    return tag + 2 + is_one_of(tag[2], "+-");
+    return tag + 2 + character_is_one_of(tag[2], "+-");
 }
 
 /* Where the spaces that end at `end` start. */
@@ -256,7 +253,7 @@ static void read_data(lexer *in, const char *tag)
 
 static const char *find_tag(const lexer *in, const char *at)
 {
-    while (at < in->end && !(at[0] == '{' && is_one_of(at[1], "{%#")))
+    while (at < in->end && !(at[0] == '{' && character_is_one_of(at[1], "{%#")))
         at++;
     return at;
 }
@@ -272,7 +269,7 @@ static const char *skip_block_word(const lexer *in, const char *tag, const char 
 static bool read_raw(lexer *in)
 {
     const char *closer = skip_block_word(in, in->at, "raw");
-    const char *body = closer ? skip_closer(in, closer, "%}") : NULL;
+    const char *body = closer && closer[0] != '+' ? skip_closer(in, closer, "%}") : NULL;
     if (!body)
         return false;
     advance_to(in, closer[0] == '%' ? closer + 2 : body); /* This tag keeps its newline. */

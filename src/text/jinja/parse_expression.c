@@ -1,4 +1,6 @@
 /* Expressions, from the tightest binding to the loosest. */
+#include <assert.h>
+
 #include "text/jinja/builtins.h"
 #include "text/jinja/parser.h"
 
@@ -12,6 +14,7 @@ node *parser_node(parser *in, node_kind kind)
 
 const node **parser_link(const node **tail, node *item)
 {
+    assert(tail && item);
     *tail = item;
     return &item->next;
 }

@@ -12,7 +12,7 @@
 #include "text/jinja/value.h"
 
 enum {
-    LIMIT_STEPS = 250 * 1000 * 1000,
+    LIMIT_STEPS = 1000 * 1000 * 1000,
     LIMIT_TEXT_BYTES = 128 << 20,
     LIMIT_HEAP_BYTES = 1 << 30,
     /* A step is about the work of evaluating one node, or of these: */

@@ -88,6 +88,8 @@ text text_pad(render *run, text string, int64_t width, text fill, text_side side
 
 /* ---- characters.c: Python's view of Unicode ---- */
 
+/* `set` is ASCII. */
+bool character_is_one_of(int32_t code_point, const char *set);
 bool character_is_space(int32_t code_point);
 bool character_is_letter(int32_t code_point);
 bool character_is_digit(int32_t code_point);
