@@ -96,6 +96,11 @@ typedef struct {
     uint32_t prefill_step;
     uint32_t prefill_max;
     double prefill_target_ms;
+
+    /* KV that outlives eviction and restarts; see docs/cache.md. */
+    const char *disk_cache_path;    /* A folder of the user's own. NULL turns it off. */
+    uint32_t disk_cache_mib;        /* The most that its files may take. */
+    uint32_t disk_cache_min_tokens; /* The shortest prefix that is saved. 0 decides by speed. */
 } baton_options;
 
 typedef struct {
@@ -131,6 +136,7 @@ typedef struct {
     uint64_t parameters;
     uint64_t weight_bytes;
     uint64_t kv_bytes;       /* With the pool full; memory is committed as it is used. */
+    bool disk_cache;         /* It was asked for, and its folder can be used. */
     baton_sampling sampling; /* The defaults, from the model's files where they have any. */
 } baton_info;
 
@@ -144,12 +150,18 @@ typedef struct {
     uint32_t kv_tokens_reserved;  /* Of the budget. */
     uint32_t kv_tokens_idle;      /* In pages that only the cache holds. */
     uint32_t retry_after_seconds; /* What to tell a client after BATON_ERROR_BUSY. At least 1. */
+    bool disk_ready;              /* The model is hashed, so the disk cache can be read. */
+    uint32_t disk_pages_unsaved;  /* Used since the disk cache last heard of them. */
     uint64_t steps;               /* From here on, totals since the engine opened. */
     uint64_t prompt_tokens;
     uint64_t cached_tokens;   /* Prompt tokens that were reused. */
     uint64_t computed_tokens; /* Rows that the model ran: prefill, decode and recomputation. */
     uint64_t generated_tokens;
     uint64_t pauses; /* Times that a sequence gave up its slot and its pages. */
+    uint64_t disk_pages_written;
+    uint64_t disk_pages_restored;
+    uint64_t disk_pages_rejected; /* Found damaged or foreign. */
+    uint64_t disk_pages_dropped;  /* Not written: the disk was too slow, full or failing. */
 } baton_engine_status;
 
 typedef enum {
@@ -172,7 +184,7 @@ typedef struct {
 BATON_API void baton_options_init(baton_options *options);
 BATON_API baton_status baton_open(const baton_options *options, baton_engine **engine,
                                   baton_error *error);
-/* Release every request first. */
+/* Release every request first. Takes up to ten seconds to save KV to the disk cache. */
 BATON_API void baton_close(baton_engine *engine);
 /* Valid until the engine closes. */
 BATON_API const baton_info *baton_get_info(const baton_engine *engine);
@@ -186,6 +198,19 @@ BATON_API baton_status baton_set_slots(baton_engine *engine, uint32_t count, bat
  * ones get `grace_ms` to finish and then fail likewise. Returns when all have their last event
  * queued; their readers must keep reading meanwhile. A second call can shorten the grace. */
 BATON_API void baton_drain(baton_engine *engine, double grace_ms);
+
+/* ---- The disk cache. These need no engine, and are safe while one is using the folder. ---- */
+
+typedef struct {
+    uint64_t files;
+    uint64_t bytes;
+} baton_cache_usage;
+
+/* `path` is a `disk_cache_path`, and need not exist. Only baton's own files count. */
+BATON_API baton_status baton_cache_measure(const char *path, baton_cache_usage *usage,
+                                           baton_error *error);
+BATON_API baton_status baton_cache_clear(const char *path, baton_cache_usage *removed,
+                                         baton_error *error);
 
 /* ---- Text. Thread-safe, and run on the caller's thread. ---- */
 

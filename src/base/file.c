@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/numeric.h"
 
 static bool fail(const char *path, baton_error *error)
@@ -13,8 +13,16 @@ static bool fail(const char *path, baton_error *error)
     return error_set(error, BATON_ERROR_IO, "%s: %s", path, strerror(errno));
 }
 
+file_stamp file_stamp_of(const struct stat *status)
+{
+    return (file_stamp){
+        status->st_dev, status->st_ino, status->st_size,
+        (int64_t)((uint64_t)status->st_mtim.tv_sec * SECOND_NS + status->st_mtim.tv_nsec),
+        (int64_t)((uint64_t)status->st_ctim.tv_sec * SECOND_NS + status->st_ctim.tv_nsec)};
+}
+
 /* -1 on failure. O_NONBLOCK keeps a named pipe from hanging the open. */
-static int open_regular(const char *path, size_t *size, baton_error *error)
+static int open_regular(const char *path, file_stamp *stamp, baton_error *error)
 {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0) {
@@ -27,30 +35,43 @@ static int open_regular(const char *path, size_t *size, baton_error *error)
         close(descriptor);
         return -1;
     }
-    *size = (size_t)status.st_size;
+    *stamp = file_stamp_of(&status);
     return descriptor;
 }
 
 bool file_map_open(file_map *map, const char *path, baton_error *error)
 {
     *map = (file_map){0};
-    size_t size;
-    int descriptor = open_regular(path, &size, error);
+    file_stamp stamp;
+    int descriptor = open_regular(path, &stamp, error);
     if (descriptor < 0)
         return false;
+    size_t size = stamp.size;
     void *bytes = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : NULL;
     bool ok = bytes != MAP_FAILED || fail(path, error);
-    close(descriptor);
-    if (ok)
-        *map = (file_map){bytes, size};
+    if (ok && bytes)
+        *map = (file_map){bytes, size, descriptor, stamp};
+    else
+        close(descriptor);
     return ok;
 }
 
 void file_map_close(file_map *map)
 {
-    if (map->bytes)
+    if (map->bytes) {
         munmap((void *)map->bytes, map->size);
+        close(map->descriptor);
+    }
     *map = (file_map){0};
+}
+
+bool file_map_is_unchanged(const file_map *map)
+{
+    struct stat status;
+    if (!map->bytes || fstat(map->descriptor, &status) != 0)
+        return false;
+    file_stamp now = file_stamp_of(&status);
+    return memcmp(&now, &map->stamp, sizeof now) == 0;
 }
 
 void file_map_forget(const void *bytes, size_t size)
@@ -77,13 +98,25 @@ static bool read_all(int descriptor, size_t size, const char *path, buffer *out,
 
 bool file_read(const char *path, buffer *out, baton_error *error)
 {
-    size_t size;
-    int descriptor = open_regular(path, &size, error);
+    file_stamp stamp;
+    int descriptor = open_regular(path, &stamp, error);
     if (descriptor < 0)
         return false;
-    bool ok = read_all(descriptor, size, path, out, error);
+    bool ok = read_all(descriptor, stamp.size, path, out, error);
     close(descriptor);
     return ok;
+}
+
+bool file_read_at(int descriptor, void *bytes, size_t size, uint64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count =
+            pread(descriptor, (char *)bytes + done, size - done, (off_t)(offset + done));
+        if (count == 0 || (count < 0 && errno != EINTR))
+            return false;
+        done += MAX(count, 0);
+    }
+    return true;
 }
 
 bool file_exists(const char *path)

@@ -19,7 +19,8 @@ bool prefix_tree_init(prefix_tree *tree, uint32_t page_count, uint32_t idle_limi
                           .page_count = page_count,
                           .idle_limit = idle_limit,
                           .first_free = PAGE_NONE};
-    if (!page_heap_init(&tree->idle_leaves, page_count) || !tree->nodes)
+    if (!page_heap_init(&tree->idle_leaves, page_count) ||
+        !ledger_init(&tree->ledger, page_count) || !tree->nodes)
         return false;
     tree->nodes[tree_root(tree)].first_child = PAGE_NONE;
     return true;
@@ -29,6 +30,7 @@ void prefix_tree_free(prefix_tree *tree)
 {
     free(tree->nodes);
     page_heap_free(&tree->idle_leaves);
+    ledger_free(&tree->ledger);
 }
 
 /* ---- Single nodes ---- */
@@ -89,6 +91,7 @@ static void node_free(prefix_tree *tree, page_id page)
     if (node->session && !tree->nodes[node->parent].session)
         tree->nodes[node->parent].session = node->session;
     page_heap_remove(&tree->idle_leaves, page);
+    ledger_evict(&tree->ledger, page);
     node_unlink(tree, page);
     node_requeue(tree, node->parent);
     *node = (prefix_node){.parent = PAGE_NONE, .next = tree->first_free};
@@ -111,12 +114,13 @@ static void node_release(prefix_tree *tree, page_id page, bool keep)
         node_free(tree, page);
 }
 
-static void node_write(const prefix_tree *tree, prefix_node *node, uint32_t written)
+static void node_write(prefix_tree *tree, prefix_node *node, uint32_t written)
 {
     if (node->written_step != tree->step)
         node->written_before = node->written;
     node->written_step = tree->step;
     node->written = written;
+    tree->filled += written == PAGE_TOKENS;
 }
 
 /* What a copy at the start of this step would find written. */
@@ -335,13 +339,28 @@ static void session_move(prefix_tree *tree, uint64_t session, page_id end)
     tree->nodes[end].session = session;
 }
 
-void prefix_tree_release(prefix_tree *tree, page_table *table, retention keep, uint64_t session)
+static void path_save(prefix_tree *tree, const page_table *table)
+{
+    page_label label = label_root(table->scope);
+    for (uint32_t index = 0; index < table->count; index++) {
+        const prefix_node *node = &tree->nodes[table->ids[index]];
+        if (node->written < PAGE_TOKENS)
+            return;
+        label_advance(&label, node->tokens);
+        ledger_use(&tree->ledger, table->ids[index], &label);
+    }
+}
+
+void prefix_tree_release(prefix_tree *tree, page_table *table, retention keep, uint64_t session,
+                         bool save)
 {
     prefix_tree_trim(tree, table, prefix_tree_written(tree, table, 0));
     for (uint32_t index = 0; index < table->count; index++)
         table->ids[index] = twin_merge(tree, table->ids[index]);
     if (session)
         session_move(tree, session, table_end(tree, table));
+    if (save)
+        path_save(tree, table);
 
     /* The delay lets pages outlast two turnovers of the idle cache. */
     tree->clock += table->count;

@@ -13,7 +13,7 @@
  * as it is released: both are safe because steps run in the order of their planning. */
 #pragma once
 
-#include "cache/page_heap.h"
+#include "cache/page_ledger.h"
 
 #define PAGE_NONE UINT32_MAX
 
@@ -42,8 +42,10 @@ typedef struct {
     uint32_t touched_count; /* Pages from this id on have never been used, so take no memory. */
     page_id first_free;     /* A stack, so that a page already in memory is reused first. */
     page_heap idle_leaves;
-    uint64_t step;  /* The one being planned; its planner counts this up. */
-    uint64_t clock; /* Pages released so far. */
+    page_ledger ledger;
+    uint64_t step;   /* The one being planned; its planner counts this up. */
+    uint64_t clock;  /* Pages released so far. */
+    uint64_t filled; /* Pages written to their end so far. */
 } prefix_tree;
 
 /* One sequence's path. Its owner provides room for all the ids that it will ever need. */
@@ -106,8 +108,10 @@ typedef enum {
 borrow_outcome prefix_tree_borrow(prefix_tree *tree, page_id page, page_id *source);
 
 /* Empties the table. What is written stays cached, merged with any equal pages. A `session`
- * other than 0 makes this path that session's state, in place of its earlier one. */
-void prefix_tree_release(prefix_tree *tree, page_table *table, retention keep, uint64_t session);
+ * other than 0 makes this path that session's state, in place of its earlier one. With `save`, its
+ * whole pages become due in the ledger. */
+void prefix_tree_release(prefix_tree *tree, page_table *table, retention keep, uint64_t session,
+                         bool save);
 /* Evicts idle pages until at most `count` are left. */
 void prefix_tree_evict(prefix_tree *tree, uint32_t count);
 

@@ -9,3 +9,5 @@ bool command_serve(const cli_settings *settings, baton_error *error);
 bool command_pull(const cli_settings *settings, baton_error *error);
 /* Prints the figures on standard output. */
 bool command_bench(const cli_settings *settings, baton_error *error);
+/* Prints what the disk cache holds, or held, on standard output. */
+bool command_cache(const cli_settings *settings, baton_error *error);

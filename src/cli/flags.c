@@ -45,7 +45,7 @@ typedef struct {
     .highest = 1e6, .scale = (factor)
 
 enum {
-    FOR_ALL = FOR_SERVE | FOR_PULL | FOR_BENCH,
+    FOR_ALL = FOR_MODELS | FOR_CACHE,
     MOST_TOKENS = 1 << 24,
     LARGEST_CHUNK = 8192,
     HELP_COLUMN = 32,
@@ -67,9 +67,9 @@ static const char *const kv_type_names[] = {
 /* clang-format off */
 static const flag flags[] = {
     {"model", "m", "the same as MODEL",
-     FOR_ALL, TEXT(model, "MODEL")},
+     FOR_MODELS, TEXT(model, "MODEL")},
     {"quant", NULL, "how safetensors weights are loaded; auto is q8_0",
-     FOR_ALL, CHOICE(engine.quant, hub_quant_names)},
+     FOR_MODELS, CHOICE(engine.quant, hub_quant_names)},
     {"alias", "a", "the model's name in the API",
      FOR_SERVE | FOR_BENCH, TEXT(http.model_name, "NAME")},
     {"chat-template-file", NULL, "a Jinja template to use in place of the model's",
@@ -117,6 +117,13 @@ static const flag flags[] = {
      FOR_SERVE, TIME(engine.stall_timeout_ms, "SECONDS", 0.001, 1000)},
     {"batch-wait-ms", NULL, "how long an idle engine gathers arrivals",
      FOR_SERVE, TIME(engine.batch_wait_ms, "MS", 0, 1)},
+
+    {"no-disk-cache", NULL, "keep no KV on disk",
+     FOR_SERVE, SWITCH(no_disk_cache)},
+    {"disk-cache-mib", NULL, "the most that KV on disk may take",
+     FOR_SERVE, INTEGER(engine.disk_cache_mib, 1, 1 << 30)},
+    {"disk-cache-min-tokens", NULL, "the shortest prefix that is saved; 0 decides by speed",
+     FOR_SERVE, INTEGER(engine.disk_cache_min_tokens, 0, MOST_TOKENS)},
 
     {"prefill-policy", NULL, "how prompts are cut: fixed, schedule or adaptive",
      FOR_SERVE | FOR_BENCH, TEXT(engine.prefill_policy, "NAME")},
@@ -241,6 +248,12 @@ bool flags_parse(flag_audience audience, char **arguments, cli_settings *setting
     while (*arguments) {
         const char *text = *arguments++, *value = text;
         const flag *row = model_flag;
+        if (audience == FOR_CACHE && text[0] != '-') {
+            settings->clear = strcmp(text, "clear") == 0;
+            if (!settings->clear)
+                return error_set(error, BATON_ERROR_INVALID, "unknown action %s", text);
+            continue;
+        }
         if (text[0] == '-') {
             row = find_flag(text);
             if (!row || !(row->audience & audience))

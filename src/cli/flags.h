@@ -13,6 +13,8 @@ typedef enum {
     FOR_SERVE = 1 << 0,
     FOR_PULL = 1 << 1,
     FOR_BENCH = 1 << 2,
+    FOR_CACHE = 1 << 3,
+    FOR_MODELS = FOR_SERVE | FOR_PULL | FOR_BENCH, /* Those that take a MODEL. */
 } flag_audience;
 
 /* Its strings point into the arguments. */
@@ -22,6 +24,8 @@ typedef struct {
     baton_options engine;
     server_options http;
     bench_options bench;
+    bool no_disk_cache;
+    bool clear; /* The word after "baton cache". */
     bool json;
     bool verbose;
     bool help;

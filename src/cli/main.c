@@ -24,6 +24,7 @@ static const command commands[] = {
      command_pull},
     {"bench", "Measure the speed of a model, or of the OpenAI-compatible server at a URL",
      FOR_BENCH, command_bench},
+    {"cache", "Show the KV that is cached on disk, or clear it", FOR_CACHE, command_cache},
 };
 
 static int print_version(void)
@@ -43,8 +44,10 @@ static int print_commands(FILE *out, int status)
 
 static int print_help(const command *chosen)
 {
-    printf("Usage: baton %s [MODEL] [FLAGS]\n\n%s.\nMODEL defaults to " DEFAULT_MODEL ".\n\n",
-           chosen->name, chosen->summary);
+    bool takes_model = chosen->audience & FOR_MODELS;
+    printf("Usage: baton %s [%s] [FLAGS]\n\n%s.\n%s\n", chosen->name,
+           takes_model ? "MODEL" : "clear", chosen->summary,
+           takes_model ? "MODEL defaults to " DEFAULT_MODEL ".\n" : "");
     flags_print_help(chosen->audience, stdout);
     return 0;
 }

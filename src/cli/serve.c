@@ -15,6 +15,7 @@
 #include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/model.h"
+#include "hub/settings.h"
 
 static atomic_bool serving;
 
@@ -48,7 +49,8 @@ static bool read_template(const char *path, buffer *source, baton_error *error)
     return true;
 }
 
-static void describe(const baton_info *info, const char *alias, double load_ms)
+static void describe(const baton_info *info, const baton_options *options, const char *alias,
+                     double load_ms)
 {
     double millions = (double)info->parameters / 1e6;
     log_line(LOG_INFO, "model    %s (%s, %.3g%s parameters), loaded in %.1f s",
@@ -64,6 +66,12 @@ static void describe(const baton_info *info, const char *alias, double load_ms)
              format_bytes(info->kv_bytes).text, info->key_type, info->value_type);
     log_line(LOG_INFO, "device   %s, %u thread%s", info->device, info->threads,
              info->threads == 1 ? "" : "s");
+    if (info->disk_cache)
+        log_line(LOG_INFO, "disk     up to %s of KV in %s",
+                 format_bytes((uint64_t)options->disk_cache_mib << 20).text,
+                 options->disk_cache_path);
+    else
+        log_line(LOG_INFO, "disk     off");
 }
 
 /* `*engine` is to be closed even when this fails. */
@@ -71,6 +79,8 @@ static bool load(const cli_settings *settings, server *http, baton_engine **engi
                  baton_error *error)
 {
     baton_options options = settings->engine;
+    arena memory = {0};
+    options.disk_cache_path = settings->no_disk_cache ? NULL : settings_own_cache(&memory);
     buffer template = {0};
     hub_model found;
     bool ok = (!settings->chat_template_file ||
@@ -80,9 +90,12 @@ static bool load(const cli_settings *settings, server *http, baton_engine **engi
     double start_ms = clock_ms();
     ok = ok && baton_open(&options, engine, error) == BATON_OK;
     buffer_free(&template);
+    if (ok)
+        describe(baton_get_info(*engine), &options, settings->http.model_name,
+                 clock_ms() - start_ms);
+    arena_free(&memory);
     if (!ok)
         return false;
-    describe(baton_get_info(*engine), settings->http.model_name, clock_ms() - start_ms);
     serving = true;
     server_attach(http, *engine);
     return true;

@@ -7,6 +7,11 @@
 
 #include "compute/step.h"
 
+/* KV that was saved under another version is never restored. Raise it with any change, in any
+ * backend, that can alter one bit of a page or a logit: an order of summation, a rounding, the
+ * quantisation on load, a page's layout. arithmetic_test fails until then. */
+#define ARITHMETIC_VERSION 1
+
 /* How keys or values are stored. Attention always reads them back from there. */
 typedef enum {
     KV_F16 = BATON_KV_F16,

@@ -1,5 +1,6 @@
 /* The operations that a model is made of. They are coarse and already fused, so a backend needs
- * no graph optimiser. Only declarations: the model owns them, and backends read them. */
+ * no graph optimiser. Only declarations: the model owns them, and backends read them.
+ * A new field must be added to describe.c too. */
 #pragma once
 
 #include "format/tensor.h"

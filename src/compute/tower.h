@@ -2,6 +2,7 @@
  * The model owns it, and it outlives every backend that was opened on it. */
 #pragma once
 
+#include "base/buffer.h"
 #include "compute/op.h"
 
 /* The residual stream. It is the only value that a layer hands to the next, so it is all that
@@ -46,6 +47,9 @@ typedef struct {
     state_group groups[TOWER_MAX_GROUPS];
     uint32_t group_count;
 } tower;
+
+/* Appends all that decides its results, apart from the bytes of its weights. */
+void tower_describe(const tower *model, buffer *out);
 
 /* The layer's attention, or NULL. */
 const attend_op *layer_attention(const layer *source);

@@ -33,6 +33,9 @@ void baton_get_status(baton_engine *engine, baton_engine_status *status)
     status->kv_tokens_reserved = scheduler_reserved(sched);
     status->kv_tokens_idle = sched->cache.idle_count * PAGE_TOKENS;
     status->pauses = sched->pauses;
+    status->disk_pages_unsaved = traffic_unsaved(sched);
+    status->disk_pages_restored = sched->disk.restored;
+    status->disk_pages_dropped += sched->disk.dropped;
     double wait_ms = engine->service_ms * (status->waiting + 1) / MAX(status->running, 1);
     status->retry_after_seconds = (uint32_t)fmin(fmax(ceil(wait_ms / 1000), 1), MAX_RETRY_SECONDS);
     pthread_mutex_unlock(&engine->lock);

@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "engine/disk_tier.h"
 #include "engine/event_queue.h"
 #include "exec/executor.h"
 #include "model/model.h"
@@ -44,8 +45,9 @@ struct baton_engine {
     baton_options options; /* Its strings were the caller's, and must not be read. */
     sampler_vocabulary vocabulary;
     baton_token *end_tokens;
-    wakeup work;    /* Raised when the loop may have something new to do. */
-    wakeup drained; /* Raised for good once it is draining and no request is left. */
+    wakeup work;     /* Raised when the loop may have something new to do. */
+    wakeup drained;  /* Raised for good once it is draining and no request is left. */
+    disk_tier *tier; /* NULL when there is none. */
     pthread_t thread;
     bool thread_started;
     atomic_uint_fast64_t last_id;
@@ -68,7 +70,9 @@ struct baton_engine {
     double service_ms;      /* A running mean of the time from admission to completion. */
     bool failing;           /* The last step failed. */
     bool closing;
-    baton_engine_status status; /* Only `draining` and the totals are kept up to date. */
+    double close_by_ms; /* When a closing loop stops saving pages. INFINITY until it is closing. */
+    baton_engine_status
+        status; /* Only `draining`, `disk_ready` and the totals are kept up to date. */
 };
 
 /* baton_open, with the backends of the caller's choice. */

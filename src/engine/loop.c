@@ -9,6 +9,7 @@ void engine_admit(baton_engine *engine, double now_ms)
 {
     scheduler *sched = &engine->sched;
     scheduler_admit(sched, now_ms);
+    disk_tier_notify(engine);
     for (uint32_t i = 0; i < sched->running_count;) {
         baton_request *request = sched->running[i++]->parent->owner;
         if (request->admitted)
@@ -63,7 +64,7 @@ static void steps_submit(baton_engine *engine, double now_ms)
             return;
         if (engine->in_flight++ == 0)
             engine->progress_ms = now_ms;
-        runner->submit(runner, batch->work);
+        runner->submit(runner, batch->work, &batch->moves);
     }
 }
 
@@ -103,7 +104,8 @@ static bool step_collect(baton_engine *engine)
         step_recover(engine, batch, outcome, &result.error);
         return true;
     }
-    engine->status.steps++;
+    traffic_moved(&engine->sched, &batch->moves);
+    engine->status.steps += batch->work->count.spans > 0;
     engine->status.computed_tokens += batch->work->count.rows;
     scheduler_learn(&engine->sched, batch, result.timing);
     engine_commit(engine, batch, result.logits);
@@ -116,23 +118,31 @@ static double engine_turn(baton_engine *engine)
     const scheduler *sched = &engine->sched;
     double now_ms = clock_ms();
     engine_admit(engine, now_ms);
-    double idle_until_ms = queue_expire(engine, now_ms);
-    if (now_ms < engine->gather_until_ms && sched->running_count < sched->options.slots)
+    double idle_until_ms = fmin(queue_expire(engine, now_ms), disk_tier_update(engine, now_ms));
+    if (sched->first && now_ms < engine->gather_until_ms &&
+        sched->running_count < sched->options.slots)
         idle_until_ms = fmin(idle_until_ms, engine->gather_until_ms);
     else {
         engine->gather_until_ms = 0;
         steps_submit(engine, now_ms);
     }
+    disk_tier_notify(engine);
     if (engine->in_flight > 0 && step_collect(engine))
         return 0;
-    return sched->may_admit ? 0 : idle_until_ms;
+    return sched->may_admit ? 0 : fmin(idle_until_ms, engine->close_by_ms);
+}
+
+static bool engine_is_finished(const baton_engine *engine)
+{
+    return engine->closing &&
+           (traffic_unsaved(&engine->sched) == 0 || clock_ms() >= engine->close_by_ms);
 }
 
 void *engine_loop(void *argument)
 {
     baton_engine *engine = argument;
     pthread_mutex_lock(&engine->lock);
-    while (!engine->closing) {
+    while (!engine_is_finished(engine)) {
         double idle_until_ms = engine_turn(engine);
         if (idle_until_ms == 0)
             continue;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "backend/devices.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/numeric.h"
 #include "base/system.h"
@@ -16,6 +17,7 @@
 #define IDLE_SHARE 4    /* Idle cache keeps one part in this many of a pool that we sized. */
 #define STEP_OUTPUTS 64 /* A row of logits can be half a MiB. */
 #define PASS_OVER_MS 10000
+#define SAVE_ON_CLOSE_MS 10000
 #define ATTENTION_COST 3 /* Of one multiplication, against one in a quantised matrix. */
 #define MIB (1024.0 * 1024.0)
 
@@ -28,7 +30,8 @@ void baton_options_init(baton_options *options)
                                .prefill_start = 128,
                                .prefill_step = 64,
                                .prefill_max = 256,
-                               .prefill_target_ms = 250};
+                               .prefill_target_ms = 250,
+                               .disk_cache_mib = 8192};
 }
 
 static bool options_check(const baton_options *options, baton_error *error)
@@ -250,6 +253,7 @@ static bool parts_open(baton_engine *engine, const baton_options *options,
         !runner_open(engine, options->device, open_backend, error) ||
         !wakeup_open(&engine->work, error) || !wakeup_open(&engine->drained, error))
         return false;
+    disk_tier_open(engine, options->disk_cache_path);
     engine->thread_started = pthread_create(&engine->thread, NULL, engine_loop, engine) == 0;
     return engine->thread_started ||
            error_set(error, BATON_ERROR_MEMORY, "cannot start the engine's thread");
@@ -266,6 +270,7 @@ baton_engine *engine_open(const baton_options *options, backend_opener *open_bac
     pthread_mutex_init(&engine->lock, NULL);
     pthread_cond_init(&engine->sampled, NULL);
     engine->options = *options;
+    engine->close_by_ms = INFINITY;
     if (parts_open(engine, options, open_backend, error))
         return engine;
     baton_close(engine);
@@ -286,10 +291,12 @@ void baton_close(baton_engine *engine)
     if (engine->thread_started) {
         pthread_mutex_lock(&engine->lock);
         engine->closing = true;
+        engine->close_by_ms = clock_ms() + SAVE_ON_CLOSE_MS;
         pthread_mutex_unlock(&engine->lock);
         wakeup_raise(&engine->work);
         pthread_join(engine->thread, NULL);
     }
+    disk_tier_close(engine);
     if (engine->runner) {
         uint32_t depth = engine->plans ? engine->runner->depth : 0;
         engine->runner->close(engine->runner);

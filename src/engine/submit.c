@@ -40,27 +40,34 @@ static bool name_is_given(const char *name)
     return name && *name;
 }
 
-/* Never 0. A salt is its tenant's secret, so a collision with it cannot be searched for. */
-static uint64_t name_hash(uint64_t hash, const char *name)
+static digest name_hash(digest owner, const char *name)
 {
-    for (; *name; name++)
-        hash = mix64(hash + 0x100 + (uint8_t)*name);
-    return mix64(hash) | 1;
+    return digest_extend(owner, name, strlen(name));
+}
+
+/* Odd, so never 0. The hash is one-way, since scopes go into the names of the disk tier's files. */
+static uint64_t name_number(digest name)
+{
+    uint64_t number;
+    memcpy(&number, name.bytes, sizeof number);
+    return number | 1;
 }
 
 /* The prompt must fit. */
 static job_spec spec_make(const baton_engine *engine, const baton_params *params, uint64_t id)
 {
     uint64_t left = engine->info.context - params->prompt_count;
-    uint64_t tenant = name_hash(1, params->cache_salt ? params->cache_salt : "");
+    digest tenant = name_hash(digest_start("tenant"), params->cache_salt ? params->cache_salt : "");
     job_spec spec = {
         .prompt = params->prompt,
         .prompt_count = params->prompt_count,
         .max_tokens = params->max_tokens < 0 ? left : MIN(left, (uint64_t)params->max_tokens),
         .choices = params->choices,
         .scores_prompt = params->prompt_logprobs,
-        .scope = tenant,
-        .session = name_is_given(params->session_id) ? name_hash(~tenant, params->session_id) : 0,
+        .scope = name_number(tenant),
+        .session = name_is_given(params->session_id)
+                       ? name_number(name_hash(tenant, params->session_id))
+                       : 0,
         .keep = name_is_given(params->prompt_cache_key) ? RETAIN_LONGER : RETAIN_USUAL,
     };
     if (engine->options.kv_reuse == BATON_REUSE_SESSION && spec.session) {

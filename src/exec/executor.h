@@ -3,7 +3,7 @@
 #pragma once
 
 #include "compute/backend.h"
-#include "sched/chunk_policy.h"
+#include "sched/traffic.h"
 
 typedef enum {
     STEP_PENDING, /* No result yet. The executor raises its owner's wakeup when there is one. */
@@ -22,9 +22,11 @@ typedef struct {
 typedef struct executor executor;
 
 struct executor {
-    uint32_t depth; /* The most steps that may be in flight. */
-    /* Never waits. The step must stay as it is while it is in flight. */
-    void (*submit)(executor *self, const step *work);
+    uint32_t depth;    /* The most steps that may be in flight. */
+    size_t page_bytes; /* Of one page in a staging buffer: every group, and every layer. */
+    /* Never waits. The step and the moves must stay as they are while they are in flight, and the
+     * moves' buffers are the executor's until then. A step with no spans only makes its moves. */
+    void (*submit)(executor *self, const step *work, const page_moves *moves);
     /* The result of the oldest step in flight. It may compute, but it never waits for others. */
     step_outcome (*poll)(executor *self, step_result *result);
     void (*close)(executor *self);

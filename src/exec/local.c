@@ -8,23 +8,44 @@
 typedef struct {
     executor base;
     backend *device;
+    uint32_t group_count;
     const step *submitted;
+    const page_moves *moves;
     float *logits;
 } local_executor;
 
-static void local_submit(executor *self, const step *work)
+static void local_submit(executor *self, const step *work, const page_moves *moves)
 {
     local_executor *local = (local_executor *)self;
     assert(!local->submitted);
     local->submitted = work;
+    local->moves = moves;
+}
+
+static void moves_make(const local_executor *local)
+{
+    backend *device = local->device;
+    const page_moves *moves = local->moves;
+    for (const struct page_move *move = moves->items; move < moves->items + moves->count; move++) {
+        uint8_t *bytes = moves->staging + move->transfer * local->base.page_bytes;
+        for (uint32_t group = 0; group < local->group_count; group++) {
+            if (move->import)
+                device->import_page(device, group, move->page, bytes);
+            else
+                device->export_page(device, group, move->page, bytes);
+            bytes += device->page_bytes[group];
+        }
+    }
 }
 
 static step_outcome local_poll(executor *self, step_result *result)
 {
     local_executor *local = (local_executor *)self;
     assert(local->submitted);
+    moves_make(local);
     double start_ms = clock_ms();
     bool done =
+        local->submitted->count.spans == 0 ||
         local->device->run(local->device, local->submitted, NULL, local->logits, &result->error);
     local->submitted = NULL;
     result->logits = local->logits;
@@ -55,7 +76,10 @@ executor *executor_open_local(backend *device, const backend_options *options, b
     *local = (local_executor){
         .base = {.depth = 1, .submit = local_submit, .poll = local_poll, .close = local_close},
         .device = device,
+        .group_count = options->tower->group_count,
         .logits = logits,
     };
+    for (uint32_t group = 0; group < local->group_count; group++)
+        local->base.page_bytes += device->page_bytes[group];
     return &local->base;
 }

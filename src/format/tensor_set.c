@@ -8,11 +8,6 @@
 /* So that sums of sizes and offsets cannot overflow. */
 #define MAX_TENSOR_VALUES ((uint64_t)1 << 48)
 
-struct mapped_file {
-    struct mapped_file *next;
-    file_map map;
-};
-
 #define WEB_PAGE "is a web page, not a model; download the file itself"
 #define PYTORCH "is a zip or pickle, such as PyTorch saves; baton reads GGUF and safetensors"
 #define OLD_GGML "is in the GGML format that came before GGUF; get a GGUF of the model"
@@ -50,7 +45,7 @@ static const char *find_problem(const file_map *map)
 
 const file_map *tensor_set_map(tensor_set *set, const char *path, baton_error *error)
 {
-    struct mapped_file *file = arena_alloc(&set->memory, 1, sizeof *file);
+    mapped_file *file = arena_alloc(&set->memory, 1, sizeof *file);
     if (!file) {
         error_no_memory(error);
         return NULL;
@@ -99,7 +94,7 @@ const tensor *tensor_set_find(const tensor_set *set, const char *name)
 
 void tensor_set_close(tensor_set *set)
 {
-    for (struct mapped_file *file = set->files; file; file = file->next)
+    for (mapped_file *file = set->files; file; file = file->next)
         file_map_close(&file->map);
     free(set->items);
     arena_free(&set->memory);

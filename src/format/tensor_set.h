@@ -6,11 +6,16 @@
 #include "base/file.h"
 #include "format/tensor.h"
 
+typedef struct mapped_file {
+    struct mapped_file *next;
+    file_map map;
+} mapped_file;
+
 typedef struct {
     tensor *items; /* In order of name, once sealed. */
     size_t count;
     size_t capacity;
-    struct mapped_file *files;
+    mapped_file *files;
     arena memory; /* Names, and whatever else a reader keeps. */
 } tensor_set;
 

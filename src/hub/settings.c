@@ -44,6 +44,16 @@ static const char *path_variable(arena *memory, const char *name, const char *fo
                         start == folder ? tail : "");
 }
 
+static const char *user_caches(arena *memory)
+{
+    return path_variable(memory, "XDG_CACHE_HOME", "~", "/.cache");
+}
+
+const char *settings_own_cache(arena *memory)
+{
+    return path_variable(memory, "BATON_CACHE_DIR", user_caches(memory), "/baton");
+}
+
 static bool read_token(hub_settings *settings, const char *path, arena *memory, baton_error *error)
 {
     buffer file = {0};
@@ -67,8 +77,7 @@ bool hub_settings_read(hub_settings *settings, arena *memory, baton_error *error
     size_t length = strlen(endpoint);
     while (length > 0 && endpoint[length - 1] == '/')
         length--;
-    const char *caches = path_variable(memory, "XDG_CACHE_HOME", "~", "/.cache");
-    const char *home = path_variable(memory, "HF_HOME", caches, "/huggingface");
+    const char *home = path_variable(memory, "HF_HOME", user_caches(memory), "/huggingface");
     const char *cache = path_variable(memory, "HUGGINGFACE_HUB_CACHE", home, "/hub");
     const char *token_path = path_variable(memory, "HF_TOKEN_PATH", home, "/token");
     *settings = (hub_settings){

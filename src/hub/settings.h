@@ -14,3 +14,5 @@ typedef struct {
 
 /* The strings live in `memory` or in the environment. */
 bool hub_settings_read(hub_settings *settings, arena *memory, baton_error *error);
+/* The folder for what baton itself caches, found by the same rules. NULL without memory. */
+const char *settings_own_cache(arena *memory);

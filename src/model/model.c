@@ -130,6 +130,7 @@ static bool describe(model *self, source *files, const model_options *options)
     chosen->build(&b);
     if (!builder_finish(&b))
         return false;
+    self->files = files->tensors->files;
     self->tokenizer = files->tokenizer;
     self->vocabulary_size = count_usable_tokens(self);
     self->name = choose_name(files);

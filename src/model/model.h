@@ -5,6 +5,7 @@
 #pragma once
 
 #include "compute/tower.h"
+#include "format/tensor_set.h"
 #include "text/tokenizer/tokenizer.h"
 
 typedef struct {
@@ -15,6 +16,7 @@ typedef struct {
 
 typedef struct {
     tower tower;
+    const mapped_file *files;   /* They hold every weight of the tower, under its name. */
     const tokenizer *tokenizer; /* Knows the end tokens of all the files, and the markers. */
     const char *name;           /* "owner/repo" for a path in the Hugging Face cache. */
     const char *family;

@@ -35,6 +35,9 @@ static const char *sequence_check(const scheduler *sched, const sequence *seq, u
         seq->known + seq->drafted > spec->prompt_count + spec->max_tokens ||
         seq->cached >= spec->prompt_count)
         return "a sequence's positions are out of order";
+    if (seq->restoring ? seq->state != SEQUENCE_RUNNING || seq->computed > 0
+                       : sched->disk.reader == seq)
+        return "a sequence is restored out of turn";
     if (seq->state != SEQUENCE_RUNNING)
         return seq->pages.count > 0 ? "a sequence holds pages but no slot" : NULL;
     if (sched->slots[seq->slot].holder != seq)

@@ -42,6 +42,7 @@ typedef struct {
     uint32_t cached;   /* Prompt positions that it reached without computing them. */
     uint32_t reserved;
     uint32_t slot;
+    bool restoring;        /* It is not planned until the disk has given what it has. */
     uint64_t planned_step; /* The last that it took part in, or that came before its admission. */
     page_table pages;
     chunk_state chunks;

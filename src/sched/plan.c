@@ -76,9 +76,10 @@ static void lines_form(scheduler *sched, line *decodes, line *prompts, step_load
 {
     decodes->count = 0;
     prompts->count = 0;
+    load->streams_running = sched->disk.found; /* A restore advances only between steps. */
     for (uint32_t i = 0; i < sched->running_count; i++) {
         sequence *seq = sched->running[i];
-        if (seq->parent->paused)
+        if (seq->parent->paused || seq->restoring)
             continue;
         sequence_catch_up(sched, seq);
         load->streams_running |= sequence_phase(seq) == BATON_SLOT_DECODE;
@@ -227,11 +228,13 @@ bool scheduler_plan(scheduler *sched, plan *batch, double now_ms)
     batch->load = (step_load){0};
     sched->cache.step++;
     pages_provide(sched, now_ms);
+    traffic_plan_imports(sched, &batch->moves);
     lines_form(sched, &decodes, &prompts, &batch->load);
     decodes_add(&build, &decodes, build.outputs_left - (prompts.count > 0));
     prompts_add(&build, &prompts);
     step_complete(&build);
-    if (build.count.spans > 0)
+    traffic_plan_exports(sched, batch->work, &batch->moves);
+    if (build.count.spans > 0 || batch->moves.count > 0)
         return true;
     sched->cache.step--;
     return false;

@@ -50,7 +50,8 @@ static void sequence_release(scheduler *sched, sequence *seq, uint64_t session)
     }
     sched->running_count = kept;
     sched->may_admit = true;
-    prefix_tree_release(&sched->cache, &seq->pages, seq->parent->spec.keep, session);
+    bool save = traffic_stop(sched, seq);
+    prefix_tree_release(&sched->cache, &seq->pages, seq->parent->spec.keep, session, save);
     seq->state = SEQUENCE_WAITING;
     seq->computed = 0;
     seq->drafted = 0;
@@ -99,6 +100,7 @@ void scheduler_state_lost(scheduler *sched, double now_ms)
     while (sched->running_count > 0)
         sequence_requeue(sched, sched->running[sched->running_count - 1], now_ms);
     prefix_tree_evict(&sched->cache, 0);
+    traffic_state_lost(sched);
 }
 
 /* ---- The budget ---- */
@@ -207,12 +209,14 @@ static void sequence_start(scheduler *sched, sequence *seq)
     uint32_t shared = seq->pages.count * PAGE_TOKENS;
     prefix_tree_extend(&sched->cache, &seq->pages, seq->known);
     prefix_tree_announce(&sched->cache, &seq->pages, seq->tokens, shared, seq->wanted);
+    traffic_start(sched, seq);
 }
 
 void scheduler_admit(scheduler *sched, double now_ms)
 {
-    if (!sched->may_admit)
+    if (!sched->may_admit && sched->filled_seen == sched->cache.filled)
         return;
+    sched->filled_seen = sched->cache.filled;
     for (job *item = sched->first; item; item = item->next) {
         sequence *seq;
         while ((seq = job_next_waiting(item)) && room_make(sched, seq, now_ms))

@@ -7,7 +7,7 @@
  * Only scheduler_init and plan_init allocate. */
 #pragma once
 
-#include "sched/job.h"
+#include "sched/traffic.h"
 
 #define RESERVED_HEADROOM 512
 
@@ -26,9 +26,10 @@ typedef struct {
     uint64_t generation; /* Counts releases, so that a stale result cannot reach a new holder. */
 } slot;
 
-typedef struct {
+struct scheduler {
     scheduler_options options;
     prefix_tree cache;
+    disk_traffic disk;
     job *first; /* Every job that has not ended, in order of arrival. */
     job *last;
     slot slots[BATON_MAX_SLOTS];
@@ -36,13 +37,15 @@ typedef struct {
     uint32_t running_count;
     uint32_t queued_count; /* Jobs that have not started. */
     bool may_admit;        /* Something has happened that could let a waiting sequence in. */
+    uint64_t filled_seen;  /* So can a newly filled page, since sharing it costs nothing. */
     uint64_t arrivals;
     uint64_t pauses;
-} scheduler;
+};
 
 /* A step, and what is needed to commit its results. */
 typedef struct {
-    step *work;
+    step *work; /* It may have no spans, when there are moves. */
+    page_moves moves;
     step_load load;
     uint32_t decode_count; /* The spans after these are chunks of prompts. */
     uint64_t *generations; /* By span: that of its slot, which is the span's `sequence`. */
@@ -90,7 +93,7 @@ void plan_free(plan *batch);
 /* Offers guesses at the next tokens of a sequence that is caught up and not scoring. Its next span
  * has an output row for each that finds room. */
 void scheduler_draft(sequence *seq, const baton_token *tokens, uint32_t count);
-/* False when nothing can run until something is committed, admitted or resumed. */
+/* False when nothing can run until something is committed, admitted, resumed or read. */
 bool scheduler_plan(scheduler *sched, plan *batch, double now_ms);
 /* Feeds a finished step's timing to the chunk policy. */
 void scheduler_learn(scheduler *sched, const plan *batch, step_timing timing);

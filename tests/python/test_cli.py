@@ -16,7 +16,7 @@ DOCS = Path(__file__).parents[2] / "docs/cli.md"
 
 def baton(*arguments):
     command = [BUILD / "baton", *map(str, arguments)]
-    environment = {"HF_HUB_OFFLINE": "1", "HF_HOME": "/nonexistent"}
+    environment = {"HF_HUB_OFFLINE": "1", "HF_HOME": "/nonexistent", "BATON_CACHE_DIR": "/dev/null"}
     return subprocess.run(
         command, env=environment, capture_output=True, text=True, timeout=PATIENCE
     )

@@ -18,7 +18,10 @@ typedef struct {
     step_limits limits;
     uint32_t losses;
     random_source random;
-    const step *queue[MAX_DEPTH];
+    struct submission {
+        const step *work;
+        const page_moves *moves;
+    } queue[MAX_DEPTH];
     uint32_t queued;
     uint64_t runs;
     simulated_page *pages;
@@ -122,11 +125,22 @@ static void step_run(simulated_executor *self, const step *work)
     }
 }
 
-static void simulated_submit(executor *base, const step *work)
+static void moves_make(simulated_executor *self, const page_moves *moves)
+{
+    size_t size = self->base.page_bytes;
+    for (const struct page_move *move = moves->items; move < moves->items + moves->count; move++) {
+        require(move->page < self->limits.pages);
+        void *page = self->pages[move->page].values;
+        void *staged = moves->staging + move->transfer * size;
+        memcpy(move->import ? page : staged, move->import ? staged : page, size);
+    }
+}
+
+static void simulated_submit(executor *base, const step *work, const page_moves *moves)
 {
     simulated_executor *self = (simulated_executor *)base;
     require(self->queued < base->depth);
-    self->queue[self->queued++] = work;
+    self->queue[self->queued++] = (struct submission){work, moves};
 }
 
 static step_outcome simulated_poll(executor *base, step_result *result)
@@ -141,7 +155,8 @@ static step_outcome simulated_poll(executor *base, step_result *result)
         self->queued = 0;
         return STEP_STATE_LOST;
     }
-    const step *work = self->queue[0];
+    const step *work = self->queue[0].work;
+    moves_make(self, self->queue[0].moves);
     for (uint32_t i = 1; i < self->queued; i++)
         self->queue[i - 1] = self->queue[i];
     self->queued--;
@@ -167,7 +182,8 @@ executor *simulated_executor_open(step_limits limits, uint32_t depth, uint32_t l
     simulated_executor *self = malloc(sizeof *self);
     require(self && depth <= MAX_DEPTH);
     *self = (simulated_executor){
-        .base = {depth, simulated_submit, simulated_poll, simulated_close},
+        .base = {depth, sizeof self->pages->values, simulated_submit, simulated_poll,
+                 simulated_close},
         .limits = limits,
         .losses = losses,
         .random = {seed},

@@ -1,11 +1,12 @@
 /* Drives the real scheduler and cache through seeded worlds of arrivals, cancels, slow readers,
- * tiny pools, resizes, lost state, steps in flight and drafts. Every logit is compared with what
- * the sequence's own tokens give. Time is counted in ticks of one millisecond. */
+ * tiny pools, resizes, lost state, steps in flight, drafts and a disk tier. Every logit is compared
+ * with what the sequence's own tokens give. Time is counted in ticks of one millisecond. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/numeric.h"
 #include "sched/scheduler.h"
+#include "support/simulated_disk.h"
 #include "support/simulated_executor.h"
 #include "support/testing.h"
 
@@ -35,6 +36,7 @@ typedef struct {
 typedef struct {
     uint64_t steps, overlapped, arrived, completed, cancelled, pauses, losses, copies, cached;
     uint64_t accepted, rejected, scored, stale, passed_over;
+    uint64_t restored, dropped, written, touched, untouched, missed, abandoned;
 } tally;
 
 typedef struct {
@@ -45,6 +47,7 @@ typedef struct {
     uint32_t arrival_odds;
     scheduler sched;
     executor *runner;
+    simulated_disk disk;
     plan plans[MAX_DEPTH];
     uint32_t oldest_plan;
     uint32_t in_flight;
@@ -231,7 +234,8 @@ static void step_collect(world *w)
     const plan *batch = &w->plans[w->oldest_plan];
     w->oldest_plan = (w->oldest_plan + 1) % MAX_DEPTH;
     w->in_flight--;
-    w->seen->steps++;
+    w->seen->steps += batch->work->count.spans > 0;
+    traffic_moved(&w->sched, &batch->moves);
     scheduler_learn(&w->sched, batch, result.timing);
     for (uint32_t span = 0; span < batch->work->count.spans; span++) {
         uint32_t outputs = step_spans(batch->work)[span].outputs;
@@ -251,11 +255,12 @@ static void turns_check(world *w, const uint32_t *computed_before)
     for (uint32_t i = 0; i < w->sched.running_count; i++) {
         const sequence *seq = w->sched.running[i];
         uint32_t *skipped = &((client *)seq->parent->owner)->skipped_steps[seq->choice];
-        bool ready = !seq->parent->paused && seq->computed < seq->known;
+        bool ready = !seq->parent->paused && !seq->restoring && seq->computed < seq->known;
         bool owed = ready && (sequence_is_caught_up(seq) || oldest_prompt);
         *skipped = owed && seq->computed == computed_before[seq->slot] ? *skipped + 1 : 0;
         expect(w, *skipped <= MAX_CLIENTS * MAX_CHOICES / 2, "a running sequence starves");
-        oldest_prompt &= seq->parent->paused || seq->known - computed_before[seq->slot] <= 1;
+        oldest_prompt &=
+            seq->parent->paused || seq->restoring || seq->known - computed_before[seq->slot] <= 1;
     }
 }
 
@@ -271,7 +276,7 @@ static void steps_submit(world *w)
         turns_check(w, computed);
         w->seen->copies += batch->work->count.copies;
         w->seen->overlapped += w->in_flight++ > 0;
-        w->runner->submit(w->runner, batch->work);
+        w->runner->submit(w->runner, batch->work, &batch->moves);
     }
 }
 
@@ -301,6 +306,11 @@ static void world_open(world *w)
         require(plan_init(&w->plans[i], &options, w->context));
     uint32_t depth = 1 + roll(w, MAX_DEPTH);
     w->runner = simulated_executor_open(scheduler_limits(&options), depth, roll(w, 3), w->seed);
+    require(w->runner->page_bytes == SIMULATED_PAGE_BYTES);
+    if (!one_in(w, 3))
+        simulated_disk_open(&w->disk, &w->sched, w->seed);
+    for (uint32_t i = 0; i < MAX_DEPTH; i++)
+        w->plans[i].moves.staging = w->disk.staging[0];
 }
 
 static void world_tick(world *w)
@@ -311,7 +321,11 @@ static void world_tick(world *w)
     }
     bool pending = admission_check(w);
     steps_submit(w);
-    expect(w, w->in_flight > 0 || !pending || w->sched.may_admit, "idle with work to do");
+    bool disk_busy = w->disk.current || traffic_next(&w->sched.disk);
+    bool waiting = w->in_flight > 0 || w->sched.may_admit || (w->sched.disk.reader && disk_busy);
+    expect(w, waiting || !pending, "idle with work to do");
+    if (w->sched.disk.capacity > 0)
+        simulated_disk_tick(&w->disk, &w->sched);
     for (client *user = w->clients; user < w->clients + MAX_CLIENTS; user++) {
         if (!user->work && w->tick < WORLD_TICKS && one_in(w, w->arrival_odds))
             client_arrive(w, user);
@@ -324,6 +338,26 @@ static void world_tick(world *w)
     expect(w, !fault, fault);
 }
 
+/* With nothing else to do, all that is due gets saved and every buffer comes back. */
+static void disk_finish(world *w)
+{
+    const disk_traffic *traffic = &w->sched.disk;
+    for (uint32_t end = w->tick + LIFETIME_TICKS;
+         w->in_flight > 0 || w->disk.current || traffic_unsaved(&w->sched) > 0; w->tick++) {
+        expect(w, w->tick < end, "a page is never saved");
+        world_tick(w);
+    }
+    for (uint32_t i = 0; i < traffic->capacity; i++)
+        expect(w, traffic->transfers[i].state == TRANSFER_FREE, "a transfer has leaked");
+    w->seen->restored += traffic->restored;
+    w->seen->dropped += traffic->dropped;
+    w->seen->written += w->disk.outcomes[TRANSFER_WRITE][true];
+    w->seen->touched += w->disk.outcomes[TRANSFER_TOUCH][true];
+    w->seen->untouched += w->disk.outcomes[TRANSFER_TOUCH][false];
+    w->seen->missed += w->disk.outcomes[TRANSFER_READ][false];
+    w->seen->abandoned += w->disk.abandoned;
+}
+
 static void world_run(uint64_t seed, tally *seen)
 {
     world *w = calloc(1, sizeof *w);
@@ -333,6 +367,7 @@ static void world_run(uint64_t seed, tally *seen)
     world_open(w);
     for (; w->tick < WORLD_TICKS || w->sched.first; w->tick++)
         world_tick(w);
+    disk_finish(w);
     expect(w, seen->arrived == seen->completed + seen->cancelled, "a job did not end once");
     expect(w, w->sched.cache.held_count == 0 && scheduler_reserved(&w->sched) == 0, "a leak");
     seen->pauses += w->sched.pauses;
@@ -366,6 +401,13 @@ static void a_million_steps_keep_every_promise(void **state)
         {"scored rows", seen.scored},
         {"stale results", seen.stale},
         {"pass-overs", seen.passed_over},
+        {"pages written", seen.written},
+        {"pages dropped", seen.dropped},
+        {"pages restored", seen.restored},
+        {"pages touched", seen.touched},
+        {"touches that missed", seen.untouched},
+        {"reads that missed", seen.missed},
+        {"reads abandoned", seen.abandoned},
     };
     for (size_t i = 0; i < COUNT_OF(events); i++) {
         print_message("%9llu %s\n", (unsigned long long)events[i].count, events[i].name);

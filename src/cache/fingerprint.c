@@ -1,0 +1,74 @@
+#include "cache/fingerprint.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "base/clock.h"
+#include "base/numeric.h"
+
+#define PIECE_BYTES (256 << 10)
+#define FINE_TICK_MS 20     /* How long a file system's clock may show the same time... */
+#define COARSE_TICK_MS 2000 /* ...and one that has no fractions of a second. */
+
+static disk_entry memo_entry(const mapped_file *files, digest *content)
+{
+    digest key = digest_start("model files");
+    for (const mapped_file *file = files; file; file = file->next)
+        key = digest_extend(key, &file->map.stamp, sizeof file->map.stamp);
+    return (disk_entry){key, NULL, content, sizeof *content, clock_date_ns()};
+}
+
+bool fingerprint_recall(const disk_store *store, const mapped_file *files, digest *content)
+{
+    disk_entry memo = memo_entry(files, content);
+    return disk_store_read(store, &memo) == DISK_DONE;
+}
+
+void fingerprint_remember(disk_store *store, const mapped_file *files, digest content)
+{
+    disk_entry memo = memo_entry(files, &content);
+    disk_store_write(store, &memo, NULL);
+}
+
+bool fingerprint_holds(const mapped_file *files)
+{
+    while (files && file_map_is_unchanged(&files->map))
+        files = files->next;
+    return !files;
+}
+
+/* A write in the same tick as the last one would leave the stamp as it is, so none may follow our
+ * reading. */
+static void stamp_settle(const file_stamp *stamp)
+{
+    int tick_ms = stamp->changed_ns % SECOND_NS ? FINE_TICK_MS : COARSE_TICK_MS;
+    if (clock_date_ns() - stamp->changed_ns < tick_ms * (SECOND_NS / 1000))
+        poll(NULL, 0, tick_ms);
+}
+
+/* It reads rather than using the mapping, which would count as our memory. */
+static bool file_hash(const file_map *map, void *piece, const atomic_bool *stop, digest *content)
+{
+    stamp_settle(&map->stamp);
+    *content = digest_extend(*content, &map->stamp.size, sizeof map->stamp.size);
+    for (size_t at = 0; at < map->size; at += PIECE_BYTES) {
+        size_t size = MIN(PIECE_BYTES, map->size - at);
+        if (*stop || !file_read_at(map->descriptor, piece, size, at))
+            return false;
+        XXH128_hash_t hash = XXH3_128bits(piece, size);
+        *content = digest_extend(*content, &hash, sizeof hash);
+    }
+    return true;
+}
+
+bool fingerprint_compute(const mapped_file *files, const atomic_bool *stop, digest *content)
+{
+    void *piece = malloc(PIECE_BYTES);
+    bool ok = piece != NULL;
+    *content = digest_start("model content");
+    for (const mapped_file *file = files; ok && file; file = file->next)
+        ok = file_hash(&file->map, piece, stop, content);
+    free(piece);
+    return ok && fingerprint_holds(files);
+}

@@ -1,0 +1,52 @@
+#include "support/simulated_disk.h"
+
+static bool one_in(simulated_disk *disk, uint32_t odds)
+{
+    return random_below(&disk->random, odds) == 0;
+}
+
+void simulated_disk_open(simulated_disk *disk, scheduler *sched, uint64_t seed)
+{
+    *disk = (simulated_disk){.random = {seed}};
+    disk->slowness = 1 + random_below(&disk->random, one_in(disk, 3) ? 60 : 4);
+    sched->disk = (disk_traffic){.capacity = MIN_TRANSFERS + random_below(&disk->random, 8),
+                                 .min_tokens = 1 + random_below(&disk->random, 70),
+                                 .readable = true};
+}
+
+static bool transfer_run(simulated_disk *disk, const transfer *item, uint8_t *staged)
+{
+    digest *name = &disk->pages[item->label.name.bytes[0]].name;
+    uint8_t *bytes = disk->pages[item->label.name.bytes[0]].bytes;
+    bool present = digest_equals(*name, item->label.name);
+    bool works = !one_in(disk, 20);
+    if (item->kind == TRANSFER_WRITE && works) {
+        require(!present || memcmp(bytes, staged, SIMULATED_PAGE_BYTES) == 0);
+        *name = item->label.name;
+        memcpy(bytes, staged, SIMULATED_PAGE_BYTES);
+        return true;
+    }
+    if (item->kind == TRANSFER_READ) /* One that fails leaves another page's bytes. */
+        memcpy(staged, bytes, SIMULATED_PAGE_BYTES);
+    return present && works;
+}
+
+void simulated_disk_tick(simulated_disk *disk, scheduler *sched)
+{
+    disk_traffic *traffic = &sched->disk;
+    traffic->readable ^= one_in(disk, traffic->readable ? 300 : 20);
+    traffic->flushing ^= one_in(disk, 100);
+    transfer *item = disk->current;
+    if (item && !one_in(disk, disk->slowness))
+        return;
+    if (item) {
+        require(item->state == TRANSFER_AT_DISK);
+        bool succeeded = transfer_run(disk, item, disk->staging[item - traffic->transfers]);
+        disk->outcomes[item->kind][succeeded]++;
+        disk->abandoned += item->abandoned;
+        traffic_done(sched, item, succeeded);
+    }
+    disk->current = traffic_next(traffic);
+    if (disk->current)
+        disk->current->state = TRANSFER_AT_DISK;
+}
