@@ -282,6 +282,14 @@ def test_a_generated_control_token_is_scored_but_takes_no_room_in_the_text(tiny_
     assert choice["logprobs"]["tokens"] == ["A", "<|im_start|>", "B"]
 
 
+def test_a_bad_sequence_takes_one_place_in_the_text(tiny_server):
+    ask = {"prompt": "1", "logprobs": 0, **spell(b"\x80\xe4\xb8A\xa8B")}
+    (choice,) = tiny_server.ask(COMPLETE, **ask)["choices"]
+    offsets = dict(zip(*map(choice["logprobs"].get, ["tokens", "text_offset"]), strict=True))
+    assert choice["text"] == "\ufffd\ufffdA\ufffdB"
+    assert (offsets["A"], offsets["B"]) == (2, 4)
+
+
 def test_tokenize_and_detokenize(tiny_server):
     def tokenize(content, **options):
         return tiny_server.ask("/tokenize", content=content, **options)["tokens"]

@@ -24,12 +24,19 @@ static piece piece_of(const chat_request *request, baton_token token)
     return result;
 }
 
-static size_t count_characters(const char *bytes, size_t length)
+/* Moves the offset past each character that these bytes start. A bad sequence is one, U+FFFD. */
+static void count_characters(reply_choice *choice, const char *bytes, size_t length)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < length; i++)
-        count += (bytes[i] & 0xC0) != 0x80;
-    return count;
+    for (size_t i = 0; i < length; i++) {
+        int32_t character;
+        size_t joined = ++choice->last_length;
+        choice->last_character[joined - 1] = bytes[i];
+        if (joined > 1 && utf8_decode(choice->last_character, joined, &character) == joined)
+            continue;
+        choice->last_character[0] = bytes[i];
+        choice->last_length = 1;
+        choice->characters++;
+    }
 }
 
 /* As a string or a key. Part of a character is spelt "bytes:\xe4", as OpenAI spells it. */
@@ -95,7 +102,7 @@ static void pass_echoed(const chat_prompt *prompt, piece token, reply_choice *ch
     if (token.length <= prompt->text_length - choice->echoed_bytes &&
         memcmp(rest, token.bytes, token.length) == 0) {
         choice->echoed_bytes += token.length;
-        choice->characters += count_characters(token.bytes, token.length);
+        count_characters(choice, token.bytes, token.length);
     }
 }
 
@@ -114,13 +121,13 @@ static bool gather(const chat_request *request, const openai_options *options,
     if (event->kind != CHAT_EVENT_TOKEN || !request->params.logprobs)
         return false;
     if (options->echo && choice->echoed_bytes < prompt->text_length) {
+        count_characters(choice, prompt->text + choice->echoed_bytes,
+                         prompt->text_length - choice->echoed_bytes);
         choice->echoed_bytes = prompt->text_length;
-        choice->characters = count_characters(prompt->text, prompt->text_length);
     }
     piece token = piece_of(request, event->token.token);
     add_score(request, token, event, choice);
-    choice->characters +=
-        count_characters(token.bytes + event->hidden_bytes, token.length - event->hidden_bytes);
+    count_characters(choice, token.bytes + event->hidden_bytes, token.length - event->hidden_bytes);
     return true;
 }
 

@@ -15,6 +15,8 @@ typedef struct {
     bool started;                     /* Some of it has been sent. */
     size_t echoed_bytes;              /* Completions: how far the scored tokens have come... */
     size_t characters;                /* ...and the next token's offset in the choice's text. */
+    char last_character[5];           /* The bytes of the one counted last, and room for another. */
+    size_t last_length;
 } reply_choice;
 
 typedef struct {
