@@ -45,13 +45,11 @@ static bool explain_missing_config(source *files)
     return false;
 }
 
-/* Brings the RoPE settings to the top level. transformers 4 has the base there already and the
- * rest in rope_scaling; 5 has all in rope_parameters, perhaps once for each type of layer. */
-static bool lift_rope_settings(source *files)
+/* Brings one of the objects of RoPE settings to the top level. It may hold them once for each type
+ * of layer. */
+static bool lift_rope_object(source *files, const char *key)
 {
-    json_object *rope = json_member(files->settings, "rope_scaling");
-    if (!rope)
-        rope = json_member(files->settings, "rope_parameters");
+    json_object *rope = json_member(files->settings, key);
     json_object *full = json_member(rope, "full_attention");
     json_object *sliding = json_member(rope, "sliding_attention");
     if (full && sliding && !json_object_equal(full, sliding))
@@ -63,12 +61,21 @@ static bool lift_rope_settings(source *files)
         return true;
     if (!json_object_is_type(rope, json_type_object))
         return source_fail(files, BATON_ERROR_MODEL, "its RoPE settings are not an object");
+    if (json_member(rope, "type")) /* The older spelling replaces the newer one too. */
+        json_object_object_del(files->settings, "rope_type");
     json_object_get(rope); /* One of its own members may replace it. */
     json_object_iter member;
     json_object_object_foreachC(rope, member) if (member.val)
         source_set(files, member.key, json_object_get(member.val));
     json_object_put(rope);
     return !files->failed;
+}
+
+/* transformers 4 has the base at the top level and the rest in rope_scaling; 5 has all in
+ * rope_parameters. Model cards tell users to add a rope_scaling, which must not lose the base. */
+static bool lift_rope_settings(source *files)
+{
+    return lift_rope_object(files, "rope_parameters") && lift_rope_object(files, "rope_scaling");
 }
 
 bool folder_source_open(source *files)
@@ -111,7 +118,7 @@ static void add_end_tokens(source *files, const json_object *config)
     size_t count = is_list ? json_object_array_length(ids) : ids != NULL;
     for (size_t i = 0; i < count; i++) {
         json_object *id = is_list ? json_object_array_get_idx(ids, i) : ids;
-        if (!json_object_is_type(id, json_type_int) ||
+        if (!number_in_range(id, (number_range){0, INT32_MAX, true}) ||
             !tokenizer_add_end_token(files->tokenizer, json_object_get_int64(id)))
             log_line(LOG_WARNING, "%s: ignoring eos_token_id %.40s, which is no token", files->path,
                      json_object_to_json_string(id));

@@ -121,7 +121,7 @@ def test_split_parts_are_found_beside_links_not_their_targets(tmp_path):
 
 def test_end_tokens_are_the_union_of_all_files(tmp_path):
     write_folder(tmp_path, eos_token_id=2)
-    write_json(tmp_path / "generation_config.json", {"eos_token_id": [7, 9999, "x", 8]})
+    write_json(tmp_path / "generation_config.json", {"eos_token_id": [7, 9999, "x", 8.0, 0.5]})
     found = describe(tmp_path)
     assert {2, 7, 8, tiny.IM_END} <= set(found["end_tokens"])
     assert 0 not in found["end_tokens"]

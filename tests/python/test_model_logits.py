@@ -51,6 +51,7 @@ def test_a_window_that_is_one_out_would_show(tmp_path, window):
 
 
 ROPE = {"rope_type": "linear", "factor": 4.0, "rope_theta": 500.0}
+UNSCALED = {"rope_type": "default", "rope_theta": 500.0}
 
 
 @pytest.mark.parametrize(
@@ -58,6 +59,9 @@ ROPE = {"rope_type": "linear", "factor": 4.0, "rope_theta": 500.0}
     [
         ("llama", {"rope_scaling": None, "head_dim": None, "sliding_window": 40}),
         ("llama-linear", {"rope_parameters": {"full_attention": ROPE}, "rope_scaling": None}),
+        ("llama-linear", {"rope_parameters": ROPE, "rope_scaling": {}, "rope_theta": None}),
+        ("llama-linear", {"rope_parameters": UNSCALED, "rope_theta": None}),
+        ("qwen3-yarn", {"rope_parameters": UNSCALED, "rope_theta": None}),
         (
             "llama-yarn",
             {
