@@ -1,6 +1,9 @@
 #include "base/pages.h"
 
 #include <sys/mman.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 void *pages_reserve(size_t bytes)
 {
@@ -18,4 +21,11 @@ void pages_free(void *memory, size_t bytes)
 {
     if (memory)
         munmap(memory, bytes ? bytes : 1);
+}
+
+void pages_trim_heap(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }

@@ -1,4 +1,4 @@
-/* Large allocations, straight from the kernel. */
+/* Large allocations, straight from the kernel and straight back. */
 #pragma once
 
 #include <stddef.h>
@@ -7,3 +7,6 @@
  * where the system has them. */
 void *pages_reserve(size_t bytes);
 void pages_free(void *memory, size_t bytes);
+/* Hands back what malloc has kept of freed blocks. A large JSON tree is millions of small ones,
+ * which would otherwise stay in memory. */
+void pages_trim_heap(void);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/pages.h"
 #include "format/safetensors.h"
 #include "model/source.h"
 
@@ -187,6 +188,7 @@ bool folder_source_load(source *files)
     files->tokenizer = tokenizer_open_folder(files->path, files->error);
     if (!files->tokenizer)
         return false;
+    pages_trim_heap();
     add_end_tokens(files, files->settings);
     add_end_tokens(files, files->generation);
     return read_templates(files);

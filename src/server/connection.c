@@ -6,11 +6,13 @@
 
 #include "base/log.h"
 #include "base/numeric.h"
+#include "base/pages.h"
 #include "server/relay.h"
 #include "server/routes.h"
 
 enum {
     SEND_BLOCK_BYTES = 16 * 1024,
+    LARGE_BODY_BYTES = 1 << 20,
     LINGER_MS = 2000,
     EXCESS_FACTOR = 4, /* A chunked body is read to this many times the limit, then dropped. */
 };
@@ -255,6 +257,8 @@ void connection_request_ended(void *context, struct MHD_Connection *connection, 
     json_object_put(call->body.value);
     buffer_free(&call->out);
     buffer_free(&self->body);
+    if (self->received_bytes >= LARGE_BODY_BYTES)
+        pages_trim_heap();
     free(self);
     *state = NULL;
 }
