@@ -134,7 +134,7 @@ typedef struct {
     uint32_t slots; /* At opening. */
     uint32_t threads;
     uint64_t parameters;
-    uint64_t weight_bytes;
+    uint64_t weight_bytes;   /* In memory; or, when they are in place, in their files. */
     uint64_t kv_bytes;       /* With the pool full; memory is committed as it is used. */
     bool disk_cache;         /* It was asked for, and its folder can be used. */
     baton_sampling sampling; /* The defaults, from the model's files where they have any. */

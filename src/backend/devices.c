@@ -1,6 +1,7 @@
 #include "backend/devices.h"
 
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/panel.h"
 #include "backend/reference/reference.h"
 #include "base/buffer.h"
 #include "base/numeric.h"
@@ -37,6 +38,11 @@ const char *backend_device(size_t index)
 {
     const device_row *row = usable_device(index);
     return row ? row->name : NULL;
+}
+
+uint64_t backend_matrix_bytes(const weight *matrix)
+{
+    return panel_bytes(matrix->run_type, matrix->columns, matrix->rows);
 }
 
 backend *backend_open(const char *device, const backend_options *options, baton_error *error)

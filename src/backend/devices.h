@@ -7,5 +7,8 @@
  * "cpu-avx2", "cpu-neon", "cpu-portable" and "reference". */
 const char *backend_device(size_t index);
 
+/* The memory that a matrix takes once it is repacked. Some types take more than in their file. */
+uint64_t backend_matrix_bytes(const weight *matrix);
+
 /* `device` is one of those; NULL, "auto" and "cpu" take the first. */
 backend *backend_open(const char *device, const backend_options *options, baton_error *error);

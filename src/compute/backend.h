@@ -35,7 +35,8 @@ typedef struct backend backend;
 
 struct backend {
     const char *description; /* "cpu (avx2)" */
-    uint64_t weight_bytes;
+    uint64_t weight_bytes;   /* Those in its own memory. */
+    bool weights_in_place;   /* It reads the matrices from their files, whether or not asked to. */
 
     /* `input` holds the stream for every row, or is NULL when the range starts at layer 0.
      * `output` gets the logits of each output row in order; or the stream for every row, when

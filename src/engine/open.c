@@ -66,19 +66,16 @@ static bool options_check(const baton_options *options, baton_error *error)
 /* ---- Sizes ---- */
 
 typedef struct {
-    double weight_bytes;
+    double weight_bytes;      /* Of the matrices, repacked... */
+    double file_bytes;        /* ...and as they lie in their files. */
     double row_products;      /* Multiplications for one row, attention aside. */
     double position_products; /* What attention adds for each earlier position. */
 } tower_cost;
 
-static double weight_bytes(const weight *matrix)
-{
-    return (double)matrix->rows * type_bytes(matrix->run_type, matrix->columns);
-}
-
 static void cost_add_matrix(tower_cost *cost, const weight *matrix)
 {
-    cost->weight_bytes += weight_bytes(matrix);
+    cost->weight_bytes += (double)backend_matrix_bytes(matrix);
+    cost->file_bytes += (double)matrix->rows * type_bytes(matrix->type, matrix->columns);
     cost->row_products += (double)matrix->rows * matrix->columns;
 }
 
@@ -111,6 +108,7 @@ static tower_cost tower_measure(const tower *shape)
         cost_add_ops(&cost, shape->layers[i].ops);
     cost_add_ops(&head, shape->head);
     cost.weight_bytes += head.weight_bytes;
+    cost.file_bytes += head.file_bytes;
     return cost;
 }
 
@@ -156,6 +154,7 @@ static void info_fill(baton_engine *engine, const baton_options *options, tower_
         .slots = slots,
         .threads = options->threads ? options->threads : system_cores(),
         .parameters = source->parameters,
+        .weight_bytes = (uint64_t)cost.file_bytes,
         .kv_bytes = round_up(kv_tokens, PAGE_TOKENS) * token_bytes,
         .sampling = source->sampling,
     };
@@ -218,7 +217,9 @@ static bool runner_open(baton_engine *engine, const char *device_name, backend_o
     if (!device)
         return false;
     engine->info.device = device->description;
-    engine->info.weight_bytes = device->weight_bytes;
+    engine->info.weights_in_place = device->weights_in_place;
+    if (!device->weights_in_place)
+        engine->info.weight_bytes = device->weight_bytes;
     engine->runner = executor_open_local(device, &options, error);
     if (!engine->runner)
         return false;

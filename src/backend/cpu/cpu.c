@@ -261,6 +261,7 @@ backend *cpu_open(const cpu_kernels *kernels, const char *description,
         return NULL;
     }
     self->host.interface.weight_bytes = self->space.weights.bytes;
+    self->host.interface.weights_in_place = options->weights_in_place;
     host_backend_share_pages(&self->host);
     return &self->host.interface;
 }

@@ -299,9 +299,8 @@ backend *reference_open(const backend_options *options, baton_error *error)
         return NULL;
     }
     self->options = *options;
-    /* Weights are read where they lie, so it holds no weight bytes of its own. */
-    self->host.interface =
-        (backend){.description = "reference", .run = run, .close = close_reference};
+    self->host.interface = (backend){
+        .description = "reference", .weights_in_place = true, .run = run, .close = close_reference};
     if (!page_store_open(&self->host.store, options, head_bytes, NULL, error) ||
         !(allocate(self) || error_no_memory(error))) {
         close_reference(&self->host.interface);
