@@ -24,10 +24,10 @@ typedef struct {
 typedef struct {
     transcript prompt;
     transcript choices[REPLY_MAX_CHOICES];
-    bool admitted;
     baton_event_kind ending;
     baton_usage usage;
     baton_error error;
+    bool admitted;
 } reply;
 
 /* For cmocka_run_group_tests: they write and remove the model that tiny_options names. */

@@ -283,15 +283,15 @@ static void salts_and_reuse_modes_bound_restores(void **state)
     (void)state;
     const struct {
         baton_kv_reuse mode;
-        const char *salt, *session;
         uint32_t pages;
+        const char *salt, *session;
     } turns[] = {
-        {BATON_REUSE_SESSION, NULL, NULL, 0},   {BATON_REUSE_SESSION, NULL, NULL, 0},
-        {BATON_REUSE_PREFIX, "a", NULL, 0},     {BATON_REUSE_PREFIX, "a", "x", PAGES},
-        {BATON_REUSE_PREFIX, "b", NULL, 0},     {BATON_REUSE_PREFIX, NULL, NULL, 0},
-        {BATON_REUSE_SESSION, NULL, NULL, 0},   {BATON_REUSE_SESSION, NULL, "a", 0},
-        {BATON_REUSE_SESSION, "a", "x", 0},     {BATON_REUSE_SESSION, "a", "y", 0},
-        {BATON_REUSE_SESSION, "a", "x", PAGES}, {BATON_REUSE_PREFIX, "ax", NULL, 0},
+        {BATON_REUSE_SESSION, 0, NULL, NULL},   {BATON_REUSE_SESSION, 0, NULL, NULL},
+        {BATON_REUSE_PREFIX, 0, "a", NULL},     {BATON_REUSE_PREFIX, PAGES, "a", "x"},
+        {BATON_REUSE_PREFIX, 0, "b", NULL},     {BATON_REUSE_PREFIX, 0, NULL, NULL},
+        {BATON_REUSE_SESSION, 0, NULL, NULL},   {BATON_REUSE_SESSION, 0, NULL, "a"},
+        {BATON_REUSE_SESSION, 0, "a", "x"},     {BATON_REUSE_SESSION, 0, "a", "y"},
+        {BATON_REUSE_SESSION, PAGES, "a", "x"}, {BATON_REUSE_PREFIX, 0, "ax", NULL},
     };
     baton_options options = disk_options();
     for (size_t i = 0; i < COUNT_OF(turns); i++) {

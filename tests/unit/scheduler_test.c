@@ -259,6 +259,42 @@ static void only_a_completed_turn_becomes_the_session(void **state)
     assert_int_equal(cached(0, 0, 129), 0);
 }
 
+static void a_prefix_is_saved_only_when_long_and_slower_to_compute_than_to_read(void **state)
+{
+    (void)state;
+    const struct {
+        uint32_t tokens;
+        uint32_t read_ms; /* Computing a page takes 32. */
+        uint32_t pages;
+    } prefixes[] = {{255, 1, 0}, {256, 1, 8}, {300, 31, 9}, {300, 33, 0}};
+    rig_open(2048, 64, 1);
+    rig.sched.options.chunks.ms_per_work = 1;
+    rig.sched.disk = (disk_traffic){.capacity = MIN_TRANSFERS, .min_tokens = 256};
+    for (uint32_t i = 0; i < COUNT_OF(prefixes); i++) {
+        uint32_t before = traffic_unsaved(&rig.sched);
+        rig.sched.disk.read_ms = prefixes[i].read_ms;
+        add(spec_of((baton_token)i, 0, prefixes[i].tokens, 1));
+        run_all();
+        assert_int_equal(traffic_unsaved(&rig.sched) - before, prefixes[i].pages);
+    }
+}
+
+static void a_silent_disk_holds_up_no_stream_and_is_given_up(void **state)
+{
+    (void)state;
+    rig_open(2048, 64, 2);
+    rig.sched.disk = (disk_traffic){.capacity = MIN_TRANSFERS, .min_tokens = 64, .readable = true};
+    job *restored = add(spec_of(0, 0, 300, 1));
+    job *stream = add(spec_of(1, 0, 10, 50));
+    run_all();
+    assert_int_equal(stream->unfinished, 0);
+    assert_int_equal(restored->sequences[0].computed, 0);
+    rig.sched.disk.readable = false;
+    run_all();
+    assert_int_equal(restored->unfinished, 0);
+    assert_null(traffic_next(&rig.sched.disk));
+}
+
 #define RIG_TEST(name) cmocka_unit_test_teardown(name, rig_close)
 
 int main(void)
@@ -275,6 +311,8 @@ int main(void)
         RIG_TEST(a_session_runs_one_request_at_a_time),
         RIG_TEST(sessions_are_evicted_last_and_keys_later),
         RIG_TEST(only_a_completed_turn_becomes_the_session),
+        RIG_TEST(a_prefix_is_saved_only_when_long_and_slower_to_compute_than_to_read),
+        RIG_TEST(a_silent_disk_holds_up_no_stream_and_is_given_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
