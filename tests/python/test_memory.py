@@ -47,7 +47,8 @@ def test_memory_is_flat_over_ten_thousand_requests(tiny_model):
                     reply = link.getresponse()
                     assert reply.read() and reply.status == (200 if index % 10 else 400)
 
-    with Server(tiny_model, "-c", 1024) as server:
+    # Otherwise malloc opens another arena of 200 KiB if two connections happen to overlap.
+    with Server(tiny_model, "-c", 1024, env={"MALLOC_ARENA_MAX": "1"}) as server:
         serve(server, 0, 1000)
         full = resident(server)
         serve(server, 1000, 10_000)
