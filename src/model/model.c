@@ -31,12 +31,16 @@ static double read_default(const source *files, names key, double neutral, numbe
     return neutral;
 }
 
+/* At 1, with no filter, a small model often wanders off the question. */
+#define USUAL_TEMPERATURE 0.6
+
 static baton_sampling read_sampling(const source *files)
 {
     const number_range temperature = {0, 2, false}, share = {0, 1, false};
     const number_range penalty = {0.1, 10, false}, limit = {-1, INT32_MAX, true};
     return (baton_sampling){
-        .temperature = read_default(files, SAMPLING("temperature", "temp"), 1, temperature),
+        .temperature =
+            read_default(files, SAMPLING("temperature", "temp"), USUAL_TEMPERATURE, temperature),
         .top_k = read_default(files, SAMPLING("top_k", "top_k"), 0, limit),
         .top_p = read_default(files, SAMPLING("top_p", "top_p"), 1, share),
         .min_p = read_default(files, SAMPLING("min_p", "min_p"), 0, share),
