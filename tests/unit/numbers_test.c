@@ -1,7 +1,8 @@
-/* baton's own exponential, against the C library's, and its F16 conversions. */
+/* baton's own exponential, sine and cosine, against the C library's, and its F16 conversions. */
 #include <math.h>
 
 #include "base/exp.h"
+#include "compute/op.h"
 #include "format/half.h"
 #include "support/testing.h"
 
@@ -15,6 +16,21 @@ static void exp_is_within_its_stated_error(void **state)
     }
     assert_true(exp_f32(0) == 1 && exp_f32(-INFINITY) == 0 && exp_f32(-1e30f) == 0);
     assert_true(isfinite(exp_f32(INFINITY)) && isnan(exp_f32(NAN)));
+}
+
+static void rope_turns_are_right_at_any_position(void **state)
+{
+    (void)state;
+    random_source random = {2};
+    for (int i = 0; i < 200000; i++) {
+        float frequency = expf(-7 * (1 + random_float(&random)));
+        uint32_t position = random_below(&random, i % 2 ? 1 << 24 : 100);
+        double angle = (float)position * frequency;
+        float cosine;
+        float sine;
+        rope_turns(&(rope){ROPE_HALVES, 1, &frequency, 1}, position, &cosine, &sine);
+        assert_true(fabs(cosine - cos(angle)) < 3e-8 && fabs(sine - sin(angle)) < 3e-8);
+    }
 }
 
 static void every_half_converts_both_ways(void **state)
@@ -41,6 +57,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(exp_is_within_its_stated_error),
+        cmocka_unit_test(rope_turns_are_right_at_any_position),
         cmocka_unit_test(every_half_converts_both_ways),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
