@@ -78,9 +78,16 @@ static void import_page(backend *self, uint32_t group, page_id page, const void 
     memcpy(page_store_page(store, group, page), bytes, store->page_bytes[group]);
 }
 
+static void discard_page(backend *self, uint32_t group, page_id page)
+{
+    const page_store *store = &((host_backend *)self)->store;
+    pages_discard(page_store_page(store, group, page), store->page_stride[group]);
+}
+
 void host_backend_share_pages(host_backend *host)
 {
     memcpy(host->interface.page_bytes, host->store.page_bytes, sizeof host->store.page_bytes);
     host->interface.export_page = export_page;
     host->interface.import_page = import_page;
+    host->interface.discard_page = discard_page;
 }

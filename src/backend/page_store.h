@@ -33,5 +33,5 @@ typedef struct {
     page_store store;
 } host_backend;
 
-/* Fills in the interface's page sizes, export and import from the open store. */
+/* Fills in the interface's page sizes and page functions from the open store. */
 void host_backend_share_pages(host_backend *host);

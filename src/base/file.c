@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/numeric.h"
+#include "base/pages.h"
 
 static bool fail(const char *path, baton_error *error)
 {
@@ -76,10 +77,7 @@ bool file_map_is_unchanged(const file_map *map)
 
 void file_map_forget(const void *bytes, size_t size)
 {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    size_t skipped = round_up((uintptr_t)bytes, page) - (uintptr_t)bytes;
-    if (size >= skipped + page)
-        madvise((char *)bytes + skipped, (size - skipped) / page * page, MADV_DONTNEED);
+    pages_discard((void *)bytes, size);
 }
 
 /* Reads to the end, since files under /proc and /sys do not report their size. */

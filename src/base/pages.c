@@ -1,6 +1,9 @@
 #include "base/pages.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/numeric.h"
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
@@ -15,6 +18,14 @@ void *pages_reserve(size_t bytes)
     madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
     return memory;
+}
+
+void pages_discard(void *memory, size_t bytes)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t skipped = round_up((uintptr_t)memory, page) - (uintptr_t)memory;
+    if (bytes >= skipped + page)
+        madvise((char *)memory + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
 }
 
 void pages_free(void *memory, size_t bytes)

@@ -6,6 +6,8 @@
 /* Zeroed and page-aligned, or NULL. The memory is committed only as it is touched, in huge pages
  * where the system has them. */
 void *pages_reserve(size_t bytes);
+/* Hands the whole system pages in this part back. What they held is lost. */
+void pages_discard(void *memory, size_t bytes);
 void pages_free(void *memory, size_t bytes);
 /* Hands back what malloc has kept of freed blocks. A large JSON tree is millions of small ones,
  * which would otherwise stay in memory. */

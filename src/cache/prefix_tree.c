@@ -18,7 +18,8 @@ bool prefix_tree_init(prefix_tree *tree, uint32_t page_count, uint32_t idle_limi
     *tree = (prefix_tree){.nodes = calloc((size_t)page_count + 1, sizeof *tree->nodes),
                           .page_count = page_count,
                           .idle_limit = idle_limit,
-                          .first_free = PAGE_NONE};
+                          .first_free = PAGE_NONE,
+                          .first_discarded = PAGE_NONE};
     if (!page_heap_init(&tree->idle_leaves, page_count) ||
         !ledger_init(&tree->ledger, page_count) || !tree->nodes)
         return false;
@@ -234,6 +235,24 @@ void prefix_tree_evict(prefix_tree *tree, uint32_t count)
         node_free(tree, tree->idle_leaves.entries[0].page);
 }
 
+static bool stack_pop(const prefix_tree *tree, page_id *top, page_id *page)
+{
+    *page = *top;
+    if (*page != PAGE_NONE)
+        *top = tree->nodes[*page].next;
+    return *page != PAGE_NONE;
+}
+
+bool prefix_tree_discard(prefix_tree *tree, page_id *page)
+{
+    if (!stack_pop(tree, &tree->first_free, page))
+        return false;
+    ledger_forget(&tree->ledger, *page);
+    tree->nodes[*page].next = tree->first_discarded;
+    tree->first_discarded = *page;
+    return true;
+}
+
 bool prefix_tree_extend(prefix_tree *tree, page_table *table, uint32_t positions)
 {
     uint32_t count = divide_up(positions, PAGE_TOKENS);
@@ -241,11 +260,10 @@ bool prefix_tree_extend(prefix_tree *tree, page_table *table, uint32_t positions
         return false;
     while (table->count < count) {
         prefix_tree_evict(tree, prefix_tree_available(tree) - 1);
-        page_id page = tree->first_free;
-        if (page == PAGE_NONE)
+        page_id page;
+        if (!stack_pop(tree, &tree->first_free, &page) &&
+            !stack_pop(tree, &tree->first_discarded, &page))
             page = tree->touched_count++;
-        else
-            tree->first_free = tree->nodes[page].next;
         tree->nodes[page] =
             (prefix_node){.holders = 1, .first_child = PAGE_NONE, .scope = table->scope};
         tree->held_count++;
@@ -416,6 +434,8 @@ const char *prefix_tree_check(const prefix_tree *tree, const uint32_t *holders)
         idle += node->holders == 0;
     }
     for (page_id page = tree->first_free; page != PAGE_NONE; page = tree->nodes[page].next)
+        unused++;
+    for (page_id page = tree->first_discarded; page != PAGE_NONE; page = tree->nodes[page].next)
         unused++;
     if (held != tree->held_count || idle != tree->idle_count ||
         held + idle + unused != tree->touched_count || tree->touched_count > tree->page_count)

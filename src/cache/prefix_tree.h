@@ -39,8 +39,9 @@ typedef struct {
     uint32_t idle_limit; /* The most pages that are kept while nobody holds them. */
     uint32_t held_count;
     uint32_t idle_count;
-    uint32_t touched_count; /* Pages from this id on have never been used, so take no memory. */
-    page_id first_free;     /* A stack, so that a page already in memory is reused first. */
+    uint32_t touched_count;  /* Pages from this id on have never been used, so take no memory. */
+    page_id first_free;      /* A stack, so that a page already in memory is reused first. */
+    page_id first_discarded; /* A stack of the free pages whose memory has been given back. */
     page_heap idle_leaves;
     page_ledger ledger;
     uint64_t step;   /* The one being planned; its planner counts this up. */
@@ -114,6 +115,8 @@ void prefix_tree_release(prefix_tree *tree, page_table *table, retention keep, u
                          bool save);
 /* Evicts idle pages until at most `count` are left. */
 void prefix_tree_evict(prefix_tree *tree, uint32_t count);
+/* Names a free page whose memory the caller is to give back. False when none is left. */
+bool prefix_tree_discard(prefix_tree *tree, page_id *page);
 
 /* For tests: NULL, or the invariant that is broken. `holders` is by page: the tables that the
  * caller found it in. */

@@ -49,6 +49,8 @@ struct backend {
     size_t page_bytes[TOWER_MAX_GROUPS];
     void (*export_page)(backend *self, uint32_t group, page_id page, void *bytes);
     void (*import_page)(backend *self, uint32_t group, page_id page, const void *bytes);
+    /* The page's contents are no longer needed, so its memory may be given back. */
+    void (*discard_page)(backend *self, uint32_t group, page_id page);
 
     void (*close)(backend *self);
 };

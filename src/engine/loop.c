@@ -5,6 +5,9 @@
 #include "base/log.h"
 #include "engine/engine.h"
 
+/* Memory that is wanted again at once is not worth giving back. */
+#define DISCARD_AFTER_MS 1000
+
 void engine_admit(baton_engine *engine, double now_ms)
 {
     scheduler *sched = &engine->sched;
@@ -112,6 +115,24 @@ static bool step_collect(baton_engine *engine)
     return true;
 }
 
+/* Gives back the memory of the pages that a burst has left free, one a turn, once the engine is
+ * idle and the disk tier has what it wants of them. Returns when to come back, or 0 for at once. */
+static double pool_shrink(baton_engine *engine, double now_ms)
+{
+    scheduler *sched = &engine->sched;
+    if (sched->first || engine->in_flight > 0 || traffic_unsaved(sched) > 0)
+        return INFINITY;
+    if (now_ms < engine->progress_ms + DISCARD_AFTER_MS)
+        return engine->progress_ms + DISCARD_AFTER_MS;
+    page_id page;
+    if (!prefix_tree_discard(&sched->cache, &page))
+        return INFINITY;
+    pthread_mutex_unlock(&engine->lock);
+    engine->runner->discard(engine->runner, page);
+    pthread_mutex_lock(&engine->lock);
+    return 0;
+}
+
 /* Returns the time until which there is nothing to do unless it is woken, or 0 to go on. */
 static double engine_turn(baton_engine *engine)
 {
@@ -129,6 +150,7 @@ static double engine_turn(baton_engine *engine)
     disk_tier_notify(engine);
     if (engine->in_flight > 0 && step_collect(engine))
         return 0;
+    idle_until_ms = fmin(idle_until_ms, pool_shrink(engine, now_ms));
     return sched->may_admit ? 0 : fmin(idle_until_ms, engine->close_by_ms);
 }
 

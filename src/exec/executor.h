@@ -29,6 +29,8 @@ struct executor {
     void (*submit)(executor *self, const step *work, const page_moves *moves);
     /* The result of the oldest step in flight. It may compute, but it never waits for others. */
     step_outcome (*poll)(executor *self, step_result *result);
+    /* Gives back a page's memory. Only with nothing in flight. */
+    void (*discard)(executor *self, page_id page);
     void (*close)(executor *self);
 };
 

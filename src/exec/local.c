@@ -53,6 +53,13 @@ static step_outcome local_poll(executor *self, step_result *result)
     return done ? STEP_DONE : STEP_FAILED;
 }
 
+static void local_discard(executor *self, page_id page)
+{
+    local_executor *local = (local_executor *)self;
+    for (uint32_t group = 0; group < local->group_count; group++)
+        local->device->discard_page(local->device, group, page);
+}
+
 static void local_close(executor *self)
 {
     local_executor *local = (local_executor *)self;
@@ -74,7 +81,11 @@ executor *executor_open_local(backend *device, const backend_options *options, b
         return NULL;
     }
     *local = (local_executor){
-        .base = {.depth = 1, .submit = local_submit, .poll = local_poll, .close = local_close},
+        .base = {.depth = 1,
+                 .submit = local_submit,
+                 .poll = local_poll,
+                 .discard = local_discard,
+                 .close = local_close},
         .device = device,
         .group_count = options->tower->group_count,
         .logits = logits,

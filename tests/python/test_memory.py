@@ -55,6 +55,22 @@ def test_memory_is_flat_over_ten_thousand_requests(tiny_model):
         assert resident(server) - full < 256 * 1024  # Less than malloc's smallest block a request.
 
 
+def test_a_burst_gives_its_pages_back(tmp_path):
+    """The pool is 64 MiB. A burst fills most of it, and idle cache may keep a quarter."""
+    shape = {"head_dim": 256, "num_attention_heads": 4, "num_key_value_heads": 4}
+    model = tiny.write_folder(tmp_path, num_hidden_layers=2, max_position_embeddings=512, **shape)
+    ask = {"prompt": [tiny.random_tokens(400, seed=seed) for seed in range(16)], "seed": 1}
+    ask |= {"max_tokens": 100, "ignore_eos": True, "logprobs": 1}
+    with Server(model, "--no-disk-cache") as server:
+        assert "up to 64.0 MiB of KV" in server.log
+        before = resident(server)
+        first = server.ask(COMPLETE, **ask)
+        peak = resident(server)
+        assert peak > before + 48 * MIB
+        wait_for(lambda: resident(server) < peak - 32 * MIB)
+        assert server.ask(COMPLETE, **ask)["choices"] == first["choices"]
+
+
 def test_a_large_body_leaves_nothing_behind(tiny_model):
     with Server(tiny_model, "-c", 1024) as server:
         before = resident(server)

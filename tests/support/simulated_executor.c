@@ -167,6 +167,13 @@ static step_outcome simulated_poll(executor *base, step_result *result)
     return STEP_DONE;
 }
 
+static void simulated_discard(executor *base, page_id page)
+{
+    simulated_executor *self = (simulated_executor *)base;
+    require(self->queued == 0 && page < self->limits.pages);
+    memset(&self->pages[page], 0, sizeof *self->pages);
+}
+
 static void simulated_close(executor *base)
 {
     simulated_executor *self = (simulated_executor *)base;
@@ -183,7 +190,7 @@ executor *simulated_executor_open(step_limits limits, uint32_t depth, uint32_t l
     require(self && depth <= MAX_DEPTH);
     *self = (simulated_executor){
         .base = {depth, sizeof self->pages->values, simulated_submit, simulated_poll,
-                 simulated_close},
+                 simulated_discard, simulated_close},
         .limits = limits,
         .losses = losses,
         .random = {seed},

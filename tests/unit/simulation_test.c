@@ -334,6 +334,10 @@ static void world_tick(world *w)
         scheduler_resize(&w->sched, 1 + roll(w, 8));
     if (w->in_flight > 0)
         step_collect(w);
+    page_id spare;
+    if (w->in_flight == 0 && traffic_unsaved(&w->sched) == 0 &&
+        prefix_tree_discard(&w->sched.cache, &spare))
+        w->runner->discard(w->runner, spare);
     const char *fault = scheduler_check(&w->sched);
     expect(w, !fault, fault);
 }
