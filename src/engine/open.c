@@ -20,6 +20,7 @@
 #define SAVE_ON_CLOSE_MS 10000
 #define ATTENTION_COST 3 /* Of one multiplication, against one in a quantised matrix. */
 #define MIB (1024.0 * 1024.0)
+#define WORKING_BYTES (64 * MIB) /* Activations, logits and the tokenizer, for a short request. */
 
 void baton_options_init(baton_options *options)
 {
@@ -135,12 +136,14 @@ static void info_fill(baton_engine *engine, const baton_options *options, tower_
     uint32_t kv_tokens = options->kv_tokens;
     if (kv_tokens == 0)
         kv_tokens = pool_choose(source, slots, token_bytes, available - cost.weight_bytes);
+    double least_kv_bytes = (double)MIN(kv_tokens, MIN_CHOSEN_KV_TOKENS) * token_bytes;
+    bool too_large = cost.weight_bytes + least_kv_bytes + WORKING_BYTES > available;
     engine->info = (baton_info){
         .name = source->name,
         .family = source->family,
         .weight_type = source->weight_type,
         .quantised_on_load = source->quantised_on_load,
-        .weights_in_place = options->no_repack || cost.weight_bytes > available,
+        .weights_in_place = options->no_repack || too_large,
         .key_type = kv_names[options->key_type],
         .value_type = kv_names[options->value_type],
         .chat_template = source->chat_template,
@@ -159,9 +162,10 @@ static void info_fill(baton_engine *engine, const baton_options *options, tower_
         .sampling = source->sampling,
     };
     double resident = engine->info.weights_in_place ? 0 : cost.weight_bytes;
-    if (cost.weight_bytes > available)
+    if (too_large)
         log_line(LOG_WARNING,
-                 "%s needs %.0f MiB but %.0f MiB are available, so it runs from its files, slowly; "
+                 "%s needs %.0f MiB and room to work, but %.0f MiB are available, so it runs from "
+                 "its files, slowly; "
                  "use a smaller model or quantisation",
                  source->name, cost.weight_bytes / MIB, available / MIB);
     /* Only a warning, since there may be swap, and the pool may never fill. */

@@ -148,7 +148,7 @@ def test_a_model_larger_than_memory_runs_from_its_file(tmp_path, kind, file_bits
         # Should it try to load them after all, it fails and the machine does not.
         resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (2048 * MIB, 2048 * MIB))
         server.port = int(server.wait_for_log(r"listening on http://\S+:(\d+)")[1])
-        needed = re.search(r"warning: huge needs (\d+) MiB but .* runs from its files", server.log)
+        needed = re.search(r"warning: huge needs (\d+) MiB and .* runs from its files", server.log)
         assert int(needed[1]) * MIB == pytest.approx(weights * memory_bits / 8, rel=0.02)
         assert weight_bytes(server) == weights * file_bits / 8
         assert "pool of 2048" in server.log and resident(server) < 256 * MIB
