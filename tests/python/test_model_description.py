@@ -8,7 +8,7 @@ from logits import describe
 from tiny_models import write_folder, write_gguf, write_json
 
 NEUTRAL = {
-    "temperature": 0.6,
+    "temperature": pytest.approx(0.6),
     "top_k": 0,
     "top_p": 1,
     "min_p": 0,
