@@ -11,17 +11,20 @@
 
 /* What a quantised matrix is multiplied by. It has a scale for each of that matrix's blocks. */
 typedef struct {
-    int8_t values[CHUNK_VALUES];
     float scales[CHUNK_RUNS];
     union {                                   /* What the minimums are multiplied by. */
         int16_t group_sums[BLOCK_MAX_GROUPS]; /* Blocks of 256: in the order 0 2 1 3, 4 6 5 7... */
         float run_sums[CHUNK_RUNS];           /* Blocks of 32: already scaled. */
     };
     int32_t seeds[BLOCK_MAX_GROUPS]; /* A group's sum starts here, to cancel the codes' offset. */
+    union { /* A chunk is only as long as the one of these that its kernel uses. */
+        int8_t values[CHUNK_VALUES];
+        int16_t widened[CHUNK_VALUES];
+    };
 } quantised_chunk;
 
 typedef struct {
-    size_t chunk_bytes;
+    size_t (*chunk_bytes)(void);
     /* Prepares up to CHUNK_VALUES of one token's activations. */
     void (*prepare)(const float *values, uint32_t count, void *chunk);
     /* sums[token][panel row] = panel * activations */

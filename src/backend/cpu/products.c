@@ -46,7 +46,7 @@ typedef struct {
 
 static size_t token_bytes(const product_plan *plan, const factor *user)
 {
-    return divide_up(plan->columns, CHUNK_VALUES) * user->kernel->chunk_bytes;
+    return divide_up(plan->columns, CHUNK_VALUES) * user->kernel->chunk_bytes();
 }
 
 static const factor *add_factor(product_plan *plan, const weight *matrix, const weight *bias)
@@ -127,7 +127,7 @@ static void prepare_token(const product_plan *plan, uint32_t token, float *norme
     }
     band part = band_at(plan, token / plan->band_tokens);
     for (const factor *user = plan->factors; user < plan->factors + plan->factor_count; user++) {
-        size_t chunk_bytes = user->kernel->chunk_bytes;
+        size_t chunk_bytes = user->kernel->chunk_bytes();
         uint8_t *chunk = band_chunks(plan, user, part) + (token - part.first) * chunk_bytes;
         for (uint32_t at = 0; user->prepares && at < plan->columns; at += CHUNK_VALUES)
             user->kernel->prepare(input + at, MIN(plan->columns - at, CHUNK_VALUES),

@@ -38,24 +38,31 @@ INLINE vint vint_look_up(const uint8_t table[16], vint indexes)
     return (vint)_mm256_shuffle_epi8(twice, (__m256i)indexes);
 }
 
-INLINE vint vint_pair_dot(vint a, vint b)
+/* Stops the compiler regrouping a chain of sums into a tree, which needs more registers than there
+ * are. It also fixes the order of the instructions. */
+INLINE __m256i pin(__m256i vector)
 {
-    return (vint)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    __asm__ volatile("" : "+x"(vector));
+    return vector;
 }
 
-INLINE vint dot_add(vint sums, vint codes, vint values)
+INLINE vint pair_dot_add(vint sums, vint a, vint b)
 {
-    __m256i result =
-        _mm256_add_epi16((__m256i)sums, _mm256_maddubs_epi16((__m256i)codes, (__m256i)values));
-    /* Stops the compiler regrouping a chain of these into a tree, which needs more registers
-     * than there are. */
-    __asm__ volatile("" : "+x"(result));
-    return (vint)result;
+    return (vint)pin((__m256i)(sums + (vint)_mm256_madd_epi16((__m256i)a, (__m256i)b)));
+}
+
+/* Both products and then both sums: on Zen 3 that is faster than taking turns. */
+INLINE void dot_add(vint sums[SIDES], const vint codes[SIDES], vint values)
+{
+    __m256i left = pin(_mm256_maddubs_epi16((__m256i)codes[0], (__m256i)values));
+    __m256i right = pin(_mm256_maddubs_epi16((__m256i)codes[1], (__m256i)values));
+    sums[0] = (vint)pin(_mm256_add_epi16((__m256i)sums[0], left));
+    sums[1] = (vint)pin(_mm256_add_epi16((__m256i)sums[1], right));
 }
 
 INLINE vint dot_scale(vint sums, vint factors)
 {
-    return vint_pair_dot(sums, factors);
+    return (vint)_mm256_madd_epi16((__m256i)sums, (__m256i)factors);
 }
 
 INLINE vint dot_factors(vint word, int byte)

@@ -38,14 +38,17 @@ INLINE vint vint_look_up(const uint8_t table[16], vint indexes)
     return (vint)_mm512_shuffle_epi8(repeated, (__m512i)indexes);
 }
 
-INLINE vint vint_pair_dot(vint a, vint b)
+INLINE vint pair_dot_add(vint sums, vint a, vint b)
 {
-    return (vint)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+    return sums + (vint)_mm512_madd_epi16((__m512i)a, (__m512i)b);
 }
 
-INLINE vint dot_add(vint sums, vint codes, vint values)
+INLINE void dot_add(vint sums[SIDES], const vint codes[SIDES], vint values)
 {
-    return (vint)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)codes, (__m512i)values);
+    UNROLLED
+    for (int side = 0; side < SIDES; side++)
+        sums[side] =
+            (vint)_mm512_dpbusd_epi32((__m512i)sums[side], (__m512i)codes[side], (__m512i)values);
 }
 
 INLINE vint dot_scale(vint sums, vint factors)

@@ -12,24 +12,23 @@
 
 /* ---- How a coding's sums are kept in range ---- */
 
-/* Narrow sums cannot take levels that need a whole byte: those go as two planes of four bits. */
-INLINE int plane_count(block_coding coding)
+/* Levels that need a whole byte would overflow narrow sums, so there both they and the
+ * activations are widened to 16 bits. */
+INLINE bool is_widened(block_coding coding)
 {
-    return DOT_IS_NARROW && coding.offset == 128 ? 2 : 1;
+    return DOT_IS_NARROW && coding.offset == 128;
 }
 
-/* Where the dot product takes signed codes, such levels go as they are, with no offset. */
+/* Where the dot product takes signed codes, such levels go as they are. */
 INLINE bool codes_are_signed(block_coding coding)
 {
     return DOT_TAKES_SIGNED_CODES && coding.offset == 128;
 }
 
-/* The offset of the first, or only, plane. */
-INLINE int plane_offset(block_coding coding)
+/* The offset that is still in the codes when they are multiplied, and that seeds cancel. */
+INLINE int seeded_offset(block_coding coding)
 {
-    if (codes_are_signed(coding))
-        return 0;
-    return plane_count(coding) == 2 ? coding.offset >> 4 : coding.offset;
+    return is_widened(coding) || codes_are_signed(coding) ? 0 : coding.offset;
 }
 
 /* The quads in one sum. A narrow sum holds sixteen products of up to 16 * 127, or eight of up to
@@ -41,6 +40,17 @@ INLINE int piece_quads(block_coding coding)
 }
 
 /* ---- Preparing activations ---- */
+
+INLINE size_t chunk_bytes(block_coding coding)
+{
+    return sizeof(quantised_chunk) - (is_widened(coding) ? 0 : CHUNK_VALUES);
+}
+
+INLINE const quantised_chunk *chunk_at(block_coding coding, const quantised_chunk *chunks,
+                                       size_t index)
+{
+    return (const void *)((const uint8_t *)chunks + index * chunk_bytes(coding));
+}
 
 /* Returns the scale. A NaN or an infinity reaches it, and so every output. */
 INLINE float quantise(const float *restrict values, int count, int8_t *restrict codes)
@@ -62,11 +72,30 @@ INLINE float quantise(const float *restrict values, int count, int8_t *restrict 
 /* In every lane, `code` times the sum of a group's values. */
 INLINE vint sum_group(block_coding coding, const int8_t *values, int code)
 {
-    vint sums = {0};
+    vint sums[SIDES] = {0};
     UNROLLED
     for (int at = 0; at < coding.group_values; at += 4)
-        sums = dot_add(sums, vint_of_bytes(code), vint_splat(values + at));
-    return sums;
+        dot_add(sums, (vint[]){vint_of_bytes(code), vint_of_bytes(code)}, vint_splat(values + at));
+    return sums[0];
+}
+
+/* Each quad becomes its even pair and then its odd pair. The seeds are for add_quad. */
+INLINE void widen_values(block_coding coding, uint32_t count, quantised_chunk *chunk)
+{
+    int8_t values[CHUNK_VALUES];
+    memcpy(values, chunk->values, count);
+    for (uint32_t at = 0; at < count; at += 4) {
+        UNROLLED
+        for (int i = 0; i < 4; i++)
+            chunk->widened[at + i] = (int16_t)values[at + i / 2 + i % 2 * 2];
+    }
+    for (uint32_t group = 0; group < count / coding.group_values; group++) {
+        const int8_t *members = values + group * coding.group_values;
+        int32_t products = 0;
+        for (int i = 0; i < coding.group_values; i += 2)
+            products += members[i] * members[i + 1];
+        chunk->seeds[group] = -products;
+    }
 }
 
 INLINE void prepare_blocks(block_coding coding, const float *values, uint32_t count,
@@ -76,12 +105,12 @@ INLINE void prepare_blocks(block_coding coding, const float *values, uint32_t co
         chunk->scales[at / RUN_VALUES] =
             quantise(values + at, coding.values, chunk->values + at) * block_unit(coding);
     int8_t negated[CHUNK_VALUES];
-    for (uint32_t i = 0; plane_offset(coding) && i < count; i++)
+    for (uint32_t i = 0; seeded_offset(coding) && i < count; i++)
         negated[i] = (int8_t)-chunk->values[i];
     for (int group = 0; group < (int)count / coding.group_values; group++) {
         int at = group * coding.group_values;
-        if (plane_offset(coding))
-            chunk->seeds[group] = sum_group(coding, negated + at, plane_offset(coding))[0];
+        if (seeded_offset(coding))
+            chunk->seeds[group] = sum_group(coding, negated + at, seeded_offset(coding))[0];
         if (!coding.has_minimum)
             continue;
         int32_t sum = dot_scale(sum_group(coding, chunk->values + at, 1),
@@ -91,6 +120,8 @@ INLINE void prepare_blocks(block_coding coding, const float *values, uint32_t co
         else
             chunk->run_sums[group] = (float)sum * chunk->scales[group];
     }
+    if (is_widened(coding))
+        widen_values(coding, count, chunk);
 }
 
 /* ---- Reading a panel; the layout is in panel.h ---- */
@@ -128,14 +159,27 @@ INLINE const uint8_t *run_words(block_coding coding, const uint8_t *panel, size_
            earlier_words * WORD_BYTES;
 }
 
-INLINE vint load_codes(block_coding coding, const uint8_t *words, int plane, int quad, int side)
+/* A quad of codes, ready to multiply. Only a widened one has a second half: its odd pair. */
+typedef struct {
+    vint halves[2][SIDES];
+} quad_codes;
+
+INLINE quad_codes load_codes(block_coding coding, const uint8_t *words, int quad)
 {
-    vint codes = load_quad(words, coding.code_bits, quad, side);
-    if (coding.levels)
-        codes = vint_look_up(coding.levels, codes);
-    if (plane_count(coding) == 2)
-        codes = vint_shift(codes, plane == 0 ? 4 : 0) & vint_of_bytes(15);
-    return codes_are_signed(coding) ? codes ^ vint_of_bytes(128) : codes;
+    quad_codes result = {0};
+    UNROLLED
+    for (int side = 0; side < SIDES; side++) {
+        vint codes = load_quad(words, coding.code_bits, quad, side);
+        if (coding.levels)
+            codes = vint_look_up(coding.levels, codes);
+        if (is_widened(coding)) {
+            result.halves[0][side] = (vint)(((vushort)codes & 0xFF) - 128);
+            result.halves[1][side] = (vint)(((vushort)codes >> 8) - 128);
+        } else {
+            result.halves[0][side] = codes_are_signed(coding) ? codes ^ vint_of_bytes(128) : codes;
+        }
+    }
+    return result;
 }
 
 /* `number` is 0 for the scales and 1 for the minimums. */
@@ -149,7 +193,9 @@ INLINE vfloat load_block_numbers(block_coding coding, const uint8_t *block, int 
 typedef struct {
     vint factors[BLOCK_MAX_GROUPS][SIDES];
     vint minimum_pairs[BLOCK_MAX_GROUPS / 2][SIDES]; /* In the order of `group_sums`. */
-    vint codes[CHUNK_RUNS][2][RUN_QUADS][SIDES];     /* Only when there are many tokens. */
+    /* Only when there are many tokens: */
+    vint codes[CHUNK_RUNS][2][RUN_QUADS][SIDES];
+    vint pair_products[BLOCK_MAX_GROUPS][SIDES]; /* Of widened codes: even times odd. */
 } unpacked_chunk;
 
 INLINE void unpack_groups(block_coding coding, const uint8_t *block, unpacked_chunk *unpacked)
@@ -163,13 +209,20 @@ INLINE void unpack_groups(block_coding coding, const uint8_t *block, unpacked_ch
         vint scales = load_quad(words, coding.group_bits, quad, side);
         UNROLLED
         for (int byte = 0; byte < 4; byte++)
-            unpacked->factors[quad * 4 + byte][side] = dot_factors(scales, byte);
+            unpacked->factors[quad * 4 + byte][side] =
+                is_widened(coding) ? vint_signed_byte(scales, byte) : dot_factors(scales, byte);
         if (coding.has_minimum) {
             vint minimums = load_quad(words, coding.group_bits, quads + quad, side);
             unpacked->minimum_pairs[quad * 2][side] = minimums & 0x00FF00FF;
             unpacked->minimum_pairs[quad * 2 + 1][side] = vint_shift(minimums, 8) & 0x00FF00FF;
         }
     }
+}
+
+INLINE size_t group_of(block_coding coding, size_t run, int quad)
+{
+    return run * (size_t)(RUN_VALUES / coding.group_values) +
+           (size_t)(quad * 4 / coding.group_values);
 }
 
 INLINE void prefetch_run(block_coding coding, const uint8_t *panel, size_t run)
@@ -186,12 +239,22 @@ INLINE void unpack_codes(block_coding coding, const uint8_t *panel, size_t runs,
     ROLLED
     for (size_t run = 0; run < runs; run++) {
         prefetch_run(coding, panel, run);
+        vint products[SIDES];
         UNROLLED
-        for (int i = 0; i < RUN_QUADS * SIDES; i++) {
+        for (int quad = 0; quad < RUN_QUADS; quad++) {
+            quad_codes codes = load_codes(coding, run_words(coding, panel, run), quad);
             UNROLLED
-            for (int plane = 0; plane < plane_count(coding); plane++)
-                unpacked->codes[run][plane][i / SIDES][i % SIDES] =
-                    load_codes(coding, run_words(coding, panel, run), plane, i / SIDES, i % SIDES);
+            for (int side = 0; side < SIDES; side++) {
+                unpacked->codes[run][0][quad][side] = codes.halves[0][side];
+                if (!is_widened(coding))
+                    continue;
+                unpacked->codes[run][1][quad][side] = codes.halves[1][side];
+                vint earlier = quad % piece_quads(coding) ? products[side] : (vint){0};
+                products[side] =
+                    pair_dot_add(earlier, codes.halves[0][side], codes.halves[1][side]);
+                if ((quad + 1) % piece_quads(coding) == 0)
+                    unpacked->pair_products[group_of(coding, run, quad)][side] = products[side];
+            }
         }
     }
 }
@@ -210,73 +273,107 @@ typedef struct {
 
 typedef vint tile_integers[BLOCK_TILE_TOKENS][SIDES];
 
-/* Adds one piece of a run, in one plane, to the block's integer totals. */
-INLINE void add_piece(block_tile tile, size_t run, int plane, int first_quad, tile_integers totals)
+/* Widened codes take two multiplications a quad. With many tokens, Winograd's identity makes it
+ * one: w0 a0 + w1 a1 = (w0 + a1)(w1 + a0) - w0 w1 - a0 a1, where the last two terms are worked
+ * out once for a row and once for a token. The integers are the same. */
+INLINE void add_quad(block_tile tile, size_t run, int quad, tile_integers sums)
 {
-    block_coding coding = tile.coding;
-    size_t group = (run * RUN_VALUES + (size_t)first_quad * 4) / (size_t)coding.group_values;
-    tile_integers sums;
+    quad_codes codes = {0};
+    if (!tile.codes_unpacked)
+        codes = load_codes(tile.coding, run_words(tile.coding, tile.panel, run), quad);
+    UNROLLED
+    for (int i = 0; i < 2 * SIDES; i++) {
+        if (tile.codes_unpacked && (i < SIDES || is_widened(tile.coding)))
+            codes.halves[i / SIDES][i % SIDES] =
+                tile.unpacked->codes[run][i / SIDES][quad][i % SIDES];
+    }
+    size_t at = run * RUN_VALUES + (size_t)quad * 4;
     UNROLLED
     for (int token = 0; token < tile.tokens; token++) {
-        bool seeded = plane_offset(coding) && plane == 0;
-        sums[token][0] = seeded ? vint_splat(&tile.inputs[token].seeds[group]) : (vint){0};
-        sums[token][1] = sums[token][0];
-    }
-    UNROLLED
-    for (int quad = first_quad; quad < first_quad + piece_quads(coding); quad++) {
-        vint codes[SIDES];
-        UNROLLED
-        for (int side = 0; side < SIDES; side++)
-            codes[side] =
-                tile.codes_unpacked
-                    ? tile.unpacked->codes[run][plane][quad][side]
-                    : load_codes(coding, run_words(coding, tile.panel, run), plane, quad, side);
-        UNROLLED
-        for (int token = 0; token < tile.tokens; token++) {
-            vint values = vint_splat(tile.inputs[token].values + run * RUN_VALUES + quad * 4);
-            sums[token][0] = dot_add(sums[token][0], codes[0], values);
-            sums[token][1] = dot_add(sums[token][1], codes[1], values);
+        const quantised_chunk *input = chunk_at(tile.coding, tile.inputs, token);
+        if (!is_widened(tile.coding)) {
+            dot_add(sums[token], codes.halves[0], vint_splat(input->values + at));
+            continue;
         }
-    }
-    bool is_high_plane = plane_count(coding) == 2 && plane == 0;
-    UNROLLED
-    for (int side = 0; side < SIDES; side++) {
-        vint factors = coding.group_bits ? tile.unpacked->factors[group][side]
-                                         : dot_factors(vint_of_bytes(is_high_plane ? 16 : 1), 0);
+        vint even = vint_splat(input->widened + at);
+        vint odd = vint_splat(input->widened + at + 2);
         UNROLLED
-        for (int token = 0; token < tile.tokens; token++) {
-            vint scaled = dot_scale(sums[token][side], factors);
-            totals[token][side] += vint_shift(scaled, is_high_plane && coding.group_bits ? -4 : 0);
+        for (int side = 0; side < SIDES; side++) {
+            vint *sum = &sums[token][side];
+            if (tile.codes_unpacked)
+                *sum = pair_dot_add(*sum, (vint)((vushort)codes.halves[0][side] + (vushort)odd),
+                                    (vint)((vushort)codes.halves[1][side] + (vushort)even));
+            else
+                *sum = pair_dot_add(pair_dot_add(*sum, codes.halves[0][side], even),
+                                    codes.halves[1][side], odd);
         }
     }
 }
 
+INLINE vint first_sum(block_tile tile, size_t group, int token, int side)
+{
+    vint seed = vint_splat(&chunk_at(tile.coding, tile.inputs, token)->seeds[group]);
+    if (is_widened(tile.coding) && tile.codes_unpacked)
+        return seed - tile.unpacked->pair_products[group][side];
+    return seeded_offset(tile.coding) ? seed : (vint){0};
+}
+
+INLINE vint scale_sum(block_tile tile, size_t group, int side, vint sum)
+{
+    bool grouped = tile.coding.group_bits;
+    if (is_widened(tile.coding))
+        return grouped ? sum * tile.unpacked->factors[group][side] : sum;
+    return dot_scale(sum, grouped ? tile.unpacked->factors[group][side]
+                                  : dot_factors(vint_of_bytes(1), 0));
+}
+
+/* A tile reads its tokens side by side, which the hardware does not follow. So each run fetches
+ * its share of the tile after next. */
+INLINE void prefetch_inputs(block_tile tile, size_t run)
+{
+    size_t bytes = chunk_bytes(tile.coding) * BLOCK_TILE_TOKENS / CHUNK_RUNS;
+    const char *ahead = (const char *)chunk_at(tile.coding, tile.inputs, 2 * BLOCK_TILE_TOKENS);
+    UNROLLED
+    for (size_t line = 0; line < bytes; line += LINE_BYTES)
+        __builtin_prefetch(ahead + run * bytes + line);
+}
+
+/* Adds a run to the block's integer totals, a piece at a time. */
 INLINE void add_run(block_tile tile, size_t run, tile_integers totals)
 {
-    if (!tile.codes_unpacked)
+    if (tile.codes_unpacked)
+        prefetch_inputs(tile, run);
+    else
         prefetch_run(tile.coding, tile.panel, run);
+    int quads = piece_quads(tile.coding);
     UNROLLED
-    for (int plane = 0; plane < plane_count(tile.coding); plane++) {
+    for (int first = 0; first < RUN_QUADS; first += quads) {
+        size_t group = group_of(tile.coding, run, first);
+        tile_integers sums;
         UNROLLED
-        for (int quad = 0; quad < RUN_QUADS; quad += piece_quads(tile.coding))
-            add_piece(tile, run, plane, quad, totals);
-        /* Otherwise the compiler holds this plane's loads for the next, and runs out of
-         * registers. */
-        __asm__ volatile("" ::: "memory");
+        for (int i = 0; i < tile.tokens * SIDES; i++)
+            sums[i / SIDES][i % SIDES] = first_sum(tile, group, i / SIDES, i % SIDES);
+        UNROLLED
+        for (int quad = first; quad < first + quads; quad++)
+            add_quad(tile, run, quad, sums);
+        UNROLLED
+        for (int i = 0; i < tile.tokens * SIDES; i++)
+            totals[i / SIDES][i % SIDES] +=
+                scale_sum(tile, group, i % SIDES, sums[i / SIDES][i % SIDES]);
     }
 }
 
 /* What a block's minimums are multiplied by. */
 INLINE vfloat minimum_weight(block_tile tile, size_t run, int token, int side)
 {
-    const quantised_chunk *input = &tile.inputs[token];
+    const quantised_chunk *input = chunk_at(tile.coding, tile.inputs, token);
     if (!tile.coding.group_bits)
         return vfloat_splat(input->run_sums[run]);
     vint sum = {0};
     UNROLLED
     for (int pair = 0; pair < tile.coding.values / tile.coding.group_values / 2; pair++)
-        sum += vint_pair_dot(tile.unpacked->minimum_pairs[pair][side],
-                             vint_splat(&input->group_sums[2 * pair]));
+        sum = pair_dot_add(sum, tile.unpacked->minimum_pairs[pair][side],
+                           vint_splat(&input->group_sums[2 * pair]));
     return vfloat_of(sum) * input->scales[0];
 }
 
@@ -294,7 +391,7 @@ INLINE void finish_block(block_tile tile, size_t run, tile_integers totals)
     }
     UNROLLED
     for (int token = 0; token < tile.tokens; token++) {
-        vfloat input_scale = vfloat_splat(tile.inputs[token].scales[run]);
+        vfloat input_scale = vfloat_splat(chunk_at(tile.coding, tile.inputs, token)->scales[run]);
         vfloat sums[SIDES];
         UNROLLED
         for (int side = 0; side < SIDES; side++) {
@@ -342,13 +439,13 @@ INLINE void multiply_blocks(block_coding coding, const uint8_t *panel, uint32_t 
             unpack_codes(coding, panel, runs, &unpacked);
             for (; left >= BLOCK_TILE_TOKENS; left -= BLOCK_TILE_TOKENS) {
                 run_tile(tile, BLOCK_TILE_TOKENS, true, runs);
-                tile.inputs += BLOCK_TILE_TOKENS;
+                tile.inputs = chunk_at(coding, tile.inputs, BLOCK_TILE_TOKENS);
                 tile.sums += BLOCK_TILE_TOKENS * PANEL_ROWS;
             }
         }
         if (left >= BLOCK_TILE_TOKENS) {
             run_tile(tile, BLOCK_TILE_TOKENS, false, runs);
-            tile.inputs += BLOCK_TILE_TOKENS;
+            tile.inputs = chunk_at(coding, tile.inputs, BLOCK_TILE_TOKENS);
             tile.sums += BLOCK_TILE_TOKENS * PANEL_ROWS;
             left -= BLOCK_TILE_TOKENS;
         }
@@ -359,6 +456,6 @@ INLINE void multiply_blocks(block_coding coding, const uint8_t *panel, uint32_t 
         else if (left == 1)
             run_tile(tile, 1, false, runs);
         panel += CHUNK_VALUES / (size_t)coding.values * panel_block_bytes(coding) * PANEL_ROWS;
-        chunks += tokens;
+        chunks = chunk_at(coding, chunks, tokens);
     }
 }

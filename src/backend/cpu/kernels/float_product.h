@@ -92,6 +92,11 @@ INLINE void multiply_floats(tensor_type type, const uint8_t *panel, uint32_t col
     }
 }
 
+static size_t float_chunk_bytes(void)
+{
+    return CHUNK_VALUES * sizeof(float);
+}
+
 static void prepare_floats(const float *values, uint32_t count, void *chunk)
 {
     memcpy(chunk, values, count * sizeof *values);

@@ -13,6 +13,10 @@
     }
 
 #define DEFINE_BLOCK_KERNELS(name)                                                           \
+    static size_t chunk_bytes_##name(void)                                                   \
+    {                                                                                        \
+        return chunk_bytes(block_coding_of(TYPE_##name));                                    \
+    }                                                                                        \
     static void prepare_##name(const float *values, uint32_t count, void *chunk)             \
     {                                                                                        \
         prepare_blocks(block_coding_of(TYPE_##name), values, count, chunk);                  \
@@ -26,10 +30,9 @@
 FLOAT_TYPES(DEFINE_FLOAT_KERNELS)
 BLOCK_TYPES(DEFINE_BLOCK_KERNELS)
 
-#define FLOAT_ROW(name) \
-    [TYPE_##name] = {CHUNK_VALUES * sizeof(float), prepare_floats, multiply_##name},
+#define FLOAT_ROW(name) [TYPE_##name] = {float_chunk_bytes, prepare_floats, multiply_##name},
 #define SHARED_ROW(name, coded_as) \
-    [TYPE_##name] = {sizeof(quantised_chunk), prepare_##coded_as, multiply_##coded_as},
+    [TYPE_##name] = {chunk_bytes_##coded_as, prepare_##coded_as, multiply_##coded_as},
 #define BLOCK_ROW(name) SHARED_ROW(name, name)
 
 #define KERNEL_TABLE                                                                          \

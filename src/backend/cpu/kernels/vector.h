@@ -11,6 +11,7 @@
 
 typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef int32_t vint __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vushort __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vbits __attribute__((vector_size(4 * LANES)));
 
 INLINE vfloat vfloat_load(const float *from)
@@ -90,13 +91,13 @@ INLINE vfloat vfloat_load_i8(const uint8_t *from);
 
 /* Each byte, below 16, is replaced by that entry of the table. */
 INLINE vint vint_look_up(const uint8_t table[16], vint indexes);
-/* In each lane, the dot product of two pairs of 16-bit integers. */
-INLINE vint vint_pair_dot(vint a, vint b);
+/* Adds to each lane the dot product of two pairs of signed 16-bit integers. */
+INLINE vint pair_dot_add(vint sums, vint a, vint b);
 
-/* Adds to each lane the dot product of four codes and four signed values. The codes are unsigned
- * unless DOT_TAKES_SIGNED_CODES. With DOT_IS_NARROW, codes are below 128, and a lane is kept as two
- * 16-bit sums that may wrap on the way but must end in range. */
-INLINE vint dot_add(vint sums, vint codes, vint values);
+/* Adds to each lane of both sides the dot product of four codes and four signed values. The codes
+ * are unsigned unless DOT_TAKES_SIGNED_CODES. With DOT_IS_NARROW, codes are below 128, and a lane
+ * is kept as two 16-bit sums that may wrap on the way but must end in range. */
+INLINE void dot_add(vint sums[SIDES], const vint codes[SIDES], vint values);
 /* Each lane's finished sum times a factor, as a 32-bit integer. */
 INLINE vint dot_scale(vint sums, vint factors);
 /* The factors that are one signed byte of each lane. */

@@ -37,15 +37,18 @@ INLINE vint vint_look_up(const uint8_t table[16], vint indexes)
     return (vint)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)indexes);
 }
 
-INLINE vint vint_pair_dot(vint a, vint b)
+INLINE vint pair_dot_add(vint sums, vint a, vint b)
 {
     int32x4_t low = vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b));
-    return (vint)vpaddq_s32(low, vmull_high_s16((int16x8_t)a, (int16x8_t)b));
+    return sums + (vint)vpaddq_s32(low, vmull_high_s16((int16x8_t)a, (int16x8_t)b));
 }
 
-INLINE vint dot_add(vint sums, vint codes, vint values)
+INLINE void dot_add(vint sums[SIDES], const vint codes[SIDES], vint values)
 {
-    return (vint)vdotq_s32((int32x4_t)sums, (int8x16_t)codes, (int8x16_t)values);
+    UNROLLED
+    for (int side = 0; side < SIDES; side++)
+        sums[side] =
+            (vint)vdotq_s32((int32x4_t)sums[side], (int8x16_t)codes[side], (int8x16_t)values);
 }
 
 INLINE vint dot_scale(vint sums, vint factors)

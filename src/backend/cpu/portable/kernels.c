@@ -6,7 +6,6 @@
 #include "format/half.h"
 
 typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
-typedef uint16_t vushort __attribute__((vector_size(4 * LANES)));
 typedef uint8_t vbyte __attribute__((vector_size(4 * LANES)));
 
 INLINE vfloat vfloat_fma(vfloat a, vfloat b, vfloat c)
@@ -60,16 +59,19 @@ INLINE vint vint_look_up(const uint8_t table[16], vint indexes)
     return (vint)look_up_bytes(table, (vbyte)indexes);
 }
 
-INLINE vint vint_pair_dot(vint a, vint b)
+INLINE vint pair_dot_add(vint sums, vint a, vint b)
 {
-    return (vint_shift(a, -16) >> 16) * (vint_shift(b, -16) >> 16) + (a >> 16) * (b >> 16);
+    return sums + (vint_shift(a, -16) >> 16) * (vint_shift(b, -16) >> 16) + (a >> 16) * (b >> 16);
 }
 
-INLINE vint dot_add(vint sums, vint codes, vint values)
+INLINE void dot_add(vint sums[SIDES], const vint codes[SIDES], vint values)
 {
-    vshort even = ((vshort)codes & 0xFF) * ((vshort)((vushort)values << 8) >> 8);
-    vshort odd = ((vshort)codes >> 8) * ((vshort)values >> 8);
-    return (vint)((vushort)sums + (vushort)even + (vushort)odd);
+    UNROLLED
+    for (int side = 0; side < SIDES; side++) {
+        vshort even = ((vshort)codes[side] & 0xFF) * ((vshort)((vushort)values << 8) >> 8);
+        vshort odd = ((vshort)codes[side] >> 8) * ((vshort)values >> 8);
+        sums[side] = (vint)((vushort)sums[side] + (vushort)even + (vushort)odd);
+    }
 }
 
 INLINE vint dot_scale(vint sums, vint factors)
