@@ -124,56 +124,46 @@ class LlamaBench(Peer):
 
     kinds = ENGINE_WORKLOADS
 
-    def __init__(self, name: str, setup: Setup, command: list[str], usage: str) -> None:
+    def __init__(self, name: str, setup: Setup, command: list[str]) -> None:
         super().__init__(name, setup)
         self.program, *self.extra = command
         self.common = ["-m", setup.model, "-t", setup.threads]
-        self.usage = usage
 
-    def rate(self, prompt: int, reply: int, *test: object) -> float:
-        """Of the test with these counts. Some builds write other lines into their JSON."""
-        done = run([self.program, *self.common, "-r", 1, "-o", "json", *test, *self.extra])
+    def rate(self, prompt: int, reply: int) -> float:
+        """Some builds write other lines into their JSON."""
+        test = ["-r", 1, "-o", "json", "-p", prompt, "-n", reply]
+        done = run([self.program, *self.common, *test, *self.extra])
         records = map(json.loads, re.findall(r'\{[^{}]*"avg_ts"[^{}]*\}', done.stdout))
         rates = [r["avg_ts"] for r in records if (r["n_prompt"], r["n_gen"]) == (prompt, reply)]
         if len(rates) != 1:
             raise PeerError(f"{shlex.join(done.args)} gave {len(rates)} results in place of one")
         return float(rates[0])
 
-    def long_prefill(self, tokens: int) -> float:
-        if "--no-warmup" not in self.usage or tokens <= SHORT_PROMPT:
-            return self.rate(tokens, 0, "-p", tokens, "-n", 0)
-        # Its own warm-up would compute the whole prompt once more, so a short test stands in.
-        return self.rate(tokens, 0, "-p", f"{SHORT_PROMPT},{tokens}", "-n", 0, "--no-warmup")
-
-    def decode_after(self, tokens: int, reply: int) -> float:
-        if "--n-depth" in self.usage:
-            return self.rate(0, reply, "-p", 0, "-n", reply, "-d", tokens)
-        return self.rate(tokens, reply, "-p", 0, "-n", 0, "-gp", f"{tokens},{reply}")
-
-    def decode_streams(self, count: int, reply: int) -> float:
+    def batched_rates(self, prompt: int, reply: int, count: int) -> tuple[float, float]:
+        """Prefill and decode. Unlike llama-bench, it computes a long prompt only once for both."""
         program = Path(self.program).with_name("llama-batched-bench")
-        context = count * -(-(SHORT_PROMPT + reply) // 256) * 256  # It pads each stream's share.
-        test = ["-c", context, "-npp", SHORT_PROMPT, "-ntg", reply, "-npl", count]
+        context = count * -(-(prompt + reply) // 256) * 256  # It pads each stream's share.
+        test = ["-c", context, "-npp", prompt, "-ntg", reply, "-npl", count]
         # Here, unlike in llama-bench, -rtr takes no value.
         extra = re.sub(r"(-rtr|--run-time-repack) (?:(1)|0)\b", keep_if_on, shlex.join(self.extra))
         with tempfile.TemporaryDirectory() as folder:  # It may leave a log file where it runs.
             done = run([program, *self.common, *test, *shlex.split(extra)], folder)
-        row = rf"^\| *{SHORT_PROMPT} \| *{reply} \| *{count} (?:\|[^|]*){{4}}\| *([\d.]+) "
+        row = rf"^\| *{prompt} \| *{reply} \| *{count} \|[^|]*" + r"\|[^|]*\| *([\d.]+) " * 2
         found = re.search(row, f"{done.stdout}\n{done.stderr}", re.MULTILINE)
         if not found:
             raise PeerError(f"{shlex.join(done.args)} gave no row for {count} streams")
-        return float(found[1])
+        return float(found[1]), float(found[2])
 
     def measure(self, workload: Workload) -> Figures:
         size, reply = workload.size, self.setup.reply_tokens
         prefill, decode = Figure("prefill"), Figure("decode")
         if workload.kind == "prefill":
-            return {prefill: self.rate(size, 0, "-p", size, "-n", 0)}
+            return {prefill: self.rate(size, 0)}
         if workload.kind == "decode":
-            return {decode: self.rate(0, reply, "-p", 0, "-n", reply)}
+            return {decode: self.rate(0, reply)}
         if workload.kind == "streams":
-            return {decode: self.decode_streams(size, reply)}
-        return {prefill: self.long_prefill(size), decode: self.decode_after(size, reply)}
+            return {decode: self.batched_rates(SHORT_PROMPT, reply, size)[1]}
+        return dict(zip((prefill, decode), self.batched_rates(size, reply, 1), strict=True))
 
 
 def keep_if_on(switch: re.Match[str]) -> str:
@@ -186,7 +176,7 @@ def program_peer(name: str, setup: Setup, command: list[str]) -> Peer:
     usage = run([command[0], "--help"]).stdout
     if usage.startswith("Usage: baton"):
         return BatonProgram(name, setup, command)
-    return LlamaBench(name, setup, command, usage)
+    return LlamaBench(name, setup, command)
 
 
 class RunningServer(Peer):

@@ -28,18 +28,15 @@ LLAMA_BENCH = """
 row() { printf '{\\n"n_prompt": %s,\\n"n_gen": %s,\\n"avg_ts": %s\\n},\\n' "$@"; }
 echo '[ ==== a line that is not JSON'
 case "$*" in
-    --help) echo "USAGE" ;;
+    --help) echo "usage: llama-bench" ;;
     *"-p 512 "*) row 512 0 5 ;;
-    *"-p 16,4096 "*) row 16 0 99; row 4096 0 4 ;;
-    *"-p 4096 "*) row 4096 0 4 ;;
-    *"-gp "*) row 4096 64 2 ;;
-    *"-d "*) row 0 64 2 ;;
     *) row 0 64 8 ;;
 esac
 """
-BATCHED = (
-    "echo '|    16 |     64 |    8 |    640 |  1.0 |  128.00 |  2.0 |   40.00 | 3.0 | 9 |' >&2"
-)
+BATCHED = """
+echo '|    16 |     64 |    8 |    640 |  1.0 |  128.00 |  2.0 |   40.00 | 3.0 | 9 |' >&2
+echo '|  4096 |     64 |    1 |   4160 |  1.0 |    4.00 |  3.0 |    2.00 | 3.0 | 9 |'
+"""
 
 
 def script(path, body):
@@ -49,9 +46,9 @@ def script(path, body):
     return path
 
 
-def llama_bench(folder, usage=""):
+def llama_bench(folder):
     script(folder / "llama-batched-bench", BATCHED)
-    return script(folder / "llama-bench", LLAMA_BENCH.replace("USAGE", usage))
+    return script(folder / "llama-bench", LLAMA_BENCH)
 
 
 def compare(*arguments, status=0):
@@ -78,7 +75,7 @@ def calls(folder):
 
 
 def test_each_dialect_of_llama_bench(tmp_path, fake):
-    peers = ["--program", f"a={llama_bench(tmp_path / 'a', '--n-depth --no-warmup')}"]
+    peers = ["--program", f"a={llama_bench(tmp_path / 'a')}"]
     peers += ["--program", f"b={llama_bench(tmp_path / 'b')} -rtr 1"]
     rows = rows_of(compare(*fake, *peers, "-r", 1, "--json", "--baton-args=-c 9"))
     assert calls(tmp_path) == [
@@ -92,10 +89,8 @@ def test_each_dialect_of_llama_bench(tmp_path, fake):
         "a -c 2048 -npp 16 -ntg 64 -npl 8",
         "b -c 2048 -npp 16 -ntg 64 -npl 8 -rtr",
         "baton bench M -t 1 -c 9 -w depth:4096 -n 64 -r 1 --json",
-        "a -p 16,4096 -n 0 --no-warmup",
-        "a -p 0 -n 64 -d 4096",
-        "b -p 4096 -n 0 -rtr 1",
-        "b -p 0 -n 0 -gp 4096,64 -rtr 1",
+        "a -c 4352 -npp 4096 -ntg 64 -npl 1",
+        "b -c 4352 -npp 4096 -ntg 64 -npl 1 -rtr",
     ]
     for peer in "ab":
         theirs = [row["theirs"]["median"] for key, row in rows.items() if key[2] == peer]
