@@ -73,7 +73,7 @@ static void join_parts(const block_coding *coding, const block_parts *parts, flo
 {
     float scale =
         coding->scale_is_bf16 ? float_from_bf16(parts->scale) : float_from_half(parts->scale);
-    for (int group = 0; group < coding->values / coding->group_values; group++) {
+    for (int group = 0; group * coding->group_values < coding->values; group++) {
         float step = scale * block_unit(*coding) * (float)parts->group_scales[group];
         float minimum = float_from_half(parts->minimum) * (float)parts->group_minimums[group];
         for (int i = group * coding->group_values; i < (group + 1) * coding->group_values; i++) {

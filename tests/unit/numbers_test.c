@@ -12,7 +12,7 @@ static void exp_is_within_its_stated_error(void **state)
     random_source random = {1};
     for (int i = 0; i < 1000000; i++) {
         float x = random_float(&random) * (i % 2 ? 87 : 2);
-        assert_true(fabs(exp_f32(x) / exp(x) - 1) <= 3e-7);
+        assert_true(fabs(exp_f32(x) / exp((double)x) - 1) <= 3e-7);
     }
     assert_true(exp_f32(0) == 1 && exp_f32(-INFINITY) == 0 && exp_f32(-1e30f) == 0);
     assert_true(isfinite(exp_f32(INFINITY)) && isnan(exp_f32(NAN)));
