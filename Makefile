@@ -3,12 +3,13 @@
 #   make                        build build/baton
 #   make run [MODEL=] [ARGS=]   serve a model, downloading it if need be
 #   make test                   the C tests, then the Python ones
-#   make test-c                 the C tests alone
+#   make test-c [TESTS=REGEX]   the C tests alone
 #   make test-emulated          the AVX-512 and Arm kernels, emulated (x86-64 Debian only)
 #   make lint                   formatting, static analysis and the layering rules
 
 BUILD ?= build
 CMAKE_FLAGS ?=
+TESTS ?= .
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 CLANG_FORMAT ?= $(shell command -v clang-format-14 || echo clang-format)
 
@@ -34,7 +35,7 @@ test-c:
 	@scripts/install-packages build test
 	@$(CONFIGURE) -DBATON_TESTS=ON
 	@$(COMPILE)
-	cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+	cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error -R '$(TESTS)'
 
 test-emulated:
 	@scripts/install-packages build test emulation
