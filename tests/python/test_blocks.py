@@ -1,14 +1,13 @@
 """The block decoders and encoders against the `gguf` package's."""
 
-import os
 import subprocess
-from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
+from serving import BUILD
 
-DRIVER = Path(os.environ.get("BATON_BUILD", "build")) / "tests" / "convert_blocks"
+DRIVER = BUILD / "tests" / "convert_blocks"
 TYPES = """F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4
 IQ3_S IQ3_XXS IQ2_S IQ2_XS IQ2_XXS IQ1_M IQ1_S""".split()
 
