@@ -3,18 +3,17 @@
 import copy
 import functools
 import json
-import os
 import subprocess
 import warnings
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
 
 import jinja2
 import jinja2.ext
 import jinja2.sandbox
+from serving import BUILD
 
-DRIVER = Path(os.environ.get("BATON_BUILD", "build")) / "tests" / "jinja_render"
+DRIVER = BUILD / "tests" / "jinja_render"
 NOW = datetime(2024, 3, 5, 7, 8, 9)
 
 

@@ -1,18 +1,16 @@
 """Runs baton's tokenizer through tests/drivers/tokenize.c, and makes tokenizers to test it on."""
 
 import json
-import os
 import random
 import subprocess
 import unicodedata
 from functools import cache
-from pathlib import Path
 
 import gguf
+from serving import BUILD
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
-BUILD = Path(os.environ.get("BATON_BUILD", Path(__file__).parents[2] / "build"))
 INVALID, MODEL, UNSUPPORTED, IO = 1, 4, 5, 6  # Of baton_status.
 
 
