@@ -5,7 +5,7 @@
 /* Added to an index, it puts a page behind all the evicted ones. */
 #define STILL_CACHED (UINT64_C(1) << 32)
 
-page_label label_root(uint64_t scope)
+page_label label_root(digest scope)
 {
     return (page_label){.name = digest_extend(digest_start("prefix"), &scope, sizeof scope),
                         .index = UINT32_MAX};

@@ -28,7 +28,7 @@ typedef struct {
 } page_ledger;
 
 /* What comes before the first page of a sequence. */
-page_label label_root(uint64_t scope);
+page_label label_root(digest scope);
 /* Moves a label on to the next page, which holds these tokens. */
 void label_advance(page_label *label, const baton_token *tokens);
 

@@ -131,10 +131,10 @@ static uint32_t node_copyable(const prefix_tree *tree, const prefix_node *node)
 }
 
 /* How many of the tokens the node's announced ones start with. */
-static uint32_t node_common(const prefix_node *node, uint64_t scope, const baton_token *tokens,
+static uint32_t node_common(const prefix_node *node, digest scope, const baton_token *tokens,
                             uint32_t count)
 {
-    uint32_t limit = node->scope == scope ? MIN(count, node->announced) : 0;
+    uint32_t limit = digest_equals(node->scope, scope) ? MIN(count, node->announced) : 0;
     uint32_t common = 0;
     while (common < limit && node->tokens[common] == tokens[common])
         common++;
@@ -148,7 +148,7 @@ typedef struct {
     uint32_t written; /* The longest written match in any child. */
 } child_match;
 
-static child_match children_match(const prefix_tree *tree, page_id parent, uint64_t scope,
+static child_match children_match(const prefix_tree *tree, page_id parent, digest scope,
                                   const baton_token *tokens, uint32_t count)
 {
     child_match best = {.whole = PAGE_NONE};
@@ -164,7 +164,7 @@ static child_match children_match(const prefix_tree *tree, page_id parent, uint6
     return best;
 }
 
-prefix_match prefix_tree_match(const prefix_tree *tree, uint64_t scope, const baton_token *tokens,
+prefix_match prefix_tree_match(const prefix_tree *tree, digest scope, const baton_token *tokens,
                                uint32_t count)
 {
     prefix_match match = {0};
@@ -402,7 +402,8 @@ static const char *node_check(const prefix_tree *tree, page_id page)
         return NULL;
     if (parent->parent == PAGE_NONE || parent->holders < node->holders)
         return "a page outlives its parent";
-    if (parent->scope != node->scope || (node->written > 0 && parent->written < PAGE_TOKENS))
+    if (!digest_equals(parent->scope, node->scope) ||
+        (node->written > 0 && parent->written < PAGE_TOKENS))
         return "a page does not continue its parent";
     return NULL;
 }

@@ -26,7 +26,7 @@ typedef struct {
     page_id next; /* The next sibling. */
     page_id previous;
     uint64_t written_step;
-    uint64_t scope;    /* Only sequences of the same scope can match it. */
+    digest scope;      /* Only sequences of the same scope can match it. */
     uint64_t session;  /* The session whose state ends here, or 0. */
     uint64_t priority; /* Among idle pages, the lowest is evicted first. */
 } prefix_node;
@@ -49,7 +49,7 @@ struct prefix_tree {
 typedef struct {
     page_id *ids;
     uint32_t count;
-    uint64_t scope;
+    digest scope;
 } page_table;
 
 typedef struct {
@@ -81,7 +81,7 @@ static inline uint32_t prefix_tree_available(const prefix_tree *tree)
     return tree->page_count - tree->held_count;
 }
 
-prefix_match prefix_tree_match(const prefix_tree *tree, uint64_t scope, const baton_token *tokens,
+prefix_match prefix_tree_match(const prefix_tree *tree, digest scope, const baton_token *tokens,
                                uint32_t count);
 /* Starts an empty table with the whole pages that prefix_tree_match counts. */
 void prefix_tree_share(prefix_tree *tree, page_table *table, const baton_token *tokens,

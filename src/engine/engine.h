@@ -124,10 +124,11 @@ static inline baton_status status_report(bool succeeded, const baton_error *caus
 /* Refuses a request that is not what the model is for. */
 bool purpose_check(const baton_info *info, baton_purpose wanted, baton_error *error);
 
-/* A scope that only one job has. It is even, and those of names are odd. */
-static inline uint64_t scope_of_own(uint64_t request_id, uint32_t input)
+/* A scope that only one job has. */
+static inline digest scope_of_own(uint64_t request_id, uint32_t input)
 {
-    return 2 * (request_id * BATON_MAX_INPUTS + input);
+    const uint64_t numbers[] = {request_id, input};
+    return digest_extend(digest_start("own scope"), numbers, sizeof numbers);
 }
 
 /* Frees the parts of a request that the scheduler no longer knows, built in full or not. */

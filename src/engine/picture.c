@@ -8,7 +8,7 @@
 /* First rows have the ids from -1 to -ID_RANGE, and other rows as many below those. */
 #define ID_RANGE (1 << 30)
 
-picture *picture_create(digest name, uint64_t scope, const image_file *file, image_layout layout,
+picture *picture_create(digest name, digest scope, const image_file *file, image_layout layout,
                         size_t row_floats)
 {
     size_t head_bytes = sizeof(picture) + layout.pieces * sizeof(inset_rows);
@@ -35,10 +35,10 @@ void picture_free(picture *item)
 
 /* ---- Holding ---- */
 
-picture *gallery_hold(gallery *self, digest name, uint64_t scope)
+picture *gallery_hold(gallery *self, digest name, digest scope)
 {
     for (picture *item = self->first; item; item = item->next) {
-        if (item->scope == scope && digest_equals(item->name, name)) {
+        if (digest_equals(item->scope, scope) && digest_equals(item->name, name)) {
             item->holders++;
             return item;
         }

@@ -16,7 +16,7 @@
 typedef struct picture {
     struct picture *next; /* The least lately used first. */
     digest name;          /* Of its file and of the vision model. */
-    uint64_t scope;       /* As with KV, another tenant must not notice that it is here. */
+    digest scope;         /* As with KV, another tenant must not notice that it is here. */
     uint32_t holders;
     image_file file;
     image_layout layout;
@@ -40,12 +40,12 @@ typedef struct {
 } gallery;
 
 /* Copies the file. It has one holder, and is in no gallery yet. NULL when memory runs out. */
-picture *picture_create(digest name, uint64_t scope, const image_file *file, image_layout layout,
+picture *picture_create(digest name, digest scope, const image_file *file, image_layout layout,
                         size_t row_floats);
 void picture_free(picture *item);
 
 /* Adds a holder. NULL if there is no such picture. */
-picture *gallery_hold(gallery *self, digest name, uint64_t scope);
+picture *gallery_hold(gallery *self, digest name, digest scope);
 void gallery_add(gallery *self, picture *item);
 /* Drops a holder, and forgets the oldest of those that have none once they take too much room. */
 void gallery_release(gallery *self, picture *item);

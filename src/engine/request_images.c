@@ -51,7 +51,7 @@ static bool file_check(sight *eyes, const image_file *file, baton_error *error)
 }
 
 /* Holds the gallery's picture of that name, or else adds `made`, which may be NULL. */
-static picture *picture_share(baton_engine *engine, digest name, uint64_t scope, picture *made)
+static picture *picture_share(baton_engine *engine, digest name, digest scope, picture *made)
 {
     pthread_mutex_lock(&engine->lock);
     picture *known = gallery_hold(&engine->sight.pictures, name, scope);
@@ -63,7 +63,7 @@ static picture *picture_share(baton_engine *engine, digest name, uint64_t scope,
     return known ? known : made;
 }
 
-static picture *picture_get(baton_engine *engine, const baton_image *image, uint64_t scope,
+static picture *picture_get(baton_engine *engine, const baton_image *image, digest scope,
                             baton_error *error)
 {
     sight *eyes = &engine->sight;
@@ -115,7 +115,7 @@ static bool insets_place(request_images *images, baton_engine *engine, picture *
 }
 
 bool request_images_build(request_images *images, baton_engine *engine, const baton_params *params,
-                          uint64_t scope, baton_error *error)
+                          digest scope, baton_error *error)
 {
     if (params->image_count == 0)
         return true;

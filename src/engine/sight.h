@@ -36,5 +36,5 @@ void sight_notify(baton_engine *engine);
 
 /* These run on a caller's thread, without the lock. Clear the images even after a failure. */
 bool request_images_build(request_images *images, baton_engine *engine, const baton_params *params,
-                          uint64_t scope, baton_error *error);
+                          digest scope, baton_error *error);
 void request_images_clear(request_images *images, baton_engine *engine);

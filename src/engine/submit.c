@@ -66,7 +66,7 @@ static digest name_hash(digest owner, const char *name)
     return digest_extend(owner, name, strlen(name));
 }
 
-/* Odd, so never 0. The hash is one-way, since scopes go into the names of the disk tier's files. */
+/* Odd, so never 0. */
 static uint64_t name_number(digest name)
 {
     uint64_t number;
@@ -96,7 +96,7 @@ static job_spec spec_make(const baton_engine *engine, const baton_params *params
         .max_tokens = params->max_tokens < 0 ? left : MIN(left, (uint64_t)params->max_tokens),
         .choices = params->choices,
         .scores_prompt = params->prompt_logprobs,
-        .scope = name_number(tenant),
+        .scope = tenant,
         .session = name_is_given(params->session_id)
                        ? name_number(name_hash(tenant, params->session_id))
                        : 0,
@@ -107,7 +107,7 @@ static job_spec spec_make(const baton_engine *engine, const baton_params *params
     if (has_encoder(engine))
         spec.whole = spec.boundary = spec.prompt_count++;
     if (reuse == BATON_REUSE_SESSION && spec.session) {
-        spec.scope = spec.session;
+        spec.scope = name_hash(tenant, params->session_id);
     } else if (reuse != BATON_REUSE_PREFIX) {
         spec.scope = scope_of_own(id, 0);
         spec.keep = RETAIN_NONE;

@@ -51,7 +51,8 @@ static void lane_inherit(draft_pool *pool, lane *path, const baton_token *tokens
     uint32_t best = 0;
     for (uint32_t i = 0; i < pool->idle_count; i++) {
         const lane *idle = pool->idle[i];
-        uint32_t common = idle->scope == path->scope ? common_count(idle, 0, tokens, count) : 0;
+        uint32_t common =
+            digest_equals(idle->scope, path->scope) ? common_count(idle, 0, tokens, count) : 0;
         if (common > path->count && 2 * common >= idle->count) {
             best = i;
             path->count = common;
@@ -68,7 +69,7 @@ static void lane_inherit(draft_pool *pool, lane *path, const baton_token *tokens
     lane_free(pool, old);
 }
 
-lane *lane_take(draft_pool *pool, uint64_t scope, const baton_token *tokens, uint32_t count,
+lane *lane_take(draft_pool *pool, digest scope, const baton_token *tokens, uint32_t count,
                 uint32_t capacity)
 {
     lane *path = malloc(sizeof *path);

@@ -4,12 +4,13 @@
  * sequence for a while, so that the conversation's next turn starts from it. */
 #pragma once
 
+#include "base/digest.h"
 #include "compute/step.h"
 
 #define IDLE_LANES 16
 
 typedef struct {
-    uint64_t scope;
+    digest scope;
     baton_token *tokens;
     uint32_t count;  /* Positions whose KV is there. */
     uint32_t agreed; /* Those known to be the sequence's own. */
@@ -30,7 +31,7 @@ void draft_pool_free(draft_pool *pool);
 
 /* A lane with room for `capacity` tokens, that starts with as many of these as it can. NULL when
  * memory runs out. */
-lane *lane_take(draft_pool *pool, uint64_t scope, const baton_token *tokens, uint32_t count,
+lane *lane_take(draft_pool *pool, digest scope, const baton_token *tokens, uint32_t count,
                 uint32_t capacity);
 void lane_give_back(draft_pool *pool, lane *path);
 /* Drops what differs from these tokens, and the last of them, whose logits are wanted. They start

@@ -6,6 +6,7 @@
 
 #include <stdatomic.h>
 
+#include "base/digest.h"
 #include "propose/odds.h"
 #include "sample/sampler.h"
 
@@ -15,7 +16,7 @@ typedef struct {
     uint32_t choice;
     const char *session_id; /* Or NULL. */
     uint64_t session;       /* Its hash with the salt, or 0. */
-    uint64_t scope;         /* What is computed for it may be reused only in the same scope. */
+    digest scope;           /* What is computed for it may be reused only in the same scope. */
     const sampler *rules;   /* With the same logits, these pick the same token as the engine. */
     const baton_token *prediction;
     uint32_t prediction_count;

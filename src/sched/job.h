@@ -24,7 +24,7 @@ typedef struct {
     uint32_t max_tokens;   /* With the prompt, within the budget. */
     uint32_t choices;
     bool scores_prompt; /* The first choice wants the logits of every prompt row. */
-    uint64_t scope;     /* Jobs share KV only within a scope. RETAIN_NONE needs its own. */
+    digest scope;       /* Jobs share KV only within a scope. RETAIN_NONE needs its own. */
     uint64_t session;   /* 0 is none. */
     retention keep;
     message_ends message_ends;

@@ -213,7 +213,7 @@ static void other_requests_do_not_push_out_a_session(void **state)
     (void)state;
     rig_open(8);
     job_spec mine = spec_of(3000, 1);
-    mine.session = mine.scope = 1;
+    mine.session = mine.scope.bytes[0] = 1;
     ask(mine);
     for (int i = 0; i < 3; i++) {
         edit(0);
@@ -228,11 +228,11 @@ static void a_long_reply_keeps_its_prompt_among_other_requests(void **state)
     (void)state;
     rig_open(8);
     job_spec mine = spec_of(1000, 3000);
-    mine.scope = 1;
+    mine.scope.bytes[0] = 1;
     const job *long_reply = add(mine);
     for (uint64_t scope = 2; long_reply->unfinished > 0; scope++) {
         job_spec other = spec_of(300, 40);
-        other.scope = scope;
+        memcpy(other.scope.bytes, &scope, sizeof scope);
         for (const job *item = add(other); item->unfinished > 0;)
             step_run();
         job_free(rig.jobs[--rig.job_count]);

@@ -132,7 +132,8 @@ static void client_arrive(world *w, client *user)
     spec.choices = one_in(w, 5) ? MAX_CHOICES : 1;
     spec.scores_prompt = one_in(w, 8);
     spec.keep = one_in(w, 10) ? RETAIN_NONE : one_in(w, 5) ? RETAIN_LONGER : RETAIN_USUAL;
-    spec.scope = spec.keep == RETAIN_NONE ? 2 + w->seen->arrived : one_in(w, 6);
+    uint64_t scope = spec.keep == RETAIN_NONE ? 2 + w->seen->arrived : one_in(w, 6);
+    memcpy(spec.scope.bytes, &scope, sizeof scope);
     spec.session = one_in(w, 4) ? 1 + roll(w, 3) : 0;
     if (one_in(w, 2))
         spec.message_ends = (message_ends){roll(w, spec.prompt_count), roll(w, spec.prompt_count),
