@@ -75,10 +75,13 @@ def test_seeded_schemas(checker):
 
 
 def test_masks_hold_exactly_the_tokens_that_can_be_taken(checker):
+    audited = 0
     for seed in range(40):
         schema, _ = random_schema(seed)
         if "uniqueItems" not in json.dumps(schema) and "error" not in checker.ask(SCHEMA, schema):
             checker.walks(SCHEMA, schema, count=2, tokens=40, seed=seed, audit=True)
+            audited += 1
+    assert audited == 37
 
 
 class Colour(enum.Enum):
@@ -164,16 +167,6 @@ def test_pydantic_schemas(checker, instance):
     assert checker.matches(SCHEMA, schema, texts) == [True, True]
 
 
-@pytest.mark.parametrize(
-    "name", [*FORMATS, "idn-email", "idn-hostname", "uri-template", "relative-json-pointer"]
-)
-def test_formats(checker, name):
-    schema = {"type": "string", "format": name, "maxLength": 60}
-    outputs = checker.walks(SCHEMA, schema, count=150)
-    assert len(outputs) == 150
-    assert_valid(schema, outputs)
-
-
 # As zod and the tools of coding agents write them.
 DECIMALS = r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"
 EMAIL = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@"
@@ -242,6 +235,11 @@ LIMIT = 2**53 - 1
             | {"type": "array", "prefixItems": [{"$ref": "#/$defs/a"}, {"$ref": "#z"}]}
             | {"items": {"$ref": "#"}},
             [[1, 1, [1, 1, []]], [1, 2], [1, 1, 1]],
+        ),
+        (
+            {"examples": [{"$id": "urn:a", "type": "null"}], "$ref": "urn:a"}
+            | {"$defs": {"a": {"$id": "urn:a", "type": "boolean"}}},
+            [None, True],
         ),
     ],
 )

@@ -9,15 +9,24 @@
 #define HOUR_MINUTE "(?:[01]\\d|2[0-3]):[0-5]\\d"
 #define TIME HOUR_MINUTE ":[0-5]\\d(?:\\.\\d{1,9})?(?:Z|[+-]" HOUR_MINUTE ")"
 
-#define SPAN(unit) "(?:\\d{1,6}" unit ")"
-#define CLOCK_SPANS "T(?=\\d)" SPAN("H") "?" SPAN("M") "?" SPAN("S") "?"
-#define DURATION \
-    "P(?:" SPAN("W") "|(?=.)" SPAN("Y") "?" SPAN("M") "?" SPAN("D") "?(?:" CLOCK_SPANS ")?)"
+/* RFC 3339 skips no unit between two others of a date, or of a time. */
+#define SPANS(number, large, middle, small)                                         \
+    "(?:" number large "(?:" number middle "(?:" number small ")?)?|" number middle \
+    "(?:" number small ")?|" number small ")"
+#define CLOCK_SPANS(number) "T" SPANS(number, "H", "M", "S")
+#define DURATION(number) \
+    "P(?:" number        \
+    "W|" SPANS(number, "Y", "M", "D") "(?:" CLOCK_SPANS(number) ")?|" CLOCK_SPANS(number) ")"
 
-#define LABEL "[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
-#define HOSTNAME "(?=.{1,253}$)" LABEL "(?:\\." LABEL ")*"
+/* Two hyphens after two characters are reserved, as in "xn--", which valid Punycode must follow
+ * (RFC 5890). The last label is no number (RFC 1123). */
+#define EDGE "[A-Za-z0-9]"
+#define INNER "[A-Za-z0-9-]"
+#define LABEL \
+    EDGE "(?:(?:" INNER "{0,2}|" INNER "(?:" EDGE INNER "|-" EDGE ")" INNER "{0,58})" EDGE ")?"
+#define HOSTNAME "(?=.{1,253}$)(?:" LABEL "\\.)*(?![0-9]+$)" LABEL
 #define ATOM "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
-#define EMAIL "(?=[^@]{1,64}@)" ATOM "(?:\\." ATOM ")*@(?:" LABEL "\\.){1,3}[A-Za-z]{2,24}"
+#define EMAIL "(?=.{1,254}$)(?=[^@]{1,64}@)" ATOM "(?:\\." ATOM ")*@(?:" LABEL "\\.)+[A-Za-z]{2,24}"
 
 #define OCTET "(?:25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
 #define IPV4 OCTET "(?:\\." OCTET "){3}"
@@ -58,41 +67,55 @@
 #define REGEX_OF(atom) "(?:(?:" atom ")(?:[*+?]\\??|\\{\\d{1,2},?\\})?|[|^$])*"
 #define REGEX REGEX_OF(REGEX_ATOM "|\\((?:\\?:)?" REGEX_OF(REGEX_ATOM) "\\)")
 
-static const struct {
-    const char *name, *regex;
-} formats[] = {
-    {"date", DATE},
-    {"time", TIME},
-    {"date-time", DATE "T" TIME},
-    {"duration", DURATION},
-    {"email", EMAIL},
-    {"idn-email", EMAIL},
-    {"hostname", HOSTNAME},
-    {"idn-hostname", "(?!.*--)" HOSTNAME},
-    {"ipv4", IPV4},
-    {"ipv6", IPV6},
-    {"uri", URI},
-    {"iri", URI},
-    {"url", URI},
-    {"uri-reference", URI_REFERENCE},
-    {"iri-reference", URI_REFERENCE},
-    {"uri-template", URI_TEMPLATE},
-    {"uuid", UUID(HEX, HEX)},
-    {"uuid1", UUID("1", "[89abAB]")},
-    {"uuid3", UUID("3", "[89abAB]")},
-    {"uuid4", UUID("4", "[89abAB]")},
-    {"uuid5", UUID("5", "[89abAB]")},
-    {"json-pointer", POINTER},
-    {"relative-json-pointer", "(?:0|[1-9]{1,3})(?:#|" POINTER ")"},
-    {"regex", REGEX},
-    {"byte", "(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"},
+/* The bits that pad the last character are zero. */
+#define BASE64 "(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/][AQgw]==|[A-Za-z0-9+/]{2}[AEIMQUYcgkosw048]=)?"
+
+#define ANY "[^]*"
+#define DATE_OUTLINE "\\d{4}-\\d\\d-\\d\\d"
+#define TIME_OUTLINE "\\d\\d:\\d\\d:\\d\\d(?:\\.\\d+)?(?:[Zz]|[+-]\\d\\d:\\d\\d)"
+#define SCHEME "[A-Za-z][A-Za-z0-9+.-]*:"
+#define UUID_FORMAT(version)                                                 \
+    {                                                                        \
+        "uuid" version, UUID(version, "[89abAB]"), UUID(version, "[89abAB]") \
+    }
+
+static const string_format formats[] = {
+    {"date", DATE, DATE_OUTLINE},
+    {"time", TIME, TIME_OUTLINE},
+    {"date-time", DATE "T" TIME, DATE_OUTLINE "[Tt]" TIME_OUTLINE},
+    {"duration", DURATION("\\d{1,6}"), "(?i)" DURATION("\\d+")},
+    {"email", EMAIL, "[ -~]+@[!-~]+"},
+    {"idn-email", EMAIL, ANY "@" ANY},
+    {"hostname", HOSTNAME, "[A-Za-z0-9.-]+"},
+    {"idn-hostname", HOSTNAME, "[A-Za-z0-9.\\x80-\\U0010ffff-]+"},
+    {"ipv4", IPV4, IPV4},
+    {"ipv6", IPV6, HEX "*:[0-9a-fA-F:.]+"},
+    {"uri", URI, SCHEME "[!-~]*"},
+    {"iri", URI, SCHEME ANY},
+    {"url", URI, SCHEME "[!-~]*"},
+    {"uri-reference", URI_REFERENCE, "[!-~]*"},
+    {"iri-reference", URI_REFERENCE, ANY},
+    {"uri-template", URI_TEMPLATE, ANY},
+    {"uuid", UUID(HEX, HEX), UUID(HEX, HEX)},
+    UUID_FORMAT("1"),
+    UUID_FORMAT("3"),
+    UUID_FORMAT("4"),
+    UUID_FORMAT("5"),
+    UUID_FORMAT("6"),
+    UUID_FORMAT("7"),
+    UUID_FORMAT("8"),
+    {"json-pointer", POINTER, POINTER},
+    {"relative-json-pointer", "(?:0|[1-9]{1,3}0?)(?:#|" POINTER ")", "\\d" ANY},
+    {"regex", REGEX, ANY},
+    {"byte", BASE64, BASE64},
+    {"base64", BASE64, BASE64},
 };
 
-const char *format_regex(const char *name)
+const string_format *format_find(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         if (strcmp(formats[i].name, name) == 0)
-            return formats[i].regex;
+            return &formats[i];
     }
     return NULL;
 }

@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "base/numeric.h"
-#include "text/grammar/formats.h"
 #include "text/grammar/regex.h"
 #include "text/grammar/schema/shape.h"
 
@@ -360,7 +359,15 @@ static bool pattern_read(const occurrence *at)
 static bool format_read(const occurrence *at)
 {
     if (json_object_is_type(at->value, json_type_string))
-        at->owner->format = format_regex(json_object_get_string(at->value));
+        at->owner->format = format_find(json_object_get_string(at->value));
+    return true;
+}
+
+static bool encoding_read(const occurrence *at)
+{
+    if (!at->owner->format && json_object_is_type(at->value, json_type_string) &&
+        strcmp(json_object_get_string(at->value), "base64") == 0)
+        at->owner->format = format_find("base64");
     return true;
 }
 
@@ -480,6 +487,7 @@ static const keyword keywords[] = {
     {"maxLength", count_read, offsetof(shape, length.most), false},
     {"pattern", pattern_read, 0, false},
     {"format", format_read, 0, false},
+    {"contentEncoding", encoding_read, 0, false},
     {"minItems", count_read, offsetof(shape, item_count.least), false},
     {"maxItems", count_read, offsetof(shape, item_count.most), false},
     {"prefixItems", prefix_read, 0, true},

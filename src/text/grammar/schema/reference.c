@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/numeric.h"
 #include "text/grammar/regex.h"
 #include "text/grammar/schema/shape.h"
 
@@ -18,29 +19,73 @@ static bool member_is(json_object *schema, const char *key, const char *text, si
            (!value[length] || strcmp(value + length, "#") == 0);
 }
 
-/* The schema below `value` whose member `key` is the text. */
-static json_object *schema_search(term_store *store, json_object *value, const char *key,
-                                  const char *text, size_t length)
+/* What a JSON value is to the schema that holds it. */
+typedef enum {
+    HOLDS_SCHEMAS, /* One, or an array of them. */
+    HOLDS_NAMED_SCHEMAS,
+    HOLDS_UNKNOWN,
+} holding;
+
+static holding keyword_holding(const char *key)
 {
-    if (!term_store_charge(store, 2))
+    static const char *const maps[] = {"$defs",        "definitions",      "properties",
+                                       "dependencies", "dependentSchemas", "patternProperties"};
+    for (size_t i = 0; i < COUNT_OF(maps); i++) {
+        if (strcmp(key, maps[i]) == 0)
+            return HOLDS_NAMED_SCHEMAS;
+    }
+    bool applies = keyword_asserts(key) || strcmp(key, "then") == 0 || strcmp(key, "else") == 0;
+    return applies && strcmp(key, "const") != 0 && strcmp(key, "enum") != 0 ? HOLDS_SCHEMAS
+                                                                            : HOLDS_UNKNOWN;
+}
+
+typedef struct {
+    term_store *store;
+    const char *key;
+    text_span text;
+    bool anywhere; /* Also where no keyword says that a value is a schema. */
+} search;
+
+static json_object *value_search(const search *wanted, json_object *value, holding held);
+
+/* An anchor belongs to the nearest $id. */
+static json_object *child_search(const search *wanted, json_object *child, holding held)
+{
+    bool hidden = strcmp(wanted->key, "$anchor") == 0 && reference_is_base(child);
+    return hidden || (held == HOLDS_UNKNOWN && !wanted->anywhere)
+               ? NULL
+               : value_search(wanted, child, held);
+}
+
+static json_object *value_search(const search *wanted, json_object *value, holding held)
+{
+    if (!term_store_charge(wanted->store, 2))
         return NULL;
-    json_object *found = member_is(value, key, text, length) ? value : NULL;
-    /* An anchor belongs to the nearest $id. */
-    bool anchors = strcmp(key, "$anchor") == 0;
+    if (member_is(value, wanted->key, wanted->text.bytes, wanted->text.length))
+        return value;
+    json_object *found = NULL;
     if (json_object_is_type(value, json_type_array)) {
-        for (size_t i = 0; !found && i < json_object_array_length(value); i++) {
-            json_object *item = json_object_array_get_idx(value, i);
-            if (!anchors || !reference_is_base(item))
-                found = schema_search(store, item, key, text, length);
-        }
+        for (size_t i = 0; !found && i < json_object_array_length(value); i++)
+            found = child_search(wanted, json_object_array_get_idx(value, i), held);
     } else if (json_object_is_type(value, json_type_object)) {
         for (struct lh_entry *entry = lh_table_head(json_object_get_object(value)); entry && !found;
-             entry = lh_entry_next(entry)) {
-            if (!anchors || !reference_is_base(lh_entry_v(entry)))
-                found = schema_search(store, lh_entry_v(entry), key, text, length);
-        }
+             entry = lh_entry_next(entry))
+            found = child_search(wanted, lh_entry_v(entry),
+                                 held == HOLDS_NAMED_SCHEMAS ? HOLDS_SCHEMAS
+                                                             : keyword_holding(lh_entry_k(entry)));
     }
     return found;
+}
+
+/* The schema below `root` whose member `key` is the text. One that only looks like it, in an
+ * example or under an unknown keyword, counts when there is no other. */
+static json_object *schema_search(term_store *store, json_object *root, const char *key,
+                                  const char *text, size_t length)
+{
+    search wanted = {store, key, {text, length}, false};
+    json_object *found = value_search(&wanted, root, HOLDS_SCHEMAS);
+    wanted.anywhere = true;
+    return found ? found : value_search(&wanted, root, HOLDS_SCHEMAS);
 }
 
 /* Reads up to the next slash, without the escapes of a URI or of a pointer. */

@@ -49,9 +49,14 @@ static term shape_characters(compiler *c, const shape *item, spelling style)
         return term_not(c->store, result);
     if (!item->format)
         return result;
-    /* A format may be only a label: zod gives "time" to a pattern that has no zone. */
-    term both = term_both(c->store, result, format_term(c, item->format, style));
-    return item->pattern.bytes && !term_is_live(c->store, both) ? result : both;
+    term both = term_both(c->store, result, format_term(c, item->format->generated, style));
+    if (!item->pattern.bytes || term_is_live(c->store, both))
+        return both;
+    /* Where no string can have both, the format can only be a label: zod gives "time" to a pattern
+     * that has no zone. */
+    term possible = term_both(c->store, pattern_term(c, item->pattern, style, true),
+                              format_term(c, item->format->outline, style));
+    return c->lenient || !term_is_live(c->store, possible) ? result : TERM_NOTHING;
 }
 
 term characters_term(compiler *c, const value_case *own, spelling style)

@@ -5,6 +5,7 @@
 #include "base/arena.h"
 #include "base/json_reader.h"
 #include "text/grammar/charset.h"
+#include "text/grammar/formats.h"
 #include "text/grammar/marked.h"
 #include "text/grammar/number.h"
 
@@ -57,7 +58,7 @@ struct shape {
 
     count_range length;
     text_span pattern;
-    const char *format; /* Its regular expression. */
+    const string_format *format;
 
     count_range item_count;
     shape_list prefix;
