@@ -19,6 +19,8 @@ static void rope_describe(const rope *rotation, buffer *out)
         buffer_printf(out, " %a", rotation->frequencies[pair]);
     for (uint32_t pair = 0; rotation->axes && pair < rotation->pairs; pair++)
         buffer_printf(out, " %u", rotation->axes[pair]);
+    if (rotation->when_long)
+        rope_describe(rotation->when_long, out);
 }
 
 static void ops_describe(op_list list, buffer *out)

@@ -50,13 +50,15 @@ typedef enum {
 } rope_pairing;
 
 /* Every kind of RoPE scaling comes down to these numbers. */
-typedef struct {
+typedef struct rope {
     rope_pairing pairing;
     uint32_t pairs;           /* Elements of a head from 2 * pairs on are left alone. */
     const float *frequencies; /* Radians a position, for each pair. */
     float magnitude;          /* Multiplies both cosine and sine. */
     /* Sectioned RoPE: which of a row's positions turns each pair. NULL for the first throughout. */
     const uint8_t *axes;
+    /* Takes its place in a long span, and differs only in its frequencies. Usually NULL. */
+    const struct rope *when_long;
 } rope;
 
 #define ROPE_AXES 3 /* Time, height and width. For text they are all the same. */

@@ -42,7 +42,14 @@ typedef struct {
     /* The position at which the sequence's second part starts: the second text of a pair, or the
      * decoder's tokens. 0 when it has only one. */
     uint32_t boundary;
+
+    uint32_t is_long; /* Not 0 if its sequence has outgrown the tower's `short_context`. */
 } step_span;
+
+static inline const rope *span_rope(const step_span *span, const rope *rotation)
+{
+    return span->is_long && rotation->when_long ? rotation->when_long : rotation;
+}
 
 /* Copies a whole page, in order, before any span runs. */
 typedef struct {

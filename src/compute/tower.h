@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/digest.h"
 #include "compute/op.h"
 
 /* The residual stream. It is the only value that a layer hands to the next, so it is all that
@@ -71,7 +72,21 @@ typedef struct {
     state_group groups[TOWER_MAX_GROUPS];
     uint32_t group_count;
     tower_feed feed;
+    /* With long RoPE, a sequence of more tokens than this is long: all its positions are turned
+     * otherwise, so it has no state in common with a short one. 0 when none is. */
+    uint32_t short_context;
 } tower;
+
+static inline bool length_is_long(uint32_t short_context, uint32_t length)
+{
+    return short_context > 0 && length > short_context;
+}
+
+/* The scope that a sequence's KV is cached in: long sequences share only with each other. */
+static inline digest scope_at_length(digest scope, uint32_t short_context, uint32_t length)
+{
+    return length_is_long(short_context, length) ? digest_extend(scope, "long", 4) : scope;
+}
 
 /* The floats in one row of what passes between stages, and of what the head gives. */
 static inline size_t tower_stream_width(const tower *model)

@@ -123,6 +123,7 @@ static void sizes_fill(baton_engine *engine, const baton_options *options, tower
         rules->inset_width = (uint32_t)tower_stream_width(&source->tower);
     rules->inset_token = engine->info.image_token;
     rules->longest_whole = source->tower.feed == FEED_CHUNKS ? 0 : engine->info.context;
+    rules->short_context = source->tower.short_context;
     rules->chunks.position_work = ATTENTION_COST * cost.position_products / cost.row_products;
 }
 
@@ -272,8 +273,7 @@ static bool sizes_choose(baton_engine *engine, const baton_options *options, int
         !device_choice_read(&devices, options, error) || !device_check_own(devices.own, error))
         return false;
     memcpy(engine->cpu_device, devices.own, sizeof engine->cpu_device);
-    model_options files = {options->model_path,       options->quant,
-                           options->chat_template,    options->kv_tokens,
+    model_options files = {options->model_path, options->quant, options->chat_template,
                            sources_want_mtp(options), options->pooling};
     engine->source = model_open(&files, error);
     if (!engine->source || !sight_open(engine, options, error))

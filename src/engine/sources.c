@@ -76,8 +76,7 @@ static bool draft_source_open(const opening *task, baton_error *error)
 {
     const baton_options *options = task->options;
     const baton_info *info = &task->engine->info;
-    model_options files = {
-        .path = options->draft_model_path, .quant = options->draft_quant, .context = info->context};
+    model_options files = {.path = options->draft_model_path, .quant = options->draft_quant};
     draft_options draft = {.source = draft_model_open(&files, task->engine->source, error),
                            .vocabulary_size = info->vocabulary_size,
                            .context = info->context,

@@ -24,7 +24,6 @@ static const void *refused(baton_error *error, const char *reason)
 wire_model wire_model_make(const baton_options *options, const tower *shape)
 {
     return (wire_model){.quant = options->quant,
-                        .context = options->kv_tokens,
                         .mtp = tower_guesses(shape),
                         .pooling = options->pooling,
                         .key_type = options->key_type,
@@ -35,7 +34,6 @@ model *wire_model_open(const wire_model *reading, const char *path, baton_error 
 {
     model_options files = {.path = path,
                            .quant = (baton_quant)reading->quant,
-                           .context = reading->context,
                            .mtp = reading->mtp,
                            .pooling = (baton_pooling)reading->pooling};
     return model_open(&files, error);

@@ -17,7 +17,6 @@
 /* How the model is read, as in model_options, and how its KV is stored. */
 typedef struct {
     uint32_t quant;
-    uint32_t context;
     uint32_t mtp;
     uint32_t pooling;
     uint32_t key_type;

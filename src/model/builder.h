@@ -17,8 +17,7 @@ typedef struct {
     source *files;
     model *model;
     baton_quant quant;
-    uint32_t context; /* These two are as in model_options. */
-    bool mtp;
+    bool mtp;        /* As in model_options. */
     weight *weights; /* By tensor of the source. One with no `data` has not been used. */
     bool *ignored;   /* By tensor: known not to need a weight. */
     /* A folder's tensor is called PREFIX NAME, or in a layer PREFIX LAYERS.N.NAME. A family may

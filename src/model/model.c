@@ -149,7 +149,6 @@ static bool describe(model *self, source *files, const model_options *options)
     const family *chosen = family_choose(files);
     if (!chosen || !source_load(files) || !builder_start(&b, files, self, options->quant))
         return false;
-    b.context = options->context;
     b.mtp = options->mtp;
     self->family = chosen->name;
     if (options->pooling != BATON_POOLING_AUTO)

@@ -12,9 +12,6 @@ typedef struct {
     const char *path; /* A GGUF file, a Hugging Face folder, or a safetensors file in one. */
     baton_quant quant;
     const char *chat_template; /* Replaces both of the model's own, or is NULL. */
-    /* The most positions that it will be run to, or 0 for all that it has. Long RoPE depends on it.
-     */
-    uint32_t context;
     bool mtp; /* If it has a multi-token prediction head, that becomes the tower's last layer. */
     baton_pooling pooling;
 } model_options;

@@ -24,6 +24,7 @@ typedef struct {
     double base;
     uint32_t pairs;
     float *frequencies;
+    float *long_frequencies; /* NULL without long RoPE. */
     double magnitude;
 } rope_draft;
 
@@ -144,26 +145,29 @@ static void read_divisors(rope_draft *draft, names name, float *divisors)
     }
 }
 
-static void divide(rope_draft *draft, const float *divisors)
+static void divide(rope_draft *draft, names name, float *frequencies)
 {
+    float divisors[MAX_HEAD_SIZE / 2] = {0};
+    read_divisors(draft, name, divisors);
     for (uint32_t i = 0; !draft->files->failed && i < draft->pairs; i++)
-        draft->frequencies[i] /= divisors[i];
+        frequencies[i] /= divisors[i];
 }
 
-/* transformers changes to the long divisors, for every position, once a sequence outgrows the
- * original context. A position's keys would then depend on what follows it, so here the context
- * that the model is opened for decides. GGUF holds the magnitude ready made. */
+/* The long divisors apply, to every position, once a sequence outgrows the original context. GGUF
+ * holds the magnitude ready made. */
 static void scale_long(rope_draft *draft)
 {
-    float short_divisors[MAX_HEAD_SIZE / 2] = {0};
-    float long_divisors[MAX_HEAD_SIZE / 2] = {0};
-    read_divisors(draft, SHORT_DIVISORS, short_divisors);
-    read_divisors(draft, LONG_DIVISORS, long_divisors);
+    source *files = draft->files;
+    draft->long_frequencies =
+        source_need(files, arena_alloc(&files->memory, draft->pairs, sizeof(float)));
+    if (!draft->long_frequencies)
+        return;
+    memcpy(draft->long_frequencies, draft->frequencies, draft->pairs * sizeof(float));
+    divide(draft, SHORT_DIVISORS, draft->frequencies);
+    divide(draft, LONG_DIVISORS, draft->long_frequencies);
     double original = read_original_context(draft);
     uint32_t trained = draft->builder->model->trained_context;
-    uint32_t wanted = draft->builder->context;
-    divide(draft,
-           MIN(wanted ? wanted : trained, trained) > original ? long_divisors : short_divisors);
+    draft->builder->model->tower.short_context = (uint32_t)original;
     if (draft->files->is_gguf)
         return;
     double factor = read_factor(draft, FACTOR, trained / original);
@@ -244,6 +248,16 @@ static rope *start_draft(rope_draft *draft, rope_pairing pairing)
     return built;
 }
 
+static const rope *with_frequencies(source *files, const rope *original, const float *frequencies)
+{
+    rope *copy = source_need(files, arena_alloc(&files->memory, 1, sizeof *copy));
+    if (copy) {
+        *copy = *original;
+        copy->frequencies = frequencies;
+    }
+    return copy;
+}
+
 static const rope *build_scaled(builder *b, uint32_t head_size, rope_pairing pairing,
                                 bool may_be_partial)
 {
@@ -263,12 +277,11 @@ static const rope *build_scaled(builder *b, uint32_t head_size, rope_pairing pai
         draft.frequencies[i] /= stretch;
     apply_scaling(&draft, type);
     /* This is how GGUF holds Llama 3's scaling, and the proportional one. */
-    if (builder_has(b, DIVISORS)) {
-        float divisors[MAX_HEAD_SIZE / 2] = {0};
-        read_divisors(&draft, DIVISORS, divisors);
-        divide(&draft, divisors);
-    }
+    if (!draft.long_frequencies && builder_has(b, DIVISORS))
+        divide(&draft, DIVISORS, draft.frequencies);
     built->magnitude = (float)draft.magnitude;
+    if (draft.long_frequencies)
+        built->when_long = with_frequencies(files, built, draft.long_frequencies);
     return built;
 }
 

@@ -97,6 +97,7 @@ static void step_build(drafter *self, step_counts count)
     step_span *span = step_spans(self->work);
     baton_token *tokens = step_tokens(self->work);
     uint32_t table = 0;
+    uint32_t short_context = self->options.source->tower.short_context;
     for (uint32_t i = 0; i < self->runner_count; i++) {
         const runner *item = &self->runners[i];
         const proposal_subject *subject = item->query->subject;
@@ -106,7 +107,8 @@ static void step_build(drafter *self, step_counts count)
         *span = (step_span){.sequence = i,
                             .position = path->count,
                             .rows = item->rows,
-                            .outputs = item->rows == runner_backlog(item)};
+                            .outputs = item->rows == runner_backlog(item),
+                            .is_long = length_is_long(short_context, subject->count)};
         for (uint32_t group = 0; group < TOWER_MAX_GROUPS; group++)
             span->tables[group] = table;
         span++;
@@ -186,9 +188,15 @@ static void runner_add(drafter *self, proposal *query)
     const proposal_subject *subject = query->subject;
     if (subject->count > self->options.context)
         return;
+    digest scope =
+        scope_at_length(subject->scope, self->options.source->tower.short_context, subject->count);
+    if (query->state && !digest_equals(((lane *)query->state)->scope, scope)) {
+        lane_give_back(&self->pool, query->state);
+        query->state = NULL;
+    }
     if (!query->state)
-        query->state = lane_take(&self->pool, subject->scope, subject->tokens, subject->count,
-                                 subject->capacity);
+        query->state =
+            lane_take(&self->pool, scope, subject->tokens, subject->count, subject->capacity);
     if (!query->state) {
         log_line(LOG_WARNING, "speculation: the draft model is out of memory");
         query->outcome = PROPOSAL_FAILED;

@@ -28,7 +28,7 @@ job *job_create(const job_spec *spec, void *owner)
             .tokens = tokens + choice * length,
             .known = spec->prompt_count,
             .wanted = choice == 0 && spec->scores_prompt ? 0 : spec->prompt_count - 1,
-            .pages = {.ids = ids + choice * pages, .scope = spec->scope},
+            .pages = {.ids = ids + choice * pages},
         };
     } while (++choice < spec->choices);
     return item;

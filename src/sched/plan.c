@@ -162,7 +162,8 @@ static void span_add(builder *build, sequence *seq, uint32_t rows)
                       .position = seq->computed,
                       .rows = rows,
                       .outputs = end > first_output ? end - first_output : 0,
-                      .boundary = seq->parent->spec.boundary};
+                      .boundary = seq->parent->spec.boundary,
+                      .is_long = length_is_long(sched->options.short_context, seq->known)};
     /* A draft's position counts as written only once the draft is accepted. */
     prefix_tree_write(&sched->cache, &seq->pages, seq->tokens, seq->computed, MIN(end, seq->known));
     resume_advance(sched, seq, &span);
@@ -182,9 +183,12 @@ static void decodes_add(builder *build, const line *decodes, uint32_t outputs)
 {
     uint32_t count = MIN(decodes->count, outputs);
     uint32_t spare = outputs - count;
+    uint32_t short_context = build->sched->options.short_context;
     for (uint32_t i = 0; i < count; i++) {
         sequence *seq = decodes->items[i].seq;
         seq->drafted = MIN(seq->drafted, spare);
+        if (seq->known <= short_context) /* A row beyond that would belong to a long sequence. */
+            seq->drafted = MIN(seq->drafted, short_context - seq->known);
         if (!prefix_tree_extend(&build->sched->cache, &seq->pages, seq->known + seq->drafted))
             seq->drafted = seq->pages.count * PAGE_TOKENS - seq->known;
         spare -= seq->drafted;

@@ -24,6 +24,11 @@ void scheduler_free(scheduler *sched)
     free(sched->reader_names);
 }
 
+static digest sequence_scope(const scheduler *sched, const sequence *seq)
+{
+    return scope_at_length(seq->parent->spec.scope, sched->options.short_context, seq->known);
+}
+
 /* ---- Slots ---- */
 
 static bool sequence_is_older(const sequence *a, const sequence *b)
@@ -88,6 +93,8 @@ static sequence *paused_find(const scheduler *sched)
 
 void scheduler_grow(scheduler *sched, sequence *seq, double now_ms)
 {
+    if (!digest_equals(seq->pages.scope, sequence_scope(sched, seq)))
+        sequence_requeue(sched, seq, now_ms);
     while (seq->state == SEQUENCE_RUNNING &&
            !prefix_tree_extend(&sched->cache, &seq->pages, seq->known)) {
         sequence *paused = paused_find(sched);
@@ -179,7 +186,7 @@ static bool sequence_fits(const scheduler *sched, const sequence *seq)
         return false;
     uint32_t choices = seq->parent->started ? 1 : seq->parent->spec.choices;
     prefix_match match =
-        prefix_tree_match(&sched->cache, seq->pages.scope, seq->tokens, seq->wanted);
+        prefix_tree_match(&sched->cache, sequence_scope(sched, seq), seq->tokens, seq->wanted);
     return room_exists(sched, match, seq->known, sequence_reservation(sched, seq, choices));
 }
 
@@ -212,6 +219,7 @@ static void sequence_start(scheduler *sched, sequence *seq)
     slot_take(sched, seq);
     seq->planned_step = sched->cache.step;
     seq->reserved = sequence_reservation(sched, seq, 1);
+    seq->pages.scope = sequence_scope(sched, seq);
     prefix_tree_share(&sched->cache, &seq->pages, seq->tokens, seq->wanted);
     uint32_t shared = seq->pages.count * PAGE_TOKENS;
     prefix_tree_extend(&sched->cache, &seq->pages, seq->known);
@@ -239,7 +247,8 @@ void scheduler_admit(scheduler *sched, double now_ms)
 baton_fit_report scheduler_fit(const scheduler *sched, const job_spec *spec, double now_ms)
 {
     uint32_t reusable = spec->scores_prompt ? 0 : spec->prompt_count - 1;
-    prefix_match match = prefix_tree_match(&sched->cache, spec->scope, spec->prompt, reusable);
+    digest scope = scope_at_length(spec->scope, sched->options.short_context, spec->prompt_count);
+    prefix_match match = prefix_tree_match(&sched->cache, scope, spec->prompt, reusable);
     uint32_t reservation = budget_reservation(sched->options.budget, spec->prompt_count,
                                               spec->max_tokens, spec->choices);
     bool now = room_exists(sched, match, spec->prompt_count, reservation);

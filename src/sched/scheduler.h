@@ -30,6 +30,7 @@ typedef struct {
     uint32_t lanes;
     chunk_policy chunks;
     uint32_t longest_whole;  /* The most that any job has as `whole`. */
+    uint32_t short_context;  /* As in the tower. */
     uint32_t inset_width;    /* The floats in a row of an inset. 0 if no job has any. */
     baton_token inset_token; /* What such a row counts as, where a step needs a token. */
 } scheduler_options;
@@ -96,7 +97,8 @@ void scheduler_resize(scheduler *sched, uint32_t slots);
 /* The backend's KV is gone, and the plans in flight with it. Everything is computed again. */
 void scheduler_state_lost(scheduler *sched, double now_ms);
 /* Adds pages to a running sequence. When the pool is dry, it sends sequences back to wait: those
- * of paused jobs and then the youngest, which may be this one. */
+ * of paused jobs and then the youngest, which may be this one. One that has just become long goes
+ * back itself, to be computed again. */
 void scheduler_grow(scheduler *sched, sequence *seq, double now_ms);
 
 /* ---- Steps ---- */

@@ -132,6 +132,7 @@ static bool run(const tower *built, const char *device, const baton_token *token
     bool ok = (logits && work) || error_no_memory(error);
     for (uint32_t position = 0; ok && position < count; position += CHUNK_ROWS) {
         fill_step(work, tokens, position, MIN(CHUNK_ROWS, count - position));
+        step_spans(work)->is_long = length_is_long(built->short_context, count);
         ok = step_check(work, built, limits, error) &&
              runner->run(runner, work, NULL, logits, error);
         if (ok)
@@ -160,8 +161,8 @@ int main(int argc, char **argv)
     uint32_t count = (uint32_t)fread(tokens, sizeof *tokens, MAX_TOKENS, stdin);
 
     baton_error error = {0};
-    model *opened = model_open(
-        &(model_options){argv[1], (baton_quant)quant, argv[4], .context = count}, &error);
+    model *opened =
+        model_open(&(model_options){argv[1], (baton_quant)quant, .chat_template = argv[4]}, &error);
     if (opened)
         describe(opened);
     bool ok = opened && (count == 0 || run(&opened->tower, argv[2], tokens, count, &error));

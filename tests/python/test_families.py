@@ -201,15 +201,6 @@ def test_company_guesses_and_stages_change_no_bit(tmp_path, name):
     assert [stage["timings"]["steps"] > 0 for stage in stages] == [True, True]
 
 
-def test_every_stage_takes_the_same_long_rope(tmp_path):
-    model = write_folder(tmp_path, "phi3-long")
-    replies = []
-    for flags in (["-c", 64], ["-c", 64, "--stages", 2], ["-c", 96]):
-        with Server(model, *flags) as server:
-            replies.append(complete(server, PROMPTS[2])[0])
-    assert replies[0] == replies[1] != replies[2]
-
-
 # ---- Refusals ----
 
 

@@ -143,6 +143,13 @@ static const rope *make_rope(tower_maker *maker)
     rope *made = take(maker->memory, 1, sizeof *made);
     *made = (rope){maker->shape.extras ? ROPE_NEIGHBOURS : ROPE_HALVES, pairs, frequencies,
                    .magnitude = 1.1f};
+    float *slower = take(maker->memory, pairs, sizeof(float));
+    for (uint32_t i = 0; i < pairs; i++)
+        slower[i] = frequencies[i] / (float)(2 + i);
+    rope *when_long = take(maker->memory, 1, sizeof *made);
+    *when_long = *made;
+    when_long->frequencies = slower;
+    made->when_long = maker->shape.extras ? when_long : NULL;
     return made;
 }
 

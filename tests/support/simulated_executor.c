@@ -38,9 +38,9 @@ typedef struct {
     float *logits;
 } simulated_executor;
 
-static uint32_t embed(uint32_t position, baton_token token)
+static uint32_t embed(uint32_t position, baton_token token, bool is_long)
 {
-    return mix64((uint64_t)position << 32 | (uint32_t)token);
+    return mix64((uint64_t)position << 32 | (uint32_t)token) + is_long;
 }
 
 static float logit_of(uint32_t stream)
@@ -55,7 +55,7 @@ static uint32_t recur(uint32_t state, uint32_t stream)
 
 float simulated_history_push(simulated_history *history, baton_token token)
 {
-    uint32_t stream = embed(history->count++, token);
+    uint32_t stream = embed(history->count++, token, history->is_long);
     if (history->shape.window) {
         uint32_t *oldest = &history->recent[history->count % history->shape.window];
         history->recent_sum += stream - *oldest;
@@ -191,7 +191,8 @@ static void step_run(simulated_executor *self, const step *work)
         require(spans[i].rows > 0 && spans[i].outputs <= spans[i].rows);
         require(row + spans[i].rows <= MIN(work->count.rows, self->limits.rows));
         for (uint32_t at = 0; at < spans[i].rows; at++, row++)
-            self->stream[row] = embed(spans[i].position + at, step_tokens(work)[row]);
+            self->stream[row] =
+                embed(spans[i].position + at, step_tokens(work)[row], spans[i].is_long);
     }
     if (step_is_guess(work)) { /* What it stores is of no use to any ordinary row. */
         layer_store(self, work, 0, LAYERS - 1);

@@ -15,6 +15,7 @@ typedef struct {
 /* The same model without pages: the state after some tokens. Start from {0} and a shape. */
 typedef struct {
     simulated_shape shape;
+    bool is_long; /* As in step_span: it changes every position's values. */
     uint32_t count;
     uint32_t sums[2];
     uint32_t recent[SIMULATED_MAX_WINDOW]; /* A ring of the window's values. */

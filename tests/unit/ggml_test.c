@@ -105,7 +105,7 @@ static void scene_start(scene *self, const tower *model, head_place head, double
     self->stages[0] = cut ? range_open(self, self->device, 0, 1, HEAD_ELSEWHERE) : NULL;
     self->stages[1] = range_open(self, self->device, cut, model->layer_count, head);
     for (uint32_t i = 0; i < SEQUENCES; i++) {
-        self->spans[i] = (step_span){.sequence = i};
+        self->spans[i] = (step_span){.sequence = i, .is_long = i % 3 == 1};
         for (uint32_t page = 0; page < SEQUENCE_PAGES; page++)
             self->tables[i][page] =
                 i % 2 ? 50 + page * 7 % SEQUENCE_PAGES * 12 + i : 9 + i / 2 * SEQUENCE_PAGES + page;

@@ -39,7 +39,7 @@ typedef struct {
     uint64_t accepted, rejected, scored, stale, passed_over;
     uint64_t restored, dropped, written, touched, untouched, missed, abandoned;
     uint64_t saves, resumes, rollbacks, saves_in_accepted, replayed, windows_freed, window_hits;
-    uint64_t windows_found, states_found, guess_steps;
+    uint64_t windows_found, states_found, guess_steps, grown_long;
 } tally;
 
 typedef struct {
@@ -207,6 +207,12 @@ static bool row_commit(world *w, sequence *seq, float logit)
     client *user = seq->parent->owner;
     simulated_history *history = &user->histories[seq->choice];
     expect(w, history->count == seq->wanted, "a row was skipped or committed twice");
+    if (!history->is_long && length_is_long(w->sched.options.short_context, seq->known)) {
+        *history = (simulated_history){w->shape, .is_long = true};
+        while (history->count < seq->wanted)
+            simulated_history_push(history, seq->tokens[history->count]);
+        w->seen->grown_long += sequence_generated(seq) > 0;
+    }
     expect(w, simulated_history_push(history, seq->tokens[seq->wanted]) == logit, "a wrong logit");
     if (sequence_is_scoring(seq)) {
         w->seen->scored++;
@@ -372,6 +378,7 @@ static void world_open(world *w)
     options.idle_pages = roll(w, 2 + options.budget / 16);
     options.slots = 1 + roll(w, 8);
     options.step_outputs = 2 + roll(w, 16);
+    options.short_context = one_in(w, 4) ? 1 + roll(w, MAX_LENGTH) : 0;
     shape_choose(w, &options);
     require(chunk_policy_init(&options.chunks, &flags, NULL));
     options.chunks.position_work = 0.01;
@@ -505,6 +512,7 @@ static void a_million_steps_keep_every_promise(void **state)
         {"spans over written pages", seen.replayed},
         {"spans after a freed window page", seen.windows_freed},
         {"steps of guesses", seen.guess_steps},
+        {"replies that became long", seen.grown_long},
         {"hits with a window", seen.window_hits},
         {"window pages read", seen.windows_found},
     };

@@ -55,8 +55,8 @@ static void find_turns(void *context, uint32_t row, uint32_t worker)
     (void)worker;
     const cpu_backend *self = context;
     float *cosines = self->turns + (size_t)row * 2 * self->turned->pairs;
-    rope_turns_by_axis(self->turned, self->rows[row].place.axes, cosines,
-                       cosines + self->turned->pairs);
+    rope_turns_by_axis(span_rope(self->rows[row].span, self->turned), self->rows[row].place.axes,
+                       cosines, cosines + self->turned->pairs);
 }
 
 /* Drops the rows that nobody asked for. Nothing may store state after this. */

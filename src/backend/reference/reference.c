@@ -64,7 +64,8 @@ static void store_row(reference *self, attention_call call, uint32_t row)
     step_row place = self->rows[row];
     size_t size = attend->head_size;
     if (attend->rope)
-        rope_turns_by_axis(attend->rope, place.place.axes, self->cosines, self->sines);
+        rope_turns_by_axis(span_rope(place.span, attend->rope), place.place.axes, self->cosines,
+                           self->sines);
     for (uint32_t head = 0; attend->mode != ATTEND_STORE && head < attend->heads; head++)
         prepare_head(self, attend, attend->query_norm,
                      value_row(self, attend->query, row) + head * attend_query_stride(attend));

@@ -27,6 +27,8 @@ static const rope *rope_section(builder *b, const rope *plain)
     json_object *sections = source_setting(files, SECTIONS);
     rope *sectioned = source_need(files, arena_alloc(&files->memory, 1, sizeof *sectioned));
     uint8_t *axes = source_need(files, arena_alloc(&files->memory, MAX_HEAD_SIZE / 2, 1));
+    if (!files->failed && plain->when_long)
+        source_fail(files, BATON_ERROR_UNSUPPORTED, "baton does not run long RoPE in this family");
     if (files->failed)
         return NULL;
     for (uint8_t axis = 1; axis < ROPE_AXES; axis++) {

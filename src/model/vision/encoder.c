@@ -116,7 +116,7 @@ static const rope *make_rope(builder *b, uint32_t head_size)
         frequencies[pair] = (float)pow(ROPE_BASE, -(double)(pair % half) / half);
         axes[pair] = pair < half ? 1 : 2;
     }
-    *made = (rope){ROPE_HALVES, pairs, frequencies, 1, axes};
+    *made = (rope){ROPE_HALVES, pairs, frequencies, .magnitude = 1, .axes = axes};
     return made;
 }
 
