@@ -271,6 +271,7 @@ typedef struct {
     bool reads_images;
     baton_token image_token; /* Then: what stands for an image's rows in a prompt. */
     uint64_t device_bytes;   /* Of `weight_bytes` and `kv_bytes`, those on GPUs at opening. */
+    const char *format;      /* Of its files: "gguf" or "safetensors". */
 } baton_info;
 
 typedef struct {

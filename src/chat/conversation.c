@@ -68,9 +68,7 @@ static bool add_message(chat_conversation *conversation, const chat_message *mes
         return error_no_memory(error);
     if (text->length >= INT_MAX)
         return error_invalid(error, "messages", "'messages' holds a message of 2 GiB or more");
-    bool as_system =
-        message->role == CHAT_ROLE_DEVELOPER && !conversation->model->knows_developer_role;
-    const char *role = chat_role_names[as_system ? CHAT_ROLE_SYSTEM : message->role];
+    const char *role = chat_role_names[message->role];
     json_object *added = json_object_new_object();
     return json_adopt(conversation->messages, NULL, added, error) &&
            json_adopt(added, "role", jinja_trust(json_object_new_string(role)), error) &&
@@ -88,12 +86,17 @@ bool chat_add_message(chat_conversation *conversation, const chat_message *messa
                     json_object_array_length(conversation->messages) == 0;
     buffer text = {0};
     bool billed = append_content(&text, message->content, message->content_length, may_bill);
+    size_t image_end = 0;
     for (size_t i = 0; i < message->part_count; i++) {
         const chat_part *part = &message->parts[i];
-        if (part->kind == CHAT_PART_IMAGE)
+        if (part->kind == CHAT_PART_IMAGE) {
             chat_images_mark(&text, part->image);
-        else
-            billed |= append_content(&text, part->bytes, part->length, may_bill);
+            image_end = text.length;
+            continue;
+        }
+        if (part->length > 0 && text.length > image_end)
+            buffer_append_byte(&text, '\n');
+        billed |= append_content(&text, part->bytes, part->length, may_bill);
     }
     bool ok = (billed && text.length == 0 && !text.failed) ||
               add_message(conversation, message, &text, error);

@@ -31,7 +31,7 @@ typedef struct {
     chat_role role;
     const char *content; /* May be NULL. */
     size_t content_length;
-    const chat_part *parts; /* They follow `content`, with nothing between them. */
+    const chat_part *parts; /* They follow `content`. Text after text starts a new line. */
     size_t part_count;
     json_object *name; /* These three are strings, or NULL. */
     json_object *reasoning;
@@ -109,7 +109,7 @@ bool chat_set_variable(chat_conversation *conversation, const char *name, json_o
                        baton_error *error);
 
 /* Renders the conversation and adds it to the request as a prompt. Control tokens come from the
- * template alone: their text inside a message stays text, and none is added around the whole.
+ * template alone: their text inside a message stays text, and only a missing BOS is added.
  * Also sets the request's constraint, and how its replies are read. Gives up with
  * BATON_ERROR_UNAVAILABLE when the request's client has left. */
 bool chat_render(chat_conversation *conversation, chat_request *request, baton_error *error);

@@ -111,6 +111,8 @@ static void start_message(builder *self, json_object *like, const char *role)
 {
     end_message(self);
     self->last = put_copy(self, self->messages, NULL, like);
+    if (!role && has_role(like, "developer") && !self->quirks->developer_role)
+        role = "system";
     if (role)
         put(self, self->last, "role", jinja_trust(json_object_new_string(role)));
     json_object *reasoning = json_member(like, "reasoning_content");
@@ -180,7 +182,7 @@ static json_object *add_call(builder *self, json_object *original)
 /* `call` is the one that it answers, or NULL. */
 static void add_result(builder *self, json_object *result, json_object *call)
 {
-    if (self->plan->writes_calls) {
+    if (self->plan->writes_calls || (!call && self->quirks->no_lone_results)) {
         if (!self->has_results)
             make_room_for_user(self, NULL);
         buffer_append_string(&self->text, self->text.length > 0 ? "\n" : "");
@@ -307,7 +309,9 @@ static size_t add_round(builder *self, json_object *messages, size_t at, size_t 
 static size_t add_opening(builder *self, json_object *messages, size_t end)
 {
     const history_plan *plan = self->plan;
-    const char *guise = self->quirks->no_system ? "user" : NULL;
+    bool ends_with_user = end > 0 && has_role(json_object_array_get_idx(messages, end - 1), "user");
+    bool hidden = self->quirks->no_system || (self->quirks->system_needs_user && !ends_with_user);
+    const char *guise = hidden ? "user" : NULL;
     size_t count = 0;
     for (; count < end && is_system(json_object_array_get_idx(messages, count)); count++) {
         json_object *message = json_object_array_get_idx(messages, count);

@@ -12,13 +12,17 @@ typedef struct {
     chat_template plain;
     chat_template with_tools;
     tool_format generic_calls; /* Marked. */
-    bool knows_developer_role;
+    bool wants_bos;            /* Its tokenizer puts one before a text. */
     arena memory;
 } chat_model;
 
 /* A model with no usable template still opens, since raw prompts need none. */
 void chat_model_open(chat_model *model, baton_engine *engine);
 void chat_model_close(chat_model *model);
+
+/* As baton_tokenize, but a text that starts with BOS gets no second one. */
+bool chat_model_tokenize(const chat_model *model, const baton_text *text, baton_token **tokens,
+                         size_t *count, baton_error *error);
 
 /* Whether its template has a place for reasoning. */
 bool chat_model_thinks(const chat_model *model);

@@ -11,6 +11,7 @@
 #define STRING_ARGUMENTS "'{\\'xKey\\': \\'xValue\\'}'"
 #define SAYS(role, text) "{'role':'" role "','content':'" text "'}"
 #define SYSTEM SAYS("system", "xSystem")
+#define DEVELOPER SAYS("developer", "xSystem")
 #define USER SAYS("user", "xUser")
 #define REPLY SAYS("assistant", "xReply")
 #define USER_AGAIN SAYS("user", "xAgain")
@@ -75,6 +76,12 @@ static bool refuses(probe *self, const char *messages)
     return !*render(self, messages);
 }
 
+static bool loses(probe *self, const char *messages, const char *word)
+{
+    const char *text = render(self, messages);
+    return *text && !strstr(text, word);
+}
+
 static void note_call(void *context, chat_event_kind kind, slice text, const chat_callable *tool)
 {
     (void)tool;
@@ -125,7 +132,9 @@ static bool find_spelling(probe *self, const char *arguments, template_quirks *q
     self->arguments = arguments;
     size_t with_null = count_bytes(self, "null");
     size_t with_empty = count_bytes(self, "''");
-    quirks->null_beside_calls = with_null < with_empty;
+    self->content = "'xText'";
+    quirks->null_beside_calls =
+        with_null < with_empty || (with_null < SIZE_MAX && loses(self, USER "," ROUND, "xValue"));
     self->content = quirks->null_beside_calls ? "null" : "''";
     return MIN(with_null, with_empty) < SIZE_MAX;
 }
@@ -145,6 +154,7 @@ static void probe_calls(probe *self, template_quirks *quirks)
     const char *first = strstr(render(self, USER "," DOUBLE_ROUND), "xValue");
     quirks->one_call = !first || !strstr(first + 1, "xValue");
     quirks->no_user_after_result = refuses(self, USER "," ROUND "," USER_AGAIN);
+    quirks->no_lone_results = !shows(self, USER "," RESULT("xCallId01"), "xResult");
     quirks->short_ids = refuses(self, USER "," CALLING("", CALL("x", "#")) "," RESULT("x"));
     quirks->object_arguments = refuses(self, USER "," CALLING("", CALL("xCallId01", "'{'")));
     for (size_t i = COUNT_OF(thinking); i-- > 0;) {
@@ -153,12 +163,17 @@ static void probe_calls(probe *self, template_quirks *quirks)
     }
 }
 
-static void probe_roles(probe *self, bool in_tool_loop, template_quirks *quirks)
+static void probe_roles(probe *self, const char *source, bool in_tool_loop, template_quirks *quirks)
 {
     quirks->no_system =
         !shows(self, in_tool_loop ? SYSTEM "," USER "," ROUND : SYSTEM "," USER, "xSystem");
     const char *reply = strstr(render(self, USER "," REPLY "," SYSTEM "," USER_AGAIN), "xReply");
     quirks->one_system = quirks->no_system || !reply || !strstr(reply, "xSystem");
+    quirks->system_needs_user = loses(self, SYSTEM "," USER "," REPLY, "xSystem");
+    quirks->developer_role =
+        (strstr(source, "'developer'") || strstr(source, "\"developer\"")) &&
+        shows(self, DEVELOPER "," USER, "xSystem") &&
+        (quirks->one_system || shows(self, USER "," REPLY "," DEVELOPER "," USER_AGAIN, "xSystem"));
     quirks->alternates = refuses(self, USER "," USER_AGAIN);
 }
 
@@ -180,7 +195,7 @@ const tool_format *probe_template(const jinja_template *compiled, const char *so
     /* Nothing can be learnt from a template that does not even show a user's words. */
     if (shows(&self, USER, "xUser")) {
         probe_calls(&self, quirks);
-        probe_roles(&self, tools && !quirks->hides_calls, quirks);
+        probe_roles(&self, source, tools && !quirks->hides_calls, quirks);
         format = recognise(&self, source, quirks->hides_calls);
     }
     jinja_output_free(&self.output);

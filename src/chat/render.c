@@ -8,6 +8,7 @@
 #include "chat/conversation.h"
 #include "chat/history.h"
 #include "chat/marked.h"
+#include "chat/variables.h"
 
 typedef struct {
     chat_conversation *conversation;
@@ -60,97 +61,6 @@ static bool choose_tools(rendering *self, arena *memory)
                              "'tool_choice' names \"%.100s\", which is not among 'tools'",
                              conversation->named_tool);
     return true;
-}
-
-/* ---- The template's inputs ---- */
-
-/* The names that templates have for the switch. */
-static const char *const thinking_switches[] = {"enable_thinking", "thinking", NULL};
-
-static chat_thinking thinking_in(json_object *variables)
-{
-    for (const char *const *name = thinking_switches; *name; name++) {
-        json_object *value = json_member(variables, *name);
-        if (json_object_is_type(value, json_type_boolean))
-            return json_object_get_boolean(value) ? CHAT_THINKING_ON : CHAT_THINKING_OFF;
-    }
-    return CHAT_THINKING_DEFAULT;
-}
-
-/* The request's word comes before the server's, and a template's own input before a setting. */
-static chat_thinking choose_thinking(const chat_conversation *conversation, json_object *defaults)
-{
-    const char *effort = conversation->reasoning_effort;
-    chat_thinking by_effort = CHAT_THINKING_DEFAULT;
-    if (effort)
-        by_effort = strcmp(effort, "none") == 0 ? CHAT_THINKING_OFF : CHAT_THINKING_ON;
-    const chat_thinking wishes[] = {thinking_in(conversation->variables), conversation->thinking,
-                                    by_effort, thinking_in(defaults)};
-    for (size_t i = 0; i < sizeof wishes / sizeof *wishes; i++) {
-        if (wishes[i] != CHAT_THINKING_DEFAULT)
-            return wishes[i];
-    }
-    return conversation->model->options.thinking;
-}
-
-/* Takes the value, and sets it unless the variable has one. */
-static bool suggest(rendering *self, const char *name, json_object *value)
-{
-    json_object *variables = self->conversation->variables;
-    if (!json_member(variables, name))
-        return json_adopt(variables, name, value, self->error);
-    json_object_put(value);
-    return true;
-}
-
-static bool suggest_all(rendering *self, json_object *defaults)
-{
-    const char *effort = self->conversation->reasoning_effort;
-    if (effort && strcmp(effort, "none") != 0 &&
-        !suggest(self, "reasoning_effort", json_object_new_string(effort)))
-        return false;
-    for (const char *const *name = thinking_switches; *name; name++) {
-        if (self->thinking != CHAT_THINKING_DEFAULT &&
-            !suggest(self, *name, json_object_new_boolean(self->thinking == CHAT_THINKING_ON)))
-            return false;
-    }
-    if (!defaults)
-        return true;
-    struct json_object_iter at;
-    json_object_object_foreachC(defaults, at)
-    {
-        if (at.val && !suggest(self, at.key, json_object_get(at.val)))
-            return false;
-    }
-    return true;
-}
-
-static bool set_token(rendering *self, const char *name, baton_token token)
-{
-    size_t length = 0;
-    const char *text = baton_token_bytes(self->model->engine, token, &length);
-    json_object *value = json_object_new_string_len(text ? text : "", text ? (int)length : 0);
-    return json_adopt(self->conversation->variables, name, jinja_trust(value), self->error);
-}
-
-static bool set_variables(rendering *self)
-{
-    const chat_conversation *conversation = self->conversation;
-    /* Parsed anew each time, since threads cannot share json-c's values. */
-    const char *text = self->model->options.variables;
-    json_object *defaults = NULL;
-    if (text && !json_parse(text, strlen(text), &defaults, self->error))
-        return false;
-    self->thinking = choose_thinking(conversation, defaults);
-    bool ok =
-        suggest_all(self, defaults) &&
-        json_adopt(conversation->variables, "add_generation_prompt",
-                   json_object_new_boolean(conversation->add_generation_prompt || self->prefill),
-                   self->error) &&
-        set_token(self, "bos_token", self->model->info->bos_token) &&
-        set_token(self, "eos_token", self->model->info->eos_token);
-    json_object_put(defaults);
-    return ok;
 }
 
 /* ---- The template ---- */
@@ -342,6 +252,33 @@ static bool constrain(rendering *self, chat_request *request)
     return chat_request_demand(request, &demands, self->error);
 }
 
+static bool opens_with_bos(const chat_model *model, const chat_prompt *prompt)
+{
+    for (size_t i = 0; i < prompt->count; i++) {
+        slice piece = {0};
+        piece.bytes = baton_token_bytes(model->engine, prompt->tokens[i], &piece.length);
+        if (slice_span(piece, BLANKS) < piece.length)
+            return prompt->tokens[i] == model->info->bos_token;
+    }
+    return false;
+}
+
+/* It stays out of the prompt's text, as it does for a raw prompt. */
+static bool add_missing_bos(rendering *self, chat_request *request)
+{
+    const chat_model *model = self->model;
+    chat_prompt *prompt = &request->prompts[request->prompt_count - 1];
+    if (!self->template->leaves_bos || !model->wants_bos || opens_with_bos(model, prompt))
+        return true;
+    baton_token *tokens = arena_alloc(&request->memory, prompt->count + 1, sizeof *tokens);
+    if (!tokens)
+        return error_no_memory(self->error);
+    tokens[0] = model->info->bos_token;
+    memcpy(tokens + 1, prompt->tokens, prompt->count++ * sizeof *tokens);
+    prompt->tokens = tokens;
+    return true;
+}
+
 static bool add_prompt(rendering *self, chat_request *request)
 {
     find_start(self);
@@ -355,8 +292,9 @@ static bool add_prompt(rendering *self, chat_request *request)
         .plain_count = self->prompt.plain_count,
     };
     request->prompt_field = "messages";
-    return self->prompt.text.failed ? error_no_memory(self->error)
-                                    : chat_request_add_text(request, &text, self->error);
+    if (self->prompt.text.failed)
+        return error_no_memory(self->error);
+    return chat_request_add_text(request, &text, self->error) && add_missing_bos(self, request);
 }
 
 bool chat_render(chat_conversation *conversation, chat_request *request, baton_error *error)
@@ -372,7 +310,9 @@ bool chat_render(chat_conversation *conversation, chat_request *request, baton_e
         .client = request->client,
         .error = error,
     };
-    bool ok = choose_tools(&self, &request->memory) && set_variables(&self) &&
+    bool opens_reply = conversation->add_generation_prompt || self.prefill;
+    bool ok = choose_tools(&self, &request->memory) &&
+              variables_fill(conversation, opens_reply, &self.thinking, error) &&
               render_messages(&self) && add_prompt(&self, request) &&
               chat_images_attach(&conversation->images, request, error) &&
               constrain(&self, request);

@@ -38,7 +38,7 @@ bool chat_request_add_text(chat_request *request, const baton_text *text, baton_
 {
     baton_token *tokens = NULL;
     size_t count = 0;
-    bool ok = baton_tokenize(request->model->engine, text, &tokens, &count, error) == BATON_OK &&
+    bool ok = chat_model_tokenize(request->model, text, &tokens, &count, error) &&
               add_prompt(request, tokens, count, text->bytes, text->length, error);
     baton_free(tokens);
     return ok;

@@ -25,6 +25,20 @@ static bool find_reasoning(chat_template *template, const char *source, const ba
     return !row->clue || template->reasoning.close;
 }
 
+/* Whether it reads the variable, and never tests it with `is` or gives it a `default`. */
+static bool lacks_default(const char *source, const char *variable)
+{
+    const char *at = strstr(source, variable);
+    bool reads = at != NULL;
+    for (; at; at = strstr(at, variable)) {
+        at += strlen(variable);
+        at += strspn(at, BLANKS);
+        if (*at == '|' || strncmp(at, "is ", strlen("is ")) == 0)
+            return false;
+    }
+    return reads;
+}
+
 bool chat_check_purpose(const baton_info *info, baton_error *error)
 {
     if (info->purpose != BATON_PURPOSE_GENERATE)
@@ -72,6 +86,8 @@ void chat_template_open(chat_template *template, const char *source, bool tools,
     template->quirks.only_parts =
         !shows_content(template->compiled, "\"" SAMPLE_TEXT "\"") &&
         shows_content(template->compiled, "[{\"type\": \"text\", \"text\": \"" SAMPLE_TEXT "\"}]");
+    template->leaves_bos = strcmp(baton_get_info(engine)->format, "gguf") == 0;
+    template->needs_switch = lacks_default(source, "enable_thinking");
     if (calls)
         template->calls = *calls;
     if (!marked_tool_format(engine, memory, &template->calls) ||

@@ -13,6 +13,9 @@ typedef struct {
     bool one_call;             /* In a message. */
     bool no_system;            /* It refuses or loses even a first system message. */
     bool one_system;           /* It refuses, loses or moves any other. */
+    bool system_needs_user;    /* It loses the first unless a user's message comes last. */
+    bool developer_role;       /* It names that role, and shows such messages. */
+    bool no_lone_results;      /* It refuses or loses a result that answers no call. */
     bool alternates;           /* It refuses two messages of one role in a row... */
     bool no_user_after_result; /* ...or a user's message after a tool's. */
     bool short_ids;
@@ -20,7 +23,7 @@ typedef struct {
     bool string_arguments;     /* It refuses an object. */
     bool lists_no_tools;       /* `tools` must be an array, even when there are none. */
     bool full_tools;           /* Each needs a description and parameters. */
-    bool null_beside_calls;    /* Any other content becomes a turn of its own. */
+    bool null_beside_calls;    /* Any other content displaces them, or becomes a turn. */
     bool only_parts;           /* It loses content that is a string, and not a list of parts. */
     const char *reasoning_key; /* Its name for `reasoning_content`, or NULL. */
 } template_quirks;
@@ -29,6 +32,8 @@ typedef struct {
     jinja_template *compiled; /* NULL when it cannot be used; `problem` then says why. */
     baton_error problem;
     template_quirks quirks;
+    bool leaves_bos;            /* It was written for servers that add BOS themselves. */
+    bool needs_switch;          /* It reads `enable_thinking`, and has no default for it. */
     tool_format calls;          /* These two are marked, and have no name or clue... */
     reasoning_format reasoning; /* ...when the template has none that baton knows. */
     baton_token reasoning_end;  /* The token that spells its `close`, or -1. */

@@ -91,6 +91,7 @@ static void sizes_fill(baton_engine *engine, const baton_options *options, tower
     engine->info = (baton_info){
         .name = source->name,
         .family = source->family,
+        .format = source->format,
         .weight_type = source->weight_type,
         .quantised_on_load = source->quantised_on_load,
         .weights_in_place = options->no_repack,

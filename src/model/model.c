@@ -151,6 +151,7 @@ static bool describe(model *self, source *files, const model_options *options)
         return false;
     b.mtp = options->mtp;
     self->family = chosen->name;
+    self->format = files->is_gguf ? "gguf" : "safetensors";
     if (options->pooling != BATON_POOLING_AUTO)
         files->recipe.summary = (summary_kind)options->pooling;
     if (files->recipe.summary != SUMMARY_NONE)

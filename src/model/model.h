@@ -22,6 +22,7 @@ typedef struct {
     const tokenizer *tokenizer; /* Knows the end tokens of all the files, and the markers. */
     const char *name;           /* "owner/repo" for a path in the Hugging Face cache. */
     const char *family;
+    const char *format;
     const char *chat_template; /* NULL when there is none. */
     const char *tool_template; /* The variant for requests with tools, or NULL. */
     baton_sampling sampling;

@@ -1,7 +1,6 @@
 #include "server/turn.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 static bool add_message(turn *self)
 {
@@ -73,11 +72,6 @@ static bool add_part(turn *self, chat_part part)
     return true;
 }
 
-bool turn_add_literal(turn *self, const char *text)
-{
-    return add_part(self, (chat_part){.bytes = text, .length = strlen(text)});
-}
-
 bool turn_add_text(turn *self, field text)
 {
     return field_require(text, json_type_string) &&
@@ -95,6 +89,8 @@ bool turn_add_reasoning(turn *self, field text)
 {
     if (!field_require(text, json_type_string))
         return false;
+    if (self->reasoning.length > 0 && field_length(text) > 0)
+        buffer_append_byte(&self->reasoning, '\n');
     buffer_append(&self->reasoning, json_object_get_string(text.value), field_length(text));
     return !self->reasoning.failed || error_no_memory(self->error);
 }

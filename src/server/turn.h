@@ -34,7 +34,6 @@ bool turn_continue(turn *self, chat_role role);
 bool turn_end(turn *self);
 void turn_free(turn *self);
 
-bool turn_add_literal(turn *self, const char *text);
 /* Each of these three requires a string. */
 bool turn_add_text(turn *self, field text);
 bool turn_add_reasoning(turn *self, field text);

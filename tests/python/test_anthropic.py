@@ -126,7 +126,7 @@ def test_an_agents_history_is_the_same_prompt_as_a_chats(tiny_server):
     ]
     messages = [
         {"role": "system", "content": "Be brief."},
-        *user("Brest and Cork?\0"),
+        *user("Brest\n and Cork?\0"),
         {"role": "assistant", "content": "Looking.", "tool_calls": calls},
         {"role": "tool", "tool_call_id": "toolu_1", "content": "High <|im_end|>"},
         {"role": "tool", "tool_call_id": "toolu_2", "content": "See\nclock"},

@@ -56,9 +56,9 @@ def test_a_chat_is_the_completion_of_its_rendered_prompt(tiny_server):
 
 
 def test_parts_equal_the_same_string(tiny_server):
-    parts = [{"type": "text", "text": "one "}, {"type": "text", "text": "two", "other": 1}]
-    assert render(tiny_server, user(parts)) == render(tiny_server, user("one two"))
-    assert prompt_tokens(tiny_server, user(parts)) == prompt_tokens(tiny_server, user("one two"))
+    parts = [{"type": "text", "text": text, "other": 1} for text in ["", "one", "", "two"]]
+    assert render(tiny_server, user(parts)) == render(tiny_server, user("one\ntwo"))
+    assert prompt_tokens(tiny_server, user(parts)) == prompt_tokens(tiny_server, user("one\ntwo"))
 
 
 @pytest.mark.parametrize("role", ["system", "user", "assistant", "tool"])
@@ -90,8 +90,9 @@ def test_what_the_template_is_given(mirror):
 
 
 def test_a_template_that_knows_the_developer_role_gets_it(tiny_model, tmp_path):
-    with serve_template(tiny_model, tmp_path, "{{ messages[0].role == 'developer' }}") as server:
-        assert render(server, [{"role": "developer", "content": "x"}]) == "True"
+    source = "{% for m in messages %}{{ m.role == 'developer' }} {{ m.content }}{% endfor %}"
+    with serve_template(tiny_model, tmp_path, source) as server:
+        assert render(server, [{"role": "developer", "content": "x"}]) == "True x"
 
 
 def test_a_tools_schema_keeps_every_keyword_in_order(mirror):
@@ -146,7 +147,7 @@ def test_without_a_usable_template_only_chats_are_refused(tiny_model, tmp_path, 
         assert server.ask(COMPLETE, prompt="x", max_tokens=1)["choices"]
 
 
-def test_bos_is_added_to_raw_prompts_only_and_every_end_token_ends(tmp_path):
+def test_bos_comes_once_and_every_end_token_ends(tmp_path):
     folder = tiny_models.write_folder(tmp_path / "model")
     bos = "<|endoftext|>"
     sequence = [
@@ -161,8 +162,12 @@ def test_bos_is_added_to_raw_prompts_only_and_every_end_token_ends(tmp_path):
     }
     edit_json(folder / "tokenizer.json", post_processor=processor)
     (folder / "generation_config.json").write_text('{"eos_token_id": [7], "temperature": 0}')
-    with serve_template(folder, tmp_path, "{{ bos_token }}{{ messages[0].content }}") as server:
-        assert prompt_tokens(server, user("ab")) == 3
+    source = "{{ bos_token if bos }}{{ messages[0].content }}"
+    with serve_template(folder, tmp_path, source) as server:
+        # For a folder the reference is transformers, which adds nothing to a chat.
+        assert prompt_tokens(server, user("ab")) == 2
+        usage = server.ask(CHAT, messages=user("ab"), chat_template_kwargs={"bos": 1}, max_tokens=0)
+        assert usage["usage"]["prompt_tokens"] == 3
         assert server.ask("/tokenize", content="a")["tokens"] == [97]
         assert server.ask("/tokenize", content="a", add_special=True)["tokens"] == [END_OF_TEXT, 97]
         (echo,) = server.ask(COMPLETE, prompt="ab", echo=True, logprobs=0, max_tokens=0)["choices"]

@@ -96,7 +96,7 @@ def test_an_agents_history_is_the_same_prompt_as_a_chats(tiny_server):
     ]
     messages = [
         {"role": "system", "content": "Be brief."},
-        {"role": "developer", "content": "Be kind."},
+        {"role": "developer", "content": "Be \nkind."},
         *user("Brest and Cork?"),
         {"role": "assistant", "content": "Looking.", "tool_calls": calls},
         {"role": "tool", "tool_call_id": "a", "content": "High"},

@@ -4,16 +4,9 @@
 
 static bool read_content_block(turn *message, field block);
 
-/* Blocks of a tool's result or a document are separate things, so each starts a line. */
-static bool read_line(turn *message, field block)
-{
-    return (message->message.part_count == 0 || turn_add_literal(message, "\n")) &&
-           read_content_block(message, block);
-}
-
 static bool add_heading(turn *message, field heading)
 {
-    return !heading.value || (turn_add_text(message, heading) && turn_add_literal(message, "\n"));
+    return !heading.value || turn_add_text(message, heading);
 }
 
 static bool read_document(turn *message, field block)
@@ -26,7 +19,7 @@ static bool read_document(turn *message, field block)
     if (field_equals(type, "text"))
         return turn_add_text(message, field_member(&source, "data"));
     if (field_equals(type, "content"))
-        return turn_add_content(message, field_member(&source, "content"), read_line);
+        return turn_add_content(message, field_member(&source, "content"), read_content_block);
     return field_refuse(type, "must be \"text\" or \"content\": files are not supported");
 }
 
@@ -55,7 +48,7 @@ static bool read_content_block(turn *message, field block)
     if (field_equals(type, "search_result"))
         return add_heading(message, field_member(&block, "title")) &&
                add_heading(message, field_member(&block, "source")) &&
-               turn_add_content(message, field_member(&block, "content"), read_line);
+               turn_add_content(message, field_member(&block, "content"), read_content_block);
     if (field_equals(type, "image"))
         return read_image(message, block);
     return field_refuse(type, "is no kind of block that is supported here");
@@ -90,7 +83,7 @@ static bool read_user_block(turn *message, field block)
     if (!field_require(id, json_type_string) || !turn_begin(message, CHAT_ROLE_TOOL))
         return false;
     message->message.tool_call_id = id.value;
-    return turn_add_content(message, field_member(&block, "content"), read_line);
+    return turn_add_content(message, field_member(&block, "content"), read_content_block);
 }
 
 static bool read_system_block(turn *message, field block)
@@ -119,7 +112,7 @@ static bool read_message(turn *message, field item)
                turn_add_content(message, content, read_assistant_block);
     if (field_equals(role, "system"))
         return turn_begin(message, CHAT_ROLE_SYSTEM) &&
-               turn_add_content(message, content, read_line);
+               turn_add_content(message, content, read_content_block);
     if (!field_equals(role, "user"))
         return field_refuse(role, "must be user, assistant or system");
     bool has_blocks = field_is(content, json_type_array) && field_length(content) > 0;

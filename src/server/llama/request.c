@@ -69,7 +69,7 @@ static bool append_piece(field piece, const chat_model *model, buffer *tokens)
     baton_text text = text_of(piece, piece.index == 0);
     baton_token *more;
     size_t count;
-    if (baton_tokenize(model->engine, &text, &more, &count, piece.error) != BATON_OK)
+    if (!chat_model_tokenize(model, &text, &more, &count, piece.error))
         return false;
     buffer_append(tokens, more, count * sizeof *more);
     baton_free(more);

@@ -21,7 +21,7 @@ static void write_details(const baton_info *info, buffer *out)
              millions < 1000 ? millions : millions / 1e3);
     json_open_object(out, "details");
     json_write_string(out, "parent_model", "");
-    json_write_string(out, "format", "");
+    json_write_string(out, "format", info->format);
     json_write_string(out, "family", info->family);
     json_open_array(out, "families");
     json_write_string(out, NULL, info->family);

@@ -213,17 +213,6 @@ static bool read_question(exchange *call, chat_conversation *conversation)
            read_think(field_member(body, "think"), conversation);
 }
 
-/* Such as BOS, which only the start of a whole text may have. */
-static bool starts_with_added_token(const baton_engine *engine, const chat_prompt *prompt)
-{
-    baton_token *added = NULL;
-    size_t count = 0;
-    baton_tokenize(engine, &(baton_text){"", .add_special = true}, &added, &count, NULL);
-    bool starts = count > 0 && added[0] == prompt->tokens[0];
-    baton_free(added);
-    return starts;
-}
-
 /* `context` is the tokens of the exchange before, which its reply gave the client. */
 static bool prepend_context(field context, chat_request *request)
 {
@@ -231,7 +220,8 @@ static bool prepend_context(field context, chat_request *request)
         return field_allow(context, json_type_array);
     chat_prompt *prompt = &request->prompts[0];
     size_t earlier = field_length(context);
-    size_t skipped = starts_with_added_token(request->model->engine, prompt);
+    const chat_model *model = request->model;
+    size_t skipped = model->wants_bos && prompt->tokens[0] == model->info->bos_token;
     size_t kept = prompt->count - skipped;
     baton_token *tokens = arena_alloc(&request->memory, earlier + kept, sizeof *tokens);
     if (!tokens)

@@ -31,13 +31,6 @@ static bool read_part(turn *message, field part)
                         "must be input_text, output_text or input_image: files are not supported");
 }
 
-/* The parts of a tool's output are separate things, so each starts a line. */
-static bool read_line(turn *message, field part)
-{
-    return (message->message.part_count == 0 || turn_add_literal(message, "\n")) &&
-           read_part(message, part);
-}
-
 /* One reply is several items: reasoning, a message and calls. They make one message again. */
 static bool read_message(turn *message, field item)
 {
@@ -95,7 +88,7 @@ static bool read_output(turn *message, field item)
     if (!field_allow(id, json_type_string) || !turn_begin(message, CHAT_ROLE_TOOL))
         return false;
     message->message.tool_call_id = id.value;
-    return turn_add_content(message, field_member(&item, "output"), read_line);
+    return turn_add_content(message, field_member(&item, "output"), read_part);
 }
 
 static bool read_item(turn *message, field item)
