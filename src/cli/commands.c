@@ -18,7 +18,7 @@ const command commands[] = {
     {"inspect", "[MODEL]", "Show what a model is, and the memory that it needs",
      FOR_INSPECT, command_inspect, .most_words = 1},
     {"rm", "MODEL...", "Remove models from the Hugging Face cache",
-     FOR_OTHERS, command_remove, .least_words = 1, .most_words = SIZE_MAX},
+     FOR_REMOVE, command_remove, .least_words = 1, .most_words = SIZE_MAX},
     {"connect", "CLIENT [URL]", "Print the settings for a client of a running server: " RECIPE_NAMES,
      FOR_CONNECT, command_connect, 1, 2, RECIPE_NAMES},
     {"plan", "[MODEL]", "Show which layers each stage or host would get, without starting them",

@@ -79,6 +79,8 @@ const flag flags[] = {
      FOR_MODELS, .kind = FLAG_WORD, .placeholder = "MODEL"},
     {"quant", NULL, "how safetensors weights are loaded; auto is q8_0",
      FOR_MODELS, CHOICE(engine.quant, hub_quant_names)},
+    {"all-revisions", NULL, "remove it from older and pinned revisions too",
+     FOR_REMOVE, SWITCH(all_revisions)},
     {"alias", "a", "the model's name in the API",
      FOR_SERVE | FOR_BENCH, TEXT(alias, "NAME")},
     {"chat-template-file", NULL, "a Jinja template to use in place of the model's",

@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "hub/ollama.h"
+#include "hub/removal.h"
 #include "hub/shelf.h"
 
 static void write_table(const stored_models *models, buffer *out)
@@ -20,7 +21,9 @@ static void write_table(const stored_models *models, buffer *out)
         strftime(date, sizeof date, "%Y-%m-%d", localtime_r(&(time_t){item->modified_at}, &local));
         buffer_printf(out, "%-*s  %9s  %s  %s%s\n", width, item->name,
                       format_bytes(item->bytes).text, date, item->store,
-                      item->unsupported ? " (baton cannot run it)" : "");
+                      item->unsupported  ? " (baton cannot run it)"
+                      : item->incomplete ? " (incomplete)"
+                                         : "");
     }
 }
 
@@ -35,6 +38,7 @@ static void write_json(const stored_models *models, buffer *out)
         json_write_integer(out, "bytes", (int64_t)item->bytes);
         json_write_integer(out, "modified_at", item->modified_at);
         json_write_bool(out, "unsupported", item->unsupported);
+        json_write_bool(out, "incomplete", item->incomplete);
         json_close_object(out);
     }
     json_close_array(out);
@@ -44,7 +48,7 @@ static void write_json(const stored_models *models, buffer *out)
 static void write_names(const stored_models *models, buffer *out)
 {
     for (size_t i = 0; i < models->count; i++) {
-        if (!models->items[i].unsupported)
+        if (!models->items[i].unsupported && !models->items[i].incomplete)
             buffer_printf(out, "%s\n", models->items[i].name);
     }
 }
@@ -71,12 +75,15 @@ bool command_remove(const cli_settings *settings, baton_error *error)
 {
     for (size_t i = 0; i < settings->word_count; i++) {
         const char *name = settings->words[i];
-        uint64_t freed_bytes;
-        if (shelf_remove(name, &freed_bytes, error))
-            printf("removed %s, freeing %s\n", name, format_bytes(freed_bytes).text);
-        else if (ollama_has(name))
+        removal_report report = {0};
+        bool ok = removal_run(name, settings->all_revisions, &report, error);
+        if (ok || report.details.length > 0)
+            printf("removed %s%s, freeing %s\n%s", ok ? "" : "part of ", name,
+                   format_bytes(report.freed_bytes).text, buffer_string(&report.details));
+        buffer_free(&report.details);
+        if (!ok && ollama_has(name))
             return error_invalid(error, NULL, "%s: is Ollama's; remove it with 'ollama rm'", name);
-        else
+        if (!ok)
             return false;
     }
     return command_flush(error);

@@ -20,7 +20,8 @@ typedef enum {
     FOR_RUN = 1 << 5,
     FOR_INSPECT = 1 << 6,
     FOR_LIST = 1 << 7,
-    FOR_OTHERS = 1 << 8,
+    FOR_REMOVE = 1 << 8,
+    FOR_OTHERS = 1 << 9,
     FOR_CHATS = FOR_SERVE | FOR_RUN,
     FOR_RUNNERS = FOR_CHATS | FOR_BENCH,                /* Those that open an engine. */
     FOR_ENGINES = FOR_RUNNERS | FOR_PLAN | FOR_INSPECT, /* Those that size one. */
@@ -50,6 +51,7 @@ typedef struct {
     uint32_t max_tokens;
     bool no_disk_cache;
     bool list_devices;
+    bool all_revisions;
     bool measure;
     bool json;
     bool names_only;

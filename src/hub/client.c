@@ -4,17 +4,20 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/numeric.h"
+#include "hub/headers.h"
+
+#define TOKEN_REFUSED "the Hub refused the token from %s, which may have expired"
 
 enum {
     MOST_ATTEMPTS = 5, /* In a row that get no further. */
     MOST_REDIRECTS = 10,
-    LONGEST_WAIT_S = 300,
+    LONGEST_WAIT_S = 660, /* In all, for one file or page: two of the Hub's windows, and more. */
     SILENCE_LIMIT_S = 30,
     LARGEST_PAGE = 64 << 20,
 };
@@ -24,6 +27,9 @@ struct hub_client {
     CURL *curl;
     buffer origin;
     struct curl_slist *authorization; /* NULL without a token. */
+    const char *token_source;
+    bool token_refused;
+    bool refusal_told;
     bool has_connected; /* Until then, failing to connect means no network, not a hiccup. */
     char curl_message[CURL_ERROR_SIZE];
 };
@@ -34,10 +40,9 @@ typedef enum {
     OUTCOME_FAILED,
 } outcome;
 
-/* The headers of one reply that matter. */
 typedef struct {
-    uint64_t range_start; /* UINT64_MAX without a Content-Range. */
-    double retry_after_s; /* Negative without a Retry-After. */
+    reply_headers headers;
+    bool had_token;
     char error_code[32];
     bool body_started;
 } reply;
@@ -77,40 +82,38 @@ static bool find_origin(const char *url, buffer *origin)
     return ok && !origin->failed;
 }
 
-/* Points the next request at `url`, with the token only if that is the Hub. */
-static bool aim(hub_client *client, const char *url, baton_error *error)
+/* Puts the URL in front of the message, without a password or a query, which may be a signature. */
+static bool fail_at(const char *url, baton_error *error)
 {
+    const char *slashes = strstr(url, "://"), *host = slashes ? slashes + 3 : url;
+    int opening = (int)(host - url);
+    for (const char *at = host; *at && *at != '/'; at++)
+        host = *at == '@' ? at + 1 : host;
+    return error_context(error, "%.*s%.*s", opening, url, (int)strcspn(host, "?"), host);
+}
+
+/* Points the next request at `url`, with the token only if that is the Hub. */
+static bool aim(transfer *job, const char *url)
+{
+    hub_client *client = job->client;
     buffer origin = {0};
     bool allowed = find_origin(url, &origin) && (strncmp(origin.bytes, "https:", 6) == 0 ||
                                                  strncmp(client->origin.bytes, "https:", 6) != 0);
     bool is_hub = allowed && strcasecmp(origin.bytes, client->origin.bytes) == 0;
     buffer_free(&origin);
-    if (!allowed)
-        return error_set(error, BATON_ERROR_IO, "refused to follow a link to %.*s",
-                         (int)strcspn(url, "?"), url);
-    curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, is_hub ? client->authorization : NULL);
-    return curl_easy_setopt(client->curl, CURLOPT_URL, url) == CURLE_OK || error_no_memory(error);
+    if (!allowed) {
+        error_set(job->error, BATON_ERROR_IO, "refused to follow a link there");
+        return fail_at(url, job->error);
+    }
+    job->latest = (reply){REPLY_HEADERS_NONE,
+                          .had_token = is_hub && client->authorization && !client->token_refused};
+    curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER,
+                     job->latest.had_token ? client->authorization : NULL);
+    return curl_easy_setopt(client->curl, CURLOPT_URL, url) == CURLE_OK ||
+           error_no_memory(job->error);
 }
 
 /* ---- One reply ---- */
-
-static const char *header_value(const char *line, const char *name)
-{
-    size_t length = strlen(name);
-    if (strncasecmp(line, name, length) != 0 || line[length] != ':')
-        return NULL;
-    return line + length + 1 + strspn(line + length + 1, " \t");
-}
-
-/* From `<url>; rel="prev", <url>; rel="next"`. */
-static void read_links(const char *value, buffer *next_page)
-{
-    const char *relation = strstr(value, "rel=\"next\"");
-    for (const char *at = value; relation && (at = strchr(at, '<')) && at < relation; at++) {
-        buffer_truncate(next_page, 0);
-        buffer_append(next_page, at + 1, strcspn(at + 1, ">"));
-    }
-}
 
 static size_t on_header(char *bytes, size_t one, size_t length, void *context)
 {
@@ -119,18 +122,7 @@ static size_t on_header(char *bytes, size_t one, size_t length, void *context)
     if (!line)
         return 0;
     line[strcspn(line, "\r\n")] = '\0';
-    const char *range = header_value(line, "content-range");
-    const char *wait = header_value(line, "retry-after");
-    const char *code = header_value(line, "x-error-code");
-    const char *links = header_value(line, "link");
-    if (range && strncmp(range, "bytes ", 6) == 0)
-        job->latest.range_start = strtoull(range + 6, NULL, 10);
-    if (wait && *wait >= '0' && *wait <= '9')
-        job->latest.retry_after_s = (double)strtoull(wait, NULL, 10);
-    if (code)
-        snprintf(job->latest.error_code, sizeof job->latest.error_code, "%s", code);
-    if (links)
-        read_links(links, &job->next_page);
+    reply_headers_read(&job->latest.headers, line, &job->next_page);
     free(line);
     return length;
 }
@@ -188,7 +180,7 @@ static outcome begin_body(transfer *job, long status)
     job->latest.body_started = true;
     if (status == 200)
         return start_over(job) ? OUTCOME_DONE : OUTCOME_FAILED;
-    return job->latest.range_start == job->length ? OUTCOME_DONE : refuse_range(job);
+    return job->latest.headers.range_start == job->length ? OUTCOME_DONE : refuse_range(job);
 }
 
 static size_t on_body(char *bytes, size_t one, size_t length, void *context)
@@ -206,18 +198,28 @@ static size_t on_body(char *bytes, size_t one, size_t length, void *context)
 
 static outcome judge_status(transfer *job, long status)
 {
+    const hub_client *client = job->client;
+    bool gated = strcmp(job->latest.headers.error_code, "GatedRepo") == 0;
+    bool barred = status == 401 || status == 403 || gated ||
+                  strcmp(job->latest.headers.error_code, "RepoNotFound") == 0;
     const char *advice = "";
-    if (strcmp(job->latest.error_code, "GatedRepo") == 0)
+    if (gated)
         advice = ": the model is gated; accept its terms on the Hub, and set HF_TOKEN";
-    else if (status == 401 || status == 403 || strcmp(job->latest.error_code, "RepoNotFound") == 0)
-        advice = job->client->authorization
+    else if (barred)
+        advice = client->authorization
                      ? ": there is no such model, or the token gives no access to it"
                      : ": there is no such model, or it is private and needs HF_TOKEN";
     else if (status == 404)
         advice = ": not found";
     else if (status == 429)
-        advice = ": too many requests";
-    error_set(job->error, BATON_ERROR_IO, "HTTP %ld%s", status, advice);
+        advice = client->authorization && !client->token_refused
+                     ? ": too many requests"
+                     : ": too many requests; the Hub allows more with a valid HF_TOKEN";
+    if (barred && client->token_refused)
+        error_set(job->error, BATON_ERROR_IO, "HTTP %ld%s; " TOKEN_REFUSED, status, advice,
+                  client->token_source);
+    else
+        error_set(job->error, BATON_ERROR_IO, "HTTP %ld%s", status, advice);
     return status == 408 || status == 429 || status >= 500 ? OUTCOME_RETRY : OUTCOME_FAILED;
 }
 
@@ -263,9 +265,8 @@ static outcome attempt(transfer *job, const char *url)
     curl_easy_setopt(client->curl, CURLOPT_HEADERDATA, job);
     curl_easy_setopt(client->curl, CURLOPT_WRITEDATA, job);
     for (int hop = 0; hop <= MOST_REDIRECTS; hop++) {
-        if (!aim(client, url, job->error))
+        if (!aim(job, url))
             return OUTCOME_FAILED;
-        job->latest = (reply){.range_start = UINT64_MAX, .retry_after_s = -1};
         job->body_outcome = OUTCOME_DONE;
         buffer_truncate(&job->next_page, 0);
         CURLcode code = curl_easy_perform(client->curl);
@@ -280,24 +281,57 @@ static outcome attempt(transfer *job, const char *url)
     return OUTCOME_FAILED;
 }
 
+/* The Hub answers a token that has expired or is revoked with 401, even for a public model. */
+static outcome attempt_with_or_without_token(transfer *job, const char *url)
+{
+    hub_client *client = job->client;
+    outcome result = attempt(job, url);
+    if (result == OUTCOME_FAILED && job->latest.had_token && reply_status(job) == 401) {
+        client->token_refused = true;
+        result = attempt(job, url);
+    }
+    if (result == OUTCOME_DONE && client->token_refused && !client->refusal_told) {
+        client->refusal_told = true;
+        log_line(LOG_WARNING, TOKEN_REFUSED "; going on without it", client->token_source);
+    }
+    return result;
+}
+
+/* Every reply tells of the quotas. Their seconds are rounded, hence one more. */
+static double choose_wait(const transfer *job, int failures)
+{
+    const reply_headers *headers = &job->latest.headers;
+    if (reply_status(job) == 429 && headers->reset_s >= 0)
+        return headers->reset_s + 1;
+    return headers->retry_after_s >= 0 ? headers->retry_after_s : 0.25 * (1 << failures);
+}
+
 /* Every attempt starts from the Hub's URL, since the signed ones that it redirects to expire. */
 static bool persist(transfer *job, const char *url)
 {
     uint64_t furthest = job->length;
+    double waited_s = 0;
     for (int failures = 1;; failures++) {
-        outcome result = attempt(job, url);
+        outcome result = attempt_with_or_without_token(job, url);
         if (job->bar)
             progress_pause(job->bar, job->length);
         if (!job->text && job->length > furthest) {
             furthest = job->length;
             failures = 1;
+            waited_s = 0;
         }
         if (result == OUTCOME_DONE)
             return true;
         if (result == OUTCOME_FAILED || failures == MOST_ATTEMPTS)
-            return error_context(job->error, "%s", url);
-        double asked = job->latest.retry_after_s;
-        double wait = asked >= 0 ? MIN(asked, LONGEST_WAIT_S) : 0.25 * (1 << failures);
+            return fail_at(url, job->error);
+        double wait = choose_wait(job, failures);
+        if ((waited_s += wait) > LONGEST_WAIT_S) {
+            error_set(job->error, BATON_ERROR_IO,
+                      "%s; it asks for a wait of %.0f s, and baton waits %d s in all, so try "
+                      "again later",
+                      job->error->message, wait, LONGEST_WAIT_S);
+            return fail_at(url, job->error);
+        }
         log_line(LOG_WARNING, "%s; trying again in %g s", job->error->message, wait);
         time_t seconds = (time_t)wait;
         nanosleep(&(struct timespec){seconds, (long)((wait - (double)seconds) * 1e9)}, NULL);
@@ -329,21 +363,31 @@ bool hub_get_file(hub_client *client, const char *url, int descriptor, uint64_t 
 
 /* ---- The client ---- */
 
+static bool authorize(hub_client *client, baton_error *error)
+{
+    buffer line = {0};
+    buffer_append_string(&line, "Authorization: Bearer ");
+    size_t opening = line.length;
+    bool ok = hub_settings_token(client->settings, &line, &client->token_source, error);
+    if (ok && line.length > opening)
+        ok =
+            (client->authorization = curl_slist_append(NULL, line.bytes)) || error_no_memory(error);
+    buffer_free(&line);
+    return ok;
+}
+
 /* libcurl reads the proxy variables itself. */
 static bool configure(hub_client *client, baton_error *error)
 {
     const hub_settings *settings = client->settings;
-    if (!find_origin(settings->endpoint, &client->origin))
-        return error_set(error, BATON_ERROR_INVALID, "HF_ENDPOINT: %s is not an http or https URL",
-                         settings->endpoint);
-    if (settings->token) {
-        buffer line = {0};
-        buffer_printf(&line, "Authorization: Bearer %s", settings->token);
-        client->authorization = line.failed ? NULL : curl_slist_append(NULL, line.bytes);
-        buffer_free(&line);
+    if (!find_origin(settings->endpoint, &client->origin)) {
+        error_set(error, BATON_ERROR_INVALID, "HF_ENDPOINT is not an http or https URL");
+        return fail_at(settings->endpoint, error);
     }
+    if (!authorize(client, error))
+        return false;
     CURL *curl = client->curl = curl_easy_init();
-    if (!curl || (settings->token && !client->authorization))
+    if (!curl)
         return error_no_memory(error);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "baton/" BATON_VERSION);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, client->curl_message);

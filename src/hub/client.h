@@ -1,5 +1,6 @@
 /* GET requests to the Hub, with redirects, retries and resumption. The token goes to the
- * endpoint's own origin and nowhere else. Not thread-safe. */
+ * endpoint's own origin and nowhere else, and no more once the Hub has refused it. Not thread-safe.
+ */
 #pragma once
 
 #include "base/buffer.h"

@@ -1,12 +1,12 @@
 #include "hub/disk.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -39,6 +39,12 @@ static bool make_parents(const char *path, baton_error *error)
     return true;
 }
 
+bool disk_make_folder(const char *path, baton_error *error)
+{
+    return make_parents(path, error) &&
+           (mkdir(path, 0777) == 0 || errno == EEXIST || disk_fail(path, error));
+}
+
 int disk_open_for_append(const char *path, baton_error *error)
 {
     if (!make_parents(path, error))
@@ -59,6 +65,16 @@ int disk_lock(const char *path, baton_error *error)
             continue;
     }
     return descriptor;
+}
+
+bool disk_is_locked(const char *path)
+{
+    int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    bool locked = flock(descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    close(descriptor);
+    return locked;
 }
 
 static bool prepare_draft(char draft[PATH_MAX], const char *path, baton_error *error)
@@ -94,6 +110,43 @@ bool disk_link(const char *path, const char *target, baton_error *error)
     char draft[PATH_MAX];
     return prepare_draft(draft, path, error) &&
            finish_draft(draft, symlink(target, draft) == 0, path, error);
+}
+
+bool disk_remove(const char *path, uint64_t *freed_bytes, baton_error *error)
+{
+    struct stat status;
+    if (lstat(path, &status) != 0 || unlink(path) != 0)
+        return errno == ENOENT || disk_fail(path, error);
+    *freed_bytes += S_ISREG(status.st_mode) && status.st_nlink == 1 ? (uint64_t)status.st_size : 0;
+    return true;
+}
+
+bool disk_walk(const char *path, disk_visitor *visit, void *context, baton_error *error)
+{
+    struct stat status;
+    if (lstat(path, &status) != 0)
+        return errno == ENOENT || disk_fail(path, error);
+    if (!S_ISDIR(status.st_mode))
+        return visit(path, &status, context);
+    DIR *entries = opendir(path);
+    if (!entries)
+        return disk_fail(path, error);
+    bool ok = true;
+    for (const struct dirent *entry; ok && (entry = readdir(entries));) {
+        char inner[PATH_MAX];
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            ok = path_format(inner, error, "%s/%s", path, entry->d_name) &&
+                 disk_walk(inner, visit, context, error);
+    }
+    closedir(entries);
+    return ok && visit(path, &status, context);
+}
+
+bool disk_is_same(const char *path, const char *other)
+{
+    struct stat one, two;
+    return stat(path, &one) == 0 && stat(other, &two) == 0 && one.st_dev == two.st_dev &&
+           one.st_ino == two.st_ino;
 }
 
 uint64_t disk_size(const char *path)

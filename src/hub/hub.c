@@ -10,16 +10,12 @@
 #include "base/numeric.h"
 #include "base/system.h"
 #include "base/units.h"
+#include "hub/contents.h"
 #include "hub/disk.h"
 #include "hub/quants.h"
 #include "hub/store.h"
 #include "model/model.h"
 #include "model/vision/projector.h"
-
-#define CONFIG "config.json"
-#define MODULES "modules.json"
-#define WEIGHTS "model.safetensors"
-#define WEIGHTS_INDEX "model.safetensors.index.json"
 
 enum {
     LONGEST_NAME_PART = 96
@@ -33,36 +29,26 @@ const char *const hub_quant_names[] = {
     NULL,
 };
 
-/* What the loaders read beside the configuration and the weights. */
-static const struct {
-    const char *path;
-    bool required;
-} companions[] = {
-    {"tokenizer.json", true},
-    {"tokenizer_config.json", false},
-    {"special_tokens_map.json", false},
-    {"generation_config.json", false},
-    {"chat_template.jinja", false},
-    {"chat_template.json", false},
-    {"additional_chat_templates/tool_use.jinja", false},
-    {"preprocessor_config.json", false},
-    {"processor_config.json", false},
-    {"sentence_bert_config.json", false},
-    {"config_sentence_transformers.json", false},
-    {MODULES, false},
-};
-
 /* One try at completing a model from one listing. */
 typedef struct {
     hub_store store;
     const hub_listing *listing;
     const char *quant; /* What followed the colon, or NULL. */
     hub_model *found;
+    const char *gguf; /* The chosen file, or NULL for safetensors. */
+    bool has_vision;  /* By the safetensors' configuration. */
     hub_file *files;
     size_t file_count;
     size_t file_capacity;
     double memory_ratio; /* Bytes when loaded, for each byte in the files. */
 } plan;
+
+typedef enum {
+    HOLDS_TOO_LITTLE,
+    HOLDS_MAYBE_ENOUGH, /* It may lack a file without which the model would run wrongly. */
+    HOLDS_ENOUGH,       /* It lacks a projector, or may lack that or a file that few models have. */
+    HOLDS_ALL,
+} holding;
 
 /* ---- Names ---- */
 
@@ -79,7 +65,7 @@ static size_t name_part_length(const char *text)
     return length <= LONGEST_NAME_PART ? length : 0;
 }
 
-static bool is_well_formed(const char *text)
+bool hub_is_well_formed(const char *text)
 {
     size_t owner = name_part_length(text);
     size_t repository = owner && text[owner] == '/' ? name_part_length(text + owner + 1) : 0;
@@ -93,7 +79,7 @@ bool hub_is_name(const char *text)
 {
     bool looks_like_file = !strchr(text, ':') && (fnmatch("*.gguf", text, 0) == 0 ||
                                                   fnmatch("*.safetensors", text, 0) == 0);
-    return is_well_formed(text) && !looks_like_file && !file_exists(text);
+    return hub_is_well_formed(text) && !looks_like_file && !file_exists(text);
 }
 
 /* ---- Which files ---- */
@@ -141,7 +127,7 @@ static bool plan_config(plan *job, baton_error *error)
 {
     static const double bits_per_weight[] = {
         [BATON_QUANT_AUTO] = 8.5, [BATON_QUANT_Q8_0] = 8.5, [BATON_QUANT_Q4_0] = 4.5};
-    json_object *config = plan_read(job, CONFIG, error);
+    json_object *config = plan_read(job, CONFIG_FILE, error);
     if (!config)
         return false;
     const char *type = json_member_string(config, "dtype");
@@ -149,18 +135,19 @@ static bool plan_config(plan *job, baton_error *error)
     double stored_bits = type && strcmp(type, "float32") == 0 ? 32 : 16;
     baton_quant quant = job->found->quant;
     job->memory_ratio = quant == BATON_QUANT_NONE ? 1 : bits_per_weight[quant] / stored_bits;
+    job->has_vision = json_member(config, "vision_config");
     json_object_put(config);
     return model_check_folder(job->found->path, error);
 }
 
 static bool plan_shards(plan *job, baton_error *error)
 {
-    json_object *index = plan_read(job, WEIGHTS_INDEX, error);
+    json_object *index = plan_read(job, INDEX_FILE, error);
     if (!index)
         return false;
     json_object *map = json_member(index, "weight_map");
     bool ok = json_object_is_type(map, json_type_object) ||
-              error_set(error, BATON_ERROR_MODEL, WEIGHTS_INDEX " has no weight_map");
+              error_set(error, BATON_ERROR_MODEL, INDEX_FILE " has no weight_map");
     if (ok) {
         json_object_iter item;
         json_object_object_foreachC(map, item)
@@ -172,36 +159,30 @@ static bool plan_shards(plan *job, baton_error *error)
     return ok;
 }
 
-/* An embedder's modules each have a folder, such as 1_Pooling. */
 static bool plan_modules(plan *job, baton_error *error)
 {
-    static const char *const patterns[] = {"[0-9]*_*/" CONFIG, "[0-9]*_*/" WEIGHTS};
     json_object_iter file;
     json_object_object_foreachC(job->listing->files, file)
     {
-        for (size_t i = 0; i < COUNT_OF(patterns); i++) {
-            if (fnmatch(patterns[i], file.key, FNM_PATHNAME) == 0 &&
-                !plan_add(job, file.key, error))
-                return false;
-        }
+        if (contents_is_module(file.key) && !plan_add(job, file.key, error))
+            return false;
     }
     return true;
 }
 
 static bool plan_safetensors(plan *job, baton_error *error)
 {
-    if (!store_path(&job->store, "", job->found->path, error) || !plan_config(job, error))
+    if (!store_path(&job->store, "", job->found->path, error) || !plan_config(job, error) ||
+        !plan_add(job, TOKENIZER_FILE, error))
         return false;
-    for (size_t i = 0; i < COUNT_OF(companions); i++) {
-        bool wanted =
-            companions[i].required || listing_find(job->listing, companions[i].path, NULL);
-        if (wanted && !plan_add(job, companions[i].path, error))
+    for (const char *const *path = contents_companions; *path; path++) {
+        if (listing_find(job->listing, *path, NULL) && !plan_add(job, *path, error))
             return false;
     }
-    if (listing_find(job->listing, MODULES, NULL) && !plan_modules(job, error))
+    if (listing_find(job->listing, MODULES_FILE, NULL) && !plan_modules(job, error))
         return false;
-    return listing_find(job->listing, WEIGHTS, NULL) ? plan_add(job, WEIGHTS, error)
-                                                     : plan_shards(job, error);
+    return listing_find(job->listing, WEIGHTS_FILE, NULL) ? plan_add(job, WEIGHTS_FILE, error)
+                                                          : plan_shards(job, error);
 }
 
 static bool refuse_quant(const plan *job, bool has_safetensors, baton_error *error)
@@ -214,7 +195,7 @@ static bool refuse_quant(const plan *job, bool has_safetensors, baton_error *err
         error_set(error, BATON_ERROR_UNSUPPORTED,
                   "it is a LoRA adapter, which baton does not apply; merge it into its base model");
     else if (choices.length == 0)
-        error_set(error, BATON_ERROR_UNSUPPORTED, "it has no GGUF model and no " WEIGHTS);
+        error_set(error, BATON_ERROR_UNSUPPORTED, "it has no GGUF model and no " WEIGHTS_FILE);
     else
         error_set(error, BATON_ERROR_INVALID,
                   "it has no %s quant; after the name, put a colon and "
@@ -226,11 +207,11 @@ static bool refuse_quant(const plan *job, bool has_safetensors, baton_error *err
 
 static bool plan_files(plan *job, baton_error *error)
 {
-    const char *gguf = quants_choose(job->listing, job->quant);
-    if (gguf)
-        return plan_gguf(job, gguf, error);
-    if (!listing_find(job->listing, WEIGHTS, NULL) &&
-        !listing_find(job->listing, WEIGHTS_INDEX, NULL))
+    job->gguf = quants_choose(job->listing, job->quant);
+    if (job->gguf)
+        return plan_gguf(job, job->gguf, error);
+    if (!listing_find(job->listing, WEIGHTS_FILE, NULL) &&
+        !listing_find(job->listing, INDEX_FILE, NULL))
         return refuse_quant(job, false, error);
     if (job->quant) {
         size_t i = 0;
@@ -251,6 +232,8 @@ static bool check_room(const plan *job, baton_error *error)
     double total = 0;
     uint64_t missing = 0;
     for (size_t i = 0; i < job->file_count; i++) {
+        if (!store_check(&job->store, &job->files[i], error))
+            return false;
         uint64_t bytes = store_missing_bytes(&job->store, &job->files[i]);
         missing += MIN(bytes, UINT64_MAX - missing);
         total += (double)job->files[i].size;
@@ -274,77 +257,144 @@ static bool check_room(const plan *job, baton_error *error)
 }
 
 /* Only the model's own file tells whether baton could use a projector, so this comes after it.
- * Without one the model still reads text, and so a failure is only a warning. */
-static void projector_add(plan *job)
+ * Without one the model still reads text and refuses images. `problem` says why it has none. */
+static holding projector_add(plan *job, baton_error *problem)
 {
-    const char *name = quants_choose_projector(job->listing);
+    const char *name = quants_choose_projector(job->listing, job->gguf);
     char *path = job->found->projector_path;
     hub_file file;
-    baton_error error;
+    if ((!name && !job->listing->is_partial) || !vision_suits_file(job->found->path))
+        return HOLDS_ALL;
+    if (!name || !listing_find(job->listing, name, &file))
+        error_fill(problem, BATON_ERROR_IO, NULL, "none is in the cache");
+    else if (store_add(&job->store, &file, problem) && store_path(&job->store, name, path, problem))
+        return HOLDS_ALL;
     path[0] = 0;
-    if (!name || !vision_suits_file(job->found->path) || !listing_find(job->listing, name, &file) ||
-        (store_add(&job->store, &file, &error) && store_path(&job->store, name, path, &error)))
-        return;
-    path[0] = 0;
-    log_line(LOG_WARNING, "%s will read no images until 'baton pull' gets its %s: %s",
-             job->found->name, name, error.message);
+    return HOLDS_ENOUGH;
 }
 
-/* `job` is a copy, so that a failed try leaves nothing behind for the next. */
-static bool complete(plan job, const hub_listing *listing, baton_error *error)
+/* Other programs download only the files that they need, and most of them save no listing. A
+ * model that generates has its end tokens and sampling in one file, and an embedder its pooling
+ * in another. */
+static holding companions_judge(const plan *job, baton_error *problem)
+{
+    const char *folder = job->store.folder, *doubted = NULL;
+    if (listing_may_lack(job->listing, folder, TOKENIZER_CONFIG_FILE))
+        doubted = TOKENIZER_CONFIG_FILE;
+    else if (listing_may_lack(job->listing, folder, GENERATION_CONFIG_FILE) &&
+             listing_may_lack(job->listing, folder, MODULES_FILE))
+        doubted = GENERATION_CONFIG_FILE " or " MODULES_FILE;
+    else if (job->has_vision && listing_may_lack(job->listing, folder, PREPROCESSOR_FILE) &&
+             listing_may_lack(job->listing, folder, PROCESSOR_FILE))
+        doubted = PREPROCESSOR_FILE;
+    if (!doubted)
+        return job->listing->is_partial ? HOLDS_ENOUGH : HOLDS_ALL;
+    error_fill(problem, BATON_ERROR_IO, NULL,
+               "another program left it in the cache with no %s, and only the Hub can tell if it "
+               "has one (to use the files as they are, name %s)",
+               doubted, job->found->path);
+    return HOLDS_MAYBE_ENOUGH;
+}
+
+static void edits_mention(const plan *job)
+{
+    for (const hub_file *file = job->files; file < job->files + job->file_count; file++) {
+        store_places at;
+        if (store_find(&job->store, file, &at, NULL) && disk_size(at.link) != file->size)
+            log_line(LOG_WARNING,
+                     "%s has been changed, and is used as it is; for the Hub's, delete it and %s",
+                     at.link, at.blob);
+    }
+}
+
+/* The listing is saved first, so that a download that stops can be listed and removed. The branch
+ * moves last, so that an update that fails leaves the older revision in use. */
+static bool download(plan *job, baton_error *error)
+{
+    const hub_store *store = &job->store;
+    char snapshot[PATH_MAX];
+    hub_listing older = {0};
+    bool has_older = listing_load(&older, store->folder, NULL);
+    bool moves = has_older && strcmp(older.commit, store->commit) != 0;
+    bool ok = check_room(job, error) && store_path(store, "", snapshot, error) &&
+              disk_make_folder(snapshot, error);
+    /* A cache that we may only read can still have all the files. */
+    if (ok && !listing_save(job->listing, store->folder, error))
+        ok = has_older && !moves;
+    ok = ok && (has_older || listing_make_main(job->listing, store->folder, error));
+    for (size_t i = 0; ok && i < job->file_count; i++)
+        ok = store_add(store, &job->files[i], error);
+    ok = ok && (!moves || (store_carry_over(store, job->listing, older.commit, error) &&
+                           listing_make_main(job->listing, store->folder, error)));
+    listing_free(&older);
+    return ok;
+}
+
+/* `job` is a copy, so that a failed try leaves nothing behind for the next. `problem` says what is
+ * lacking; its status is BATON_OK if that is nothing to speak of. */
+static holding complete(plan job, const hub_listing *listing, baton_error *problem)
 {
     job.listing = listing;
     job.store.commit = listing->commit;
-    bool ok = plan_files(&job, error) && (!job.store.client || check_room(&job, error));
+    job.found->projector_path[0] = 0;
+    bool ok = plan_files(&job, problem) && (!job.store.client || download(&job, problem));
     for (size_t i = 0; ok && i < job.file_count; i++)
-        ok = store_add(&job.store, &job.files[i], error);
-    if (ok)
-        projector_add(&job);
+        ok = store_add(&job.store, &job.files[i], problem);
+    holding held = HOLDS_TOO_LITTLE;
+    if (ok) {
+        problem->status = BATON_OK;
+        edits_mention(&job);
+        held = job.gguf ? projector_add(&job, problem) : companions_judge(&job, problem);
+    }
     free(job.files);
-    return ok;
+    return held;
 }
 
-static bool complete_from_cache(plan job, baton_error *error)
+/* Goes on from what the cache holds. With a `commit` it stays there, since newer weights would be
+ * a download that nobody asked for. If the Hub cannot be asked, the cache may be enough. */
+static holding complete_from_hub(plan job, const hub_settings *settings, const char *commit,
+                                 holding held, baton_error *problem)
 {
     hub_listing listing = {0};
-    bool ok = listing_load(&listing, job.store.folder)
-                  ? complete(job, &listing, error)
-                  : error_set(error, BATON_ERROR_IO, "it is not in the cache");
-    listing_free(&listing);
-    return ok;
-}
-
-/* The branch moves last, so an update that fails leaves the older revision in use. */
-static bool complete_from_hub(plan job, const hub_settings *settings, baton_error *error)
-{
-    hub_listing listing = {0};
-    job.store.client = hub_client_open(settings, error);
-    bool ok =
-        job.store.client &&
-        listing_fetch(&listing, job.store.client, settings->endpoint, job.found->name, error) &&
-        complete(job, &listing, error) && listing_save(&listing, job.store.folder, error);
+    baton_error failure = {0};
+    snprintf(listing.commit, sizeof listing.commit, "%s", commit);
+    job.store.client = hub_client_open(settings, &failure);
+    if (job.store.client &&
+        listing_fetch(&listing, job.store.client, settings->endpoint, job.store.name, &failure))
+        held = complete(job, &listing, problem);
+    else if (held == HOLDS_TOO_LITTLE)
+        *problem = failure;
+    else if (held == HOLDS_MAYBE_ENOUGH)
+        error_fill(problem, failure.status, NULL, "%s: %s", problem->message, failure.message);
     hub_client_close(job.store.client);
     listing_free(&listing);
-    return ok;
+    return held;
 }
 
-static bool locate(hub_store *store, const char *name, const hub_settings *settings, arena *memory,
-                   baton_error *error)
+static bool fetch(plan job, const hub_settings *settings, hub_reach reach, baton_error *error)
 {
-    int owner = (int)strcspn(name, "/");
-    const char *folder = arena_printf(memory, "models--%.*s--%s", owner, name, name + owner + 1);
-    if (!folder)
-        return error_no_memory(error);
-    store->folder = arena_printf(memory, "%s/%s", settings->cache, folder);
-    store->locks = arena_printf(memory, "%s/.locks/%s", settings->cache, folder);
-    store->url = arena_printf(memory, "%s/%s", settings->endpoint, name);
-    return (store->folder && store->locks && store->url) || error_no_memory(error);
+    hub_listing cached = {0};
+    holding held = HOLDS_TOO_LITTLE;
+    baton_error problem;
+    error_fill(&problem, BATON_ERROR_IO, NULL, "it is not in the cache");
+    if (reach != HUB_NEWEST && listing_load(&cached, job.store.folder, NULL))
+        held = complete(job, &cached, &problem);
+    if (reach != HUB_CACHED && held != HOLDS_ALL)
+        held = complete_from_hub(job, settings, held == HOLDS_TOO_LITTLE ? "" : cached.commit, held,
+                                 &problem);
+    listing_free(&cached);
+    if (held < HOLDS_ENOUGH)
+        return error_set(error, problem.status, "%s", problem.message);
+    if (problem.status != BATON_OK)
+        log_line(LOG_WARNING, "%s will read no images without its projector: %s", job.store.name,
+                 problem.message);
+    return true;
 }
 
 bool hub_fetch(const char *name, baton_quant quant, hub_reach reach, hub_model *found,
                baton_error *error)
 {
-    if (!is_well_formed(name))
+    if (!hub_is_well_formed(name))
         return error_set(error, BATON_ERROR_INVALID, "%s: is not of the form owner/repo[:quant]",
                          name);
     size_t length = strcspn(name, ":");
@@ -354,17 +404,16 @@ bool hub_fetch(const char *name, baton_quant quant, hub_reach reach, hub_model *
     arena memory = {0};
     hub_settings settings;
     bool ok = hub_settings_read(&settings, &memory, error) &&
-              locate(&job.store, found->name, &settings, &memory, error);
+              store_locate(&job.store, name, &settings, &memory, error);
     if (ok && settings.offline)
-        ok = complete_from_cache(job, error) ||
-             error_context(error, "%s (HF_HUB_OFFLINE is set)", found->name);
+        ok = fetch(job, &settings, HUB_CACHED, error) ||
+             error_context(error, "%s (%s is set)", found->name, settings.offline);
     else if (ok && reach == HUB_CACHED)
-        ok = complete_from_cache(job, error) ||
+        ok = fetch(job, &settings, reach, error) ||
              error_set(error, error->status, "%s: %s; 'baton pull' downloads it", found->name,
                        error->message);
     else if (ok)
-        ok = (reach == HUB_MISSING && complete_from_cache(job, error)) ||
-             complete_from_hub(job, &settings, error) || error_context(error, "%s", found->name);
+        ok = fetch(job, &settings, reach, error) || error_context(error, "%s", found->name);
     arena_free(&memory);
     return ok;
 }

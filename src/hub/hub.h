@@ -16,7 +16,9 @@ typedef struct {
 /* By baton_quant, and then NULL. */
 extern const char *const hub_quant_names[];
 
-/* True for "owner/repo[:quant]", unless that is, or looks like, a file or folder here. */
+/* True for "owner/repo[:quant]". */
+bool hub_is_well_formed(const char *text);
+/* The same, unless that is, or looks like, a file or folder here. */
 bool hub_is_name(const char *text);
 
 typedef enum {

@@ -149,7 +149,7 @@ bool listing_fetch(hub_listing *listing, hub_client *client, const char *endpoin
 {
     buffer url = {0};
     buffer_printf(&url, "%s/api/models/%s/revision/main", endpoint, name);
-    bool ok = fetch_commit(listing, client, &url, error);
+    bool ok = listing->commit[0] || fetch_commit(listing, client, &url, error);
     buffer_truncate(&url, 0);
     buffer_printf(&url, "%s/api/models/%s/tree/%s?recursive=true", endpoint, name, listing->commit);
     listing->files = json_object_new_object();
@@ -161,14 +161,19 @@ bool listing_fetch(hub_listing *listing, hub_client *client, const char *endpoin
 
 /* ---- In the cache ---- */
 
-static bool load_commit(hub_listing *listing, const char *folder)
+static bool load_commit(hub_listing *listing, const char *folder, const char *commit)
 {
     char path[PATH_MAX];
     buffer text = {0};
-    if (path_format(path, NULL, "%s/refs/main", folder) && file_read(path, &text, NULL))
-        snprintf(listing->commit, sizeof listing->commit, "%s", buffer_string(&text));
+    if (commit)
+        buffer_append_string(&text, commit);
+    else if (path_format(path, NULL, "%s/refs/main", folder) && file_read(path, &text, NULL))
+        buffer_truncate(&text, strcspn(buffer_string(&text), " \r\n"));
+    bool ok = is_hex(buffer_string(&text), SHA1_DIGITS);
+    if (ok)
+        memcpy(listing->commit, buffer_string(&text), sizeof listing->commit);
     buffer_free(&text);
-    return is_hex(listing->commit, SHA1_DIGITS);
+    return ok;
 }
 
 static bool load_tree(hub_listing *listing, const char *folder)
@@ -220,13 +225,23 @@ static bool load_snapshot(hub_listing *listing, const char *folder)
 {
     char path[PATH_MAX];
     listing->files = json_object_new_object();
+    listing->is_partial = true;
     return listing->files && path_format(path, NULL, "%s/snapshots/%s", folder, listing->commit) &&
            add_folder(listing, path, strlen(path) + 1, 0);
 }
 
-bool listing_load(hub_listing *listing, const char *folder)
+/* huggingface_hub leaves a mark for each file that it has asked for in vain. */
+bool listing_may_lack(const hub_listing *listing, const char *folder, const char *path)
 {
-    return load_commit(listing, folder) &&
+    char mark[PATH_MAX];
+    return listing->is_partial && !listing_find(listing, path, NULL) &&
+           !(path_format(mark, NULL, "%s/.no_exist/%s/%s", folder, listing->commit, path) &&
+             file_exists(mark));
+}
+
+bool listing_load(hub_listing *listing, const char *folder, const char *commit)
+{
+    return load_commit(listing, folder, commit) &&
            (load_tree(listing, folder) || load_snapshot(listing, folder));
 }
 
@@ -239,9 +254,14 @@ bool listing_save(const hub_listing *listing, const char *folder, baton_error *e
     char path[PATH_MAX];
     bool ok = ((files && !tree.failed) || error_no_memory(error)) &&
               path_format(path, error, "%s/trees/%s.json", folder, listing->commit) &&
-              disk_write(path, tree.bytes, error) &&
-              path_format(path, error, "%s/refs/main", folder) &&
-              disk_write(path, listing->commit, error);
+              disk_write(path, tree.bytes, error);
     buffer_free(&tree);
     return ok;
+}
+
+bool listing_make_main(const hub_listing *listing, const char *folder, baton_error *error)
+{
+    char path[PATH_MAX];
+    return path_format(path, error, "%s/refs/main", folder) &&
+           disk_write(path, listing->commit, error);
 }

@@ -15,6 +15,7 @@ enum {
 typedef struct {
     char commit[SHA1_DIGITS + 1];
     json_object *files; /* By path, in the form of huggingface_hub's trees/COMMIT.json. */
+    bool is_partial;    /* It has only the files that somebody has downloaded. */
 } hub_listing;
 
 /* Its strings belong to the listing. */
@@ -24,15 +25,20 @@ typedef struct {
     const char *hash; /* SHA-256, or git's SHA-1 of the blob. NULL when it is not known. */
 } hub_file;
 
-/* Asks the Hub for the main branch of "owner/repo". */
+/* Asks the Hub for the files of "owner/repo": at the listing's commit if it has one, and otherwise
+ * on the main branch. */
 bool listing_fetch(hub_listing *listing, hub_client *client, const char *endpoint, const char *name,
                    baton_error *error);
-/* Reads what the cache knows of the main branch: its saved listing, or else the files that are
- * in its snapshot. False when it knows nothing. `folder` is the repository's. */
-bool listing_load(hub_listing *listing, const char *folder);
-/* Makes this the main branch in the cache. */
+/* Reads what the cache knows of a commit, or with NULL of the main branch: its saved listing, or
+ * else the files that are in its snapshot. False when it knows nothing. `folder` is the
+ * repository's. */
+bool listing_load(hub_listing *listing, const char *folder, const char *commit);
 bool listing_save(const hub_listing *listing, const char *folder, baton_error *error);
+/* Makes its commit the main branch in the cache. */
+bool listing_make_main(const hub_listing *listing, const char *folder, baton_error *error);
 void listing_free(hub_listing *listing);
 
 /* False when there is no such file. `file` may be NULL. */
 bool listing_find(const hub_listing *listing, const char *path, hub_file *file);
+/* Whether the repository may have this file, though the listing does not. */
+bool listing_may_lack(const hub_listing *listing, const char *folder, const char *path);

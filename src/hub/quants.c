@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -32,15 +33,6 @@ static size_t stem_length(const char *path)
     return strlen(path) - strlen(EXTENSION) - (is_part(path) ? PART_LENGTH : 0);
 }
 
-bool quants_is_model(const char *path)
-{
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    if (fnmatch("*" EXTENSION, path, 0) != 0 || strcasestr(path, "mmproj") ||
-        strncasecmp(name, "mtp-", 4) == 0 || strncasecmp(name, "imatrix", 7) == 0)
-        return false;
-    return !is_part(path) || strncmp(path + stem_length(path), "-00001", 6) == 0;
-}
-
 static bool starts_word(const char *path, size_t at)
 {
     return at == 0 || strchr("-._/", path[at - 1]);
@@ -61,6 +53,73 @@ static span find_label(const char *path)
     return (span){path, stem_length(path)};
 }
 
+/* ---- Side files ---- */
+
+static const char *file_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static bool has_word(const char *text, const char *word)
+{
+    for (const char *at = text; (at = strcasestr(at, word)); at++) {
+        if (starts_word(text, (size_t)(at - text)) && !isalpha((unsigned char)at[strlen(word)]))
+            return true;
+    }
+    return false;
+}
+
+/* llama.cpp goes by these words, in lower case and before a dash. */
+static const struct {
+    const char *word;
+    bool names_models; /* In another spelling it may tell that a whole model has such a head. */
+} draft_kinds[] = {{"mtp", true}, {"dspark", true}, {"eagle3", false}, {"dflash", false}};
+
+static bool is_draft(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(draft_kinds); i++) {
+        char opening[16];
+        size_t length = (size_t)snprintf(opening, sizeof opening, "%s-", draft_kinds[i].word);
+        if (has_word(name, draft_kinds[i].word) &&
+            (!draft_kinds[i].names_models || strstr(name, opening) ||
+             strncasecmp(name, opening, length) == 0))
+            return true;
+    }
+    return false;
+}
+
+static bool mentions_draft(const char *text)
+{
+    bool any = false;
+    for (size_t i = 0; i < COUNT_OF(draft_kinds); i++)
+        any |= has_word(text, draft_kinds[i].word);
+    return any;
+}
+
+/* A model that was quantised with an importance matrix may say so, but then has a type too. */
+static bool is_calibration(const char *name)
+{
+    return strncasecmp(name, "imatrix", strlen("imatrix")) == 0 ||
+           (has_word(name, "imatrix") && find_label(name).length == stem_length(name));
+}
+
+bool quants_is_side_file(const char *path)
+{
+    const char *name = file_name(path);
+    return fnmatch("*" EXTENSION, path, 0) == 0 &&
+           (strcasestr(path, "mmproj") || is_draft(name) || is_calibration(name));
+}
+
+bool quants_is_model(const char *path)
+{
+    if (fnmatch("*" EXTENSION, path, 0) != 0 || quants_is_side_file(path))
+        return false;
+    return !is_part(path) || strncmp(path + stem_length(path), "-00001", 6) == 0;
+}
+
+/* ---- Choosing ---- */
+
 static bool ends_with_words(const char *path, size_t end, const char *words)
 {
     size_t length = strlen(words);
@@ -76,15 +135,29 @@ static bool matches(const char *path, const char *quant)
            ends_with_words(path, strlen(path), quant);
 }
 
-/* Of several, the one with the shortest name is the plain one. A NULL `quant` matches all. */
+static bool has_plain_model(const hub_listing *listing)
+{
+    json_object_iter item;
+    json_object_object_foreachC(listing->files, item)
+    {
+        if (quants_is_model(item.key) && !mentions_draft(item.key))
+            return true;
+    }
+    return false;
+}
+
+/* Of several, the one with the shortest name is the plain one. A NULL `quant` matches all. What
+ * may be a draft for the models beside it must be asked for by that word. */
 static const char *find_match(const hub_listing *listing, const char *quant, size_t *count)
 {
+    bool shuns_drafts = !(quant && mentions_draft(quant)) && has_plain_model(listing);
     const char *best = NULL;
     *count = 0;
     json_object_iter item;
     json_object_object_foreachC(listing->files, item)
     {
-        if (!quants_is_model(item.key) || (quant && !matches(item.key, quant)))
+        if (!quants_is_model(item.key) || (quant && !matches(item.key, quant)) ||
+            (shuns_drafts && mentions_draft(item.key)))
             continue;
         ++*count;
         if (!best || stem_length(item.key) < stem_length(best))
@@ -95,6 +168,9 @@ static const char *find_match(const hub_listing *listing, const char *quant, siz
 
 const char *quants_choose(const hub_listing *listing, const char *quant)
 {
+    hub_file named;
+    if (quant && quants_is_side_file(quant) && listing_find(listing, quant, &named))
+        return named.path;
     size_t count;
     const char *path = find_match(listing, quant, &count);
     if (quant || count <= 1)
@@ -123,10 +199,12 @@ void quants_list(const hub_listing *listing, buffer *out)
     {
         if (!quants_is_model(item.key))
             continue;
-        span label = find_label(item.key);
-        buffer_printf(out, "%s%.*s", out->length ? ", " : "", (int)label.length, label.start);
+        buffer_append_string(out, out->length ? ", " : "");
+        quants_name(listing, item.key, out);
     }
 }
+
+/* ---- Parts and projectors ---- */
 
 uint32_t quants_part_count(const char *first_path)
 {
@@ -146,17 +224,47 @@ void quants_part_path(const char *first_path, uint32_t part, buffer *out)
     buffer_printf(out, "%.*s-%05u%s", stem, first_path, part, first_path + stem + strlen("-00001"));
 }
 
-const char *quants_choose_projector(const hub_listing *listing)
+bool quants_is_part_of(const char *first_path, const char *path)
+{
+    if (!is_part(first_path) || !is_part(path))
+        return strcmp(first_path, path) == 0;
+    size_t stem = stem_length(first_path), after = stem + strlen("-00001");
+    return stem_length(path) == stem && strncmp(first_path, path, stem) == 0 &&
+           strcmp(first_path + after, path + after) == 0;
+}
+
+/* Higher for a folder that is deeper on the way to the model, and 0 for one off that way. One that
+ * lies beside other models is theirs, and gets -1. */
+static int nearness(const hub_listing *listing, const char *projector, const char *model)
+{
+    size_t folder = (size_t)(file_name(projector) - projector);
+    if (strncmp(projector, model, folder) == 0)
+        return (int)folder + 1;
+    json_object_iter item;
+    json_object_object_foreachC(listing->files, item)
+    {
+        if (strncmp(projector, item.key, folder) == 0 && quants_is_model(item.key))
+            return -1;
+    }
+    return 0;
+}
+
+const char *quants_choose_projector(const hub_listing *listing, const char *model)
 {
     static const char *const types[] = {"F16", "BF16", "Q8_0", NULL};
+    const char *best = NULL;
+    int best_nearness = -1;
     for (size_t i = 0; i < COUNT_OF(types); i++) {
         json_object_iter item;
         json_object_object_foreachC(listing->files, item)
         {
-            if (fnmatch("*mmproj*" EXTENSION, item.key, FNM_CASEFOLD) == 0 &&
-                (!types[i] || matches(item.key, types[i])))
-                return item.key;
+            if (fnmatch("*mmproj*" EXTENSION, item.key, FNM_CASEFOLD) != 0 ||
+                (types[i] && !matches(item.key, types[i])))
+                continue;
+            int found = nearness(listing, item.key, model);
+            best = found > best_nearness ? item.key : best;
+            best_nearness = MAX(best_nearness, found);
         }
     }
-    return NULL;
+    return best;
 }

@@ -60,24 +60,30 @@ void settings_ollama_stores(arena *memory, const char *roots[2])
     roots[1] = variable("OLLAMA_MODELS", NULL) ? NULL : "/usr/share/ollama/.ollama/models";
 }
 
-static bool read_token(hub_settings *settings, const char *path, arena *memory, baton_error *error)
+bool hub_settings_token(const hub_settings *settings, buffer *token, const char **source,
+                        baton_error *error)
 {
+    *source = variable("HF_TOKEN", NULL) ? "HF_TOKEN" : "HUGGING_FACE_HUB_TOKEN";
+    if (is_true(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", "")))
+        return true;
     buffer file = {0};
-    const char *text = variable("HF_TOKEN", NULL);
+    const char *text = variable(*source, NULL);
     baton_error cause = {0};
-    if (!text)
-        text = file_read_text(path, &file, &cause) ? buffer_string(&file) : "";
+    if (!text) {
+        *source = settings->token_path;
+        text = file_read_text(*source, &file, &cause) ? buffer_string(&file) : "";
+    }
     text += strspn(text, SPACES);
     size_t length = strcspn(text, SPACES);
     bool one_word = text[length + strspn(text + length, SPACES)] == '\0';
-    settings->token = length ? arena_copy(memory, text, length) : NULL;
+    buffer_append(token, text, length);
     buffer_free(&file);
     if (cause.status == BATON_ERROR_INVALID)
         return error_invalid(error, NULL, "%s", cause.message);
     if (!one_word)
         return error_set(error, BATON_ERROR_INVALID, "%s: a token has no spaces or line breaks",
-                         variable("HF_TOKEN", NULL) ? "HF_TOKEN" : path);
-    return settings->token || !length || error_no_memory(error);
+                         *source);
+    return !token->failed || error_no_memory(error);
 }
 
 bool hub_settings_read(hub_settings *settings, arena *memory, baton_error *error)
@@ -88,16 +94,17 @@ bool hub_settings_read(hub_settings *settings, arena *memory, baton_error *error
         length--;
     const char *home = path_variable(memory, "HF_HOME", user_caches(memory), "/huggingface");
     const char *cache = path_variable(memory, "HUGGINGFACE_HUB_CACHE", home, "/hub");
-    const char *token_path = path_variable(memory, "HF_TOKEN_PATH", home, "/token");
+    const char *offline =
+        variable("HF_HUB_OFFLINE", NULL) ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
     *settings = (hub_settings){
         .endpoint = arena_copy(memory, endpoint, length),
         .cache = path_variable(memory, "HF_HUB_CACHE", cache, ""),
+        .token_path = path_variable(memory, "HF_TOKEN_PATH", home, "/token"),
         .ca_file = variable("REQUESTS_CA_BUNDLE",
                             variable("CURL_CA_BUNDLE", variable("SSL_CERT_FILE", NULL))),
         .ca_folder = variable("SSL_CERT_DIR", NULL),
-        .offline = is_true(variable("HF_HUB_OFFLINE", "")),
+        .offline = is_true(variable(offline, "")) ? offline : NULL,
     };
-    if (!settings->endpoint || !settings->cache || !token_path)
-        return error_no_memory(error);
-    return read_token(settings, token_path, memory, error);
+    return (settings->endpoint && settings->cache && settings->token_path) ||
+           error_no_memory(error);
 }

@@ -2,18 +2,22 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/buffer.h"
 
 typedef struct {
     const char *endpoint; /* With no slash at its end. */
     const char *cache;
-    const char *token; /* These three may be NULL. */
-    const char *ca_file;
+    const char *token_path;
+    const char *ca_file; /* These three may be NULL. */
     const char *ca_folder;
-    bool offline;
+    const char *offline; /* The variable that forbids the network. */
 } hub_settings;
 
 /* The strings live in `memory` or in the environment. */
 bool hub_settings_read(hub_settings *settings, arena *memory, baton_error *error);
+/* Appends the token, if there is one. `source` is set to the variable or file that it is from. */
+bool hub_settings_token(const hub_settings *settings, buffer *token, const char **source,
+                        baton_error *error);
 /* The folder for what baton itself caches, found by the same rules. NULL without memory. */
 const char *settings_own_cache(arena *memory);
 /* Where Ollama keeps models: OLLAMA_MODELS, or else the user's store and its service's. Either may

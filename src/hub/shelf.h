@@ -1,10 +1,11 @@
-/* Listing and removing the models in the Hugging Face cache. */
+/* Listing the models in the Hugging Face cache. */
 #pragma once
 
+#include "hub/store.h"
 #include "hub/stored.h"
 
-/* Each GGUF model that is whole, and each repository's safetensors. */
+/* Of each repository's main branch: the GGUF models, and the safetensors. */
 bool shelf_list(stored_models *models, baton_error *error);
-/* `name` is one that shelf_list gives, or a repository that holds no more than one model. The
- * repository's folder goes with its last model. */
-bool shelf_remove(const char *name, uint64_t *freed_bytes, baton_error *error);
+/* The same for one revision of the store's repository. */
+bool shelf_list_revision(hub_store store, const hub_listing *listing, stored_models *models,
+                         baton_error *error);

@@ -1,6 +1,7 @@
 #include "hub/store.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <openssl/evp.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -14,12 +15,23 @@ enum {
     HASH_PIECE = 16 << 20
 };
 
-typedef struct {
-    char link[PATH_MAX];
-    char blob[PATH_MAX];
-    char partial[PATH_MAX];
-    char lock[PATH_MAX];
-} places;
+bool store_locate(hub_store *store, const char *name, const hub_settings *settings, arena *memory,
+                  baton_error *error)
+{
+    int owner = (int)strcspn(name, "/"), length = (int)strcspn(name, ":");
+    const char *folder = arena_printf(memory, "models--%.*s--%.*s", owner, name, length - owner - 1,
+                                      name + owner + 1);
+    if (!folder)
+        return error_no_memory(error);
+    *store = (hub_store){
+        .name = arena_copy(memory, name, (size_t)length),
+        .cache = settings->cache,
+        .folder = arena_printf(memory, "%s/%s", settings->cache, folder),
+        .locks = arena_printf(memory, "%s/.locks/%s", settings->cache, folder),
+        .url = arena_printf(memory, "%s/%.*s", settings->endpoint, length, name),
+    };
+    return (store->name && store->folder && store->locks && store->url) || error_no_memory(error);
+}
 
 bool store_path(const hub_store *store, const char *file, char path[PATH_MAX], baton_error *error)
 {
@@ -27,8 +39,7 @@ bool store_path(const hub_store *store, const char *file, char path[PATH_MAX], b
                        *file ? "/" : "", file);
 }
 
-static bool find_places(const hub_store *store, const hub_file *file, places *at,
-                        baton_error *error)
+bool store_find(const hub_store *store, const hub_file *file, store_places *at, baton_error *error)
 {
     const char *hash = file->hash ? file->hash : "unknown";
     return store_path(store, file->path, at->link, error) &&
@@ -37,17 +48,44 @@ static bool find_places(const hub_store *store, const hub_file *file, places *at
            path_format(at->lock, error, "%s/%s.lock", store->locks, hash);
 }
 
-static bool is_whole(const char *path, const hub_file *file)
+/* A file of another size is somebody's edit, unless it is empty or is a blob of weights cut short.
+ */
+static bool is_usable(const char *path, const hub_file *file, const store_places *at)
 {
-    return file_exists(path) && disk_size(path) == file->size;
+    uint64_t size = disk_size(path);
+    if (!file_exists(path) || size >= file->size)
+        return file_exists(path);
+    bool is_weights =
+        fnmatch("*.gguf", file->path, 0) == 0 || fnmatch("*.safetensors", file->path, 0) == 0;
+    return size > 0 && !(is_weights && disk_is_same(path, at->blob));
+}
+
+static bool is_here(const hub_file *file, const store_places *at)
+{
+    return is_usable(at->link, file, at) || is_usable(at->blob, file, at);
+}
+
+bool store_check(const hub_store *store, const hub_file *file, baton_error *error)
+{
+    store_places at;
+    if (!store_find(store, file, &at, error))
+        return false;
+    if (is_here(file, &at))
+        return true;
+    if (!store->client)
+        return error_set(error, BATON_ERROR_IO, "%s is not in the cache", file->path);
+    return file->hash || error_set(error, BATON_ERROR_IO,
+                                   "the Hub gives no valid hash for %s; if the model is gated, "
+                                   "accept its terms on the Hub, and set HF_TOKEN",
+                                   file->path);
 }
 
 uint64_t store_missing_bytes(const hub_store *store, const hub_file *file)
 {
-    places at;
-    if (!find_places(store, file, &at, NULL))
+    store_places at;
+    if (!store_find(store, file, &at, NULL))
         return file->size;
-    if (is_whole(at.link, file) || is_whole(at.blob, file))
+    if (is_here(file, &at))
         return 0;
     uint64_t have = disk_size(at.partial);
     return have <= file->size ? file->size - have : file->size;
@@ -114,7 +152,7 @@ static bool receive(const hub_store *store, const hub_file *file, int descriptor
 }
 
 /* The blob gets its name last, so that a blob is always whole, even after a power cut. */
-static bool download(const hub_store *store, const hub_file *file, const places *at,
+static bool download(const hub_store *store, const hub_file *file, const store_places *at,
                      baton_error *error)
 {
     if (disk_size(at->partial) > file->size && unlink(at->partial) != 0)
@@ -130,21 +168,14 @@ static bool download(const hub_store *store, const hub_file *file, const places 
     return ok && (rename(at->partial, at->blob) == 0 || disk_fail(at->blob, error));
 }
 
-static bool add_blob(const hub_store *store, const hub_file *file, const places *at,
+static bool add_blob(const hub_store *store, const hub_file *file, const store_places *at,
                      baton_error *error)
 {
-    if (!store->client)
-        return error_set(error, BATON_ERROR_IO, "%s is not in the cache", file->path);
-    if (!file->hash)
-        return error_set(error, BATON_ERROR_IO,
-                         "the Hub gives no valid hash for %s; if the model is gated, accept its "
-                         "terms on the Hub, and set HF_TOKEN",
-                         file->path);
     int lock = disk_lock(at->lock, error);
     if (lock < 0)
         return false;
     bool resuming = disk_size(at->partial) > 0;
-    bool ok = is_whole(at->blob, file) || download(store, file, at, error);
+    bool ok = is_usable(at->blob, file, at) || download(store, file, at, error);
     if (!ok && resuming && error->status == BATON_ERROR_MODEL) {
         log_line(LOG_WARNING, "%s; starting it again", error->message);
         ok = download(store, file, at, error);
@@ -155,12 +186,12 @@ static bool add_blob(const hub_store *store, const hub_file *file, const places 
 
 bool store_add(const hub_store *store, const hub_file *file, baton_error *error)
 {
-    places at;
-    if (!find_places(store, file, &at, error))
+    store_places at;
+    if (!store_find(store, file, &at, error) || !store_check(store, file, error))
         return false;
-    if (is_whole(at.link, file))
+    if (is_usable(at.link, file, &at))
         return true;
-    if (!is_whole(at.blob, file) && !add_blob(store, file, &at, error))
+    if (!is_usable(at.blob, file, &at) && !add_blob(store, file, &at, error))
         return false;
     buffer target = {0};
     for (const char *slash = file->path; (slash = strchr(slash, '/')); slash++)
@@ -169,4 +200,22 @@ bool store_add(const hub_store *store, const hub_file *file, baton_error *error)
     bool ok = (!target.failed || error_no_memory(error)) && disk_link(at.link, target.bytes, error);
     buffer_free(&target);
     return ok;
+}
+
+bool store_carry_over(const hub_store *store, const hub_listing *listing, const char *older_commit,
+                      baton_error *error)
+{
+    hub_store older = *store;
+    older.commit = older_commit;
+    json_object_iter entry;
+    json_object_object_foreachC(listing->files, entry)
+    {
+        hub_file file;
+        store_places at;
+        if (listing_find(listing, entry.key, &file) && store_find(&older, &file, &at, NULL) &&
+            disk_is_same(at.link, at.blob) && is_usable(at.blob, &file, &at) &&
+            !store_add(store, &file, error))
+            return false;
+    }
+    return true;
 }

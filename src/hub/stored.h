@@ -11,6 +11,7 @@ typedef struct {
     uint64_t bytes;
     int64_t modified_at; /* Unix time. */
     bool unsupported;    /* Its configuration shows that baton cannot run it. */
+    bool incomplete;     /* Some of its weights have yet to be downloaded. */
     char file[NAME_MAX]; /* In the Hugging Face cache: its first GGUF file, or empty. */
 } stored_model;
 

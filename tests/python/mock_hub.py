@@ -62,6 +62,8 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append(
             Request(origin, self.command, path, headers["Range"], headers["Authorization"])
         )
+        if origin == "hub" and headers["Authorization"] in hub.refused_tokens:
+            return self.reply(401, headers={"X-Error-Message": "User Access Token is expired"})
         for ending, faults in hub.faults.items():
             if path.endswith(ending) and faults and (origin == "cdn" or not is_large(path)):
                 return faults.pop(0)(self)
@@ -121,6 +123,7 @@ class MockHub:
         self.commit = "a" * 40
         self.faults = defaultdict(list)
         self.overrides = {}
+        self.refused_tokens = []
         self.requests = []
         self.servers = [Server(("127.0.0.1", 0), Handler) for _ in range(2)]
         for server in self.servers:

@@ -149,6 +149,8 @@ def test_a_folder_of_models(folder, tmp_path):
     (tmp_path / "nested").mkdir()
     tiny_models.write_gguf(tmp_path / "nested/inner.gguf")
     tiny_models.write_gguf(tmp_path / "outer.gguf")
+    for name in ["eagle3-outer.gguf", "nested/inner-dflash-Q8_0.gguf"]:
+        shutil.copy(tmp_path / "outer.gguf", tmp_path / name)
     for name in ["broken.gguf", "mmproj-x.gguf", "notes.txt"]:
         (tmp_path / name).write_text("no model")
     with Server(f"--models-dir={tmp_path}") as server:

@@ -5,7 +5,9 @@ import json
 import os
 import pty
 import random
+import re
 import shutil
+import signal
 import ssl
 import subprocess
 import sys
@@ -13,8 +15,9 @@ import threading
 from pathlib import Path
 
 import pytest
+from huggingface_hub.utils import parse_ratelimit_headers
 from mock_hub import REPO, MockHub, sha256
-from serving import BUILD
+from serving import BUILD, Server
 
 BATON = BUILD / "baton"
 WEIGHTS = random.Random(1).randbytes(300_000)
@@ -24,6 +27,7 @@ FOLDER = {
     "config.json": b'{"model_type": "llama"}',
     "tokenizer.json": b"{}",
     "tokenizer_config.json": b"",
+    "generation_config.json": b"{\n}",
     "chat_template.jinja": b"{{ messages }}",
     "model.safetensors": WEIGHTS,
 }
@@ -66,6 +70,11 @@ def pull(environment):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def listed(environment):
+    command = [BATON, "list", "--names"]
+    return subprocess.check_output(command, env=environment, text=True, timeout=120).split()
 
 
 def leave_partial(cache, content):
@@ -141,7 +150,8 @@ def test_choosing_a_quant(hub, pull, suffix, expected):
 
 def test_a_wrong_quant_lists_the_right_ones(hub, pull):
     hub.files = {name: b"x" for name in QUANTS}
-    pull(f"{REPO}:Q4_0", fails="one of F16, BF16, IQ4_XS, Q4_K_M, Q4_K_M, Q4_0_4_4, q5_0\n")
+    choices = "F16, BF16, IQ4_XS, Qwen3-0.6B-UD-Q4_K_M, Q4_K_M, Q4_0_4_4, q5_0"
+    pull(f"{REPO}:Q4_0", fails=f"one of {choices}\n")
     hub.files = {"a.gguf": b"a", "b.gguf": b"b"}
     pull(fails="one of a, b\n")
     hub.files = {"mmproj-F16.gguf": b"x"} | UNUSED
@@ -150,6 +160,40 @@ def test_a_wrong_quant_lists_the_right_ones(hub, pull):
     pull(fails="is a LoRA adapter")
     hub.files["only.gguf"] = b"x"
     assert pull().name == "only.gguf"
+
+
+@pytest.mark.parametrize(
+    "side_file",
+    [
+        "eagle3-m-Q4_K_M.gguf",
+        "dflash-m-Q4_K_M.gguf",
+        "DSpark-m-Q4_K_M.gguf",
+        "m-dspark-Q4_K_M.gguf",
+        "m-mtp-Q4_K_M.gguf",
+        "m-DFlash2-Q4_K_M.gguf",
+        "drafts/m.EAGLE3.Q4_K_M.gguf",
+        "m.imatrix.gguf",
+    ],
+)
+def test_a_side_file_is_not_the_model(hub, pull, environment, side_file):
+    hub.files = {side_file: b"side"}
+    pull(fails="no GGUF model")
+    hub.files["the-whole-model-imatrix-Q8_0.gguf"] = b"model"
+    pull(f"{REPO}:Q4_K_M", fails="one of Q8_0\n")
+    assert pull().read_text() == "model"
+    assert pull(f"{REPO}:{side_file}").read_text() == "side"
+    assert pull(HF_HUB_OFFLINE="1").read_text() == "model"
+    assert listed(environment) == [f"{REPO}:Q8_0"]
+
+
+@pytest.mark.parametrize("name", ["m-MTP-Q4_K_M", "MTP/m-Q4_K_M", "m-Q4_K_M-DSpark"])
+def test_what_may_be_a_draft_is_taken_only_alone_or_by_name(hub, pull, name):
+    hub.files = {f"{name}.gguf": b"doubtful"}
+    assert pull().read_text() == "doubtful"
+    hub.files["the-whole-model-Q8_0.gguf"] = b"model"
+    assert pull().read_text() == "model"
+    pull(f"{REPO}:Q4_K_M", fails=f"one of {name}, Q8_0\n")
+    assert pull(f"{REPO}:{name}").read_text() == "doubtful"
 
 
 def test_split_files_in_a_folder(hub, pull):
@@ -291,6 +335,51 @@ def test_giving_up(hub, pull, fault, message, requests):
     assert len(hub.ranges()) == requests
 
 
+def test_a_used_up_quota_is_waited_for(hub, pull):
+    spare = {"RateLimit": '"resolvers";r=9;t=999'}
+    used_up = {"RateLimit": '"resolvers";r=0;t=0', "Retry-After": "999"}
+    hub.faults[GGUF] = [status(429, **spare), status(503, RateLimit='"api";r=0;t=999')]
+    hub.faults[GGUF] += [status(429, **used_up)]
+    assert pull().read_bytes() == WEIGHTS
+    assert re.findall(r"trying again in (\S+) s", pull.log) == ["0", "0", "1"]
+
+
+def test_quotas_are_read_as_huggingface_hub_reads_them(hub, pull):
+    """Each asks for too long a wait, which the refusal names."""
+    rng = random.Random(14)
+    for _ in range(30):
+        pieces = ['"api"', ";", "r", "=", rng.choice("007"), ";", "t", "="]
+        pieces.append(str(rng.randrange(700, 10**6)))
+        header = "".join(piece + rng.choice(["", "", " ", "\t"]) for piece in pieces)
+        header = header[: rng.choice([None, None, rng.randrange(header.index("t"))])]
+        headers = {rng.choice(["RateLimit", "ratelimit"]): header, "Retry-After": "699"}
+        quota = parse_ratelimit_headers(headers)
+        wait = quota.reset_in_seconds + 1 if quota and quota.remaining == 0 else 699
+        hub.faults["main"] = [status(429, **headers)]
+        pull(fails=f"asks for a wait of {wait} s")
+    hub.faults["main"] = [status(429, RateLimit='"a";r=1;t=9999, "b";t=800;r=0, "c";r=0;t=3')]
+    pull(fails="asks for a wait of 801 s")
+    hub.faults["main"] = [status(503, **{"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"})]
+    pull(fails="try again later")
+
+
+@pytest.mark.parametrize("command", [["pull"], ["serve", "--port", "0"], ["run", "x"]])
+def test_a_wait_can_be_interrupted(hub, environment, command):
+    hub.faults["main"] = [lambda h: h.reply(429, headers={"RateLimit": '"api";r=0;t=300'})]
+    with subprocess.Popen(
+        [BATON, command[0], REPO, *command[1:]],
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        notice = next(line for line in process.stderr if "trying again" in line)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) in (0, -signal.SIGINT)
+    assert "too many requests" in notice and "in 301 s" in notice and len(hub.requests) == 1
+
+
 def test_a_redirect_cannot_name_a_local_file(hub, pull, tmp_path):
     (tmp_path / "local").write_bytes(WEIGHTS)
     hub.faults[GGUF] = [status(302, Location=(tmp_path / "local").as_uri())]
@@ -343,6 +432,38 @@ def test_the_token_does_not_follow_a_page_link(hub, pull):
     assert [request.token for request in hub.requests if request.origin == "cdn"] == [None, None]
 
 
+def test_an_expired_token_blocks_no_public_model(hub, pull, tmp_path):
+    hub.refused_tokens = ["Bearer hf_old"]
+    hub.files = FOLDER
+    assert contents(pull(HF_TOKEN="hf_old")) == FOLDER
+    assert pull.log.count("refused the token from HF_TOKEN") == 1 and "hf_old" not in pull.log
+    assert [request.token for request in hub.requests if request.token] == ["Bearer hf_old"]
+    (tmp_path / "token").write_text("hf_old")
+    pull("acme/private", fails=f"refused the token from {tmp_path}/token", HF_HOME=str(tmp_path))
+    hub.commit, hub.files = "b" * 40, {GGUF: WEIGHTS[:9]}
+    hub.faults[GGUF] = [status(401)]
+    pull(fails="the token gives no access to it\n", HF_TOKEN="hf_new")
+
+
+def test_huggingface_hubs_other_variables(hub, pull):
+    pull(fails="(TRANSFORMERS_OFFLINE is set)", TRANSFORMERS_OFFLINE="1")
+    pull(HF_TOKEN="secret", HF_HUB_DISABLE_IMPLICIT_TOKEN="1")
+    assert {request.token for request in hub.requests} == {None}
+    pull(HUGGING_FACE_HUB_TOKEN="older")
+    assert hub.requests[-1].token == "Bearer older"
+
+
+def test_a_mirrors_password_is_not_logged(hub, pull):
+    pull("acme/absent", fails=hub.url, HF_ENDPOINT=hub.url.replace("//", "//me:hunter2@"))
+    assert "hunter2" not in pull.log
+
+
+def test_only_a_download_needs_a_sound_token(pull, environment):
+    path = pull()
+    assert pull(HF_TOKEN="two words", HF_HUB_OFFLINE="1") == path
+    assert listed(environment | {"HF_TOKEN": "two words"}) == [f"{REPO}:Q4_K_M"]
+
+
 def test_bad_variables(pull, tmp_path):
     (tmp_path / "token").write_text("wide", encoding="utf-16")
     pull(fails="token: is UTF-16", HF_HOME=str(tmp_path), HF_TOKEN="")
@@ -383,7 +504,7 @@ def test_certificates(hub, pull, tmp_path):
         pull(fails="SSL_CERT_FILE", HF_ENDPOINT=secure.url)
         trusted = {"HF_ENDPOINT": secure.url, "SSL_CERT_DIR": str(certificate.parent)}
         secure.faults[GGUF] = [status(302, Location=f"{hub.cdn_url}/{GGUF}")]
-        pull(fails="refused to follow a link to http:", **trusted)
+        pull(fails=f"{hub.cdn_url}/{GGUF}: refused to follow", **trusted)
         pull(**trusted)
         for name in ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"]:
             pull(HF_ENDPOINT=secure.url, **{name: str(certificate)})
@@ -416,6 +537,33 @@ def test_an_update_reuses_blobs_and_moves_the_branch_last(hub, pull):
     assert pull(HF_HUB_OFFLINE="1").name == hub.commit
 
 
+def test_an_update_takes_along_the_files_that_have_not_changed(hub, pull, environment):
+    hub.files = {GGUF: WEIGHTS, "tiny-Q8_0.gguf": b"other", "model.onnx": b"onnx"}
+    python_client(environment, "snapshot_download(REPO)")
+    hub.commit, hub.files = "b" * 40, hub.files | {GGUF: b"newer"}
+    assert contents(pull().parent) == hub.files
+
+
+def test_a_pull_overwrites_no_edit(hub, pull):
+    hub.files = FOLDER
+    folder = pull()
+    edits = {"config.json": b'{"model_type": "llama", "rope_theta": 5}', "tokenizer.json": b"1"}
+    edits["model.safetensors"] = b"my own weights"
+    (folder / "config.json").unlink()
+    (folder / "model.safetensors").unlink()
+    for name, content in edits.items():
+        (folder / name).write_bytes(content)
+    for offline in "10":
+        assert contents(pull(HF_HUB_OFFLINE=offline)) == FOLDER | edits
+        assert pull.log.count("has been changed, and is used as it is") == 3
+
+
+def test_a_pull_mends_weights_that_were_cut_short(pull):
+    os.truncate(pull(), HALF)
+    pull(fails="not in the cache", HF_HUB_OFFLINE="1")
+    assert pull().read_bytes() == WEIGHTS
+
+
 def python_client(environment, code):
     program = f"from huggingface_hub import *; REPO = {REPO!r}; {code}"
     quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_XET": "1"}
@@ -446,3 +594,35 @@ def test_we_read_the_cache_of_huggingface_hub(hub, pull, environment, cache):
         shutil.rmtree(cache / "trees", ignore_errors=True)
     pull(f"{REPO}:none")
     assert hub.downloads() == []
+
+
+@pytest.mark.parametrize("left_out", ["tokenizer_config.json", "generation_config.json"])
+def test_what_another_program_left_out_is_fetched(hub, pull, environment, tiny_model, left_out):
+    hub.files = contents(tiny_model) | {"generation_config.json": b'{"top_k": 7}'}
+    hub.files.setdefault("tokenizer_config.json", b"{}")
+    names = sorted(set(hub.files) - {left_out})
+    python_client(environment, f"[hf_hub_download(REPO, name) for name in {names}]")
+    pull(fails=f"left it in the cache with no {left_out}", HF_HUB_OFFLINE="1")
+    hub.requests.clear()
+    with Server(REPO, env=environment) as server:
+        assert server.get("/props").json["default_generation_settings"]["params"]["top_k"] == 7
+    assert hub.downloads() == [left_out]
+    assert not any("revision/main" in request.path for request in hub.requests)
+    hub.requests.clear()
+    with Server(REPO, env=environment):
+        assert hub.requests == []
+
+
+def test_without_the_hub_a_file_that_is_known_not_to_exist_is_not_missed(
+    hub, environment, cache, tiny_model
+):
+    hub.files = {"tokenizer_config.json": b"{}"} | contents(tiny_model)
+    hub.files.pop("generation_config.json", None)
+    python_client(environment, f"[hf_hub_download(REPO, name) for name in {list(hub.files)}]")
+    hub.faults[hub.commit] = [status(404)] * 2
+    command = [BATON, "plan", REPO]
+    refused = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert refused.returncode == 1 and re.search("no generation_config.*HTTP 404", refused.stderr)
+    (cache / ".no_exist" / hub.commit).mkdir(parents=True)
+    (cache / ".no_exist" / hub.commit / "generation_config.json").touch()
+    subprocess.run(command, env=environment, check=True, capture_output=True, timeout=120)

@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 import tiny_models
 import vision_models
+from huggingface_hub import hf_hub_download
 from mock_hub import REPO, MockHub
 from PIL import Image, ImageOps
 from serving import BUILD, CHAT, Server, user, wait_for
@@ -158,6 +159,19 @@ def test_the_hub_gives_a_projector_to_a_model_that_can_use_it(tmp_path, sees):
                 if sees:
                     check_answers(server, "smolvlm", 1)
         assert hub.downloads() == ["m-Q8_0.gguf", "mmproj-m-f16.gguf"][: 1 + sees]
+
+
+def test_a_projector_that_another_program_left_out_is_fetched(tmp_path):
+    model = vision_models.write_gguf(tmp_path / "model.gguf", "smolvlm")
+    projector = vision_models.write_projector(tmp_path / "mmproj.gguf", "smolvlm")
+    with MockHub() as hub:
+        hub.files = {"other/mmproj-F16.gguf": b"x", "other/m-F16.gguf": b"x"}
+        hub.files |= {"own/mmproj-Q8_0.gguf": projector.read_bytes()}
+        hub.files |= {"own/m-Q8_0.gguf": model.read_bytes()}
+        hf_hub_download(REPO, "own/m-Q8_0.gguf", cache_dir=tmp_path, endpoint=hub.url, token=False)
+        env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path)}
+        with Server(REPO, env=env | DIRECT | {"HF_HUB_OFFLINE": "0"}) as server:
+            check_answers(server, "smolvlm", 1)
 
 
 def test_ollamas_store_gives_its_projector(tmp_path):
