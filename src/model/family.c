@@ -9,20 +9,6 @@ static const family *const families[] = {
     &bert_family,   &roberta_family,        &t5_family,      &smolvlm_family,
 };
 
-/* A key that is present and null keeps its null: that is how a config turns a default off. */
-static bool add_defaults(source *files, const char *text)
-{
-    json_object *defaults = source_need(files, json_tokener_parse(text));
-    if (!defaults)
-        return false;
-    json_object_iter member;
-    json_object_object_foreachC(
-        defaults, member) if (!json_object_object_get_ex(files->settings, member.key, NULL))
-        source_set(files, member.key, json_object_get(member.val));
-    json_object_put(defaults);
-    return !files->failed;
-}
-
 /* Its usual name and then its others, some of which are NULL. */
 static const char *name_at(const family *candidate, const source *files, size_t index)
 {
@@ -64,5 +50,5 @@ const family *family_choose(source *files)
         return NULL;
     const char *defaults =
         source_name(files, NAMES(chosen->config_defaults, chosen->gguf_defaults));
-    return !defaults || add_defaults(files, defaults) ? chosen : NULL;
+    return !defaults || source_add_defaults(files, defaults) ? chosen : NULL;
 }

@@ -7,6 +7,7 @@
 #include "base/numeric.h"
 #include "model/embedder.h"
 #include "model/family.h"
+#include "model/unread.h"
 
 #define SAMPLING(folder, gguf) NAMES(folder, "general.sampling." gguf)
 #define CACHE_PREFIX "models--"
@@ -157,7 +158,7 @@ static bool describe(model *self, source *files, const model_options *options)
     if (files->recipe.summary != SUMMARY_NONE)
         embedder_keep_precision(&b);
     chosen->build(&b);
-    if (!builder_finish(&b))
+    if (!builder_finish(&b) || !unread_settings_check(files))
         return false;
     if (options->pooling != BATON_POOLING_AUTO && self->purpose == BATON_PURPOSE_GENERATE)
         return source_fail(files, BATON_ERROR_UNSUPPORTED, "baton cannot pool a %s model's output",

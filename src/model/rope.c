@@ -6,6 +6,7 @@
 
 #include "base/numeric.h"
 
+#define BASE NAMES("rope_theta", "rope.freq_base")
 #define FACTOR NAMES("factor", "rope.scaling.factor")
 #define DIVISORS NAMES(NULL, "rope_freqs")
 #define PARTIAL NAMES("partial_rotary_factor", NULL)
@@ -15,6 +16,7 @@
 #define SHORT_DIVISORS NAMES("short_factor", "rope_factors_short")
 #define LEAST_FACTOR 1e-3
 #define MOST_FACTOR 1e6
+#define ROUNDING 1e-3 /* Of a number that a publisher worked out. */
 #define LEAST_BASE 2
 #define MOST_BASE 1e15
 
@@ -75,14 +77,29 @@ static double yarn_gain(double factor, double strength)
     return factor <= 1 ? 1 : 0.1 * strength * log(factor) + 1;
 }
 
-/* GGUF's yarn_attn_factor is not read, here or by llama.cpp: converters also fill it from a
- * config key that means something else. */
+/* The converter fills this key from a config's attention_factor, which is the magnitude, or from
+ * its attn_factor, which transformers ignores. The usual magnitude is right for both if the key
+ * equals it. A value that cancels it, or a 1 beside an extrapolation factor, is an attn_factor. */
+static void check_yarn_attn_factor(rope_draft *draft, double usual)
+{
+    names key = NAMES(NULL, "rope.scaling.yarn_attn_factor");
+    double given = read_factor(draft, key, usual);
+    bool extrapolates = json_member(draft->files->settings, "rope.scaling.yarn_ext_factor");
+    if (fabs(given / usual - 1) > ROUNDING && fabs(given * usual - 1) > ROUNDING &&
+        !(given == 1 && extrapolates))
+        source_fail(draft->files, BATON_ERROR_UNSUPPORTED,
+                    "%s is %g, which converters write for two settings that differ in meaning; use "
+                    "the model's safetensors",
+                    key.gguf, given);
+}
+
 static double yarn_magnitude(rope_draft *draft, double factor)
 {
     double above = source_number(draft->files, NAMES("mscale", NULL), 0, 0, 100);
     double below = source_number(draft->files, NAMES("mscale_all_dim", NULL), 0, 0, 100);
     double usual =
         above && below ? yarn_gain(factor, above) / yarn_gain(factor, below) : yarn_gain(factor, 1);
+    check_yarn_attn_factor(draft, usual);
     return read_factor(draft, NAMES("attention_factor", NULL), usual);
 }
 
@@ -208,6 +225,8 @@ static void apply_scaling(rope_draft *draft, const char *type)
             continue;
         if (scalings[i].scale)
             scalings[i].scale(draft);
+        else
+            source_setting(files, FACTOR); /* The type has turned it off. */
         return;
     }
     source_fail(files, BATON_ERROR_UNSUPPORTED,
@@ -266,15 +285,11 @@ static const rope *build_scaled(builder *b, uint32_t head_size, rope_pairing pai
     rope_draft draft = {.builder = b, .files = files, .pairs = head_size / 2};
     if (strcmp(type, "proportional") != 0)
         draft.pairs = read_pairs(files, head_size, may_be_partial);
-    draft.base =
-        source_number(files, NAMES("rope_theta", "rope.freq_base"), 10000, LEAST_BASE, MOST_BASE);
+    draft.base = source_number(files, BASE, 10000, LEAST_BASE, MOST_BASE);
     draft.magnitude = read_factor(&draft, NAMES(NULL, "rope.scaling.attn_factor"), 1);
     rope *built = start_draft(&draft, pairing);
     if (!built)
         return NULL;
-    float stretch = (float)read_factor(&draft, NAMES(NULL, "rope.scale_linear"), 1);
-    for (uint32_t i = 0; i < draft.pairs; i++)
-        draft.frequencies[i] /= stretch;
     apply_scaling(&draft, type);
     /* This is how GGUF holds Llama 3's scaling, and the proportional one. */
     if (!draft.long_frequencies && builder_has(b, DIVISORS))
@@ -321,6 +336,9 @@ const rope *rope_build_sliding(builder *b, uint32_t head_size, rope_pairing pair
 
 void rope_refuse_layer_types(source *files)
 {
+    source_expect(files, NAMES(NULL, "rope.freq_base_swa"),
+                  source_number(files, BASE, 10000, LEAST_BASE, MOST_BASE),
+                  "a second RoPE in this family");
     json_object *full = settings_of_type(files, "full_attention");
     json_object *sliding = settings_of_type(files, "sliding_attention");
     if (full && sliding && !json_object_equal(full, sliding))

@@ -56,6 +56,7 @@ bool source_load(source *files)
 void source_close(source *files)
 {
     json_object_put(files->settings);
+    json_object_put(files->unread);
     json_object_put(files->generation);
     tokenizer_close(files->tokenizer);
     gguf_close(&files->gguf);
@@ -74,12 +75,40 @@ bool source_keep_template(source *files, const char **slot, const char *text, si
     return *slot || error_no_memory(files->error);
 }
 
-bool source_set(source *files, const char *key, json_object *value)
+static bool member_add(source *files, json_object *object, const char *key, json_object *value)
 {
-    if (json_object_object_add(files->settings, key, value) == 0)
+    if (object && json_object_object_add(object, key, value) == 0)
         return true;
     json_object_put(value);
     return source_need(files, NULL);
+}
+
+bool source_set(source *files, const char *key, json_object *value)
+{
+    return member_add(files, files->settings, key, value);
+}
+
+bool source_mark_unread(source *files, const char *key)
+{
+    if (!files->unread)
+        files->unread = json_object_new_object();
+    return member_add(files, files->unread, key,
+                      json_object_get(json_member(files->settings, key)));
+}
+
+bool source_add_defaults(source *files, const char *json)
+{
+    json_object *defaults = source_need(files, json_tokener_parse(json));
+    if (!defaults)
+        return false;
+    json_object_iter member;
+    json_object_object_foreachC(defaults, member)
+    {
+        if (!json_object_object_get_ex(files->settings, member.key, NULL))
+            source_set(files, member.key, json_object_get(member.val));
+    }
+    json_object_put(defaults);
+    return !files->failed;
 }
 
 /* ---- Failing ---- */
@@ -109,6 +138,8 @@ void *source_need(source *files, void *allocation)
 json_object *source_setting(const source *files, names key)
 {
     const char *name = source_name(files, key);
+    if (name && files->unread)
+        json_object_object_del(files->unread, name);
     return name ? json_member(files->settings, name) : NULL;
 }
 

@@ -24,6 +24,7 @@ typedef struct {
     const char *settings_path; /* The GGUF file or config.json. */
     const char *architecture;  /* general.architecture or model_type. */
     json_object *settings;     /* One level deep. */
+    json_object *unread;       /* Those that may bear on the maths, until they are asked for. */
     json_object *generation;   /* Holds the sampling defaults. May be NULL. */
 
     /* These wait for source_load, so that a model we do not run is refused for that reason. */
@@ -65,7 +66,11 @@ typedef struct {
 /* False for anything but a number. */
 bool number_in_range(const json_object *value, number_range range);
 
-/* NULL when absent or null. */
+/* Gives each setting that is absent its value in this JSON object. One that is null stays so: that
+ * is how a config turns a default off. */
+bool source_add_defaults(source *files, const char *json);
+
+/* NULL when absent or null. The setting then counts as read. */
 json_object *source_setting(const source *files, names key);
 
 /* Each gives `fallback` for an absent setting, and fails on a wrong type or range. A fallback
@@ -96,3 +101,5 @@ bool source_read_recipe(source *files);
 bool source_keep_template(source *files, const char **slot, const char *text, size_t length);
 /* Takes over a reference to `value`, which may be NULL for JSON's null. */
 bool source_set(source *files, const char *key, json_object *value);
+/* Has the setting checked, unless a family reads it; see unread.h. */
+bool source_mark_unread(source *files, const char *key);

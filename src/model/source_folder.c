@@ -200,10 +200,17 @@ static bool read_templates(source *files)
            (files->chat_template || read_template_key(files, "chat_template.json"));
 }
 
+static bool mark_all_unread(source *files)
+{
+    json_object_iter member;
+    json_object_object_foreachC(files->settings, member) source_mark_unread(files, member.key);
+    return !files->failed;
+}
+
 bool folder_source_load(source *files)
 {
     files->tensors = &files->safetensors;
-    if (!folder_source_check(files) || !lift_rope_settings(files) ||
+    if (!folder_source_check(files) || !lift_rope_settings(files) || !mark_all_unread(files) ||
         !safetensors_open(&files->safetensors, files->path, files->error))
         return false;
     files->tokenizer = tokenizer_open_folder(files->path, files->error);

@@ -1,4 +1,5 @@
 /* A GGUF file as a source. Its metadata becomes JSON settings, like those of a config.json. */
+#include <fnmatch.h>
 #include <limits.h>
 #include <string.h>
 
@@ -19,6 +20,23 @@ static const struct {
      "is a vision projector (mmproj), not a language model; give it with --mmproj, beside its "
      "model"},
 };
+
+/* What Ollama's converter calls these, or for the last, the first ones of llama.cpp. */
+static const struct {
+    const char *alias;
+    const char *name;
+} aliases[] = {
+    {"norm_top_k_prob", "expert_weights_norm"},
+    {"rope.global.freq_base", "rope.freq_base"},
+    {"rope.local.freq_base", "rope.freq_base_swa"},
+    {"rope.scaling.beta_fast", "rope.scaling.yarn_beta_fast"},
+    {"rope.scaling.beta_slow", "rope.scaling.yarn_beta_slow"},
+    {"rope.scaling.extrapolation_factor", "rope.scaling.yarn_ext_factor"},
+    {"rope.scale_linear", "rope.scaling.factor"},
+};
+
+/* Keys that change the maths, though they lie outside the architecture's. */
+static const char *const extensions[] = {"*hadamard.*", "xielu.*"};
 
 /* NULL for an element that JSON cannot hold. */
 static json_object *element_to_json(const gguf_value *value, size_t index)
@@ -55,6 +73,31 @@ static const char *without_prefix(const char *key, gguf_string prefix)
     return has_prefix ? key + prefix.length + 1 : key;
 }
 
+static bool is_extension(const char *key)
+{
+    for (size_t i = 0; i < COUNT_OF(extensions); i++) {
+        if (fnmatch(extensions[i], key, 0) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* A setting's usual name wins over its alias. */
+static bool read_setting(source *files, const gguf_value *value, gguf_string architecture)
+{
+    const char *name = without_prefix(value->key, architecture);
+    bool bears_on_maths = name != value->key || is_extension(name);
+    for (size_t i = 0; i < COUNT_OF(aliases); i++) {
+        if (strcmp(name, aliases[i].alias) != 0)
+            continue;
+        name = aliases[i].name;
+        if (json_member(files->settings, name))
+            return true;
+    }
+    return (value->count > MAX_SETTING_ELEMENTS || source_set(files, name, value_to_json(value))) &&
+           (!bears_on_maths || source_mark_unread(files, name));
+}
+
 static bool read_settings(source *files)
 {
     const gguf_file *file = &files->gguf;
@@ -65,8 +108,7 @@ static bool read_settings(source *files)
         return error_no_memory(files->error);
     files->generation = json_object_get(files->settings);
     for (const gguf_value *value = file->values; value < file->values + file->value_count; value++)
-        if (value->count <= MAX_SETTING_ELEMENTS &&
-            !source_set(files, without_prefix(value->key, architecture), value_to_json(value)))
+        if (!read_setting(files, value, architecture))
             return false;
     return true;
 }

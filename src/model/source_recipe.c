@@ -207,7 +207,7 @@ bool source_read_recipe(source *files)
     embedding_recipe *recipe = &files->recipe;
     recipe->squashes = true;
     if (files->is_gguf) {
-        recipe->normalises = true;
+        recipe->normalises = source_flag(files, NAMES(NULL, "normalize_embeddings"), true);
         recipe->summary = source_count(files, NAMES(NULL, "pooling_type"), 0, 0, SUMMARY_RANK);
         return !files->failed;
     }

@@ -89,6 +89,12 @@ def test_gguf(tmp_path, variant):
         assert_golden(server, variant)
 
 
+def test_ollamas_files_say_whether_vectors_have_unit_length(tmp_path):
+    keys = {"qwen3.pooling_type": 3, "qwen3.normalize_embeddings": False}
+    with Server(tiny_models.write_gguf(tmp_path / "m.gguf", "qwen3", metadata=keys)) as server:
+        assert np.array_equal(embed(server, "kelp"), embed(server, "kelp", normalize=False))
+
+
 def test_a_decoder_in_gguf(tmp_path):
     keys = {"qwen3.pooling_type": 3, "tokenizer.ggml.add_eos_token": True}
     keys["tokenizer.ggml.eos_token_id"] = tiny_models.END_OF_TEXT

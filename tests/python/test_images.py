@@ -133,6 +133,7 @@ def test_gguf_with_the_converters_projector_matches_transformers(tmp_path, kind)
         ("smolvlm", {"clip.vision.projection_dim": 96}, "projector of another model"),
         ("smolvlm", {"clip.vision.patch_size": 5}, "do not suit its patches"),
         ("smolvlm", {"clip.vision.block_count": 3}, "no tensor v.blk.2"),
+        ("smolvlm", {"clip.use_silu": True}, "use_silu"),
     ],
 )
 def test_a_wrong_projector_is_refused(tmp_path, kind, settings, words):
@@ -142,6 +143,15 @@ def test_a_wrong_projector_is_refused(tmp_path, kind, settings, words):
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     assert done.returncode != 0
     assert words in done.stderr
+
+
+@pytest.mark.parametrize("changes", [{"do_normalize": False}, {"resample": 2}])
+def test_a_processor_that_baton_does_not_follow_reads_no_images(tmp_path, changes):
+    path = vision_models.write_folder(tmp_path, "smolvlm") / "preprocessor_config.json"
+    tiny_models.write_json(path, json.loads(path.read_text()) | changes)
+    with Server(tmp_path) as server:
+        assert server.get("/props").json["modalities"]["vision"] is False
+        assert all(key in server.log for key in changes)
 
 
 @pytest.mark.parametrize("sees", [True, False])

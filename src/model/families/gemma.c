@@ -6,8 +6,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/numeric.h"
 #include "model/family.h"
 #include "model/rope.h"
+
+#define FINAL_CAP "final_logit_softcapping"
 
 bool gemma_open(decoder *d, builder *b, decoder_style style)
 {
@@ -59,7 +62,7 @@ static float read_cap(source *files, const char *key)
 
 void gemma_emit_head(decoder *d)
 {
-    decoder_emit_head(d, read_cap(d->builder->files, "final_logit_softcapping"));
+    decoder_emit_head(d, read_cap(d->builder->files, FINAL_CAP));
 }
 
 /* GGUF does not hold the scale. Only the 27B models, known by their depth, have an unusual one. */
@@ -102,12 +105,47 @@ static void build_gemma2(builder *b)
     emit_layers(&d, attend, attend);
 }
 
+static bool has_key(const source *files, const char *key)
+{
+    return gguf_find(&files->gguf, key) != NULL;
+}
+
+static bool is_from_ollama(const source *files)
+{
+    static const char *const signs[] = {
+        "gemma3.mm.tokens_per_image",       "gemma3.vision.block_count",
+        "gemma3.rope.global.freq_base",     "gemma3.rope.local.freq_base",
+        "tokenizer.ggml.add_padding_token", "tokenizer.ggml.add_unknown_token"};
+    bool found = files->is_gguf && !has_key(files, "gemma3.attention.layer_norm_rms_epsilon");
+    for (size_t i = 0; files->is_gguf && i < COUNT_OF(signs); i++)
+        found |= has_key(files, signs[i]);
+    return found;
+}
+
+/* Ollama's converter drops linear scaling, which the 4B, 12B and 27B models have. They are known by
+ * their depth or their context. Its first version also gave a cap of 30 to a model with none. */
+static void mend_ollama_settings(const decoder *d)
+{
+    builder *b = d->builder;
+    source *files = b->files;
+    builder_ignore(b, "v.*");
+    builder_ignore(b, "mm.*");
+    bool is_scaled = d->layers == 34 || d->layers == 48 || d->layers == 62 ||
+                     b->model->trained_context >= 131072;
+    if (is_scaled && !has_key(files, "gemma3.rope.scaling.type"))
+        source_add_defaults(files, "{\"rope.scaling.factor\": 8}");
+    if (has_key(files, "gemma3.rope.global.freq_base") && read_cap(files, FINAL_CAP) == 30)
+        source_set(files, FINAL_CAP, NULL);
+}
+
 static void build_gemma3(builder *b)
 {
     decoder d;
     decoder_style style = {.head_norms = true, .gains_from_zero = true, .full_every = 6};
     if (!gemma_open(&d, b, style))
         return;
+    if (is_from_ollama(b->files))
+        mend_ollama_settings(&d);
     attend_op full = read_attention(&d, 62);
     attend_op sliding = full;
     sliding.rope = rope_build_sliding(b, full.head_size, ROPE_HALVES);
@@ -125,6 +163,9 @@ const family gemma2_family = {
     .architecture = {"gemma2", "gemma2"},
     .config_defaults = "{" EARLIER_DEFAULTS ", \"max_position_embeddings\": 8192,"
                        " \"final_logit_softcapping\": 30, \"attn_logit_softcapping\": 50}",
+    /* The files that were converted first have none of these. */
+    .gguf_defaults = "{\"attention.sliding_window\": 4096, \"final_logit_softcapping\": 30,"
+                     " \"attn_logit_softcapping\": 50}",
     .build = build_gemma2,
 };
 
@@ -133,5 +174,6 @@ const family gemma3_family = {
     .architecture = {"gemma3", "gemma3"},
     .other_model_types = {"gemma3_text"},
     .config_defaults = GEMMA3_DEFAULTS,
+    .gguf_defaults = "{\"rope.freq_base\": 1000000}",
     .build = build_gemma3,
 };

@@ -10,6 +10,7 @@
 #include "model/mixture.h"
 #include "model/rope.h"
 
+#define BY_LAYER NAMES("per_layer_config", NULL)
 #define KV_HEADS NAMES("num_key_value_heads", "attention.head_count_kv")
 #define LAYER_SCALE NAMES("layer_scalar", "layer_output_scale.weight")
 #define VALUE_MATRIX NAMES("self_attn.v_proj", "attn_v")
@@ -31,11 +32,32 @@ typedef struct {
 
 /* ---- Attention ---- */
 
+/* Any other difference between the layers would not show in their tensors' shapes. */
+static void check_layer_settings(source *files)
+{
+    json_object *by_layer = source_setting(files, BY_LAYER);
+    if (!json_object_is_type(by_layer, json_type_object))
+        return;
+    json_object_iter entry, member;
+    json_object_object_foreachC(by_layer, entry)
+    {
+        if (!json_object_is_type(entry.val, json_type_object))
+            continue;
+        json_object_object_foreachC(entry.val, member)
+        {
+            if (strcmp(member.key, "head_dim") != 0 && strcmp(member.key, KV_HEADS.folder) != 0)
+                source_fail(files, BATON_ERROR_UNSUPPORTED,
+                            "per_layer_config sets %.80s, which baton does not vary by layer",
+                            member.key);
+        }
+    }
+}
+
 /* transformers 5 has what differs in a full layer under that layer's number. */
 static uint32_t read_full_size(source *files, uint32_t index, const char *key, names older_key,
                                uint32_t fallback, uint32_t most)
 {
-    json_object *by_layer = source_setting(files, NAMES("per_layer_config", NULL));
+    json_object *by_layer = source_setting(files, BY_LAYER);
     if (!json_object_is_type(by_layer, json_type_object))
         return source_layer_count(files, older_key, index, fallback, 1, most);
     json_object *found = NULL;
@@ -273,6 +295,7 @@ static void build_gemma4(builder *b)
     if (!gemma_open(d, b,
                     (decoder_style){.head_norms = true, .full_every = 6, .last_is_full = true}))
         return;
+    check_layer_settings(b->files);
     self.branch = builder_value(b, d->width);
     names borrowers = NAMES("num_kv_shared_layers", "attention.shared_kv_layers");
     self.first_borrower = d->layers - source_count(b->files, borrowers, 0, 0, d->layers);

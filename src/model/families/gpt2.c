@@ -69,12 +69,14 @@ static void read_settings(gpt2 *self)
     builder *b = self->builder;
     source *files = b->files;
     decoder_check_class(files);
+    source_expect(files, NAMES("is_causal", "attention.causal"), true, "bidirectional attention");
     b->model->trained_context =
         source_count(files, NAMES("n_positions", "context_length"), 1024, 2, BUILDER_MAX_CONTEXT);
     uint32_t width =
         source_count(files, NAMES("n_embd", "embedding_length"), 768, 1, BUILDER_MAX_WIDTH);
     uint32_t heads =
         source_count(files, NAMES("n_head", "attention.head_count"), 12, 1, BUILDER_MAX_HEADS);
+    heads = source_count(files, NAMES("num_attention_heads", NULL), heads, 1, BUILDER_MAX_HEADS);
     if (width % heads != 0 || width / heads > MAX_HEAD_SIZE)
         source_fail(files, BATON_ERROR_MODEL,
                     "a width of %u cannot be cut into %u heads of at most %u", width, heads,

@@ -61,9 +61,17 @@ static void emit_experts(decoder *d)
     builder_emit(b, (op){.kind = OP_EXPERTS, .experts = experts});
 }
 
+/* What transformers' class takes when a config says nothing of scaling. */
+#define PUBLISHED_ROPE                                               \
+    "{\"rope_type\": \"yarn\", \"factor\": 32, \"truncate\": false," \
+    " \"original_max_position_embeddings\": 4096}"
+
 static void build_gpt_oss(builder *b)
 {
     source_expect(b->files, NAMES("swiglu_alpha", NULL), CLAMPED_SWISH_SLOPE, "another slope");
+    if (!b->files->is_gguf && !source_setting(b->files, NAMES("rope_parameters", NULL)) &&
+        !source_setting(b->files, NAMES("rope_scaling", NULL)))
+        source_add_defaults(b->files, PUBLISHED_ROPE);
     bool attention_bias = source_flag(b->files, NAMES("attention_bias", NULL), true);
     decoder_style style = {.qkv_bias = attention_bias,
                            .output_bias = attention_bias,
@@ -81,6 +89,6 @@ const family gpt_oss_family = {
                        " \"head_dim\": 64, \"sliding_window\": 128, \"rms_norm_eps\": 1e-5,"
                        " \"num_experts_per_tok\": 4, \"rope_theta\": 150000}",
     /* The files that were converted first do not say so. */
-    .gguf_defaults = "{\"rope.scaling.yarn_truncate\": false}",
+    .gguf_defaults = "{\"rope.scaling.type\": \"yarn\", \"rope.scaling.yarn_truncate\": false}",
     .build = build_gpt_oss,
 };

@@ -1,5 +1,6 @@
 /* Llama 1 to 3 and SmolLM; and Mistral, which adds a sliding window and is "llama" in GGUF, as
  * is Mixtral, which adds experts. */
+#include "base/numeric.h"
 #include "model/family.h"
 #include "model/mixture.h"
 
@@ -20,9 +21,43 @@ static void emit_experts(decoder *d)
     mixture_emit(d, &style, decoder_norm(d, DECODER_SECOND_NORM, d->width));
 }
 
+static double number_in_gguf(const source *files, const char *key)
+{
+    return json_object_get_double(json_member(files->settings, key));
+}
+
+static bool is_named_mistral(const source *files)
+{
+    static const char *const keys[] = {"general.name", "general.basename",
+                                       "general.base_model.0.name"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const char *name = json_member_string(files->settings, keys[i]);
+        if (name && strcasestr(name, "mistral"))
+            return true;
+    }
+    return false;
+}
+
+/* Converters leave the window out. Only Mistral 7B v0.1, the first H2O-Danube and their fine-tunes
+ * have one: later models dropped it as they raised or scaled RoPE, or shortened the context. */
+static bool has_lost_window(const source *files)
+{
+    double base = number_in_gguf(files, "rope.freq_base");
+    double width = number_in_gguf(files, "embedding_length");
+    double hidden = number_in_gguf(files, "feed_forward_length");
+    bool is_mistral = (width == 4096 && hidden == 14336) || is_named_mistral(files);
+    bool is_danube =
+        width == 2560 && hidden == 6912 && number_in_gguf(files, "context_length") == 16384;
+    return (is_mistral || is_danube) && (base == 10000 || base == 0) &&
+           number_in_gguf(files, "rope.scaling.factor") <= 1 &&
+           number_in_gguf(files, "expert_count") == 0;
+}
+
 static void build_llama(builder *b)
 {
     bool is_gguf = b->files->is_gguf;
+    if (is_gguf && has_lost_window(b->files))
+        source_add_defaults(b->files, "{\"attention.sliding_window\": 4096}");
     bool attention_bias = source_flag(b->files, NAMES("attention_bias", NULL), false);
     decoder_style style = {
         /* The converter to GGUF reorders the rows of Q and K so that each pair is adjacent. */

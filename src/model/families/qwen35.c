@@ -61,6 +61,9 @@ static void read_delta(hybrid *h)
     builder *b = h->blocks.builder;
     source *files = b->files;
     delta_op *delta = &h->delta;
+    if (h->blocks.activation.kind != ACTIVATION_SILU)
+        source_fail(files, BATON_ERROR_UNSUPPORTED,
+                    "hidden_act is not silu, the only one that baton runs in a delta net");
     delta->key_heads = source_count(files, NAMES("linear_num_key_heads", "ssm.group_count"), 0, 1,
                                     BUILDER_MAX_HEADS);
     delta->value_heads = source_count(files, NAMES("linear_num_value_heads", "ssm.time_step_rank"),

@@ -23,6 +23,7 @@ typedef struct {
     const char *placeholder;
     const char *architectures; /* A shell pattern for its language model's, in GGUF... */
     const char *telltale;      /* ...and a token that others of that architecture lack. */
+    uint32_t resample;         /* Pillow's number for the filter that its pictures get. */
     void (*build)(vision_builder *v);
     void (*spell)(const image_layout *layout, buffer *out);
 } vision_kind;

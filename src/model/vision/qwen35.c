@@ -88,5 +88,6 @@ const vision_kind qwen35_vision = {{"qwen3_5", "qwen3_5_moe"},
                                    PLACEHOLDER,
                                    "qwen35*",
                                    PLACEHOLDER,
+                                   .resample = 3,
                                    build,
                                    spell};

@@ -85,4 +85,4 @@ static void spell(const image_layout *layout, buffer *out)
 }
 
 const vision_kind smolvlm_vision = {
-    {"idefics3", "smolvlm"}, "idefics3", PLACEHOLDER, "llama", BORDER, build, spell};
+    {"idefics3", "smolvlm"}, "idefics3", PLACEHOLDER, "llama", BORDER, .resample = 1, build, spell};

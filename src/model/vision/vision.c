@@ -72,6 +72,16 @@ static void read_channels(source *files, names key, double least, float *values)
     }
 }
 
+static void check_processing(source *files, const vision_kind *kind)
+{
+    static const char *const steps[] = {"do_resize", "do_rescale", "do_normalize"};
+    for (size_t i = 0; i < COUNT_OF(steps); i++)
+        source_expect(files, NAMES(steps[i], NULL), true, "images without that step");
+    source_expect(files, NAMES("rescale_factor", NULL), 1 / 255.0, "another scale than 1/255");
+    source_expect(files, NAMES("resample", NULL), kind->resample, "another filter for this model");
+    source_expect(files, NAMES(NULL, "use_silu"), false, "SiLU in a vision tower");
+}
+
 static const vision_kind *kind_find(const source *files)
 {
     for (size_t i = 0; files->architecture && i < COUNT_OF(kinds); i++) {
@@ -118,6 +128,7 @@ static bool describe(opened_vision *self, const vision_options *options, const m
         source_count(files, NAMES("patch_size", "vision.patch_size"), 16, 1, MAX_PATCH);
     read_channels(files, NAMES("image_mean", "vision.image_mean"), -1000, target->rules.means);
     read_channels(files, NAMES("image_std", "vision.image_std"), 1e-3, target->rules.deviations);
+    check_processing(files, self->kind);
     baton_quant quant = options->quant > BATON_QUANT_NONE ? BATON_QUANT_Q8_0 : BATON_QUANT_NONE;
     if (!builder_start(&v.builder, files, &draft, quant))
         return false;
