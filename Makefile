@@ -61,8 +61,8 @@ install:
 
 uninstall:
 	sed 's|^|$(DESTDIR)|' $(BUILD)/install_manifest.txt | tr '\n' '\0' | xargs -0 rm -f
-	@sed -n 's|\(.*/baton\)/.*|$(DESTDIR)\1|p' $(BUILD)/install_manifest.txt | sort -u \
-	    | while read -r folder; do [ ! -d "$$folder" ] || find "$$folder" -type d -empty -delete; done
+	@sed -n 's|/[^/]*$$||; \|/baton\(/.*\)\{0,1\}$$|s|^|$(DESTDIR)|p' $(BUILD)/install_manifest.txt \
+	    | sort -ru | while read -r folder; do rmdir "$$folder" 2>/dev/null || true; done
 
 deb: BUILD = build-deb
 deb:
@@ -120,5 +120,9 @@ lint: .venv/installed
 	$(TOOLS)/python -m pip install --quiet --disable-pip-version-check -r $<
 	@touch $@
 
+# BUILD may come from the environment, and name a folder that is no build of ours.
 clean:
-	rm -rf $(BUILD)
+	@[ ! -e "$(BUILD)" ] || { grep -qs '^CMAKE_PROJECT_NAME:.*=baton$$' "$(BUILD)/CMakeCache.txt" \
+	    && [ ! -e "$(BUILD)/CMakeLists.txt" ]; } \
+	    || { echo "$(BUILD) is not a build folder of baton's, so it stays." >&2; exit 1; }
+	rm -rf "$(BUILD)"

@@ -5,9 +5,11 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -18,6 +20,7 @@
 #endif
 
 #include "base/clock.h"
+#include "base/numeric.h"
 
 #define KEPT_BYTES (16 << 10)
 #define POLL_MS 5
@@ -27,6 +30,19 @@
 extern char **environ; /* NOLINT(readability-redundant-declaration): POSIX has it in no header. */
 
 /* ---- Starting ---- */
+
+/* Launchers pass their environment on to other hosts, where Slurm may also record it. */
+static bool may_be_secret(const char *entry)
+{
+    static const char *const patterns[] = {"*API_KEY*", "*ADMIN_KEY*", "HF_*", "HUGGING_FACE_*",
+                                           "BATON_ARGUMENTS"};
+    char name[NAME_MAX];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(entry, "="), entry);
+    bool matches = false;
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        matches |= fnmatch(patterns[i], name, 0) == 0;
+    return matches;
+}
 
 static const char **environment_make(const char *const *settings)
 {
@@ -40,11 +56,13 @@ static const char **environment_make(const char *const *settings)
     if (!all)
         return NULL;
     size_t count = 0;
-    for (; count < own; count++)
-        all[count] = environ[count];
+    for (size_t i = 0; i < own; i++) {
+        if (!may_be_secret(environ[i]))
+            all[count++] = environ[i];
+    }
     for (const char *const *setting = settings; *setting; setting++) {
         size_t same = 0;
-        while (same < own && strncmp(all[same], *setting, strcspn(*setting, "=") + 1) != 0)
+        while (same < own && strncmp(environ[same], *setting, strcspn(*setting, "=") + 1) != 0)
             same++;
         if (same == own)
             all[count++] = *setting;

@@ -19,7 +19,7 @@ typedef struct {
 #define CHILD_MAX_DESCRIPTORS 4
 
 /* Both lists end in NULL. `arguments[0]` is a path. Each of `settings`, "NAME=value", is added to
- * the environment unless that has the name already. */
+ * the environment unless that has the name already. It inherits no API key or Hub token. */
 bool child_start(child *self, const char *const *arguments, const char *const *settings,
                  baton_error *error);
 /* It also gets copies of these descriptors, from CHILD_FIRST_DESCRIPTOR on. For -1 it gets none. */

@@ -80,3 +80,75 @@ bool flag_assign(const flag *row, const char *text, cli_settings *settings, bato
         *(double *)field = value * row->scale;
     return true;
 }
+
+const char *flag_list_find(const char *list, const char *word, const char *endings)
+{
+    size_t length = strlen(word);
+    for (const char *at = list; at && *at; at += strcspn(at, " "), at += *at == ' ') {
+        if (strncmp(at, word, length) == 0 && strchr(endings, at[length]))
+            return at + length;
+    }
+    return NULL;
+}
+
+/* ---- Other servers' flags ---- */
+
+static bool is_among(const char *value, const char *const *words)
+{
+    while (*words && strcasecmp(*words, value) != 0)
+        words++;
+    return *words;
+}
+
+bool foreign_is_off(const char *value)
+{
+    return is_among(value, (const char *const[]){"0", "false", "off", "disabled", NULL});
+}
+
+bool foreign_ignore(const char *spelling, cli_settings *settings)
+{
+    buffer_printf(&settings->ignored, "%s%s", settings->ignored.length ? ", " : "", spelling);
+    return true;
+}
+
+bool foreign_turn_off(const foreign_flag *row, const char *spelling, cli_settings *settings,
+                      baton_error *error)
+{
+    if (row->off_refusal)
+        return error_invalid(error, NULL, "%s turns off what stays on here: %s", spelling,
+                             row->off_refusal);
+    return row->off_value ? flag_assign(flag_named(row->target), row->off_value, settings, error)
+                          : foreign_ignore(spelling, settings);
+}
+
+bool foreign_apply(const foreign_flag *row, const char *spelling, const char *value,
+                   cli_settings *settings, baton_error *error)
+{
+    if (row->form == FOREIGN_SWITCH && value) {
+        if (foreign_is_off(value))
+            return foreign_turn_off(row, spelling, settings, error);
+        if (!is_among(value, (const char *const[]){"1", "true", "on", "enabled", NULL}))
+            return error_invalid(error, NULL, "%s: '%s' is neither on nor off", spelling, value);
+    }
+    if (row->refusal)
+        return error_invalid(error, NULL, "%s is not supported: %s", spelling, row->refusal);
+    if (row->form == FOREIGN_VALUE && (!value || !*value))
+        return row->spellings ? error_invalid(error, NULL, "%s: needs a value", spelling)
+                              : error_invalid(error, row->target, "needs a value");
+    if (row->check && !row->check(value, error))
+        return error_context(error, "%s", spelling);
+    if (foreign_is_ignored(row) || (row->off_value && !row->values))
+        return foreign_ignore(spelling, settings);
+    const char *becomes =
+        row->form == FOREIGN_VALUE ? flag_list_find(row->values, value, "=") : NULL;
+    if (becomes && !(value = arena_copy(&settings->memory, becomes + 1, strcspn(becomes + 1, " "))))
+        return error_no_memory(error);
+    if (row->form == FOREIGN_SWITCH)
+        value = row->values;
+    if (row->translate ? row->translate(value, settings, error)
+                       : flag_assign(flag_named(row->target), value, settings, error))
+        return true;
+    if (!row->spellings && spelling[0] == '-')
+        return false;
+    return error_invalid(error, NULL, "%s: %s", spelling, error->message);
+}

@@ -38,11 +38,15 @@ void flag_append_choices(const flag *row, buffer *out);
 /* `text` is NULL when the flag came without a value. */
 bool flag_assign(const flag *row, const char *text, cli_settings *settings, baton_error *error);
 
+/* The end of the item of a spaced list that starts with `word` and then one of `endings` or with
+ * the end of the list. NULL when there is none. */
+const char *flag_list_find(const char *list, const char *word, const char *endings);
+
 #define FOREIGN_PREFIX "LLAMA_ARG_" /* Of llama-server's variables. */
 
 typedef enum {
     FOREIGN_VALUE,
-    FOREIGN_SWITCH,
+    FOREIGN_SWITCH, /* As a variable or after '=' it may be off, and a NO_ variable turns it off. */
     FOREIGN_ON_OFF, /* It may come with such a word, or bare. */
 } foreign_form;
 
@@ -53,19 +57,38 @@ typedef struct {
     const char *variable;  /* Or NULL. */
     const char *target;    /* One of baton's own. */
     foreign_form form;
-    /* For a switch, the target's value. Otherwise pairs such as "-1=0 auto=": a value that becomes
-     * another, or with nothing after the '=', one that sets nothing. */
+    /* For a switch, the target's value. Otherwise pairs such as "-1=0 auto=0": a value, and what
+     * it becomes. */
     const char *values;
     bool (*translate)(const char *value, cli_settings *settings, baton_error *error);
     const char *refusal; /* What to do instead. */
+    /* For a switch that is off: the target's value, or what to do instead. With neither, it is
+     * ignored. */
+    const char *off_value;
+    const char *off_refusal;
+    /* False if this value of a flag that is otherwise ignored would protect something. */
+    bool (*check)(const char *value, baton_error *error);
 } foreign_flag;
 
-/* It ends with a row that has neither spellings nor target. */
+/* It ends with a row that has no spellings, variable or target. */
 extern const foreign_flag foreign_flags[];
+/* Patterns for more of llama-server's variables, less the prefix. The first may be ignored, and the
+ * second, for features that baton lacks, only if they are off. Both end in NULL. */
+extern const char *const foreign_idle_variables[];
+extern const char *const foreign_feature_variables[];
+
+/* `spelling` is the flag or variable as it was given, and `value` is NULL if it came with none. */
+bool foreign_apply(const foreign_flag *row, const char *spelling, const char *value,
+                   cli_settings *settings, baton_error *error);
+bool foreign_turn_off(const foreign_flag *row, const char *spelling, cli_settings *settings,
+                      baton_error *error);
+/* Adds it to the notice. Always true. */
+bool foreign_ignore(const char *spelling, cli_settings *settings);
+bool foreign_is_off(const char *value);
 
 static inline bool foreign_exists(const foreign_flag *row)
 {
-    return row->spellings || row->target;
+    return row->spellings || row->variable || row->target;
 }
 
 static inline bool foreign_is_ignored(const foreign_flag *row)

@@ -173,7 +173,7 @@ const flag flags[] = {
     HEADING("Stages"),
     {"stages", NULL, "run the model as a pipeline of N processes on this machine",
      FOR_RUNNERS | FOR_PLAN, INTEGER(engine.stages, 0, BATON_MAX_STAGES)},
-    {"hosts", NULL, "or with a stage on each of these, this machine among them",
+    {"hosts", NULL, "or on each of these, this machine among them; slurm is the allocation",
      FOR_RUNNERS | FOR_PLAN, TEXT(engine.hosts, "LIST")},
     {"hostfile", NULL, "or on each host in this file",
      FOR_RUNNERS | FOR_PLAN, TEXT(engine.hostfile, "FILE")},

@@ -71,9 +71,49 @@ static bool translate_length(const char *value, cli_settings *settings, baton_er
     return flag_assign(flag_named("max-model-len"), unit ? plain : value, settings, error);
 }
 
+static bool translate_offline(const char *value, cli_settings *settings, baton_error *error)
+{
+    (void)value;
+    (void)settings;
+    return setenv("HF_HUB_OFFLINE", "1", 1) == 0 || error_no_memory(error);
+}
+
+/* Near its default it says only "what is there". Below that it keeps room for another program. */
+static bool check_gpu_share(const char *value, baton_error *error)
+{
+    return strtod(value, NULL) >= 0.8 ||
+           error_invalid(error, NULL,
+                         "baton cannot keep to a share of %s; leave it out, and bound the GPU's "
+                         "memory with -c and -ngl",
+                         value);
+}
+
+static bool refuse_gpu_choice(const char *value, baton_error *error)
+{
+    return error_invalid(error, NULL,
+                         "'%s' keeps some GPUs free; leave it out, and name the others in --device",
+                         value);
+}
+
+static bool check_gpu_split(const char *value, baton_error *error)
+{
+    for (const char *at = value; *at; at += strcspn(at, ",/"), at += *at != '\0') {
+        if (strtod(at, NULL) <= 0)
+            return refuse_gpu_choice(value, error);
+    }
+    return true;
+}
+
+static bool check_split_mode(const char *value, baton_error *error)
+{
+    return strcmp(value, "none") != 0 || refuse_gpu_choice(value, error);
+}
+
 #define LLAMA FOREIGN_PREFIX
 #define ALL_LAYERS "auto=-1 all=-1 -2=-1"
 #define OWN_ROPE "RoPE is as the model's files say; change it there"
+#define BEHIND_KEYS "baton always has that route; --api-key guards it"
+#define HAS_PAGE "baton always serves its page; --api-key guards what the page calls"
 #define SAME(name, env)                     \
     {                                       \
         .variable = (env), .target = (name) \
@@ -89,6 +129,10 @@ static bool translate_length(const char *value, cli_settings *settings, baton_er
 #define REFUSED(names, env, instead)                                  \
     {                                                                 \
         .spellings = (names), .variable = (env), .refusal = (instead) \
+    }
+#define ALWAYS_ON(names, env, why)                                                            \
+    {                                                                                         \
+        .spellings = (names), .variable = (env), .form = FOREIGN_SWITCH, .off_refusal = (why) \
     }
 #define SETS(names, name, value)                                                          \
     {                                                                                     \
@@ -124,9 +168,15 @@ const foreign_flag foreign_flags[] = {
     SAME("cache-type-v", LLAMA "CACHE_TYPE_V"),
     {"--kv-cache-dtype", .translate = translate_cache_type},
     {"--dtype", .target = "quant",
-     .values = "auto= half=none float16=none bfloat16=none float=none float32=none"},
+     .values = "auto=none half=none float16=none bfloat16=none float=none float32=none"},
     SETS("--no-enable-prefix-caching --no-cache-prompt", "kv-reuse", "off"),
-    SETS("--enable-prefix-caching --cache-prompt", "kv-reuse", "prefix"),
+    {"--enable-prefix-caching --cache-prompt", LLAMA "CACHE_PROMPT", "kv-reuse", FOREIGN_SWITCH,
+     "prefix", .off_value = "off"},
+    {"--rerank --reranking", LLAMA "RERANKING", "pooling", FOREIGN_SWITCH, .values = "rank"},
+    {NULL, LLAMA "PREFILL_ASSISTANT", "prefill-assistant", .form = FOREIGN_SWITCH},
+    {NULL, LLAMA "MMPROJ_AUTO", "max-images", FOREIGN_SWITCH, .off_value = "0"},
+    {NULL, LLAMA "OFFLINE", .form = FOREIGN_SWITCH, .translate = translate_offline},
+    SAME("max-model-len", LLAMA "KV_UNIFIED_PER_SLOT"),
     SETS("-nr", "no-repack", NULL),
     SAME("chat-template-file", LLAMA "CHAT_TEMPLATE_FILE"),
     {"--chat-template", LLAMA "CHAT_TEMPLATE", .translate = translate_template},
@@ -151,8 +201,10 @@ const foreign_flag foreign_flags[] = {
 
     IGNORED("-ncmoe --n-cpu-moe", LLAMA "N_CPU_MOE", FOREIGN_VALUE),
     IGNORED("-ot --override-tensor", LLAMA "OVERRIDE_TENSOR", FOREIGN_VALUE),
-    IGNORED("-ts --tensor-split", LLAMA "TENSOR_SPLIT", FOREIGN_VALUE),
-    IGNORED("-sm --split-mode -mg --main-gpu -ngld --gpu-layers-draft", NULL, FOREIGN_VALUE),
+    {"-ts --tensor-split", LLAMA "TENSOR_SPLIT", .check = check_gpu_split},
+    {"-sm --split-mode", LLAMA "SPLIT_MODE", .check = check_split_mode},
+    {"--gpu-memory-utilization", .check = check_gpu_share},
+    IGNORED("-mg --main-gpu -ngld --gpu-layers-draft", NULL, FOREIGN_VALUE),
     IGNORED("-cram --cache-ram", LLAMA "CACHE_RAM", FOREIGN_VALUE),
     IGNORED("-b --batch-size", LLAMA "BATCH", FOREIGN_VALUE),
     IGNORED("-ub --ubatch-size", LLAMA "UBATCH", FOREIGN_VALUE),
@@ -161,14 +213,17 @@ const foreign_flag foreign_flags[] = {
     IGNORED("-tb --threads-batch --threads-http --numa --cache-reuse", NULL, FOREIGN_VALUE),
     IGNORED("--draft-min --draft-p-min --ctx-checkpoints --models-max", NULL, FOREIGN_VALUE),
     IGNORED("--prio --poll --log-colors --slot-prompt-similarity", NULL, FOREIGN_VALUE),
-    IGNORED("--jinja", LLAMA "JINJA", FOREIGN_SWITCH),
-    IGNORED("--metrics", LLAMA "ENDPOINT_METRICS", FOREIGN_SWITCH),
+    ALWAYS_ON("--jinja", LLAMA "JINJA", "baton has no templates but Jinja ones"),
+    ALWAYS_ON("--metrics", LLAMA "ENDPOINT_METRICS", BEHIND_KEYS),
+    ALWAYS_ON("--slots", LLAMA "ENDPOINT_SLOTS", BEHIND_KEYS),
+    ALWAYS_ON(NULL, LLAMA "UI", HAS_PAGE),
+    ALWAYS_ON(NULL, LLAMA "WEBUI", HAS_PAGE),
+    ALWAYS_ON(NULL, LLAMA "MODELS_AUTOLOAD", "baton loads a model when a request names it"),
     IGNORED("-cb --cont-batching", LLAMA "CONT_BATCHING", FOREIGN_SWITCH),
     IGNORED("--embedding --embeddings", LLAMA "EMBEDDINGS", FOREIGN_SWITCH),
-    IGNORED("--rerank --reranking", LLAMA "RERANKING", FOREIGN_SWITCH),
     IGNORED("--no-warmup --no-mmap --mlock --swa-full -kvu --kv-unified", NULL, FOREIGN_SWITCH),
-    IGNORED("--slots --no-context-shift -cmoe --cpu-moe", NULL, FOREIGN_SWITCH),
-    IGNORED("--gpu-memory-utilization --cpu-offload-gb --swap-space", NULL, FOREIGN_VALUE),
+    IGNORED("--no-context-shift -cmoe --cpu-moe", NULL, FOREIGN_SWITCH),
+    IGNORED("--cpu-offload-gb --swap-space", NULL, FOREIGN_VALUE),
     IGNORED("-tp --tensor-parallel-size --max-num-batched-tokens", NULL, FOREIGN_VALUE),
     IGNORED("--tool-call-parser --reasoning-parser", NULL, FOREIGN_VALUE),
     IGNORED("--enable-auto-tool-choice --enable-chunked-prefill", NULL, FOREIGN_SWITCH),
@@ -181,13 +236,38 @@ const foreign_flag foreign_flags[] = {
     REFUSED("--rope-freq-base", LLAMA "ROPE_FREQ_BASE", OWN_ROPE),
     REFUSED("--rope-freq-scale", LLAMA "ROPE_FREQ_SCALE", OWN_ROPE),
     REFUSED("--yarn-orig-ctx", LLAMA "YARN_ORIG_CTX", OWN_ROPE),
-    REFUSED("--reasoning-effort", NULL, "give reasoning_effort in --chat-template-kwargs"),
-    REFUSED("--reasoning-preserve", NULL, "give the template's own switch in --chat-template-kwargs"),
-    REFUSED("--reasoning-budget-message", NULL, "baton ends reasoning with its closing tag alone"),
-    REFUSED("--context-shift", NULL, "baton never drops the start of a conversation"),
+    REFUSED("--reasoning-effort", LLAMA "REASONING_EFFORT", "give reasoning_effort in --chat-template-kwargs"),
+    REFUSED("--reasoning-preserve", LLAMA "REASONING_PRESERVE",
+            "give the template's own switch in --chat-template-kwargs"),
+    REFUSED("--reasoning-budget-message", LLAMA "THINK_BUDGET_MESSAGE",
+            "baton ends reasoning with its closing tag alone"),
+    {"--context-shift", LLAMA "CONTEXT_SHIFT", .form = FOREIGN_SWITCH,
+     .refusal = "baton never drops the start of a conversation"},
+    {NULL, "VLLM_USE_MODELSCOPE", .form = FOREIGN_SWITCH,
+     .refusal = "baton would take the name to Hugging Face; download the model, and give its path"},
     REFUSED("-n --predict --n-predict", LLAMA "N_PREDICT", "send max_tokens in each request"),
     REFUSED("--rpc -pp --pipeline-parallel-size", LLAMA "RPC", "use --hosts or --stages"),
     REFUSED("-hff --hf-file", LLAMA "HF_FILE", "name the file after a colon: owner/repo:FILE"),
     {0},
+};
+
+const char *const foreign_idle_variables[] = {
+    /* Speed and memory. */
+    "BACKEND_SAMPLING", "CACHE_IDLE_SLOTS", "CACHE_REUSE", "CHECKPOINT_*", "CPU_MOE",
+    "CTX_CHECKPOINTS", "DEFRAG_THOLD", "DIO", "FIT_*", "KV_OFFLOAD", "KV_UNIFIED", "LAZY_MODE",
+    "LOAD_MODE", "MAIN_GPU", "MLOCK", "MMAP", "MMPROJ_OFFLOAD", "MODELS_MAX",
+    "MODELS_MEMORY_MARGIN", "MOE_CACHE_*", "MTMD_BATCH_MAX_TOKENS", "NO_HOST", "NUMA", "N_CPU_FFN",
+    "PERF", "REPACK", "SWA_FULL", "THREADS_HTTP",
+    /* Guesses, which never change a reply. */
+    "*_DRAFT", "DRAFT_*", "SPEC_*",
+    /* Logs, labels, and settings of what baton does not have or never allows. */
+    "ALLOW_UNAUTHENTICATED_TOOLS", "LOG_*", "MEDIA_ALLOW_PRIVATE_URLS", "SLOT_SAVE_PATH",
+    "SSE_PING_INTERVAL", "TAGS", "UI_CONFIG*", "UI_MCP_PROXY_ALLOW_PRIVATE_URLS", "VIDEO_*",
+    NULL,
+};
+
+const char *const foreign_feature_variables[] = {
+    "AGENT", "CONNECT", "CORS_CREDENTIALS", "ENDPOINT_PROPS", "REUSE_PORT", "SKIP_CHAT_PARSING",
+    "UI_MCP_PROXY", NULL,
 };
 /* clang-format on */

@@ -28,8 +28,11 @@ static int run(const command *chosen, const cli_settings *settings)
     if (settings->ignored.length > 0)
         log_line(LOG_INFO, "ignored, since baton needs no such setting: %s",
                  settings->ignored.bytes);
-    if (settings->unknown.length > 0)
-        log_line(LOG_WARNING, "unknown, and so without effect: %s", settings->unknown.bytes);
+    if (settings->spaced_keys > 0)
+        log_line(LOG_INFO, "the %u words after --api-key are all keys", settings->spaced_keys + 1);
+    if (settings->has_idle_nodes && (chosen->audience & (FOR_RUNNERS | FOR_PLAN)))
+        log_line(LOG_INFO,
+                 "only this node of the Slurm allocation is used; --hosts slurm takes all");
     signal(SIGPIPE, SIG_IGN);
     baton_catch_bus_errors();
     baton_error error = {0};

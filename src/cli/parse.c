@@ -1,30 +1,18 @@
 #include "cli/parse.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "base/numeric.h"
 #include "cli/flag.h"
-
-extern char **environ; /* NOLINT(readability-redundant-declaration): POSIX has it in no header. */
+#include "cli/variables.h"
+#include "cli/words.h"
 
 enum {
     LONGEST_FLAG = 64
 };
 
 /* ---- Finding a flag ---- */
-
-/* The end of the item of a spaced list that starts with `word` and then one of `endings` or with
- * the end of the list. NULL when there is none. */
-static const char *list_find(const char *list, const char *word, const char *endings)
-{
-    size_t length = strlen(word);
-    for (const char *at = list; at && *at; at += strcspn(at, " "), at += *at == ' ') {
-        if (strncmp(at, word, length) == 0 && strchr(endings, at[length]))
-            return at + length;
-    }
-    return NULL;
-}
 
 static const flag *find_own(const char *spelling, unsigned audience)
 {
@@ -41,8 +29,9 @@ static const flag *find_own(const char *spelling, unsigned audience)
 static const foreign_flag *find_foreign(const char *spelling, const flag *own)
 {
     for (const foreign_flag *row = foreign_flags; foreign_exists(row); row++) {
-        if (own ? !row->spellings && strcmp(row->target, own->name) == 0
-                : list_find(row->spellings, spelling, " ") != NULL)
+        if (own ? !row->spellings && row->form == FOREIGN_VALUE && row->target &&
+                      strcmp(row->target, own->name) == 0
+                : flag_list_find(row->spellings, spelling, " ") != NULL)
             return row;
     }
     return NULL;
@@ -90,35 +79,7 @@ static bool refuse_unknown(const char *spelling, unsigned audience, baton_error 
                      nearest ? "?" : "");
 }
 
-/* ---- Applying one ---- */
-
-static bool apply_foreign(const foreign_flag *row, const char *spelling, const char *value,
-                          cli_settings *settings, baton_error *error)
-{
-    if (row->refusal)
-        return error_invalid(error, NULL, "%s is not supported: %s", spelling, row->refusal);
-    if (row->form == FOREIGN_VALUE && (!value || !*value))
-        return row->spellings ? error_invalid(error, NULL, "%s: needs a value", spelling)
-                              : error_invalid(error, row->target, "needs a value");
-    if (foreign_is_ignored(row)) {
-        buffer_printf(&settings->ignored, "%s%s", settings->ignored.length ? ", " : "", spelling);
-        return true;
-    }
-    const char *becomes = row->form == FOREIGN_VALUE ? list_find(row->values, value, "=") : NULL;
-    if (becomes) {
-        value = arena_copy(&settings->memory, becomes + 1, strcspn(becomes + 1, " "));
-        if (!value || !*value)
-            return value || error_no_memory(error);
-    }
-    if (row->form == FOREIGN_SWITCH)
-        value = row->values;
-    if (row->translate ? row->translate(value, settings, error)
-                       : flag_assign(flag_named(row->target), value, settings, error))
-        return true;
-    if (!row->spellings && spelling[0] == '-')
-        return false;
-    return error_invalid(error, NULL, "%s: %s", spelling, error->message);
-}
+/* ---- Taking one ---- */
 
 static bool takes_next(const flag *own, const foreign_flag *foreign, const char *next)
 {
@@ -127,12 +88,14 @@ static bool takes_next(const flag *own, const foreign_flag *foreign, const char 
     if (own)
         return own->kind != FLAG_SWITCH;
     return foreign->form == FOREIGN_VALUE ||
-           (foreign->form == FOREIGN_ON_OFF && list_find("on off auto 1 0 true false", next, " "));
+           (foreign->form == FOREIGN_ON_OFF &&
+            flag_list_find("on off auto 1 0 true false", next, " "));
 }
 
-/* Takes a flag, and its value if that is the next argument. */
+/* Takes a flag, and its value if that is the next argument. If vLLM would take the words after
+ * that as more values, `more` is set to them. */
 static bool take_flag(unsigned audience, char ***arguments, cli_settings *settings,
-                      baton_error *error)
+                      spaced_list *more, baton_error *error)
 {
     const char *text = *(*arguments)++, *value = strchr(text, '=');
     char spelling[LONGEST_FLAG];
@@ -143,77 +106,21 @@ static bool take_flag(unsigned audience, char ***arguments, cli_settings *settin
     const foreign_flag *foreign = audience == FOR_SERVE ? find_foreign(spelling, own) : NULL;
     if (!own && !foreign)
         return refuse_unknown(spelling, audience, error);
-    if (value)
+    bool is_key = own && strcmp(own->name, "api-key") == 0;
+    if (value) {
         value++;
-    else if (takes_next(own, foreign, **arguments))
+    } else if (takes_next(own, foreign, **arguments)) {
         value = *(*arguments)++;
-    return foreign ? apply_foreign(foreign, spelling, value, settings, error)
+        if (audience == FOR_SERVE && (is_key || strcmp(spelling, "--served-model-name") == 0))
+            *more = (spaced_list){*arguments, .is_keys = is_key};
+        while (more->words && more->words[more->count] && more->words[more->count][0] != '-')
+            more->count++;
+    }
+    if (value && own && fnmatch("*-key", own->name, 0) == 0 &&
+        !(value = words_conceal(value, &settings->memory)))
+        return error_no_memory(error);
+    return foreign ? foreign_apply(foreign, spelling, value, settings, error)
                    : flag_assign(own, value, settings, error);
-}
-
-/* NULL if it is unset or empty. A file of settings that was saved on Windows leaves a CR. */
-static const char *variable_value(const char *name, arena *memory)
-{
-    const char *value = name ? getenv(name) : NULL;
-    size_t length = value ? strlen(value) : 0;
-    if (length > 0 && value[length - 1] == '\r') {
-        const char *trimmed = arena_copy(memory, value, length - 1);
-        value = trimmed ? trimmed : value;
-    }
-    return value && *value ? value : NULL;
-}
-
-static void note_unknown_variables(buffer *unknown)
-{
-    for (char **entry = environ; *entry; entry++) {
-        size_t length = strcspn(*entry, "=");
-        bool has_prefix = strncmp(*entry, FOREIGN_PREFIX, strlen(FOREIGN_PREFIX)) == 0;
-        const foreign_flag *row = foreign_flags;
-        while (foreign_exists(row) && !(row->variable && strlen(row->variable) == length &&
-                                        strncmp(row->variable, *entry, length) == 0))
-            row++;
-        if (has_prefix && !foreign_exists(row))
-            buffer_printf(unknown, "%s%.*s", unknown->length ? ", " : "", (int)length, *entry);
-    }
-}
-
-/* The variables that name a model count only when nothing else does, so they go last. */
-static bool take_variables(bool of_models, cli_settings *settings, baton_error *error)
-{
-    for (const foreign_flag *row = foreign_flags; foreign_exists(row); row++) {
-        const char *value = variable_value(row->variable, &settings->memory);
-        bool is_model = row->target && flag_named(row->target)->kind == FLAG_WORD;
-        if (value && is_model == of_models && (!is_model || settings->word_count == 0) &&
-            !apply_foreign(row, row->variable, value, settings, error))
-            return false;
-    }
-    return true;
-}
-
-/* A Slurm allocation of several nodes is one pipeline, unless each node runs a baton of its own. */
-static const char *allocated_hosts(void)
-{
-    const char *nodes = getenv("SLURM_JOB_NUM_NODES");
-    const char *tasks = getenv("SLURM_STEP_NUM_TASKS");
-    bool is_ours = nodes && strtol(nodes, NULL, 10) > 1 && !(tasks && strtol(tasks, NULL, 10) > 1);
-    return is_ours ? getenv("SLURM_JOB_NODELIST") : NULL;
-}
-
-static bool check_words(const command *chosen, const cli_settings *settings, baton_error *error)
-{
-    if (settings->word_count > chosen->most_words)
-        return error_invalid(error, NULL, "'%s' is one word too many; it takes %s",
-                             settings->words[chosen->most_words],
-                             chosen->most_words ? chosen->words : "none");
-    if (settings->word_count < chosen->least_words)
-        return error_invalid(error, NULL, "it needs %s%s", chosen->first_words ? "one of: " : "",
-                             chosen->first_words ? chosen->first_words : chosen->words);
-    if (settings->word_count == 0 || !chosen->first_words ||
-        (list_find(chosen->first_words, settings->words[0], " ") &&
-         !strchr(settings->words[0], ' ')))
-        return true;
-    return error_invalid(error, NULL, "'%s' is not one of: %s", settings->words[0],
-                         chosen->first_words);
 }
 
 bool parse_arguments(const command *chosen, char **arguments, cli_settings *settings,
@@ -224,28 +131,26 @@ bool parse_arguments(const command *chosen, char **arguments, cli_settings *sett
         count++;
     settings_init(settings);
     settings->words = arena_alloc(&settings->memory, count + 1, sizeof *settings->words);
-    if (!settings->words)
+    spaced_list *lists = arena_alloc(&settings->memory, count + 1, sizeof *lists), *end = lists;
+    if (!settings->words || !lists)
         return error_no_memory(error);
     bool serves = chosen->audience == FOR_SERVE, only_words = false;
-    bool ok = !serves || take_variables(false, settings, error);
+    bool ok = !serves || variables_take(settings, error);
     while (ok && *arguments) {
         if (only_words || arguments[0][0] != '-')
             settings->words[settings->word_count++] = *arguments++;
         else if ((only_words = strcmp(*arguments, "--") == 0))
             arguments++;
         else
-            ok = take_flag(chosen->audience, &arguments, settings, error);
+            ok = take_flag(chosen->audience, &arguments, settings, end++, error);
     }
-    if (!ok || (serves && !take_variables(true, settings, error)))
+    if (!ok || !words_settle_lists(lists, (size_t)(end - lists), settings, error) ||
+        (serves && !variables_take_models(settings, error)) ||
+        !variables_take_allocation(settings, error))
         return false;
-    if (serves)
-        note_unknown_variables(&settings->unknown);
-    baton_options *engine = &settings->engine;
-    if (!engine->stages && !engine->hosts && !engine->hostfile)
-        engine->hosts = allocated_hosts();
     settings->model = settings->word_count > 0 ? settings->words[0] : DEFAULT_MODEL;
     return settings->help || settings->version || settings->list_devices ||
-           check_words(chosen, settings, error);
+           words_check(chosen, settings, error);
 }
 
 void parse_name_flag_in_error(baton_error *error)

@@ -12,5 +12,4 @@ void settings_free(cli_settings *settings)
 {
     arena_free(&settings->memory);
     buffer_free(&settings->ignored);
-    buffer_free(&settings->unknown);
 }

@@ -35,9 +35,10 @@ typedef struct {
     const char **words; /* What came without a flag, after any models that came with one. */
     size_t word_count;
     size_t flagged_words;
-    const char *model; /* The first word, or else the default model. */
-    buffer ignored;    /* Other servers' flags that were given, and mean nothing here. */
-    buffer unknown;    /* llama-server's variables that are set, and that baton does not know. */
+    const char *model;    /* The first word, or else the default model. */
+    buffer ignored;       /* Other servers' flags that were given, and mean nothing here. */
+    uint32_t spaced_keys; /* Those that followed the first of --api-key. */
+    bool has_idle_nodes;  /* It is in a Slurm allocation, and says nothing of the other nodes. */
 
     const char *alias;
     const char *chat_template_file;

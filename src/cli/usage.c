@@ -122,7 +122,11 @@ static void print_manual_foreign(const foreign_flag *row, FILE *out)
     if (row->variable)
         fprintf(out, "%s$%s", row->spellings ? " " : "", row->variable);
     fputs("\\fR\n", out);
-    if (row->target)
+    if (row->off_refusal)
+        print_roff("refused if it is off: ", row->off_refusal, "\n", out);
+    else if (row->check)
+        fputs("ignored, unless it would keep a GPU or a part of its memory free\n", out);
+    else if (row->target)
         print_roff("sets \\-\\-", row->target, "\n", out);
     else if (row->refusal)
         print_roff("refused: ", row->refusal, "\n", out);
@@ -153,6 +157,9 @@ bool command_manual(const cli_settings *settings, baton_error *error)
          "with \\fBbaton serve\\fR. A flag wins over a variable.");
     for (const foreign_flag *row = foreign_flags; foreign_exists(row); row++)
         print_manual_foreign(row, stdout);
+    puts(".PP\nAny other $" FOREIGN_PREFIX "* is refused, but these are ignored:");
+    for (const char *const *name = foreign_idle_variables; *name; name++)
+        print_roff("", *name, "\n", stdout);
     puts(".SH ENVIRONMENT\n"
          ".TP\n.B BATON_API_KEY\nThe keys that a server demands, or that is sent to one.\n"
          ".TP\n.B BATON_CACHE_DIR\nHolds the KV cache on disk.\n"

@@ -67,6 +67,16 @@ static bool layout_try(cluster *self, bool trusted_only, baton_error *error)
     return false;
 }
 
+/* Where the stages are given, -ngl moves no layer, but it is still a limit. */
+static bool gpu_layers_check(const cluster *self, baton_error *error)
+{
+    uint32_t count = placement_offloaded_layers(&self->layout);
+    return self->options.gpu_layers < 0 || count <= self->options.gpu_layers ||
+           error_invalid(error, "gpu-layers",
+                         "the stages would put %u layers on GPUs; divide them with --layers",
+                         count);
+}
+
 bool cluster_place(cluster *self, baton_error *error)
 {
     if (!self->hosts.hosts[0].answered) {
@@ -75,7 +85,8 @@ bool cluster_place(cluster *self, baton_error *error)
     }
     if (self->hosts.fitted)
         gpus_place(self);
-    else if (!layout_try(self, true, error) && !layout_try(self, false, error))
+    else if ((!layout_try(self, true, error) && !layout_try(self, false, error)) ||
+             !gpu_layers_check(self, error))
         return false;
     if (self->hosts.fitted && self->layout.weights_in_place)
         log_line(LOG_WARNING, "the CPU's layers do not fit in memory, so they run from their "
@@ -234,8 +245,10 @@ cluster *cluster_open(const baton_options *options, host_knowledge knowledge, ba
         self->options.layers = arena_printf(&self->hosts.memory, "%s", options->layers);
     bool ok = (self->options.layers || !options->layers || error_no_memory(error)) &&
               roster_read(&self->hosts, options, error);
-    if (ok && options->gpu_layers > 0 && roster_offloads(&self->hosts))
-        log_line(LOG_WARNING, "-ngl is ignored where the stages are given; --layers divides them");
+    if (ok && self->hosts.over_mpi && knowledge != HOSTS_ASSUMED)
+        log_line(LOG_WARNING,
+                 "stages on hosts talk over MPI, which listens on every interface, and "
+                 "neither authenticates nor encrypts; the network must be trusted");
     if (ok && knowledge == HOSTS_ASSUMED)
         ok = hosts_assume(self, error);
     else if (ok)

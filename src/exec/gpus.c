@@ -132,11 +132,7 @@ uint32_t cluster_offloaded_layers(cluster *self, const backend_options *whole)
 {
     self->whole = *whole;
     gpus_place(self);
-    uint32_t count = 0;
-    for (const baton_stage *place = self->layout.stages;
-         place < self->layout.stages + self->layout.count; place++)
-        count += place->offloaded ? place->end_layer - place->first_layer : 0;
-    return count;
+    return placement_offloaded_layers(&self->layout);
 }
 
 /* ---- Retreating ---- */

@@ -295,3 +295,11 @@ bool placement_make(placement *self, const backend_options *whole, const char *r
     free(task.first);
     return ok;
 }
+
+uint32_t placement_offloaded_layers(const placement *self)
+{
+    uint32_t count = 0;
+    for (const baton_stage *place = self->stages; place < self->stages + self->count; place++)
+        count += place->offloaded ? place->end_layer - place->first_layer : 0;
+    return count;
+}

@@ -24,3 +24,4 @@ typedef struct {
  * choose. BATON_ERROR_MEMORY means that the model does not fit. */
 bool placement_make(placement *self, const backend_options *whole, const char *ranges,
                     baton_error *error);
+uint32_t placement_offloaded_layers(const placement *self);

@@ -288,7 +288,8 @@ def test_in_a_slurm_allocation_it_launches_through_srun(network, model, tmp_path
         "SLURM_JOB_NUM_NODES": "3",
         "SLURM_JOB_NODELIST": "10.213.0.[1-3]",
     }
-    with Server(model, "--layers", "0-1,1-5,5-7", env=env, prefix=network.prefix(0)) as server:
+    flags = ["--hosts", "slurm", "--layers", "0-1,1-5,5-7"]
+    with Server(model, *flags, env=env, prefix=network.prefix(0)) as server:
         assert ranges(ready_stages(server)) == [(0, 1), (1, 5), (5, 7)]
         assert complete(server, SHORT) == wanted
     launch = (tmp_path / "log").read_text().splitlines()[-1]

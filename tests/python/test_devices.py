@@ -142,6 +142,7 @@ def test_which_devices_are_chosen(model, gpus, devices, flags, chosen):
         (["--device", "A" * 99], "is not auto, cpu, or a list"),
         (["--device", "A0,cpu", "--stages", 3], "names 2 devices for 3 stages"),
         (["--device", "A0,cpu", "--hosts", "localhost,localhost"], "device= in a hostfile"),
+        (["--device", "A0,cpu", "--layers", "0-3,3-7", "-ngl", 2], "would put 3 layers on GPUs"),
         (["-ngl", "many"], "'many' is not a whole number"),
     ],
 )

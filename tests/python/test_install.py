@@ -86,3 +86,23 @@ def test_uninstall_removes_only_what_was_installed(tmp_path):
     run(program("make"), "-C", Path(__file__).parents[2], "uninstall", *settings)
     left = sorted(path.name for path in (tmp_path / "root/my baton").rglob("*"))
     assert left == ["bin", "doc", "other", "share"]
+
+
+def test_uninstall_leaves_empty_folders_beside_a_prefix_that_is_named_baton(tmp_path):
+    for name in ["bin", "projects/empty"]:
+        (tmp_path / "baton" / name).mkdir(parents=True)
+    (tmp_path / "baton/bin/baton").touch()
+    (tmp_path / "install_manifest.txt").write_text(f"{tmp_path}/baton/bin/baton")
+    run(program("make"), "-C", Path(__file__).parents[2], "uninstall", f"BUILD={tmp_path}")
+    assert (tmp_path / "baton/projects/empty").is_dir()
+    assert not (tmp_path / "baton/bin/baton").exists()
+
+
+def test_clean_removes_only_a_build_folder(tmp_path):
+    folder = tmp_path / "build"
+    folder.mkdir()
+    command = [program("make"), "-C", Path(__file__).parents[2], "clean", f"BUILD={folder}"]
+    assert subprocess.run(command, capture_output=True).returncode != 0 and folder.exists()
+    (folder / "CMakeCache.txt").write_bytes((BUILD / "CMakeCache.txt").read_bytes())
+    run(*command)
+    assert not folder.exists()

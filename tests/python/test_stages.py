@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -317,13 +318,49 @@ def test_a_plan_follows_speed_and_memory(model, tmp_path):
     assert "does not fit" in baton("plan", model, "--hostfile", tmp_path / "hosts").stderr
 
 
+def descendants(process):
+    """With itself first."""
+    lists = [path.read_text() for path in Path(f"/proc/{process}/task").glob("*/children")]
+    return [process, *(each for child in " ".join(lists).split() for each in descendants(child))]
+
+
 def test_a_plan_in_a_slurm_allocation(model):
     slurm = {"SLURM_JOB_NUM_NODES": "4", "SLURM_JOB_NODELIST": "192.0.2.[250-251,254],localhost"}
-    stages = plan(model, **slurm)
+    stages = plan(model, "--hosts", "slurm", **slurm)
     assert [stage["host"][-3:] for stage in stages] == ["ost", "250", "251", "254"]
     assert [stage["assumed"] for stage in stages] == [False, True, True, True]
     assert stages[0]["speed"] > 0
-    assert len(plan(model, "--stages", 1, **slurm)) == 1
-    assert len(plan(model, **slurm, SLURM_STEP_NUM_TASKS="4")) == 1
-    table = baton("plan", model, **slurm).stdout
+    table = baton("plan", model, "--hosts", "slurm", **slurm).stdout
     assert table.startswith("stage  host") and "--measure asks the hosts" in table
+    several = baton("plan", model, "--hosts", "slurm", **slurm, SLURM_STEP_NUM_TASKS="4")
+    assert several.returncode == 2 and "one of several tasks" in several.stderr
+    assert "needs an allocation" in baton("plan", model, "--hosts", "slurm").stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "nodes"), [([], "2"), (["--layers", "0-3,3-7"], "2"), (["--hosts", "slurm"], "1")]
+)
+def test_an_allocation_alone_opens_no_port(model, flags, nodes):
+    slurm = {"SLURM_JOB_NUM_NODES": nodes, "SLURM_JOB_NODELIST": "localhost,localhost"}
+    with Server(model, *flags, env=slurm) as server:
+        assert ("--hosts slurm takes all" in server.log) == (nodes == "2")
+        family = "|".join(map(str, descendants(server.process.pid)))
+        sockets = subprocess.check_output([program("ss"), "-Hlnptux"], text=True).splitlines()
+        (only,) = [line for line in sockets if re.search(f"pid=({family}),", line)]
+        assert f"127.0.0.1:{server.port} " in only
+
+
+@both_transports
+def test_no_child_gets_a_secret(model, spread):
+    names = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "VLLM_API_KEY", "BATON_ADMIN_KEY"]
+    env = dict.fromkeys(names, "hunter2") | {"KEPT": "for the launcher"}
+    with Server(model, *spread(2), "--api-key", "hunter2x", env=env) as server:
+        _, *children = descendants(server.process.pid)
+        shown = "".join(
+            Path(f"/proc/{child}/{part}").read_text(errors="replace")
+            for child in children
+            for part in ("cmdline", "environ")
+        )
+        assert ("neither authenticates" in server.log) == ("--hosts" in spread(2))
+        secret_shown, kept = "hunter2" in shown + server.log, shown.count("KEPT=for the launcher")
+    assert not secret_shown and kept == len(children) >= 2

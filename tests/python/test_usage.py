@@ -2,9 +2,12 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 import pexpect
 import pytest
+import tiny_encoders
+from mock_hub import REPO, MockHub
 from serving import BUILD, COMPLETE, PATIENCE, Server, program, user
 from test_cli import baton
 
@@ -79,12 +82,90 @@ def test_flags_win_over_variables(tiny_model):
         assert len(server.get("/v1/models").json["data"]) == 1
 
 
-def test_no_variable_is_dropped_in_silence(tiny_model):
-    done = baton("serve", tiny_model, "--port", 0, LLAMA_ARG_ROPE_SCALE="2")
-    assert done.returncode == 2 and "LLAMA_ARG_ROPE_SCALE is not supported" in done.stderr
-    variables = {"LLAMA_ARG_CTX": "1", "LLAMA_ARG_CTX_SIZE": "256", "LLAMA_ARG_JINJA": "1"}
-    with Server(tiny_model, env=variables) as server:
-        assert re.findall("without effect: (.*)", server.log) == ["LLAMA_ARG_CTX"]
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "ROPE_SCALE=2",
+        "YARN_EXT_FACTOR=1",
+        "CONTEXT_SHIFT=1",
+        "REASONING_EFFORT=low",
+        "MODEL_URL=http://127.0.0.1:1/m.gguf",
+        "API_PREFIX=/hidden",
+        "APIKEY=secret",
+        "SKIP_CHAT_PARSING=true",
+        "JINJA=0",
+        "JINJA=perhaps",
+        "ENDPOINT_SLOTS=false",
+        "NO_ENDPOINT_SLOTS=0",
+        "ENDPOINT_METRICS=off",
+        "NO_WEBUI=1",
+        "SPLIT_MODE=none",
+    ],
+)
+def test_a_variable_that_may_matter_is_refused_by_name(setting):
+    name, value = f"LLAMA_ARG_{setting}".split("=")
+    done = baton("serve", "absent.gguf", "--port", 0, **{name: value})
+    assert done.returncode == 2 and name in done.stderr and "secret" not in done.stderr
+
+
+def test_a_variable_that_cannot_matter_gets_a_notice(tiny_model):
+    settings = ["NO_MMAP=1", "NO_HOST=1", "CONTEXT_SHIFT=0", "AGENT=false", "NO_AGENT=1"]
+    settings += ["JINJA=1", "LOG_COLORS=on", "SPEC_DRAFT_P_MIN=0.5", "MMPROJ_AUTO=1"]
+    variables = dict(f"LLAMA_ARG_{setting}".split("=") for setting in settings)
+    with Server(tiny_model, env=variables | {"LLAMA_ARG_UNHEARD_OF": ""}) as server:
+        (notice,) = re.findall("no such setting: (.*)", server.log)
+    assert set(notice.split(", ")) == set(variables)
+
+
+def test_variables_that_are_switches_are_honoured(tiny_model):
+    variables = {"NO_CACHE_PROMPT": "1", "KV_UNIFIED_PER_SLOT": "200", "MMPROJ_AUTO": "0"}
+    with Server(tiny_model, env={f"LLAMA_ARG_{k}": v for k, v in variables.items()}) as server:
+        usages = [server.ask(COMPLETE, prompt="x" * 99, max_tokens=1)["usage"] for _ in range(2)]
+        assert usages[1]["prompt_tokens_details"]["cached_tokens"] == 0
+        assert settings(server)["n_ctx"] == 200
+    with MockHub() as hub:
+        done = baton("serve", REPO, "--port", 0, LLAMA_ARG_OFFLINE="1", HF_ENDPOINT=hub.url)
+        assert "not in the cache" in done.stderr and hub.requests == []
+        done = baton("serve", REPO, "--port", 0, VLLM_USE_MODELSCOPE="True", HF_ENDPOINT=hub.url)
+        assert "VLLM_USE_MODELSCOPE is not supported" in done.stderr and hub.requests == []
+
+
+def test_vllms_dtype_auto_keeps_the_files_type(tiny_model):
+    with Server(tiny_model, "--quant", "q4_0", "--dtype", "auto") as server:
+        assert settings(server)["model_ftype"] == "F32"
+
+
+def test_reranking_asks_for_a_reranker(tmp_path):
+    reranker, embedder = (
+        tiny_encoders.write_folder(tmp_path / name, name)
+        for name in (next(iter(tiny_encoders.RERANKERS)), next(iter(tiny_encoders.EMBEDDERS)))
+    )
+    with Server(reranker, "--reranking") as server:
+        assert len(server.ask("/v1/rerank", query="kelp", documents=["sea"])["results"]) == 1
+    assert baton("serve", embedder, "--port", 0, "--reranking").returncode == 1
+
+
+def test_vllms_list_of_keys(tiny_model):
+    with Server(tiny_model, "--api-key", "sk-one", "sk-two", f"second={tiny_model}") as server:
+        replies = {
+            key: server.request("GET", "/v1/models", headers=f"Authorization: Bearer {key}\r\n")
+            for key in ["sk-one", "sk-two", f"second={tiny_model}"]
+        }
+        assert [reply.status for reply in replies.values()] == [200, 200, 401]
+        assert len(replies["sk-two"].json["data"]) == 2
+        assert "sk-" not in server.log + Path(f"/proc/{server.process.pid}/cmdline").read_text()
+
+
+@pytest.mark.parametrize("words", ["--api-key a sk-two", "m.gguf --api-key a sk-two/x"])
+def test_what_could_be_a_key_or_a_model_is_refused_and_not_repeated(words):
+    done = baton("serve", "--port", 0, *words.split(), HF_HUB_OFFLINE="1")
+    assert done.returncode == 2 and "a key or a model" in done.stderr and "sk-" not in done.stderr
+
+
+@pytest.mark.parametrize("flag", ["--api-key", "--served-model-name"])
+def test_the_only_model_may_follow_such_a_flag(flag):
+    done = baton("serve", "--port", 0, flag, "a", "acme/absent", HF_HUB_OFFLINE="1")
+    assert done.returncode == 1 and "acme/absent (HF_HUB_OFFLINE is set)" in done.stderr
 
 
 def test_server_defaults_sample_as_the_requests_fields_do(tiny_model, tiny_server):
@@ -107,6 +188,11 @@ def test_server_defaults_sample_as_the_requests_fields_do(tiny_model, tiny_serve
         (["--chat-template", "chatml"], "neither a file nor a Jinja template"),
         (["--speculative-config", '{"method":"eagle","model":"x"}'], "needs a draft model"),
         (["--speculative-config", "{"], "--speculative-config: "),
+        (["--gpu-memory-utilization", "0.3", "x"], "utilization: baton cannot keep to a share"),
+        (["-ts", "1,0", "x"], "-ts: '1,0' keeps some GPUs free"),
+        (["--slots=false", "x"], "--slots turns off what stays on here"),
+        (["x", "--served-model-name", "a", "b"], "a model has one name here"),
+        (["--models-dir=absent", "--chat-template-file=x"], "not for those of --models-dir"),
         (["--max-num-seqs"], "--max-num-seqs: needs a value"),
     ],
 )
