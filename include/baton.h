@@ -532,7 +532,7 @@ typedef struct {
     bool prompt_logprobs; /* Also score every prompt token after the first. */
     uint32_t top_logprobs;
     /* Each may be NULL, and an empty one counts as NULL. */
-    const char *session_id;       /* Its requests run in turn, and its KV is evicted last. */
+    const char *session_id;       /* Its requests run in turn, and its KV is kept longer. */
     const char *prompt_cache_key; /* Only delays the eviction of this request's KV. */
     const char *cache_salt;       /* KV and sessions are shared only under the same salt. */
     baton_grammar grammar;

@@ -7,13 +7,14 @@
 bool checkpoints_init(checkpoint_set *set, const checkpoint_options *options, uint32_t nodes)
 {
     *set = (checkpoint_set){.options = *options, .nodes = calloc(nodes, sizeof *set->nodes)};
-    return page_heap_init(&set->order, nodes) && set->nodes;
+    return page_heap_init(&set->order, nodes) && page_heap_init(&set->lasting, nodes) && set->nodes;
 }
 
 void checkpoints_free(checkpoint_set *set)
 {
     free(set->nodes);
     page_heap_free(&set->order);
+    page_heap_free(&set->lasting);
 }
 
 uint64_t checkpoints_bytes(const checkpoint_set *set)
@@ -92,25 +93,47 @@ uint32_t checkpoints_find(const prefix_tree *tree, page_id node, uint32_t edge, 
     return found;
 }
 
-static void priority_raise(checkpoint_set *set, page_id node, uint64_t priority,
-                           checkpoint_rank rank)
+static void order_update(checkpoint_set *set, page_id node)
+{
+    const node_state *state = &set->nodes[node];
+    page_heap_remove(&set->order, node);
+    page_heap_remove(&set->lasting, node);
+    if (state->rank)
+        page_heap_add(&set->order, node, MAX(state->priority, state->lasting_priority));
+    if (state->lasting_priority)
+        page_heap_add(&set->lasting, node, state->lasting_priority);
+}
+
+static void priority_raise(checkpoint_set *set, page_id node, const node_state *least)
 {
     node_state *state = &set->nodes[node];
-    state->rank = MAX(state->rank, rank);
-    state->priority = MAX(state->priority, priority);
-    page_heap_remove(&set->order, node);
-    page_heap_add(&set->order, node, state->priority);
+    state->rank = MAX(state->rank, least->rank);
+    state->priority = MAX(state->priority, least->priority);
+    state->lasting_priority = MAX(state->lasting_priority, least->lasting_priority);
+    order_update(set, node);
+}
+
+static uint64_t priority_after(const checkpoint_set *set, uint64_t delay, checkpoint_rank rank)
+{
+    return (set->clock + delay) * (CHECKPOINT_LASTING + 1) + rank;
 }
 
 /* Against a spare one, a lasting one counts as used two turnovers of the set later, and the others
- * half of one. */
-static uint64_t priority_now(const checkpoint_set *set, checkpoint_rank rank)
+ * half of one. When too many are lasting, the oldest becomes like those others. */
+static void priority_renew(checkpoint_set *set, page_id node, checkpoint_rank rank)
 {
     uint64_t turnover = set->options.limit_bytes / MAX(checkpoint_size(&set->options), 1);
-    uint64_t delay = rank == CHECKPOINT_LASTING ? 2 * turnover
-                     : rank == CHECKPOINT_SPARE ? 0
-                                                : turnover / 2;
-    return (set->clock + delay) * (CHECKPOINT_LASTING + 1) + rank;
+    node_state now = {.rank = rank,
+                      .priority = priority_after(set, rank == CHECKPOINT_SPARE ? 0 : turnover / 2,
+                                                 MIN(rank, CHECKPOINT_LIKELY)),
+                      .lasting_priority =
+                          rank == CHECKPOINT_LASTING ? priority_after(set, 2 * turnover, rank) : 0};
+    priority_raise(set, node, &now);
+    while (set->lasting.count > turnover / 2) {
+        page_id oldest = set->lasting.entries[0].page;
+        set->nodes[oldest].lasting_priority = 0;
+        order_update(set, oldest);
+    }
 }
 
 bool checkpoint_make(prefix_tree *tree, page_id node, checkpoint_rank rank)
@@ -118,7 +141,7 @@ bool checkpoint_make(prefix_tree *tree, page_id node, checkpoint_rank rank)
     checkpoint_set *set = &tree->checkpoints;
     assert(!set->nodes[node].rank && tree->nodes[node].written == PAGE_TOKENS);
     set->clock += rank > CHECKPOINT_PASSING;
-    priority_raise(set, node, priority_now(set, rank), rank);
+    priority_renew(set, node, rank);
     uint64_t own_bytes = set->options.recurrent_bytes;
     page_id pinned;
     for (reach walk = reach_start(tree, node); reach_next(tree, &walk, &pinned);) {
@@ -142,7 +165,7 @@ void checkpoint_use(prefix_tree *tree, page_id node, checkpoint_rank rank)
 {
     checkpoint_set *set = &tree->checkpoints;
     if (set->nodes[node].rank)
-        priority_raise(set, node, priority_now(set, rank), rank);
+        priority_renew(set, node, rank);
 }
 
 void checkpoint_drop(prefix_tree *tree, page_id node)
@@ -154,8 +177,8 @@ void checkpoint_drop(prefix_tree *tree, page_id node)
     if (state->state != PAGE_NONE)
         page_pool_give(&tree->pools[POOL_RECURRENT], state->state);
     state->rank = CHECKPOINT_NONE;
-    state->priority = 0;
-    page_heap_remove(&set->order, node);
+    state->priority = state->lasting_priority = 0;
+    order_update(set, node);
     page_id pinned;
     for (reach walk = reach_start(tree, node); reach_next(tree, &walk, &pinned);) {
         set->pinned_count -= --set->nodes[pinned].window_pins == 0;
@@ -188,15 +211,14 @@ void checkpoints_merge(prefix_tree *tree, page_id node, page_id twin)
     node_state *from = &set->nodes[node];
     node_state *to = &set->nodes[twin];
     assert(from->window_holders == 0);
-    checkpoint_rank rank = from->rank;
-    uint64_t priority = from->priority;
+    node_state merged = *from;
     if (to->rank)
         checkpoint_drop(tree, node);
-    else if (rank)
+    else if (merged.rank)
         to->state = from->state;
     page_heap_remove(&set->order, node);
-    if (rank)
-        priority_raise(set, twin, priority, rank);
+    page_heap_remove(&set->lasting, node);
+    priority_raise(set, twin, &merged);
     window_merge(tree, from, to);
     *from = (node_state){0};
 }
@@ -223,7 +245,7 @@ static const char *nodes_check(const prefix_tree *tree, const uint32_t *holders,
     uint32_t count = tree->pools[POOL_PAGED].touched_count;
     for (page_id node = 0; node < count; node++) {
         bool exists = set->nodes[node].rank;
-        if (exists != (set->order.places[node] != 0))
+        if (exists != (set->order.places[node] != 0) || (!exists && set->lasting.places[node]))
             return "the order of eviction is not the checkpoints";
         if (exists && tree->nodes[node].written < PAGE_TOKENS)
             return "a checkpoint follows a page that is not written";

@@ -57,14 +57,18 @@ typedef struct {
     checkpoint_rank rank; /* Of the checkpoint at the node's end. */
     page_id state;
     uint64_t priority;
-    uint64_t made_step; /* When the node last got a checkpoint, which may be gone again. */
-    uint64_t run_step;  /* The last that had rows in it. */
+    uint64_t lasting_priority; /* It counts too, while the node is among the set's `lasting`. */
+    uint64_t made_step;        /* When the node last got a checkpoint, which may be gone again. */
+    uint64_t run_step;         /* The last that had rows in it. */
 } node_state;
 
 typedef struct {
     checkpoint_options options;
     node_state *nodes; /* By the tree's page id. */
     page_heap order;   /* The nodes that have a checkpoint, by priority. */
+    /* Those that count as lasting. They are at most half of what the set holds, so that clients who
+     * ask for them leave room for those who do not. */
+    page_heap lasting;
     uint32_t pinned_count;
     uint64_t clock; /* Checkpoints offered so far, apart from passing ones. */
 } checkpoint_set;

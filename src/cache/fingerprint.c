@@ -13,13 +13,14 @@
 
 static disk_entry memo_entry(const mapped_file *files, digest *content)
 {
-    digest key = digest_start("model files");
+    digest secret = digest_start("model files");
     for (const mapped_file *file = files; file; file = file->next)
-        key = digest_extend(key, &file->map.stamp, sizeof file->map.stamp);
-    return (disk_entry){key, NULL, content, sizeof *content, clock_date_ns()};
+        secret = digest_extend(secret, &file->map.stamp, sizeof file->map.stamp);
+    return (disk_entry){secret, .bytes = content, .size = sizeof *content,
+                        .used_ns = clock_date_ns()};
 }
 
-bool fingerprint_recall(const disk_store *store, const mapped_file *files, digest *content)
+bool fingerprint_recall(disk_store *store, const mapped_file *files, digest *content)
 {
     disk_entry memo = memo_entry(files, content);
     return disk_store_read(store, &memo) == DISK_DONE;

@@ -8,7 +8,7 @@
 #include "format/tensor_set.h"
 
 /* Quick. False when it has to be computed. */
-bool fingerprint_recall(const disk_store *store, const mapped_file *files, digest *content);
+bool fingerprint_recall(disk_store *store, const mapped_file *files, digest *content);
 /* Slow. False if `*stop` is set meanwhile, or if the files cannot be read or have changed. */
 bool fingerprint_compute(const mapped_file *files, const atomic_bool *stop, digest *content);
 void fingerprint_remember(disk_store *store, const mapped_file *files, digest content);

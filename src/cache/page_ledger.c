@@ -5,16 +5,15 @@
 /* Added to an index, it puts a page behind all the evicted ones. */
 #define STILL_CACHED (UINT64_C(1) << 32)
 
-page_label label_root(digest scope)
+page_label label_root(void)
 {
-    return (page_label){.name = digest_extend(digest_start("prefix"), &scope, sizeof scope),
-                        .index = UINT32_MAX};
+    return (page_label){.prefix = digest_start("prefix"), .index = UINT32_MAX};
 }
 
-void label_advance(page_label *label, const baton_token *tokens)
+void label_advance(page_label *label, digest tag, const baton_token *tokens)
 {
-    memcpy(label->tokens, tokens, sizeof label->tokens);
-    label->name = digest_extend(label->name, tokens, sizeof label->tokens);
+    label->prefix = digest_extend(label->prefix, &tag, sizeof tag);
+    label->prefix = digest_extend(label->prefix, tokens, PAGE_TOKENS * sizeof *tokens);
     label->index++;
 }
 
@@ -65,7 +64,7 @@ void ledger_settle(page_ledger *ledger, page_id page, const page_label *label)
 void ledger_missing(page_ledger *ledger, page_id page, const page_label *label)
 {
     ledger_entry *entry = &ledger->entries[page];
-    if (!entry->stored || !digest_equals(entry->label.name, label->name))
+    if (!entry->stored || !digest_equals(entry->label.prefix, label->prefix))
         return;
     entry->stored = false;
     due_place(ledger, page, 0);

@@ -8,8 +8,9 @@
 
 /* What a whole page holds. */
 typedef struct {
-    digest name; /* Of its scope and of every token up to its last. */
-    baton_token tokens[PAGE_TOKENS];
+    /* Of the tag and tokens of every page up to it. It is secret: the keys of the page's files come
+     * from it, and with their tokens those of the pages after it. */
+    digest prefix;
     uint32_t index;  /* In its sequence's page table. */
     int64_t used_ns; /* The date of its last use. */
 } page_label;
@@ -28,9 +29,9 @@ typedef struct {
 } page_ledger;
 
 /* What comes before the first page of a sequence. */
-page_label label_root(digest scope);
-/* Moves a label on to the next page, which holds these tokens. */
-void label_advance(page_label *label, const baton_token *tokens);
+page_label label_root(void);
+/* Moves a label on to the next page, which has this tag and these tokens. */
+void label_advance(page_label *label, digest tag, const baton_token *tokens);
 
 /* False when memory runs out; free it either way. */
 bool ledger_init(page_ledger *ledger, uint32_t pages);

@@ -4,30 +4,34 @@
 #include <stdlib.h>
 
 #include "base/numeric.h"
+#include "cache/siblings.h"
 
-/* Added to a priority, it outranks any time of use. */
-#define SESSION_PRIORITY (UINT64_C(1) << 63)
+static const prefix_node childless = {.held_children = PAGE_NONE, .idle_children = PAGE_NONE};
 
 bool prefix_tree_init(prefix_tree *tree, step_limits pools, uint32_t idle_limit,
                       const checkpoint_options *checkpoints)
 {
     *tree = (prefix_tree){.nodes = calloc((size_t)pools.pages + 1, sizeof *tree->nodes),
+                          .idle_links = calloc(pools.pages, sizeof *tree->idle_links),
                           .page_count = pools.pages,
                           .idle_limit = idle_limit};
-    if (!tree->nodes || !page_heap_init(&tree->idle_leaves, pools.pages) ||
+    if (!tree->nodes || !tree->idle_links || !page_heap_init(&tree->idle_leaves, pools.pages) ||
+        !protection_init(&tree->protection, pools.pages) ||
         !page_pool_init(&tree->pools[POOL_PAGED], pools.pages) ||
         !page_pool_init(&tree->pools[POOL_WINDOW], pools.window_pages) ||
         !page_pool_init(&tree->pools[POOL_RECURRENT], pools.recurrent_pages) ||
         !checkpoints_init(&tree->checkpoints, checkpoints, pools.pages))
         return false;
-    tree->nodes[prefix_tree_root(tree)].first_child = PAGE_NONE;
+    tree->nodes[prefix_tree_root(tree)] = childless;
     return true;
 }
 
 void prefix_tree_free(prefix_tree *tree)
 {
     free(tree->nodes);
+    free(tree->idle_links);
     page_heap_free(&tree->idle_leaves);
+    protection_free(&tree->protection);
     for (pool_kind pool = 0; pool < POOL_COUNT; pool++)
         page_pool_free(&tree->pools[pool]);
     checkpoints_free(&tree->checkpoints);
@@ -35,66 +39,47 @@ void prefix_tree_free(prefix_tree *tree)
 
 /* ---- Single nodes ---- */
 
-static void node_link(prefix_tree *tree, page_id page, page_id parent)
-{
-    prefix_node *node = &tree->nodes[page];
-    node->parent = parent;
-    node->previous = PAGE_NONE;
-    node->next = tree->nodes[parent].first_child;
-    if (node->next != PAGE_NONE)
-        tree->nodes[node->next].previous = page;
-    tree->nodes[parent].first_child = page;
-}
-
-static void node_unlink(prefix_tree *tree, page_id page)
+static bool node_is_evictable(const prefix_tree *tree, page_id page)
 {
     const prefix_node *node = &tree->nodes[page];
-    if (node->previous == PAGE_NONE)
-        tree->nodes[node->parent].first_child = node->next;
-    else
-        tree->nodes[node->previous].next = node->next;
-    if (node->next != PAGE_NONE)
-        tree->nodes[node->next].previous = node->previous;
+    return node->holders == 0 && node->child_count == 0 &&
+           !page_is_protected(&tree->protection, page);
 }
 
-static bool node_is_idle_leaf(const prefix_node *node)
+void prefix_tree_requeue(prefix_tree *tree, page_id page)
 {
-    return node->holders == 0 && node->first_child == PAGE_NONE;
-}
-
-/* Brings the eviction queue up to date with a change to the node. */
-static void node_requeue(prefix_tree *tree, page_id page)
-{
-    const prefix_node *node = &tree->nodes[page];
     if (page == prefix_tree_root(tree))
         return;
     page_heap_remove(&tree->idle_leaves, page);
-    if (node_is_idle_leaf(node))
-        page_heap_add(&tree->idle_leaves, page,
-                      node->priority + (node->session ? SESSION_PRIORITY : 0));
+    if (node_is_evictable(tree, page))
+        page_heap_add(&tree->idle_leaves, page, tree->nodes[page].priority);
 }
 
 static void node_hold(prefix_tree *tree, page_id page)
 {
-    if (tree->nodes[page].holders++ > 0)
+    prefix_node *node = &tree->nodes[page];
+    if (node->holders > 0) {
+        node->holders++;
         return;
+    }
+    sibling_unlink(tree, page);
+    node->holders = 1;
+    sibling_link(tree, page, node->parent);
     tree->held_count++;
     tree->idle_count--;
-    node_requeue(tree, page);
+    tree->protection.idle_count -= page_is_protected(&tree->protection, page);
+    prefix_tree_requeue(tree, page);
 }
 
-/* Frees an idle leaf. A session that ended in it now ends in its parent. */
 static void node_free(prefix_tree *tree, page_id page)
 {
     prefix_node *node = &tree->nodes[page];
-    assert(node_is_idle_leaf(node));
-    if (node->session && !tree->nodes[node->parent].session)
-        tree->nodes[node->parent].session = node->session;
+    assert(node_is_evictable(tree, page));
     page_heap_remove(&tree->idle_leaves, page);
     checkpoint_drop(tree, page);
     tree->checkpoints.nodes[page] = (node_state){0};
-    node_unlink(tree, page);
-    node_requeue(tree, node->parent);
+    sibling_unlink(tree, page);
+    prefix_tree_requeue(tree, node->parent);
     *node = (prefix_node){.parent = PAGE_NONE};
     page_pool_give(&tree->pools[POOL_PAGED], page);
     tree->idle_count--;
@@ -104,13 +89,19 @@ static void node_release(prefix_tree *tree, page_id page, bool keep)
 {
     prefix_node *node = &tree->nodes[page];
     assert(node->holders > 0);
-    if (--node->holders > 0)
+    if (node->holders > 1) {
+        node->holders--;
         return;
+    }
+    sibling_unlink(tree, page);
+    node->holders = 0;
+    node->announced = node->written;
+    sibling_link(tree, page, node->parent);
     tree->held_count--;
     tree->idle_count++;
-    node->announced = node->written;
+    tree->protection.idle_count += page_is_protected(&tree->protection, page);
     if (keep && node->written > 0)
-        node_requeue(tree, page);
+        prefix_tree_requeue(tree, page);
     else
         node_free(tree, page);
 }
@@ -130,17 +121,6 @@ static uint32_t node_copyable(const prefix_tree *tree, const prefix_node *node)
     return node->written_step == tree->step ? node->written_before : node->written;
 }
 
-/* How many of the tokens the node's announced ones start with. */
-static uint32_t node_common(const prefix_node *node, digest scope, const baton_token *tokens,
-                            uint32_t count)
-{
-    uint32_t limit = digest_equals(node->scope, scope) ? MIN(count, node->announced) : 0;
-    uint32_t common = 0;
-    while (common < limit && node->tokens[common] == tokens[common])
-        common++;
-    return common;
-}
-
 /* ---- Finding prefixes ---- */
 
 typedef struct {
@@ -148,32 +128,35 @@ typedef struct {
     uint32_t written; /* The longest written match in any child. */
 } child_match;
 
-static child_match children_match(const prefix_tree *tree, page_id parent, digest scope,
+/* For the page at this index of a sequence that has `count` tokens. */
+static child_match children_match(const prefix_tree *tree, page_id parent,
+                                  const prefix_context *context, uint32_t index,
                                   const baton_token *tokens, uint32_t count)
 {
     child_match best = {.whole = PAGE_NONE};
-    for (page_id page = tree->nodes[parent].first_child; page != PAGE_NONE;) {
+    uint32_t at = index * PAGE_TOKENS;
+    page_query query = {page_tag(context, index), tokens + at, count - at};
+    sibling_search search = sibling_search_start(tree, parent, &query);
+    for (page_id page; sibling_search_next(tree, &search, &page);) {
         const prefix_node *node = &tree->nodes[page];
-        uint32_t common = node_common(node, scope, tokens, count);
+        uint32_t common = sibling_common(node, &query);
         best.written = MAX(best.written, MIN(common, node->written));
         if (common == PAGE_TOKENS &&
             (best.whole == PAGE_NONE || node->written > tree->nodes[best.whole].written))
             best.whole = page;
-        page = node->next;
     }
     return best;
 }
 
-prefix_match prefix_tree_match(const prefix_tree *tree, digest scope, const baton_token *tokens,
-                               uint32_t count)
+prefix_match prefix_tree_match(const prefix_tree *tree, const prefix_context *context,
+                               const baton_token *tokens, uint32_t count)
 {
     prefix_match match = {0};
     page_id last_written = prefix_tree_root(tree);
     uint32_t edge = 0;
     for (page_id page = prefix_tree_root(tree);;) {
-        uint32_t at = match.pages * PAGE_TOKENS;
-        child_match child = children_match(tree, page, scope, tokens + at, count - at);
-        if (match.cached == at)
+        child_match child = children_match(tree, page, context, match.pages, tokens, count);
+        if (match.cached == match.pages * PAGE_TOKENS)
             match.cached += child.written;
         page = child.whole;
         if (page == PAGE_NONE)
@@ -199,9 +182,10 @@ void prefix_tree_share(prefix_tree *tree, page_table *table, const baton_token *
                        uint32_t count)
 {
     assert(table->count == 0);
-    for (uint32_t at = 0;; at += PAGE_TOKENS) {
+    for (;;) {
         page_id parent = table_end(tree, table);
-        page_id page = children_match(tree, parent, table->scope, tokens + at, count - at).whole;
+        page_id page =
+            children_match(tree, parent, &table->context, table->count, tokens, count).whole;
         if (page == PAGE_NONE)
             return;
         node_hold(tree, page);
@@ -216,16 +200,17 @@ borrow_outcome prefix_tree_borrow(prefix_tree *tree, page_id page, page_id *sour
     uint32_t later = node->written;
     if (node_copyable(tree, node) != node->written)
         return BORROW_NOTHING; /* Another holder is computing it in this step. */
-    for (page_id other = tree->nodes[node->parent].first_child; other != PAGE_NONE;) {
+    page_query query = {node->tag, node->tokens, node->announced};
+    sibling_search search = sibling_search_start(tree, node->parent, &query);
+    for (page_id other; sibling_search_next(tree, &search, &other);) {
         const prefix_node *sibling = &tree->nodes[other];
-        uint32_t common = node_common(sibling, node->scope, node->tokens, node->announced);
+        uint32_t common = sibling_common(sibling, &query);
         uint32_t copyable = node_copyable(tree, sibling);
         later = MAX(later, MIN(common, sibling->written));
         if (MIN(common, copyable) > now) {
             now = MIN(common, copyable);
             *source = other;
         }
-        other = sibling->next;
     }
     /* A decode gains one position a step, so waiting for it would be following it. */
     if (later > now + 1)
@@ -240,8 +225,10 @@ borrow_outcome prefix_tree_borrow(prefix_tree *tree, page_id page, page_id *sour
 
 void prefix_tree_evict(prefix_tree *tree, uint32_t count)
 {
-    while (tree->idle_count > count)
+    while (tree->idle_count > count) {
+        protection_age(tree);
         node_free(tree, tree->idle_leaves.entries[0].page);
+    }
 }
 
 bool prefix_tree_extend(prefix_tree *tree, page_table *table, uint32_t positions)
@@ -252,10 +239,12 @@ bool prefix_tree_extend(prefix_tree *tree, page_table *table, uint32_t positions
     while (table->count < count) {
         prefix_tree_evict(tree, prefix_tree_available(tree) - 1);
         page_id page = page_pool_take(&tree->pools[POOL_PAGED]);
-        tree->nodes[page] =
-            (prefix_node){.holders = 1, .first_child = PAGE_NONE, .scope = table->scope};
+        prefix_node *node = &tree->nodes[page];
+        *node = childless;
+        node->holders = 1;
+        node->tag = page_tag(&table->context, table->count);
         tree->held_count++;
-        node_link(tree, page, table_end(tree, table));
+        sibling_link(tree, page, table_end(tree, table));
         table->ids[table->count++] = page;
     }
     return true;
@@ -301,16 +290,19 @@ uint32_t prefix_tree_written(const prefix_tree *tree, const page_table *table, u
 
 /* ---- Releasing ---- */
 
-/* A sibling in which all that is written in this page is written too, or PAGE_NONE. */
+/* A sibling in which all that is written in this page is written too, or PAGE_NONE. A held one with
+ * fewer children does not count: it will come over to this page, which moves less. */
 static page_id twin_find(const prefix_tree *tree, page_id page)
 {
     const prefix_node *node = &tree->nodes[page];
-    for (page_id other = tree->nodes[node->parent].first_child; other != PAGE_NONE;) {
+    page_query query = {node->tag, node->tokens, node->written};
+    sibling_search search = sibling_search_start(tree, node->parent, &query);
+    for (page_id other; sibling_search_next(tree, &search, &other);) {
         const prefix_node *sibling = &tree->nodes[other];
         if (other != page && sibling->written >= node->written &&
-            node_common(sibling, node->scope, node->tokens, node->written) == node->written)
+            sibling_common(sibling, &query) == node->written &&
+            (sibling->holders == 0 || sibling->child_count >= node->child_count))
             return other;
-        other = sibling->next;
     }
     return PAGE_NONE;
 }
@@ -325,36 +317,25 @@ static page_id twin_merge(prefix_tree *tree, page_id page)
         return page;
     node_hold(tree, twin);
     checkpoints_merge(tree, page, twin);
-    for (page_id child; (child = node->first_child) != PAGE_NONE;) {
-        node_unlink(tree, child);
-        node_link(tree, child, twin);
+    protection_merge(tree, page, twin);
+    while (node->child_count > 0) {
+        page_id child =
+            node->held_children != PAGE_NONE ? node->held_children : node->idle_children;
+        sibling_unlink(tree, child);
+        sibling_link(tree, child, twin);
     }
-    if (node->session)
-        tree->nodes[twin].session = node->session;
-    node->session = 0;
     node_release(tree, page, false);
     return twin;
 }
 
-static void session_move(prefix_tree *tree, uint64_t session, page_id end)
-{
-    for (page_id page = 0; page < tree->pools[POOL_PAGED].touched_count; page++) {
-        if (tree->nodes[page].session == session) {
-            tree->nodes[page].session = 0;
-            node_requeue(tree, page);
-        }
-    }
-    tree->nodes[end].session = session;
-}
-
 static void path_save(prefix_tree *tree, const page_table *table)
 {
-    page_label label = label_root(table->scope);
+    page_label label = label_root();
     for (uint32_t index = 0; index < table->count; index++) {
         const prefix_node *node = &tree->nodes[table->ids[index]];
         if (node->written < PAGE_TOKENS)
             return;
-        label_advance(&label, node->tokens);
+        label_advance(&label, node->tag, node->tokens);
         ledger_use(&tree->pools[POOL_PAGED].ledger, table->ids[index], &label);
         checkpoint_save(tree, table->ids[index]);
     }
@@ -364,19 +345,18 @@ void prefix_tree_release(prefix_tree *tree, page_table *table, retention keep, u
                          bool save)
 {
     prefix_tree_trim(tree, table, prefix_tree_written(tree, table, 0));
-    for (uint32_t index = 0; index < table->count; index++)
+    for (uint32_t index = 0; index < table->count; index++) {
         table->ids[index] = twin_merge(tree, table->ids[index]);
-    if (session)
-        session_move(tree, session, table_end(tree, table));
+        tree->protection.clock += keep != RETAIN_NONE && !tree->nodes[table->ids[index]].priority;
+    }
+    if (keep == RETAIN_LONGER || (keep == RETAIN_USUAL && session))
+        protection_grant(tree, table->ids, table->count, session);
     if (save)
         path_save(tree, table);
-
-    /* The delay lets pages outlast two turnovers of the idle cache. */
-    tree->clock += table->count;
-    uint64_t priority = tree->clock + (keep == RETAIN_LONGER ? 2 * (uint64_t)tree->idle_limit : 0);
+    tree->clock++;
     while (table->count > 0) {
         page_id page = table->ids[--table->count];
-        tree->nodes[page].priority = MAX(tree->nodes[page].priority, priority);
+        tree->nodes[page].priority = tree->clock;
         node_release(tree, page, keep != RETAIN_NONE);
     }
     prefix_tree_evict(tree, tree->idle_limit);
@@ -388,22 +368,19 @@ static const char *node_check(const prefix_tree *tree, page_id page)
 {
     const prefix_node *node = &tree->nodes[page];
     const prefix_node *parent = &tree->nodes[node->parent];
-    page_id listed =
-        node->previous == PAGE_NONE ? parent->first_child : tree->nodes[node->previous].next;
-    if (listed != page)
+    if (!sibling_is_linked(tree, page))
         return "a page is missing from its parent's children";
     if (node->written > node->announced)
         return "a page is written beyond its tokens";
     if (node->holders == 0 && (node->written == 0 || node->written != node->announced))
         return "an idle page has tokens that nobody will compute";
-    if (node_is_idle_leaf(node) != (tree->idle_leaves.places[page] != 0))
+    if (node_is_evictable(tree, page) != (tree->idle_leaves.places[page] != 0))
         return "the eviction queue is not the idle leaves";
     if (node->parent == prefix_tree_root(tree))
         return NULL;
     if (parent->parent == PAGE_NONE || parent->holders < node->holders)
         return "a page outlives its parent";
-    if (!digest_equals(parent->scope, node->scope) ||
-        (node->written > 0 && parent->written < PAGE_TOKENS))
+    if (node->written > 0 && parent->written < PAGE_TOKENS)
         return "a page does not continue its parent";
     return NULL;
 }
@@ -430,5 +407,5 @@ const char *prefix_tree_check(const prefix_tree *tree, const uint32_t *holders)
     if (!whole || held != tree->held_count || idle != tree->idle_count ||
         held + idle != tree->pools[POOL_PAGED].used_count)
         return "a page has leaked";
-    return idle > tree->idle_limit ? "the idle cache is over its limit" : NULL;
+    return idle > tree->idle_limit ? "the idle cache is over its limit" : protection_check(tree);
 }

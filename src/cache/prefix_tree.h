@@ -14,6 +14,8 @@
 #pragma once
 
 #include "cache/checkpoints.h"
+#include "cache/prefix_context.h"
+#include "cache/protection.h"
 
 typedef struct {
     baton_token tokens[PAGE_TOKENS];
@@ -22,13 +24,14 @@ typedef struct {
     uint8_t written_before; /* ...and before step `written_step`. */
     uint32_t holders;       /* Page tables that name it. Each also names all its ancestors. */
     page_id parent;         /* PAGE_NONE while the page is free. */
-    page_id first_child;
-    page_id next; /* The next sibling. */
+    uint32_t child_count;
+    page_id held_children; /* The first of a list; see siblings.h. */
+    page_id idle_children; /* The root of an index. */
+    page_id next;          /* In that list, while it is held. */
     page_id previous;
     uint64_t written_step;
-    digest scope;      /* Only sequences of the same scope can match it. */
-    uint64_t session;  /* The session whose state ends here, or 0. */
-    uint64_t priority; /* Among idle pages, the lowest is evicted first. */
+    digest tag;        /* See page_tag. */
+    uint64_t priority; /* Among idle pages, the lowest is evicted first. 0 until it is released. */
 } prefix_node;
 
 struct prefix_tree {
@@ -38,10 +41,12 @@ struct prefix_tree {
     uint32_t held_count;
     uint32_t idle_count;
     page_pool pools[POOL_COUNT]; /* The nodes are the first one's pages. */
-    page_heap idle_leaves;
+    index_link *idle_links;
+    page_heap idle_leaves; /* Those that are not protected. */
+    protection_set protection;
     checkpoint_set checkpoints;
     uint64_t step;   /* The one being planned; its planner counts this up. */
-    uint64_t clock;  /* Pages released so far. */
+    uint64_t clock;  /* Tables released so far. */
     uint64_t filled; /* Pages written to their end so far. */
 };
 
@@ -49,7 +54,7 @@ struct prefix_tree {
 typedef struct {
     page_id *ids;
     uint32_t count;
-    digest scope;
+    prefix_context context;
 } page_table;
 
 typedef struct {
@@ -62,7 +67,7 @@ typedef struct {
 typedef enum {
     RETAIN_NONE,
     RETAIN_USUAL,  /* The least recently used go first. */
-    RETAIN_LONGER, /* As if used later than they were. */
+    RETAIN_LONGER, /* They are protected for a while. */
 } retention;
 
 /* False when memory runs out; free it either way. */
@@ -81,8 +86,8 @@ static inline uint32_t prefix_tree_available(const prefix_tree *tree)
     return tree->page_count - tree->held_count;
 }
 
-prefix_match prefix_tree_match(const prefix_tree *tree, digest scope, const baton_token *tokens,
-                               uint32_t count);
+prefix_match prefix_tree_match(const prefix_tree *tree, const prefix_context *context,
+                               const baton_token *tokens, uint32_t count);
 /* Starts an empty table with the whole pages that prefix_tree_match counts. */
 void prefix_tree_share(prefix_tree *tree, page_table *table, const baton_token *tokens,
                        uint32_t count);
@@ -111,12 +116,14 @@ typedef enum {
 borrow_outcome prefix_tree_borrow(prefix_tree *tree, page_id page, page_id *source);
 
 /* Empties the table. What is written stays cached, merged with any equal pages. A `session`
- * other than 0 makes this path that session's state, in place of its earlier one. With `save`, its
+ * other than 0 has this path protected, in place of that session's earlier one. With `save`, its
  * whole pages and its likely checkpoints become due in their ledgers. */
 void prefix_tree_release(prefix_tree *tree, page_table *table, retention keep, uint64_t session,
                          bool save);
 /* Evicts idle pages until at most `count` are left. */
 void prefix_tree_evict(prefix_tree *tree, uint32_t count);
+/* For the tree's parts: brings the order of eviction up to date with a change to the node. */
+void prefix_tree_requeue(prefix_tree *tree, page_id page);
 
 /* For tests: NULL, or the invariant that is broken. `holders` is by page: the tables that the
  * caller found it in. */

@@ -82,10 +82,12 @@ static inline bool length_is_long(uint32_t short_context, uint32_t length)
     return short_context > 0 && length > short_context;
 }
 
-/* The scope that a sequence's KV is cached in: long sequences share only with each other. */
+/* The scope that a sequence's KV is cached in: long sequences share only with each other. The NUL
+ * keeps it apart from the scope of a session of that name. */
 static inline digest scope_at_length(digest scope, uint32_t short_context, uint32_t length)
 {
-    return length_is_long(short_context, length) ? digest_extend(scope, "long", 4) : scope;
+    return length_is_long(short_context, length) ? digest_extend(scope, "long", sizeof "long")
+                                                 : scope;
 }
 
 /* The floats in one row of what passes between stages, and of what the head gives. */

@@ -14,7 +14,6 @@
 #define READS_AVERAGED 32
 #define IDLE_MS 250      /* A shorter gap between requests is no time to be writing. */
 #define PATIENCE_MS 5000 /* When one transfer takes longer, requests stop waiting for the disk. */
-#define INDEX_NS 1000    /* A page counts as this much older than the one before it. */
 
 struct disk_tier {
     /* Fixed once it is open. */
@@ -46,8 +45,6 @@ static bool identity_make(const baton_engine *engine, digest content, digest *id
                   DISK_FORMAT_VERSION, ARITHMETIC_VERSION, engine->runner->page_format,
                   engine->info.key_type, engine->info.value_type);
     tower_describe(&engine->source->tower, &text);
-    if (checkpoints_are_needed(&engine->sched.options.checkpoints))
-        buffer_append_string(&text, "\na file for each pool");
     *identity = digest_extend(content, text.bytes, text.length);
     bool made = !text.failed;
     buffer_free(&text);
@@ -92,18 +89,9 @@ static bool page_write(disk_tier *tier, const disk_entry *entry)
 /* Runs without the lock: nobody changes the kind or label of a transfer that is at the disk. */
 static disk_outcome transfer_run(baton_engine *engine, disk_tier *tier, const transfer *item)
 {
-    const page_label *label = &item->label;
-    disk_entry entry = {
-        .key = digest_extend(tier->identity, &label->name, sizeof label->name),
-        .tokens = label->tokens,
-        .bytes = tier->staging + (size_t)(item - engine->sched.disk.transfers) * tier->page_bytes,
-        .size = engine->runner->pool_bytes[item->pool],
-        .used_ns = label->used_ns - (int64_t)label->index * INDEX_NS,
-    };
-    entry.key = gallery_extend_key(&engine->sight.pictures, entry.key, label->tokens, PAGE_TOKENS);
-    uint32_t pool = item->pool;
-    if (pool != POOL_PAGED)
-        entry.key = digest_extend(entry.key, &pool, sizeof pool);
+    disk_entry entry = disk_entry_of(tier->identity, &item->label, item->pool);
+    entry.bytes = tier->staging + (size_t)(item - engine->sched.disk.transfers) * tier->page_bytes;
+    entry.size = engine->runner->pool_bytes[item->pool];
     if (!identity_holds(engine, tier))
         return DISK_ABSENT;
     if (item->kind == TRANSFER_READ)
@@ -260,8 +248,11 @@ static bool tier_start(baton_engine *engine, disk_tier *tier, const char *path, 
 
 void disk_tier_open(baton_engine *engine, const char *path)
 {
+    if (!path)
+        return;
+    disk_folder_remove_plain(path);
     /* An executor with no pages to move has no state. */
-    if (!path || engine->options.kv_reuse == BATON_REUSE_OFF || engine->runner->page_bytes == 0 ||
+    if (engine->options.kv_reuse == BATON_REUSE_OFF || engine->runner->page_bytes == 0 ||
         !model_is_decoder(engine->source))
         return;
     baton_error error;
@@ -291,11 +282,11 @@ void disk_tier_close(baton_engine *engine)
 baton_status baton_cache_measure(const char *path, baton_cache_usage *usage, baton_error *error)
 {
     baton_error cause = {0};
-    return status_report(disk_store_survey(path, false, usage, &cause), &cause, error);
+    return status_report(disk_folder_survey(path, false, usage, &cause), &cause, error);
 }
 
 baton_status baton_cache_clear(const char *path, baton_cache_usage *removed, baton_error *error)
 {
     baton_error cause = {0};
-    return status_report(disk_store_survey(path, true, removed, &cause), &cause, error);
+    return status_report(disk_folder_survey(path, true, removed, &cause), &cause, error);
 }

@@ -1,10 +1,5 @@
 /* The images that requests hold, and those that they held lately: a follow-up question seldom finds
- * quite all of an image's KV. Under the engine's lock, apart from the names, which have their own.
- *
- * In a sequence's tokens each row of an image is a negative id, so the KV cache needs to know
- * nothing of images. The first row's id is one that this process gives to no other image, and the
- * disk tier, which outlives the process, adds that image's whole hash to the page's key. The other
- * rows' ids spell out more hashes of it. */
+ * quite all of an image's KV. Under the engine's lock. */
 #pragma once
 
 #include <pthread.h>
@@ -26,17 +21,7 @@ typedef struct picture {
 } picture;
 
 typedef struct {
-    baton_token id;
-    digest name;
-} picture_name;
-
-/* Start from {.names_lock = PTHREAD_MUTEX_INITIALIZER}. */
-typedef struct {
     picture *first;
-    pthread_mutex_t names_lock;
-    picture_name *names; /* By rising id. */
-    size_t name_count;
-    size_t name_capacity;
 } gallery;
 
 /* Copies the file. It has one holder, and is in no gallery yet. NULL when memory runs out. */
@@ -50,8 +35,3 @@ void gallery_add(gallery *self, picture *item);
 /* Drops a holder, and forgets the oldest of those that have none once they take too much room. */
 void gallery_release(gallery *self, picture *item);
 void gallery_free(gallery *self);
-
-/* Writes the id of each of the picture's rows. False when memory runs out. */
-bool gallery_name_rows(gallery *self, const picture *item, baton_token *ids);
-/* The key, followed by the hash of each image that starts among the tokens. */
-digest gallery_extend_key(gallery *self, digest key, const baton_token *tokens, size_t count);

@@ -94,9 +94,7 @@ static bool insets_place(request_images *images, baton_engine *engine, picture *
 {
     const vision *source = engine->sight.source;
     uint32_t rows = layout_piece_rows(&item->layout);
-    baton_token *ids = calloc(item->layout.pieces, rows * sizeof *ids);
-    bool ok =
-        (ids && gallery_name_rows(&engine->sight.pictures, item, ids)) || error_no_memory(error);
+    bool ok = true;
     for (uint32_t piece = 0; ok && piece < item->layout.pieces; piece++) {
         while (*at < prompt_count && images->tokens[*at] != source->placeholder)
             ++*at;
@@ -107,10 +105,9 @@ static bool insets_place(request_images *images, baton_engine *engine, picture *
             ok = (*at + 1 < prompt_count && images->tokens[*at] == source->placeholder) ||
                  refuse_prompt(error);
             if (ok)
-                images->tokens[(*at)++] = ids[piece * rows + row];
+                images->tokens[(*at)++] = ~source->placeholder;
         }
     }
-    free(ids);
     return ok;
 }
 
@@ -125,8 +122,9 @@ bool request_images_build(request_images *images, baton_engine *engine, const ba
         return error_invalid(error, "echo", "a prompt with images has no logprobs");
     size_t count = params->prompt_count, at = 0, capacity = 0;
     images->pictures = calloc(params->image_count, sizeof(picture *));
+    images->names = calloc(params->image_count, sizeof *images->names);
     images->tokens = calloc(count, sizeof *images->tokens);
-    if (!images->pictures || !images->tokens)
+    if (!images->pictures || !images->names || !images->tokens)
         return error_no_memory(error);
     memcpy(images->tokens, params->prompt, count * sizeof *images->tokens);
     for (size_t i = 0; i < params->image_count; i++) {
@@ -137,8 +135,10 @@ bool request_images_build(request_images *images, baton_engine *engine, const ba
         if (!array_reserve(&images->insets, &capacity, images->inset_count + item->layout.pieces,
                            sizeof *images->insets))
             return error_no_memory(error);
+        uint32_t first = images->inset_count;
         if (!insets_place(images, engine, item, &at, count, error))
             return false;
+        images->names[i] = (prefix_image){images->insets[first].position, item->name};
     }
     while (at < count && images->tokens[at] != engine->sight.source->placeholder)
         at++;
@@ -153,6 +153,7 @@ void request_images_clear(request_images *images, baton_engine *engine)
         pthread_mutex_unlock(&engine->lock);
     }
     free(images->pictures);
+    free(images->names);
     free(images->insets);
     free(images->tokens);
 }

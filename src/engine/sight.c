@@ -11,7 +11,6 @@ bool sight_open(baton_engine *engine, const baton_options *options, baton_error 
 {
     sight *self = &engine->sight;
     *self = (sight){.most_pixels = options->image_max_megapixels * UINT64_C(1000000),
-                    .pictures = {.names_lock = PTHREAD_MUTEX_INITIALIZER},
                     .decoding = PTHREAD_MUTEX_INITIALIZER,
                     .wanted = PTHREAD_COND_INITIALIZER};
     vision_options files = {options->model_path, options->projector_path, options->quant,

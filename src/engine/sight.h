@@ -19,6 +19,7 @@ typedef struct {
 /* A request's images, and its prompt as the scheduler is to see it. */
 typedef struct {
     picture **pictures;
+    prefix_image *names; /* One for each picture. */
     size_t picture_count;
     job_inset *insets;
     uint32_t inset_count;

@@ -150,6 +150,7 @@ static bool images_add(baton_request *request, const baton_params *params, job_s
         return false;
     spec->prompt = images->tokens ? images->tokens : spec->prompt;
     spec->insets = (inset_list){images->insets, images->inset_count};
+    spec->images = (prefix_images){images->names, images->picture_count};
     return true;
 }
 

@@ -13,7 +13,8 @@ static const char *path_check(const prefix_tree *cache, const sequence *seq, uin
         const prefix_node *node = &cache->nodes[page];
         uint32_t start = index * PAGE_TOKENS;
         holders[page]++;
-        if (node->parent != parent || !digest_equals(node->scope, seq->pages.scope))
+        if (node->parent != parent ||
+            !digest_equals(node->tag, page_tag(&seq->pages.context, index)))
             return "a page table is not a path in its scope";
         if (node->announced > 0 && start + node->announced > MAX(seq->wanted, seq->computed))
             return "a position is announced whose logits its sequence still needs";

@@ -31,9 +31,10 @@ typedef struct {
     /* This many leading tokens are an encoder's input, and go through the model in one span. The
      * scope must be the job's own. */
     uint32_t whole;
-    uint32_t boundary; /* As in step_span. */
-    uint32_t number;   /* For its owner, which may have several jobs. */
-    inset_list insets; /* Borrowed. The prompt's last token is in none. */
+    uint32_t boundary;    /* As in step_span. */
+    uint32_t number;      /* For its owner, which may have several jobs. */
+    inset_list insets;    /* Borrowed. The prompt's last token is in none. */
+    prefix_images images; /* Those that the insets are pieces of. */
 } job_spec;
 
 typedef enum {

@@ -24,9 +24,16 @@ void scheduler_free(scheduler *sched)
     free(sched->reader_names);
 }
 
-static digest sequence_scope(const scheduler *sched, const sequence *seq)
+static prefix_context context_at_length(const scheduler *sched, const job_spec *spec,
+                                        uint32_t length)
 {
-    return scope_at_length(seq->parent->spec.scope, sched->options.short_context, seq->known);
+    return (prefix_context){scope_at_length(spec->scope, sched->options.short_context, length),
+                            spec->images};
+}
+
+static prefix_context sequence_context(const scheduler *sched, const sequence *seq)
+{
+    return context_at_length(sched, &seq->parent->spec, seq->known);
 }
 
 /* ---- Slots ---- */
@@ -93,7 +100,7 @@ static sequence *paused_find(const scheduler *sched)
 
 void scheduler_grow(scheduler *sched, sequence *seq, double now_ms)
 {
-    if (!digest_equals(seq->pages.scope, sequence_scope(sched, seq)))
+    if (!digest_equals(seq->pages.context.scope, sequence_context(sched, seq).scope))
         sequence_requeue(sched, seq, now_ms);
     while (seq->state == SEQUENCE_RUNNING &&
            !prefix_tree_extend(&sched->cache, &seq->pages, seq->known)) {
@@ -185,8 +192,8 @@ static bool sequence_fits(const scheduler *sched, const sequence *seq)
     if (!slot_is_free(sched))
         return false;
     uint32_t choices = seq->parent->started ? 1 : seq->parent->spec.choices;
-    prefix_match match =
-        prefix_tree_match(&sched->cache, sequence_scope(sched, seq), seq->tokens, seq->wanted);
+    prefix_context context = sequence_context(sched, seq);
+    prefix_match match = prefix_tree_match(&sched->cache, &context, seq->tokens, seq->wanted);
     return room_exists(sched, match, seq->known, sequence_reservation(sched, seq, choices));
 }
 
@@ -219,7 +226,7 @@ static void sequence_start(scheduler *sched, sequence *seq)
     slot_take(sched, seq);
     seq->planned_step = sched->cache.step;
     seq->reserved = sequence_reservation(sched, seq, 1);
-    seq->pages.scope = sequence_scope(sched, seq);
+    seq->pages.context = sequence_context(sched, seq);
     prefix_tree_share(&sched->cache, &seq->pages, seq->tokens, seq->wanted);
     uint32_t shared = seq->pages.count * PAGE_TOKENS;
     prefix_tree_extend(&sched->cache, &seq->pages, seq->known);
@@ -247,8 +254,8 @@ void scheduler_admit(scheduler *sched, double now_ms)
 baton_fit_report scheduler_fit(const scheduler *sched, const job_spec *spec, double now_ms)
 {
     uint32_t reusable = spec->scores_prompt ? 0 : spec->prompt_count - 1;
-    digest scope = scope_at_length(spec->scope, sched->options.short_context, spec->prompt_count);
-    prefix_match match = prefix_tree_match(&sched->cache, scope, spec->prompt, reusable);
+    prefix_context context = context_at_length(sched, spec, spec->prompt_count);
+    prefix_match match = prefix_tree_match(&sched->cache, &context, spec->prompt, reusable);
     uint32_t reservation = budget_reservation(sched->options.budget, spec->prompt_count,
                                               spec->max_tokens, spec->choices);
     bool now = room_exists(sched, match, spec->prompt_count, reservation);

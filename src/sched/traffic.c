@@ -147,7 +147,7 @@ static bool restore_could_help(const scheduler *sched, const sequence *seq)
         seq->wanted + 1 < sched->disk.min_tokens)
         return false;
     prefix_match match =
-        prefix_tree_match(&sched->cache, seq->pages.scope, seq->tokens, seq->wanted);
+        prefix_tree_match(&sched->cache, &seq->pages.context, seq->tokens, seq->wanted);
     return match.cached + PAGE_TOKENS <= seq->wanted;
 }
 
@@ -155,6 +155,7 @@ static bool restore_could_help(const scheduler *sched, const sequence *seq)
 static void reads_cut(disk_traffic *disk, uint32_t index)
 {
     disk->end_import = index;
+    disk->yielding = false;
     for (transfer *item = disk->transfers; item < disk->transfers + disk->capacity; item++) {
         if (item->kind != TRANSFER_READ || item->label.index < index)
             continue;
@@ -168,9 +169,9 @@ static void reads_cut(disk_traffic *disk, uint32_t index)
 static void reader_dismiss(scheduler *sched)
 {
     disk_traffic *disk = &sched->disk;
+    disk->reader->restoring = disk->yielding;
     reads_cut(disk, 0);
     resume_hold(sched, disk->reader, 0, 0);
-    disk->reader->restoring = false;
     disk->reader = NULL;
     disk->found = disk->seeking = disk->asking = false;
 }
@@ -178,23 +179,44 @@ static void reader_dismiss(scheduler *sched)
 static void label_advance_along(page_label *label, const sequence *seq)
 {
     uint32_t next = label->index + 1;
-    label_advance(label, seq->tokens + (size_t)next * PAGE_TOKENS);
+    label_advance(label, page_tag(&seq->pages.context, next),
+                  seq->tokens + (size_t)next * PAGE_TOKENS);
 }
 
-/* Gives the turn to the oldest sequence that waits for it and still has a use for it. */
+static uint32_t slots_until_turn(const disk_traffic *disk, const sequence *seq)
+{
+    return (seq->slot + BATON_MAX_SLOTS - disk->next_slot) % BATON_MAX_SLOTS;
+}
+
+/* The sequence whose turn is next, or NULL. Turns go round the slots. */
+static sequence *waiter_find(const scheduler *sched)
+{
+    const disk_traffic *disk = &sched->disk;
+    sequence *next = NULL;
+    for (uint32_t i = 0; i < sched->running_count; i++) {
+        sequence *seq = sched->running[i];
+        if (seq->restoring && seq != disk->reader &&
+            (!next || slots_until_turn(disk, seq) < slots_until_turn(disk, next)))
+            next = seq;
+    }
+    return next;
+}
+
+/* Gives the turn to the next sequence that still has a use for it. */
 static void reader_choose(scheduler *sched)
 {
     disk_traffic *disk = &sched->disk;
-    for (uint32_t i = 0; i < sched->running_count && !disk->reader; i++) {
-        sequence *seq = sched->running[i];
-        seq->restoring = seq->restoring && restore_could_help(sched, seq);
+    for (sequence *seq; !disk->reader && (seq = waiter_find(sched));) {
+        seq->restoring = restore_could_help(sched, seq);
         if (!seq->restoring)
             continue;
         disk->reader = seq;
+        disk->next_slot = seq->slot + 1;
         disk->next_import = prefix_tree_written(&sched->cache, &seq->pages, 0) / PAGE_TOKENS;
+        disk->turn_end = disk->next_import + disk->capacity;
         /* A page that ends in the wanted position is read too, and that one computed again. */
         disk->end_import = (seq->wanted + 1) / PAGE_TOKENS;
-        disk->last_read = label_root(seq->pages.scope);
+        disk->last_read = label_root();
         for (uint32_t index = 0; index < disk->next_import; index++)
             label_advance_along(&disk->last_read, seq);
     }
@@ -211,10 +233,10 @@ static void seek_start(scheduler *sched)
     disk->seeking = true;
     disk->seek_floor = resume_position(sched, seq) / PAGE_TOKENS;
     disk->seek_edge = prefix_tree_written(&sched->cache, &seq->pages, 0) / PAGE_TOKENS;
-    page_label label = label_root(seq->pages.scope);
+    page_label label = label_root();
     for (uint32_t index = 0; index < disk->seek_edge; index++) {
         label_advance_along(&label, seq);
-        sched->reader_names[index] = label.name;
+        sched->reader_names[index] = label.prefix;
     }
     resume_hold(sched, disk->reader, disk->seek_edge, disk->seek_edge);
 }
@@ -226,9 +248,7 @@ static void seek_ask(scheduler *sched, pool_kind pool, uint32_t index)
     if (!item)
         return;
     *item = (transfer){TRANSFER_READ, TRANSFER_QUEUED, .pool = pool,
-                       .label = {.name = sched->reader_names[index], .index = index}};
-    memcpy(item->label.tokens, disk->reader->tokens + (size_t)index * PAGE_TOKENS,
-           sizeof item->label.tokens);
+                       .label = {.prefix = sched->reader_names[index], .index = index}};
     disk->asking = true;
 }
 
@@ -307,7 +327,20 @@ static void seek_import(scheduler *sched, transfer *item, page_moves *moves)
 static bool reader_is_done(scheduler *sched)
 {
     const disk_traffic *disk = &sched->disk;
-    return !disk->readable || (disk->next_import == disk->end_import && !seek_advance(sched));
+    return !disk->readable ||
+           (disk->next_import == disk->end_import && (disk->yielding || !seek_advance(sched)));
+}
+
+/* A long restore stops where it is once it has had its turn, and goes on after the others. */
+static void turn_shorten(scheduler *sched)
+{
+    disk_traffic *disk = &sched->disk;
+    uint32_t asked = disk->last_read.index + 1;
+    if (asked >= disk->turn_end && asked < disk->end_import && asked > disk->next_import &&
+        waiter_find(sched)) {
+        disk->end_import = asked;
+        disk->yielding = true;
+    }
 }
 
 /* Passes the turn on when it is over, and asks for as many pages ahead as there is room for. */
@@ -316,6 +349,8 @@ static void restore_advance(scheduler *sched)
     disk_traffic *disk = &sched->disk;
     for (reader_choose(sched); disk->reader && reader_is_done(sched); reader_choose(sched))
         reader_dismiss(sched);
+    if (disk->reader)
+        turn_shorten(sched);
     transfer *item;
     while (disk->reader && disk->last_read.index + 1 < disk->end_import &&
            transfers_count(disk, true) < disk->capacity / READ_SHARE &&

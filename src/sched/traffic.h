@@ -65,7 +65,10 @@ typedef struct {
     page_label last_read; /* The furthest page that has been asked for. */
     uint32_t next_import; /* Indexes in its table. */
     uint32_t end_import;
-    bool found; /* The disk has had something for it. */
+    uint32_t turn_end;  /* From this index on, it makes way for another. */
+    bool yielding;      /* `end_import` has been brought forward for that. */
+    uint32_t next_slot; /* Where the search for the next reader starts. */
+    bool found;         /* The disk has had something for it. */
     /* Once it has its pages, it seeks a checkpoint after them, from the last edge back. */
     bool seeking;
     bool asking; /* A read for that has not been settled. */

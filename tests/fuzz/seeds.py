@@ -452,8 +452,8 @@ def cache():
     for model in range(3):
         for kind in range(4):
             change = struct.pack("<BBH4s", kind, 1 + kind % 2, 300, b"\x01\x7c\xff\x7f")
-            repair = struct.pack("<BB6x", 4, 1 + kind % 2)
-            yield from (bytes([model]) + change + end for end in [b"", repair])
+            forge = struct.pack("<BB6x", 4, 1 + kind % 2)
+            yield from (bytes([model]) + change + end for end in [b"", forge])
 
 
 # ---- What the targets load ----

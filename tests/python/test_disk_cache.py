@@ -3,12 +3,18 @@
 import json
 import os
 import random
+import re
 import shutil
+import struct
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import cache_files
+import hybrid_models
 import pytest
+import tiny_models
+from cache_files import pages
 from serving import BUILD, COMPLETE, PATIENCE, Server, wait_for
 
 EAGER = ("--disk-cache-min-tokens", 64)
@@ -21,8 +27,10 @@ def cache(tmp_path):
     return tmp_path / "new" / "cache"
 
 
-def pages(cache):
-    return [path for path in cache.glob("kv/*.kv") if path.stat().st_size > 1024]
+def model_with(kind, path):
+    if kind == "recurrent":
+        return hybrid_models.write_folder(path, "qwen35")
+    return tiny_models.write_folder(path, "qwen2-window", version=5, sliding_window=100)
 
 
 def serve(model, cache, *flags):
@@ -33,9 +41,13 @@ def serve(model, cache, *flags):
     return server
 
 
+def prompt_of(topic, length=LENGTH):
+    return random.Random(topic).choices(range(256), k=length)
+
+
 def ask(server, topic, length=LENGTH, **more):
     """The reply with its logprobs, and the tokens that were cached."""
-    prompt = random.Random(topic).choices(range(256), k=length)
+    prompt = prompt_of(topic, length)
     body = {"prompt": prompt, "max_tokens": 6, "seed": 1, "logprobs": 2, "ignore_eos": True}
     reply = server.ask(COMPLETE, **body, **more)
     return reply["choices"], reply["usage"]["prompt_tokens_details"]["cached_tokens"]
@@ -63,6 +75,66 @@ def test_a_restart_keeps_private_files_without_the_salt(tiny_model, cache):
     assert {path.stat().st_mode & 0o777 for path in [cache, cache / "kv"]} == {0o700}
     assert {path.stat().st_mode & 0o777 for path in cache.glob("kv/*")} == {0o600}
     assert not any(salt.encode() in path.read_bytes() for path in cache.glob("kv/*"))
+
+
+@pytest.mark.parametrize("kind", ["attention", "window", "recurrent"])
+def test_a_file_opens_with_its_prompt_and_scope_and_shows_neither(
+    kind, tiny_model, cache, tmp_path
+):
+    model = tiny_model if kind == "attention" else model_with(kind, tmp_path / "model")
+    salt, prompt = "a tenant's secret", prompt_of(0)
+    cold, _ = visit(model, cache, cache_salt=salt)
+    everything = b"".join(path.read_bytes() for path in cache.glob("kv/*"))
+    for width in "BHI":
+        runs = (struct.pack(f"<8{width}", *prompt[at : at + 8]) for at in range(LENGTH - 8))
+        assert not any(run in everything for run in runs)
+    everything += b"".join(bytes.fromhex(path.stem) for path in cache.glob("kv/*"))
+
+    scope = cache_files.scope_of(salt)
+    pools = [cache_files.entries(cache, scope, prompt, pool) for pool in range(3)]
+    entries = [entry for pool in pools for entry in pool]
+    assert {entry.path for entry in entries} == pages(cache)
+    assert [bool(pool) for pool in pools] == [True, kind == "window", kind == "recurrent"]
+    for entry in entries:
+        data = entry.read()
+        samples = [data[at : at + 16] for at in range(0, len(data) - 16, len(data) // 20)]
+        assert not any(secret in everything for secret in [scope, *entry.secrets])
+        assert not any(sample in everything for sample in samples if any(sample))
+        entry.write(data)
+    assert visit(model, cache, cache_salt=salt) == (cold, RESTORED)
+
+    entries[-1].write(bytes(len(entries[-1].read())))
+    changed, cached = visit(model, cache, cache_salt=salt)
+    assert cached == RESTORED and changed != cold
+
+
+def test_a_page_that_is_written_again_gets_another_nonce(tiny_model, cache):
+    nonces, data = [], []
+    for _ in range(2):
+        shutil.rmtree(cache, ignore_errors=True)
+        visit(tiny_model, cache)
+        entries = cache_files.entries(cache, cache_files.scope_of(), prompt_of(0))
+        nonces += [entry.path.read_bytes()[48:60] for entry in entries]
+        data.append([entry.read() for entry in entries])
+    assert data[0] == data[1] and len(set(nonces)) == 20
+
+
+def test_unencrypted_files_of_format_1_are_removed_at_the_start(tiny_model, cache):
+    cold, _ = visit(tiny_model, cache)
+    first = cache_files.entries(cache, cache_files.scope_of(), prompt_of(0))[0]
+    data = first.read()
+    header = struct.pack("<8sII32s32i16x", b"batonkv", 1, len(data), b"", *prompt_of(0)[:32])
+    old = [cache / "kv" / ("a" * 64 + suffix) for suffix in [".kv", ".tmp"]]
+    for flags in [["--kv-reuse", "off"], []]:
+        for path in [*old, first.path]:
+            path.write_bytes(header + data)
+        with serve(tiny_model, cache, *flags) as server:
+            assert not any(path.exists() for path in old)
+            assert ask(server, 0) == (cold, 0)
+    assert first.read() == data
+    old[0].write_bytes(header + data)
+    assert baton({"BATON_CACHE_DIR": str(cache)}, "cache", "clear").returncode == 0
+    assert not list(cache.glob("kv/*"))
 
 
 def test_the_defaults_save_a_real_models_long_prompt_only(real_model, tmp_path):
@@ -111,7 +183,7 @@ def test_a_kill_while_writing_costs_only_recomputation(tiny_model, cache):
 
 def test_abandoned_drafts_go_and_other_files_stay(tiny_model, cache):
     visit(tiny_model, cache)
-    stale, fresh = (cache / "kv" / (digit * 64 + ".tmp") for digit in "ab")
+    stale, fresh = (cache / "kv" / (digit * 64 + ".new") for digit in "ab")
     foreign = [cache / "notes.kv", cache / "kv" / "notes.kv", cache / "kv" / ("c" * 64)]
     for path in [stale, fresh, *foreign]:
         path.write_text("torn")
@@ -172,13 +244,54 @@ def test_an_unfit_folder_is_refused_with_a_warning(tiny_model, tmp_path, fault):
     with serve(tiny_model, tmp_path) as server:
         assert f"warning: the disk cache is off: {tmp_path}" in server.log
         assert ask(server, 0)[1] == 0
-    assert not list(tmp_path.rglob("*.kv"))
+    assert not list(tmp_path.rglob("*.kv2"))
 
 
-def test_a_folder_that_takes_no_files_warns_once(tiny_model, cache):
+@pytest.mark.parametrize("loss", ["kv", "cache", "parent", "moved"])
+def test_a_deleted_folder_is_made_again(tiny_model, cache, tmp_path, loss):
+    with serve(tiny_model, cache) as server:
+        for _ in range(2):
+            cold, _ = ask(server, 0)
+            wait_for(lambda: len(pages(cache)) == 10 or "warning" in server.log)
+            assert "warning" not in server.log
+            if loss == "moved":
+                shutil.rmtree(tmp_path / "bin", ignore_errors=True)
+                cache.rename(tmp_path / "bin")
+            else:
+                shutil.rmtree({"kv": cache / "kv", "cache": cache, "parent": cache.parent}[loss])
+        ask(server, 0)
+    assert {path.stat().st_mode & 0o777 for path in [cache.parent, cache, cache / "kv"]} == {0o700}
+    assert visit(tiny_model, cache) == (cold, RESTORED)
+
+
+def test_a_server_reads_from_the_folder_that_its_neighbour_has_made_again(tiny_model, cache):
     with serve(tiny_model, cache) as server:
         shutil.rmtree(cache)
+        cold, _ = visit(tiny_model, cache)
+        assert ask(server, 0) == (cold, RESTORED)
+
+
+def test_a_folder_that_comes_back_unfit_warns_once_and_gets_nothing_until_mended(tiny_model, cache):
+    with serve(tiny_model, cache) as server:
+        shutil.rmtree(cache)
+        cache.mkdir()
+        cache.chmod(0o777)
         ask(server, 0)
-        server.wait_for_log("cannot write to the disk cache")
+        server.wait_for_log("cannot write to the disk cache: .* others can write to it")
+        wait_for(
+            lambda: re.search(rb"disk_dropped_pages_total\S* 10\n", server.get("/metrics").data)
+        )
+        assert not list(cache.iterdir())
+        cache.chmod(0o700)
         assert ask(server, 0)[1] == LENGTH - 1
         assert server.log.count("warning") == 1
+    assert len(pages(cache)) == 10
+
+
+@pytest.mark.parametrize("field", ["session_id", "prompt_cache_key"])
+def test_ended_sessions_do_not_keep_others_out_of_the_cache(tiny_model, field):
+    with Server(tiny_model, "-c", 4096, "--no-disk-cache") as server:
+        for topic in range(20):
+            ask(server, topic, **{field: f"name {topic}"})
+        cached = [ask(server, topic)[1] for topic in [100, 101, 102] * 2]
+        assert cached[3:] == [LENGTH - 1] * 3

@@ -16,7 +16,7 @@ void simulated_disk_open(simulated_disk *disk, scheduler *sched, uint64_t seed)
 
 static bool transfer_run(simulated_disk *disk, const transfer *item, uint8_t *staged)
 {
-    digest key = item->label.name;
+    digest key = item->label.prefix;
     key.bytes[0] += item->pool;
     digest *name = &disk->pages[key.bytes[0]].name;
     uint8_t *bytes = disk->pages[key.bytes[0]].bytes;

@@ -223,6 +223,22 @@ static void other_requests_do_not_push_out_a_session(void **state)
     assert_int_equal(ask(mine), floored(2999));
 }
 
+static void endless_sessions_leave_checkpoints_for_others(void **state)
+{
+    (void)state;
+    rig_open(16);
+    for (baton_token round = 0; round < 20; round++) {
+        for (baton_token turn = 1; turn <= 2; turn++) {
+            job_spec theirs = spec_of(300, 1);
+            theirs.session = rig.prompt[0] = 2 * round + turn;
+            theirs.message_ends.last = 160;
+            ask(theirs);
+        }
+        rig.prompt[0] = 100 + round / 2;
+        assert_int_equal(ask(spec_of(300, 1)), round % 2 ? floored(299) : 0);
+    }
+}
+
 static void a_long_reply_keeps_its_prompt_among_other_requests(void **state)
 {
     (void)state;
@@ -266,6 +282,7 @@ int main(void)
         cmocka_unit_test_teardown(a_long_conversation_keeps_its_start_and_is_thinned_between,
                                   rig_close),
         cmocka_unit_test_teardown(other_requests_do_not_push_out_a_session, rig_close),
+        cmocka_unit_test_teardown(endless_sessions_leave_checkpoints_for_others, rig_close),
         cmocka_unit_test_teardown(a_long_reply_keeps_its_prompt_among_other_requests, rig_close),
         cmocka_unit_test_teardown(with_no_room_nothing_is_reused_and_nothing_kept, rig_close),
     };

@@ -3,7 +3,6 @@
  * happened. */
 #include <fcntl.h>
 #include <ftw.h>
-#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -11,8 +10,9 @@
 
 #include "base/file.h"
 #include "base/numeric.h"
-#include "compute/step.h"
+#include "engine/engine.h"
 #include "support/replies.h"
+#include "support/saved_pages.h"
 #include "support/testing.h"
 
 #define FOLDER_TEMPLATE "/tmp/baton-disk-XXXXXX"
@@ -114,25 +114,19 @@ static path_text path_in_folder(const char *name)
     return path;
 }
 
-/* The one file that holds this page of a topic's prompt. */
-static path_text page_file(const baton_engine *engine, uint32_t topic, uint32_t index)
+/* The file of this page of a topic's prompt. All pages in the folder must be of one model. */
+static path_text page_file(baton_engine *engine, uint32_t topic, uint32_t index)
 {
-    const baton_token *tokens = prompt(engine, topic).prompt + (size_t)index * PAGE_TOKENS;
-    path_text path = {""};
-    glob_t found;
-    require(glob(path_in_folder("kv/*.kv").text, 0, NULL, &found) == 0);
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        buffer bytes = {0};
-        require(file_read(found.gl_pathv[i], &bytes, NULL));
-        if (memmem(bytes.bytes, bytes.length, tokens, PAGE_TOKENS * sizeof *tokens)) {
-            require(!path.text[0]);
-            snprintf(path.text, sizeof path.text, "%s", found.gl_pathv[i]);
-        }
-        buffer_free(&bytes);
-    }
-    globfree(&found);
-    require(path.text[0]);
-    return path;
+    baton_request *request = request_start(engine, params_of(engine, topic, 0, 1, 0));
+    digest scope = request->work->spec.scope;
+    baton_release(request);
+    page_label label = label_root();
+    for (size_t at = 0; at <= index; at++)
+        label_advance(&label, scope, prompt(engine, topic).prompt + at * PAGE_TOKENS);
+    disk_entry entry = disk_entry_of(saved_model_identity(folder), &label, POOL_PAGED);
+    char name[sizeof "kv/" + sizeof(file_name)];
+    snprintf(name, sizeof name, "kv/%s", disk_entry_name(&entry).text);
+    return path_in_folder(name);
 }
 
 static void bit_flip(const char *path, off_t offset)
@@ -310,13 +304,12 @@ static void salts_and_reuse_modes_bound_restores(void **state)
 
 /* ---- Faults ---- */
 
-static void page_damage(const baton_engine *engine, uint32_t index, uint32_t kind,
-                        random_source *random)
+static void page_damage(baton_engine *engine, uint32_t index, uint32_t kind, random_source *random)
 {
     path_text path = page_file(engine, 0, index);
     off_t size = size_of(path.text);
     if (kind == 0)
-        bit_flip(path.text, random_below(random, 192));
+        bit_flip(path.text, random_below(random, SAVED_HEADER_BYTES));
     else if (kind == 1)
         bit_flip(path.text, random_below(random, size));
     else if (kind == 2)
@@ -380,6 +373,51 @@ static void the_limit_holds_and_the_least_recently_used_go(void **state)
     assert_int_equal(visit(options, 1), 0);
 }
 
+/* As after the clock has been set back. */
+static void files_from_the_future_do_not_stay_for_ever(void **state)
+{
+    (void)state;
+    baton_options options = disk_options();
+    options.disk_cache_mib = 1;
+    visit(options, 0);
+    baton_engine *engine = engine_ready(options);
+    struct timespec later = {time(NULL) + 1000000, 0};
+    for (uint32_t index = 0; index < PAGES; index++)
+        require(!utimensat(AT_FDCWD, page_file(engine, 0, index).text,
+                           (struct timespec[]){later, later}, 0));
+    for (uint32_t topic = 1; topic < 20; topic++) {
+        request_run(engine, prompt(engine, topic));
+        await_saved(engine);
+    }
+    baton_close(engine);
+    assert_int_equal(visit(options, 0), 0);
+}
+
+/* Pages come in whole blocks of the cipher, but nothing says that they must. */
+static void an_entry_of_any_size_comes_back_and_no_byte_can_be_changed(void **state)
+{
+    (void)state;
+    disk_store store;
+    require(disk_store_open(&store, folder, 1 << 20, NULL));
+    for (uint32_t size = 1; size < 50; size += 3) {
+        uint8_t plain[50], bytes[50];
+        for (uint32_t i = 0; i < size; i++)
+            plain[i] = bytes[i] = i * size;
+        disk_entry entry = {{{size}}, .bytes = bytes, .size = size};
+        char name[sizeof "kv/" + sizeof(file_name)];
+        snprintf(name, sizeof name, "kv/%s", disk_entry_name(&entry).text);
+        assert_true(disk_store_write(&store, &entry, NULL));
+        for (off_t at = 0; at < (off_t)(SAVED_HEADER_BYTES + size); at++) {
+            bit_flip(path_in_folder(name).text, at);
+            assert_int_equal(disk_store_read(&store, &entry), DISK_REJECTED);
+            bit_flip(path_in_folder(name).text, at);
+        }
+        assert_int_equal(disk_store_read(&store, &entry), DISK_DONE);
+        assert_memory_equal(bytes, plain, size);
+    }
+    disk_store_close(&store);
+}
+
 static void trimming_takes_a_prefix_from_its_end(void **state)
 {
     (void)state;
@@ -412,6 +450,8 @@ int main(void)
         TEST(salts_and_reuse_modes_bound_restores),
         TEST(a_full_disk_costs_only_the_pages_until_there_is_room),
         TEST(the_limit_holds_and_the_least_recently_used_go),
+        TEST(files_from_the_future_do_not_stay_for_ever),
+        TEST(an_entry_of_any_size_comes_back_and_no_byte_can_be_changed),
         TEST(trimming_takes_a_prefix_from_its_end),
     };
     return cmocka_run_group_tests_name("f16", exact, tiny_setup, tiny_teardown) +

@@ -6,7 +6,7 @@
 #include "sched/scheduler.h"
 #include "support/testing.h"
 
-#define MAX_JOBS 64
+#define MAX_JOBS 512
 #define MAX_PROMPT 2048
 #define PASS_OVER_MS 100
 
@@ -228,23 +228,59 @@ static void a_session_runs_one_request_at_a_time(void **state)
     assert_true(second->started && !third->started);
 }
 
-static void sessions_are_evicted_last_and_keys_later(void **state)
+/* Other traffic that turns the idle cache over this many times. */
+static void turn_over(uint32_t times)
+{
+    static baton_token topic = 1000;
+    for (uint32_t pages = 0; pages < times * rig.sched.cache.idle_limit; pages += 5)
+        turn(topic++, 0, RETAIN_USUAL);
+}
+
+static void keys_outlast_other_prompts_and_sessions_outlast_keys(void **state)
 {
     (void)state;
-    rig_open(1000, 15, 8);
+    rig_open(1000, 20, 8);
     turn(0, 7, RETAIN_USUAL);
     turn(1, 0, RETAIN_LONGER);
     turn(2, 0, RETAIN_USUAL);
-    turn(3, 0, RETAIN_USUAL);
+    turn_over(2);
     assert_int_equal(cached(1, 0, 129), 128);
     assert_int_equal(cached(2, 0, 129), 0);
-    for (baton_token topic = 4; topic < 14; topic++)
-        turn(topic, 0, RETAIN_USUAL);
+    turn_over(2);
     assert_int_equal(cached(0, 0, 129), 128);
     assert_int_equal(cached(1, 0, 129), 0);
-    assert_int_equal(rig.sched.cache.idle_count, 15);
-    assert_int_equal(rig.sched.cache.pools[POOL_PAGED].touched_count,
-                     20); /* Freed pages are reused first. */
+    turn(0, 7, RETAIN_USUAL);
+    turn_over(4);
+    assert_int_equal(cached(0, 0, 129), 128);
+    turn_over(2);
+    assert_int_equal(cached(0, 0, 129), 0);
+    assert_int_equal(rig.sched.cache.idle_count, 20);
+    /* Freed pages are reused first. */
+    assert_int_equal(rig.sched.cache.pools[POOL_PAGED].touched_count, 25);
+}
+
+static void endless_sessions_and_keys_leave_half_of_the_cache_to_others(void **state)
+{
+    (void)state;
+    rig_open(4096, 128, 8);
+    for (baton_token round = 0; round < 40; round++) {
+        for (baton_token topic = 0; topic < 8; topic++) {
+            assert_int_equal(cached(topic, 0, 129), round > 0 ? 128 : 0);
+            turn(topic, 0, RETAIN_USUAL);
+        }
+        for (baton_token topic = 100 + 3 * round; topic < 103 + 3 * round; topic++)
+            turn(topic, round % 2 ? topic : 0, round % 2 ? RETAIN_USUAL : RETAIN_LONGER);
+    }
+}
+
+static void a_sessions_earlier_turns_do_not_push_out_another_session(void **state)
+{
+    (void)state;
+    rig_open(1000, 20, 8);
+    turn(0, 7, RETAIN_USUAL);
+    for (baton_token topic = 1; topic < 12; topic++)
+        turn(topic, 8, RETAIN_USUAL);
+    assert_int_equal(cached(0, 0, 129), 128);
 }
 
 static void only_a_completed_turn_becomes_the_session(void **state)
@@ -301,6 +337,26 @@ static void a_silent_disk_holds_up_no_stream_and_is_given_up(void **state)
     assert_null(traffic_next(&rig.sched.disk));
 }
 
+static void a_short_restore_does_not_wait_for_a_long_one(void **state)
+{
+    (void)state;
+    rig_open(4096, 128, 2);
+    disk_traffic *disk = &rig.sched.disk;
+    *disk = (disk_traffic){.capacity = MIN_TRANSFERS, .min_tokens = 64, .readable = true};
+    job *long_one = add(spec_of(0, 0, 2000, 1));
+    job *short_one = add(spec_of(1, 0, 100, 1));
+    while (long_one->unfinished > 0) {
+        for (transfer *item; (item = traffic_next(disk));)
+            traffic_done(&rig.sched, item, true);
+        step_once();
+        traffic_moved(&rig.sched, &rig.batch.moves);
+        assert_true(short_one->unfinished == 0 || disk->restored < 4 * MIN_TRANSFERS);
+    }
+    assert_int_equal(long_one->sequences[0].cached, 1984);
+    assert_int_equal(short_one->sequences[0].cached, 96);
+    assert_int_equal(disk->restored, 62 + 3);
+}
+
 #define RIG_TEST(name) cmocka_unit_test_teardown(name, rig_close)
 
 int main(void)
@@ -315,10 +371,13 @@ int main(void)
         RIG_TEST(a_paused_job_yields_only_when_another_waits),
         RIG_TEST(a_stale_result_misses_the_next_holder),
         RIG_TEST(a_session_runs_one_request_at_a_time),
-        RIG_TEST(sessions_are_evicted_last_and_keys_later),
+        RIG_TEST(keys_outlast_other_prompts_and_sessions_outlast_keys),
+        RIG_TEST(endless_sessions_and_keys_leave_half_of_the_cache_to_others),
+        RIG_TEST(a_sessions_earlier_turns_do_not_push_out_another_session),
         RIG_TEST(only_a_completed_turn_becomes_the_session),
         RIG_TEST(a_prefix_is_saved_only_when_long_and_slower_to_compute_than_to_read),
         RIG_TEST(a_silent_disk_holds_up_no_stream_and_is_given_up),
+        RIG_TEST(a_short_restore_does_not_wait_for_a_long_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
