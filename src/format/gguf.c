@@ -377,3 +377,10 @@ void gguf_close(gguf_file *file)
     tensor_set_close(&file->tensors);
     *file = (gguf_file){0};
 }
+
+bool gguf_text_is(const gguf_value *value, size_t index, const char *text)
+{
+    gguf_string found;
+    return gguf_text(value, index, &found) && found.length == strlen(text) &&
+           memcmp(found.bytes, text, found.length) == 0;
+}

@@ -57,3 +57,5 @@ bool gguf_integer(const gguf_value *value, size_t index, int64_t *result);
 bool gguf_number(const gguf_value *value, size_t index, double *result); /* Integers too. */
 bool gguf_bool(const gguf_value *value, size_t index, bool *result);
 bool gguf_text(const gguf_value *value, size_t index, gguf_string *result);
+/* Whether that element is this string. */
+bool gguf_text_is(const gguf_value *value, size_t index, const char *text);

@@ -240,6 +240,8 @@ def tokenizer():
     precompiled = {"type": "Precompiled"}
     precompiled["precompiled_charsmap"] = base64.b64encode(character_map).decode()
     roles = {"bos_token": "<s>", "eos_token": {"content": "</s>"}, "add_bos_token": True}
+    roles |= {"tokenizer_class": "T5Tokenizer", "added_tokens_decoder": {}}
+    roles["added_tokens_decoder"]["2000"] = {"content": "AAÉ", "normalized": True}
     text = " the aaaa's <s>É\u0301 潮\t\t <think>123\r\n.".encode()
     for number, small in enumerate(small_tokenizers()):
         description = json.loads(small.to_str())

@@ -1,6 +1,5 @@
 """The tokenizer against the programs and files that define the right ids."""
 
-import io
 import json
 import os
 import random
@@ -22,7 +21,7 @@ from tokenizing import (
     random_texts,
     styles,
     trained,
-    training_text,
+    trained_sentencepiece,
     write_folder,
     write_gguf,
 )
@@ -125,32 +124,8 @@ def test_gguf_gemma4(tmp_path):
 
 @pytest.mark.parametrize("prefix", [True, False])
 def test_gguf_sentencepiece(tmp_path, prefix):
-    sentencepiece = pytest.importorskip("sentencepiece")
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(training_text()),
-        model_writer=model,
-        model_type="bpe",
-        vocab_size=1500,
-        character_coverage=0.98,
-        byte_fallback=True,
-        normalization_rule_name="identity",
-        remove_extra_whitespaces=False,
-        allow_whitespace_only_pieces=True,
-        add_dummy_prefix=prefix,
-        num_threads=1,
-        minloglevel=2,
-    )
-    reference = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
-    ids = range(reference.vocab_size())
-    keys = {
-        "model": "llama",
-        "tokens": [reference.id_to_piece(i) for i in ids],
-        "scores": [reference.get_score(i) for i in ids],
-        "token_type": [2, 3, 3] + [6 if reference.is_byte(i) else 1 for i in ids[3:]],
-        "add_space_prefix": prefix,
-    }
-    baton = Baton(write_gguf(tmp_path / "model.gguf", keys))
+    reference, keys = trained_sentencepiece(add_dummy_prefix=prefix)
+    baton = Baton(write_gguf(tmp_path / "model.gguf", keys | {"add_space_prefix": prefix}))
     expected = [reference.encode(text, add_bos=True) for text in TEXTS]
     assert baton.encode(TEXTS, add_special=True, parse_special=False) == expected
 

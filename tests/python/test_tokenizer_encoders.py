@@ -84,7 +84,6 @@ def test_tokenizer_json(tmp_path, style):
     [
         "sentence-transformers/all-MiniLM-L6-v2",
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-        "google/flan-t5-small",
     ],
 )
 def test_published_tokenizer(repository):

@@ -1,5 +1,6 @@
 """Runs baton's tokenizer through tests/drivers/tokenize.c, and makes tokenizers to test it on."""
 
+import io
 import json
 import random
 import subprocess
@@ -7,6 +8,7 @@ import unicodedata
 from functools import cache
 
 import gguf
+import sentencepiece
 from serving import BUILD
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
@@ -201,6 +203,33 @@ def trained(style):
     return result
 
 
+def trained_sentencepiece(**options):
+    """Its processor, and its keys in GGUF with every piece but the bytes typed as normal."""
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(training_text()),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=1500,
+        character_coverage=0.98,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        allow_whitespace_only_pieces=True,
+        num_threads=1,
+        minloglevel=2,
+        **options,
+    )
+    reference = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    ids = range(reference.vocab_size())
+    return reference, {
+        "model": "llama",
+        "tokens": [reference.id_to_piece(i) for i in ids],
+        "scores": [reference.get_score(i) for i in ids],
+        "token_type": [2, 3, 3] + [6 if reference.is_byte(i) else 1 for i in ids[3:]],
+    }
+
+
 # ---- Files ----
 
 
@@ -226,8 +255,8 @@ def gguf_keys(tokenizer, pre_name=None):
     return keys | {"model": "llama", "scores": [-float(i) for i in range(len(tokens))]}
 
 
-def write_gguf(path, keys):
-    writer = gguf.GGUFWriter(path, "llama")
+def write_gguf(path, keys, architecture="llama"):
+    writer = gguf.GGUFWriter(path, architecture)
     for key, value in keys.items():
         if value is not None:
             writer.add_key_value(f"tokenizer.ggml.{key}", value, gguf.GGUFValueType.get_type(value))

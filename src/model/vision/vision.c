@@ -194,9 +194,8 @@ void vision_close(vision *self)
 static bool has_token(const gguf_file *file, const char *spelling)
 {
     const gguf_value *tokens = gguf_find(file, "tokenizer.ggml.tokens");
-    gguf_string text;
-    for (size_t i = 0; gguf_text(tokens, i, &text); i++) {
-        if (text.length == strlen(spelling) && memcmp(text.bytes, spelling, text.length) == 0)
+    for (size_t i = 0; tokens && i < tokens->count; i++) {
+        if (gguf_text_is(tokens, i, spelling))
             return true;
     }
     return false;

@@ -5,7 +5,6 @@
 
 #include "base/numeric.h"
 #include "base/utf8.h"
-#include "text/tokenizer/normalise.h"
 
 static int compare_tokens(const void *first, const void *second)
 {
@@ -17,18 +16,40 @@ static int compare_tokens(const void *first, const void *second)
     return a->length != b->length ? (int)a->length - (int)b->length : a->token - b->token;
 }
 
-bool added_index_build(added_index *index, const vocabulary *v, baton_error *error)
+static bool normalise_spelling(added_index *index, const normaliser *n, added_token *item,
+                               baton_error *error)
+{
+    buffer text = {0}, spare = {0};
+    utf8_append_mended(&text, (const char *)item->spelling, item->length);
+    bool ok = normaliser_run(n, &text, &spare, error);
+    item->length = ok && text.length <= VOCABULARY_MAX_SPELLING ? (uint32_t)text.length : 0;
+    item->spelling =
+        (const uint8_t *)arena_copy(&index->spellings, buffer_string(&text), item->length);
+    buffer_free(&text);
+    buffer_free(&spare);
+    return ok && (item->spelling || error_no_memory(error));
+}
+
+bool added_index_build(added_index *index, const vocabulary *v, const normaliser *n,
+                       baton_error *error)
 {
     size_t count = 0;
     size_t capacity = 0;
+    *index = (added_index){.is_normalised = n != NULL};
     for (baton_token token = 0; token < (baton_token)v->count; token++) {
-        if (!token_is_added(&v->entries[token]))
+        const token_entry *entry = &v->entries[token];
+        if (!token_is_added(entry) || (n && !entry->is_normalised))
             continue;
         if (!array_reserve(&index->tokens, &capacity, count + 1, sizeof *index->tokens))
             return error_no_memory(error);
-        const uint8_t *spelling = (const uint8_t *)vocabulary_spelling(v, token);
-        index->tokens[count++] = (added_token){spelling, v->entries[token].spelling_length, token};
-        index->first[spelling[0] + 1]++;
+        added_token item = {(const uint8_t *)vocabulary_spelling(v, token), entry->spelling_length,
+                            token};
+        if (n && !normalise_spelling(index, n, &item, error))
+            return false;
+        if (item.length == 0)
+            continue;
+        index->tokens[count++] = item;
+        index->first[item.spelling[0] + 1]++;
     }
     for (size_t byte = 1; byte < COUNT_OF(index->first); byte++)
         index->first[byte] += index->first[byte - 1];
@@ -40,6 +61,7 @@ bool added_index_build(added_index *index, const vocabulary *v, baton_error *err
 void added_index_free(added_index *index)
 {
     free(index->tokens);
+    arena_free(&index->spellings);
 }
 
 /* ---- Matching ---- */
@@ -58,6 +80,16 @@ static uint32_t first_at_least(const added_token *tokens, uint32_t low, uint32_t
     return low;
 }
 
+/* A plain range has no place in normalised text, so a reserved token is matched before that. */
+static bool may_match(const added_index *index, const token_entry *entry, const baton_text *text,
+                      bool is_plain)
+{
+    if (token_is_reserved(entry))
+        return !index->is_normalised && !is_plain &&
+               (text->parse_special || entry->kind != TOKEN_CONTROL);
+    return entry->is_normalised == index->is_normalised;
+}
+
 /* The longest token at `at`. Only an ordinary one may reach beyond `plain_start`. */
 static const added_token *longest_at(const added_index *index, const vocabulary *v,
                                      const baton_text *text, size_t at, size_t plain_start)
@@ -68,9 +100,8 @@ static const added_token *longest_at(const added_index *index, const vocabulary 
     uint32_t high = index->first[bytes[0] + 1];
     for (size_t depth = 1; low < high; depth++) {
         const added_token *shortest = &index->tokens[low];
-        const token_entry *entry = &v->entries[shortest->token];
-        if (shortest->length == depth && (text->parse_special || entry->kind != TOKEN_CONTROL) &&
-            (at + depth <= plain_start || !token_is_reserved(entry)))
+        if (shortest->length == depth &&
+            may_match(index, &v->entries[shortest->token], text, at + depth > plain_start))
             longest = shortest;
         if (at + depth == text->length)
             break;
@@ -94,7 +125,7 @@ static size_t next_plain_start(const baton_text *text, size_t at, size_t *range)
 bool added_find(const added_index *index, const vocabulary *v, const baton_text *text, size_t from,
                 size_t *range, added_match *match)
 {
-    for (size_t at = from; at < text->length; at++) {
+    for (size_t at = from; index->tokens && at < text->length; at++) {
         const added_token *found =
             longest_at(index, v, text, at, next_plain_start(text, at, range));
         if (!found)

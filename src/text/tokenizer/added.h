@@ -1,10 +1,12 @@
 /* Finding added and control tokens in text, all of them in one pass. Owned by a tokenizer. */
 #pragma once
 
+#include "base/arena.h"
+#include "text/tokenizer/normalise.h"
 #include "text/tokenizer/vocabulary.h"
 
 typedef struct {
-    const uint8_t *spelling; /* The vocabulary's. */
+    const uint8_t *spelling; /* The vocabulary's, or the index's own. */
     uint32_t length;
     baton_token token;
 } added_token;
@@ -13,6 +15,8 @@ typedef struct {
 typedef struct {
     added_token *tokens;
     uint32_t first[257]; /* Tokens that open with byte b run from first[b] up to first[b + 1]. */
+    bool is_normalised;
+    arena spellings;
 } added_index;
 
 typedef struct {
@@ -21,8 +25,10 @@ typedef struct {
     size_t end;
 } added_match;
 
-/* `v` is sealed, and outlives the index. */
-bool added_index_build(added_index *index, const vocabulary *v, baton_error *error);
+/* `v` is sealed, and outlives the index. With a normaliser, the index finds the tokens that are
+ * matched in its output; with NULL, the others. Free it whether or not this succeeds. */
+bool added_index_build(added_index *index, const vocabulary *v, const normaliser *n,
+                       baton_error *error);
 void added_index_free(added_index *index);
 
 /* The leftmost, then longest, token at or after `from` that the text's options allow. `*range` is

@@ -1,7 +1,7 @@
 /* What a tokenizer is made of, whichever file it came from. The loaders fill it in; encode.c reads
  * it from top to bottom:
  *
- *     text -> added tokens -> normalise -> split -> cut words -> tokens
+ *     text -> added tokens -> normalise -> added tokens -> split -> cut words -> tokens
  *
  * A segment is the text between two added tokens, and a word is what splitting makes of it. */
 #pragma once
@@ -14,6 +14,7 @@
 #include "text/tokenizer/wordpiece.h"
 
 #define FRAME_MAX_TOKENS 4
+#define SENTINEL_OPENING "<extra_id_" /* Of the tokens that mark gaps in T5's text. */
 
 typedef enum {
     PREFIX_NEVER,
@@ -48,6 +49,8 @@ struct tokenizer {
     added_index added;
 
     normaliser normaliser;
+    added_index normalised; /* The added tokens that are looked for in normalised text. */
+    bool joins_words; /* Whitespace only parts words: a run is one space, and none at the ends. */
     space_prefix prefix; /* Which segments get a space in front... */
     bool prefix_doubles; /* ...even if they open with one. */
 

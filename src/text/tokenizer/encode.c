@@ -15,8 +15,9 @@ typedef struct {
     baton_token *tokens;
     size_t count;
     size_t capacity;
-    buffer stages[2]; /* The segment normalised, and then with its spaces seen to. */
-    buffer spelling;  /* Of the word. */
+    buffer
+        stages[3]; /* The segment normalised; a piece with its words joined, and as it is spelt. */
+    buffer spelling; /* Of the word. */
     merge_scratch scratch;
     unigram_scratch paths;
     baton_error *error;
@@ -121,14 +122,14 @@ static bool encode_word(void *context, const char *word, size_t length)
 
 /* ---- Segments ---- */
 
-/* Appends a segment with its prefix, and with spaces as the vocabulary spells them. */
-static void append_spaced(const tokenizer *t, buffer *out, const buffer *segment, bool is_first)
+/* Appends a piece with its prefix, and with spaces as the vocabulary spells them. */
+static void append_spaced(const tokenizer *t, buffer *out, const char *at, size_t length,
+                          bool is_first)
 {
     const char *space = t->vocabulary.alphabet == ALPHABET_SPACE_MARK ? SPACE_MARK : " ";
-    const char *at = buffer_string(segment);
-    const char *end = at + segment->length;
+    const char *end = at + length;
     bool wants_prefix = t->prefix == PREFIX_EVERY || (t->prefix == PREFIX_FIRST && is_first);
-    bool has_space = at[0] == ' ' || strncmp(at, space, strlen(space)) == 0;
+    bool has_space = text_opens_with(at, length, " ") || text_opens_with(at, length, space);
     if (wants_prefix && at < end && (t->prefix_doubles || !has_space))
         buffer_append_string(out, space);
     for (const char *next; (next = memchr(at, ' ', (size_t)(end - at))); at = next + 1) {
@@ -138,22 +139,44 @@ static void append_spaced(const tokenizer *t, buffer *out, const buffer *segment
     buffer_append(out, at, (size_t)(end - at));
 }
 
+/* Normalised text that holds no added token. */
+static bool encode_piece(encoder *e, const char *bytes, size_t length, bool is_first)
+{
+    const tokenizer *t = e->tokenizer;
+    buffer *joined = &e->stages[1];
+    buffer *spaced = &e->stages[2];
+    if (t->joins_words) {
+        buffer_truncate(joined, 0);
+        whitespace_join_words(joined, bytes, length);
+        bytes = buffer_string(joined);
+        length = joined->length;
+    }
+    buffer_truncate(spaced, 0);
+    append_spaced(t, spaced, bytes, length, is_first);
+    if (joined->failed || spaced->failed)
+        return error_no_memory(e->error);
+    return splitter_run(&t->splitter, spaced->bytes, spaced->length, encode_word, e, e->error);
+}
+
 static bool encode_segment(encoder *e, const baton_text *text, size_t start, size_t end)
 {
     if (start == end)
         return true;
     const tokenizer *t = e->tokenizer;
     buffer *normal = &e->stages[0];
-    buffer *spaced = &e->stages[1];
     buffer_truncate(normal, 0);
     utf8_append_mended(normal, text->bytes + start, end - start);
-    if (!normaliser_run(&t->normaliser, normal, spaced, e->error))
+    if (!normaliser_run(&t->normaliser, normal, &e->stages[2], e->error))
         return false;
-    buffer_truncate(spaced, 0);
-    append_spaced(t, spaced, normal, start == 0);
-    if (spaced->failed)
-        return error_no_memory(e->error);
-    return splitter_run(&t->splitter, spaced->bytes, spaced->length, encode_word, e, e->error);
+    baton_text segment = {.bytes = buffer_string(normal), .length = normal->length};
+    size_t at = 0;
+    size_t range = 0;
+    added_match match;
+    for (; added_find(&t->normalised, &t->vocabulary, &segment, at, &range, &match); at = match.end)
+        if (!encode_piece(e, segment.bytes + at, match.start - at, start + at == 0) ||
+            !append_tokens(e, &match.token, 1))
+            return false;
+    return encode_piece(e, segment.bytes + at, segment.length - at, start + at == 0);
 }
 
 /* ---- The whole text ---- */

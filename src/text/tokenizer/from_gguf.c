@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "base/log.h"
 #include "base/numeric.h"
+#include "text/tokenizer/gguf_repairs.h"
 #include "text/tokenizer/presets.h"
 
 #define KEY(name) "tokenizer.ggml." name
@@ -15,15 +15,16 @@ typedef struct {
     const char *name; /* The value of tokenizer.ggml.model. */
     alphabet alphabet;
     word_model words;
-    bool by_score; /* SentencePiece, which lists no merges and has a space prefix by default. */
+    bool by_score;  /* SentencePiece, which lists no merges and has a space prefix by default. */
+    bool needs_bos; /* Whatever the file says: Gemma 4's first ones are wrong. */
 } algorithm;
 
 static const algorithm algorithms[] = {
-    {"gpt2", ALPHABET_BYTES, WORDS_MERGED, false},
-    {"llama", ALPHABET_SPACE_MARK, WORDS_MERGED, true},
-    {"gemma4", ALPHABET_SPACE_MARK, WORDS_MERGED, false},
-    {"bert", ALPHABET_PIECES, WORDS_WORDPIECE, false},
-    {"t5", ALPHABET_SPACE_MARK, WORDS_UNIGRAM, true},
+    {"gpt2", ALPHABET_BYTES, WORDS_MERGED, .by_score = false},
+    {"llama", ALPHABET_SPACE_MARK, WORDS_MERGED, .by_score = true},
+    {"gemma4", ALPHABET_SPACE_MARK, WORDS_MERGED, .needs_bos = true},
+    {"bert", ALPHABET_PIECES, WORDS_WORDPIECE, .by_score = false},
+    {"t5", ALPHABET_SPACE_MARK, WORDS_UNIGRAM, .by_score = true},
 };
 
 /* By the format's token type. Old converters wrote 0 for "undefined". */
@@ -79,6 +80,19 @@ static const gguf_value *find_strings(const gguf_file *file, const char *key, ba
 
 /* ---- The parts ---- */
 
+static bool key_is(const gguf_file *file, const char *key, const char *text)
+{
+    return gguf_text_is(gguf_find(file, key), 0, text);
+}
+
+/* Ollama calls Gemma 4's tokenizer SentencePiece, though its scores mean nothing. */
+static bool is_gemma4_by_another_name(const gguf_file *file)
+{
+    return key_is(file, KEY("model"), "llama") &&
+           (key_is(file, KEY("pre"), "gemma4") ||
+            (key_is(file, "general.architecture", "gemma4") && gguf_find(file, KEY("merges"))));
+}
+
 static const algorithm *find_algorithm(const gguf_file *file, baton_error *error)
 {
     gguf_string name;
@@ -86,6 +100,8 @@ static const algorithm *find_algorithm(const gguf_file *file, baton_error *error
         error_set(error, BATON_ERROR_MODEL, "has no tokenizer: no string " KEY("model"));
         return NULL;
     }
+    if (is_gemma4_by_another_name(file))
+        name = (gguf_string){"gemma4", strlen("gemma4")};
     for (size_t i = 0; i < COUNT_OF(algorithms); i++)
         if (strlen(algorithms[i].name) == name.length &&
             memcmp(algorithms[i].name, name.bytes, name.length) == 0)
@@ -113,8 +129,9 @@ static bool define_token(vocabulary *v, uint32_t id, gguf_string spelling, token
     return vocabulary_define(v, id, piece, length + spelling.length, kind, error);
 }
 
-static bool read_vocabulary(vocabulary *v, const gguf_file *file, baton_error *error)
+static bool read_vocabulary(tokenizer *t, const gguf_file *file, bool by_score, baton_error *error)
 {
+    vocabulary *v = &t->vocabulary;
     const gguf_value *tokens = find_strings(file, KEY("tokens"), error);
     const gguf_value *types = gguf_find(file, KEY("token_type"));
     if (!tokens || !vocabulary_init(v, tokens->count, error))
@@ -135,7 +152,9 @@ static bool read_vocabulary(vocabulary *v, const gguf_file *file, baton_error *e
         if (!define_token(v, id, spelling, kind, error))
             return false;
     }
-    return vocabulary_seal(v, error);
+    if (by_score && t->words == WORDS_MERGED)
+        repair_symbols(v, gguf_find(file, KEY("scores")));
+    return repair_token_kinds(v, file, error) && vocabulary_seal(v, error);
 }
 
 static bool read_merges(tokenizer *t, const gguf_file *file, baton_error *error)
@@ -154,6 +173,7 @@ static bool read_scores(tokenizer *t, const gguf_file *file, baton_error *error)
     bool is_unigram = t->words == WORDS_UNIGRAM;
     if (is_unigram && !unigram_table_init(&t->unigram, &t->vocabulary, error))
         return false;
+    bool by_id = !is_unigram && scores_are_lost(&t->vocabulary, scores);
     for (baton_token token = 0; token < (baton_token)t->vocabulary.count; token++) {
         double score;
         if (!gguf_number(scores, (size_t)token, &score) || isnan(score) ||
@@ -161,6 +181,8 @@ static bool read_scores(tokenizer *t, const gguf_file *file, baton_error *error)
             return bad_key(KEY("scores"), "a number for each token", error);
         if (tokenizer_kind(t, token) != TOKEN_NORMAL)
             continue;
+        if (by_id)
+            score = score_from_id(&t->vocabulary, token);
         if (is_unigram)
             unigram_table_set(&t->unigram, token, score);
         else if (!merge_table_add_scored(&t->merges, &t->vocabulary, token, (float)score, error))
@@ -169,20 +191,33 @@ static bool read_scores(tokenizer *t, const gguf_file *file, baton_error *error)
     return true;
 }
 
+/* Ollama writes "default" for every pattern that it does not know. */
+static const preset *find_preset(const gguf_file *file, baton_error *error)
+{
+    gguf_string name = {"", 0};
+    const gguf_value *tokens = find_strings(file, KEY("tokens"), error);
+    if (!tokens || !read_name(file, KEY("pre"), &name, error))
+        return NULL;
+    bool is_named = name.length > 0 && !key_is(file, KEY("pre"), "default");
+    const preset *found = is_named ? preset_find(name) : preset_recognise(tokens);
+    if (!found && is_named)
+        error_set(error, BATON_ERROR_UNSUPPORTED, "the pre-tokenizer \"%.*s\" is not supported",
+                  SHOWN(name));
+    else if (!found)
+        error_set(error, BATON_ERROR_MODEL,
+                  "does not say how to split text: " KEY(
+                      "pre") " is missing or \"default\", and baton does not know this vocabulary; "
+                             "convert the model again, or name its pre-tokenizer with "
+                             "`gguf-new-metadata --pre-tokenizer NAME`");
+    return found;
+}
+
 static bool read_preset(tokenizer *t, const gguf_file *file, bool *add_bos, bool *nfc,
                         baton_error *error)
 {
-    gguf_string name = {"default", strlen("default")};
-    if (!gguf_find(file, KEY("pre")))
-        log_line(LOG_WARNING, "the model does not say how to split text (" KEY(
-                                  "pre") "), which "
-                                         "may make its replies worse; convert it again");
-    if (!read_name(file, KEY("pre"), &name, error))
-        return false;
-    const preset *found = preset_find(name);
+    const preset *found = find_preset(file, error);
     if (!found)
-        return error_set(error, BATON_ERROR_UNSUPPORTED,
-                         "the pre-tokenizer \"%.*s\" is not supported", SHOWN(name));
+        return false;
     *nfc = found->nfc;
     t->whole_words = found->whole_words;
     *add_bos = found->add_bos;
@@ -192,31 +227,44 @@ static bool read_preset(tokenizer *t, const gguf_file *file, bool *add_bos, bool
     return true;
 }
 
-static bool read_character_map(normaliser *n, const gguf_file *file, baton_error *error)
+static bool read_character_map(tokenizer *t, const gguf_file *file, baton_error *error)
 {
     const gguf_value *map = gguf_find(file, KEY("precompiled_charsmap"));
-    bool joins_words = false;
     if (map && map->type != GGUF_U8 && map->type != GGUF_I8)
         return bad_key(KEY("precompiled_charsmap"), "an array of bytes", error);
     if (map && map->count > 0 &&
-        !(character_map_load(&n->map, map->data, map->count, error) &&
-          normaliser_add(n, NORMALISE_BY_MAP, error)))
+        !(character_map_load(&t->normaliser.map, map->data, map->count, error) &&
+          normaliser_add(&t->normaliser, NORMALISE_BY_MAP, error)))
         return false;
-    return read_flag(file, KEY("remove_extra_whitespaces"), &joins_words, error) &&
-           (!joins_words || normaliser_add(n, NORMALISE_JOIN_WORDS, error));
+    return read_flag(file, KEY("remove_extra_whitespaces"), &t->joins_words, error);
 }
 
-static bool read_normalisation(tokenizer *t, const gguf_file *file, bool prefix, bool nfc,
-                               baton_error *error)
+static bool read_normalisation(tokenizer *t, const gguf_file *file, bool nfc, baton_error *error)
 {
-    if (!read_flag(file, KEY("normalizer.nfc"), &nfc, error) ||
-        !read_flag(file, KEY("add_space_prefix"), &prefix, error) ||
-        (nfc && !normaliser_add(&t->normaliser, NORMALISE_NFC, error)) ||
-        (t->words == WORDS_UNIGRAM && !read_character_map(&t->normaliser, file, error)))
+    bert_normalisation letters = {0};
+    return read_flag(file, KEY("normalizer.nfc"), &nfc, error) &&
+           read_flag(file, KEY("normalizer.lowercase"), &letters.lowercase, error) &&
+           read_flag(file, KEY("normalizer.strip_accents"), &letters.drop_accents, error) &&
+           (!nfc || normaliser_add(&t->normaliser, NORMALISE_NFC, error)) &&
+           normaliser_add_bert(&t->normaliser, letters, error) &&
+           (t->words != WORDS_UNIGRAM || read_character_map(t, file, error));
+}
+
+/* Gemma has no prefix, which Ollama's files do not say. Byte-level files carry the flag too, where
+ * it has never had an effect. A scheme comes from a Metaspace stage, which doubles no space. */
+static bool read_prefix(tokenizer *t, const gguf_file *file, bool usual, baton_error *error)
+{
+    static const char scheme[] = KEY("metaspace.prepend_scheme");
+    bool is_gemma = key_is(file, "general.architecture", "gemma2") ||
+                    key_is(file, "general.architecture", "gemma3") ||
+                    key_is(file, "general.architecture", "gemma4");
+    bool first = key_is(file, scheme, "first");
+    bool prefix = first || (usual && !is_gemma);
+    if (!read_flag(file, KEY("add_space_prefix"), &prefix, error))
         return false;
-    /* Byte-level files carry the flag too, where it has never had an effect. */
-    t->prefix = prefix && t->vocabulary.alphabet != ALPHABET_BYTES ? PREFIX_EVERY : PREFIX_NEVER;
-    t->prefix_doubles = true;
+    prefix &= t->vocabulary.alphabet != ALPHABET_BYTES && !key_is(file, scheme, "never");
+    t->prefix = !prefix ? PREFIX_NEVER : first ? PREFIX_FIRST : PREFIX_EVERY;
+    t->prefix_doubles = !gguf_find(file, scheme);
     return true;
 }
 
@@ -227,8 +275,8 @@ static baton_token control_or_none(const tokenizer *t, baton_token token)
     return applies && tokenizer_kind(t, token) == TOKEN_CONTROL ? token : TOKEN_NONE;
 }
 
-static bool read_special_tokens(tokenizer *t, const gguf_file *file, bool add_bos,
-                                baton_error *error)
+static bool read_special_tokens(tokenizer *t, const gguf_file *file, const algorithm *kind,
+                                bool add_bos, baton_error *error)
 {
     bool is_t5 = t->words == WORDS_UNIGRAM;
     baton_token unknown = control_or_none(t, is_t5 ? 2 : 0);
@@ -245,6 +293,9 @@ static bool read_special_tokens(tokenizer *t, const gguf_file *file, bool add_bo
         !read_flag(file, KEY("add_bos_token"), &add_bos, error) ||
         !read_flag(file, KEY("add_eos_token"), &add_eos, error))
         return false;
+    repair_role(&t->vocabulary, t->bos);
+    repair_role(&t->vocabulary, t->eos);
+    add_bos |= kind->needs_bos;
     /* A byte-level file names its end token as the unknown one, but drops a byte that it lacks. */
     t->unknown = t->vocabulary.alphabet == ALPHABET_BYTES ? TOKEN_NONE : unknown;
     t->fuse_unknown = true;
@@ -254,34 +305,19 @@ static bool read_special_tokens(tokenizer *t, const gguf_file *file, bool add_bo
         tokenizer_frame_as_bert(t, t->bos, t->eos, false);
     tokenizer_add_end_token(t, end_of_turn);
     tokenizer_add_end_token(t, end_of_message);
+    const gguf_value *ends = gguf_find(file, KEY("eos_token_ids")); /* Ollama's. */
+    int64_t end;
+    for (size_t i = 0; gguf_integer(ends, i, &end); i++)
+        tokenizer_add_end_token(t, end);
     return true;
-}
-
-/* Phi-3's markers swallow the whitespace that follows them, which the format has no way to say. */
-static void strip_as_phi3(tokenizer *t, const gguf_file *file)
-{
-    static const char *const exceptions[] = {"<unk>", "<s>", "<|endoftext|>"};
-    gguf_string name = {"", 0};
-    gguf_text(gguf_find(file, "general.architecture"), 0, &name);
-    if (name.length != strlen("phi3") || memcmp(name.bytes, "phi3", name.length) != 0 ||
-        t->vocabulary.alphabet != ALPHABET_SPACE_MARK)
-        return;
-    for (baton_token token = 0; token < (baton_token)t->vocabulary.count; token++) {
-        token_kind kind = tokenizer_kind(t, token);
-        t->vocabulary.entries[token].strips_right = kind == TOKEN_CONTROL || kind == TOKEN_ADDED;
-    }
-    for (size_t i = 0; i < COUNT_OF(exceptions); i++) {
-        baton_token token = tokenizer_find(t, exceptions[i], strlen(exceptions[i]));
-        if (token != TOKEN_NONE)
-            t->vocabulary.entries[token].strips_right = false;
-    }
 }
 
 /* ---- WordPiece ---- */
 
 static bool read_bert_normalisation(tokenizer *t, const gguf_file *file, baton_error *error)
 {
-    bert_normalisation options = {.clean = true, .space_ideographs = true, .lowercase = true};
+    bert_normalisation options = {
+        .clean = true, .space_ideographs = true, .lowercase = !vocabulary_is_cased(&t->vocabulary)};
     if (!read_flag(file, KEY("normalizer.lowercase"), &options.lowercase, error))
         return false;
     options.drop_accents = options.lowercase;
@@ -321,25 +357,25 @@ static bool describe(tokenizer *t, const gguf_file *file, baton_error *error)
         return false;
     if (kind->words == WORDS_WORDPIECE) {
         tokenizer_use_wordpiece(t);
-        return read_bert_normalisation(t, file, error) &&
-               read_vocabulary(&t->vocabulary, file, error) && read_bert_tokens(t, file, error);
+        return read_vocabulary(t, file, kind->by_score, error) &&
+               read_bert_normalisation(t, file, error) && read_bert_tokens(t, file, error);
     }
     t->vocabulary.alphabet = kind->alphabet;
     t->words = kind->words;
     bool add_bos = kind->words == WORDS_MERGED;
     bool nfc = false;
     return (kind->alphabet != ALPHABET_BYTES || read_preset(t, file, &add_bos, &nfc, error)) &&
-           read_normalisation(t, file, kind->by_score, nfc, error) &&
-           read_vocabulary(&t->vocabulary, file, error) &&
+           read_normalisation(t, file, nfc, error) && read_prefix(t, file, kind->by_score, error) &&
+           read_vocabulary(t, file, kind->by_score, error) &&
            (kind->by_score ? read_scores : read_merges)(t, file, error) &&
-           read_special_tokens(t, file, add_bos, error);
+           read_special_tokens(t, file, kind, add_bos, error);
 }
 
 tokenizer *tokenizer_open_gguf(const gguf_file *file, baton_error *error)
 {
     tokenizer *t = tokenizer_create(error);
     if (t && describe(t, file, error) && tokenizer_finish(t, error)) {
-        strip_as_phi3(t, file);
+        repair_stripping(t, file);
         return t;
     }
     tokenizer_close(t);

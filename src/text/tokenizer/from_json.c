@@ -1,7 +1,8 @@
-/* Filling a tokenizer's description from a Hugging Face folder. */
+/* Filling a tokenizer's description from tokenizer.json. */
+#include "text/tokenizer/from_json.h"
+
 #include <math.h>
 
-#include "base/file.h"
 #include "base/numeric.h"
 #include "text/tokenizer/json_stages.h"
 
@@ -237,6 +238,7 @@ static bool define_added(vocabulary *v, const json_object *token, baton_error *e
     uint32_t id = (uint32_t)json_object_get_int64(json_member(token, "id"));
     if (!vocabulary_define(v, id, content, length, control ? TOKEN_CONTROL : TOKEN_ADDED, error))
         return false;
+    v->entries[id].is_normalised = json_member_flag(token, "normalized", false);
     v->entries[id].strips_left = json_member_flag(token, "lstrip", false);
     v->entries[id].strips_right = json_member_flag(token, "rstrip", false);
     return true;
@@ -265,76 +267,11 @@ static bool read_vocabulary(vocabulary *v, const json_object *model, const json_
     return vocabulary_seal(v, error);
 }
 
-/* ---- The files ---- */
-
-typedef bool file_reader(tokenizer *t, const json_object *root, baton_error *error);
-
-static bool read_tokenizer(tokenizer *t, const json_object *root, baton_error *error)
+bool tokenizer_read_json(tokenizer *t, const json_object *root, baton_error *error)
 {
     json_object *model = json_member(root, "model");
     const model_type *type = find_model_type(model, error);
     return type && json_stages_read_text(t, root, error) && type->prepare(t, model, error) &&
            read_vocabulary(&t->vocabulary, model, json_member(root, "added_tokens"), error) &&
            type->read(t, model, error) && json_stages_read_frame(t, root, error);
-}
-
-/* A token is named by a string or a {content} object. The first file to name it wins. */
-static bool read_role(tokenizer *t, const json_object *root, const char *key, baton_token *token,
-                      baton_error *error)
-{
-    json_object *role = json_member(root, key);
-    if (!role || *token != TOKEN_NONE)
-        return true;
-    const char *name = json_object_is_type(role, json_type_string)
-                           ? json_object_get_string(role)
-                           : json_member_string(role, "content");
-    if (!name)
-        return error_set(error, BATON_ERROR_MODEL, "%s must be a string, or have a content", key);
-    *token = tokenizer_find(t, name, strlen(name));
-    if (*token != TOKEN_NONE)
-        t->vocabulary.entries[*token].kind = TOKEN_CONTROL;
-    return true;
-}
-
-static bool read_roles(tokenizer *t, const json_object *root, baton_error *error)
-{
-    return read_role(t, root, "bos_token", &t->bos, error) &&
-           read_role(t, root, "eos_token", &t->eos, error);
-}
-
-static bool read_file(tokenizer *t, const char *path, file_reader *read, baton_error *error)
-{
-    json_object *root = json_read_object(path, error);
-    if (!root && error && error->status == BATON_ERROR_INVALID)
-        error->status = BATON_ERROR_MODEL;
-    bool ok = root && (read(t, root, error) || error_context(error, "%s", path));
-    json_object_put(root);
-    return ok;
-}
-
-tokenizer *tokenizer_open_folder(const char *folder, baton_error *error)
-{
-    static const struct {
-        const char *name;
-        file_reader *read;
-        bool required;
-    } files[] = {
-        {"tokenizer.json", read_tokenizer, true},
-        {"tokenizer_config.json", read_roles, false},
-        {"special_tokens_map.json", read_roles, false},
-    };
-    tokenizer *t = tokenizer_create(error);
-    bool ok = t != NULL;
-    for (size_t i = 0; ok && i < COUNT_OF(files); i++) {
-        buffer path = {0};
-        buffer_printf(&path, "%s/%s", folder, files[i].name);
-        ok = !path.failed || error_no_memory(error);
-        if (ok && (files[i].required || file_exists(path.bytes)))
-            ok = read_file(t, path.bytes, files[i].read, error);
-        buffer_free(&path);
-    }
-    if (ok && tokenizer_finish(t, error))
-        return t;
-    tokenizer_close(t);
-    return NULL;
 }

@@ -188,8 +188,9 @@ static bool read_metaspace(tokenizer *t, const json_object *stage, baton_error *
     if (!member_is(stage, "replacement", SPACE_MARK) || (t->splitter.count > 0 && !by_word) ||
         t->vocabulary.alphabet == ALPHABET_BYTES)
         return refuse(stage, error);
-    if (by_word && !add_step(t, stage, NORMALISE_JOIN_WORDS, error))
-        return false;
+    if (by_word && (t->prefix != PREFIX_NEVER || t->vocabulary.alphabet == ALPHABET_SPACE_MARK))
+        return refuse(stage, error);
+    t->joins_words = by_word;
     t->vocabulary.alphabet = ALPHABET_SPACE_MARK;
     if (t->prefix == PREFIX_NEVER && !never)
         t->prefix = member_is(stage, "prepend_scheme", "first") ? PREFIX_FIRST : PREFIX_EVERY;

@@ -78,14 +78,13 @@ static void squeeze_spaces(buffer *out, const char *text, size_t length)
             buffer_append_byte(out, text[at]);
 }
 
-/* The text is followed by a NUL. */
-static void join_words(buffer *out, const char *text, size_t length)
+void whitespace_join_words(buffer *out, const char *text, size_t length)
 {
     for (size_t at = 0, size; at < length; at += size) {
         size_t word = whitespace_skip(text, at, length);
         if (word == length)
             break;
-        if (word > at && at > 0 && strncmp(text + word, SPACE_MARK, strlen(SPACE_MARK)) != 0)
+        if (word > at && at > 0 && !text_opens_with(text + word, length - word, SPACE_MARK))
             buffer_append_byte(out, ' ');
         int32_t character;
         at = word;
@@ -204,9 +203,6 @@ static void run_step(const normaliser *n, normalise_step step, buffer *out, cons
         break;
     case NORMALISE_SQUEEZE:
         squeeze_spaces(out, text, length);
-        break;
-    case NORMALISE_JOIN_WORDS:
-        join_words(out, text, length);
         break;
     }
 }

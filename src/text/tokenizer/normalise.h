@@ -17,8 +17,7 @@ typedef enum {
     NORMALISE_LOWERCASE,
     NORMALISE_STRIP_LEFT,
     NORMALISE_STRIP_RIGHT,
-    NORMALISE_SQUEEZE,    /* A run of spaces becomes one. */
-    NORMALISE_JOIN_WORDS, /* One space between words, unless the second opens with SPACE_MARK. */
+    NORMALISE_SQUEEZE, /* A run of spaces becomes one. */
 } normalise_step;
 
 /* Start from {0}. */
@@ -46,6 +45,8 @@ bool normaliser_run(const normaliser *n, buffer *text, buffer *spare, baton_erro
 
 /* Unicode's White_Space property. */
 bool character_is_whitespace(int32_t character);
+/* Appends the words with one space between them, unless the second opens with SPACE_MARK. */
+void whitespace_join_words(buffer *out, const char *text, size_t length);
 /* The first byte from `at` on that is no whitespace, or `end`. */
 size_t whitespace_skip(const char *text, size_t at, size_t end);
 /* Where the whitespace starts that ends at `at`; `start` at the least. */

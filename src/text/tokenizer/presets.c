@@ -44,7 +44,6 @@ static const preset presets[] = {
                                     "[\\x{800}-\\x{9FA5}\\x{AC00}-\\x{D7FF}]+", SPLIT_DIGIT}},
     {"deepseek-v3",
      .patterns = {THREE_DIGITS, "[\\x{4E00}-\\x{9FA5}\\x{3040}-\\x{30FF}]+", DEEPSEEK_V3}},
-    {"default", .patterns = {"[\\p{P}$+<=>^~|]+", SPLIT_GPT2, "\\p{N}+", THREE_ASCII_DIGITS}},
 };
 
 const preset *preset_find(gguf_string name)
@@ -56,6 +55,41 @@ const preset *preset_find(gguf_string name)
                 return &presets[i];
             at += length;
         }
+    }
+    return NULL;
+}
+
+/* A vocabulary is known by tokens late in it, whose ids follow from all of its training. */
+static const struct {
+    const char *preset;
+    struct {
+        uint32_t id;
+        const char *spelling;
+    } landmarks[2];
+} vocabularies[] = {
+    {"llama-bpe", {{127962, "seniz"}, {20000, "itis"}}},
+    {"qwen2", {{151643, "<|endoftext|>"}, {20000, "LANG"}}},
+    {"qwen35", {{248044, "<|endoftext|>"}, {248046, "<|im_end|>"}}},
+    {"gpt-4o", {{199999, "<|endoftext|>"}, {200002, "<|return|>"}}},
+    {"gpt-2", {{50251, "ominated"}, {20012, "Community"}}},
+    {"smollm", {{49151, "ectable"}, {20003, "discovery"}}},
+    {"starcoder", {{49151, "sdb"}, {20000, "zc"}}},
+    {"refact", {{49151, "getOptions"}, {20000, "possible"}}},
+    {"deepseek-coder", {{31997, "alsa"}, {20001, "variable"}}},
+    {"mpt", {{50252, "ferenced"}, {20007, "Double"}}},
+    {"falcon", {{65022, "lerweile"}, {20000, "amples"}}},
+};
+
+const preset *preset_recognise(const gguf_value *tokens)
+{
+    for (size_t i = 0; i < COUNT_OF(vocabularies); i++) {
+        bool matches = true;
+        for (size_t mark = 0; mark < COUNT_OF(vocabularies[i].landmarks); mark++)
+            matches &= gguf_text_is(tokens, vocabularies[i].landmarks[mark].id,
+                                    vocabularies[i].landmarks[mark].spelling);
+        const char *name = vocabularies[i].preset;
+        if (matches)
+            return preset_find((gguf_string){name, strlen(name)});
     }
     return NULL;
 }

@@ -5,28 +5,29 @@
 
 #include "base/numeric.h"
 
-/* Files name one end token, or three, and models use more. These end a reply wherever they are
- * added or control tokens, unless the vocabulary shows a family that uses them otherwise. */
+/* Files name one end token, or three, and models use more. These end a reply however they are
+ * typed, unless the vocabulary shows a family that uses them otherwise. */
 static const struct {
     const char *spelling;
     const char *unless;
+    bool may_be_text; /* It ends nothing where it is a normal token. */
 } end_spellings[] = {
-    {"<|endoftext|>", NULL},
-    {"<|end_of_text|>", NULL},
-    {"<|im_end|>", NULL},
-    {"<|eot_id|>", NULL},
-    {"<|eom_id|>", NULL},
-    {"<|eot|>", NULL},
-    {"<|return|>", NULL},
-    {"<|call|>", NULL},
-    {"<|end|>", "<|return|>"}, /* gpt-oss ends a message with it, and goes on. */
-    {"<eos>", NULL},
-    {"<end_of_turn>", NULL},
-    {"<turn|>", NULL},
-    {"<|tool_response>", NULL},
-    {"</s>", "<eos>"}, /* In Gemma it is an HTML tag. */
-    {"<end_of_utterance>", NULL},
-    {"<\uFF5Cend\u2581of\u2581sentence\uFF5C>", NULL},
+    {.spelling = "<|endoftext|>"},
+    {.spelling = "<|end_of_text|>"},
+    {.spelling = "<|im_end|>"},
+    {.spelling = "<|eot_id|>"},
+    {.spelling = "<|eom_id|>"},
+    {.spelling = "<|eot|>"},
+    {.spelling = "<|return|>"},
+    {.spelling = "<|call|>"},
+    {"<|end|>", .unless = "<|return|>"}, /* gpt-oss ends a message with it, and goes on. */
+    {.spelling = "<eos>"},
+    {.spelling = "<end_of_turn>"},
+    {.spelling = "<turn|>"},
+    {.spelling = "<|tool_response>"},
+    {"</s>", "<eos>", true}, /* In Gemma and Qwen it is an HTML tag. */
+    {.spelling = "<end_of_utterance>"},
+    {.spelling = "<\uFF5Cend\u2581of\u2581sentence\uFF5C>"},
 };
 
 static bool in_vocabulary(const tokenizer *t, int64_t token)
@@ -34,12 +35,10 @@ static bool in_vocabulary(const tokenizer *t, int64_t token)
     return token >= 0 && token < t->vocabulary.count;
 }
 
-static token_entry *find_added(tokenizer *t, const char *spelling)
+static token_entry *find_entry(tokenizer *t, const char *spelling)
 {
     baton_token token = spelling ? tokenizer_find(t, spelling, strlen(spelling)) : TOKEN_NONE;
-    if (token == TOKEN_NONE || !token_is_added(&t->vocabulary.entries[token]))
-        return NULL;
-    return &t->vocabulary.entries[token];
+    return tokenizer_kind(t, token) == TOKEN_UNUSED ? NULL : &t->vocabulary.entries[token];
 }
 
 tokenizer *tokenizer_create(baton_error *error)
@@ -75,14 +74,16 @@ bool tokenizer_finish(tokenizer *t, baton_error *error)
 {
     tokenizer_add_end_token(t, t->eos);
     for (size_t i = 0; i < COUNT_OF(end_spellings); i++) {
-        token_entry *entry = find_added(t, end_spellings[i].spelling);
-        if (entry && !find_added(t, end_spellings[i].unless)) {
+        token_entry *entry = find_entry(t, end_spellings[i].spelling);
+        if (entry && (token_is_added(entry) || !end_spellings[i].may_be_text) &&
+            !find_entry(t, end_spellings[i].unless)) {
             entry->is_end = true;
-            entry->kind = TOKEN_CONTROL;
+            entry->kind = token_is_added(entry) ? TOKEN_CONTROL : entry->kind;
         }
     }
     return merge_table_seal(&t->merges, error) &&
-           added_index_build(&t->added, &t->vocabulary, error);
+           added_index_build(&t->added, &t->vocabulary, NULL, error) &&
+           added_index_build(&t->normalised, &t->vocabulary, &t->normaliser, error);
 }
 
 void tokenizer_close(tokenizer *t)
@@ -91,6 +92,7 @@ void tokenizer_close(tokenizer *t)
         return;
     vocabulary_free(&t->vocabulary);
     added_index_free(&t->added);
+    added_index_free(&t->normalised);
     normaliser_free(&t->normaliser);
     unigram_table_free(&t->unigram);
     splitter_free(&t->splitter);
@@ -113,12 +115,14 @@ bool tokenizer_add_lowercasing(tokenizer *t, baton_error *error)
         return false;
     memmove(n->steps + 1, n->steps, (n->count - 1) * sizeof *n->steps);
     n->steps[0] = NORMALISE_LOWERCASE;
-    return true;
+    added_index_free(&t->normalised);
+    return added_index_build(&t->normalised, &t->vocabulary, n, error);
 }
 
 void tokenizer_find_markers(tokenizer *t, const char *chat_template)
 {
     added_mark(&t->added, &t->vocabulary, chat_template);
+    added_mark(&t->normalised, &t->vocabulary, chat_template);
 }
 
 uint32_t tokenizer_size(const tokenizer *t)
@@ -160,6 +164,14 @@ bool tokenizer_is_end(const tokenizer *t, baton_token token)
     return in_vocabulary(t, token) && t->vocabulary.entries[token].is_end;
 }
 
+/* Unigram's unknown token and T5's sentinels stand for text, so a space after one is text too. */
+static bool stands_for_text(const tokenizer *t, baton_token token)
+{
+    return t->words == WORDS_UNIGRAM &&
+           (token == t->unknown || strncmp(vocabulary_spelling(&t->vocabulary, token),
+                                           SENTINEL_OPENING, strlen(SENTINEL_OPENING)) == 0);
+}
+
 bool tokenizer_adds_space_after(const tokenizer *t, baton_token previous)
 {
     if (t->words == WORDS_WORDPIECE)
@@ -167,7 +179,7 @@ bool tokenizer_adds_space_after(const tokenizer *t, baton_token previous)
     if (t->prefix == PREFIX_NEVER || !in_vocabulary(t, previous))
         return t->prefix != PREFIX_NEVER;
     if (t->prefix == PREFIX_EVERY)
-        return token_is_added(&t->vocabulary.entries[previous]);
+        return token_is_added(&t->vocabulary.entries[previous]) && !stands_for_text(t, previous);
     return t->opening.count > 0 && previous == t->opening.tokens[t->opening.count - 1];
 }
 

@@ -23,7 +23,8 @@ typedef enum {
 
 /* NULL on failure. The caller adds the GGUF's path to an error; a folder's errors name the file. */
 tokenizer *tokenizer_open_gguf(const gguf_file *file, baton_error *error);
-/* Reads tokenizer.json, and tokenizer_config.json and special_tokens_map.json where present. */
+/* Reads tokenizer.json, and where present tokenizer_config.json, special_tokens_map.json and
+ * config.json. */
 tokenizer *tokenizer_open_folder(const char *folder, baton_error *error);
 /* NULL is allowed. */
 void tokenizer_close(tokenizer *t);

@@ -2,6 +2,8 @@
  * Owned by a tokenizer. Init, define the tokens, seal; from then on only kinds and flags change. */
 #pragma once
 
+#include <string.h>
+
 #include "text/tokenizer/tokenizer.h"
 
 #define VOCABULARY_MAX_TOKENS (1 << 24)
@@ -27,6 +29,7 @@ typedef struct {
     bool is_marker : 1;
     bool strips_left : 1; /* A match swallows the whitespace on that side. */
     bool strips_right : 1;
+    bool is_normalised : 1; /* It is matched after normalising, unless it is reserved. */
 } token_entry;
 
 typedef struct {
@@ -66,6 +69,11 @@ static inline size_t hash_slot_count(size_t keys)
     while (slots <= keys + keys / 2)
         slots *= 2;
     return slots;
+}
+
+static inline bool text_opens_with(const char *text, size_t length, const char *opening)
+{
+    return length >= strlen(opening) && memcmp(text, opening, strlen(opening)) == 0;
 }
 
 static inline const char *vocabulary_spelling(const vocabulary *v, baton_token token)
