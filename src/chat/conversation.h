@@ -80,6 +80,7 @@ typedef struct {
      * not repeat it. */
     bool prefill;
     bool joins_systems;         /* The leading system messages are paragraphs of one. */
+    bool resumes;               /* Earlier tokens will go before it, and hold the examples. */
     bool add_generation_prompt; /* Starts true. */
 } chat_conversation;
 

@@ -82,7 +82,7 @@ static bool has_role(json_object *message, const char *role)
     return strcmp(text_of(message, "role").bytes, role) == 0;
 }
 
-static bool is_system(json_object *message)
+bool history_is_system(json_object *message)
 {
     return has_role(message, "system") || has_role(message, "developer");
 }
@@ -313,7 +313,7 @@ static size_t add_opening(builder *self, json_object *messages, size_t end)
     bool hidden = self->quirks->no_system || (self->quirks->system_needs_user && !ends_with_user);
     const char *guise = hidden ? "user" : NULL;
     size_t count = 0;
-    for (; count < end && is_system(json_object_array_get_idx(messages, count)); count++) {
+    for (; count < end && history_is_system(json_object_array_get_idx(messages, count)); count++) {
         json_object *message = json_object_array_get_idx(messages, count);
         if (count == 0 || !(self->quirks->one_system || plan->joins_systems))
             start_message(self, message, guise);

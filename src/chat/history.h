@@ -14,6 +14,8 @@ typedef struct {
     json_object *tools; /* ...and lists these, unless NULL. */
 } history_plan;
 
+/* Or a developer's. */
+bool history_is_system(json_object *message);
 /* A new array, from the first `count` messages. It shares values with them. */
 json_object *history_adapt(json_object *messages, size_t count, const history_plan *plan,
                            baton_error *error);

@@ -1,7 +1,7 @@
 /* What a server decides for all its chats. */
 #pragma once
 
-#include "base/error.h"
+#include "chat/preamble.h"
 
 typedef enum {
     CHAT_THINKING_DEFAULT, /* The server's setting, or else the template's. */
@@ -31,6 +31,7 @@ typedef struct {
     bool lenient_tools;  /* Treat every tool as one that says `"strict": false`. */
     uint32_t max_images; /* In a request. */
     bool fetches_images; /* An image may be an http or https URL. */
+    chat_preamble preamble;
 } chat_options;
 
 #define CHAT_DEFAULT_OPTIONS ((chat_options){.thinking_budget = -1, .max_images = 32})

@@ -1,9 +1,11 @@
 #include "chat/probe.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/json_reader.h"
 #include "base/numeric.h"
+#include "chat/images.h"
 #include "chat/parser.h"
 
 /* JSON, with ' for ". Each text is a word that no template holds. A probe fills in @ and #. */
@@ -29,13 +31,35 @@
 #define TOOLS(more) "[{'type':'function','function':{'name':'xTool'" more "}}]"
 #define FULL_TOOLS TOOLS(",'description':'x','parameters':" PARAMETERS)
 
+enum {
+    MOST_MISSING_INPUTS = 8
+};
+
 typedef struct {
     const jinja_template *compiled;
     const char *tools;
     const char *content;   /* @: of a message with calls. */
     const char *arguments; /* # */
+    json_object *inputs;   /* Further ones, or NULL. */
+    bool as_parts;
     jinja_output output;
+    baton_error error; /* Of the last render. */
 } probe;
+
+static void add_inputs(probe *self, json_object *variables)
+{
+    json_object *messages = json_member(variables, "messages");
+    chat_images none = {0};
+    chat_images_show(&none, messages, self->as_parts, NULL);
+    chat_images_free(&none);
+    if (!self->inputs)
+        return;
+    struct json_object_iter at;
+    json_object_object_foreachC(self->inputs, at)
+    {
+        json_adopt(variables, at.key, json_object_get(at.val), NULL);
+    }
+}
 
 /* The text lasts until the next one, and is empty when the template fails. */
 static const char *render(probe *self, const char *messages)
@@ -58,9 +82,11 @@ static const char *render(probe *self, const char *messages)
     }
     jinja_output_free(&self->output);
     json_object *variables = NULL;
-    baton_error error;
-    if (json_parse(buffer_string(&text), text.length, &variables, &error))
-        jinja_render(self->compiled, variables, NULL, &self->output, &error);
+    self->error = (baton_error){0};
+    if (json_parse(buffer_string(&text), text.length, &variables, &self->error)) {
+        add_inputs(self, variables);
+        jinja_render(self->compiled, variables, NULL, &self->output, &self->error);
+    }
     json_object_put(variables);
     buffer_free(&text);
     return buffer_string(&self->output.text);
@@ -68,7 +94,7 @@ static const char *render(probe *self, const char *messages)
 
 static bool shows(probe *self, const char *messages, const char *word)
 {
-    return strstr(render(self, messages), word) != NULL;
+    return strcasestr(render(self, messages), word) != NULL;
 }
 
 static bool refuses(probe *self, const char *messages)
@@ -78,8 +104,7 @@ static bool refuses(probe *self, const char *messages)
 
 static bool loses(probe *self, const char *messages, const char *word)
 {
-    const char *text = render(self, messages);
-    return *text && !strstr(text, word);
+    return !shows(self, messages, word) && self->error.status == BATON_OK;
 }
 
 static void note_call(void *context, chat_event_kind kind, slice text, const chat_callable *tool)
@@ -94,7 +119,11 @@ static void note_call(void *context, chat_event_kind kind, slice text, const cha
 
 static bool reads_back(const tool_format *format, const char *rendered)
 {
-    const char *start = strstr(rendered, format->openings[0].trigger);
+    const char *start = NULL;
+    for (size_t i = 0; i < MAX_OPENINGS && format->openings[i].trigger; i++) {
+        const char *found = strstr(rendered, format->openings[i].trigger);
+        start = found && (!start || found < start) ? found : start;
+    }
     if (!start)
         return false;
     chat_callable tool = {.name = "xTool"};
@@ -103,7 +132,8 @@ static bool reads_back(const tool_format *format, const char *rendered)
     reply_parser parser;
     reply_parser_init(&parser, &reading, note_call, &heard);
     reply_parser_feed(&parser, (slice){start, strlen(start)});
-    bool same = strcmp(buffer_string(&heard), "{\"xKey\": \"xValue\"}.") == 0;
+    bool same = strcmp(buffer_string(&heard), "{\"xKey\": \"xValue\"}.") == 0 ||
+                strcmp(buffer_string(&heard), "{\"xKey\":\"xValue\"}.") == 0;
     reply_parser_free(&parser);
     buffer_free(&heard);
     return same;
@@ -174,6 +204,7 @@ static void probe_roles(probe *self, const char *source, bool in_tool_loop, temp
         (strstr(source, "'developer'") || strstr(source, "\"developer\"")) &&
         shows(self, DEVELOPER "," USER, "xSystem") &&
         (quirks->one_system || shows(self, USER "," REPLY "," DEVELOPER "," USER_AGAIN, "xSystem"));
+    quirks->one_message = loses(self, USER "," REPLY "," USER_AGAIN, "xAgain");
     quirks->alternates = refuses(self, USER "," USER_AGAIN);
 }
 
@@ -182,11 +213,16 @@ const tool_format *probe_template(const jinja_template *compiled, const char *so
 {
     probe self = {
         .compiled = compiled, .tools = "null", .content = "''", .arguments = OBJECT_ARGUMENTS};
+    if (!shows(&self, USER, "xUser")) {
+        self.as_parts = true;
+        self.as_parts = shows(&self, USER, "xUser");
+    }
     bool takes_null = !refuses(&self, USER);
     self.tools = TOOLS("");
     bool takes_bare_tool = !refuses(&self, USER);
     self.tools = FULL_TOOLS;
     *quirks = (template_quirks){.hides_tools = !shows(&self, USER, "xTool")};
+    quirks->only_parts = self.as_parts;
     quirks->full_tools = !takes_bare_tool;
     quirks->lists_no_tools = !takes_null;
     if (!tools || quirks->hides_tools)
@@ -200,4 +236,46 @@ const tool_format *probe_template(const jinja_template *compiled, const char *so
     }
     jinja_output_free(&self.output);
     return format;
+}
+
+/* An input that the template cannot do without may come with each request, so it is made up. */
+static bool shows_with_any_inputs(probe *self, const char *messages)
+{
+    char name[64];
+    for (int tries = 0; tries < MOST_MISSING_INPUTS; tries++) {
+        if (shows(self, messages, "xUser"))
+            return true;
+        if (sscanf(self->error.message, "line %*[0-9]: '%63[^']' is undefined", name) != 1 ||
+            json_member(self->inputs, name))
+            break;
+        json_adopt(self->inputs, name, json_object_new_string(""), NULL);
+    }
+    return false;
+}
+
+bool probe_shows_message(const jinja_template *compiled, json_object *inputs, baton_error *error)
+{
+    static const struct {
+        const char *messages;
+        const char *tools;
+    } trials[] = {{USER, "null"}, {USER, "[]"}, {SYSTEM "," USER, "null"}, {USER, FULL_TOOLS}};
+    probe self = {.compiled = compiled, .inputs = inputs};
+    bool shown = false, rendered = false;
+    for (size_t i = 0; i < COUNT_OF(trials) && !rendered; i++) {
+        self.tools = trials[i].tools;
+        for (int form = 0; form < 2 && !shown; form++) {
+            self.as_parts = form == 1;
+            shown = shows_with_any_inputs(&self, trials[i].messages);
+            rendered |= self.error.status == BATON_OK;
+            if (i == 0 && form == 0)
+                *error = self.error;
+        }
+    }
+    jinja_output_free(&self.output);
+    if (shown)
+        return true;
+    if (rendered)
+        return error_invalid(error, NULL, "does not show the user's message");
+    return error_set(error, BATON_ERROR_MODEL, "fails on a user's message (%.800s)",
+                     error->message);
 }

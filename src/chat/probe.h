@@ -7,3 +7,7 @@
  * template will be given any. */
 const tool_format *probe_template(const jinja_template *compiled, const char *source, bool tools,
                                   template_quirks *quirks);
+/* Whether a user's words reach the prompt. `inputs` is an object of further variables, and may get
+ * more. The error is BATON_ERROR_INVALID if they are left out, and BATON_ERROR_MODEL if the
+ * template fails. Its message goes after the template's name. */
+bool probe_shows_message(const jinja_template *compiled, json_object *inputs, baton_error *error);

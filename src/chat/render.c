@@ -65,6 +65,25 @@ static bool choose_tools(rendering *self, arena *memory)
 
 /* ---- The template ---- */
 
+static bool add_preamble(chat_conversation *conversation, baton_error *error)
+{
+    chat_preamble preamble = conversation->model->options.preamble;
+    if (conversation->resumes)
+        preamble.example_count = 0;
+    json_object *joined = preamble_insert(&preamble, conversation->messages, error);
+    if (!joined)
+        return false;
+    json_object_put(conversation->messages);
+    conversation->messages = joined;
+    return true;
+}
+
+static bool check_count(const rendering *self, json_object *messages)
+{
+    return !self->template->quirks.one_message || json_object_array_length(messages) <= 1 ||
+           error_invalid(self->error, "messages", "it would drop the latest of several");
+}
+
 static bool set_tools(rendering *self, bool shown, const template_quirks *quirks)
 {
     if (!shown && !quirks->lists_no_tools)
@@ -113,6 +132,7 @@ static bool run_template(rendering *self, bool generic)
     return json_adopt(variables, "messages",
                       history_adapt(conversation->messages, count, &plan, self->error),
                       self->error) &&
+           check_count(self, json_member(variables, "messages")) &&
            chat_images_show(&conversation->images, json_member(variables, "messages"),
                             quirks->only_parts, self->error) &&
            set_tools(self, shows_tools, quirks) &&
@@ -311,7 +331,7 @@ bool chat_render(chat_conversation *conversation, chat_request *request, baton_e
         .error = error,
     };
     bool opens_reply = conversation->add_generation_prompt || self.prefill;
-    bool ok = choose_tools(&self, &request->memory) &&
+    bool ok = add_preamble(conversation, error) && choose_tools(&self, &request->memory) &&
               variables_fill(conversation, opens_reply, &self.thinking, error) &&
               render_messages(&self) && add_prompt(&self, request) &&
               chat_images_attach(&conversation->images, request, error) &&

@@ -1,12 +1,19 @@
 #include "chat/template.h"
 
 #include <string.h>
+#include <strings.h>
 
+#include "base/json_reader.h"
+#include "chat/gotemplate/gotemplate.h"
 #include "chat/marked.h"
 #include "chat/probe.h"
 
-#define SAMPLE_TEXT "Xyzzy"
-#define TEMPLATE_ADVICE "start the server with --chat-template-file, or send a raw prompt"
+#define TEMPLATE_ADVICE "give one with --chat-template-file, or send a raw prompt"
+#define CHATML_NAME "chatml"
+#define CHATML                                                                        \
+    "{% for message in messages %}"                                                   \
+    "{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}" \
+    "{% endfor %}{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"
 
 static bool find_reasoning(chat_template *template, const char *source, const baton_engine *engine,
                            arena *memory)
@@ -48,19 +55,75 @@ bool chat_check_purpose(const baton_info *info, baton_error *error)
     return info->purpose == BATON_PURPOSE_GENERATE;
 }
 
-/* Whether the template shows a user's text when the content is given so, as JSON. */
-static bool shows_content(const jinja_template *compiled, const char *content)
+static bool is_chatml(const char *source)
 {
-    buffer text = {0};
-    buffer_printf(&text, "{\"messages\": [{\"role\": \"user\", \"content\": %s}]}", content);
-    json_object *variables = json_tokener_parse(buffer_string(&text));
-    jinja_output prompt = {0};
-    bool shows = variables && jinja_render(compiled, variables, NULL, &prompt, &(baton_error){0}) &&
-                 strstr(buffer_string(&prompt.text), SAMPLE_TEXT);
-    jinja_output_free(&prompt);
-    json_object_put(variables);
-    buffer_free(&text);
+    source += strspn(source, BLANKS);
+    size_t length = strlen(CHATML_NAME);
+    return strncasecmp(source, CHATML_NAME, length) == 0 &&
+           !source[length + strspn(source + length, BLANKS)];
+}
+
+/* Sets `compiled` and `is_go`, and leaves the Jinja in `jinja`. */
+static bool compile(chat_template *template, const char *source, buffer *jinja, baton_error *error)
+{
+    buffer_append_string(jinja, is_chatml(source) ? CHATML : source);
+    template->compiled = jinja_compile(buffer_string(jinja), jinja->length, error);
+    /* Some Go parses as Jinja too: `range .Messages` is an attribute there. */
+    template->is_go =
+        gotemplate_is_one(source) && !(template->compiled && strstr(source, "messages"));
+    if (template->is_go) {
+        chat_template_close(template);
+        buffer_truncate(jinja, 0);
+        if (gotemplate_translate(source, jinja, error))
+            template->compiled = jinja_compile(jinja->bytes, jinja->length, error);
+    }
+    if (jinja->failed)
+        return error_no_memory(error);
+    return template->compiled ||
+           error_set(error, BATON_ERROR_MODEL, "does not parse as %s (%.800s)",
+                     template->is_go ? "one of Ollama's templates" : "Jinja", error->message);
+}
+
+static bool shows_message(const chat_template *template, const char *variables, baton_error *error)
+{
+    json_object *inputs = NULL;
+    if (variables)
+        json_parse(variables, strlen(variables), &inputs, NULL);
+    if (!json_object_is_type(inputs, json_type_object)) {
+        json_object_put(inputs);
+        inputs = json_object_new_object();
+    }
+    bool shows =
+        inputs ? probe_shows_message(template->compiled, inputs, error) : error_no_memory(error);
+    json_object_put(inputs);
     return shows;
+}
+
+bool chat_template_check(const char *source, const char *variables, baton_error *error)
+{
+    chat_template trial = {0};
+    buffer jinja = {0};
+    bool ok = compile(&trial, source, &jinja, error) && shows_message(&trial, variables, error);
+    if (!ok && error->status == BATON_ERROR_INVALID)
+        error_fill(error, BATON_ERROR_INVALID, NULL,
+                   "%.100s: it must be Jinja that loops over 'messages', a Go template with "
+                   "{{ .Prompt }} or .Messages, or the word " CHATML_NAME,
+                   error->message);
+    chat_template_close(&trial);
+    buffer_free(&jinja);
+    return ok;
+}
+
+static bool study(chat_template *template, const char *jinja, bool tools,
+                  const baton_engine *engine, arena *memory)
+{
+    const tool_format *calls = probe_template(template->compiled, jinja, tools, &template->quirks);
+    template->leaves_bos = template->is_go || strcmp(baton_get_info(engine)->format, "gguf") == 0;
+    template->needs_switch = lacks_default(jinja, "enable_thinking");
+    if (calls)
+        template->calls = *calls;
+    return marked_tool_format(engine, memory, &template->calls) &&
+           find_reasoning(template, jinja, engine, memory);
 }
 
 void chat_template_open(chat_template *template, const char *source, bool tools,
@@ -74,27 +137,17 @@ void chat_template_open(chat_template *template, const char *source, bool tools,
                    "'messages' needs a chat template, and this model has none: " TEMPLATE_ADVICE);
         return;
     }
-    template->compiled = jinja_compile(source, strlen(source), problem);
-    if (!template->compiled) {
+    buffer jinja = {0};
+    /* One that fails on the probe may still suit some requests, and tells the others why not. */
+    bool ok = compile(template, source, &jinja, problem) &&
+              (shows_message(template, NULL, problem) || problem->status == BATON_ERROR_MODEL);
+    if (!ok)
         error_fill(problem, BATON_ERROR_INVALID, "messages",
-                   "'messages' needs a chat template, and this model's does not parse "
-                   "(%.800s): " TEMPLATE_ADVICE,
+                   "'messages' needs a chat template, and this model's %.850s: " TEMPLATE_ADVICE,
                    problem->message);
-        return;
-    }
-    const tool_format *calls = probe_template(template->compiled, source, tools, &template->quirks);
-    template->quirks.only_parts =
-        !shows_content(template->compiled, "\"" SAMPLE_TEXT "\"") &&
-        shows_content(template->compiled, "[{\"type\": \"text\", \"text\": \"" SAMPLE_TEXT "\"}]");
-    template->leaves_bos = strcmp(baton_get_info(engine)->format, "gguf") == 0;
-    template->needs_switch = lacks_default(source, "enable_thinking");
-    if (calls)
-        template->calls = *calls;
-    if (!marked_tool_format(engine, memory, &template->calls) ||
-        !find_reasoning(template, source, engine, memory)) {
-        error_no_memory(problem);
+    if (!ok || !(study(template, jinja.bytes, tools, engine, memory) || error_no_memory(problem)))
         chat_template_close(template);
-    }
+    buffer_free(&jinja);
 }
 
 void chat_template_close(chat_template *template)

@@ -16,6 +16,7 @@ typedef struct {
     bool system_needs_user;    /* It loses the first unless a user's message comes last. */
     bool developer_role;       /* It names that role, and shows such messages. */
     bool no_lone_results;      /* It refuses or loses a result that answers no call. */
+    bool one_message;          /* It loses the latest of several, which nothing can mend. */
     bool alternates;           /* It refuses two messages of one role in a row... */
     bool no_user_after_result; /* ...or a user's message after a tool's. */
     bool short_ids;
@@ -32,6 +33,7 @@ typedef struct {
     jinja_template *compiled; /* NULL when it cannot be used; `problem` then says why. */
     baton_error problem;
     template_quirks quirks;
+    bool is_go;
     bool leaves_bos;            /* It was written for servers that add BOS themselves. */
     bool needs_switch;          /* It reads `enable_thinking`, and has no default for it. */
     tool_format calls;          /* These two are marked, and have no name or clue... */
@@ -39,6 +41,10 @@ typedef struct {
     baton_token reasoning_end;  /* The token that spells its `close`, or -1. */
 } chat_template;
 
+/* A source is Jinja, a Go template as Ollama has them, or the word "chatml". This refuses one that
+ * does not parse or does not show a user's message, in words that go after its name. `variables`
+ * is as in chat_options. */
+bool chat_template_check(const char *source, const char *variables, baton_error *error);
 /* `source` may be NULL. `tools` says whether the template will be given any. */
 void chat_template_open(chat_template *template, const char *source, bool tools,
                         const baton_engine *engine, arena *memory);

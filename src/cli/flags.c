@@ -83,7 +83,7 @@ const flag flags[] = {
      FOR_REMOVE, SWITCH(all_revisions)},
     {"alias", "a", "the model's name in the API",
      FOR_SERVE | FOR_BENCH, TEXT(alias, "NAME")},
-    {"chat-template-file", NULL, "a Jinja template to use in place of the model's",
+    {"chat-template-file", NULL, "a template in place of the model's: Jinja, Go, JSON or a Modelfile",
      FOR_CHATS, TEXT(chat_template_file, "FILE")},
     {"pooling", NULL, "how embeddings are pooled; auto goes by the model's files",
      FOR_SERVE | FOR_INSPECT, CHOICE(engine.pooling, pooling_names)},

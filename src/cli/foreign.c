@@ -1,6 +1,7 @@
 /* What llama-server's and vLLM's flags mean here, so that their launch scripts carry over. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/file.h"
 #include "base/json_reader.h"
@@ -18,11 +19,12 @@ static bool translate_template(const char *value, cli_settings *settings, baton_
 {
     if (file_exists(value))
         return flag_assign(flag_named("chat-template-file"), value, settings, error);
-    settings->engine.chat_template = value;
-    return strchr(value, '{') ||
+    settings->chat_template_file = NULL;
+    settings->chat_template = value;
+    return strchr(value, '{') || strcasecmp(value, "chatml") == 0 ||
            error_invalid(error, NULL,
-                         "'%s' is neither a file nor a Jinja template, and baton has none built "
-                         "in; leave the flag out to use the model's own",
+                         "'%s' is neither a file nor a template, and only chatml is built in; "
+                         "leave the flag out to use the model's own",
                          value);
 }
 

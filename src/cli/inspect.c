@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/model.h"
+#include "cli/prompting.h"
 #include "server/choice.h"
 
 static const uint32_t usual_pools[] = {4096, 32768};
@@ -13,6 +14,7 @@ typedef struct {
     const char *name;
     const char *path;
     baton_info *info; /* With the pool that the flags give. */
+    const char *template_origin;
     size_t size_count;
     struct {
         uint32_t tokens;
@@ -63,7 +65,7 @@ static void write_text(const findings *found, buffer *out)
     if (info->purpose == BATON_PURPOSE_GENERATE)
         buffer_printf(out,
                       "template    %s\nsampling    temperature %g, top-k %d, top-p %g, min-p %g\n",
-                      info->chat_template ? "its own" : "none", sampling->temperature,
+                      info->chat_template ? found->template_origin : "none", sampling->temperature,
                       sampling->top_k, sampling->top_p, sampling->min_p);
     if (info->reads_images)
         buffer_append_string(out, "images      it reads them\n");
@@ -105,22 +107,34 @@ static void write_json(const findings *found, buffer *out)
     buffer_append_byte(out, '\n');
 }
 
-bool command_inspect(const cli_settings *settings, baton_error *error)
+static bool inspect(const cli_settings *settings, arena *memory, baton_error *error)
 {
-    baton_options options = settings->engine;
+    lineup_model item = {.options = settings->engine};
+    const baton_options *options = &item.options;
     found_models places;
     findings found = {.available_bytes = system_available_memory()};
-    log_set_level(settings->verbose ? LOG_DEBUG : LOG_ERROR); /* The table says what fits. */
-    if (!model_find_stored(settings->model, &places, &options, error) ||
-        baton_inspect(&options, &found.info, error) != BATON_OK)
+    if (!model_find_stored(settings->model, &places, &item.options, error) ||
+        !prompting_settle(settings, places.name, false, &item, memory, error) ||
+        baton_inspect(options, &found.info, error) != BATON_OK)
         return false;
     found.name = places.name ? places.name : found.info->name;
-    found.path = options.model_path;
+    found.path = options->model_path;
+    found.template_origin = options->chat_template ? "its Modelfile's" : "its own";
+    found.info->sampling = modelfile_sampling(&item.modelfile, found.info->sampling);
     buffer text = {0};
-    bool ok = add_sizes(&found, &options, error);
+    bool ok = add_sizes(&found, options, error);
     (settings->json ? write_json : write_text)(&found, &text);
     ok = ok && command_print(&text, error);
     buffer_free(&text);
     baton_free(found.info);
+    return ok;
+}
+
+bool command_inspect(const cli_settings *settings, baton_error *error)
+{
+    arena memory = {0};
+    log_set_level(settings->verbose ? LOG_DEBUG : LOG_ERROR); /* The table says what fits. */
+    bool ok = inspect(settings, &memory, error);
+    arena_free(&memory);
     return ok;
 }

@@ -5,29 +5,14 @@
 #include <stdlib.h>
 
 #include "base/file.h"
-#include "base/utf8.h"
 #include "cli/model.h"
+#include "cli/prompting.h"
 #include "hub/quants.h"
 #include "hub/settings.h"
 
-static const char *read_template(const char *path, arena *memory, baton_error *error)
-{
-    buffer source = {0};
-    const char *copy = NULL;
-    if (!file_read_text(path, &source, error))
-        error_fill(error, BATON_ERROR_INVALID, "chat-template-file", "%s", error->message);
-    else if (source.length == 0 || utf8_valid_length(source.bytes, source.length) != source.length)
-        error_fill(error, BATON_ERROR_INVALID, "chat-template-file",
-                   "%s: is empty, or is not UTF-8 text", path);
-    else if (!(copy = arena_copy(memory, source.bytes, source.length)))
-        (void)error_no_memory(error);
-    buffer_free(&source);
-    return copy;
-}
-
 /* `word` is MODEL or NAME=MODEL. */
-static bool resolve(const cli_settings *settings, const char *word, lineup_model *item,
-                    arena *memory, baton_error *error)
+static bool resolve(const cli_settings *settings, const char *word, bool is_first,
+                    lineup_model *item, arena *memory, baton_error *error)
 {
     size_t name_length = strcspn(word, "=");
     if (name_length > 0 && word[name_length] && !file_exists(word)) {
@@ -41,17 +26,16 @@ static bool resolve(const cli_settings *settings, const char *word, lineup_model
     if (!model_find(word, found, &item->options, error))
         return false;
     item->name = item->name ? item->name : found->name;
-    return true;
+    return prompting_settle(settings, found->name, is_first, item, memory, error);
 }
 
 bool offer_first(const cli_settings *settings, lineup_model *item, arena *memory,
                  baton_error *error)
 {
     *item = (lineup_model){.name = settings->alias, .options = settings->engine};
-    if (settings->chat_template_file &&
-        !(item->options.chat_template = read_template(settings->chat_template_file, memory, error)))
-        return false;
-    return resolve(settings, settings->model, item, memory, error);
+    /* A fault in the flags is found before a long download. */
+    return prompting_read_flags(settings, &(modelfile){0}, memory, error) &&
+           resolve(settings, settings->model, true, item, memory, error);
 }
 
 static bool offer_another(const cli_settings *settings, const char *word, bool optional,
@@ -59,14 +43,14 @@ static bool offer_another(const cli_settings *settings, const char *word, bool o
 {
     lineup_model item = {.options = settings->engine, .optional = optional};
     baton_options *options = &item.options;
-    options->chat_template = options->draft_model_path = options->spec_plugin = NULL;
+    options->draft_model_path = options->spec_plugin = NULL;
     options->hosts = options->hostfile = options->layers = NULL;
     options->projector_path = NULL;
     options->pooling = BATON_POOLING_AUTO;
     options->stages = 0;
     if (options->spec && strcmp(options->spec, "off") != 0)
         options->spec = NULL;
-    return resolve(settings, word, &item, memory, error) && lineup_add(models, &item, error);
+    return resolve(settings, word, false, &item, memory, error) && lineup_add(models, &item, error);
 }
 
 /* Its GGUF files and its folders of safetensors; and with `descend`, its folders' GGUF files. */
@@ -99,6 +83,10 @@ bool offer_models(const cli_settings *settings, lineup *models, arena *memory, b
 {
     lineup_model first;
     const char *folder = settings->models_folder;
+    if (folder && settings->word_count == 0 &&
+        (settings->chat_template_file || settings->chat_template))
+        return error_invalid(error, "chat-template-file",
+                             "is for the first MODEL, and --models-dir alone names none");
     bool ok = (folder && settings->word_count == 0) ||
               (offer_first(settings, &first, memory, error) && lineup_add(models, &first, error));
     for (size_t i = 1; ok && i < settings->word_count; i++)

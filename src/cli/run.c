@@ -68,8 +68,11 @@ static bool run_model(const cli_settings *settings, const served_model *served,
     if (served->model.info->purpose != BATON_PURPOSE_GENERATE)
         return error_invalid(error, NULL, "%s does not generate text; 'baton serve' can serve it",
                              served->model_name);
+    if (!served->model.plain.compiled)
+        return error_set(error, BATON_ERROR_MODEL, "%s", served->model.plain.problem.message);
     talk conversation = {.served = served,
-                         .max_tokens = settings->max_tokens ? (int64_t)settings->max_tokens : -1,
+                         .max_tokens = settings->max_tokens ? (int64_t)settings->max_tokens
+                                                            : served->max_tokens,
                          .interrupt = -1};
     if (settings->system_message)
         buffer_append_string(&conversation.system, settings->system_message);

@@ -42,6 +42,7 @@ typedef struct {
 
     const char *alias;
     const char *chat_template_file;
+    const char *chat_template; /* What such a file would hold. It counts only without one. */
     const char *models_folder;
     uint32_t max_memory_mib;
     baton_options engine;

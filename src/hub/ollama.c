@@ -8,6 +8,8 @@
 #include "base/file.h"
 #include "base/json_reader.h"
 #include "base/numeric.h"
+#include "base/utf8.h"
+#include "format/gguf.h"
 #include "hub/disk.h"
 #include "hub/settings.h"
 #include "model/vision/projector.h"
@@ -146,7 +148,7 @@ static bool weights_find(const manifest *item, char path[PATH_MAX], char *projec
     json_object *layers = json_member(content, "layers"), *weights;
     bool ok;
     if (find_item(layers, "mediaType", LAYER "adapter", &count))
-        ok = error_set(error, BATON_ERROR_UNSUPPORTED, "it has a LoRA adapter; merge that first");
+        ok = error_set(error, BATON_ERROR_UNSUPPORTED, MODELFILE_ADAPTER_REFUSAL);
     else if (!(weights = find_item(layers, "mediaType", LAYER "model", &count)) || count > 1)
         ok = error_set(error, BATON_ERROR_UNSUPPORTED, "its weights are not one GGUF file");
     else
@@ -158,6 +160,97 @@ static bool weights_find(const manifest *item, char path[PATH_MAX], char *projec
         ok = blob_path(item, eyes, projector, error);
     json_object_put(content);
     return ok;
+}
+
+/* ---- What the Modelfile said ---- */
+
+static bool layer_read(const manifest *item, const json_object *layer, buffer *bytes,
+                       baton_error *error)
+{
+    char path[PATH_MAX];
+    if (!blob_path(item, layer, path, error) || !file_read(path, bytes, error))
+        return false;
+    const char *text = buffer_string(bytes);
+    return (strlen(text) == bytes->length &&
+            utf8_valid_length(text, bytes->length) == bytes->length) ||
+           error_set(error, BATON_ERROR_MODEL, "%s: is not UTF-8 text", path);
+}
+
+static bool text_keep(const char *text, const char **slot, arena *memory, baton_error *error)
+{
+    *slot = text && *text ? arena_copy(memory, text, strlen(text)) : NULL;
+    return *slot || !text || !*text || error_no_memory(error);
+}
+
+static bool config_read(modelfile *file, json_object *config, arena *memory, baton_error *error)
+{
+    return text_keep(json_member_string(config, "renderer"), &file->renderer, memory, error);
+}
+
+/* Of two layers of one type, the later counts. */
+static bool layer_apply(const manifest *item, const json_object *layer, const char *type,
+                        modelfile *file, arena *memory, baton_error *error)
+{
+    const struct {
+        const char *type;
+        const char **text;
+        bool (*read)(modelfile *file, json_object *json, arena *memory, baton_error *error);
+    } kinds[] = {
+        {LAYER "template", .text = &file->template},
+        {LAYER "prompt", .text = &file->template},
+        {LAYER "system", .text = &file->preamble.system},
+        {LAYER "params", .read = modelfile_read_parameters},
+        {LAYER "messages", .read = modelfile_read_messages},
+        {"config", .read = config_read},
+    };
+    for (size_t i = 0; type && i < COUNT_OF(kinds); i++) {
+        if (strcmp(type, kinds[i].type) != 0)
+            continue;
+        buffer bytes = {0};
+        json_object *json = NULL;
+        bool ok = layer_read(item, layer, &bytes, error);
+        if (ok && kinds[i].text)
+            ok = text_keep(bytes.bytes, kinds[i].text, memory, error);
+        else if (ok && !json_parse(buffer_string(&bytes), bytes.length, &json, error))
+            ok = error_set(error, BATON_ERROR_MODEL, "its %s layer is not JSON: %.800s",
+                           skip_prefix(type, LAYER), error->message);
+        else if (ok)
+            ok = kinds[i].read(file, json, memory, error);
+        json_object_put(json);
+        buffer_free(&bytes);
+        return ok;
+    }
+    return true;
+}
+
+static bool modelfile_find(const manifest *item, modelfile *file, arena *memory, baton_error *error)
+{
+    json_object *content = manifest_read(item, error);
+    json_object *config = json_member(content, "config"), *layers = json_member(content, "layers");
+    const char *digest = json_member_string(config, "digest");
+    bool ok = content &&
+              (!digest || !*digest || layer_apply(item, config, "config", file, memory, error));
+    for (size_t i = 0;
+         ok && json_object_is_type(layers, json_type_array) && i < json_object_array_length(layers);
+         i++) {
+        json_object *layer = json_object_array_get_idx(layers, i);
+        ok = layer_apply(item, layer, json_member_string(layer, "mediaType"), file, memory, error);
+    }
+    json_object_put(content);
+    return ok;
+}
+
+bool ollama_read_own_template(const char *path, const char **source, arena *memory,
+                              baton_error *error)
+{
+    gguf_file weights;
+    gguf_string text = {0};
+    if (!gguf_open(&weights, path, error))
+        return false;
+    gguf_text(gguf_find(&weights, "tokenizer.chat_template"), 0, &text);
+    *source = text.length > 0 ? arena_copy(memory, text.bytes, text.length) : NULL;
+    gguf_close(&weights);
+    return *source || text.length == 0 || error_no_memory(error);
 }
 
 /* ---- Finding and listing ---- */
@@ -186,6 +279,15 @@ bool ollama_find(const char *name, hub_model *found, baton_error *error)
         return error_set(error, BATON_ERROR_IO, "%s: Ollama has no such model", name);
     snprintf(found->name, sizeof found->name, "%.199s", own.found.name);
     return weights_find(&own.found, found->path, found->projector_path, error) ||
+           error_context(error, "Ollama's %s", own.found.name);
+}
+
+bool ollama_read_modelfile(const char *name, modelfile *file, arena *memory, baton_error *error)
+{
+    search own = {.name = name};
+    if (walk(search_visit, &own))
+        return error_set(error, BATON_ERROR_IO, "%s: Ollama has no such model", name);
+    return modelfile_find(&own.found, file, memory, error) ||
            error_context(error, "Ollama's %s", own.found.name);
 }
 

@@ -5,10 +5,15 @@
 #pragma once
 
 #include "hub/hub.h"
+#include "hub/modelfile.h"
 #include "hub/stored.h"
 
 /* A name is [[HOST/]NAMESPACE/]MODEL[:TAG], in any letter case. "owner/repo:quant" also finds what
  * Ollama calls "hf.co/owner/repo:quant". */
 bool ollama_has(const char *name);
 bool ollama_find(const char *name, hub_model *found, baton_error *error);
+bool ollama_read_modelfile(const char *name, modelfile *file, arena *memory, baton_error *error);
+/* That of the GGUF file at `path`, or NULL. */
+bool ollama_read_own_template(const char *path, const char **source, arena *memory,
+                              baton_error *error);
 bool ollama_list(stored_models *models, baton_error *error);

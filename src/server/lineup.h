@@ -2,13 +2,14 @@
  * Start from {0}, add the models, and then settle it. */
 #pragma once
 
-#include "base/error.h"
+#include "hub/modelfile.h"
 
 typedef struct {
     const char *name; /* NULL takes the model's own. */
     baton_options options;
-    bool optional;    /* If it cannot be served, it is left out with a warning. */
-    baton_info *info; /* Set by lineup_settle. */
+    modelfile modelfile; /* Defaults that come before the model's own. */
+    bool optional;       /* If it cannot be served, it is left out with a warning. */
+    baton_info *info;    /* Set by lineup_settle. */
 } lineup_model;
 
 typedef struct {

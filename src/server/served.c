@@ -57,13 +57,21 @@ bool served_open(served_model *served, const lineup_model *source, const server_
         baton_open(&source->options, &engine, error) != BATON_OK)
         return false;
     const baton_info *info = baton_get_info(engine);
-    *served = (served_model){.infill = infill_find_markers(engine),
-                             .sampling = sampling_choose(info->sampling, &options->sampling),
-                             .seed = (int64_t)options->sampling.seed,
-                             .model_name = source->name ? source->name : info->name,
-                             .loaded_at = time(NULL)};
+    const modelfile *file = &source->modelfile;
+    double seed = options->sampling.seed;
+    double longest = modelfile_number_or(file, MODELFILE_NUM_PREDICT, -1);
+    *served = (served_model){
+        .infill = infill_find_markers(engine),
+        .sampling = sampling_choose(modelfile_sampling(file, info->sampling), &options->sampling),
+        .seed = (int64_t)(isnan(seed) ? modelfile_number_or(file, MODELFILE_SEED, -1) : seed),
+        .max_tokens = longest < 1 ? -1 : (int64_t)longest,
+        .stops = file->stops,
+        .stop_count = file->stop_count,
+        .model_name = source->name ? source->name : info->name,
+        .loaded_at = time(NULL)};
     chat_model_open(&served->model, engine);
     served->model.options = options->chat;
+    served->model.options.preamble = file->preamble;
     describe(info, &source->options, served->model_name, clock_ms() - start_ms);
     if (info->purpose == BATON_PURPOSE_GENERATE && served->model.plain.compiled)
         log_line(LOG_INFO, "tool calls are in the %s format",
@@ -85,6 +93,9 @@ void served_request_init(const served_model *served, chat_request *request)
 {
     chat_request_init(request, &served->model);
     request->params.sampling = served->sampling;
+    request->params.max_tokens = served->max_tokens;
+    request->params.stops = served->stops;
+    request->params.stop_count = served->stop_count;
     request->params.has_seed = served->seed >= 0;
     request->params.seed = served->seed >= 0 ? (uint64_t)served->seed : 0;
 }

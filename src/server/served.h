@@ -9,6 +9,9 @@ typedef struct {
     infill_markers infill;
     int64_t seed;            /* Of requests that name none, or negative. */
     baton_sampling sampling; /* The defaults, with the operator's own. */
+    int64_t max_tokens;      /* Likewise; -1 is no limit. */
+    const baton_stop *stops;
+    size_t stop_count;
     const char *model_name;
     int64_t loaded_at; /* Unix time. */
 } served_model;

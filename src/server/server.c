@@ -44,7 +44,7 @@ void server_options_init(server_options *options)
         .header_wait_s = 245,
         .heartbeat_s = 10,
         .grace_s = 20,
-        .sampling = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, .seed = -1},
+        .sampling = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN},
         .chat = CHAT_DEFAULT_OPTIONS,
     };
 }

@@ -181,6 +181,8 @@ bool settings_read_stops(field list, chat_request *request)
     if (!single && !field_is(list, json_type_array))
         return field_refuse(list, "must be a string or an array");
     size_t count = single ? 1 : field_length(list);
+    if (count == 0)
+        return true;
     baton_stop *stops = arena_alloc(&request->memory, count, sizeof *stops);
     if (!stops)
         return error_no_memory(list.error);

@@ -22,7 +22,8 @@ bool settings_read_sampling(const field *object, chat_request *request);
 bool settings_read_llama_sampling(const field *object, chat_request *request);
 /* The most tokens to generate; -1 is no limit. */
 bool settings_read_length(field limit, baton_params *params);
-/* A string, or an array whose items are strings or arrays of token ids. */
+/* A string, or an array whose items are strings or arrays of token ids. They replace the model's
+ * stops, unless there are none. */
 bool settings_read_stops(field list, chat_request *request);
 /* `session_id`, `prompt_cache_key` and `cache_salt`. */
 bool settings_read_cache_names(const field *body, baton_params *params);

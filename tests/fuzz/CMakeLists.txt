@@ -5,7 +5,7 @@ list(FILTER readers EXCLUDE REGEX "/(format/(blocks|codebooks|tensor)|media/resi
 list(FILTER readers EXCLUDE REGEX "/(stream|relay|catalog|histogram|metrics)\\.c$")
 set(more_readers base/base64.c base/json_reader.c base/utf8.c compute/step.c cache/disk_store.c
                  engine/submit.c exec/channel.c exec/wire.c exec/flights.c exec/layer_range.c
-                 propose/remote.c)
+                 propose/remote.c hub/modelfile.c hub/modelfile_text.c)
 list(TRANSFORM more_readers PREPEND "${PROJECT_SOURCE_DIR}/src/")
 set_property(SOURCE ${readers} ${more_readers} DIRECTORY ${PROJECT_SOURCE_DIR}
              APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)

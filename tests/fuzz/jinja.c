@@ -1,10 +1,13 @@
-/* An input is a chat template. It is rendered with the tests' variables, and probed as a model's
- * would be. */
+/* An input is a chat template, in any form that --chat-template-file takes. It is rendered with the
+ * tests' variables, and probed as a model's would be. */
 #include "text/jinja/jinja.h"
 #include "base/json_reader.h"
 #include "base/utf8.h"
+#include "chat/gotemplate/gotemplate.h"
 #include "chat/probe.h"
+#include "chat/template_file.h"
 #include "fuzz/support/fuzzing.h"
+#include "hub/modelfile.h"
 
 /* Far below the usual limit, so that only work which is not counted can look like a hang. */
 #define MOST_STEPS 30000
@@ -37,10 +40,13 @@ static void probe(const jinja_template *compiled, const char *bytes, size_t leng
     require(source);
     template_quirks quirks;
     probe_template(compiled, source, length % 2, &quirks);
+    json_object *inputs = json_object_new_object();
+    probe_shows_message(compiled, inputs, &(baton_error){0});
+    json_object_put(inputs);
     free(source);
 }
 
-void target_run(const char *bytes, size_t length)
+static void run_jinja(const char *bytes, size_t length)
 {
     static const struct tm now = {.tm_year = 124, .tm_mon = 2, .tm_mday = 5, .tm_hour = 7};
     baton_error error = {0};
@@ -58,4 +64,41 @@ void target_run(const char *bytes, size_t length)
     }
     jinja_output_free(&output);
     jinja_free(compiled);
+}
+
+static void run_go(const char *source)
+{
+    buffer jinja = {0};
+    baton_error error = {0};
+    if (gotemplate_translate(source, &jinja, &error))
+        run_jinja(jinja.bytes, jinja.length);
+    else
+        require(error.status == BATON_ERROR_MODEL && is_utf8(error.message, strlen(error.message)));
+    buffer_free(&jinja);
+}
+
+static void run_file(const char *text)
+{
+    arena memory = {0};
+    modelfile file = {0};
+    buffer source = {0};
+    baton_error error = {0};
+    if (!modelfile_is_text(text))
+        file.template = template_file_unwrap(text, &source, &error) ? source.bytes : NULL;
+    else if (!modelfile_read_text(&file, text, &memory, &error))
+        require(error.status == BATON_ERROR_MODEL || error.status == BATON_ERROR_UNSUPPORTED);
+    if (file.template && gotemplate_is_one(file.template))
+        run_go(file.template);
+    buffer_free(&source);
+    arena_free(&memory);
+}
+
+void target_run(const char *bytes, size_t length)
+{
+    run_jinja(bytes, length);
+    char *text = strndup(bytes, length);
+    require(text);
+    if (is_utf8(text, strlen(text)))
+        run_file(text);
+    free(text);
 }

@@ -23,6 +23,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
 import constraining
 import family_models
 import gguf
+import go_templates
 import hybrid_models
 import jinja_chats
 import jinja_random
@@ -36,6 +37,8 @@ import tokenizing
 import vision_models
 from PIL import Image
 from test_grammar import random_regex
+from test_modelfile import TEXT as MODELFILE
+from test_template_files import READABLE, UNREADABLE
 
 ROOT = Path(__file__).resolve().parents[2]
 TESTS = ROOT / "tests" / "python"
@@ -77,6 +80,8 @@ def jinja():
     cases = (TESTS / "jinja_cases.txt").read_text("utf-8").split("\n")
     yield from (case.replace("¶", "\n") for case in cases if not case.startswith("# "))
     yield from replying.OWN.values()
+    yield from go_templates.TEMPLATES.values()
+    yield from [*READABLE.values(), *UNREADABLE, MODELFILE]
     for pattern in (each for kind in "snblax" for each in jinja_random.CHOICES[kind]):
         yield jinja_random.Generator(0).expand("{{ " + pattern + " }}", 0)
     for seed in range(60):
@@ -503,7 +508,11 @@ GBNF = r'::= root @json( @regex(" @text(" @without(" @until(" @budget(2, @gbnf("
 
 # For each target: its seeds, the sources whose strings make its dictionary, and more words.
 TARGETS = {
-    "jinja": (jinja, ["text/jinja"], f"{JINJA} {' '.join(jinja_random.VARIABLES)}"),
+    "jinja": (
+        jinja,
+        ["text/jinja", "chat/gotemplate", "hub/modelfile.c", "hub/modelfile_text.c"],
+        f"{JINJA} {' '.join(jinja_random.VARIABLES)}",
+    ),
     "regex": (regex, ["text/grammar/regex.c", "text/grammar/charset.c"], REGEX),
     "gbnf": (gbnf, ["text/grammar"], f"{GBNF} {REGEX}"),
     "schema": (schema, ["text/grammar/schema", "text/grammar/formats.c"], f"# #/$defs/a {REGEX}"),

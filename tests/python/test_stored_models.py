@@ -42,7 +42,7 @@ class Machine:
         return {"digest": f"sha256:{digest}", "size": len(content)}
 
     def layers(self, *kinds):
-        layers = [self.blob(self.gguf if kind == "model" else b"x") for kind in kinds]
+        layers = [self.blob(self.gguf if kind == "model" else b"{}") for kind in kinds]
         return {
             "layers": [a | {"mediaType": LAYER + b} for a, b in zip(layers, kinds, strict=True)]
         }

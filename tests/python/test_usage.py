@@ -185,7 +185,7 @@ def test_server_defaults_sample_as_the_requests_fields_do(tiny_model, tiny_serve
         (["--reasoning-effort", "low"], "in --chat-template-kwargs"),
         (["--rope-scale=2"], "--rope-scale is not supported"),
         (["--kv-cache-dtype", "fp8"], "--kv-cache-dtype: 'fp8' is not one of f16|q8_0"),
-        (["--chat-template", "chatml"], "neither a file nor a Jinja template"),
+        (["--chat-template", "llama3"], "neither a file nor a template"),
         (["--speculative-config", '{"method":"eagle","model":"x"}'], "needs a draft model"),
         (["--speculative-config", "{"], "--speculative-config: "),
         (["--gpu-memory-utilization", "0.3", "x"], "utilization: baton cannot keep to a share"),

@@ -109,19 +109,28 @@ static void write_usage(const reply *self, const chat_event *done, buffer *out)
     json_close_object(out);
 }
 
-static const char *stop_reason(const transcript *gathered)
+/* A stop of the model's own only marks the end of its turn. */
+static bool met_stop_sequence(const reply *self)
 {
+    const exchange *call = self->call;
+    return self->gathered.stop.length > 0 && call->request.params.stops != call->served->stops;
+}
+
+static const char *stop_reason(const reply *self)
+{
+    const transcript *gathered = &self->gathered;
     if (gathered->wants_tools)
         return "tool_use";
     if (gathered->finish == BATON_FINISH_LENGTH)
         return "max_tokens";
-    return gathered->stop.length > 0 ? "stop_sequence" : "end_turn";
+    return met_stop_sequence(self) ? "stop_sequence" : "end_turn";
 }
 
-static void write_stop(const transcript *gathered, bool ended, buffer *out)
+static void write_stop(const reply *self, bool ended, buffer *out)
 {
-    json_write_string(out, "stop_reason", ended ? stop_reason(gathered) : NULL);
-    if (gathered->stop.length > 0 && !gathered->wants_tools)
+    const transcript *gathered = &self->gathered;
+    json_write_string(out, "stop_reason", ended ? stop_reason(self) : NULL);
+    if (met_stop_sequence(self) && !gathered->wants_tools)
         json_write_bytes(out, "stop_sequence", gathered->stop.bytes, gathered->stop.length);
     else
         json_write_null(out, "stop_sequence");
@@ -139,7 +148,7 @@ static void write_message(const reply *self, const char *key, const chat_event *
     for (size_t i = 0; i < self->gathered.count; i++)
         write_block(out, NULL, &self->gathered.items[i]);
     json_close_array(out);
-    write_stop(&self->gathered, done != NULL, out);
+    write_stop(self, done != NULL, out);
     write_usage(self, done, out);
     json_close_object(out);
 }
@@ -158,7 +167,7 @@ static void end_stream(const reply *self, const chat_event *done, buffer *out)
 {
     spell_event_start(out, "message_delta");
     json_open_object(out, "delta");
-    write_stop(&self->gathered, true, out);
+    write_stop(self, true, out);
     json_close_object(out);
     write_usage(self, done, out);
     spell_event_end(out);

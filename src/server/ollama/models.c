@@ -1,4 +1,5 @@
 /* Ollama's routes that describe models, and its version. */
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "base/clock.h"
@@ -121,6 +122,10 @@ static void write_buffer(buffer *out, const char *key, buffer *text)
 static void write_template(const served_model *served, buffer *out)
 {
     const char *source = served->model.info->chat_template;
+    if (served->model.plain.is_go) {
+        json_write_string(out, "template", source);
+        return;
+    }
     buffer text = {0};
     buffer_printf(&text, "{#- Takes .Prompt%s%s #}%s",
                   served->model.with_tools.compiled ? " .Tools" : "",
@@ -137,7 +142,33 @@ static void write_parameters(const served_model *served, buffer *out)
                   info->context, sampling->temperature, sampling->top_k, sampling->top_p,
                   sampling->min_p);
     buffer_printf(&text, "repeat_penalty %g", sampling->repeat_penalty);
+    buffer_printf(&text, "\nrepeat_last_n %d\npresence_penalty %g\nfrequency_penalty %g",
+                  sampling->repeat_last_n, sampling->presence_penalty, sampling->frequency_penalty);
+    if (served->seed >= 0)
+        buffer_printf(&text, "\nseed %" PRId64, served->seed);
+    if (served->max_tokens >= 0)
+        buffer_printf(&text, "\nnum_predict %" PRId64, served->max_tokens);
+    for (size_t i = 0; i < served->stop_count; i++) {
+        buffer_append_string(&text, "\nstop ");
+        json_write_bytes(&text, NULL, served->stops[i].bytes, served->stops[i].length);
+    }
     write_buffer(out, "parameters", &text);
+}
+
+static void write_preamble(const chat_preamble *preamble, buffer *out)
+{
+    if (preamble->system)
+        json_write_string(out, "system", preamble->system);
+    if (preamble->example_count == 0)
+        return;
+    json_open_array(out, "messages");
+    for (size_t i = 0; i < preamble->example_count; i++) {
+        json_open_object(out, NULL);
+        json_write_string(out, "role", preamble->examples[i].role);
+        json_write_string(out, "content", preamble->examples[i].content);
+        json_close_object(out);
+    }
+    json_close_array(out);
 }
 
 /* Clients take `context_length` for the window, so it is the served one, not the trained one. */
@@ -174,6 +205,7 @@ bool ollama_show_model(exchange *call)
     json_write_string(out, "modelfile", "");
     write_parameters(served, out);
     write_template(served, out);
+    write_preamble(&served->model.options.preamble, out);
     write_details(served->model.info, out);
     write_model_info(served, out);
     write_capabilities(served->model.info, served, out);

@@ -14,6 +14,9 @@ static bool read_options(field options, chat_request *request)
 {
     static const unsupported_field unsupported[] = {{"tfs_z", "1", ""}};
     baton_params *params = &request->params;
+    /* Here even an empty list replaces the Modelfile's. */
+    if (field_member(&options, "stop").value)
+        params->stop_count = 0;
     if (!field_allow(options, json_type_object) ||
         !settings_refuse(&options, unsupported, COUNT_OF(unsupported)) ||
         !settings_read_llama_sampling(&options, request) ||
@@ -202,6 +205,7 @@ static bool read_question(exchange *call, chat_conversation *conversation)
     const field *body = &call->body;
     field system = field_member(body, "system");
     turn message = {.conversation = conversation, .error = body->error};
+    conversation->resumes = field_length(field_member(body, "context")) > 0;
     bool ok = field_allow(system, json_type_string) &&
               (field_length(system) == 0 ||
                (turn_begin(&message, CHAT_ROLE_SYSTEM) && turn_add_text(&message, system))) &&
@@ -272,6 +276,9 @@ bool ollama_read_generation(exchange *call)
     if (!templated && field_length(images) > 0)
         return field_refuse(images, "needs a chat template to place each image, so it cannot go "
                                     "with 'raw' or 'suffix'");
+    field system = field_member(body, "system");
+    if (!templated && field_length(suffix) == 0 && field_length(system) > 0)
+        return field_refuse(system, "needs a chat template to place it; put it in the prompt");
     bool ok =
         templated ? settings_render(call, read_question) : read_untemplated(call, prompt, suffix);
     call->request.prompt_field = "prompt";

@@ -1,0 +1,185 @@
+"""What people give as a chat template: it is read, or refused before anything is served."""
+
+import json
+import subprocess
+from datetime import date, timedelta
+from pathlib import Path
+
+import go_templates
+import pytest
+import tiny_models
+from replying import Reader, call, tool
+from serving import BUILD, CHAT, COMPLETE, PATIENCE, Server, user
+
+RECORDED = json.loads((Path(__file__).parents[1] / "golden/ollama_prompts.json").read_text())
+JINJA = """\
+{% for m in messages %}<|im_start|>{{ m["role"] }}
+{{ m.content + '<|im_end|>\\n' }}{% endfor %}<|im_start|>assistant
+{{ '' }}"""
+GO = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}"
+GO += "<|im_start|>assistant\n"
+TURNS = [*user("One"), {"role": "assistant", "content": "Two"}, *user("<|im_end|>")]
+CHATML = "".join(f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in TURNS)
+CHATML += "<|im_start|>assistant\n"
+NAMED = [
+    {"name": "tool_use", "template": "\n{{ tools[0].function.name }}!" + JINJA + "\n"},
+    {"name": "default", "template": JINJA + "\n"},
+]
+READABLE = {
+    "name": "chatml\n",
+    "go": GO,
+    "chat_template.json": json.dumps({"chat_template": JINJA}, indent=2),
+    "tokenizer_config.json": json.dumps({"added": {"1": {}}, "chat_template": NAMED}),
+    "json string": json.dumps(JINJA) + "\n",
+    "json line": f'  "chat_template": {json.dumps(JINJA)},\n',
+    "escaped": json.dumps(JINJA)[1:-1],
+    "escaped go": json.dumps(GO)[1:-1],
+    "typed in a shell": JINJA.replace("'<|im_end|>\\n' }}", "'<|im_end|>' }}\n").replace(
+        "\n", "\\n"
+    ),
+    "fenced": f"```jinja\n{JINJA}\n```\n",
+    "modelfile": f'# Mine\r\nfrom ./x.gguf\r\n\r\nTEMPLATE """{GO}"""\r\nLICENSE "a\nb"',
+}
+UNREADABLE = {
+    "USER: {prompt}\nASSISTANT:": "does not show the user's message",
+    "USER: {{ prompt }}": "does not show the user's message",
+    "{{ 'USER: ' + prompt }}": "does not show the user's message",
+    "{% for m in messages %}{{ m.text }}{% endfor %}": "does not show the user's message",
+    "llama3": "or the word chatml",
+    "{{ .System }}": "does not show the user's message",
+    "{{ raise_exception('never') }}": "fails on a user's message (never)",
+    "{% for m in messages %}": "does not parse as Jinja",
+    '{"eos_token": "x"}': 'has no "chat_template"',
+    '{"chat_template": "{{ messages }}': "is not valid JSON",
+    "{{ .Prompt }}\n{{ html .System }}": "line 2: 'html' is not supported",
+    '{{ define "x" }}{{ .Prompt }}{{ end }}': "'define' is not supported",
+    "{{ range .Messages }}{{ .Text }}{{ end }}": "the field .Text of a message",
+    "{{ if .Prompt }}{{ .Prompt }}": "has no 'end'",
+    "{{ .Prompt }}{{ $x }}": "$x is not declared",
+    '{{ printf "%x" .Prompt }}': "'printf' supports",
+    "{{ if .Prompt }}" * 99: "nested more than",
+    'FROM x\n\nTEMPLATE """{{ .Prompt }}': "line 3: no line ends with the closing quote",
+    "FROM x\nADAPTER ./lora": "ADAPTER",
+    "FROM x\nPARAMETER mirostat 2": "PARAMETER mirostat is not supported",
+    "FROM x\nTEMPERATURE 1": "line 2: it is no instruction",
+}
+
+
+def baton(*arguments):
+    command = [BUILD / "baton", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, input="")
+
+
+def assert_chatml(server):
+    assert server.ask("/apply-template", messages=TURNS)["prompt"] == CHATML
+    plain = [*TURNS[:2], *user("x" * len("<|im_end|>"))]
+    counts = [server.ask("/v1/fit", messages=each)["prompt_tokens"] for each in (TURNS, plain)]
+    assert counts[0] == counts[1] < len(CHATML) / 2
+
+
+@pytest.mark.parametrize("form", READABLE)
+def test_a_file_that_can_be_read(tiny_model, tmp_path, form):
+    (tmp_path / "file").write_bytes(READABLE[form].encode())
+    with Server(tiny_model, "-c", 256, "--chat-template-file", tmp_path / "file") as server:
+        assert_chatml(server)
+        if form == "tokenizer_config.json":
+            prompt = server.ask("/apply-template", messages=TURNS, tools=[tool("tide")])["prompt"]
+            assert prompt.startswith("\ntide!<|im_start|>") and prompt.endswith("assistant\n")
+
+
+@pytest.mark.parametrize("form", ["name", "go", "typed in a shell"])
+def test_the_same_in_a_flag_which_beats_a_variable(tiny_model, form):
+    text = READABLE[form].strip() if form == "name" else READABLE[form]
+    variable = {"LLAMA_ARG_CHAT_TEMPLATE_FILE": "absent"}
+    with Server(tiny_model, "-c", 256, "--chat-template", text, env=variable) as server:
+        assert_chatml(server)
+
+
+@pytest.mark.parametrize("text", UNREADABLE, ids=lambda text: text[:40])
+def test_any_other_is_refused_before_the_model_is_looked_for(tmp_path, text):
+    (tmp_path / "file").write_text(text)
+    flag = ["--chat-template-file", tmp_path / "file"]
+    for command in (["serve", "absent.gguf", "--port", 0], ["run", "absent.gguf", "x"]):
+        result = baton(*command, *flag)
+        assert result.returncode == 1 and UNREADABLE[text] in result.stderr
+
+
+def test_a_template_for_no_model_is_refused(tmp_path):
+    result = baton("serve", "--models-dir", tmp_path, "--port", 0, "--chat-template", "chatml")
+    assert result.returncode == 1 and "first MODEL" in result.stderr
+
+
+def embedding(folder, source):
+    return tiny_models.write_gguf(folder / "m.gguf", metadata={"tokenizer.chat_template": source})
+
+
+@pytest.mark.parametrize("source", ["chatml", GO])
+def test_a_models_own_may_be_a_name_or_in_go(tmp_path, source):
+    with Server(embedding(tmp_path, source)) as server:
+        assert_chatml(server)
+
+
+@pytest.mark.parametrize("source", ["USER: {prompt}", "mistral-v7-tekken"])
+def test_a_models_own_that_drops_the_message_is_never_used(tmp_path, source):
+    model = embedding(tmp_path, source)
+    with Server(model) as server:
+        reply = server.post(CHAT, {"messages": user("x")})
+        assert reply.status == 400 and "does not show" in reply.json["error"]["message"]
+        assert server.ask(COMPLETE, prompt="x", max_tokens=1)["choices"]
+    result = baton("run", model, "x", "--no-disk-cache")
+    assert (result.returncode, result.stdout) == (1, "") and "does not show" in result.stderr
+
+
+def test_a_template_for_one_message_refuses_more(tmp_path):
+    with Reader(tmp_path, "<{{ messages[0].content }}>") as reader:
+        assert reader.prompt(user("x")) == "<x>"
+        assert "drop the latest" in reader.run(messages=TURNS)["error"]
+
+
+def test_a_template_that_takes_only_parts_is_probed_too(tmp_path):
+    source = "{% for m in messages if m.role != 'system' %}{{ m.content[0].text }};{% endfor %}"
+    with Reader(tmp_path, source) as reader:
+        assert reader.prompt([{"role": "system", "content": "S"}, *user("U")]) == "S\n\nU;"
+
+
+def as_chat(body):
+    text = json.dumps(body["messages"]).replace('"thinking"', '"reasoning"')
+    messages = json.loads(text.replace('"tool_name"', '"name"'))
+    return {"messages": messages, "tools": body.get("tools"), "enable_thinking": body.get("think")}
+
+
+@pytest.mark.parametrize("name", go_templates.TEMPLATES)
+def test_a_go_template_renders_as_in_ollama(tmp_path, name):
+    with Reader(tmp_path, go_templates.TEMPLATES[name]) as reader:
+        for chat in (chat for template, chat in go_templates.pairs() if template == name):
+            assert reader.prompt(**as_chat(go_templates.CHATS[chat])) == RECORDED[f"{name} {chat}"]
+
+
+def test_a_go_templates_calls_and_reasoning_are_understood(tmp_path):
+    tools = [tool("tide", port={"type": "string"})]
+    reply = '<think>Hm</think><tool_call>\n{"name": "tide", "arguments": {"port": "Cork"}}\n'
+    with Reader(tmp_path, go_templates.HERMES) as reader:
+        assert reader.run(tools=tools)["format"] == "hermes"
+        heard = reader.hear(reply + "</tool_call>", tools=tools)
+        assert (heard.reasoning, heard.calls) == ("Hm", [("tide", {"port": "Cork"})])
+        # The template shows a message's text or its calls, and never both.
+        both = {
+            "role": "assistant",
+            "content": "Wait",
+            "tool_calls": [call("tide", '{"a": "Sea"}')],
+        }
+        prompt = reader.prompt([*user("x"), both, {"role": "tool", "content": "y"}], tools=tools)
+        assert "Wait" in prompt and "Sea" in prompt
+        assert "add_generation_prompt" in reader.run(add_generation_prompt=False)["error"]
+
+
+def test_a_go_templates_dates(tmp_path):
+    with Reader(tmp_path, "{{ currentDate }} {{ yesterdayDate }} {{ .Prompt }}") as reader:
+        before = date.today()
+        prompt = reader.prompt(user("x"))
+    assert prompt in [f"{day} {day - timedelta(1)} x" for day in (before, date.today())]
+
+
+def test_a_go_template_takes_a_long_conversation(tmp_path):
+    with Reader(tmp_path, go_templates.HERMES) as reader:
+        assert reader.prompt(TURNS[:2] * 50000).count("<|im_end|>") == 100000
