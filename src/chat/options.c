@@ -7,6 +7,13 @@
 
 #define FLAG "chat-template-kwargs"
 
+bool chat_check_thinking_switch(json_object *variables, const char *field, baton_error *error)
+{
+    json_object *value = json_member(variables, "enable_thinking");
+    return !value || json_object_is_type(value, json_type_boolean) ||
+           error_invalid(error, field, "'enable_thinking' must be true or false, without quotes");
+}
+
 static bool check_variables(json_object *variables, baton_error *error)
 {
     if (!json_object_is_type(variables, json_type_object))
@@ -17,7 +24,7 @@ static bool check_variables(json_object *variables, baton_error *error)
         if (chat_variable_is_reserved(at.key))
             return error_invalid(error, FLAG, "'%s' is set by the server", at.key);
     }
-    return true;
+    return chat_check_thinking_switch(variables, FLAG, error);
 }
 
 bool chat_options_check(const chat_options *options, baton_error *error)

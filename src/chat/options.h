@@ -36,5 +36,10 @@ typedef struct {
 
 #define CHAT_DEFAULT_OPTIONS ((chat_options){.thinking_budget = -1, .max_images = 32})
 
+struct json_object;
+
+/* Refuses an `enable_thinking` that is no boolean: to a template, "false" is true. */
+bool chat_check_thinking_switch(struct json_object *variables, const char *field,
+                                baton_error *error);
 /* An error's field names the option as its flag does. */
 bool chat_options_check(const chat_options *options, baton_error *error);

@@ -99,6 +99,16 @@ static void quote(slice text, buffer *json)
 
 /* ---- The whole ---- */
 
+/* On each side, when it was copied out of a program or a shell script with them. */
+static size_t count_quotes(slice text)
+{
+    const char *mark = starts_with(text, "'") ? "'" : "\"";
+    size_t before = slice_span(text, mark);
+    slice rest = slice_from(text, before);
+    bool opens = before == 3 || (before == 1 && starts_with(rest, "{"));
+    return opens && slice_span_back(rest, mark) >= before ? before : 0;
+}
+
 bool template_file_unwrap(const char *text, buffer *source, baton_error *error)
 {
     slice whole = {text, strlen(text)};
@@ -112,13 +122,17 @@ bool template_file_unwrap(const char *text, buffer *source, baton_error *error)
 
     /* A line that was copied out of a JSON file may have its key and its comma. */
     bool has_key = starts_with(inner, "\"" KEY "\"");
-    bool names_key = has_key || (starts_with(inner, "{") && !strchr("{%#", inner.bytes[1]) &&
-                                 strstr(text, "\"" KEY "\""));
+    bool names_key = strstr(text, "\"" KEY "\"") && !starts_with(inner, "{%") &&
+                     !starts_with(inner, "{{") && !starts_with(inner, "{#");
     buffer json = {0};
     buffer_printf(&json, has_key ? "{%.*s}" : "%.*s",
                   (int)(inner.length - slice_span_back(inner, ",")), inner.bytes);
     json_object *file = NULL;
     bool is_json = json_parse(buffer_string(&json), json.length, &file, error);
+    if (!is_json && !names_key && count_quotes(inner) > 0) {
+        size_t quotes = count_quotes(inner);
+        whole = inner = (slice){inner.bytes + quotes, inner.length - 2 * quotes};
+    }
     if (!is_json && !names_key && is_escaped(inner)) {
         buffer_truncate(&json, 0);
         quote(inner, &json);

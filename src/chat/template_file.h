@@ -1,5 +1,5 @@
 /* The ways in which people come by a chat template: in a JSON file, as a JSON string with or
- * without its quotes, or in a fenced block. */
+ * without its quotes, in a program's quotes, or in a fenced block. */
 #pragma once
 
 #include "base/buffer.h"

@@ -118,7 +118,8 @@ bool variables_fill(chat_conversation *conversation, bool opens_reply, chat_thin
     if (text && !json_parse(text, strlen(text), &defaults, error))
         return false;
     *thinking = choose_thinking(conversation, defaults);
-    bool ok = suggest_thinking(conversation, *thinking, error) &&
+    bool ok = chat_check_thinking_switch(variables, "chat_template_kwargs", error) &&
+              suggest_thinking(conversation, *thinking, error) &&
               suggest_defaults(variables, defaults, error) && suggest_date(variables, error) &&
               json_adopt(variables, "add_generation_prompt", json_object_new_boolean(opens_reply),
                          error) &&

@@ -47,7 +47,8 @@ bool prompting_read_flags(const cli_settings *settings, modelfile *file, arena *
 }
 
 /* A GGUF file's own template is its publisher's, and comes before Ollama's if it works. */
-static bool adopt_stored_template(const modelfile *stored, lineup_model *item, arena *memory, baton_error *error)
+static bool adopt_stored_template(const modelfile *stored, lineup_model *item, arena *memory,
+                                  baton_error *error)
 {
     const chat_preamble *preamble = &item->modelfile.preamble;
     const char *own;
@@ -83,6 +84,7 @@ bool prompting_settle(const cli_settings *settings, const char *stored_name, boo
     options->chat_template = file->template;
     if (options->kv_tokens == 0 && options->max_context == 0)
         options->max_context = (uint32_t)modelfile_number_or(file, MODELFILE_NUM_CTX, 0);
-    return !stored_name || options->chat_template || adopt_stored_template(&stored, item, memory, error) ||
+    return !stored_name || options->chat_template ||
+           adopt_stored_template(&stored, item, memory, error) ||
            error_context(error, "Ollama's %s", stored_name);
 }

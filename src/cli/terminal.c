@@ -137,7 +137,10 @@ static bool act(talk *conversation, const buffer *text)
     } else if (system) {
         buffer_truncate(&conversation->system, 0);
         buffer_append_string(&conversation->system, system);
-        puts(*system ? "The system message is set.\n" : "The system message is removed.\n");
+        bool has_own = conversation->served->model.options.preamble.system != NULL;
+        printf("The system message is %s.\n\n", *system   ? "set"
+                                                : has_own ? "the Modelfile's"
+                                                          : "removed");
     } else if (image && *image) {
         attach(conversation, image);
     } else if (text->bytes[0] == '/' && !strpbrk(text->bytes, " \n")) {

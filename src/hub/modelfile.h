@@ -46,7 +46,7 @@ baton_sampling modelfile_sampling(const modelfile *file, baton_sampling otherwis
 
 /* ---- modelfile_text.c ---- */
 
-/* Whether it starts with an instruction, and has a FROM or a TEMPLATE. */
+/* Whether it has a quoted TEMPLATE; or starts with an instruction, and has a FROM or TEMPLATE. */
 bool modelfile_is_text(const char *text);
 /* `text` is UTF-8. FROM is skipped, since the model is named elsewhere. */
 bool modelfile_read_text(modelfile *file, const char *text, arena *memory, baton_error *error);

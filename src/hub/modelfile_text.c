@@ -56,6 +56,8 @@ static const char *skip_comments(const char *at)
 
 bool modelfile_is_text(const char *text)
 {
+    if (strstr(text, "\nTEMPLATE \""))
+        return true;
     const char *line = skip_comments(text);
     if (instruction_at(line) == SAYS_NO_INSTRUCTION)
         return false;

@@ -130,7 +130,9 @@ def test_the_files_that_flags_name(tiny_model, tmp_path, save):
     certificate, key = make_identity(tmp_path, "own")
     trust = ssl.create_default_context(cafile=certificate)
     (tmp_path / "keys").write_bytes(save("first\n# old\nsecond\n"))
-    (tmp_path / "template").write_bytes(save("{% if true %}\né\n{% endif %}\n{{ 1 }}\n"))
+    (tmp_path / "template").write_bytes(
+        save("{% if true %}\né\n{% endif %}\n{{ messages[0].content }}\n")
+    )
     for file in (certificate, key):
         file.write_bytes(save(file.read_text()))
     flags = ["--api-key-file", tmp_path / "keys", "--chat-template-file", tmp_path / "template"]
@@ -141,7 +143,7 @@ def test_the_files_that_flags_name(tiny_model, tmp_path, save):
         for word in ("first", "second"):
             body = {"messages": user("x")}
             reply = server.request("POST", "/apply-template", body, f"x-api-key: {word}\r\n")
-            assert reply.json == {"prompt": "é\n1"}
+            assert reply.json == {"prompt": "é\nx"}
 
 
 @harmless

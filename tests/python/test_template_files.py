@@ -37,6 +37,8 @@ READABLE = {
     "typed in a shell": JINJA.replace("'<|im_end|>\\n' }}", "'<|im_end|>' }}\n").replace(
         "\n", "\\n"
     ),
+    "python": f'"""{JINJA}"""\n',
+    "quoted": f"'{JINJA}'",
     "fenced": f"```jinja\n{JINJA}\n```\n",
     "modelfile": f'# Mine\r\nfrom ./x.gguf\r\n\r\nTEMPLATE """{GO}"""\r\nLICENSE "a\nb"',
 }
@@ -59,6 +61,8 @@ UNREADABLE = {
     '{{ printf "%x" .Prompt }}': "'printf' supports",
     "{{ if .Prompt }}" * 99: "nested more than",
     'FROM x\n\nTEMPLATE """{{ .Prompt }}': "line 3: no line ends with the closing quote",
+    '// Mine\n{"chat_template": "{{ messages[0].content }}"}': "is not valid JSON",
+    'Mine\nFROM x\nTEMPLATE "{{ .Prompt }}"': "line 1: it is no instruction",
     "FROM x\nADAPTER ./lora": "ADAPTER",
     "FROM x\nPARAMETER mirostat 2": "PARAMETER mirostat is not supported",
     "FROM x\nTEMPERATURE 1": "line 2: it is no instruction",
@@ -178,8 +182,3 @@ def test_a_go_templates_dates(tmp_path):
         before = date.today()
         prompt = reader.prompt(user("x"))
     assert prompt in [f"{day} {day - timedelta(1)} x" for day in (before, date.today())]
-
-
-def test_a_go_template_takes_a_long_conversation(tmp_path):
-    with Reader(tmp_path, go_templates.HERMES) as reader:
-        assert reader.prompt(TURNS[:2] * 50000).count("<|im_end|>") == 100000

@@ -102,6 +102,12 @@ def test_a_model_thinks_unless_its_template_has_another_default(name, thinks, tm
         assert reader.prompt(user("x")) == said != opposite
 
 
+def test_a_switch_in_quotes_is_refused(thinking_server):
+    body = {"messages": user("x"), "chat_template_kwargs": {"enable_thinking": "false"}}
+    reply = thinking_server.post("/apply-template", body)
+    assert reply.status == 400 and "enable_thinking" in reply.json["error"]["message"]
+
+
 def test_a_gguf_chat_starts_with_one_bos(tmp_path):
     source = "{{ gap }}{{ bos_token if bos }}{{ messages[-1].content }}"
     metadata = {"tokenizer.ggml.add_bos_token": True, "tokenizer.chat_template": source}
