@@ -209,7 +209,7 @@ static bool layer_apply(const manifest *item, const json_object *layer, const ch
         buffer bytes = {0};
         json_object *json = NULL;
         bool ok = layer_read(item, layer, &bytes, error);
-        if (ok && kinds[i].text)
+        if (ok && !kinds[i].read)
             ok = text_keep(bytes.bytes, kinds[i].text, memory, error);
         else if (ok && !json_parse(buffer_string(&bytes), bytes.length, &json, error))
             ok = error_set(error, BATON_ERROR_MODEL, "its %s layer is not JSON: %.800s",

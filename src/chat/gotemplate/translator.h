@@ -99,7 +99,7 @@ const char *go_json(translator *self, go_value value);
 
 /* ---- functions.c ---- */
 
-go_value go_call(translator *self, slice name, const go_value *arguments, size_t count);
+go_value go_call(translator *self, slice name, const go_value *given, size_t count);
 
 /* ---- runtime.c: Jinja on one line, which goes around the translation ---- */
 
