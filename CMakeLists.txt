@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(baton VERSION 0.2.0 LANGUAGES C)
+project(baton VERSION 0.3.0 LANGUAGES C)
 
 option(BATON_TESTS "Build the tests" OFF)
 option(BATON_FUZZ "With the tests, build the fuzz targets, which need Clang" OFF)

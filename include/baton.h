@@ -17,7 +17,7 @@
 extern "C" {
 #endif
 
-#define BATON_VERSION "0.2.0"
+#define BATON_VERSION "0.3.0"
 #define BATON_API __attribute__((visibility("default")))
 
 typedef struct baton_engine baton_engine;
@@ -44,6 +44,15 @@ typedef struct {
     char field[96]; /* The option or request field at fault, or empty. */
     char message[1024];
 } baton_error;
+
+/* Lets a caller end, or ration, the long work that a call does on its thread: tokenizing, compiling
+ * and decoding. `allows` is called now and then, and before `more_bytes` of memory are taken that
+ * the size of the arguments does not imply. To end the call, it fills the error and returns false.
+ * {0} allows everything. */
+typedef struct {
+    bool (*allows)(void *context, uint64_t more_bytes, baton_error *error);
+    void *context;
+} baton_monitor;
 
 /* ---- A source of guesses of your own; see docs/speculation.md ---- */
 
@@ -141,13 +150,14 @@ typedef enum {
 
 /* Whose cached KV a request may start from. */
 typedef enum {
-    BATON_REUSE_PREFIX,  /* Anyone's with the same salt. */
+    BATON_REUSE_PREFIX,  /* Anyone's with the same tenant and salt. */
     BATON_REUSE_SESSION, /* Its own session's. */
     BATON_REUSE_OFF,
 } baton_kv_reuse;
 
 #define BATON_MAX_SLOTS 1024
 #define BATON_MAX_STAGES 64
+#define BATON_MAX_TENANT 64 /* Bytes in a tenant's name. */
 
 typedef struct baton_topology baton_topology;
 
@@ -307,6 +317,10 @@ typedef struct {
     uint64_t spec_late;     /* Queries that had no answer by their deadline. */
     uint64_t spec_failures; /* Errors from sources. */
     uint64_t image_tokens_encoded;
+    /* Requests that wait for nothing but their reader: they are paused for it, or have ended and
+     * are not yet released. */
+    uint32_t unread;
+    uint32_t active; /* All other requests. */
 } baton_engine_status;
 
 typedef enum {
@@ -324,6 +338,7 @@ typedef struct {
     uint32_t cached_tokens;
     uint32_t computed_tokens; /* Positions that have their KV. */
     uint32_t generated_tokens;
+    char tenant[BATON_MAX_TENANT + 1];
 } baton_slot;
 
 BATON_API void baton_options_init(baton_options *options);
@@ -352,6 +367,13 @@ BATON_API baton_status baton_set_slots(baton_engine *engine, uint32_t count, bat
  * ones get `grace_ms` to finish and then fail likewise. Returns when all have their last event
  * queued; their readers must keep reading meanwhile. A second call can shorten the grace. */
 BATON_API void baton_drain(baton_engine *engine, double grace_ms);
+
+/* Gives back the memory of the weights and the KV, and on stages ends their processes. Requests
+ * stay as they are and all other calls work, but nothing is computed until baton_wake, after which
+ * they go on as after any pause. One thread at a time may call these two. */
+BATON_API void baton_sleep(baton_engine *engine);
+/* If it fails, so do the requests, and the engine sleeps on. */
+BATON_API baton_status baton_wake(baton_engine *engine, baton_error *error);
 
 /* ---- Devices; see docs/gpu.md ---- */
 
@@ -456,6 +478,7 @@ typedef struct {
     bool parse_special;       /* Read the text of a control token as that token... */
     const baton_range *plain; /* ...except where it touches these: ascending, not overlapping. */
     size_t plain_count;
+    baton_monitor monitor;
 } baton_text;
 
 /* Free `*tokens` and `*text` with baton_free. `*text` ends in a NUL that is not counted. */
@@ -484,7 +507,25 @@ BATON_API baton_status baton_tokenize_image(const baton_engine *engine, const ba
 /* ---- Requests ---- */
 
 #define BATON_MAX_CHOICES 128
+#define BATON_MAX_BATCH_CHOICES 2048 /* Prompts times choices. */
 #define BATON_MAX_TOP_LOGPROBS 20
+#define BATON_MAX_SAMPLERS 16
+#define BATON_MAX_BANNED_RUNS 2048
+
+typedef struct {
+    const baton_token *tokens;
+    size_t count;
+} baton_run;
+
+/* The steps that baton_sampling sets, in their usual order. */
+typedef enum {
+    BATON_SAMPLER_PENALTIES,
+    BATON_SAMPLER_TEMPERATURE,
+    BATON_SAMPLER_TOP_K,
+    BATON_SAMPLER_TOP_P,
+    BATON_SAMPLER_MIN_P,
+    BATON_SAMPLER_INFILL, /* llama.cpp's: it ends a reply that is in doubt. Only when named. */
+} baton_sampler;
 
 typedef struct {
     baton_token token;
@@ -537,9 +578,22 @@ typedef struct {
     const char *cache_salt;       /* KV and sessions are shared only under the same salt. */
     baton_grammar grammar;
     const baton_token *prediction; /* Much of the expected reply, as a source of guesses. */
-    size_t prediction_count;
-    const baton_image *images; /* Those whose tokens the prompt holds, in order. */
+    size_t prediction_count;       /* Only as many as the context holds are looked at. */
+    const baton_image *images;     /* Those whose tokens the prompt holds, in order. */
     size_t image_count;
+    /* Whose request it is, or NULL. Tenants share no KV and no session, and take turns. */
+    const char *tenant;
+    baton_monitor monitor;
+    /* In place of `prompt`: several, without images. They are one request, which is admitted once.
+     * In events, choice c of prompt p is p * choices + c. */
+    const baton_run *batch;
+    size_t batch_count;
+    const baton_sampler *samplers; /* Only these steps, in this order. NULL is all, as usual. */
+    size_t sampler_count;
+    const baton_token *allowed; /* If there are any, no other token is sampled. */
+    size_t allowed_count;
+    const baton_run *banned; /* No choice generates one of these runs. */
+    size_t banned_count;
 } baton_params;
 
 typedef struct {
@@ -590,7 +644,9 @@ typedef struct {
      * character, or of what may become a stop, is held back until that is settled. */
     const char *text;
     size_t text_length;
-    baton_token token;        /* TOKEN and PROMPT_TOKEN. An end token has no TOKEN event. */
+    /* TOKEN and PROMPT_TOKEN. An end token has no TOKEN event: CHOICE_END has it and its scores,
+     * or -1 if the choice ended without one. */
+    baton_token token;
     float logprob;            /* When the request asked for logprobs. */
     const baton_logprob *top; /* Likeliest first. */
     uint32_t top_count;
@@ -602,16 +658,19 @@ typedef struct {
     size_t hidden_bytes;
     /* COMPLETED, after baton_embed: each input's floats in turn. Valid until the release. */
     const float *vectors;
+    uint32_t rank; /* PROMPT_TOKEN: 1 if no token was likelier. */
+    uint32_t stop; /* CHOICE_END at a stop: its place among the request's. */
 } baton_event;
 
 /* One choice with no limit on its length, and the model's sampling defaults. */
 BATON_API void baton_params_init(const baton_engine *engine, baton_params *params);
-/* Validates as baton_submit does and reports the room needed, but reserves nothing. A prompt
- * that is too long is no error here: `fits` is false. */
+/* Validates one prompt as baton_submit does and reports the room needed, but reserves nothing. A
+ * prompt that is too long is no error here: `fits` is false. */
 BATON_API baton_status baton_fit(baton_engine *engine, const baton_params *params,
                                  baton_fit_report *report, baton_error *error);
-/* BATON_ERROR_BUSY means that the queue is full. A request that waits past the admission timeout
- * gets a FAILED event with that status, and no ADMITTED before it. */
+/* BATON_ERROR_BUSY means that the queue is full. A request that waits past the admission timeout,
+ * or whose place goes to a tenant with fewer waiting, gets a FAILED event with that status, and no
+ * ADMITTED before it. */
 BATON_API baton_status baton_submit(baton_engine *engine, const baton_params *params,
                                     baton_request **request, baton_error *error);
 /* Waits up to `timeout_ms` (-1: for ever). NULL on a timeout, and after the last event. The
@@ -647,7 +706,9 @@ typedef struct {
     /* Inputs are cut to this many tokens, or to the context if that is less. With 0, one that is
      * longer than the context is BATON_ERROR_CONTEXT. */
     uint32_t truncate_to;
-    bool normalise; /* A vector to unit length; a score through a sigmoid. */
+    bool normalise;     /* A vector to unit length; a score through a sigmoid. */
+    const char *tenant; /* These two are as in baton_params. */
+    baton_monitor monitor;
 } baton_embed_params;
 
 /* No inputs, and the model's own choice of `normalise`. */

@@ -155,6 +155,39 @@ bool chat_add_text_call(chat_conversation *conversation, json_object *id, json_o
     return ok;
 }
 
+bool chat_add_instruction(chat_conversation *conversation, const char *text, baton_error *error)
+{
+    json_object *first = json_object_array_get_idx(conversation->messages, 0);
+    json_object *content = json_member(first, "content");
+    if (!first)
+        return true;
+    buffer joined = {0};
+    buffer_append(&joined, json_object_get_string(content),
+                  (size_t)json_object_get_string_len(content));
+    buffer_printf(&joined, "\n\n%s", text);
+    bool ok = json_adopt(
+        first, "content",
+        joined.failed ? NULL : json_object_new_string_len(joined.bytes, (int)joined.length), error);
+    buffer_free(&joined);
+    return ok;
+}
+
+void chat_forget_reasoning(chat_conversation *conversation, size_t turns)
+{
+    bool forgets = false, has_reasoned = false;
+    for (size_t i = json_object_array_length(conversation->messages); i-- > 0;) {
+        json_object *message = json_object_array_get_idx(conversation->messages, i);
+        has_reasoned |= json_member(message, "reasoning_content") != NULL;
+        if (forgets)
+            json_object_object_del(message, "reasoning_content");
+        if (strcmp(json_member_string(message, "role"), "user") != 0)
+            continue;
+        turns -= turns > 0 && has_reasoned;
+        forgets = turns == 0;
+        has_reasoned = false;
+    }
+}
+
 static json_object *parameters_of(const chat_tool *tool)
 {
     if (tool->parameters)

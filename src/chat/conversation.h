@@ -101,6 +101,11 @@ bool chat_add_tool_call(chat_conversation *conversation, json_object *id, json_o
 /* The same for a call of a free-text tool. `text` is a string. */
 bool chat_add_text_call(chat_conversation *conversation, json_object *id, json_object *name,
                         json_object *text, baton_error *error);
+/* Adds a paragraph to the first message, where later turns will find it too. */
+bool chat_add_instruction(chat_conversation *conversation, const char *text, baton_error *error);
+/* Drops the reasoning of all but the last `turns` turns that have any, or with 0, of all that come
+ * before the user's last message. A turn runs from one message of the user's to the next. */
+void chat_forget_reasoning(chat_conversation *conversation, size_t turns);
 /* Offers a tool. Errors about tools name the field "tools". */
 bool chat_add_tool(chat_conversation *conversation, const chat_tool *tool, baton_error *error);
 /* Whether `name` is an input that chat_render sets itself. */

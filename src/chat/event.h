@@ -3,9 +3,8 @@
  *     CHOICE_START  PROMPT_TOKEN*  (REASONING | TEXT | call)*  CHOICE_END
  *     call = CALL_START  CALL_ARGUMENTS*  CALL_END
  *
- * with a TOKEN anywhere between them for each token generated. Calls never overlap. A call that
- * has no CALL_END was cut short: it is the choice's last, and `cut_call` says so. A request that is
- * not streamed, or that sets `whole_calls`, hears nothing of a call until it is whole. */
+ * with a TOKEN anywhere between them for each token generated, an end token too. Nothing is heard
+ * of a call until it is whole, since some clients would mend one that was cut short, and run it. */
 #pragma once
 
 #include "baton.h"
@@ -47,12 +46,13 @@ typedef struct {
     size_t hidden_bytes;
     const baton_logprob *top;
     size_t top_count;
+    uint32_t rank;
+    bool is_end; /* TOKEN: it is an end token. */
 
     /* CHOICE_END. */
-    baton_finish finish;
-    bool wants_tools; /* It made calls, and ended by itself: "tool_calls", or "tool_use". */
-    bool cut_call;    /* It ended inside a call. */
-    const char *stop; /* The stop string that ended it, or NULL. */
+    baton_finish finish; /* Ending inside a call, which is left out, always counts as LENGTH. */
+    bool wants_tools;    /* It made calls, and ended by itself: "tool_calls", or "tool_use". */
+    const char *stop;    /* The stop string that ended it, or NULL. */
     size_t stop_length;
 
     /* DONE. */

@@ -13,6 +13,7 @@ typedef enum {
     CHAT_REASONING_DEFAULT, /* Apart. */
     CHAT_REASONING_APART,
     CHAT_REASONING_IN_TEXT, /* In the answer, between <think> and </think>. */
+    CHAT_REASONING_HIDDEN,
 } chat_reasoning_place;
 
 typedef enum {
@@ -26,7 +27,6 @@ typedef struct {
     int64_t thinking_budget;
     chat_reasoning_place reasoning_place;
     chat_call_format call_format;
-    bool whole_calls;    /* Withhold each streamed call until it is whole. */
     bool prefill;        /* Continue a last message of the assistant's, even if not asked to. */
     bool lenient_tools;  /* Treat every tool as one that says `"strict": false`. */
     uint32_t max_images; /* In a request. */

@@ -18,7 +18,9 @@ typedef struct {
     chat_reader *reader;
     size_t index;
     bool ended;
-    bool stopped; /* By a stop that the engine does not know. */
+    bool stopped; /* By a stop that the engine does not know... */
+    bool limited; /* ...or by the request's line limits. */
+    line_state lines;
     const baton_stop *stop;
     stop_matcher *strings; /* Each is made when it is first needed. */
     stop_matcher *runs;
@@ -30,7 +32,7 @@ typedef struct {
     bool shows_reasoning; /* Its opening tag has gone into the text, and its closing one has not. */
     size_t calls;         /* That are whole. */
     chat_call call;
-    buffer arguments; /* Of a call that is withheld. */
+    buffer arguments; /* Of that call, until it is whole. */
 } choice_reader;
 
 struct chat_reader {
@@ -155,13 +157,6 @@ static void show_reasoning(choice_reader *choice, bool shown)
 
 /* ---- Calls ---- */
 
-static bool withholds(const choice_reader *choice)
-{
-    const chat_request *request = choice->reader->request;
-    return !request->streamed || request->whole_calls || request->model->options.whole_calls ||
-           choice->call.free_text;
-}
-
 static void add_call_event(choice_reader *choice, chat_event_kind kind)
 {
     add_event(choice, (chat_event){.kind = kind, .call = choice->call});
@@ -173,8 +168,6 @@ static void start_call(choice_reader *choice, const chat_callable *tool)
     choice->call =
         (chat_call){.index = choice->calls, .name = tool->name, .free_text = tool->free_text};
     call_id_draw(choice->call.id);
-    if (!withholds(choice))
-        add_call_event(choice, CHAT_EVENT_CALL_START);
 }
 
 static void release_call(choice_reader *choice)
@@ -196,9 +189,9 @@ static void release_call(choice_reader *choice)
 static void hear(void *context, chat_event_kind kind, slice text, const chat_callable *tool)
 {
     choice_reader *choice = context;
-    chat_reasoning_place place = choice->reader->request->model->options.reasoning_place;
+    chat_reasoning_place place = choice->reader->request->reasoning_place;
     bool as_text = kind == CHAT_EVENT_REASONING && place == CHAT_REASONING_IN_TEXT;
-    if (choice->stop)
+    if (choice->stop || (kind == CHAT_EVENT_REASONING && place == CHAT_REASONING_HIDDEN))
         return;
     show_reasoning(choice, as_text);
     if (kind == CHAT_EVENT_TEXT) {
@@ -206,11 +199,10 @@ static void hear(void *context, chat_event_kind kind, slice text, const chat_cal
     } else if (kind == CHAT_EVENT_CALL_START) {
         start_call(choice, tool);
     } else if (kind == CHAT_EVENT_CALL_END) {
-        if (withholds(choice))
-            release_call(choice);
+        release_call(choice);
         add_call_event(choice, kind);
         choice->calls++;
-    } else if (kind == CHAT_EVENT_CALL_ARGUMENTS && withholds(choice)) {
+    } else if (kind == CHAT_EVENT_CALL_ARGUMENTS) {
         buffer_append(&choice->arguments, text.bytes, text.length);
     } else {
         add_text(choice, as_text ? CHAT_EVENT_TEXT : kind, text);
@@ -291,17 +283,6 @@ static void hold_token(choice_reader *choice, const chat_event *event)
     }
 }
 
-/* The engine has applied the stops, but does not say which one it found. */
-static void watch_stops(choice_reader *choice, const chat_event *event)
-{
-    chat_reader *reader = choice->reader;
-    slice bytes = token_bytes(reader, event->token.token);
-    bool hidden = event->hidden_bytes == bytes.length && bytes.length > 1;
-    buffer_truncate(&reader->scratch, 0);
-    match_strings(choice, slice_from(bytes, hidden ? 0 : event->hidden_bytes), hidden,
-                  &reader->scratch);
-}
-
 static void choice_free(choice_reader *choice)
 {
     stop_matcher_free(choice->strings);
@@ -312,7 +293,8 @@ static void choice_free(choice_reader *choice)
     reply_parser_free(&choice->parser);
 }
 
-static void end_choice(choice_reader *choice, baton_finish finish)
+/* `last` is the engine's end, or the token that completed a stop of this reader's. */
+static void end_choice(choice_reader *choice, const chat_event *last)
 {
     chat_reader *reader = choice->reader;
     bool cut = false;
@@ -323,15 +305,16 @@ static void end_choice(choice_reader *choice, baton_finish finish)
         show_reasoning(choice, false);
         end_answer(choice);
     }
-    finish = choice->stopped ? BATON_FINISH_STOP : finish;
-    reader->has_stopped |= choice->stopped;
+    baton_finish finish = choice->stopped ? BATON_FINISH_STOP : last->finish;
+    if (cut || choice->limited)
+        finish = BATON_FINISH_LENGTH;
+    reader->has_stopped |= choice->stopped || choice->limited;
     add_event(choice, (chat_event){
                           .kind = CHAT_EVENT_CHOICE_END,
                           .finish = finish,
-                          .wants_tools = choice->calls > 0 && !cut && finish != BATON_FINISH_LENGTH,
-                          .cut_call = cut,
-                          .stop = choice->stop ? choice->stop->bytes : NULL,
-                          .stop_length = choice->stop ? choice->stop->length : 0,
+                          .wants_tools = choice->calls > 0 && finish != BATON_FINISH_LENGTH,
+                          .stop = choice->stop ? choice->stop->bytes : last->stop,
+                          .stop_length = choice->stop ? choice->stop->length : last->stop_length,
                       });
     choice_free(choice);
     *choice = (choice_reader){.ended = true};
@@ -347,20 +330,26 @@ bool chat_reader_take(chat_reader *reader, const chat_event *event)
     reader->running_choices -= ends;
     if (choice->ended)
         return true;
-    reader->generated_tokens += !ends || event->finish == BATON_FINISH_END_TOKEN;
-    if (!ends) {
+    if (event->token.token >= 0) {
         chat_event token = *event;
+        token.kind = CHAT_EVENT_TOKEN;
         token.text_length = 0;
+        token.is_end = ends;
+        if (ends)
+            token.hidden_bytes = token_bytes(reader, event->token.token).length;
+        reader->generated_tokens++;
         add_event(choice, token);
     }
-    if (!reader->parses)
-        add_text(choice, CHAT_EVENT_TEXT, (slice){event->text, event->text_length});
-    if (!ends && reader->parses)
+    if (!reader->parses) {
+        slice text = {event->text, event->text_length};
+        choice->limited =
+            line_limits_reached(&reader->request->lines, &choice->lines, text.bytes, &text.length);
+        add_text(choice, CHAT_EVENT_TEXT, text);
+    } else if (!ends) {
         hold_token(choice, event);
-    else if (!ends && reader->request->params.stop_count > 0)
-        watch_stops(choice, event);
-    if (ends || choice->stopped)
-        end_choice(choice, event->finish);
+    }
+    if (ends || choice->stopped || choice->limited)
+        end_choice(choice, event);
     return !reader->text.failed;
 }
 
@@ -380,20 +369,20 @@ static bool sort_stops(chat_reader *reader, baton_error *error)
 {
     const baton_params *params = &reader->request->params;
     uint32_t vocabulary_size = reader->request->model->info->vocabulary_size;
-    stop_set *all = stop_set_create(params->stops, params->stop_count, vocabulary_size, error);
-    if (!all)
+    if (!stop_count_check(params->stop_count, error))
         return false;
-    stop_set_free(all);
     reader->stops = calloc(params->stop_count + 1, sizeof *reader->stops);
     if (!reader->stops)
         return error_no_memory(error);
     size_t strings = 0, first_run = params->stop_count;
     for (size_t i = 0; i < params->stop_count; i++)
         reader->stops[params->stops[i].bytes ? strings++ : --first_run] = params->stops[i];
-    reader->strings = stop_set_create(reader->stops, strings, vocabulary_size, error);
-    reader->runs = stop_set_create(reader->stops + strings, params->stop_count - strings,
-                                   vocabulary_size, error);
-    return reader->strings && reader->runs;
+    reader->strings =
+        stop_set_create(reader->stops, strings, vocabulary_size, params->monitor, error);
+    if (reader->strings)
+        reader->runs = stop_set_create(reader->stops + strings, params->stop_count - strings,
+                                       vocabulary_size, params->monitor, error);
+    return reader->runs != NULL;
 }
 
 chat_reader *chat_reader_open(const chat_request *request, baton_error *error)
@@ -412,7 +401,7 @@ chat_reader *chat_reader_open(const chat_request *request, baton_error *error)
         *choice = (choice_reader){.reader = reader, .index = i};
         reply_parser_init(&choice->parser, &request->reading, hear, choice);
     }
-    if (sort_stops(reader, error))
+    if (!reader->parses || sort_stops(reader, error))
         return reader;
     chat_reader_close(reader);
     return NULL;

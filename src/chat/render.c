@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/json_reader.h"
-#include "base/wait.h"
+#include "base/monitor.h"
 #include "chat/constraint.h"
 #include "chat/conversation.h"
 #include "chat/history.h"
@@ -20,7 +20,7 @@ typedef struct {
     chat_thinking thinking;
     const chat_template *template;
     jinja_output prompt;
-    int client;
+    baton_monitor monitor;
     baton_error *error;
 } rendering;
 
@@ -95,7 +95,7 @@ static bool set_tools(rendering *self, bool shown, const template_quirks *quirks
 
 static bool is_awaited(void *context)
 {
-    return !socket_has_hung_up(((const rendering *)context)->client);
+    return monitor_allows(((const rendering *)context)->monitor, 0, &(baton_error){0});
 }
 
 /* `generic` tells the template nothing of tools, calls or results. */
@@ -327,7 +327,7 @@ bool chat_render(chat_conversation *conversation, chat_request *request, baton_e
         .model = conversation->model,
         .reading = &request->reading,
         .prefill = find_prefill(conversation),
-        .client = request->client,
+        .monitor = request->params.monitor,
         .error = error,
     };
     bool opens_reply = conversation->add_generation_prompt || self.prefill;

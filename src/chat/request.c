@@ -5,7 +5,9 @@
 
 void chat_request_init(chat_request *request, const chat_model *model)
 {
-    *request = (chat_request){.model = model, .prompt_field = "prompt", .client = -1};
+    *request = (chat_request){.model = model,
+                              .prompt_field = "prompt",
+                              .reasoning_place = model->options.reasoning_place};
     baton_params_init(model->engine, &request->params);
 }
 
@@ -38,7 +40,9 @@ bool chat_request_add_text(chat_request *request, const baton_text *text, baton_
 {
     baton_token *tokens = NULL;
     size_t count = 0;
-    bool ok = chat_model_tokenize(request->model, text, &tokens, &count, error) &&
+    baton_text monitored = *text;
+    monitored.monitor = request->params.monitor;
+    bool ok = chat_model_tokenize(request->model, &monitored, &tokens, &count, error) &&
               add_prompt(request, tokens, count, text->bytes, text->length, error);
     baton_free(tokens);
     return ok;
@@ -83,13 +87,13 @@ bool chat_request_is_parsed(const chat_request *request)
     return request->reading.reasoning || request->reading.calls;
 }
 
-baton_params chat_request_params(const chat_request *request, size_t prompt)
+baton_params chat_request_params(const chat_request *request)
 {
     baton_params params = request->params;
-    params.prompt = request->prompts[prompt].tokens;
-    params.prompt_count = request->prompts[prompt].count;
-    params.images = request->prompts[prompt].images;
-    params.image_count = request->prompts[prompt].image_count;
+    params.prompt = request->prompts[0].tokens;
+    params.prompt_count = request->prompts[0].count;
+    params.images = request->prompts[0].images;
+    params.image_count = request->prompts[0].image_count;
     if (chat_request_is_parsed(request))
         params.stop_count = 0;
     return params;

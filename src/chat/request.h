@@ -5,6 +5,7 @@
 
 #include "base/arena.h"
 #include "chat/constraint.h"
+#include "chat/line_limits.h"
 #include "chat/model.h"
 
 typedef struct {
@@ -19,14 +20,16 @@ typedef struct {
 typedef struct {
     const chat_model *model;
     arena memory;
-    baton_params params; /* Shared by the prompts; its own `prompt` is unused. */
+    baton_params
+        params; /* Its `prompt` is unused, and its monitor sees all the work on text too. */
     chat_prompt *prompts;
     size_t prompt_count;
     size_t prompt_capacity;
     const char *prompt_field; /* What errors about a prompt should call it. */
-    int client;               /* A socket whose peer's hanging up ends chat_render early, or -1. */
     bool streamed;
-    bool whole_calls;     /* Withhold each tool call until it is whole, even when streamed. */
+    bool echoed;       /* Each choice repeats its prompt. */
+    line_limits lines; /* For replies that are not parsed. */
+    chat_reasoning_place reasoning_place;
     chat_reading reading; /* chat_render sets these two. */
     json_object *tools;   /* What `reading` points into. */
 } chat_request;
@@ -51,5 +54,5 @@ size_t chat_request_choices(const chat_request *request);
 /* Whether a reply is more than text. Stops then bind its answer alone, which the engine cannot
  * tell from the rest. */
 bool chat_request_is_parsed(const chat_request *request);
-/* What the engine is asked for one of the prompts. */
-baton_params chat_request_params(const chat_request *request, size_t prompt);
+/* What the engine is asked, for the first prompt. */
+baton_params chat_request_params(const chat_request *request);

@@ -1,8 +1,4 @@
-/* Runs a chat_request, and merges the events of all its prompts into one stream that ends
- * exactly once. A stream belongs to one thread.
- *
- * Each prompt is submitted when the one before it has been admitted. So a batch of any size
- * takes one place in the queue, and other clients get their turn between its prompts. */
+/* Runs a chat_request, and gives its events. It ends exactly once, and belongs to one thread. */
 #pragma once
 
 #include "chat/event.h"
@@ -16,7 +12,7 @@ typedef enum {
     CHAT_WAIT_HANG_UP,
 } chat_wait;
 
-/* Checks every prompt before it submits the first. `request` must outlive the stream. */
+/* `request` must outlive the stream. */
 chat_stream *chat_stream_open(const chat_request *request, baton_error *error);
 /* Waits until `deadline_ms` (on clock_ms; may be INFINITY) for an event, which is valid until the
  * next call. Returns at once if the peer of the socket `client` hangs up; -1 watches none.

@@ -154,6 +154,7 @@ const foreign_flag foreign_flags[] = {
     SAME("api-key", "VLLM_API_KEY"),
     SAME("api-key", "LLAMA_API_KEY"),
     SAME("api-key", "BATON_API_KEY"),
+    SAME("admin-key", "BATON_ADMIN_KEY"),
     SAME("api-key-file", LLAMA "API_KEY_FILE"),
     ALIAS("--ssl-certfile", LLAMA "SSL_CERT_FILE", "ssl-cert-file"),
     ALIAS("--ssl-keyfile", LLAMA "SSL_KEY_FILE", "ssl-key-file"),

@@ -162,6 +162,7 @@ bool command_manual(const cli_settings *settings, baton_error *error)
         print_roff("", *name, "\n", stdout);
     puts(".SH ENVIRONMENT\n"
          ".TP\n.B BATON_API_KEY\nThe keys that a server demands, or that is sent to one.\n"
+         ".TP\n.B BATON_ADMIN_KEY\nThe keys that may also change a server.\n"
          ".TP\n.B BATON_CACHE_DIR\nHolds the KV cache on disk.\n"
          ".TP\n.B HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE\n"
          "As for Hugging Face's own tools, whose cache baton shares.\n"

@@ -18,7 +18,7 @@ static bool token_pick(baton_engine *engine, baton_request *request, const float
     if (!request->form.syntax)
         return sampler_pick(request->rules, engine->scratch, logits, history, &out->event.token,
                             &out->error);
-    grammar_collect(request->form.syntax, request->form.cursors, BATON_MAX_CHOICES);
+    grammar_collect(request->form.syntax, request->form.cursors, request->choice_count);
     out->cursor = request->form.cursors[history->choice];
     return sampler_pick_allowed(request->rules, engine->scratch, logits, history,
                                 request->form.syntax, &out->cursor, &out->event.token, &out->error);
@@ -30,15 +30,16 @@ static bool row_read(baton_engine *engine, const sequence *seq, const float *log
 {
     baton_request *request = seq->parent->owner;
     bool scoring = sequence_is_scoring(seq);
+    uint32_t choice = choice_number(seq);
     uint32_t start = seq->parent->spec.boundary; /* Penalties do not look at an encoder's input. */
     sampler_history history = {seq->tokens + start, seq->known - start,
-                               seq->parent->spec.prompt_count - start, seq->choice};
+                               seq->parent->spec.prompt_count - start, choice};
     baton_event *event = &out->event;
     *event = (baton_event){.kind = scoring ? BATON_EVENT_PROMPT_TOKEN : BATON_EVENT_TOKEN,
-                           .choice = seq->choice,
+                           .choice = choice,
                            .token = scoring ? seq->tokens[seq->wanted + 1] : 0,
                            .top = out->top};
-    out->cursor = request->form.cursors[seq->choice];
+    out->cursor = request->form.cursors[choice];
     engine->sampling = request;
     pthread_mutex_unlock(&engine->lock);
 
@@ -48,6 +49,8 @@ static bool row_read(baton_engine *engine, const sequence *seq, const float *log
         valid = logprobs_compute(logits, engine->vocabulary.size, event->token, &event->logprob,
                                  out->top, event->top_count, &out->error);
     }
+    if (scoring)
+        event->rank = logprobs_rank(logits, engine->vocabulary.size, event->token);
 
     pthread_mutex_lock(&engine->lock);
     engine->sampling = NULL;
@@ -72,24 +75,29 @@ static bool text_emit(baton_engine *engine, baton_request *request, baton_event 
     return emitted;
 }
 
-static void choice_end(baton_engine *engine, sequence *seq, baton_finish finish)
+/* `end_token` is the event of the one that was sampled, or NULL. */
+static void choice_end(baton_engine *engine, sequence *seq, baton_finish finish,
+                       const baton_event *end_token)
 {
     baton_request *request = seq->parent->owner;
-    baton_event event = {.kind = BATON_EVENT_CHOICE_END, .choice = seq->choice, .finish = finish};
-    stop_matcher_finish(request->matchers[seq->choice], &engine->text);
-    if (!text_emit(engine, request, &event))
-        return;
-    scheduler_finish(&engine->sched, seq);
-    if (request->work->unfinished == 0)
-        request_end(request, BATON_EVENT_COMPLETED);
+    stop_matcher **matcher = &choice_of(seq)->matcher;
+    baton_event event = end_token ? *end_token : (baton_event){.token = -1};
+    event.kind = BATON_EVENT_CHOICE_END;
+    event.choice = choice_number(seq);
+    event.finish = finish;
+    event.stop = finish == BATON_FINISH_STOP ? (uint32_t)stop_matcher_matched(*matcher) : 0;
+    stop_matcher_finish(*matcher, &engine->text);
+    stop_matcher_free(*matcher);
+    *matcher = NULL;
+    if (text_emit(engine, request, &event))
+        request_complete(request, seq);
 }
 
 /* Collects the text that the sequence's last token makes final. True if it completes a stop. */
 static bool text_advance(baton_engine *engine, const sequence *seq, size_t *hidden_bytes)
 {
     const tokenizer *words = engine->source->tokenizer;
-    const baton_request *request = seq->parent->owner;
-    stop_matcher *matcher = request->matchers[seq->choice];
+    stop_matcher *matcher = choice_of(seq)->matcher;
     baton_token token = seq->tokens[seq->known - 1];
     size_t length;
     const char *bytes = tokenizer_bytes(words, token, &length);
@@ -107,19 +115,20 @@ static void token_deliver(baton_engine *engine, sequence *seq, baton_event *even
 {
     baton_request *request = seq->parent->owner;
     engine->status.generated_tokens++;
-    if (request->first_token_ms == 0)
-        request->first_token_ms = clock_ms();
+    prompt_times *times = &request->times[seq->parent->spec.number];
+    if (times->first_token_ms == 0)
+        times->first_token_ms = clock_ms();
     if (tokenizer_is_end(engine->source->tokenizer, event->token)) {
-        choice_end(engine, seq, BATON_FINISH_END_TOKEN);
+        choice_end(engine, seq, BATON_FINISH_END_TOKEN, event);
         return;
     }
     bool stopped = text_advance(engine, seq, &event->hidden_bytes);
     if (!text_emit(engine, request, event))
         return;
-    if (stopped || request->form.cursors[seq->choice].finished)
-        choice_end(engine, seq, stopped ? BATON_FINISH_STOP : BATON_FINISH_END_TOKEN);
+    if (stopped || request->form.cursors[event->choice].finished)
+        choice_end(engine, seq, stopped ? BATON_FINISH_STOP : BATON_FINISH_END_TOKEN, NULL);
     else if (sequence_tokens_left(seq) == 0)
-        choice_end(engine, seq, BATON_FINISH_LENGTH);
+        choice_end(engine, seq, BATON_FINISH_LENGTH, NULL);
 }
 
 /* False when the span's other rows are void. */
@@ -129,7 +138,7 @@ static bool row_commit(baton_engine *engine, const plan *batch, uint32_t span, c
     if (!seq)
         return false;
     if (!sequence_is_scoring(seq) && sequence_tokens_left(seq) == 0) {
-        choice_end(engine, seq, BATON_FINISH_LENGTH);
+        choice_end(engine, seq, BATON_FINISH_LENGTH, NULL);
         return false;
     }
     verdict row;
@@ -141,7 +150,7 @@ static bool row_commit(baton_engine *engine, const plan *batch, uint32_t span, c
         return false;
     }
     uint32_t drafted = seq->drafted;
-    ((baton_request *)seq->parent->owner)->form.cursors[seq->choice] = row.cursor;
+    ((baton_request *)seq->parent->owner)->form.cursors[row.event.choice] = row.cursor;
     bool continues = scheduler_commit(&engine->sched, seq, row.event.token);
     if (row.event.kind == BATON_EVENT_PROMPT_TOKEN) {
         request_emit(seq->parent->owner, &row.event);

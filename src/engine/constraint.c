@@ -1,6 +1,7 @@
 #include "engine/constraint.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
 static const token_index *index_get(const tokenizer *words, shared_token_index *shared)
 {
@@ -17,17 +18,28 @@ static const token_index *index_get(const tokenizer *words, shared_token_index *
 bool constraint_compile(constraint *own, const baton_params *params, const tokenizer *words,
                         shared_token_index *shared, baton_error *error)
 {
+    size_t count = params->batch_count * params->choices;
+    own->cursors = calloc(count, sizeof *own->cursors);
+    if (!own->cursors)
+        return error_no_memory(error);
     if (params->grammar.kind == BATON_GRAMMAR_NONE)
         return true;
     const token_index *index = index_get(words, shared);
     if (!index)
         return error_no_memory(error);
-    own->syntax = grammar_compile(&params->grammar, index, error);
+    own->syntax = grammar_compile_while(params->monitor, &params->grammar, index, error);
     if (!own->syntax)
         return false;
-    grammar_cursor start = grammar_start(own->syntax, params->prompt[params->prompt_count - 1]);
-    for (uint32_t choice = 0; choice < BATON_MAX_CHOICES; choice++)
-        own->cursors[choice] = start;
+    for (size_t choice = 0; choice < count; choice++) {
+        baton_run prompt = params->batch[choice / params->choices];
+        own->cursors[choice] = grammar_start(own->syntax, prompt.tokens[prompt.count - 1]);
+    }
     /* The first mask is the dearest, and here it delays nobody else. */
-    return grammar_mask(own->syntax, start, error) != NULL;
+    return grammar_mask(own->syntax, own->cursors[0], error) != NULL;
+}
+
+void constraint_free(constraint *own)
+{
+    grammar_free(own->syntax);
+    free(own->cursors);
 }

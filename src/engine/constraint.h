@@ -8,13 +8,14 @@
 #include "text/grammar/grammar.h"
 
 typedef struct {
-    grammar *syntax; /* NULL when the request has none. */
-    grammar_cursor cursors[BATON_MAX_CHOICES];
+    grammar *syntax;         /* NULL when the request has none. */
+    grammar_cursor *cursors; /* By choice, with or without a grammar. */
 } constraint;
 
 /* A model's token index, which the first grammar builds. */
 typedef _Atomic(token_index *) shared_token_index;
 
-/* `params` has a prompt. Free `syntax` whether or not this succeeds. */
+/* `params` has a batch. Free it whether or not this succeeds. */
 bool constraint_compile(constraint *own, const baton_params *params, const tokenizer *words,
                         shared_token_index *shared, baton_error *error);
+void constraint_free(constraint *own);

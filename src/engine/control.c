@@ -9,17 +9,6 @@
 
 #define MAX_RETRY_SECONDS 60 /* The OpenAI and Anthropic SDKs ignore a longer Retry-After. */
 
-static uint32_t waiting_count(const scheduler *sched)
-{
-    uint32_t count = 0;
-    for (const job *item = sched->first; item; item = item->next)
-        count++;
-    /* The running sequences of one job are next to each other. */
-    for (uint32_t i = 0; i < sched->running_count; i++)
-        count -= i == 0 || sched->running[i]->parent != sched->running[i - 1]->parent;
-    return count;
-}
-
 void baton_get_status(baton_engine *engine, baton_engine_status *status)
 {
     const scheduler *sched = &engine->sched;
@@ -31,7 +20,9 @@ void baton_get_status(baton_engine *engine, baton_engine_status *status)
                       recovery_allows_requests(engine, NULL);
     status->slots = sched->options.slots;
     status->running = sched->running_count;
-    status->waiting = waiting_count(sched);
+    status->waiting = engine->open_requests - sched->running_requests;
+    status->active = engine->open_requests - engine->paused_requests;
+    status->unread = engine->held_requests - status->active;
     status->kv_tokens_used = MIN(sched->cache.held_count * PAGE_TOKENS, sched->options.budget);
     status->kv_tokens_reserved = scheduler_reserved(sched);
     status->kv_tokens_idle = sched->cache.idle_count * PAGE_TOKENS;
@@ -75,13 +66,15 @@ void baton_get_topology(baton_engine *engine, baton_topology *topology)
 static baton_slot slot_describe(const sequence *seq)
 {
     const baton_request *request = seq->parent->owner;
-    return (baton_slot){.phase = sequence_phase(seq),
+    baton_slot shown = {.phase = sequence_phase(seq),
                         .request_id = request->id,
-                        .choice = seq->choice,
+                        .choice = choice_number(seq),
                         .prompt_tokens = seq->parent->spec.prompt_count,
                         .cached_tokens = seq->cached,
                         .computed_tokens = seq->computed,
                         .generated_tokens = sequence_generated(seq)};
+    memcpy(shown.tenant, request->sender->name, sizeof shown.tenant);
+    return shown;
 }
 
 uint32_t baton_get_slots(baton_engine *engine, baton_slot *slots, uint32_t capacity)
@@ -122,7 +115,7 @@ static void requests_dismiss(baton_engine *engine, bool started_too)
         wakeup_raise(&engine->drained);
     for (job *item = engine->sched.first, *next; item; item = next) {
         next = item->next;
-        if (started_too || !item->started)
+        if (started_too || job_is_queued(item))
             request_fail(item->owner, &error);
     }
     pthread_mutex_unlock(&engine->lock);

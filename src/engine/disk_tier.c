@@ -18,6 +18,7 @@
 struct disk_tier {
     /* Fixed once it is open. */
     uint8_t *staging;
+    size_t pool_bytes[POOL_COUNT];
     size_t page_bytes;
     pthread_t thread;
     pthread_cond_t queued;
@@ -91,7 +92,7 @@ static disk_outcome transfer_run(baton_engine *engine, disk_tier *tier, const tr
 {
     disk_entry entry = disk_entry_of(tier->identity, &item->label, item->pool);
     entry.bytes = tier->staging + (size_t)(item - engine->sched.disk.transfers) * tier->page_bytes;
-    entry.size = engine->runner->pool_bytes[item->pool];
+    entry.size = tier->pool_bytes[item->pool];
     if (!identity_holds(engine, tier))
         return DISK_ABSENT;
     if (item->kind == TRANSFER_READ)
@@ -188,7 +189,7 @@ double disk_tier_update(baton_engine *engine, double now_ms)
     int64_t now_ns = clock_date_ns();
     for (pool_kind pool = 0; pool < POOL_COUNT; pool++)
         sched->cache.pools[pool].ledger.now_ns = now_ns;
-    sched->disk.flushing = engine->closing || now_ms >= tier->active_ms + IDLE_MS;
+    sched->disk.flushing = isfinite(engine->stop_by_ms) || now_ms >= tier->active_ms + IDLE_MS;
     sched->disk.readable =
         engine->status.disk_ready && !tier->paused && now_ms < tier->taken_ms + PATIENCE_MS;
     return sched->disk.flushing ? INFINITY : tier->active_ms + IDLE_MS;
@@ -216,6 +217,7 @@ static bool tier_start(baton_engine *engine, disk_tier *tier, const char *path, 
 {
     const baton_options *options = &engine->options;
     tier->page_bytes = engine->runner->page_bytes;
+    memcpy(tier->pool_bytes, engine->runner->pool_bytes, sizeof tier->pool_bytes);
     tier->taken_ms = INFINITY;
     pthread_cond_init(&tier->queued, NULL);
     if (!disk_store_open(&tier->store, path, (uint64_t)options->disk_cache_mib << 20, error))

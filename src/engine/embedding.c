@@ -3,36 +3,18 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/exp.h"
+#include "base/monitor.h"
 #include "base/numeric.h"
 #include "engine/engine.h"
 
 struct embedding_batch {
-    job **jobs; /* By input. */
-    uint32_t count;
-    uint32_t fed;
-    uint32_t finished;
-    uint32_t tokens;
     uint32_t dimensions;
     bool normalise;
-    float *vectors;
+    float vectors[];
 };
 
 /* ---- Running ---- */
-
-void embedding_feed(baton_request *request, double now_ms)
-{
-    baton_engine *engine = request->engine;
-    embedding_batch *batch = request->batch;
-    while (batch->fed < batch->count &&
-           batch->fed - batch->finished < engine->sched.options.slots) {
-        job *item = batch->jobs[batch->fed++];
-        item->started = true; /* Its request has been admitted, and is not queued again. */
-        engine->status.prompt_tokens += item->spec.prompt_count;
-        scheduler_add(&engine->sched, item, now_ms);
-    }
-}
 
 /* False if the model's output is not finite. */
 static bool vector_keep(const embedding_batch *batch, baton_purpose purpose, const float *row,
@@ -65,12 +47,7 @@ static void input_finish(baton_engine *engine, sequence *seq, const float *row)
         request_fail(request, &error);
         return;
     }
-    scheduler_finish(&engine->sched, seq);
-    request->losses = 0;
-    if (++batch->finished == batch->count)
-        request_end(request, BATON_EVENT_COMPLETED);
-    else
-        embedding_feed(request, clock_ms());
+    request_complete(request, seq);
 }
 
 void embedding_commit(baton_engine *engine, const plan *batch, const float *rows)
@@ -85,13 +62,9 @@ void embedding_commit(baton_engine *engine, const plan *batch, const float *rows
     }
 }
 
-void embedding_end(baton_request *request, baton_event *event)
+const float *embedding_vectors(const embedding_batch *batch)
 {
-    const embedding_batch *batch = request->batch;
-    for (uint32_t input = 0; input < batch->fed; input++)
-        scheduler_cancel(&request->engine->sched, batch->jobs[input]);
-    event->usage.prompt_tokens = batch->tokens;
-    event->vectors = event->kind == BATON_EVENT_COMPLETED ? batch->vectors : NULL;
+    return batch->vectors;
 }
 
 /* ---- Building ---- */
@@ -119,34 +92,24 @@ static bool params_check(const baton_info *info, const baton_embed_params *param
                          info->dimensions);
 }
 
-static bool tokens_check(const baton_engine *engine, const baton_input *input, const char *field,
-                         baton_error *error)
-{
-    uint32_t size = engine->info.vocabulary_size;
-    for (size_t i = 0; i < input->length; i++) {
-        if ((uint32_t)input->tokens[i] >= size)
-            return error_invalid(error, field,
-                                 "'%s' holds token %d, but this model's ids run from 0 to %u",
-                                 field, input->tokens[i], size - 1);
-    }
-    return true;
-}
-
 /* An input without special tokens. `*owned` is to be freed. */
-static bool input_encode(const baton_engine *engine, const baton_input *input, const char *prompt,
-                         const char *field, token_run *run, baton_token **owned, baton_error *error)
+static bool input_encode(const baton_engine *engine, baton_monitor monitor,
+                         const baton_input *input, const char *prompt, const char *field,
+                         token_run *run, baton_token **owned, baton_error *error)
 {
     *owned = NULL;
     *run = (token_run){input->tokens, input->length};
     if (!input->bytes && !input->tokens && input->length > 0)
         return error_invalid(error, field, "'%s' has neither bytes nor tokens", field);
     if (!input->bytes)
-        return tokens_check(engine, input, field, error);
+        return tokens_check(&engine->info, (baton_run){input->tokens, input->length}, field, error);
     buffer joined = {0};
     buffer_append_string(&joined, prompt ? prompt : "");
     buffer_append(&joined, input->bytes, input->length);
-    baton_text text = {
-        .bytes = buffer_string(&joined), .length = joined.length, .parse_special = true};
+    baton_text text = {.bytes = buffer_string(&joined),
+                       .length = joined.length,
+                       .parse_special = true,
+                       .monitor = monitor};
     bool ok = (!joined.failed || error_no_memory(error)) &&
               tokenizer_encode(engine->source->tokenizer, &text, owned, &run->count, error);
     run->tokens = *owned;
@@ -192,8 +155,7 @@ static bool job_add(const batch_builder *build, uint32_t number, token_run body,
         input = tokenizer_frame(words, body, NULL, limit, build->framed);
     /* A tokenizer may know more tokens than the model has rows for. */
     if (is_framed &&
-        !tokens_check(engine, &(baton_input){.tokens = build->framed, .length = input.count}, field,
-                      error))
+        !tokens_check(&engine->info, (baton_run){build->framed, input.count}, field, error))
         return false;
     job_spec spec = {.prompt = is_framed ? build->framed : body.tokens,
                      .prompt_count = (uint32_t)input.count,
@@ -201,12 +163,8 @@ static bool job_add(const batch_builder *build, uint32_t number, token_run body,
                      .scope = scope_of_own(build->request->id, number),
                      .keep = RETAIN_NONE,
                      .whole = engine->source->tower.feed == FEED_WHOLE ? (uint32_t)input.count : 0,
-                     .boundary = (uint32_t)input.second_start,
-                     .number = number};
-    embedding_batch *batch = build->request->batch;
-    batch->jobs[number] = job_create(&spec, build->request);
-    batch->tokens += MIN(spec.prompt_count, UINT32_MAX - batch->tokens);
-    return batch->jobs[number] || error_no_memory(error);
+                     .boundary = (uint32_t)input.second_start};
+    return request_add_job(build->request, spec, error);
 }
 
 static bool jobs_add(batch_builder *build, baton_error *error)
@@ -215,13 +173,14 @@ static bool jobs_add(batch_builder *build, baton_error *error)
     const baton_embed_params *params = build->params;
     const char *prompt = engine->source->input_prompt;
     baton_token *query = NULL;
-    bool ok = !params->query ||
-              input_encode(engine, params->query, prompt, "query", &build->query, &query, error);
+    bool ok = !params->query || input_encode(engine, params->monitor, params->query, prompt,
+                                             "query", &build->query, &query, error);
     for (uint32_t number = 0; ok && number < params->input_count; number++) {
         token_run body;
         baton_token *owned;
-        ok = input_encode(engine, &params->inputs[number], params->query ? NULL : prompt,
-                          inputs_field(params), &body, &owned, error) &&
+        ok = input_encode(engine, params->monitor, &params->inputs[number],
+                          params->query ? NULL : prompt, inputs_field(params), &body, &owned,
+                          error) &&
              job_add(build, number, body, error);
         free(owned);
     }
@@ -234,31 +193,17 @@ bool embedding_build(baton_request *request, const baton_embed_params *params, b
     const baton_info *info = &request->engine->info;
     if (!params_check(info, params, error))
         return false;
-    embedding_batch *batch = request->batch = malloc(sizeof *batch);
-    if (!batch)
-        return error_no_memory(error);
     uint32_t dimensions = params->dimensions ? params->dimensions : info->dimensions;
-    *batch = (embedding_batch){.jobs = calloc(params->input_count, sizeof(job *)),
-                               .count = (uint32_t)params->input_count,
-                               .fed = 1,
-                               .dimensions = dimensions,
-                               .normalise = params->normalise,
-                               .vectors = malloc(params->input_count * dimensions * sizeof(float))};
+    size_t vector_bytes = params->input_count * dimensions * sizeof(float);
+    size_t job_bytes = params->input_count * (sizeof(job) + sizeof(sequence));
+    if (!monitor_allows(params->monitor, vector_bytes + job_bytes, error))
+        return false;
+    request->batch = malloc(sizeof *request->batch + vector_bytes);
+    if (!request->batch)
+        return error_no_memory(error);
+    *request->batch = (embedding_batch){dimensions, params->normalise};
     batch_builder build = {request, params, .framed = malloc(info->context * sizeof(baton_token))};
-    bool ok = ((batch->jobs && batch->vectors && build.framed) || error_no_memory(error)) &&
-              jobs_add(&build, error);
-    request->work = batch->jobs ? batch->jobs[0] : NULL;
+    bool ok = (build.framed || error_no_memory(error)) && jobs_add(&build, error);
     free(build.framed);
     return ok;
-}
-
-void embedding_free(embedding_batch *batch)
-{
-    if (!batch)
-        return;
-    for (uint32_t input = 1; batch->jobs && input < batch->count; input++)
-        job_free(batch->jobs[input]);
-    free(batch->jobs);
-    free(batch->vectors);
-    free(batch);
 }

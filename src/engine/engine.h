@@ -15,6 +15,7 @@
 #include "engine/recovery.h"
 #include "engine/sight.h"
 #include "engine/speculation.h"
+#include "engine/tenant.h"
 #include "exec/cluster.h"
 #include "exec/device_choice.h"
 #include "model/model.h"
@@ -25,33 +26,53 @@
 /* A request with this many unread events is paused, until half of them have been read. */
 #define UNREAD_LIMIT 256
 
+typedef struct {
+    stop_matcher *matcher; /* NULL once it has ended. */
+    follower *following;
+} request_choice;
+
+/* Each is 0 until then. */
+typedef struct {
+    double started_ms;
+    double first_token_ms;
+    double ended_ms;
+} prompt_times;
+
 struct baton_request {
     baton_engine *engine;
     uint64_t id;
-    job *work;
-    embedding_batch *batch; /* NULL unless it embeds. `work` is then its first input. */
+    job *work; /* The first of a chain, with a job for each prompt or input. */
+    job *last_job;
+    embedding_batch *batch; /* NULL unless it embeds. */
+    uint32_t choice_count;  /* Over all its prompts. */
     sampler *rules;
     constraint form;
     stop_set *stops;
-    stop_matcher *matchers[BATON_MAX_CHOICES];
     bool logprobs;
     uint32_t top_logprobs;
     request_speculation speculating;
     request_images images;
 
     /* Under the lock. */
+    tenant *sender;
+    request_choice *choices;
+    prompt_times *times; /* By prompt, unless it embeds. */
+    uint32_t jobs_left;
     event_queue events;
     baton_error error;
     bool admitted;
     double submitted_ms;
     double admitted_ms;
-    double first_token_ms; /* 0 until then. */
-    uint32_t losses;       /* Of the executor's state, since its last event. */
+    uint32_t losses; /* Of the executor's state, since its last event. */
     uint64_t last_loss;
 };
 
+typedef backend *backend_opener(const char *device, const backend_options *options,
+                                baton_error *error);
+
 struct baton_engine {
     /* Fixed once it is open. */
+    backend_opener *open_backend;
     model *source;
     baton_info info;
     uint64_t memory_bytes;              /* Available before the weights were loaded. */
@@ -70,8 +91,9 @@ struct baton_engine {
     sight sight;
 
     /* The loop's own. */
-    executor *runner;
-    plan *plans; /* A ring of `runner->depth`, with those in flight from `oldest_plan` on. */
+    executor *runner; /* NULL while it sleeps. */
+    plan *plans;      /* A ring of `runner->depth`, with those in flight from `oldest_plan` on. */
+    uint32_t plan_count;
     uint32_t oldest_plan;
     const float *guess_logits; /* Of the step that was last collected, if it was of guesses. */
     bool wakeup_taken;         /* `work` has been cleared in the middle of a turn. */
@@ -82,8 +104,12 @@ struct baton_engine {
     /* Under the lock. */
     pthread_mutex_t lock;
     scheduler sched;
-    baton_request *sampling; /* The loop is using this request without the lock. */
-    pthread_cond_t sampled;  /* Signalled when it stops. */
+    tenant *tenants;
+    uint32_t held_requests;   /* Submitted, and not yet released. */
+    uint32_t open_requests;   /* Of those, the ones without their last event. */
+    uint32_t paused_requests; /* Of those, the ones whose reader is behind. */
+    baton_request *sampling;  /* The loop is using this request without the lock. */
+    pthread_cond_t sampled;   /* Signalled when it stops. */
     uint32_t in_flight;
     baton_error file_fault;  /* Its status is BATON_OK until a mapped file changes. */
     double progress_ms;      /* When a step last finished, or was submitted with none in flight. */
@@ -94,21 +120,26 @@ struct baton_engine {
     executor_status runner_status;
     uint64_t losses;
     bool closing;
-    double close_by_ms; /* When a closing loop stops saving pages. INFINITY until it is closing. */
+    double stop_by_ms; /* When a loop that is to end stops saving pages; or else INFINITY. */
     baton_engine_status
         status; /* Only `draining`, `disk_ready` and the totals are kept up to date. */
 };
 
 /* baton_open, with the backends of the caller's choice. */
-typedef backend *backend_opener(const char *device, const backend_options *options,
-                                baton_error *error);
 baton_engine *engine_open(const baton_options *options, backend_opener *open_backend,
                           baton_error *error);
 /* Fills `source` and `info` of a zeroed engine, as for this machine alone. Close the source and
  * the sight even after a failure. */
 bool engine_describe(baton_engine *engine, const baton_options *options, baton_error *error);
-/* The body of the thread, whose argument is the engine. */
-void *engine_loop(void *argument);
+/* How one backend would open the whole model. */
+backend_options engine_whole_options(const baton_engine *engine, const scheduler_options *rules);
+/* Opens the executor, and corrects what `info` says of the device and the weights. */
+bool runner_open(baton_engine *engine, baton_info *info, baton_error *error);
+/* With the loop ended. Steps in flight are lost. */
+void runner_close(baton_engine *engine);
+bool engine_loop_start(baton_engine *engine, baton_error *error);
+/* Gives it a while to save pages to the disk tier. Safe when it is not running. */
+void engine_loop_stop(baton_engine *engine);
 
 /* What a public function returns; it also passes a failure on to the caller's error, if any. */
 static inline baton_status status_report(bool succeeded, const baton_error *cause, baton_error *out)
@@ -124,6 +155,20 @@ static inline baton_status status_report(bool succeeded, const baton_error *caus
 /* Refuses a request that is not what the model is for. */
 bool purpose_check(const baton_info *info, baton_purpose wanted, baton_error *error);
 
+/* Refuses ids outside the vocabulary. */
+bool tokens_check(const baton_info *info, baton_run run, const char *field, baton_error *error);
+
+/* Among all its request's. */
+static inline uint32_t choice_number(const sequence *seq)
+{
+    return seq->parent->spec.number * seq->parent->spec.choices + seq->choice;
+}
+
+static inline request_choice *choice_of(const sequence *seq)
+{
+    return &((baton_request *)seq->parent->owner)->choices[choice_number(seq)];
+}
+
 /* A scope that only one job has. */
 static inline digest scope_of_own(uint64_t request_id, uint32_t input)
 {
@@ -131,6 +176,8 @@ static inline digest scope_of_own(uint64_t request_id, uint32_t input)
     return digest_extend(digest_start("own scope"), numbers, sizeof numbers);
 }
 
+/* Adds a job to a request that is being built, and numbers it. */
+bool request_add_job(baton_request *request, job_spec spec, baton_error *error);
 /* Frees the parts of a request that the scheduler no longer knows, built in full or not. */
 void request_clear(baton_request *request);
 
@@ -145,6 +192,8 @@ static inline plan *engine_next_plan(const baton_engine *engine)
 /* With nothing in flight, runs the next plan, which is a step of guesses, and lets go of the lock
  * meanwhile. NULL if it fails, or is still in flight at the deadline. */
 const float *engine_run_guesses(baton_engine *engine, double deadline_ms);
+/* The KV is gone, and the steps in flight with it. */
+void engine_lose_state(baton_engine *engine);
 /* Lets in whoever may run, and tells their readers. */
 void engine_admit(baton_engine *engine, double now_ms);
 /* Hands a finished step's logits to its requests. It lets go of the lock for each row. */
@@ -152,6 +201,8 @@ void engine_commit(baton_engine *engine, const plan *batch, const float *logits)
 /* Queues an event, and pauses the request if its reader is behind. If memory runs out, the request
  * fails and this is false. */
 bool request_emit(baton_request *request, const baton_event *event);
+/* Completes a running sequence, and its request if that was the last. */
+void request_complete(baton_request *request, sequence *seq);
 /* Each takes the request out of the scheduler and queues its last event, unless it has ended. */
 void request_end(baton_request *request, baton_event_kind kind);
 void request_fail(baton_request *request, const baton_error *error);

@@ -10,21 +10,24 @@
 #define DISCARD_AFTER_MS 1000
 /* A balancer sends nothing to an unhealthy engine, so it cannot wait for a step to succeed. */
 #define FAILING_MS 10000
+#define LAST_SAVES_MS 10000
 
 static void admissions_announce(baton_engine *engine, double now_ms)
 {
     scheduler *sched = &engine->sched;
     for (uint32_t i = 0; i < sched->running_count;) {
-        baton_request *request = sched->running[i++]->parent->owner;
+        const job *work = sched->running[i++]->parent;
+        baton_request *request = work->owner;
+        if (request->times && request->times[work->spec.number].started_ms == 0)
+            request->times[work->spec.number].started_ms = now_ms;
         if (request->admitted)
             continue;
         request->admitted = true;
         request->admitted_ms = now_ms;
-        engine->status.prompt_tokens += request->work->spec.prompt_count;
+        for (; work; work = work->then)
+            engine->status.prompt_tokens += work->spec.prompt_count;
         if (!request_emit(request, &(baton_event){.kind = BATON_EVENT_ADMITTED}))
             i = 0; /* It has failed, and left the list. */
-        else if (request->batch)
-            embedding_feed(request, now_ms);
     }
 }
 
@@ -61,7 +64,7 @@ static double queue_expire(baton_engine *engine, double now_ms)
         baton_request *request = item->owner;
         double deadline_ms = request->submitted_ms + engine->options.admission_timeout_ms;
         next = item->next;
-        if (item->started)
+        if (!job_is_queued(item))
             continue;
         if (deadline_ms > now_ms)
             return deadline_ms;
@@ -99,6 +102,13 @@ static void steps_submit(baton_engine *engine, double now_ms)
     }
 }
 
+void engine_lose_state(baton_engine *engine)
+{
+    speculation_steps_lost(engine);
+    scheduler_state_lost(&engine->sched, clock_ms());
+    engine->in_flight = 0;
+}
+
 /* The requests of a step that cannot run fail, since any of them may be the cause. All others
  * compute their KV again. */
 static void step_recover(baton_engine *engine, const plan *batch, step_outcome outcome,
@@ -116,9 +126,7 @@ static void step_recover(baton_engine *engine, const plan *batch, step_outcome o
             request_fail(seq->parent->owner, &error);
     }
     recovery_count_loss(engine, cause);
-    speculation_steps_lost(engine);
-    scheduler_state_lost(&engine->sched, clock_ms());
-    engine->in_flight = 0;
+    engine_lose_state(engine);
 }
 
 /* Takes in the oldest step in flight. False if it has no result yet. */
@@ -216,16 +224,16 @@ static double engine_turn(baton_engine *engine)
     if ((engine->in_flight > 0 || engine->runner_status.state_lost) && step_collect(engine))
         return 0;
     idle_until_ms = fmin(idle_until_ms, pool_shrink(engine, now_ms));
-    return sched->may_admit ? 0 : fmin(idle_until_ms, engine->close_by_ms);
+    return sched->may_admit ? 0 : fmin(idle_until_ms, engine->stop_by_ms);
 }
 
 static bool engine_is_finished(const baton_engine *engine)
 {
-    return engine->closing &&
-           (traffic_unsaved(&engine->sched) == 0 || clock_ms() >= engine->close_by_ms);
+    return isfinite(engine->stop_by_ms) &&
+           (traffic_unsaved(&engine->sched) == 0 || clock_ms() >= engine->stop_by_ms);
 }
 
-void *engine_loop(void *argument)
+static void *engine_loop(void *argument)
 {
     baton_engine *engine = argument;
     pthread_mutex_lock(&engine->lock);
@@ -242,4 +250,24 @@ void *engine_loop(void *argument)
     }
     pthread_mutex_unlock(&engine->lock);
     return NULL;
+}
+
+bool engine_loop_start(baton_engine *engine, baton_error *error)
+{
+    engine->stop_by_ms = INFINITY;
+    engine->thread_started = pthread_create(&engine->thread, NULL, engine_loop, engine) == 0;
+    return engine->thread_started ||
+           error_set(error, BATON_ERROR_MEMORY, "cannot start the engine's thread");
+}
+
+void engine_loop_stop(baton_engine *engine)
+{
+    if (!engine->thread_started)
+        return;
+    pthread_mutex_lock(&engine->lock);
+    engine->stop_by_ms = clock_ms() + LAST_SAVES_MS;
+    pthread_mutex_unlock(&engine->lock);
+    wakeup_raise(&engine->work);
+    pthread_join(engine->thread, NULL);
+    engine->thread_started = false;
 }

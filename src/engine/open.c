@@ -19,7 +19,6 @@
 #define MAX_KV_TOKENS (1U << 24)
 #define STEP_OUTPUTS 64 /* A row of logits can be half a MiB. */
 #define PASS_OVER_MS 10000
-#define SAVE_ON_CLOSE_MS 10000
 #define ATTENTION_COST 3 /* Of one multiplication, against one in a quantised matrix. */
 #define MIB (1024.0 * 1024.0)
 #define WORKING_BYTES (64 * MIB) /* Activations, logits and the tokenizer, for a short request. */
@@ -167,52 +166,14 @@ static bool sampling_open(baton_engine *engine, baton_error *error)
             return error_no_memory(error);
         engine->end_tokens[count++] = token;
     }
-    engine->vocabulary =
-        (sampler_vocabulary){size, engine->end_tokens, count, engine->source->suppressed,
-                             engine->source->suppressed_count};
+    engine->vocabulary = (sampler_vocabulary){size,
+                                              engine->end_tokens,
+                                              count,
+                                              engine->source->suppressed,
+                                              engine->source->suppressed_count,
+                                              engine->source->tokenizer};
     engine->scratch = sampler_scratch_create(size);
     return engine->scratch || error_no_memory(error);
-}
-
-static backend_options whole_options(const baton_engine *engine, const scheduler_options *rules)
-{
-    return (backend_options){.tower = &engine->source->tower,
-                             .end_layer = engine->source->tower.layer_count,
-                             .limits = scheduler_limits(rules),
-                             .weights_in_place = engine->info.weights_in_place,
-                             .threads = engine->info.threads,
-                             .key_type = (kv_type)engine->options.key_type,
-                             .value_type = (kv_type)engine->options.value_type};
-}
-
-static executor *local_open(baton_engine *engine, backend_opener *open_backend,
-                            const backend_options *options, baton_error *error)
-{
-    backend *device = open_backend(engine->cpu_device, options, error);
-    if (!device)
-        return NULL;
-    engine->info.device = device->description;
-    engine->info.weights_in_place = device->weights_in_place;
-    if (!device->weights_in_place)
-        engine->info.weight_bytes = device->weight_bytes;
-    return executor_open_local(device, options, error);
-}
-
-static bool runner_open(baton_engine *engine, backend_opener *open_backend, baton_error *error)
-{
-    const scheduler_options *rules = &engine->sched.options;
-    backend_options options = whole_options(engine, rules);
-    engine->runner = engine->stages ? cluster_start(engine->stages, engine->source, &options,
-                                                    scheduler_pools(rules, rules->slots),
-                                                    &engine->work, &engine->info, error)
-                                    : local_open(engine, open_backend, &options, error);
-    if (!engine->runner)
-        return false;
-    engine->plans = calloc(engine->runner->depth, sizeof *engine->plans);
-    bool ready = engine->plans != NULL;
-    for (uint32_t i = 0; ready && i < engine->runner->depth; i++)
-        ready = plan_init(&engine->plans[i], rules, engine->info.context);
-    return ready || error_no_memory(error);
 }
 
 typedef enum {
@@ -233,7 +194,7 @@ static bool stages_open(baton_engine *engine, const baton_options *options,
         sizes_fill(engine, options, cost, INFINITY, &rules);
         uint32_t most_pages = scheduler_limits(&rules).pages;
         sizes_fill(engine, options, cost, 0, &rules);
-        backend_options least = whole_options(engine, &rules);
+        backend_options least = engine_whole_options(engine, &rules);
         if (!cluster_open_gpus(options, engine->source, &least, most_pages, &engine->stages, error))
             return false;
     } else if (!is_asked_for && devices->automatic && options->gpu_layers > 0) {
@@ -251,7 +212,7 @@ static uint32_t layers_offloaded(baton_engine *engine, const baton_options *opti
                                  tower_cost cost, double spare_bytes, scheduler_options *rules)
 {
     sizes_fill(engine, options, cost, spare_bytes, rules);
-    backend_options whole = whole_options(engine, rules);
+    backend_options whole = engine_whole_options(engine, rules);
     return cluster_offloaded_layers(engine->stages, &whole);
 }
 
@@ -298,8 +259,17 @@ static bool sizes_choose(baton_engine *engine, const baton_options *options, int
     return true;
 }
 
-static bool parts_open(baton_engine *engine, const baton_options *options,
-                       backend_opener *open_backend, baton_error *error)
+static bool plans_open(baton_engine *engine, baton_error *error)
+{
+    engine->plans = calloc(engine->runner->depth, sizeof *engine->plans);
+    bool ready = engine->plans != NULL;
+    while (ready && engine->plan_count < engine->runner->depth)
+        ready = plan_init(&engine->plans[engine->plan_count++], &engine->sched.options,
+                          engine->info.context);
+    return ready || error_no_memory(error);
+}
+
+static bool parts_open(baton_engine *engine, const baton_options *options, baton_error *error)
 {
     scheduler_options rules;
     if (!sizes_choose(engine, options, TO_RUN, &rules, error))
@@ -307,15 +277,14 @@ static bool parts_open(baton_engine *engine, const baton_options *options,
     if (!scheduler_init(&engine->sched, &rules))
         return error_no_memory(error);
     if (!sampling_open(engine, error) || !wakeup_open(&engine->work, error) ||
-        !wakeup_open(&engine->drained, error) || !runner_open(engine, open_backend, error))
+        !wakeup_open(&engine->drained, error) || !runner_open(engine, &engine->info, error) ||
+        !plans_open(engine, error))
         return false;
     if (!recovery_check_files(engine, error) || !speculation_open(engine, options, error) ||
         !sight_start(engine, options, error))
         return false;
     disk_tier_open(engine, options->disk_cache_path);
-    engine->thread_started = pthread_create(&engine->thread, NULL, engine_loop, engine) == 0;
-    return engine->thread_started ||
-           error_set(error, BATON_ERROR_MEMORY, "cannot start the engine's thread");
+    return engine_loop_start(engine, error);
 }
 
 baton_engine *engine_open(const baton_options *options, backend_opener *open_backend,
@@ -329,8 +298,8 @@ baton_engine *engine_open(const baton_options *options, backend_opener *open_bac
     pthread_mutex_init(&engine->lock, NULL);
     pthread_cond_init(&engine->sampled, NULL);
     engine->options = *options;
-    engine->close_by_ms = INFINITY;
-    if (parts_open(engine, options, open_backend, error))
+    engine->open_backend = open_backend;
+    if (parts_open(engine, options, error))
         return engine;
     baton_close(engine);
     return NULL;
@@ -365,7 +334,7 @@ baton_status baton_plan(const baton_options *options, bool measure, baton_topolo
     scheduler_options rules;
     bool planned = sizes_choose(engine, options, measure ? TO_MEASURE : TO_PLAN, &rules, &cause);
     if (planned) {
-        backend_options whole = whole_options(engine, &rules);
+        backend_options whole = engine_whole_options(engine, &rules);
         planned = cluster_plan(engine->stages, &whole, scheduler_pools(&rules, rules.slots),
                                topology, &cause);
     }
@@ -380,23 +349,13 @@ void baton_close(baton_engine *engine)
 {
     if (!engine)
         return;
-    if (engine->thread_started) {
-        pthread_mutex_lock(&engine->lock);
-        engine->closing = true;
-        engine->close_by_ms = clock_ms() + SAVE_ON_CLOSE_MS;
-        pthread_mutex_unlock(&engine->lock);
-        wakeup_raise(&engine->work);
-        pthread_join(engine->thread, NULL);
-    }
+    engine_loop_stop(engine);
     sight_stop(engine);
     speculation_close(engine);
     /* The executor goes first: steps in flight may name the disk tier's buffers. */
-    if (engine->runner) {
-        uint32_t depth = engine->plans ? engine->runner->depth : 0;
-        engine->runner->close(engine->runner);
-        for (uint32_t i = 0; i < depth; i++)
-            plan_free(&engine->plans[i]);
-    }
+    runner_close(engine);
+    for (uint32_t i = 0; i < engine->plan_count; i++)
+        plan_free(&engine->plans[i]);
     free(engine->plans);
     disk_tier_close(engine);
     cluster_close(engine->stages);

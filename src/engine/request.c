@@ -3,7 +3,15 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/numeric.h"
 #include "engine/engine.h"
+
+static void request_pause(baton_request *request, bool paused)
+{
+    baton_engine *engine = request->engine;
+    engine->paused_requests += paused - request->work->paused;
+    scheduler_pause(&engine->sched, request->work, paused, clock_ms());
+}
 
 bool request_emit(baton_request *request, const baton_event *event)
 {
@@ -15,27 +23,69 @@ bool request_emit(baton_request *request, const baton_event *event)
     }
     request->losses = 0;
     if (request->events.unread >= UNREAD_LIMIT)
-        scheduler_pause(&request->engine->sched, request->work, true, clock_ms());
+        request_pause(request, true);
     return true;
 }
 
+bool request_add_job(baton_request *request, job_spec spec, baton_error *error)
+{
+    spec.number = request->jobs_left;
+    job *made = job_create(&spec, request);
+    if (!made)
+        return error_no_memory(error);
+    if (request->work)
+        job_chain(request->last_job, made);
+    else
+        request->work = made;
+    request->last_job = made;
+    request->jobs_left++;
+    return true;
+}
+
+static double time_or(double time_ms, double now_ms)
+{
+    return time_ms > 0 ? time_ms : now_ms;
+}
+
+/* The waits are those of the first prompt. The work of all is added up. */
 static baton_usage usage_measure(const baton_request *request, double now_ms)
 {
-    const job *work = request->work;
     double admitted_ms = request->admitted ? request->admitted_ms : now_ms;
-    double first_token_ms = request->first_token_ms > 0 ? request->first_token_ms : now_ms;
     baton_usage usage = {
-        .prompt_tokens = work->spec.whole ? work->spec.whole : work->spec.prompt_count,
-        .cached_tokens = work->sequences[0].cached,
         .queue_ms = admitted_ms - request->submitted_ms,
-        .prefill_ms = first_token_ms - admitted_ms,
-        .decode_ms = now_ms - first_token_ms,
-        .first_token_ms = first_token_ms - request->submitted_ms,
+        .prefill_ms = request->batch ? now_ms - admitted_ms : 0,
+        .first_token_ms = time_or(request->batch ? 0 : request->times->first_token_ms, now_ms) -
+                          request->submitted_ms,
         .accepted_tokens = request->speculating.accepted,
         .rejected_tokens = request->speculating.proposed - request->speculating.accepted};
-    for (uint32_t choice = 0; choice < work->spec.choices; choice++)
-        usage.generated_tokens += sequence_generated(&work->sequences[choice]);
+    for (const job *work = request->work; work; work = work->then) {
+        uint32_t count = work->spec.whole ? work->spec.whole : work->spec.prompt_count;
+        usage.prompt_tokens += MIN(count, UINT32_MAX - usage.prompt_tokens);
+        usage.cached_tokens += work->sequences[0].cached;
+        for (uint32_t choice = 0; choice < work->spec.choices; choice++)
+            usage.generated_tokens += sequence_generated(&work->sequences[choice]);
+        if (request->batch)
+            continue;
+        const prompt_times *times = &request->times[work->spec.number];
+        double ended_ms = time_or(times->ended_ms, now_ms);
+        double first_token_ms = time_or(times->first_token_ms, ended_ms);
+        usage.prefill_ms += first_token_ms - time_or(times->started_ms, first_token_ms);
+        usage.decode_ms += ended_ms - first_token_ms;
+    }
     return usage;
+}
+
+void request_complete(baton_request *request, sequence *seq)
+{
+    const job *work = seq->parent;
+    scheduler_finish(&request->engine->sched, seq);
+    request->losses = 0;
+    if (work->unfinished > 0)
+        return;
+    if (request->times)
+        request->times[work->spec.number].ended_ms = clock_ms();
+    if (--request->jobs_left == 0)
+        request_end(request, BATON_EVENT_COMPLETED);
 }
 
 void request_end(baton_request *request, baton_event_kind kind)
@@ -44,16 +94,18 @@ void request_end(baton_request *request, baton_event_kind kind)
     if (request->events.ended)
         return;
     scheduler_cancel(&engine->sched, request->work);
+    engine->open_requests--;
+    engine->paused_requests -= request->work->paused;
     speculation_forget(request, kind);
     baton_event event = {.kind = kind,
                          .usage = usage_measure(request, clock_ms()),
                          .error = kind == BATON_EVENT_FAILED ? &request->error : NULL};
-    if (request->batch)
-        embedding_end(request, &event);
+    if (request->batch && kind == BATON_EVENT_COMPLETED)
+        event.vectors = embedding_vectors(request->batch);
     event_queue_end(&request->events, &event);
     engine->status.cached_tokens += event.usage.cached_tokens;
     if (kind == BATON_EVENT_COMPLETED) {
-        double service_ms = event.usage.prefill_ms + event.usage.decode_ms;
+        double service_ms = clock_ms() - request->admitted_ms;
         engine->service_ms += (service_ms - engine->service_ms) / (engine->service_ms > 0 ? 8 : 1);
     }
     wakeup_raise(&engine->work);
@@ -79,7 +131,7 @@ const baton_event *baton_next_event(baton_request *request, int timeout_ms)
         event = event_queue_pop(&request->events);
         ended = request->events.ended;
         if (!ended && request->work->paused && request->events.unread <= UNREAD_LIMIT / 2) {
-            scheduler_pause(&engine->sched, request->work, false, clock_ms());
+            request_pause(request, false);
             wakeup_raise(&engine->work);
         }
         pthread_mutex_unlock(&engine->lock);
@@ -106,14 +158,19 @@ void baton_cancel(baton_request *request)
 
 void request_clear(baton_request *request)
 {
-    for (uint32_t choice = 0; choice < BATON_MAX_CHOICES; choice++)
-        stop_matcher_free(request->matchers[choice]);
+    for (uint32_t choice = 0; choice < request->choice_count; choice++)
+        stop_matcher_free(request->choices[choice].matcher);
+    free(request->choices);
+    free(request->times);
     stop_set_free(request->stops);
     sampler_free(request->rules);
-    grammar_free(request->form.syntax);
+    constraint_free(&request->form);
     request_speculation_clear(&request->speculating);
-    embedding_free(request->batch);
-    job_free(request->work);
+    free(request->batch);
+    for (job *work = request->work, *then; work; work = then) {
+        then = work->then;
+        job_free(work);
+    }
     request_images_clear(&request->images, request->engine);
     event_queue_close(&request->events);
 }
@@ -127,6 +184,8 @@ void baton_release(baton_request *request)
     request_end(request, BATON_EVENT_CANCELLED);
     while (engine->sampling == request)
         pthread_cond_wait(&engine->sampled, &engine->lock);
+    tenant_release(engine, request->sender);
+    engine->held_requests--;
     pthread_mutex_unlock(&engine->lock);
     request_clear(request);
     free(request);

@@ -67,21 +67,17 @@ void speculation_get_status(const baton_engine *engine, baton_engine_status *sta
 /* ---- Requests ---- */
 
 bool request_speculation_init(request_speculation *part, const baton_params *params,
-                              uint32_t vocabulary_size, baton_error *error)
+                              const baton_info *info, baton_error *error)
 {
-    size_t count = params->prediction ? MIN(params->prediction_count, INT32_MAX) : 0;
-    for (size_t i = 0; i < count; i++) {
-        if ((uint32_t)params->prediction[i] >= vocabulary_size)
-            return error_invalid(error, "prediction",
-                                 "the prediction holds token %d, but ids run from 0 to %u",
-                                 params->prediction[i], vocabulary_size - 1);
-    }
-    if (count > 0) {
-        part->prediction = malloc(count * sizeof(baton_token));
-        if (!part->prediction)
-            return error_no_memory(error);
-        memcpy(part->prediction, params->prediction, count * sizeof(baton_token));
-        part->prediction_count = count;
+    baton_run expected = {params->prediction, MIN(params->prediction_count, info->context)};
+    if (expected.tokens && expected.count > 0) {
+        baton_run prompt = params->batch[0];
+        if (!tokens_check(info, expected, "prediction", error))
+            return false;
+        part->expected =
+            prediction_create(prompt.tokens[prompt.count - 1], expected, params->monitor, error);
+        if (!part->expected)
+            return false;
     }
     if (!params->session_id || !*params->session_id)
         return true;
@@ -91,14 +87,14 @@ bool request_speculation_init(request_speculation *part, const baton_params *par
 
 void request_speculation_clear(request_speculation *part)
 {
-    free(part->prediction);
+    prediction_release(part->expected);
     free(part->session_id);
 }
 
 void speculation_forget(baton_request *request, baton_event_kind ending)
 {
-    for (uint32_t choice = 0; choice < request->work->spec.choices; choice++) {
-        follower *item = request->speculating.followers[choice];
+    for (uint32_t choice = 0; choice < request->choice_count; choice++) {
+        follower *item = request->choices[choice].following;
         if (item) {
             item->seq = NULL;
             item->ending = ending;
@@ -115,7 +111,7 @@ static request_speculation *part_of(const sequence *seq)
 
 static follower **follower_place(const sequence *seq)
 {
-    return &part_of(seq)->followers[seq->choice];
+    return &choice_of(seq)->following;
 }
 
 /* NULL when there is no source, or no memory: the sequence then goes on without guesses. */
@@ -127,13 +123,12 @@ static follower *follower_open(speculation *self, sequence *seq)
     const job_spec *spec = &seq->parent->spec;
     follower *item = malloc(sizeof *item);
     proposal_subject subject = {.request_id = request->id,
-                                .choice = seq->choice,
+                                .choice = choice_number(seq),
                                 .session_id = request->speculating.session_id,
                                 .session = spec->session,
                                 .scope = spec->scope,
                                 .rules = request->rules,
-                                .prediction = request->speculating.prediction,
-                                .prediction_count = request->speculating.prediction_count,
+                                .expected = request->speculating.expected,
                                 .tokens = seq->tokens,
                                 .image_token = request->engine->info.image_token,
                                 .count = seq->known,
@@ -221,9 +216,8 @@ static uint32_t tracks_gather(const scheduler *sched, track **tracks, uint32_t *
         if (seq->parent->paused || seq->restoring || !sequence_is_caught_up(seq))
             continue;
         rows += 1 + seq->drafted;
-        follower *item = *follower_place(seq);
-        if (item && !item->guesses->pending && !sequence_is_scoring(seq) &&
-            sequence_tokens_left(seq) > 1) {
+        follower *item = sequence_tokens_left(seq) > 1 ? *follower_place(seq) : NULL;
+        if (item && !item->guesses->pending && !sequence_is_scoring(seq)) {
             item->slot = seq->slot;
             item->generation = sched->slots[seq->slot].generation;
             item->result = (verification){0};

@@ -11,11 +11,9 @@ typedef struct follower follower;
 
 /* A request's part. Start from {0}. */
 typedef struct {
-    baton_token *prediction;
-    uint32_t prediction_count;
+    prediction *expected;
     char *session_id;
     /* Under the lock. */
-    follower *followers[BATON_MAX_CHOICES];
     uint32_t proposed;
     uint32_t accepted;
     uint32_t disabled; /* The sources that have failed any of its choices. */
@@ -26,9 +24,10 @@ bool speculation_open(baton_engine *engine, const baton_options *options, baton_
 /* After the loop has ended. */
 void speculation_close(baton_engine *engine);
 
-/* Checks and copies what it needs of the parameters. Clear it whether or not this succeeds. */
+/* Checks and copies what it needs of parameters that have a batch. Clear it whether or not this
+ * succeeds. */
 bool request_speculation_init(request_speculation *part, const baton_params *params,
-                              uint32_t vocabulary_size, baton_error *error);
+                              const baton_info *info, baton_error *error);
 void request_speculation_clear(request_speculation *part);
 
 /* ---- These need the lock. ---- */

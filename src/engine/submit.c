@@ -3,6 +3,7 @@
 #include <sys/random.h>
 
 #include "base/clock.h"
+#include "base/monitor.h"
 #include "base/numeric.h"
 #include "engine/engine.h"
 
@@ -27,33 +28,71 @@ static bool has_encoder(const baton_engine *engine)
     return engine->source->tower.feed == FEED_ENCODER_FIRST;
 }
 
+bool tokens_check(const baton_info *info, baton_run run, const char *field, baton_error *error)
+{
+    for (size_t i = 0; i < run.count; i++) {
+        if ((uint32_t)run.tokens[i] >= info->vocabulary_size)
+            return error_invalid(error, field,
+                                 "'%s' holds token %d, but this model's ids run from 0 to %u",
+                                 field, run.tokens[i], info->vocabulary_size - 1);
+    }
+    return true;
+}
+
+/* Gives one prompt, or a batch of one, both forms. `only` is room for such a batch. */
+static baton_params params_as_batch(const baton_params *params, baton_run *only)
+{
+    baton_params batched = *params;
+    *only = (baton_run){params->prompt, params->prompt_count};
+    if (!params->batch || params->batch_count == 0) {
+        batched.batch = only;
+        batched.batch_count = 1;
+    }
+    batched.prompt = batched.batch[0].tokens;
+    batched.prompt_count = batched.batch[0].count;
+    return batched;
+}
+
 static bool params_check(const baton_engine *engine, const baton_params *params, baton_error *error)
 {
-    uint32_t size = engine->info.vocabulary_size;
-    if (!purpose_check(&engine->info, BATON_PURPOSE_GENERATE, error))
+    if (!purpose_check(&engine->info, BATON_PURPOSE_GENERATE, error) ||
+        !tenant_name_check(params->tenant, error))
         return false;
     if (params->prompt_logprobs && has_encoder(engine))
         return error_invalid(error, "echo",
                              "an encoder-decoder model gives no logprobs for its prompt");
-    if (params->prompt_count == 0 || !params->prompt)
-        return error_invalid(error, "prompt", "the prompt is empty");
-    for (size_t i = 0; i < params->prompt_count; i++) {
-        if ((uint32_t)params->prompt[i] >= size)
-            return error_invalid(error, "prompt",
-                                 "the prompt holds token %d, but ids run from 0 to %u",
-                                 params->prompt[i], size - 1);
-    }
     if (params->max_tokens < -1)
         return error_invalid(error, "max_tokens",
                              "max_tokens must be 0 or more, or -1 for no limit");
     if (params->choices < 1 || params->choices > BATON_MAX_CHOICES)
         return error_invalid(error, "n", "n must be from 1 to %d", BATON_MAX_CHOICES);
+    if (params->batch_count > BATON_MAX_BATCH_CHOICES / params->choices)
+        return error_invalid(error, "prompt", "prompts times choices must be at most %d",
+                             BATON_MAX_BATCH_CHOICES);
+    if (params->batch_count > 1 && params->image_count > 0)
+        return error_invalid(error, "images", "a batch of prompts cannot have images");
+    for (size_t i = 0; i < params->batch_count; i++) {
+        if (params->batch[i].count == 0 || !params->batch[i].tokens)
+            return error_invalid(error, "prompt", "the prompt is empty");
+        if (!tokens_check(&engine->info, params->batch[i], "prompt", error))
+            return false;
+    }
     return true;
 }
 
-static bool prompt_fits(const baton_engine *engine, const baton_params *params)
+static bool prompts_fit(const baton_engine *engine, const baton_params *params, baton_error *error)
 {
-    return params->prompt_count + has_encoder(engine) < engine->info.context;
+    for (size_t i = 0; i < params->batch_count; i++) {
+        if (params->batch[i].count + has_encoder(engine) < engine->info.context)
+            continue;
+        /* Clients match these words to know that they should shorten the conversation. */
+        error_fill(error, BATON_ERROR_CONTEXT, "prompt",
+                   "This model's maximum context length is %u tokens. The request (%zu tokens) "
+                   "exceeds the available context size.",
+                   engine->info.context, params->batch[i].count);
+        return false;
+    }
+    return true;
 }
 
 static bool name_is_given(const char *name)
@@ -63,7 +102,7 @@ static bool name_is_given(const char *name)
 
 static digest name_hash(digest owner, const char *name)
 {
-    return digest_extend(owner, name, strlen(name));
+    return digest_extend(owner, name ? name : "", name ? strlen(name) : 0);
 }
 
 /* Odd, so never 0. */
@@ -75,41 +114,43 @@ static uint64_t name_number(digest name)
 }
 
 /* Templates end each message with one of the model's end tokens. */
-static message_ends message_ends_find(const baton_engine *engine, const baton_params *params)
+static message_ends message_ends_find(const baton_engine *engine, baton_run prompt)
 {
     message_ends ends = {0};
-    for (uint32_t i = 0; engine->info.checkpoint_bytes > 0 && i < params->prompt_count; i++) {
-        if (tokenizer_is_end(engine->source->tokenizer, params->prompt[i]))
+    for (uint32_t i = 0; engine->info.checkpoint_bytes > 0 && i < prompt.count; i++) {
+        if (tokenizer_is_end(engine->source->tokenizer, prompt.tokens[i]))
             ends = (message_ends){ends.first ? ends.first : i + 1, ends.last, i + 1};
     }
     return ends;
 }
 
 /* The prompt must fit. */
-static job_spec spec_make(const baton_engine *engine, const baton_params *params, uint64_t id)
+static job_spec spec_make(const baton_request *request, const baton_params *params, uint32_t number)
 {
-    uint64_t left = engine->info.context - params->prompt_count - has_encoder(engine);
-    digest tenant = name_hash(digest_start("tenant"), params->cache_salt ? params->cache_salt : "");
+    const baton_engine *engine = request->engine;
+    baton_run prompt = params->batch[number];
+    uint64_t left = engine->info.context - prompt.count - has_encoder(engine);
+    digest owner = name_hash(name_hash(digest_start("tenant"), params->tenant), params->cache_salt);
     job_spec spec = {
-        .prompt = params->prompt,
-        .prompt_count = params->prompt_count,
+        .prompt = prompt.tokens,
+        .prompt_count = prompt.count,
         .max_tokens = params->max_tokens < 0 ? left : MIN(left, (uint64_t)params->max_tokens),
         .choices = params->choices,
         .scores_prompt = params->prompt_logprobs,
-        .scope = tenant,
+        .scope = owner,
         .session = name_is_given(params->session_id)
-                       ? name_number(name_hash(tenant, params->session_id))
+                       ? name_number(name_hash(owner, params->session_id))
                        : 0,
         .keep = name_is_given(params->prompt_cache_key) ? RETAIN_LONGER : RETAIN_USUAL,
-        .message_ends = message_ends_find(engine, params),
+        .message_ends = message_ends_find(engine, prompt),
     };
     baton_kv_reuse reuse = has_encoder(engine) ? BATON_REUSE_OFF : engine->options.kv_reuse;
     if (has_encoder(engine))
         spec.whole = spec.boundary = spec.prompt_count++;
     if (reuse == BATON_REUSE_SESSION && spec.session) {
-        spec.scope = name_hash(tenant, params->session_id);
+        spec.scope = name_hash(owner, params->session_id);
     } else if (reuse != BATON_REUSE_PREFIX) {
-        spec.scope = scope_of_own(id, 0);
+        spec.scope = scope_of_own(request->id, number);
         spec.keep = RETAIN_NONE;
     }
     return spec;
@@ -123,12 +164,11 @@ static uint64_t seed_choose(const baton_params *params, uint64_t id)
     return seed;
 }
 
-/* Checks all but the prompt's length, and builds what those checks need. */
+/* Compiles, once for all the prompts, what the choices are sampled and stopped by. */
 static bool request_prepare(baton_request *request, const baton_params *params, baton_error *error)
 {
     const baton_engine *engine = request->engine;
-    if (!params_check(engine, params, error) ||
-        !request_speculation_init(&request->speculating, params, engine->vocabulary.size, error))
+    if (!request_speculation_init(&request->speculating, params, &engine->info, error))
         return false;
     request->logprobs = params->logprobs;
     request->top_logprobs = params->top_logprobs;
@@ -136,8 +176,8 @@ static bool request_prepare(baton_request *request, const baton_params *params, 
         sampler_create(params, seed_choose(params, request->id), &engine->vocabulary, error);
     if (!request->rules)
         return false;
-    request->stops =
-        stop_set_create(params->stops, params->stop_count, engine->info.vocabulary_size, error);
+    request->stops = stop_set_create(params->stops, params->stop_count,
+                                     engine->info.vocabulary_size, params->monitor, error);
     return request->stops && constraint_compile(&request->form, params, engine->source->tokenizer,
                                                 &request->engine->grammar_tokens, error);
 }
@@ -154,68 +194,109 @@ static bool images_add(baton_request *request, const baton_params *params, job_s
     return true;
 }
 
+static bool fit_measure(baton_request *trial, const baton_params *params, baton_fit_report *report,
+                        baton_error *error)
+{
+    baton_engine *engine = trial->engine;
+    job_spec spec = spec_make(trial, params, 0);
+    if (!images_add(trial, params, &spec, error))
+        return false;
+    pthread_mutex_lock(&engine->lock);
+    tenant *sender = tenant_hold(engine, params->tenant);
+    if (sender) {
+        spec.tenant = &sender->turns;
+        *report = scheduler_fit(&engine->sched, &spec, clock_ms());
+        report->fits_now &= !engine->status.draining && recovery_allows_requests(engine, NULL);
+    }
+    tenant_release(engine, sender);
+    pthread_mutex_unlock(&engine->lock);
+    return sender || error_no_memory(error);
+}
+
 baton_status baton_fit(baton_engine *engine, const baton_params *params, baton_fit_report *report,
                        baton_error *error)
 {
     baton_error cause = {0};
     baton_request trial = {.engine = engine};
-    bool valid = request_prepare(&trial, params, &cause);
-    uint32_t count = MIN(params->prompt_count, UINT32_MAX);
-    *report = (baton_fit_report){.prompt_tokens = count, .reserved_tokens = count};
-    bool fits = valid && prompt_fits(engine, params);
-    job_spec spec = fits ? spec_make(engine, params, trial.id) : (job_spec){0};
-    valid = valid && (!fits || images_add(&trial, params, &spec, &cause));
-    if (valid && fits) {
-        pthread_mutex_lock(&engine->lock);
-        *report = scheduler_fit(&engine->sched, &spec, clock_ms());
-        report->prompt_tokens = count;
-        report->fits_now &= !engine->status.draining && recovery_allows_requests(engine, NULL);
-        pthread_mutex_unlock(&engine->lock);
-    }
+    baton_run only;
+    baton_params batched = params_as_batch(params, &only);
+    uint32_t count = MIN(batched.batch[0].count, UINT32_MAX);
+    *report = (baton_fit_report){.reserved_tokens = count};
+    bool valid =
+        (batched.batch_count == 1 ||
+         error_invalid(&cause, "prompt", "only one prompt can be measured")) &&
+        params_check(engine, &batched, &cause) && request_prepare(&trial, &batched, &cause) &&
+        (!prompts_fit(engine, &batched, NULL) || fit_measure(&trial, &batched, report, &cause));
+    report->prompt_tokens = count;
     request_clear(&trial);
     return status_report(valid, &cause, error);
 }
 
-static job *job_make(baton_request *request, const baton_params *params, job_spec spec)
+static bool job_add(baton_request *request, job_spec spec, baton_error *error)
 {
     if (!has_encoder(request->engine))
-        return job_create(&spec, request);
+        return request_add_job(request, spec, error);
     baton_token *tokens = malloc(spec.prompt_count * sizeof *tokens);
     if (!tokens)
-        return NULL;
-    spec.prompt = memcpy(tokens, params->prompt, spec.whole * sizeof *tokens);
+        return error_no_memory(error);
+    spec.prompt = memcpy(tokens, spec.prompt, spec.whole * sizeof *tokens);
     tokens[spec.whole] = request->engine->source->decoder_start;
-    job *made = job_create(&spec, request);
+    bool added = request_add_job(request, spec, error);
     free(tokens);
-    return made;
+    return added;
+}
+
+static bool choices_open(baton_request *request, const baton_params *params, baton_error *error)
+{
+    size_t count = params->batch_count * params->choices;
+    request->times = calloc(params->batch_count, sizeof *request->times);
+    request->choices = calloc(count, sizeof *request->choices);
+    bool ok = request->times && request->choices;
+    while (ok && request->choice_count < count) {
+        request_choice *choice = &request->choices[request->choice_count++];
+        choice->matcher = stop_matcher_create(request->stops);
+        ok = choice->matcher != NULL;
+    }
+    return ok || error_no_memory(error);
 }
 
 static bool request_build(baton_request *request, const baton_params *params, baton_error *error)
 {
-    const baton_engine *engine = request->engine;
-    if (!request_prepare(request, params, error))
+    if (!params_check(request->engine, params, error) ||
+        !prompts_fit(request->engine, params, error) || !request_prepare(request, params, error))
         return false;
-    if (!prompt_fits(engine, params)) {
-        error_fill(error, BATON_ERROR_CONTEXT, "prompt",
-                   "This model's maximum context length is %u tokens. The request (%zu tokens) "
-                   "exceeds the available context size.",
-                   engine->info.context, params->prompt_count);
-        return false;
+    for (uint32_t number = 0; number < params->batch_count; number++) {
+        job_spec spec = spec_make(request, params, number);
+        /* Each choice has a copy of its prompt. */
+        uint64_t bytes =
+            spec.choices * (sizeof(sequence) + spec.prompt_count * sizeof(baton_token));
+        if (!monitor_allows(params->monitor, bytes, error) ||
+            !images_add(request, params, &spec, error) || !job_add(request, spec, error))
+            return false;
     }
-    job_spec spec = spec_make(engine, params, request->id);
-    if (!images_add(request, params, &spec, error))
-        return false;
-    request->work = job_make(request, params, spec);
-    bool built = request->work != NULL;
-    for (uint32_t choice = 0; built && choice < params->choices; choice++) {
-        request->matchers[choice] = stop_matcher_create(request->stops);
-        built = request->matchers[choice] != NULL;
-    }
-    return built ? event_queue_open(&request->events, error) : error_no_memory(error);
+    return choices_open(request, params, error) && event_queue_open(&request->events, error);
+}
+
+/* The newcomer, or another who then fails, has to leave a queue that is too long. */
+static bool queue_trim(baton_request *newcomer, baton_error *error)
+{
+    scheduler *sched = &newcomer->engine->sched;
+    if (newcomer->admitted || sched->queued_count <= newcomer->engine->options.queue_limit)
+        return true;
+    baton_request *leaving = turns_surplus(sched)->owner;
+    baton_error full;
+    error_fill(&full, BATON_ERROR_BUSY, NULL,
+               "The queue is full: %u requests are waiting for a slot or for the KV token "
+               "budget (active %u, capacity %u). Try again later.",
+               sched->queued_count - 1, scheduler_reserved(sched), sched->options.budget);
+    request_fail(leaving, &full);
+    if (leaving == newcomer)
+        *error = full;
+    return leaving != newcomer;
 }
 
 /* Admission is tried at once, so that only requests that really wait count against the limit. */
-static bool request_enqueue(baton_request *request, baton_error *error)
+static bool request_enqueue(baton_request *request, const char *sender, baton_error *error)
 {
     baton_engine *engine = request->engine;
     scheduler *sched = &engine->sched;
@@ -223,19 +304,19 @@ static bool request_enqueue(baton_request *request, baton_error *error)
         return error_shutting_down(error);
     if (!recovery_allows_requests(engine, error))
         return false;
+    request->sender = tenant_hold(engine, sender);
+    if (!request->sender)
+        return error_no_memory(error);
+    for (job *work = request->work; work; work = work->then)
+        work->spec.tenant = &request->sender->turns;
+    engine->open_requests++;
     request->submitted_ms = clock_ms();
     if (!sched->first)
         engine->gather_until_ms = request->submitted_ms + engine->options.batch_wait_ms;
     scheduler_add(sched, request->work, request->submitted_ms);
     engine_admit(engine, request->submitted_ms);
     wakeup_raise(&engine->work);
-    if (request->admitted || sched->queued_count <= engine->options.queue_limit)
-        return true;
-    scheduler_cancel(sched, request->work);
-    return error_set(error, BATON_ERROR_BUSY,
-                     "The queue is full: %u requests are waiting for a slot or for the KV token "
-                     "budget (active %u, capacity %u). Try again later.",
-                     sched->queued_count, scheduler_reserved(sched), sched->options.budget);
+    return queue_trim(request, error);
 }
 
 static baton_request *request_create(baton_engine *engine, baton_error *error)
@@ -251,12 +332,16 @@ static baton_request *request_create(baton_engine *engine, baton_error *error)
 }
 
 /* Gives the request back once it is queued. Otherwise it is freed, and the result is NULL. */
-static baton_request *request_launch(baton_request *made, bool built, baton_error *error)
+static baton_request *request_launch(baton_request *made, bool built, const char *sender,
+                                     baton_error *error)
 {
     bool queued = false;
     if (built) {
         pthread_mutex_lock(&made->engine->lock);
-        queued = request_enqueue(made, error);
+        queued = request_enqueue(made, sender, error);
+        made->engine->held_requests += queued;
+        if (!queued)
+            tenant_release(made->engine, made->sender);
         pthread_mutex_unlock(&made->engine->lock);
     }
     if (queued || !made)
@@ -271,7 +356,10 @@ baton_status baton_submit(baton_engine *engine, const baton_params *params, bato
 {
     baton_error cause = {0};
     baton_request *made = request_create(engine, &cause);
-    *request = request_launch(made, made && request_build(made, params, &cause), &cause);
+    baton_run only;
+    baton_params batched = params_as_batch(params, &only);
+    bool built = made && request_build(made, &batched, &cause);
+    *request = request_launch(made, built, params->tenant, &cause);
     return status_report(*request != NULL, &cause, error);
 }
 
@@ -280,8 +368,8 @@ baton_status baton_embed(baton_engine *engine, const baton_embed_params *params,
 {
     baton_error cause = {0};
     baton_request *made = request_create(engine, &cause);
-    bool built =
-        made && embedding_build(made, params, &cause) && event_queue_open(&made->events, &cause);
-    *request = request_launch(made, built, &cause);
+    bool built = made && tenant_name_check(params->tenant, &cause) &&
+                 embedding_build(made, params, &cause) && event_queue_open(&made->events, &cause);
+    *request = request_launch(made, built, params->tenant, &cause);
     return status_report(*request != NULL, &cause, error);
 }

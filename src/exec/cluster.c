@@ -312,6 +312,20 @@ static void supervisor_stop(executor *base)
     self->closing = true;
     wakeup_raise(&self->steps.supervisor);
     pthread_join(self->thread, NULL);
+    /* Taking the news of the loss clears the steps in flight, so that it can start again. */
+    flights_set_state(&self->steps, EXECUTOR_RECOVERING, NULL);
+    base->poll(base, &(step_result){0});
+    self->options.on_starting = NULL;
+}
+
+static bool executor_prepare(cluster *self, const wakeup *owner, baton_error *error)
+{
+    if (!flights_init(&self->steps, self->whole.tower, self->hosts.count, owner, error))
+        return false;
+    self->steps.base.close = supervisor_stop;
+    if (!self->hosts.over_mpi)
+        flights_use_tray(&self->steps, self->whole.limits);
+    return true;
 }
 
 executor *cluster_start(cluster *self, const model *source, const backend_options *whole,
@@ -321,11 +335,13 @@ executor *cluster_start(cluster *self, const model *source, const backend_option
     self->source = source;
     self->whole = *whole;
     self->layout.pools = pools;
-    if (!flights_init(&self->steps, whole->tower, self->hosts.count, owner, error))
+    if (!self->has_formed && !executor_prepare(self, owner, error))
         return NULL;
-    self->steps.base.close = supervisor_stop;
-    if (!self->hosts.over_mpi)
-        flights_use_tray(&self->steps, whole->limits);
+    self->closing = false;
+    self->failure = (baton_error){0};
+    pthread_mutex_lock(&self->lock);
+    self->topology.state = BATON_PIPELINE_STARTING;
+    pthread_mutex_unlock(&self->lock);
     if (pthread_create(&self->thread, NULL, cluster_supervise, self) != 0) {
         error_set(error, BATON_ERROR_MEMORY, "cannot start the supervisor's thread");
         return NULL;

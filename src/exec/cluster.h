@@ -42,7 +42,8 @@ double cluster_spare_bytes(const cluster *self, double weight_bytes);
 bool cluster_plan(cluster *self, const backend_options *whole, step_limits pools,
                   baton_topology *topology, baton_error *error);
 /* Returns once every stage is ready, and corrects what `info` says of the device and the weights.
- * The executor raises `owner`. The model must outlive it. */
+ * The executor raises `owner`. The model must outlive it. Once the executor is closed, this may
+ * be called again with the same arguments. */
 executor *cluster_start(cluster *self, const model *source, const backend_options *whole,
                         step_limits pools, const wakeup *owner, baton_info *info,
                         baton_error *error);

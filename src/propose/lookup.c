@@ -35,8 +35,9 @@ typedef struct {
 } lookup;
 
 typedef struct {
-    suffix_index text;
-    uint32_t added; /* Of the sequence's tokens, to the text. */
+    const suffix_index *text; /* The prediction, or the history. */
+    suffix_index history;
+    uint32_t added; /* Of the sequence's tokens, to the history. */
     /* When the sequence was `copied_at` long, it was copying the text from `copied_from`. */
     uint32_t copied_at;
     uint32_t copied_from;
@@ -45,33 +46,32 @@ typedef struct {
 static void state_free(lookup_state *state)
 {
     if (state)
-        suffix_index_free(&state->text);
+        suffix_index_free(&state->history);
     free(state);
 }
 
 static lookup_state *state_open(const lookup *self, const proposal_subject *subject)
 {
-    const session_text *earlier =
-        self->sessions ? session_texts_find(self->sessions, subject->session) : NULL;
-    size_t first_count = earlier ? earlier->count : 0;
-    size_t capacity =
-        self->sessions ? first_count + subject->capacity : (size_t)subject->prediction_count + 1;
-    size_t expected = first_count + subject->count + EXPECTED_REPLY;
     lookup_state *state = calloc(1, sizeof *state);
-    if (!state || !suffix_index_init(&state->text, capacity,
-                                     self->sessions ? MIN(capacity, expected) : capacity)) {
+    if (!state)
+        return NULL;
+    if (!self->sessions) {
+        /* A prediction goes on from the prompt, as if it were being copied already. */
+        *state = (lookup_state){&subject->expected->text, .copied_at = subject->prompt_count,
+                                .copied_from = 1};
+        return state;
+    }
+    const session_text *earlier = session_texts_find(self->sessions, subject->session);
+    size_t first_count = earlier ? earlier->count : 0;
+    size_t capacity = first_count + subject->capacity;
+    size_t expected = first_count + subject->count + EXPECTED_REPLY;
+    if (!suffix_index_init(&state->history, capacity, MIN(capacity, expected))) {
         state_free(state);
         return NULL;
     }
     if (earlier)
-        suffix_index_add(&state->text, earlier->tokens, earlier->count);
-    if (!self->sessions) {
-        /* A prediction goes on from the prompt, as if it were being copied already. */
-        suffix_index_add(&state->text, subject->tokens + subject->prompt_count - 1, 1);
-        suffix_index_add(&state->text, subject->prediction, subject->prediction_count);
-        state->copied_at = subject->prompt_count;
-        state->copied_from = 1;
-    }
+        suffix_index_add(&state->history, earlier->tokens, earlier->count);
+    state->text = &state->history;
     return state;
 }
 
@@ -79,8 +79,8 @@ static lookup_state *state_open(const lookup *self, const proposal_subject *subj
 static void copy_follow(lookup_state *state, const proposal_subject *subject)
 {
     while (state->copied_at > 0 && state->copied_at < subject->count &&
-           state->copied_from < state->text.count &&
-           state->text.tokens[state->copied_from] == subject->tokens[state->copied_at]) {
+           state->copied_from < state->text->count &&
+           state->text->tokens[state->copied_from] == subject->tokens[state->copied_at]) {
         state->copied_at++;
         state->copied_from++;
     }
@@ -93,7 +93,7 @@ static suffix_match rejoin_find(const lookup_state *state, const proposal_subjec
     if (state->copied_at == 0 || subject->count - state->copied_at > EDIT_TOKENS)
         return best;
     for (uint32_t next = state->copied_from; next <= state->copied_from + EDIT_TOKENS; next++) {
-        uint32_t length = suffix_index_measure(&state->text, next, subject->tokens, subject->count);
+        uint32_t length = suffix_index_measure(state->text, next, subject->tokens, subject->count);
         if (length > best.length)
             best = (suffix_match){next, length, false};
     }
@@ -110,7 +110,7 @@ static uint8_t grade_of(const uint32_t *limits, uint32_t length)
 
 static void answer_fill(const lookup *self, proposal *answer, suffix_match match, bool rejoined)
 {
-    const suffix_index *text = &((lookup_state *)answer->state)->text;
+    const suffix_index *text = ((lookup_state *)answer->state)->text;
     for (uint32_t i = 0; i < answer->max_count; i++) {
         uint32_t at = match.next + i;
         if (at >= text->count && !self->sessions)
@@ -134,14 +134,13 @@ static void query_answer(const lookup *self, proposal *query)
     const proposal_subject *subject = query->subject;
     lookup_state *state = query->state;
     if (self->sessions) {
-        suffix_index_add(&state->text, subject->tokens + state->added,
+        suffix_index_add(&state->history, subject->tokens + state->added,
                          subject->count - state->added);
         state->added = subject->count;
     }
     copy_follow(state, subject);
     uint32_t favourite = state->copied_from + subject->count - state->copied_at;
-    suffix_match match =
-        suffix_index_find(&state->text, subject->tokens, subject->count, favourite);
+    suffix_match match = suffix_index_find(state->text, subject->tokens, subject->count, favourite);
     suffix_match near = rejoin_find(state, subject);
     bool rejoined = near.length > 0 && near.length < COPYING_LENGTH &&
                     near.length + REJOIN_BONUS > match.length;
@@ -162,7 +161,7 @@ static void lookup_propose(proposer *base, proposal *const *queries, uint32_t co
     const lookup *self = (lookup *)base;
     for (uint32_t i = 0; i < count; i++) {
         proposal *query = queries[i];
-        if (!self->sessions && query->subject->prediction_count == 0)
+        if (!self->sessions && !query->subject->expected)
             continue;
         if (!query->state)
             query->state = state_open(self, query->subject);

@@ -8,18 +8,18 @@
 
 #include "base/digest.h"
 #include "propose/odds.h"
+#include "propose/prediction.h"
 #include "sample/sampler.h"
 
-/* A sequence as sources see it. All of it is a copy, so it stays valid when its request goes. */
+/* A sequence as sources see it. All of it is copied or held, so it outlives its request. */
 typedef struct {
     uint64_t request_id;
     uint32_t choice;
-    const char *session_id; /* Or NULL. */
-    uint64_t session;       /* Its hash with the salt, or 0. */
-    digest scope;           /* What is computed for it may be reused only in the same scope. */
-    const sampler *rules;   /* With the same logits, these pick the same token as the engine. */
-    const baton_token *prediction;
-    uint32_t prediction_count;
+    const char *session_id;    /* Or NULL. */
+    uint64_t session;          /* Its hash with the salt, or 0. */
+    digest scope;              /* What is computed for it may be reused only in the same scope. */
+    const sampler *rules;      /* With the same logits, these pick the same token as the engine. */
+    prediction *expected;      /* Or NULL. */
     const baton_token *tokens; /* The prompt, and then all that is committed. */
     baton_token image_token;   /* What stands in them for each row of an image. */
     uint32_t count;

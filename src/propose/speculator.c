@@ -54,19 +54,11 @@ void speculator_free(speculator *self)
 
 /* ---- Tracks ---- */
 
-static void *bytes_place(char **at, const void *bytes, size_t size)
-{
-    void *start = size ? memcpy(*at, bytes, size) : NULL;
-    *at += size;
-    return start;
-}
-
 track *track_open(speculator *self, const proposal_subject *subject)
 {
     size_t token_bytes = (size_t)subject->capacity * sizeof(baton_token);
-    size_t prediction_bytes = subject->prediction_count * sizeof(baton_token);
     size_t name_bytes = subject->session_id ? strlen(subject->session_id) + 1 : 0;
-    track *made = malloc(sizeof *made + token_bytes + prediction_bytes + name_bytes);
+    track *made = malloc(sizeof *made + token_bytes + name_bytes);
     sampler *rules = sampler_copy(subject->rules);
     if (!made || !rules) {
         free(made);
@@ -79,9 +71,10 @@ track *track_open(speculator *self, const proposal_subject *subject)
     for (uint32_t i = 0; i < subject->count; i++)
         tokens[i] = subject->tokens[i] < 0 ? subject->image_token : subject->tokens[i];
     made->subject.tokens = tokens;
-    char *at = (char *)(made + 1) + token_bytes;
-    made->subject.prediction = bytes_place(&at, subject->prediction, prediction_bytes);
-    made->subject.session_id = bytes_place(&at, subject->session_id, name_bytes);
+    prediction_hold(subject->expected);
+    if (subject->session_id)
+        made->subject.session_id =
+            memcpy(tokens + subject->capacity, subject->session_id, name_bytes);
     for (uint32_t i = 0; i < self->source_count; i++)
         made->uses[i] = (struct source_use){
             .answer = {.subject = &made->subject, .record = {.parent = &self->records[i]}},
@@ -97,6 +90,7 @@ void track_close(speculator *self, track *sequence, bool completed)
             self->sources[i]->leave(self->sources[i], &sequence->uses[i].answer, completed);
     }
     sampler_free((sampler *)sequence->subject.rules);
+    prediction_release(sequence->subject.expected);
     free(sequence);
 }
 

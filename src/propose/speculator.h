@@ -57,7 +57,7 @@ void speculator_add(speculator *self, proposer *source);
 /* Close its tracks first. */
 void speculator_free(speculator *self);
 
-/* Copies all that the subject points to. NULL when memory runs out. */
+/* Copies or holds all that the subject points to. NULL when memory runs out. */
 track *track_open(speculator *self, const proposal_subject *subject);
 /* It must not be pending. */
 void track_close(speculator *self, track *sequence, bool completed);

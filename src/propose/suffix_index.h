@@ -7,6 +7,8 @@
 #define SUFFIX_BREAK (-1) /* Between two texts: no match or guess crosses it. */
 #define SUFFIX_LONGEST 96 /* Matches are not measured beyond this. */
 #define SUFFIX_LEVELS 2
+/* At most, for a token: itself, and at each level a link and two buckets. */
+#define SUFFIX_BYTES_EACH ((1 + 3 * SUFFIX_LEVELS) * sizeof(uint32_t))
 
 typedef struct {
     baton_token *tokens;

@@ -55,3 +55,12 @@ bool logprobs_compute(const float *logits, uint32_t count, baton_token token, fl
         top[i].logprob = normalise(top[i].logprob, peak, offset);
     return true;
 }
+
+uint32_t logprobs_rank(const float *logits, uint32_t count, baton_token token)
+{
+    float own = (uint32_t)token < count ? logits[token] : -INFINITY;
+    uint32_t rank = 1;
+    for (uint32_t id = 0; id < count; id++)
+        rank += logits[id] > own;
+    return rank;
+}

@@ -10,3 +10,5 @@
  * gets the floor. Fails on a logit that is NaN or +infinity, or when all are -infinity. */
 bool logprobs_compute(const float *logits, uint32_t count, baton_token token, float *logprob,
                       baton_logprob *top, uint32_t top_count, baton_error *error);
+/* 1, and one more for each token that is likelier. */
+uint32_t logprobs_rank(const float *logits, uint32_t count, baton_token token);

@@ -5,6 +5,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "sample/bans.h"
+#include "sample/infill.h"
 #include "sample/row.h"
 #include "sample/shortlist.h"
 
@@ -16,7 +18,16 @@ enum {
 struct sampler {
     baton_sampling sampling;
     uint64_t seed;
+    uint32_t streams; /* Choices that are this many apart draw the same random numbers. */
     uint32_t vocabulary_size;
+    const tokenizer *words;
+    baton_run end_tokens;
+    bool penalises_first; /* Before all the steps, and so only once however often it chooses. */
+    uint32_t step_count;
+    baton_sampler steps[BATON_MAX_SAMPLERS]; /* Without those that would do nothing. */
+    bool has_bans;
+    size_t bytes;
+    size_t bans_offset; /* Of a token_bans, from the start of this. */
     size_t bias_count;
     baton_bias biases[]; /* One for each token that has any, bans included. */
 };
@@ -24,6 +35,7 @@ struct sampler {
 struct sampler_scratch {
     uint32_t capacity;
     float *scores;    /* By token: the logit after biases and penalties. */
+    float *later;     /* The same after penalties that follow a filter. */
     uint32_t *counts; /* By token; all 0 between calls. */
     float *peaks;     /* By block of BLOCK_SIZE tokens: its highest score. */
     shortlist blocks;
@@ -72,6 +84,12 @@ static bool params_validate(const baton_params *params, uint32_t size, baton_err
                                  "logit_bias for token %d is %g, but must be from -%d to %d",
                                  entry.token, entry.bias, LARGEST_BIAS, LARGEST_BIAS);
     }
+    if (params->samplers && params->sampler_count > BATON_MAX_SAMPLERS)
+        return error_invalid(error, "samplers", "samplers may have %d steps", BATON_MAX_SAMPLERS);
+    for (size_t i = 0; params->samplers && i < params->sampler_count; i++) {
+        if ((uint32_t)params->samplers[i] > BATON_SAMPLER_INFILL)
+            return error_invalid(error, "samplers", "samplers holds an unknown step");
+    }
     return sampling_validate(&params->sampling, error);
 }
 
@@ -108,19 +126,71 @@ static void add_bans(sampler *rules, const baton_token *tokens, size_t count)
     }
 }
 
+static bool step_is_on(const baton_sampling *sampling, baton_sampler step)
+{
+    switch (step) {
+    case BATON_SAMPLER_PENALTIES:
+        return sampling->repeat_penalty != 1 || sampling->presence_penalty != 0 ||
+               sampling->frequency_penalty != 0;
+    case BATON_SAMPLER_TEMPERATURE:
+        return sampling->temperature != 1;
+    case BATON_SAMPLER_TOP_K:
+        return sampling->top_k > 0;
+    case BATON_SAMPLER_TOP_P:
+        return sampling->top_p < 1;
+    case BATON_SAMPLER_MIN_P:
+        return sampling->min_p > 0;
+    default:
+        return true;
+    }
+}
+
+static void steps_choose(sampler *rules, const baton_params *params)
+{
+    size_t count = params->samplers ? params->sampler_count : BATON_SAMPLER_MIN_P + 1;
+    for (size_t i = 0; i < count; i++) {
+        baton_sampler step = params->samplers ? params->samplers[i] : (baton_sampler)i;
+        if (!step_is_on(&rules->sampling, step))
+            continue;
+        if (step == BATON_SAMPLER_PENALTIES && rules->step_count == 0 && !rules->penalises_first)
+            rules->penalises_first = true;
+        else
+            rules->steps[rules->step_count++] = step;
+    }
+}
+
+static const token_bans *bans_of(const sampler *rules)
+{
+    return (const token_bans *)((const char *)rules + rules->bans_offset);
+}
+
 sampler *sampler_create(const baton_params *params, uint64_t seed,
                         const sampler_vocabulary *vocabulary, baton_error *error)
 {
-    if (!params_validate(params, vocabulary->size, error))
+    size_t bans_bytes;
+    if (!params_validate(params, vocabulary->size, error) ||
+        !bans_measure(params, vocabulary->size, &bans_bytes, error))
         return NULL;
     size_t ends = params->ignore_eos ? vocabulary->end_count : 0;
     size_t bans = ends + vocabulary->suppressed_count;
-    sampler *rules = malloc(sizeof *rules + (params->bias_count + bans) * sizeof(baton_bias));
+    size_t bans_offset = sizeof(sampler) + (params->bias_count + bans) * sizeof(baton_bias);
+    sampler *rules = calloc(1, bans_offset + bans_bytes);
     if (!rules) {
         error_no_memory(error);
         return NULL;
     }
-    *rules = (sampler){params->sampling, seed, vocabulary->size, 0};
+    /* With a seed, each prompt of a batch gets what it would get alone. */
+    *rules = (sampler){.sampling = params->sampling,
+                       .seed = seed,
+                       .streams = params->has_seed ? params->choices : UINT32_MAX,
+                       .vocabulary_size = vocabulary->size,
+                       .words = vocabulary->words,
+                       .end_tokens = {vocabulary->end_tokens, vocabulary->end_count},
+                       .has_bans = params->allowed_count + params->banned_count > 0,
+                       .bytes = bans_offset + bans_bytes,
+                       .bans_offset = bans_offset};
+    steps_choose(rules, params);
+    bans_fill((token_bans *)bans_of(rules), params, vocabulary->size);
     for (size_t i = 0; i < params->bias_count; i++)
         rules->biases[rules->bias_count++] = params->biases[i];
     add_bans(rules, vocabulary->end_tokens, ends);
@@ -135,9 +205,8 @@ sampler *sampler_create(const baton_params *params, uint64_t seed,
 
 sampler *sampler_copy(const sampler *rules)
 {
-    size_t size = sizeof *rules + rules->bias_count * sizeof(baton_bias);
-    sampler *copy = malloc(size);
-    return copy ? memcpy(copy, rules, size) : NULL;
+    sampler *copy = malloc(rules->bytes);
+    return copy ? memcpy(copy, rules, rules->bytes) : NULL;
 }
 
 void sampler_free(sampler *rules)
@@ -156,6 +225,7 @@ sampler_scratch *sampler_scratch_create(uint32_t vocabulary_size)
     *scratch = (sampler_scratch){
         .capacity = vocabulary_size,
         .scores = calloc(vocabulary_size, sizeof(float)),
+        .later = calloc(vocabulary_size, sizeof(float)),
         .counts = calloc(vocabulary_size, sizeof(uint32_t)),
         .peaks = calloc(blocks, sizeof(float)),
         .blocks.ids = calloc(blocks, sizeof(uint32_t)),
@@ -163,8 +233,9 @@ sampler_scratch *sampler_scratch_create(uint32_t vocabulary_size)
         .tokens.ids = calloc(vocabulary_size, sizeof(uint32_t)),
         .tokens.weights = calloc(vocabulary_size, sizeof(float)),
     };
-    if (scratch->scores && scratch->counts && scratch->peaks && scratch->blocks.ids &&
-        scratch->blocks.weights && scratch->tokens.ids && scratch->tokens.weights)
+    if (scratch->scores && scratch->later && scratch->counts && scratch->peaks &&
+        scratch->blocks.ids && scratch->blocks.weights && scratch->tokens.ids &&
+        scratch->tokens.weights)
         return scratch;
     sampler_scratch_free(scratch);
     return NULL;
@@ -175,6 +246,7 @@ void sampler_scratch_free(sampler_scratch *scratch)
     if (!scratch)
         return;
     free(scratch->scores);
+    free(scratch->later);
     free(scratch->counts);
     free(scratch->peaks);
     free(scratch->blocks.ids);
@@ -191,8 +263,8 @@ typedef struct {
 } penalties;
 
 /* Applies the penalties once to each distinct token in the history from `first` on. */
-static void penalise(const sampler *rules, sampler_scratch *scratch, const sampler_history *history,
-                     size_t first, penalties by)
+static void penalise(const sampler *rules, sampler_scratch *scratch, float *scores,
+                     const sampler_history *history, size_t first, penalties by)
 {
     for (size_t i = first; i < history->count; i++) {
         if ((uint32_t)history->tokens[i] < rules->vocabulary_size)
@@ -202,33 +274,45 @@ static void penalise(const sampler *rules, sampler_scratch *scratch, const sampl
         uint32_t id = (uint32_t)history->tokens[i];
         if (id >= rules->vocabulary_size || scratch->counts[id] == 0)
             continue;
-        float score = scratch->scores[id];
+        float score = scores[id];
         if (isfinite(score)) {
             score = score < 0 ? score * by.repeat : score / by.repeat;
             score -= by.presence + by.frequency * (float)scratch->counts[id];
             /* An extreme penalty must not pass for a ban, or for a damaged model. */
-            scratch->scores[id] = MAX(-FLT_MAX, MIN(score, FLT_MAX));
+            scores[id] = MAX(-FLT_MAX, MIN(score, FLT_MAX));
         }
         scratch->counts[id] = 0;
     }
+}
+
+/* `temperature` is what the scores are yet to be divided by, though its step has passed. */
+static void penalties_apply(const sampler *rules, sampler_scratch *scratch, float *scores,
+                            const sampler_history *history, float temperature)
+{
+    const baton_sampling *sampling = &rules->sampling;
+    if (sampling->repeat_penalty != 1) {
+        size_t window = sampling->repeat_last_n < 0 ? SIZE_MAX : (size_t)sampling->repeat_last_n;
+        penalise(rules, scratch, scores, history, history->count - MIN(window, history->count),
+                 (penalties){sampling->repeat_penalty, 0, 0});
+    }
+    if (sampling->presence_penalty != 0 || sampling->frequency_penalty != 0)
+        penalise(rules, scratch, scores, history, history->prompt_count,
+                 (penalties){1, sampling->presence_penalty * temperature,
+                             sampling->frequency_penalty * temperature});
 }
 
 static void compute_scores(const sampler *rules, sampler_scratch *scratch, const float *logits,
                            const sampler_history *history)
 {
     assert(rules->vocabulary_size <= scratch->capacity);
-    const baton_sampling *sampling = &rules->sampling;
     memcpy(scratch->scores, logits, rules->vocabulary_size * sizeof *logits);
     for (size_t i = 0; i < rules->bias_count; i++)
         scratch->scores[rules->biases[i].token] += rules->biases[i].bias;
-    if (sampling->repeat_penalty != 1) {
-        size_t window = sampling->repeat_last_n < 0 ? SIZE_MAX : (size_t)sampling->repeat_last_n;
-        penalise(rules, scratch, history, history->count - MIN(window, history->count),
-                 (penalties){sampling->repeat_penalty, 0, 0});
-    }
-    if (sampling->presence_penalty != 0 || sampling->frequency_penalty != 0)
-        penalise(rules, scratch, history, history->prompt_count,
-                 (penalties){1, sampling->presence_penalty, sampling->frequency_penalty});
+    baton_run reply = {history->tokens + history->prompt_count,
+                       history->count - history->prompt_count};
+    bans_apply(bans_of(rules), reply, scratch->scores, rules->vocabulary_size);
+    if (rules->penalises_first)
+        penalties_apply(rules, scratch, scratch->scores, history, 1);
 }
 
 /* ---- The choice ---- */
@@ -254,17 +338,122 @@ static float list_best(sampler_scratch *scratch, uint32_t size, uint32_t limit)
     return row_peak(scratch->peaks, block_count);
 }
 
-/* top_p and min_p each keep a run of the best tokens, so their order does not matter as long as
- * top_p measures against the weight that top_k left. The best token weighs exactly 1. */
-static void apply_filters(const baton_sampling *sampling, const float *scores, shortlist *tokens)
+/* The tokens that the steps so far have left. */
+typedef struct {
+    shortlist *tokens;
+    const float *scores;
+    float peak;
+    float temperature;
+    bool weighed; /* Their weights are their chances, with the best at exactly 1. */
+} candidates;
+
+static void candidates_weigh(candidates *left)
 {
-    double total = sampling->top_p < 1 ? row_sum(tokens->weights, tokens->count) : 0;
+    shortlist *tokens = left->tokens;
+    if (left->weighed)
+        return;
+    for (uint32_t i = 0; i < tokens->count; i++)
+        tokens->weights[i] = left->scores[tokens->ids[i]];
+    row_weigh(tokens->weights, tokens->count, left->peak, left->temperature);
+    left->weighed = true;
+}
+
+static void keep_count(candidates *left, uint32_t count)
+{
+    shortlist *tokens = left->tokens;
+    if (count >= tokens->count)
+        return;
+    for (uint32_t i = 0; i < tokens->count; i++)
+        tokens->weights[i] = 1;
+    shortlist_keep_best(tokens, left->scores, count);
+    left->weighed = false;
+}
+
+static void keep_share(candidates *left, float top_p)
+{
+    shortlist *tokens = left->tokens;
+    candidates_weigh(left);
+    double total = row_sum(tokens->weights, tokens->count);
     /* All the tokens below this come to less than top_p leaves out, and most tokens are. */
-    float negligible = (float)((1.0 - sampling->top_p) * total / tokens->count / 2);
-    if (negligible > 0 || sampling->min_p > 0)
-        shortlist_drop_lighter(tokens, MAX(negligible, sampling->min_p));
-    if (sampling->top_p < 1)
-        shortlist_keep_best(tokens, scores, MAX(1, sampling->top_p * total));
+    shortlist_drop_lighter(tokens, (float)((1.0 - top_p) * total / tokens->count / 2));
+    shortlist_keep_best(tokens, left->scores, MAX(1, top_p * total));
+}
+
+static void peak_find(candidates *left)
+{
+    left->peak = -INFINITY;
+    for (uint32_t i = 0; i < left->tokens->count; i++)
+        left->peak = MAX(left->peak, left->scores[left->tokens->ids[i]]);
+    left->weighed = false;
+}
+
+/* Where the reply should end and may not, the likeliest token goes on. */
+static void keep_sure(const sampler *rules, candidates *left)
+{
+    shortlist *tokens = left->tokens;
+    uint32_t best = 0;
+    while (left->scores[tokens->ids[best]] < left->peak)
+        best++;
+    uint32_t fallback = tokens->ids[best];
+    candidates_weigh(left);
+    infill_filter(tokens, rules->words);
+    float end_score = -INFINITY;
+    for (size_t i = 0; i < rules->end_tokens.count; i++) {
+        uint32_t end = (uint32_t)rules->end_tokens.tokens[i];
+        fallback = left->scores[end] > end_score ? end : fallback;
+        end_score = MAX(end_score, left->scores[end]);
+    }
+    if (tokens->count == 0)
+        shortlist_add(tokens, fallback, 1);
+    peak_find(left);
+}
+
+static void penalise_later(const sampler *rules, sampler_scratch *scratch,
+                           const sampler_history *history, candidates *left)
+{
+    left->scores = memmove(scratch->later, left->scores, rules->vocabulary_size * sizeof(float));
+    penalties_apply(rules, scratch, scratch->later, history, left->temperature);
+    peak_find(left);
+}
+
+static void step_apply(const sampler *rules, sampler_scratch *scratch,
+                       const sampler_history *history, baton_sampler step, candidates *left)
+{
+    const baton_sampling *sampling = &rules->sampling;
+    if (step == BATON_SAMPLER_PENALTIES) {
+        penalise_later(rules, scratch, history, left);
+    } else if (step == BATON_SAMPLER_TOP_K) {
+        keep_count(left, (uint32_t)sampling->top_k);
+    } else if (step == BATON_SAMPLER_TOP_P) {
+        keep_share(left, sampling->top_p);
+    } else if (step == BATON_SAMPLER_MIN_P) {
+        candidates_weigh(left);
+        shortlist_drop_lighter(left->tokens, sampling->min_p);
+    } else if (step == BATON_SAMPLER_INFILL) {
+        keep_sure(rules, left);
+    } else if (sampling->temperature == 0) {
+        keep_count(left, 1);
+    } else {
+        float product = left->temperature * sampling->temperature;
+        left->temperature = MAX(FLT_TRUE_MIN, MIN(product, FLT_MAX));
+        left->weighed = false;
+    }
+}
+
+/* How many of the best tokens can matter, going by the steps that only rank them. */
+static uint32_t first_limit(const sampler *rules)
+{
+    const baton_sampling *sampling = &rules->sampling;
+    uint32_t limit = UINT32_MAX;
+    for (uint32_t i = 0; i < rules->step_count; i++) {
+        if (rules->steps[i] == BATON_SAMPLER_TOP_K)
+            limit = MIN(limit, (uint32_t)sampling->top_k);
+        else if (rules->steps[i] != BATON_SAMPLER_TEMPERATURE)
+            break;
+        else if (sampling->temperature == 0)
+            limit = 1;
+    }
+    return limit;
 }
 
 /* From 0 up to 1. The odd constant keeps zeros away from mix64's fixed point. */
@@ -279,20 +468,16 @@ static double random_fraction(uint64_t seed, uint32_t choice, size_t position)
 static float choose(const sampler *rules, sampler_scratch *scratch, const sampler_history *history,
                     baton_token *token)
 {
-    const baton_sampling *sampling = &rules->sampling;
-    shortlist *tokens = &scratch->tokens;
-    uint32_t limit = sampling->top_k > 0 ? (uint32_t)sampling->top_k : UINT32_MAX;
-    float peak = list_best(scratch, rules->vocabulary_size, sampling->temperature > 0 ? limit : 1);
+    float peak = list_best(scratch, rules->vocabulary_size, first_limit(rules));
     if (!isfinite(peak))
         return peak;
-    if (tokens->count > 1) {
-        for (uint32_t i = 0; i < tokens->count; i++)
-            tokens->weights[i] = scratch->scores[tokens->ids[i]];
-        row_weigh(tokens->weights, tokens->count, peak, sampling->temperature);
-        apply_filters(sampling, scratch->scores, tokens);
-    }
-    double fraction = random_fraction(rules->seed, history->choice, history->count);
-    *token = (baton_token)shortlist_draw(tokens, fraction);
+    candidates left = {&scratch->tokens, scratch->scores, peak, .temperature = 1};
+    for (uint32_t i = 0; i < rules->step_count && left.tokens->count > 1; i++)
+        step_apply(rules, scratch, history, rules->steps[i], &left);
+    candidates_weigh(&left);
+    double fraction =
+        random_fraction(rules->seed, history->choice % rules->streams, history->count);
+    *token = (baton_token)shortlist_draw(left.tokens, fraction);
     return peak;
 }
 
@@ -300,7 +485,12 @@ bool sampler_pick(const sampler *rules, sampler_scratch *scratch, const float *l
                   const sampler_history *history, baton_token *token, baton_error *error)
 {
     compute_scores(rules, scratch, logits, history);
-    return row_check_peak(choose(rules, scratch, history, token), error);
+    float peak = choose(rules, scratch, history, token);
+    if (peak == -INFINITY && rules->has_bans)
+        return error_invalid(error, "allowed_token_ids",
+                             "allowed_token_ids and bad_words leave no token after %zu",
+                             history->count - history->prompt_count);
+    return row_check_peak(peak, error);
 }
 
 bool sampler_pick_allowed(const sampler *rules, sampler_scratch *scratch, const float *logits,

@@ -2,7 +2,8 @@
  *
  * In order: biases and bans, the repeat penalty, the presence and frequency penalties, a grammar,
  * temperature, top_k, top_p, min_p, the draw. That is the order and the meaning that they have in
- * transformers, except that a tie at a filter's edge goes to the lower id.
+ * transformers, except that a tie at a filter's edge goes to the lower id. A request may put the
+ * penalties, the temperature and the filters in another.
  *
  * A sampler holds one request's settings and never changes. The token depends only on those, the
  * logits and the history, so any position can be sampled again, in any order. */
@@ -20,6 +21,7 @@ typedef struct {
     size_t end_count;
     const baton_token *suppressed; /* Always banned. */
     size_t suppressed_count;
+    const tokenizer *words; /* For BATON_SAMPLER_INFILL. It and the end tokens outlive samplers. */
 } sampler_vocabulary;
 
 /* One choice so far. The token being chosen will be at position `count`. */
@@ -27,10 +29,10 @@ typedef struct {
     const baton_token *tokens; /* The prompt, then what has been generated. */
     size_t count;
     size_t prompt_count;
-    uint32_t choice;
+    uint32_t choice; /* Among all its request's. */
 } sampler_history;
 
-/* Checks `sampling`, `biases` and `top_logprobs`, and that some token is left unbanned. The
+/* Checks the settings and `top_logprobs`, and that some token is left unbanned. The
  * error's field is the one of the HTTP request. Copies what it needs. `seed` stands in for
  * the seed in `params`, which may have none. */
 sampler *sampler_create(const baton_params *params, uint64_t seed,

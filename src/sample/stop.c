@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/arena.h"
+#include "base/monitor.h"
 #include "base/numeric.h"
 #include "base/utf8.h"
 
@@ -10,9 +11,11 @@
 typedef struct {
     bool of_tokens;
     uint32_t length;
-    int32_t *symbols;
-    uint32_t *fallback; /* By symbols matched: how many still match when the next does not. */
+    const void *symbols;
+    uint16_t *fallback; /* By symbols matched: how many still match when the next does not. */
 } pattern;
+
+_Static_assert(STOP_MAX_LENGTH - 1 <= UINT16_MAX, "a fallback is shorter than its stop");
 
 struct stop_set {
     arena memory;
@@ -31,11 +34,17 @@ struct stop_matcher {
     uint32_t matched[]; /* By pattern: how many of its symbols end the input so far. */
 };
 
+static int32_t symbol_at(const pattern *stop, uint32_t at)
+{
+    return stop->of_tokens ? ((const baton_token *)stop->symbols)[at]
+                           : ((const uint8_t *)stop->symbols)[at];
+}
+
 static uint32_t pattern_advance(const pattern *stop, uint32_t matched, int32_t symbol)
 {
-    while (matched > 0 && stop->symbols[matched] != symbol)
+    while (matched > 0 && symbol_at(stop, matched) != symbol)
         matched = stop->fallback[matched];
-    return matched + (stop->symbols[matched] == symbol);
+    return matched + (symbol_at(stop, matched) == symbol);
 }
 
 static bool stop_validate(const baton_stop *stop, uint32_t vocabulary_size, baton_error *error)
@@ -55,29 +64,37 @@ static bool stop_validate(const baton_stop *stop, uint32_t vocabulary_size, bato
     return true;
 }
 
-static bool pattern_compile(pattern *out, const baton_stop *stop, arena *memory, baton_error *error)
+static bool pattern_compile(pattern *out, const baton_stop *stop, arena *memory,
+                            baton_monitor monitor, baton_error *error)
 {
+    size_t bytes = stop->bytes ? stop->length : stop->length * sizeof *stop->tokens;
+    if (!monitor_allows(monitor, bytes + stop->length * sizeof *out->fallback, error))
+        return false;
     out->of_tokens = !stop->bytes;
     out->length = (uint32_t)stop->length;
-    out->symbols = arena_alloc(memory, stop->length, sizeof *out->symbols);
+    out->symbols =
+        arena_copy(memory, out->of_tokens ? (const void *)stop->tokens : stop->bytes, bytes);
     out->fallback = arena_alloc(memory, stop->length, sizeof *out->fallback);
     if (!out->symbols || !out->fallback)
         return error_no_memory(error);
-    for (uint32_t i = 0; i < out->length; i++)
-        out->symbols[i] = stop->bytes ? (uint8_t)stop->bytes[i] : stop->tokens[i];
     for (uint32_t i = 2; i < out->length; i++)
-        out->fallback[i] = pattern_advance(out, out->fallback[i - 1], out->symbols[i - 1]);
+        out->fallback[i] =
+            (uint16_t)pattern_advance(out, out->fallback[i - 1], symbol_at(out, i - 1));
     return true;
 }
 
-stop_set *stop_set_create(const baton_stop *stops, size_t count, uint32_t vocabulary_size,
-                          baton_error *error)
+bool stop_count_check(size_t count, baton_error *error)
 {
-    if (count > STOP_MAX_COUNT) {
-        error_invalid(error, "stop", "there are %zu stops, but the limit is %d", count,
-                      STOP_MAX_COUNT);
+    return count <= STOP_MAX_COUNT ||
+           error_invalid(error, "stop", "there are %zu stops, but the limit is %d", count,
+                         STOP_MAX_COUNT);
+}
+
+stop_set *stop_set_create(const baton_stop *stops, size_t count, uint32_t vocabulary_size,
+                          baton_monitor monitor, baton_error *error)
+{
+    if (!stop_count_check(count, error))
         return NULL;
-    }
     stop_set *set = calloc(1, sizeof *set + count * sizeof(pattern));
     if (!set) {
         error_no_memory(error);
@@ -86,7 +103,7 @@ stop_set *stop_set_create(const baton_stop *stops, size_t count, uint32_t vocabu
     set->count = count;
     for (size_t i = 0; i < count; i++) {
         if (!stop_validate(&stops[i], vocabulary_size, error) ||
-            !pattern_compile(&set->patterns[i], &stops[i], &set->memory, error)) {
+            !pattern_compile(&set->patterns[i], &stops[i], &set->memory, monitor, error)) {
             stop_set_free(set);
             return NULL;
         }

@@ -18,7 +18,9 @@ typedef struct stop_matcher stop_matcher;
 
 /* Checks and copies the stops, of which there may be none. An error's field is "stop". */
 stop_set *stop_set_create(const baton_stop *stops, size_t count, uint32_t vocabulary_size,
-                          baton_error *error);
+                          baton_monitor monitor, baton_error *error);
+/* The check of their number, for a caller that makes several sets of one request's stops. */
+bool stop_count_check(size_t count, baton_error *error);
 void stop_set_free(stop_set *set);
 
 /* NULL when memory runs out. */

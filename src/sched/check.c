@@ -71,12 +71,28 @@ static const char *sequence_check(const scheduler *sched, const sequence *seq, u
     return fault ? fault : resume_check(sched, seq, holders);
 }
 
+static bool shares_are_counted(const scheduler *sched, const job *item)
+{
+    slot_share tenant = {0}, request = {0};
+    for (const job *other = sched->first; other; other = other->next) {
+        uint32_t running = other->unfinished - other->waiting;
+        request.running += other->lead == item->lead ? running : 0;
+        if (other->spec.tenant == item->spec.tenant) {
+            tenant.running += running;
+            tenant.queued += job_is_queued(other);
+        }
+    }
+    const slot_share *kept = item->spec.tenant ? item->spec.tenant : &sched->tenant;
+    return kept->running == tenant.running && kept->queued == tenant.queued &&
+           item->lead->request.running == request.running;
+}
+
 static const char *jobs_check(const scheduler *sched, uint32_t *holders)
 {
     uint32_t queued = 0;
     uint32_t running = 0;
     for (const job *item = sched->first; item; item = item->next) {
-        uint32_t unfinished = 0;
+        uint32_t unfinished = 0, waiting = 0;
         for (uint32_t choice = 0; choice < item->spec.choices; choice++) {
             const sequence *seq = &item->sequences[choice];
             const char *fault = sequence_check(sched, seq, holders);
@@ -86,10 +102,13 @@ static const char *jobs_check(const scheduler *sched, uint32_t *holders)
                 (running == sched->running_count || sched->running[running++] != seq))
                 return "the running sequences are not listed by age";
             unfinished += seq->state != SEQUENCE_ENDED;
+            waiting += seq->state == SEQUENCE_WAITING;
         }
-        if (unfinished == 0 || unfinished != item->unfinished)
+        if (unfinished == 0 || unfinished != item->unfinished || waiting != item->waiting)
             return "a job's unfinished sequences are miscounted";
-        queued += !item->started;
+        if (!shares_are_counted(sched, item))
+            return "a tenant's or a request's share is miscounted";
+        queued += job_is_queued(item);
     }
     if (queued != sched->queued_count || running != sched->running_count)
         return "the queued jobs or running sequences are miscounted";

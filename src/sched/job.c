@@ -18,7 +18,7 @@ job *job_create(const job_spec *spec, void *owner)
         free(ids);
         return NULL;
     }
-    *item = (job){.spec = *spec, .owner = owner};
+    *item = (job){.spec = *spec, .owner = owner, .lead = item};
     item->spec.prompt = memcpy(tokens, spec->prompt, spec->prompt_count * sizeof *tokens);
     uint32_t choice = 0;
     do {

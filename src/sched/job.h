@@ -1,4 +1,5 @@
-/* A request as the scheduler sees it: one sequence of tokens for each choice.
+/* A prompt as the scheduler sees it: one sequence of tokens for each choice. A request is one job,
+ * or a chain of them.
  * Its creator owns the memory. Once it is added, only the scheduler writes to it.
  *
  *     tokens:  [ prompt | generated ]  [ drafts ]
@@ -18,6 +19,13 @@ typedef struct {
     uint32_t last;
 } message_ends;
 
+/* What a tenant or a request has of the scheduler; see turns.h. */
+typedef struct {
+    uint32_t running; /* Sequences. */
+    uint32_t queued;  /* A tenant's requests that have yet to start. */
+    uint64_t turn;    /* When it came, or last took or gave back a slot. */
+} slot_share;
+
 typedef struct {
     const baton_token *prompt;
     uint32_t prompt_count; /* At least 1. */
@@ -35,6 +43,7 @@ typedef struct {
     uint32_t number;      /* For its owner, which may have several jobs. */
     inset_list insets;    /* Borrowed. The prompt's last token is in none. */
     prefix_images images; /* Those that the insets are pieces of. */
+    slot_share *tenant;   /* Borrowed, and the same along a chain. NULL is the scheduler's own. */
 } job_spec;
 
 typedef enum {
@@ -69,6 +78,7 @@ typedef struct {
     uint32_t cached;      /* Prompt positions that it reached without computing them. */
     uint32_t reserved;
     uint32_t slot;
+    bool yielding;         /* For turns.c. */
     bool restoring;        /* It is not planned until the disk has given what it has. */
     uint64_t planned_step; /* The last that it took part in, or that came before its admission. */
     page_table pages;
@@ -79,20 +89,39 @@ typedef struct {
 struct job {
     job_spec spec;
     void *owner;
-    job *next; /* In order of arrival. */
+    job *lead;          /* The first of its request, which may be itself. */
+    job *then;          /* The next of its request, which arrives when this one starts; or NULL. */
+    slot_share request; /* In the lead. */
+    job *next;          /* In order of arrival. */
     job *previous;
     uint64_t arrival;
     double waiting_since_ms; /* Since when some sequence of it has always been waiting. */
     uint32_t turns_ahead;    /* Earlier jobs of its session that have not ended. */
     uint32_t unfinished;     /* Sequences that have not ended. At 0 it has left the scheduler. */
-    bool started; /* It has been admitted at least once, or was added as part of what has been. */
-    bool paused;  /* Its reader is behind. */
+    uint32_t waiting;        /* Of those, the ones that hold no slot. */
+    uint64_t passed_at;      /* When admission last found no room for it. */
+    uint64_t yielded_round;  /* The last round of admission in which it lost a slot. */
+    bool started;            /* One of its sequences has had a slot. */
+    bool paused;             /* Its reader is behind. */
     sequence sequences[];
 };
 
 /* Copies the prompt, and allocates all that the job will need. NULL when memory runs out. */
 job *job_create(const job_spec *spec, void *owner);
 void job_free(job *item);
+
+/* Makes `later` the next of a request's jobs. Neither has been added. */
+static inline void job_chain(job *last, job *later)
+{
+    last->then = later;
+    later->lead = last->lead;
+}
+
+/* Its request has yet to be admitted. */
+static inline bool job_is_queued(const job *item)
+{
+    return !item->lead->started;
+}
 
 static inline bool sequence_needs_encoding(const sequence *seq)
 {

@@ -54,6 +54,8 @@ static void slot_take(scheduler *sched, sequence *seq)
         sched->running[at] = sched->running[at - 1];
     sched->running[at] = seq;
     seq->state = SEQUENCE_RUNNING;
+    seq->parent->waiting--;
+    turns_take(sched, seq);
 }
 
 /* Gives back the slot, the reservation and the pages. See prefix_tree_release for `session`. */
@@ -67,6 +69,7 @@ static void sequence_release(scheduler *sched, sequence *seq, uint64_t session)
             sched->running[kept++] = sched->running[i];
     }
     sched->running_count = kept;
+    turns_give(sched, seq);
     sched->may_admit = true;
     bool save = traffic_stop(sched, seq);
     resume_stop(sched, seq);
@@ -79,12 +82,12 @@ static void sequence_release(scheduler *sched, sequence *seq, uint64_t session)
 static void sequence_requeue(scheduler *sched, sequence *seq, double now_ms)
 {
     job *item = seq->parent;
-    bool was_waiting = false;
-    for (uint32_t choice = 0; choice < item->spec.choices; choice++)
-        was_waiting |= item->sequences[choice].state == SEQUENCE_WAITING;
-    if (!was_waiting)
+    if (item->waiting++ == 0)
         item->waiting_since_ms = now_ms;
     sequence_release(sched, seq, 0);
+    /* Its turn was cut short, so it stays ahead of those that came later. */
+    item->lead->request.turn = item->arrival;
+    item->yielded_round = sched->round;
     sched->pauses++;
 }
 
@@ -105,7 +108,7 @@ void scheduler_grow(scheduler *sched, sequence *seq, double now_ms)
     while (seq->state == SEQUENCE_RUNNING &&
            !prefix_tree_extend(&sched->cache, &seq->pages, seq->known)) {
         sequence *paused = paused_find(sched);
-        sequence_requeue(sched, paused ? paused : sched->running[sched->running_count - 1], now_ms);
+        sequence_requeue(sched, paused ? paused : turns_richest(sched), now_ms);
     }
 }
 
@@ -145,18 +148,45 @@ uint32_t scheduler_reserved(const scheduler *sched)
     return tokens;
 }
 
+/* For `known` tokens that reserve `reservation` to start, sharing what they match. */
+static shortfall shortfall_of(const scheduler *sched, prefix_match match, uint32_t known,
+                              uint32_t reservation)
+{
+    int64_t charge = reservation - match.held * PAGE_TOKENS;
+    int64_t pages = (int64_t)divide_up(known, PAGE_TOKENS) - match.held;
+    return (shortfall){.slots = (int64_t)sched->running_count + 1 -
+                                MIN(sched->options.slots, sched->most_slots),
+                       .tokens = scheduler_reserved(sched) + charge - sched->options.budget,
+                       .pages = pages - prefix_tree_available(&sched->cache),
+                       .shared_pages = match.held};
+}
+
 static bool slot_is_free(const scheduler *sched)
 {
     return sched->running_count < MIN(sched->options.slots, sched->most_slots);
 }
 
-/* Whether `known` tokens that reserve `reservation` can start, sharing what they match. */
-static bool room_exists(const scheduler *sched, prefix_match match, uint32_t known,
-                        uint32_t reservation)
+/* ---- Arriving ---- */
+
+static void job_add(scheduler *sched, job *item, double now_ms)
 {
-    uint64_t charge = reservation - match.held * PAGE_TOKENS;
-    return slot_is_free(sched) && scheduler_reserved(sched) + charge <= sched->options.budget &&
-           divide_up(known, PAGE_TOKENS) - match.held <= prefix_tree_available(&sched->cache);
+    assert(item->spec.prompt_count + item->spec.max_tokens <= sched->options.budget);
+    for (const job *other = sched->first; other && item->spec.session; other = other->next)
+        item->turns_ahead += other->spec.session == item->spec.session;
+    item->arrival = ++sched->clock;
+    item->unfinished = item->waiting = item->spec.choices;
+    item->previous = sched->last;
+    *(sched->last ? &sched->last->next : &sched->first) = item;
+    sched->last = item;
+    sched->may_admit = true;
+    item->waiting_since_ms = now_ms;
+}
+
+void scheduler_add(scheduler *sched, job *lead, double now_ms)
+{
+    job_add(sched, lead, now_ms);
+    lead->request = turns_join(sched);
+    turns_queue(sched, lead, true);
 }
 
 /* ---- Admission ---- */
@@ -164,7 +194,7 @@ static bool room_exists(const scheduler *sched, prefix_match match, uint32_t kno
 /* The job's first sequence that lacks only room, or NULL. */
 static sequence *job_next_waiting(job *item)
 {
-    if (item->paused || item->turns_ahead > 0)
+    if (item->waiting == 0 || item->paused || item->turns_ahead > 0)
         return NULL;
     /* No choice may generate before the prompt's scores are out. */
     uint32_t choices = sequence_is_scoring(&item->sequences[0]) ? 1 : item->spec.choices;
@@ -186,43 +216,69 @@ static uint32_t sequence_reservation(const scheduler *sched, const sequence *seq
                               choices);
 }
 
-/* A job starts only when there is room for all its choices, which then follow as slots allow. */
-static bool sequence_fits(const scheduler *sched, const sequence *seq)
+/* A job starts only when there is room for all its choices, which then take turns with others. */
+static shortfall sequence_shortfall(const scheduler *sched, const sequence *seq)
 {
-    if (!slot_is_free(sched))
-        return false;
     uint32_t choices = seq->parent->started ? 1 : seq->parent->spec.choices;
     prefix_context context = sequence_context(sched, seq);
     prefix_match match = prefix_tree_match(&sched->cache, &context, seq->tokens, seq->wanted);
-    return room_exists(sched, match, seq->known, sequence_reservation(sched, seq, choices));
+    shortfall lack =
+        shortfall_of(sched, match, seq->known, sequence_reservation(sched, seq, choices));
+    lack.scope = context.scope;
+    return lack;
+}
+
+/* Whether it fits once the `*count` yielders have left. One that has just lost a slot takes none,
+ * so a round ends. */
+static bool room_find(scheduler *sched, const sequence *seq, sequence **yielders, uint32_t *count)
+{
+    bool may_take = seq->parent->yielded_round != sched->round;
+    *count = 0;
+    /* This spares a long queue its lookups in the cache. */
+    if (!slot_is_free(sched) &&
+        turns_yielders(sched, seq->parent, (shortfall){.slots = 1}, yielders) == 0)
+        return false;
+    shortfall lack = sequence_shortfall(sched, seq);
+    *count = may_take ? turns_yielders(sched, seq->parent, lack, yielders) : 0;
+    return *count > 0 || !is_short(&lack);
 }
 
 static bool room_make(scheduler *sched, const sequence *seq, double now_ms)
 {
-    while (!sequence_fits(sched, seq)) {
+    sequence *yielders[BATON_MAX_SLOTS];
+    uint32_t count;
+    while (!room_find(sched, seq, yielders, &count) || count > 0) {
         sequence *paused = paused_find(sched);
-        if (!paused)
+        if (!paused && count == 0)
             return false;
-        sequence_requeue(sched, paused, now_ms);
+        if (paused) {
+            sequence_requeue(sched, paused, now_ms);
+            continue;
+        }
+        for (uint32_t i = 0; i < count; i++)
+            sequence_requeue(sched, yielders[i], now_ms);
     }
     return true;
 }
 
-static void job_start(scheduler *sched, job *item)
+static void job_start(scheduler *sched, job *item, double now_ms)
 {
+    if (job_is_queued(item))
+        turns_queue(sched, item, false);
     item->started = true;
-    sched->queued_count--;
     for (uint32_t choice = 1; choice < item->spec.choices; choice++)
         memcpy(item->sequences[choice].tokens, item->spec.prompt,
                item->spec.prompt_count * sizeof(baton_token));
+    if (item->then)
+        job_add(sched, item->then, now_ms);
 }
 
 /* Positions from `wanted` on are neither shared nor announced, because the sequence needs their
  * logits, and so must be the one that computes them. */
-static void sequence_start(scheduler *sched, sequence *seq)
+static void sequence_start(scheduler *sched, sequence *seq, double now_ms)
 {
     if (!seq->parent->started)
-        job_start(sched, seq->parent);
+        job_start(sched, seq->parent, now_ms);
     slot_take(sched, seq);
     seq->planned_step = sched->cache.step;
     seq->reserved = sequence_reservation(sched, seq, 1);
@@ -236,16 +292,38 @@ static void sequence_start(scheduler *sched, sequence *seq)
     traffic_start(sched, seq);
 }
 
+/* Of the jobs that may find room, or that nobody may pass, the one with the best claim. */
+static job *claimant_find(scheduler *sched, double now_ms)
+{
+    sequence *yielders[BATON_MAX_SLOTS];
+    uint32_t count;
+    bool any_paused = paused_find(sched) != NULL;
+    uint64_t moment = sched->round + sched->pauses; /* Until it changes, room only shrinks. */
+    job *best = NULL;
+    for (job *item = sched->first; item; item = item->next) {
+        const sequence *seq = job_next_waiting(item);
+        if (!seq || (best && !turns_go_before(sched, item, best)))
+            continue;
+        if (any_paused || (slot_is_free(sched) && job_blocks_others(sched, item, now_ms)) ||
+            (item->passed_at != moment && room_find(sched, seq, yielders, &count)))
+            best = item;
+        else
+            item->passed_at = moment;
+    }
+    return best;
+}
+
 void scheduler_admit(scheduler *sched, double now_ms)
 {
     if (!sched->may_admit && sched->filled_seen == sched->cache.filled)
         return;
     sched->filled_seen = sched->cache.filled;
-    for (job *item = sched->first; item; item = item->next) {
-        sequence *seq;
-        while ((seq = job_next_waiting(item)) && room_make(sched, seq, now_ms))
-            sequence_start(sched, seq);
-        if (seq && (!slot_is_free(sched) || job_blocks_others(sched, item, now_ms)))
+    sched->round++;
+    for (job *item; (item = claimant_find(sched, now_ms));) {
+        sequence *seq = job_next_waiting(item);
+        if (room_make(sched, seq, now_ms))
+            sequence_start(sched, seq, now_ms);
+        else if (slot_is_free(sched) && job_blocks_others(sched, item, now_ms))
             break;
     }
     sched->may_admit = false;
@@ -258,10 +336,13 @@ baton_fit_report scheduler_fit(const scheduler *sched, const job_spec *spec, dou
     prefix_match match = prefix_tree_match(&sched->cache, &context, spec->prompt, reusable);
     uint32_t reservation = budget_reservation(sched->options.budget, spec->prompt_count,
                                               spec->max_tokens, spec->choices);
-    bool now = room_exists(sched, match, spec->prompt_count, reservation);
+    shortfall lack = shortfall_of(sched, match, spec->prompt_count, reservation);
+    job newcomer = {.spec = *spec, .lead = &newcomer, .request.turn = UINT64_MAX};
+    bool now = !is_short(&lack);
     for (job *item = sched->first; item && now; item = item->next) {
         now = !(spec->session && item->spec.session == spec->session) &&
-              !(job_next_waiting(item) && job_blocks_others(sched, item, now_ms));
+              !(job_next_waiting(item) && job_blocks_others(sched, item, now_ms) &&
+                !turns_go_before(sched, &newcomer, item));
     }
     return (baton_fit_report){.prompt_tokens = spec->prompt_count,
                               .reserved_tokens = reservation,
@@ -270,30 +351,15 @@ baton_fit_report scheduler_fit(const scheduler *sched, const job_spec *spec, dou
                               .fits_now = now};
 }
 
-/* ---- Arriving and leaving ---- */
+/* ---- Pausing and leaving ---- */
 
-void scheduler_add(scheduler *sched, job *item, double now_ms)
+void scheduler_pause(scheduler *sched, job *lead, bool paused, double now_ms)
 {
-    assert(item->spec.prompt_count + item->spec.max_tokens <= sched->options.budget);
-    for (const job *other = sched->first; other && item->spec.session; other = other->next)
-        item->turns_ahead += other->spec.session == item->spec.session;
-    item->arrival = ++sched->arrivals;
-    item->unfinished = item->spec.choices;
-    item->previous = sched->last;
-    *(sched->last ? &sched->last->next : &sched->first) = item;
-    sched->last = item;
-    sched->queued_count += !item->started;
-    sched->may_admit = true;
-    item->waiting_since_ms = now_ms;
-}
-
-void scheduler_pause(scheduler *sched, job *item, bool paused, double now_ms)
-{
-    if (item->paused == paused)
-        return;
-    item->paused = paused;
-    sched->may_admit = true;
-    item->waiting_since_ms = now_ms;
+    for (job *item = lead; item && item->paused != paused; item = item->then) {
+        item->paused = paused;
+        item->waiting_since_ms = now_ms;
+        sched->may_admit = true;
+    }
 }
 
 static void job_remove(scheduler *sched, job *item)
@@ -303,7 +369,8 @@ static void job_remove(scheduler *sched, job *item)
     *(item->previous ? &item->previous->next : &sched->first) = item->next;
     *(item->next ? &item->next->previous : &sched->last) = item->previous;
     item->unfinished = 0;
-    sched->queued_count -= !item->started;
+    if (job_is_queued(item))
+        turns_queue(sched, item, false);
     sched->may_admit = true;
 }
 
@@ -317,10 +384,8 @@ void scheduler_finish(scheduler *sched, sequence *seq)
         job_remove(sched, item);
 }
 
-void scheduler_cancel(scheduler *sched, job *item)
+static void job_cancel(scheduler *sched, job *item)
 {
-    if (item->unfinished == 0)
-        return;
     for (uint32_t choice = 0; choice < item->spec.choices; choice++) {
         sequence *seq = &item->sequences[choice];
         if (seq->state == SEQUENCE_RUNNING)
@@ -328,4 +393,12 @@ void scheduler_cancel(scheduler *sched, job *item)
         seq->state = SEQUENCE_ENDED;
     }
     job_remove(sched, item);
+}
+
+void scheduler_cancel(scheduler *sched, job *lead)
+{
+    for (job *item = lead; item; item = item->then) {
+        if (item->unfinished > 0)
+            job_cancel(sched, item);
+    }
 }

@@ -9,6 +9,7 @@
 
 #include "sched/resume.h"
 #include "sched/traffic.h"
+#include "sched/turns.h"
 
 #define RESERVED_HEADROOM 512
 /* The pools of window pages and recurrent state are sized once: for the slots, or this many. */
@@ -51,12 +52,15 @@ struct scheduler {
     slot slots[BATON_MAX_SLOTS];
     sequence *running[BATON_MAX_SLOTS]; /* Oldest first. */
     uint32_t running_count;
-    uint32_t queued_count; /* Jobs that have not started. */
-    bool may_admit;        /* Something has happened that could let a waiting sequence in. */
-    uint64_t filled_seen;  /* So can a newly filled page, since sharing it costs nothing. */
-    bool encoded_last;     /* The last step was one of encoders' inputs. */
-    bool wants_insets;     /* A sequence waits for some. Whoever provides them clears this. */
-    uint64_t arrivals;
+    uint32_t running_requests; /* Those that have a slot. */
+    uint32_t queued_count;     /* Requests that have not started. */
+    slot_share tenant;         /* Of the jobs that name none. */
+    bool may_admit;            /* Something has happened that could let a waiting sequence in. */
+    uint64_t filled_seen;      /* So can a newly filled page, since sharing it costs nothing. */
+    bool encoded_last;         /* The last step was one of encoders' inputs. */
+    bool wants_insets;         /* A sequence waits for some. Whoever provides them clears this. */
+    uint64_t clock;            /* Counts arrivals and turns. */
+    uint64_t round;            /* Of admission. */
     uint64_t pauses;
 };
 
@@ -84,21 +88,22 @@ uint32_t scheduler_reserved(const scheduler *sched);
 /* What would become of such a job, if it were added now. */
 baton_fit_report scheduler_fit(const scheduler *sched, const job_spec *spec, double now_ms);
 
-void scheduler_add(scheduler *sched, job *item, double now_ms);
-/* Starts every waiting sequence that may run. Call it before planning; it is cheap when nothing
- * has changed. */
+/* This, scheduler_cancel and scheduler_pause take a request's first job, and act on them all. */
+void scheduler_add(scheduler *sched, job *lead, double now_ms);
+/* Starts every waiting sequence that may run, and may send others back to wait; see turns.h. Call
+ * it before planning; it is cheap when nothing has changed. */
 void scheduler_admit(scheduler *sched, double now_ms);
-/* Ends the job at once, wherever it is. It may then be freed, even with steps in flight. */
-void scheduler_cancel(scheduler *sched, job *item);
+/* Ends the request at once, wherever it is. It may then be freed, even with steps in flight. */
+void scheduler_cancel(scheduler *sched, job *lead);
 /* A paused job is not planned, and gives up what it holds as soon as another needs it. */
-void scheduler_pause(scheduler *sched, job *item, bool paused, double now_ms);
+void scheduler_pause(scheduler *sched, job *lead, bool paused, double now_ms);
 /* Sequences in the slots that go away run on. */
 void scheduler_resize(scheduler *sched, uint32_t slots);
 /* The backend's KV is gone, and the plans in flight with it. Everything is computed again. */
 void scheduler_state_lost(scheduler *sched, double now_ms);
 /* Adds pages to a running sequence. When the pool is dry, it sends sequences back to wait: those
- * of paused jobs and then the youngest, which may be this one. One that has just become long goes
- * back itself, to be computed again. */
+ * of paused jobs and then the youngest of whoever has the most, which may be this one. One that has
+ * just become long goes back itself, to be computed again. */
 void scheduler_grow(scheduler *sched, sequence *seq, double now_ms);
 
 /* ---- Steps ---- */

@@ -2,13 +2,10 @@
 
 #include <arpa/inet.h>
 #include <fnmatch.h>
-#include <openssl/crypto.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 #include <unistd.h>
-
-#include "base/file.h"
 
 #define SPACE " \t\r\n"
 
@@ -17,11 +14,11 @@ enum {
 };
 
 /* Steps to the next item of a list, and gives its length without the space around it. */
-static const char *list_next(const char **list, const char *separators, size_t *length)
+static const char *list_next(const char **list, size_t *length)
 {
     while (*list && **list) {
         const char *item = *list;
-        *list += strcspn(item, separators);
+        *list += strcspn(item, ",");
         const char *end = *list;
         *list += **list != '\0';
         while (item < end && strchr(SPACE, *item))
@@ -37,59 +34,30 @@ static const char *list_next(const char **list, const char *separators, size_t *
 
 /* ---- Keys ---- */
 
-static digest key_digest(const char *key, size_t length)
+static bool key_identify(const access_rules *rules, const char *offered, caller_identity *who)
 {
-    return digest_extend(digest_start("baton API key"), key, length);
-}
-
-/* A list with no key in it is an error, since its writer meant to close the server. */
-static bool keys_add(access_rules *rules, const char *list, const char *separators,
-                     const char *flag, baton_error *error)
-{
-    size_t before = rules->key_count, length;
-    for (const char *key; (key = list_next(&list, separators, &length));) {
-        if (key[0] == '#' && strchr(separators, '\n'))
-            continue;
-        if (!array_reserve(&rules->keys, &rules->key_capacity, rules->key_count + 1,
-                           sizeof(digest)))
-            return error_no_memory(error);
-        rules->keys[rules->key_count++] = key_digest(key, length);
-    }
-    return rules->key_count > before || error_invalid(error, flag, "holds no key");
-}
-
-static bool keys_read(access_rules *rules, const char *path, baton_error *error)
-{
-    buffer file = {0};
-    bool ok = file_read_text(path, &file, error)
-                  ? keys_add(rules, buffer_string(&file), "\n", "api-key-file", error)
-                  : error_invalid(error, "api-key-file", "%s", error->message);
-    buffer_free(&file);
-    return ok;
-}
-
-static bool key_is_known(const access_rules *rules, const char *offered)
-{
-    size_t length;
-    const char *key = list_next(&offered, "", &length);
-    if (!key)
+    if (!offered)
         return false;
-    digest hashed = key_digest(key, length);
-    bool known = false;
-    for (size_t i = 0; i < rules->key_count; i++)
-        known |= CRYPTO_memcmp(&hashed, &rules->keys[i], sizeof hashed) == 0;
-    return known;
+    digest hash = key_hash(offered, strlen(offered));
+    bool is_admin = key_set_has(&rules->admin_keys, hash);
+    if (!is_admin && !key_set_has(&rules->keys, hash))
+        return false;
+    who->is_admin = is_admin;
+    for (size_t i = 0; rules->keys.count > 0 && i < sizeof hash.bytes; i++)
+        snprintf(who->tenant + 2 * i, 3, "%02x", hash.bytes[i]);
+    return true;
 }
 
-bool access_check_key(const access_rules *rules, const caller *from, baton_error *error)
+bool access_check_key(const access_rules *rules, const caller *from, caller_identity *who,
+                      baton_error *error)
 {
     static const char scheme[] = "Bearer ";
-    if (rules->key_count == 0)
-        return true;
     bool is_bearer =
         from->authorization && strncasecmp(from->authorization, scheme, strlen(scheme)) == 0;
     const char *bearer = is_bearer ? from->authorization + strlen(scheme) : NULL;
-    if (key_is_known(rules, bearer) || key_is_known(rules, from->api_key))
+    *who = (caller_identity){.is_admin = rules->keys.count + rules->admin_keys.count == 0};
+    if (key_identify(rules, bearer, who) || key_identify(rules, from->api_key, who) ||
+        rules->keys.count == 0)
         return true;
     return error_invalid(error, NULL, "%s; send one as 'Authorization: Bearer KEY' or 'x-api-key'",
                          bearer || from->api_key ? "the API key is not valid"
@@ -101,7 +69,7 @@ bool access_check_key(const access_rules *rules, const caller *from, baton_error
 static bool list_matches(const char *patterns, const char *text)
 {
     size_t length;
-    for (const char *item; (item = list_next(&patterns, ",", &length));) {
+    for (const char *item; (item = list_next(&patterns, &length));) {
         char pattern[LONGEST_NAME];
         snprintf(pattern, sizeof pattern, "%.*s", (int)length - (item[length - 1] == '/'), item);
         if (strcasecmp(pattern, text) == 0 || fnmatch(pattern, text, FNM_CASEFOLD) == 0)
@@ -184,11 +152,14 @@ bool access_open(access_rules *rules, const server_options *options, bool on_loo
         (access_rules){.options = options, .checks_host = on_loopback || options->allowed_hosts};
     if (gethostname(rules->machine, sizeof rules->machine - 1) != 0)
         rules->machine[0] = '\0';
-    return (!options->api_keys || keys_add(rules, options->api_keys, ",", "api-key", error)) &&
-           (!options->api_key_file || keys_read(rules, options->api_key_file, error));
+    return key_set_add_list(&rules->keys, options->api_keys, "api-key", error) &&
+           key_set_add_file(&rules->keys, options->api_key_file, "api-key-file", error) &&
+           key_set_add_list(&rules->admin_keys, options->admin_keys, "admin-key", error) &&
+           key_set_add_file(&rules->admin_keys, options->admin_key_file, "admin-key-file", error);
 }
 
 void access_close(access_rules *rules)
 {
-    free(rules->keys);
+    key_set_free(&rules->keys);
+    key_set_free(&rules->admin_keys);
 }

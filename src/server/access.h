@@ -2,13 +2,12 @@
  * reaching a local server through its user's browser. The rules never change once open. */
 #pragma once
 
-#include "base/digest.h"
+#include "server/keys.h"
 #include "server/server.h"
 
 typedef struct {
-    digest *keys; /* Hashed, so that comparing takes the same time whatever is offered. */
-    size_t key_count;
-    size_t key_capacity;
+    key_set keys;
+    key_set admin_keys;
     const server_options *options;
     bool checks_host;
     char machine[256]; /* Its name. */
@@ -22,10 +21,16 @@ typedef struct {
     const char *api_key;
 } caller;
 
+typedef struct {
+    char tenant[BATON_MAX_TENANT + 1]; /* Its key's hash. Empty on a server that needs no key. */
+    bool is_admin;                     /* Everybody is, on a server with no key of either kind. */
+} caller_identity;
+
 /* `options` must outlive the rules. Close them even after a failure. */
 bool access_open(access_rules *rules, const server_options *options, bool on_loopback,
                  baton_error *error);
 void access_close(access_rules *rules);
 
 bool access_check_site(const access_rules *rules, const caller *from, baton_error *error);
-bool access_check_key(const access_rules *rules, const caller *from, baton_error *error);
+bool access_check_key(const access_rules *rules, const caller *from, caller_identity *who,
+                      baton_error *error);

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#define OVERDRAFT 2
+
 static uint64_t counted(const claim *own, uint64_t bytes)
 {
     return own->source && bytes > ALLOWANCE_FREE_BYTES ? bytes - ALLOWANCE_FREE_BYTES : 0;
@@ -43,15 +45,22 @@ bool claim_resize(claim *own, uint64_t bytes, baton_error *error)
     return granted == wanted || refuse(own, error);
 }
 
-void claim_add(claim *own, uint64_t bytes)
+bool claim_grow(claim *own, uint64_t bytes, baton_error *error)
 {
-    uint64_t more = counted(own, bytes);
-    if (more > 0)
-        own->source->used_bytes += more;
-    own->counted_bytes += more;
+    uint64_t before = own->counted_bytes;
+    claim_set(own, bytes);
+    return own->counted_bytes <= before ||
+           own->source->used_bytes <= OVERDRAFT * own->source->limit_bytes ||
+           error_set(error, BATON_ERROR_BUSY,
+                     "Replies have outgrown the %" PRIu64 " MiB that requests may hold "
+                     "(--request-memory-mib). Stream this one, or limit its length.",
+                     own->source->limit_bytes >> 20);
 }
 
-void claim_release(claim *own)
+void claim_set(claim *own, uint64_t bytes)
 {
-    claim_resize(own, 0, NULL);
+    uint64_t wanted = counted(own, bytes);
+    if (wanted != own->counted_bytes)
+        own->source->used_bytes += wanted - own->counted_bytes;
+    own->counted_bytes = wanted;
 }

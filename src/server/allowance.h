@@ -1,5 +1,6 @@
-/* The memory that all requests together may hold for their bodies, their parsed JSON, making their
- * prompts, and their unsent replies. An allowance is thread-safe; a claim belongs to one thread.
+/* The memory that all requests together may hold for their bodies, their parsed JSON, their
+ * prompts, what the engine builds for them, and their unsent replies. An allowance is thread-safe;
+ * a claim belongs to one thread.
  *
  * Nobody waits for room, since those who hold a part could wait for each other for ever. The first
  * ALLOWANCE_FREE_BYTES of a claim are not counted, so large requests cannot shut out small ones;
@@ -29,5 +30,7 @@ bool claim_check(const claim *own, uint64_t bytes, baton_error *error);
 /* Makes the claim this large in all. A refusal leaves it empty, so free what it stood for. */
 bool claim_resize(claim *own, uint64_t bytes, baton_error *error);
 /* For memory that is in use already: it counts against others, even beyond the limit. */
-void claim_add(claim *own, uint64_t bytes);
-void claim_release(claim *own);
+void claim_set(claim *own, uint64_t bytes);
+/* The same for a reply that has been admitted and grows. It fails only when all claims together
+ * are at twice the limit, and so no new request can bring that about. */
+bool claim_grow(claim *own, uint64_t bytes, baton_error *error);

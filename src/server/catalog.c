@@ -9,19 +9,10 @@
 #include "base/wait.h"
 
 #define HANG_UP_CHECK_MS 100
+#define READER_CHECK_MS 100
+#define READER_PATIENCE_MS 500 /* Any reply is unread for a moment. */
 
-typedef struct {
-    catalog_entry entry;
-    catalog *owner;
-    const lineup_model *source;
-    served_model served; /* The keeper's own while it is not loaded. */
-
-    /* Under the lock. */
-    bool loaded;
-    bool leaving; /* It serves those who hold it, and takes no more. */
-    uint32_t holders;
-    double used_ms;
-} member;
+typedef struct member member;
 
 /* A request that waits for its model. It lies on its thread's stack. */
 typedef struct waiter {
@@ -30,6 +21,22 @@ typedef struct waiter {
     bool answered; /* It has left the queue, and holds the model unless `error` is set. */
     baton_error error;
 } waiter;
+
+struct member {
+    catalog_entry entry;
+    catalog *owner;
+    const lineup_model *source;
+    served_model served; /* The keeper's own while it is not open. */
+
+    /* Under the lock. */
+    bool open;
+    bool loaded;  /* It is open, and its engine is not asleep. */
+    bool leaving; /* It serves those who hold it, and takes no more. */
+    uint32_t holders;
+    double used_ms;
+    double read_ms;  /* When it was last seen to have a holder that is not waiting for a reader. */
+    waiter sleepers; /* Stands in the queue for holders that want it awake, when `wanted` is set. */
+};
 
 struct catalog {
     const server_options *options;
@@ -56,7 +63,9 @@ static void waiters_answer(catalog *self, member *item, const baton_error *failu
             continue;
         TAILQ_REMOVE(&self->queue, at, link);
         at->answered = true;
-        if (failure)
+        if (at == &at->wanted->sleepers)
+            at->wanted = NULL;
+        else if (failure)
             at->error = *failure;
         else
             at->wanted->holders++;
@@ -68,8 +77,10 @@ static void member_load(catalog *self, member *item)
 {
     baton_error error = {0};
     pthread_mutex_unlock(&self->lock);
-    bool loaded = served_open(&item->served, item->source, self->options, &error);
+    bool loaded = item->open ? baton_wake(item->served.model.engine, &error) == BATON_OK
+                             : served_open(&item->served, item->source, self->options, &error);
     pthread_mutex_lock(&self->lock);
+    item->open |= loaded;
     item->loaded = loaded;
     item->used_ms = clock_ms();
     waiters_answer(self, item, loaded ? NULL : &error);
@@ -77,12 +88,40 @@ static void member_load(catalog *self, member *item)
 
 static void member_unload(catalog *self, member *item)
 {
-    item->loaded = item->leaving = false;
+    item->open = item->loaded = item->leaving = false;
     pthread_mutex_unlock(&self->lock);
     served_close(&item->served);
     pages_trim_heap();
     log_line(LOG_INFO, "unloaded %s", item->entry.name);
     pthread_mutex_lock(&self->lock);
+}
+
+static void member_sleep(catalog *self, member *item)
+{
+    item->loaded = item->leaving = false;
+    pthread_mutex_unlock(&self->lock);
+    baton_sleep(item->served.model.engine);
+    pages_trim_heap();
+    log_line(LOG_INFO, "unloaded %s until its replies are read", item->entry.name);
+    pthread_mutex_lock(&self->lock);
+}
+
+/* For one that is held, and is leaving or asleep. True if it has put it to sleep. */
+static bool readers_check(catalog *self, member *item)
+{
+    baton_engine_status status;
+    baton_get_status(item->served.model.engine, &status);
+    if (status.unread != item->holders)
+        item->read_ms = clock_ms();
+    if (item->loaded && clock_ms() >= item->read_ms + READER_PATIENCE_MS) {
+        member_sleep(self, item);
+        return true;
+    }
+    if (!item->loaded && status.active > 0 && !item->sleepers.wanted) {
+        item->sleepers = (waiter){.wanted = item};
+        TAILQ_INSERT_TAIL(&self->queue, &item->sleepers, link);
+    }
+    return false;
 }
 
 static member *longest_wanted(const catalog *self)
@@ -120,8 +159,10 @@ static member *next_to_leave(catalog *self, const member *wanted)
 static double keeper_turn(catalog *self)
 {
     member *wanted = longest_wanted(self);
-    for (member *item; wanted && (item = next_to_leave(self, wanted));)
+    for (member *item; wanted && (item = next_to_leave(self, wanted));) {
         item->leaving = true;
+        item->read_ms = clock_ms();
+    }
     bool room = true;
     double next_ms = INFINITY;
     for (member *item = self->members; item < self->members + self->count; item++) {
@@ -130,9 +171,14 @@ static double keeper_turn(catalog *self)
             waiters_answer(self, item, NULL);
         }
         room = room && !item->leaving;
-        if (!item->loaded || item->holders > 0)
+        if (item->holders > 0 && (item->leaving || !item->loaded)) {
+            if (readers_check(self, item))
+                return 0;
+            next_ms = fmin(next_ms, clock_ms() + READER_CHECK_MS);
+        }
+        if (!item->open || item->holders > 0)
             continue;
-        if (item->leaving || clock_ms() >= item->used_ms + self->idle_ms) {
+        if (item->leaving || !item->loaded || clock_ms() >= item->used_ms + self->idle_ms) {
             member_unload(self, item);
             return 0;
         }
@@ -219,7 +265,7 @@ void catalog_release(catalog_entry *entry, bool used)
     pthread_mutex_lock(&self->lock);
     if (used)
         item->used_ms = clock_ms();
-    if (--item->holders == 0 && (item->leaving || isfinite(self->idle_ms)))
+    if (--item->holders == 0 && (item->leaving || !item->loaded || isfinite(self->idle_ms)))
         pthread_cond_signal(&self->demand);
     pthread_mutex_unlock(&self->lock);
 }
@@ -245,7 +291,7 @@ catalog_entry *catalog_find(const catalog *self, const char *name)
 static void catalog_free(catalog *self)
 {
     for (size_t i = 0; i < self->count; i++) {
-        if (self->members[i].loaded)
+        if (self->members[i].open)
             served_close(&self->members[i].served);
     }
     pthread_cond_destroy(&self->demand);
@@ -257,7 +303,8 @@ static void catalog_free(catalog *self)
 static bool catalog_fill(catalog *self, const lineup *models, baton_error *error)
 {
     member *first = &self->members[0];
-    first->loaded = served_open(&first->served, &models->items[0], self->options, error);
+    first->open = first->loaded =
+        served_open(&first->served, &models->items[0], self->options, error);
     if (!first->loaded)
         return false;
     first->used_ms = clock_ms();
@@ -313,7 +360,7 @@ void catalog_drain(catalog *self, double grace_ms)
     double deadline_ms = clock_ms() + grace_ms;
     keeper_stop(self);
     for (member *item = self->members; item < self->members + self->count; item++) {
-        if (item->loaded)
+        if (item->open)
             baton_drain(item->served.model.engine, fmax(deadline_ms - clock_ms(), 0));
     }
 }

@@ -1,5 +1,6 @@
 /* The models of one server, loaded when they are asked for and unloaded to stay under a memory
- * cap. A model that a request holds is never unloaded. Thread-safe.
+ * cap. A request never loses its model, but while all that hold one wait for their clients to
+ * read, it may sleep. Thread-safe.
  *
  * One thread of the catalog's own does all loading, oldest demand first. When the next model does
  * not fit, others are marked as leaving, and their new requests wait; so nobody starves. */

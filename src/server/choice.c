@@ -1,5 +1,9 @@
 #include "server/choice.h"
 
+#include <fnmatch.h>
+
+#include "base/numeric.h"
+
 const char *choice_purpose_name(baton_purpose purpose)
 {
     static const char *const names[] = {[BATON_PURPOSE_GENERATE] = "generate",
@@ -39,19 +43,43 @@ static const char *name_asked(const exchange *call)
 static catalog_entry *choose(exchange *call, route_need need)
 {
     const char *name = name_asked(call);
-    catalog_entry *entry = name ? catalog_find(call->models, name) : NULL, *first = NULL;
-    if (entry)
-        return entry;
+    if (name && catalog_at(call->models, 1))
+        return choice_find(call, name);
     baton_purpose purpose = need < NEEDS_ANY_MODEL ? (baton_purpose)need : BATON_PURPOSE_GENERATE;
+    catalog_entry *entry;
     for (size_t i = 0; (entry = catalog_at(call->models, i)); i++) {
-        if (entry->info->purpose != purpose)
-            continue;
-        if (first && name)
-            return choice_find(call, name);
-        first = first ? first : entry;
+        if (entry->info->purpose == purpose)
+            return entry;
     }
     /* With none that suits, the refusal says what is wrong with the first. */
-    return first ? first : catalog_at(call->models, 0);
+    return catalog_at(call->models, 0);
+}
+
+bool choice_allows_ids(const exchange *call, field ids)
+{
+    /* Their weights are not published, so whatever answers to these names has other ids. */
+    static const char *const closed_models[] = {"text-embedding-ada-*",
+                                                "text-embedding-3*",
+                                                "text-similarity-*",
+                                                "text-search-*",
+                                                "text-davinci-*",
+                                                "code-davinci-*",
+                                                "davinci*",
+                                                "babbage*",
+                                                "gpt-[3-9]*",
+                                                "chatgpt-*",
+                                                "o[1-9]",
+                                                "o[1-9]-*"};
+    const char *name = name_asked(call);
+    const char *last = name && strrchr(name, '/') ? strrchr(name, '/') + 1 : name;
+    for (size_t i = 0; name && i < COUNT_OF(closed_models); i++) {
+        if (fnmatch(closed_models[i], last, FNM_CASEFOLD) == 0)
+            return field_refuse(ids,
+                                "holds token ids for OpenAI's %.100s, which mean something else to "
+                                "the model that is served; send text",
+                                last);
+    }
+    return true;
 }
 
 bool choice_make(exchange *call, route_need need)

@@ -15,8 +15,10 @@ typedef enum {
 } route_need;
 
 /* Sets the exchange's `entry` and `served`, from the name in its body or its URL. Any name reaches
- * the only model that suits the route, and no name reaches the first. */
+ * a server's only model, and no name reaches the first that suits the route. */
 bool choice_make(exchange *call, route_need need);
+/* Refuses a prompt or input of token ids that comes under the name of one of OpenAI's models. */
+bool choice_allows_ids(const exchange *call, field ids);
 /* The model of exactly this name, or else NULL and a 404 that lists the names. */
 catalog_entry *choice_find(exchange *call, const char *name);
 const char *choice_purpose_name(baton_purpose purpose);

@@ -44,6 +44,7 @@ typedef struct {
     bool crowded_out; /* Its body found no room, so the rest is read and dropped. */
     bool turned_away; /* There were too many connections, so this one is to be closed. */
     bool answered;
+    bool was_large;
     size_t sent_bytes; /* Of `call.out`. */
 } transfer;
 
@@ -87,7 +88,7 @@ void connection_changed(void *context, struct MHD_Connection *connection, void *
     if (change == MHD_CONNECTION_NOTIFY_STARTED) {
         *timer = watchdog_add(shared->dog, socket_of(connection));
         if (*timer)
-            await_client(shared, *timer);
+            watch_idle(*timer, silence_deadline(shared));
         shared->totals.connections++;
         return;
     }
@@ -108,6 +109,12 @@ void *connection_request_began(void *context, const char *url, struct MHD_Connec
 
 /* ---- The reply ---- */
 
+static void work_end(transfer *self)
+{
+    self->was_large |= self->call.memory.counted_bytes >= LARGE_REQUEST_BYTES;
+    exchange_end_work(&self->call);
+}
+
 static ssize_t send_more(void *state, uint64_t position, char *block, size_t capacity)
 {
     (void)position;
@@ -118,6 +125,8 @@ static ssize_t send_more(void *state, uint64_t position, char *block, size_t cap
         buffer_truncate(&call->out, 0);
         watch_suspend(self->timer);
         relay_continue(call);
+        if (!call->relay)
+            work_end(self);
     }
     await_client(self->context, self->timer);
     size_t length = MIN(capacity, call->out.length - self->sent_bytes);
@@ -219,7 +228,8 @@ static bool check_headers(transfer *self, const char *method, const char *path)
     self->origin = from.origin;
     self->is_preflight = from.origin && strcmp(method, "OPTIONS") == 0 &&
                          header(self, "Access-Control-Request-Method");
-    if (!self->is_preflight && !routes_is_open(path) && !access_check_key(rules, &from, error))
+    if (!self->is_preflight && !routes_is_open(path) &&
+        !access_check_key(rules, &from, &self->call.sender, error))
         return refuse_as(self, HTTP_UNAUTHORIZED);
     /* Room is taken only as bytes arrive, or a few mere headers could take all of it. */
     const char *length = header(self, "Content-Length");
@@ -255,9 +265,11 @@ static enum MHD_Result answer(transfer *self, const char *method, const char *pa
     else
         routes_answer(call, method, path, &self->body);
     buffer_free(&self->body);
-    claim_add(&call->memory, call->out.length);
     await_client(context, self->timer);
-    return send_reply(self);
+    enum MHD_Result queued = send_reply(self);
+    if (!call->relay)
+        work_end(self);
+    return queued;
 }
 
 static transfer *transfer_create(connection_context *context, struct MHD_Connection *connection,
@@ -362,8 +374,9 @@ void connection_request_ended(void *context, struct MHD_Connection *connection, 
     log_set_request(NULL);
     if (self->refused)
         linger(call->socket);
-    await_client(shared, self->timer);
-    bool was_large = MAX(self->received_bytes, call->memory.counted_bytes) >= LARGE_REQUEST_BYTES;
+    watch_idle(self->timer, silence_deadline(shared));
+    bool was_large = self->was_large ||
+                     MAX(self->received_bytes, call->memory.counted_bytes) >= LARGE_REQUEST_BYTES;
     buffer_free(&self->body);
     exchange_free(call);
     if (was_large)

@@ -1,6 +1,43 @@
 #include "server/exchange.h"
 
+#include <inttypes.h>
 #include <stdio.h>
+
+#include "base/wait.h"
+
+bool exchange_allows(void *context, uint64_t more_bytes, baton_error *error)
+{
+    exchange *call = context;
+    if (socket_has_hung_up(call->socket))
+        return error_set(error, BATON_ERROR_UNAVAILABLE, "the client has left");
+    if (catalog_is_draining(call->models))
+        return error_set(error, BATON_ERROR_UNAVAILABLE, "The server is shutting down.");
+    call->kept_bytes += more_bytes;
+    return claim_resize(&call->memory, call->kept_bytes + call->work_bytes, error);
+}
+
+bool exchange_expect_reply(exchange *call, uint64_t bytes)
+{
+    uint32_t limit_mib = call->options->request_memory_mib;
+    if (bytes >> 20 > limit_mib)
+        return error_invalid(&call->error, NULL,
+                             "the reply would take about %" PRIu64 " MiB, and requests may hold %u "
+                             "(--request-memory-mib); ask for fewer inputs, choices or logprobs",
+                             bytes >> 20, limit_mib);
+    return exchange_allows(call, bytes, &call->error);
+}
+
+void exchange_end_work(exchange *call)
+{
+    if (call->served)
+        catalog_release(call->entry, !call->only_looks);
+    call->served = NULL;
+    chat_request_free(&call->request);
+    call->request = (chat_request){0};
+    json_object_put(call->body.value);
+    call->body.value = NULL;
+    claim_set(&call->memory, call->out.length);
+}
 
 static unsigned status_for(baton_status status)
 {
@@ -33,10 +70,6 @@ void exchange_note_failure(exchange *call)
 
 void exchange_free(exchange *call)
 {
-    chat_request_free(&call->request);
-    json_object_put(call->body.value);
     buffer_free(&call->out);
-    claim_release(&call->memory);
-    if (call->served)
-        catalog_release(call->entry, !call->only_looks);
+    exchange_end_work(call);
 }

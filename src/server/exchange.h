@@ -3,6 +3,7 @@
 #pragma once
 
 #include "chat/request.h"
+#include "server/access.h"
 #include "server/allowance.h"
 #include "server/catalog.h"
 #include "server/field.h"
@@ -45,13 +46,15 @@ struct exchange {
     catalog_entry *entry;
     const served_model *served;
     bool only_looks;
+    caller_identity sender;
     int socket;
     double received_ms;
     const char *model_query; /* The URL's "?model=", or NULL. */
     const char *path_tail;   /* What a route's '*' matched. */
     field body;              /* For a POST, an object. Its refusals go to `error`. */
-    claim memory;            /* For the body, its JSON, making its prompt, and a whole reply. */
-    size_t json_bytes;       /* What of that it keeps while it waits for the model. */
+    claim memory;            /* For the body, and then for these two. */
+    uint64_t kept_bytes;     /* Its JSON, prompts, stops, grammar, images and reply. */
+    uint64_t work_bytes;     /* For making its prompts. */
     chat_request request;    /* Its arena lasts as long as the exchange. */
 
     unsigned status;
@@ -71,6 +74,13 @@ struct exchange {
  * when the error's own status does not imply it. */
 typedef bool route_handler(exchange *call);
 
+/* The monitor of all work for the exchange, which is its context. It counts `more_bytes` as kept,
+ * and ends the work when memory is short, the client has left or the server is stopping. */
+bool exchange_allows(void *context, uint64_t more_bytes, baton_error *error);
+/* Before any work on a reply that will take about this much until it is sent. */
+bool exchange_expect_reply(exchange *call, uint64_t bytes);
+/* The rest of the reply is in `out`, so only that is counted, and the model is free to go. */
+void exchange_end_work(exchange *call);
 /* Sets `status` and `summary` from `error`. */
 void exchange_note_failure(exchange *call);
 /* End its relay first. */

@@ -4,8 +4,14 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/numeric.h"
 #include "server/relay.h"
 #include "server/request_log.h"
+
+/* What a reply takes for a token's text, and for each of its scores. */
+#define TEXT_BYTES 8
+#define SCORE_BYTES 96
+#define EXPECTED_TOKENS 512 /* Of each choice. Few use all of a longer allowance. */
 
 typedef struct {
     exchange *call;
@@ -14,7 +20,9 @@ typedef struct {
     void *state;
     baton_finish finish; /* Of the choice that ended last. */
     bool admitted;
-    double token_ms; /* When the first choice got its last token. 0 until it has one. */
+    uint64_t token_bytes;     /* What the reply keeps of each generated token. */
+    uint64_t expected_tokens; /* Those still to come whose memory has been counted. */
+    double token_ms;          /* When the first choice got its last token. 0 until it has one. */
 } generation;
 
 static void measure(generation *self, const chat_event *event)
@@ -31,6 +39,34 @@ static void measure(generation *self, const chat_event *event)
     else
         histogram_add(&call->entry->first_token_time, now_ms - call->received_ms);
     self->token_ms = now_ms;
+}
+
+static bool memory_expect(generation *self)
+{
+    const chat_request *request = &self->call->request;
+    const baton_params *params = &request->params;
+    uint64_t score_bytes = (params->top_logprobs + 1ULL) * SCORE_BYTES, prompt_bytes = 0;
+    for (size_t i = 0; i < request->prompt_count; i++) {
+        prompt_bytes += request->echoed ? request->prompts[i].text_length : 0;
+        prompt_bytes += params->prompt_logprobs ? request->prompts[i].count * score_bytes : 0;
+    }
+    if (!request->streamed || self->format->keeps_stream)
+        self->token_bytes = TEXT_BYTES + (params->logprobs ? score_bytes : 0);
+    self->expected_tokens =
+        chat_request_choices(request) * MIN((uint64_t)params->max_tokens, EXPECTED_TOKENS);
+    return exchange_expect_reply(self->call, prompt_bytes * params->choices +
+                                                 self->expected_tokens * self->token_bytes);
+}
+
+static bool memory_count_token(generation *self)
+{
+    exchange *call = self->call;
+    if (self->expected_tokens > 0) {
+        self->expected_tokens--;
+        return true;
+    }
+    call->kept_bytes += self->token_bytes;
+    return claim_grow(&call->memory, call->kept_bytes, &call->error);
 }
 
 static void summarise(const generation *self, const chat_event *done)
@@ -61,6 +97,8 @@ static relay_progress await_event(void *work, double deadline_ms)
         call->error = *event.error;
         return RELAY_FAILED;
     }
+    if (event.kind == CHAT_EVENT_TOKEN && !memory_count_token(self))
+        return RELAY_FAILED;
     measure(self, &event);
     self->format->write_event(self->state, &event, &call->out);
     if (event.kind == CHAT_EVENT_CHOICE_END)
@@ -117,6 +155,8 @@ bool generation_start(exchange *call, const reply_format *format, const void *fi
         return error_no_memory(&call->error);
     memcpy(state, first_state, format->state_bytes);
     *self = (generation){.call = call, .format = format, .state = state};
+    if (!memory_expect(self))
+        return false;
     request_log_prompts(call);
     self->stream = chat_stream_open(request, &call->error);
     bool ok = self->stream ? relay_start(call, &source, self) : refuse(self);

@@ -10,6 +10,7 @@
 typedef struct {
     const char *stream_type;
     bool streams_overflow; /* A prompt that is too long is an error inside a stream, not a 400. */
+    bool keeps_stream;     /* It holds on to what it has streamed. */
     size_t state_bytes;
     size_t choice_bytes; /* Zeroed, after the state, for each choice of each prompt. */
     /* Gets every event but FAILED, and appends whatever should be sent now. */

@@ -36,7 +36,8 @@ bool native_health(exchange *call)
     return true;
 }
 
-static void write_slot(buffer *out, uint32_t id, const baton_slot *slot)
+static void write_slot(buffer *out, uint32_t id, const baton_slot *slot,
+                       const caller_identity *sender)
 {
     static const char *const phases[] = {
         [BATON_SLOT_IDLE] = "idle",
@@ -48,7 +49,8 @@ static void write_slot(buffer *out, uint32_t id, const baton_slot *slot)
     json_write_integer(out, "id", id);
     json_write_string(out, "phase", phases[slot->phase]);
     json_write_bool(out, "is_processing", slot->phase != BATON_SLOT_IDLE);
-    if (slot->phase != BATON_SLOT_IDLE) {
+    bool is_visible = sender->is_admin || strcmp(slot->tenant, sender->tenant) == 0;
+    if (slot->phase != BATON_SLOT_IDLE && is_visible) {
         json_write_integer(out, "request_id", (int64_t)slot->request_id);
         json_write_integer(out, "choice", slot->choice);
         json_write_integer(out, "prompt_tokens", slot->prompt_tokens);
@@ -68,7 +70,7 @@ bool native_list_slots(exchange *call)
     call->routine = true;
     json_open_array(&call->out, NULL);
     for (uint32_t i = 0; i < count; i++)
-        write_slot(&call->out, i, &slots[i]);
+        write_slot(&call->out, i, &slots[i], &call->sender);
     json_close_array(&call->out);
     return true;
 }
@@ -96,7 +98,7 @@ bool native_fit(exchange *call)
         return false;
     if (call->request.prompt_count > 1)
         return field_refuse(field_member(&call->body, "prompt"), "must be a single prompt here");
-    baton_params params = chat_request_params(&call->request, 0);
+    baton_params params = chat_request_params(&call->request);
     baton_fit_report report;
     if (baton_fit(call->served->model.engine, &params, &report, &call->error) != BATON_OK)
         return false;
@@ -128,7 +130,7 @@ bool native_tokenize(exchange *call)
 {
     const baton_engine *engine = call->served->model.engine;
     field content = field_member(&call->body, "content");
-    baton_text text = {.parse_special = true};
+    baton_text text = {.parse_special = true, .monitor = call->request.params.monitor};
     bool with_pieces = false;
     if (!field_require(content, json_type_string) ||
         !field_bool(field_member(&call->body, "add_special"), &text.add_special) ||

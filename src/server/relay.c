@@ -67,7 +67,9 @@ bool relay_start(exchange *call, const relay_source *source, void *work)
         return error_no_memory(&call->error);
     }
     *call->relay = (struct relay){.source = source, .work = work};
-    claim_resize(&call->memory, call->json_bytes, NULL); /* The prompt has been made. */
+    call->work_bytes = 0; /* The prompts have been made. */
+    call->kept_bytes += call->request.memory.used_bytes;
+    claim_set(&call->memory, call->kept_bytes);
     /* The client has also been waiting while its model was loaded and its prompt was made. */
     advance(call, call->received_ms + call->options->header_wait_s * 1e3);
     return call->status == HTTP_OK || call->status == HTTP_CLIENT_LEFT;

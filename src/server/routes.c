@@ -15,53 +15,56 @@
 #include "server/page.h"
 #include "server/responses/responses.h"
 
-/* Rendering and tokenizing take up to about this many bytes for each one of a body. */
+/* Rendering and tokenizing take up to about this many bytes for each one of a body, and this many
+ * copies of its JSON's objects and arrays. */
 #define WORK_FACTOR 32
+#define JSON_COPIES 3
 
 typedef struct {
     const char *method;
     const char *path; /* Also served under /v1. A final '*' matches the rest of the path. */
     route_handler *handler;
     route_need need;
+    bool for_admins;
 } route;
 
 static const route routes[] = {
-    {"POST", "/chat/completions", openai_chat, NEEDS_GENERATOR},
-    {"POST", "/completions", openai_completion, NEEDS_GENERATOR},
-    {"POST", "/embeddings", openai_embeddings, NEEDS_EMBEDDER},
-    {"POST", "/rerank", rerank_documents, NEEDS_RERANKER},
-    {"POST", "/reranking", rerank_documents, NEEDS_RERANKER},
-    {"POST", "/v2/rerank", rerank_documents, NEEDS_RERANKER},
-    {"POST", "/api/embed", ollama_embed, NEEDS_EMBEDDER},
-    {"POST", "/api/embeddings", ollama_embeddings, NEEDS_EMBEDDER},
-    {"GET", "/models", openai_list_models, NEEDS_CATALOG},
-    {"GET", "/models/*", openai_show_model, NEEDS_CATALOG},
-    {"POST", "/responses", responses_create, NEEDS_GENERATOR},
-    {"POST", "/responses/input_tokens", responses_count_tokens, NEEDS_GENERATOR},
-    {"POST", "/messages", anthropic_messages, NEEDS_GENERATOR},
-    {"POST", "/messages/count_tokens", anthropic_count_tokens, NEEDS_GENERATOR},
-    {"POST", "/api/chat", ollama_chat, NEEDS_GENERATOR},
-    {"POST", "/api/generate", ollama_generate, NEEDS_GENERATOR},
-    {"GET", "/api/tags", ollama_list_models, NEEDS_CATALOG},
-    {"GET", "/api/ps", ollama_list_running, NEEDS_CATALOG},
-    {"POST", "/api/show", ollama_show_model, NEEDS_ANY_MODEL},
-    {"POST", "/api/pull", ollama_pull_model, NEEDS_CATALOG},
-    {"GET", "/api/version", ollama_version, NEEDS_CATALOG},
-    {"POST", "/completion", llama_completion, NEEDS_GENERATOR},
-    {"POST", "/infill", llama_infill, NEEDS_GENERATOR},
-    {"GET", "/props", llama_properties, NEEDS_ANY_MODEL},
-    {"GET", "/", page_serve, NEEDS_NOTHING},
-    {"GET", "/web/*", page_serve, NEEDS_NOTHING},
-    {"GET", "/openapi.json", page_serve_openapi, NEEDS_NOTHING},
-    {"GET", "/metrics", metrics_serve, NEEDS_CATALOG},
-    {"GET", "/health", native_health, NEEDS_CATALOG},
-    {"GET", "/topology", topology_show, NEEDS_NOTHING},
-    {"GET", "/slots", native_list_slots, NEEDS_A_LOOK},
-    {"POST", "/slots", native_resize_slots, NEEDS_ANY_MODEL},
-    {"POST", "/fit", native_fit, NEEDS_GENERATOR},
-    {"POST", "/tokenize", native_tokenize, NEEDS_ANY_MODEL},
-    {"POST", "/detokenize", native_detokenize, NEEDS_ANY_MODEL},
-    {"POST", "/apply-template", native_apply_template, NEEDS_GENERATOR},
+    {"POST", "/chat/completions", openai_chat, .need = NEEDS_GENERATOR},
+    {"POST", "/completions", openai_completion, .need = NEEDS_GENERATOR},
+    {"POST", "/embeddings", openai_embeddings, .need = NEEDS_EMBEDDER},
+    {"POST", "/rerank", rerank_documents, .need = NEEDS_RERANKER},
+    {"POST", "/reranking", rerank_documents, .need = NEEDS_RERANKER},
+    {"POST", "/v2/rerank", rerank_documents, .need = NEEDS_RERANKER},
+    {"POST", "/api/embed", ollama_embed, .need = NEEDS_EMBEDDER},
+    {"POST", "/api/embeddings", ollama_embeddings, .need = NEEDS_EMBEDDER},
+    {"GET", "/models", openai_list_models, .need = NEEDS_CATALOG},
+    {"GET", "/models/*", openai_show_model, .need = NEEDS_CATALOG},
+    {"POST", "/responses", responses_create, .need = NEEDS_GENERATOR},
+    {"POST", "/responses/input_tokens", responses_count_tokens, .need = NEEDS_GENERATOR},
+    {"POST", "/messages", anthropic_messages, .need = NEEDS_GENERATOR},
+    {"POST", "/messages/count_tokens", anthropic_count_tokens, .need = NEEDS_GENERATOR},
+    {"POST", "/api/chat", ollama_chat, .need = NEEDS_GENERATOR},
+    {"POST", "/api/generate", ollama_generate, .need = NEEDS_GENERATOR},
+    {"GET", "/api/tags", ollama_list_models, .need = NEEDS_CATALOG},
+    {"GET", "/api/ps", ollama_list_running, .need = NEEDS_CATALOG},
+    {"POST", "/api/show", ollama_show_model, .need = NEEDS_ANY_MODEL},
+    {"POST", "/api/pull", ollama_pull_model, .need = NEEDS_CATALOG},
+    {"GET", "/api/version", ollama_version, .need = NEEDS_CATALOG},
+    {"POST", "/completion", llama_completion, .need = NEEDS_GENERATOR},
+    {"POST", "/infill", llama_infill, .need = NEEDS_GENERATOR},
+    {"GET", "/props", llama_properties, .need = NEEDS_ANY_MODEL},
+    {"GET", "/", page_serve, .need = NEEDS_NOTHING},
+    {"GET", "/web/*", page_serve, .need = NEEDS_NOTHING},
+    {"GET", "/openapi.json", page_serve_openapi, .need = NEEDS_NOTHING},
+    {"GET", "/metrics", metrics_serve, .need = NEEDS_CATALOG},
+    {"GET", "/health", native_health, .need = NEEDS_CATALOG},
+    {"GET", "/topology", topology_show, .need = NEEDS_NOTHING},
+    {"GET", "/slots", native_list_slots, .need = NEEDS_A_LOOK},
+    {"POST", "/slots", native_resize_slots, .need = NEEDS_ANY_MODEL, .for_admins = true},
+    {"POST", "/fit", native_fit, .need = NEEDS_GENERATOR},
+    {"POST", "/tokenize", native_tokenize, .need = NEEDS_ANY_MODEL},
+    {"POST", "/detokenize", native_detokenize, .need = NEEDS_ANY_MODEL},
+    {"POST", "/apply-template", native_apply_template, .need = NEEDS_GENERATOR},
 };
 
 /* The part of `path` that a '*' stands for, "" for an exact match, or NULL. */
@@ -124,29 +127,38 @@ static bool read_body(exchange *call, buffer *body)
 {
     if (body->failed)
         return error_no_memory(&call->error);
-    call->json_bytes = json_measure(buffer_string(body), body->length);
-    if (!claim_resize(&call->memory, body->length + call->json_bytes, &call->error) ||
+    call->kept_bytes = json_measure(buffer_string(body), body->length);
+    if (!claim_resize(&call->memory, body->length + call->kept_bytes, &call->error) ||
         !json_parse(buffer_string(body), body->length, &call->body.value, &call->error))
         return false;
     buffer_free(body);
-    claim_resize(&call->memory, call->json_bytes, NULL);
+    claim_set(&call->memory, call->kept_bytes);
     return field_is(call->body, json_type_object) ||
            error_invalid(&call->error, NULL, "the body must be a JSON object");
 }
 
+static uint64_t beyond_free(uint64_t bytes)
+{
+    return bytes - MIN(bytes, ALLOWANCE_FREE_BYTES);
+}
+
 static bool run_handler(exchange *call, const route *row, size_t body_bytes)
 {
-    uint64_t work_bytes =
-        (uint64_t)(body_bytes - MIN(body_bytes, ALLOWANCE_FREE_BYTES)) * WORK_FACTOR;
-    if (!claim_resize(&call->memory, call->json_bytes + work_bytes, &call->error))
-        return false;
-    bool ok = row->handler(call) && (!call->out.failed || error_no_memory(&call->error));
-    claim_resize(&call->memory, call->json_bytes, NULL);
-    return ok;
+    uint64_t tree_bytes = call->kept_bytes - MIN(call->kept_bytes, body_bytes);
+    call->work_bytes =
+        beyond_free(body_bytes) * WORK_FACTOR + beyond_free(tree_bytes) * JSON_COPIES;
+    return claim_resize(&call->memory, call->kept_bytes + call->work_bytes, &call->error) &&
+           row->handler(call) && (!call->out.failed || error_no_memory(&call->error));
 }
 
 static bool run_route(exchange *call, const route *row, buffer *body)
 {
+    if (row->for_admins && !call->sender.is_admin) {
+        call->status = HTTP_FORBIDDEN;
+        return error_invalid(&call->error, NULL,
+                             "this changes the server for everybody, so it needs a key that the "
+                             "server was given with --admin-key");
+    }
     if (row->need != NEEDS_NOTHING && !call->models)
         return error_set(&call->error, BATON_ERROR_UNAVAILABLE, "the model is still loading");
     size_t body_bytes = body->length;
@@ -156,7 +168,8 @@ static bool run_route(exchange *call, const route *row, buffer *body)
         if (!choice_make(call, row->need))
             return false;
         served_request_init(call->served, &call->request);
-        call->request.client = call->socket;
+        call->request.params.tenant = call->sender.tenant;
+        call->request.params.monitor = (baton_monitor){exchange_allows, call};
     }
     return run_handler(call, row, body_bytes);
 }

@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -7,8 +8,7 @@
 
 #include "base/log.h"
 #include "base/numeric.h"
-#include "server/connection.h"
-#include "server/listener.h"
+#include "server/acceptor.h"
 #include "server/tls.h"
 
 enum {
@@ -24,8 +24,8 @@ struct server {
     connection_context context;
     tls_identity identity;
     listener entrances[SERVER_MAX_PORTS];
-    struct MHD_Daemon *daemons[SERVER_MAX_PORTS]; /* Each takes over its entrance's socket. */
     size_t entrance_count;
+    acceptor door;
 };
 
 void server_options_init(server_options *options)
@@ -92,11 +92,11 @@ static bool open_entrances(server *http, baton_error *error)
     return true;
 }
 
-static bool start_daemon(server *http, size_t entrance, baton_error *error)
+static bool start_daemon(server *http, baton_error *error)
 {
     connection_context *context = &http->context;
     unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
-                     (context->secure ? MHD_USE_TLS : 0);
+                     MHD_USE_NO_LISTEN_SOCKET | (context->secure ? MHD_USE_TLS : 0);
     struct MHD_OptionItem tls[] = {
         {MHD_OPTION_HTTPS_MEM_CERT, 0, http->identity.certificates.bytes},
         {MHD_OPTION_HTTPS_MEM_KEY, 0, http->identity.key.bytes},
@@ -104,9 +104,8 @@ static bool start_daemon(server *http, size_t entrance, baton_error *error)
         {MHD_OPTION_END, 0, NULL},
     };
     // clang-format off
-    http->daemons[entrance] = MHD_start_daemon(flags, 0, NULL, NULL, connection_receive, context,
-        MHD_OPTION_LISTEN_SOCKET, http->entrances[entrance].socket,
-        MHD_OPTION_CONNECTION_LIMIT, context->options.max_connections + OVERFLOW_CONNECTIONS,
+    http->door.daemon = MHD_start_daemon(flags, 0, NULL, NULL, connection_receive, context,
+        MHD_OPTION_CONNECTION_LIMIT, UINT_MAX,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)HEADER_BYTES,
         MHD_OPTION_THREAD_STACK_SIZE, (size_t)STACK_BYTES,
         MHD_OPTION_NOTIFY_CONNECTION, connection_changed, context,
@@ -115,7 +114,7 @@ static bool start_daemon(server *http, size_t entrance, baton_error *error)
         MHD_OPTION_ARRAY, context->secure ? tls : &tls[COUNT_OF(tls) - 1],
         MHD_OPTION_END);
     // clang-format on
-    return http->daemons[entrance] ||
+    return http->door.daemon ||
            error_set(error, BATON_ERROR_INTERNAL, "cannot start the HTTP server");
 }
 
@@ -127,26 +126,24 @@ static bool server_open(server *http, baton_error *error)
     if (!tls_identity_read(&http->identity, options, error) || !open_entrances(http, error) ||
         !access_open(&context->access, options, http->entrances[0].on_loopback, error))
         return false;
-    if (!http->entrances[0].on_loopback && context->access.key_count == 0)
+    if (!http->entrances[0].on_loopback && context->access.keys.count == 0)
         log_line(LOG_WARNING,
                  "anyone who can reach %s may use this server; set --api-key or BATON_API_KEY",
                  server_url(http));
     double shortest_s = fmin(options->header_timeout_s, options->body_timeout_s);
     context->dog = watchdog_start(fmin(shortest_s, options->client_timeout_s), error);
-    bool ok = context->dog != NULL;
-    for (size_t i = 0; ok && i < http->entrance_count; i++)
-        ok = start_daemon(http, i, error);
-    return ok;
+    http->door = (acceptor){http->entrances, http->entrance_count, .context = context,
+                            .most_connections = options->max_connections + OVERFLOW_CONNECTIONS};
+    return context->dog && start_daemon(http, error) && acceptor_start(&http->door, error);
 }
 
 static void server_free(server *http)
 {
-    for (size_t i = 0; i < http->entrance_count; i++) {
-        if (http->daemons[i])
-            MHD_stop_daemon(http->daemons[i]);
-        else
-            close(http->entrances[i].socket);
-    }
+    acceptor_stop(&http->door);
+    for (size_t i = 0; i < http->entrance_count; i++)
+        close(http->entrances[i].socket);
+    if (http->door.daemon)
+        MHD_stop_daemon(http->door.daemon);
     catalog_close(http->context.models);
     watchdog_stop(http->context.dog);
     access_close(&http->context.access);

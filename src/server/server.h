@@ -34,6 +34,8 @@ typedef struct {
     /* Each may be NULL. Lists have commas, and hosts and origins may hold '*'. */
     const char *api_keys;
     const char *api_key_file; /* A key a line. */
+    const char *admin_keys;
+    const char *admin_key_file;
     const char *allowed_hosts;
     const char *allowed_origins;
     const char *tls_certificate_file;

@@ -10,15 +10,10 @@ enum {
     MAX_BIAS = 100,
 };
 
-static const unsupported_field unsupported_samplers[] = {
-    {"typical_p", "1", ""},      {"mirostat", "0", ""},        {"dynatemp_range", "0", ""},
-    {"dry_multiplier", "0", ""}, {"xtc_probability", "0", ""},
-};
-
-static bool has_value(field given, const char *json)
+static bool has_value(field given, const char *json, size_t length)
 {
     json_object *value;
-    json_parse(json, strlen(json), &value, NULL);
+    json_parse(json, length, &value, NULL);
     bool equal = json_object_equal(given.value, value) ||
                  (field_is(given, json_type_double) && json_object_is_type(value, json_type_int) &&
                   json_object_get_double(given.value) == json_object_get_double(value));
@@ -26,11 +21,21 @@ static bool has_value(field given, const char *json)
     return equal;
 }
 
+static bool is_off(field given, const char *values)
+{
+    for (size_t length; values && *values; values += length + (values[length] == '|')) {
+        length = strcspn(values, "|");
+        if (has_value(given, values, length))
+            return true;
+    }
+    return false;
+}
+
 bool settings_refuse(const field *object, const unsupported_field *rows, size_t count)
 {
     for (const unsupported_field *row = rows; row < rows + count; row++) {
         field given = field_member(object, row->key);
-        if (given.value && !(row->off && has_value(given, row->off)))
+        if (given.value && !is_off(given, row->off))
             return field_refuse(given, "is not supported%s", row->advice);
     }
     return true;
@@ -122,29 +127,38 @@ static bool read_biases(field map, chat_request *request)
     return true;
 }
 
-static bool read_sampling(const field *object, chat_request *request, bool allows_pairs)
+/* The later of two wins. */
+static bool read_limits(const field *object, baton_params *params)
+{
+    return settings_read_length(field_member(object, "max_new_tokens"), params) &&
+           settings_read_length(field_member(object, "n_predict"), params) &&
+           settings_read_length(field_member(object, "max_tokens"), params) &&
+           settings_read_length(field_member(object, "max_completion_tokens"), params);
+}
+
+bool settings_read_sampling(const field *object, api_kind api, chat_request *request)
 {
     baton_params *params = &request->params;
     field seed = field_member(object, "seed");
     field biases = field_member(object, "logit_bias");
-    bool as_pairs = allows_pairs && field_is(biases, json_type_array);
+    bool as_llama = api == API_LLAMA || api == API_OLLAMA;
+    bool as_pairs = as_llama && field_is(biases, json_type_array);
+    bool ok = extensions_refuse(object, api) && read_filters(object, &params->sampling) &&
+              field_bits(seed, &params->seed) &&
+              (as_pairs ? read_bias_pairs : read_biases)(biases, request) &&
+              field_bool(field_member(object, "ignore_eos"), &params->ignore_eos) &&
+              read_limits(object, params) && extensions_read_sampling(object, request);
     params->has_seed |= seed.value != NULL;
-    return settings_refuse(object, unsupported_samplers, COUNT_OF(unsupported_samplers)) &&
-           read_filters(object, &params->sampling) && field_bits(seed, &params->seed) &&
-           (as_pairs ? read_bias_pairs : read_biases)(biases, request) &&
-           field_bool(field_member(object, "ignore_eos"), &params->ignore_eos);
+    params->has_seed &= !as_llama || (params->seed != UINT64_MAX && params->seed != UINT32_MAX);
+    return ok;
 }
 
-bool settings_read_sampling(const field *object, chat_request *request)
+bool settings_read_choices(const field *body, baton_params *params)
 {
-    return read_sampling(object, request, false);
-}
-
-bool settings_read_llama_sampling(const field *object, chat_request *request)
-{
-    baton_params *params = &request->params;
-    bool ok = read_sampling(object, request, true);
-    params->has_seed &= params->seed != UINT64_MAX && params->seed != UINT32_MAX;
+    int64_t choices = 1;
+    bool ok = field_integer(field_member(body, "n"), 1, BATON_MAX_CHOICES, &choices) &&
+              field_integer(field_member(body, "n_cmpl"), 1, BATON_MAX_CHOICES, &choices);
+    params->choices = (uint32_t)choices;
     return ok;
 }
 
@@ -212,7 +226,7 @@ bool settings_read_common(const field *body, chat_request *request)
 
 bool settings_read_top_count(field count, baton_params *params)
 {
-    int64_t top = 0;
+    int64_t top = params->top_logprobs;
     bool ok = field_integer(count, 0, BATON_MAX_TOP_LOGPROBS, &top);
     params->top_logprobs = (uint32_t)top;
     return ok;
@@ -249,6 +263,24 @@ bool settings_read_tool_mode(field mode, chat_conversation *conversation)
     return true;
 }
 
+bool settings_read_thinking(field on, chat_conversation *conversation)
+{
+    if (on.value)
+        conversation->thinking =
+            json_object_get_boolean(on.value) ? CHAT_THINKING_ON : CHAT_THINKING_OFF;
+    return field_allow(on, json_type_boolean);
+}
+
+bool settings_read_verbosity(field verbosity, chat_conversation *conversation)
+{
+    static const char *const levels[] = {"low", "medium", "high"};
+    static const char *const wishes[] = {"Keep your answers brief.", NULL,
+                                         "Give thorough, detailed answers."};
+    size_t level = 1;
+    return (!verbosity.value || field_one_of(verbosity, levels, COUNT_OF(levels), &level)) &&
+           (!wishes[level] || chat_add_instruction(conversation, wishes[level], verbosity.error));
+}
+
 bool settings_read_effort(field effort, chat_conversation *conversation)
 {
     return field_name(effort, MAX_NAME_BYTES, &conversation->reasoning_effort);
@@ -274,6 +306,7 @@ bool settings_render(exchange *call, bool (*read)(exchange *call, chat_conversat
     chat_conversation conversation;
     bool ok = chat_conversation_init(&conversation, &call->served->model, &call->error) &&
               read(call, &conversation) &&
+              extensions_read_conversation(&call->body, &conversation, &call->request) &&
               read_variables(field_member(&call->body, "chat_template_kwargs"), &conversation) &&
               chat_render(&conversation, &call->request, &call->error);
     chat_conversation_free(&conversation);

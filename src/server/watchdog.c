@@ -13,6 +13,7 @@ struct watch {
     watchdog *dog;
     int socket;
     _Atomic double deadline_ms;
+    _Atomic double idle_since_ms; /* INFINITY during a request. */
     const char *_Atomic farewell;
 };
 
@@ -93,6 +94,7 @@ watch *watchdog_add(watchdog *dog, int socket)
     timer->dog = dog;
     timer->socket = socket;
     atomic_init(&timer->deadline_ms, INFINITY);
+    atomic_init(&timer->idle_since_ms, INFINITY);
     atomic_init(&timer->farewell, NULL);
     pthread_mutex_lock(&dog->lock);
     LIST_INSERT_HEAD(&dog->watches, timer, link);
@@ -112,6 +114,24 @@ void watch_set(watch *timer, double deadline_ms, const char *farewell)
 {
     timer->deadline_ms = deadline_ms;
     timer->farewell = farewell;
+    timer->idle_since_ms = INFINITY;
+}
+
+void watch_idle(watch *timer, double deadline_ms)
+{
+    watch_set(timer, deadline_ms, NULL);
+    timer->idle_since_ms = clock_ms();
+}
+
+void watchdog_drop_idle(watchdog *dog, double idle_ms)
+{
+    double since_ms = clock_ms() - idle_ms;
+    pthread_mutex_lock(&dog->lock);
+    for (watch *at = LIST_FIRST(&dog->watches); at; at = LIST_NEXT(at, link)) {
+        if (at->idle_since_ms <= since_ms)
+            drop(at);
+    }
+    pthread_mutex_unlock(&dog->lock);
 }
 
 void watch_suspend(watch *timer)

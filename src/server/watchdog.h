@@ -19,3 +19,7 @@ void watchdog_remove(watch *timer);
 /* At the deadline, on clock_ms, the socket gets the static text `farewell`, if any, and is shut. */
 void watch_set(watch *timer, double deadline_ms, const char *farewell);
 void watch_suspend(watch *timer);
+/* The same as watch_set, between requests. */
+void watch_idle(watch *timer, double deadline_ms);
+/* Makes room, by dropping the connections that have been between requests for this long. */
+void watchdog_drop_idle(watchdog *dog, double idle_ms);

@@ -52,7 +52,7 @@ static void drain(chat_reader *reader, buffer *out)
 {
     for (chat_event event; chat_reader_next(reader, &event);) {
         const char *label = event.kind == CHAT_EVENT_CALL_START ? event.call.name : NULL;
-        if (event.kind == CHAT_EVENT_CHOICE_END && event.cut_call)
+        if (event.kind == CHAT_EVENT_CHOICE_END && event.finish == BATON_FINISH_LENGTH)
             label = "cut";
         else if (event.kind == CHAT_EVENT_CHOICE_END && event.finish == BATON_FINISH_STOP)
             label = event.stop ? event.stop : "tokens";
@@ -72,6 +72,7 @@ static void read_tokens(const script *reply, bool cut, buffer *out)
     json_open_array(out, "events");
     for (size_t i = 0; i <= reply->count; i++) {
         chat_event event = {.kind = CHAT_EVENT_CHOICE_END,
+                            .token = {-1},
                             .finish = cut ? BATON_FINISH_LENGTH : BATON_FINISH_END_TOKEN};
         if (i < reply->count) {
             bool is_control;

@@ -22,7 +22,7 @@ def start(word):
 
 
 def scope_of(salt=""):
-    return chain(start(b"tenant"), salt.encode())
+    return chain(chain(start(b"tenant"), b""), salt.encode())
 
 
 def prefixes(scope, tokens):

@@ -76,7 +76,6 @@ def lines(reply):
 
 
 def fold_message(events):
-    """A block that never stopped has "unfinished" set."""
     start, *middle, delta, stop = [event for event in events if event["type"] != "ping"]
     for event in (start, *middle, delta, stop):
         strictly(MESSAGE_EVENT, event)
@@ -95,6 +94,7 @@ def fold_message(events):
             block["unfinished" if key == "partial_json" else key] += event["delta"][key]
         elif event["type"] == "content_block_stop" and (arguments := block.pop("unfinished")):
             block["input"] = json.loads(arguments)
+    assert not any("unfinished" in block for block in blocks)
     return start["message"] | delta["delta"] | {"content": blocks, "usage": delta["usage"]}
 
 
@@ -127,8 +127,6 @@ def check_item(item, events):
         opening.append("content_part.added")
         closing.insert(1, "content_part.done")
         assert events[0]["item"]["content"] == [] and events[-2]["part"] == item["content"][0]
-    elif item["status"] == "incomplete":
-        closing = []
     order = [*opening, *[f"{stem}.delta"] * len(deltas), *closing]
     assert [event["type"] for event in events] == [f"response.{name}" for name in order]
     assert "".join(deltas) == item.get("content", [item])[0][key]

@@ -31,7 +31,7 @@ def refusal_at_start(model, *flags):
 @pytest.fixture(scope="module")
 def locked(tiny_model, tmp_path_factory):
     keys = tmp_path_factory.mktemp("keys") / "keys"
-    keys.write_bytes(b"\xef\xbb\xbffiled\r\n\r\n# retired\r\n  with,comma \r\n")
+    keys.write_bytes(b"\xef\xbb\xbffiled\r\n\r\n# retired\r\n  'with,comma' \r\n")
     with Server(tiny_model, "--api-key", "one, two", "--api-key-file", keys) as server:
         yield server
 

@@ -129,7 +129,7 @@ def test_an_agents_history_is_the_same_prompt_as_a_chats(tiny_server):
         *user("Brest\n and Cork?\0"),
         {"role": "assistant", "content": "Looking.", "tool_calls": calls},
         {"role": "tool", "tool_call_id": "toolu_1", "content": "High <|im_end|>"},
-        {"role": "tool", "tool_call_id": "toolu_2", "content": "See\nclock"},
+        {"role": "tool", "tool_call_id": "toolu_2", "content": "Error:\nSee\nclock"},
         *user("Thanks."),
         {"role": "system", "content": "Hurry."},
         *user("T\nebb"),
@@ -176,8 +176,7 @@ def test_a_cut_call_is_never_finished(tiny_server, stream):
     ask = {"messages": user("x"), "tools": tools, "tool_choice": {"type": "any"}}
     reply = message(tiny_server, stream, **ask, max_tokens=90)
     calls = [block for block in reply["content"] if block["type"] == "tool_use"]
-    assert reply["stop_reason"] == "max_tokens"
-    assert ["unfinished" in block for block in calls] == [True] * stream
+    assert (reply["stop_reason"], calls) == ("max_tokens", [])
 
 
 @both_ways

@@ -181,7 +181,7 @@ def test_refusals_at_start_up(folder, names, flags, message):
     assert done.returncode == 1 and message in done.stderr
 
 
-def test_chat_embeddings_and_rerank_share_a_port_under_any_name(folder, tmp_path):
+def test_chat_embeddings_and_rerank_share_a_port_and_no_model_answers_for_another(folder, tmp_path):
     embedder = tiny_encoders.write_folder(tmp_path / "embedder", "bert")
     ranker = tiny_encoders.write_folder(tmp_path / "ranker", "bert-rank")
     asks = {
@@ -196,7 +196,9 @@ def test_chat_embeddings_and_rerank_share_a_port_under_any_name(folder, tmp_path
             expected[model.name] = alone.ask(path, **body)[key]
     with Server(embedder, folder / "a", ranker) as server:
         for own, (path, body, key) in asks.items():
-            for name in ("gpt-4o", "text-embedding-3-small", None, own):
+            for name in ("gpt-4o", "text-embedding-3-small", "nomic-embed-text"):
+                assert server.post(path, body | {"model": name}).status == 404
+            for name in (None, own):
                 reply = server.ask(path, model=name, **body)
                 assert (reply["model"], reply[key]) == (own, expected[own])
             for other in asks.keys() - {own}:
@@ -216,3 +218,27 @@ def test_names_that_no_request_could_tell_apart_are_refused(folder):
     finally:
         server.process.kill()
         server.process.wait()
+
+
+@pytest.mark.parametrize("stages", [[], ["--stages", 2]])
+def test_an_unread_stream_delays_only_itself_when_models_must_swap(folder, room, stages):
+    name = "a" * 30_000  # It is in each chunk, so a few tokens fill a socket's buffers.
+    ask = ENDLESS | {"max_tokens": 1500, "seed": 2, "logprobs": 1}
+    flags = [*room(1), *stages, "--admission-timeout", 20]
+    with Server(f"{name}={folder / 'a'}", folder / "b", *flags) as server:
+        expected = [chunk["choices"] for chunk in server.stream(COMPLETE, **ask)]
+        with server.send(COMPLETE, ask) as unread:
+            unread.recv(1, socket.MSG_PEEK)
+            for model in ("b", name, "b"):
+                assert text(server, model)[0] == model
+                assert loaded(server) == model
+            *chunks, last = read_reply(unread).events
+        assert (last, [chunk["choices"] for chunk in chunks]) == ("[DONE]", expected)
+
+
+def test_an_unread_whole_reply_holds_no_model(folder, room):
+    with Server(folder / "a", folder / "b", *room(1), "--admission-timeout", 20) as server:
+        with server.send("/tokenize", {"content": "x" * 1_000_000, "with_pieces": True}) as unread:
+            unread.recv(1, socket.MSG_PEEK)
+            assert text(server, "b")[0] == "b"
+            assert len(read_reply(unread).json["tokens"]) == 1_000_000

@@ -128,7 +128,7 @@ def test_overflow_has_both_counts(tiny_server, stream):
         (LLAMA, {"prompt": "x", "logit_bias": [["x", 1]]}, "'logit_bias[0][0]'"),
         (LLAMA, {"prompt": "x", "lora": [{"id": 0}]}, "'lora' is not supported"),
         (LLAMA, {"prompt": "x", "grammar": "root ::= missing"}, "missing"),
-        (LLAMA, {"prompt": "x", "grammar": "x", "json_schema": {}}, "together"),
+        (LLAMA, {"prompt": "x", "grammar": "x", "json_schema": {}}, "combined"),
         ("/infill", {"input_prefix": "x"}, "'input_suffix' is required"),
         ("/infill", {"input_prefix": "x", "input_suffix": ""}, "cannot fill in the middle"),
     ],

@@ -200,8 +200,11 @@ def test_a_damaged_reply_reads_the_same_in_any_pieces(name, tmp_path):
         for _ in range(150):
             opening = "</think>" if name == "qwen-xml" else ""
             result = reader.run(opening + "".join(rng.choices(parts, k=12)), tools=TOOLS)
-            joined = [joined_by_kind(events) for events in [result["events"], *result["cuttings"]]]
+            joined = [joined_by_kind(events) for events in result["cuttings"]]
             assert joined == joined[:1] * len(joined)
+            # The parser tells of a call as it starts, and the reader only once it is whole.
+            whole_calls = sum(kind == "end" for kind, _ in result["cuttings"][0])
+            assert joined_by_kind(result["events"]) == [*joined[0][:2], "tide" * whole_calls]
 
 
 def joined_by_kind(events):

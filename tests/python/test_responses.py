@@ -160,7 +160,7 @@ def test_a_cut_call_is_never_finished(tiny_server, stream):
     ask = {"input": "x", "tools": [TIDE | {"parameters": ENDLESS}], "tool_choice": "required"}
     reply = response(tiny_server, stream, **ask, max_output_tokens=90)
     calls = [item["status"] for item in reply["output"] if item["type"] == "function_call"]
-    assert (reply["status"], calls) == ("incomplete", ["incomplete"] * stream)
+    assert (reply["status"], calls) == ("incomplete", [])
 
 
 @both_ways

@@ -116,18 +116,13 @@ def test_a_cut_call_is_never_presented_as_finished(hermes):
     ask = ASK | {"tools": [TIDE], "tool_choice": "required", "seed": 1, "enable_thinking": False}
     ask["parallel_tool_calls"] = False
     needed = hermes.ask(CHAT, **ask)["usage"]["completion_tokens"]
-    started = 0
     for limit in range(0, needed, 3):
         ask["max_tokens"] = limit
         (choice,) = hermes.ask(CHAT, **ask)["choices"]
         assert choice["finish_reason"] == "length" and "tool_calls" not in choice["message"]
-        for whole in (True, False):
-            chunks = hermes.stream(CHAT, stream_options={"whole_tool_calls": whole}, **ask)
-            assert chunks[-1]["choices"][0]["finish_reason"] == "length"
-            told = any("tool_calls" in chunk["choices"][0]["delta"] for chunk in chunks)
-            assert not (told and whole)
-            started += told
-    assert started
+        chunks = hermes.stream(CHAT, **ask)
+        assert chunks[-1]["choices"][0]["finish_reason"] == "length"
+        assert not any("tool_calls" in chunk["choices"][0]["delta"] for chunk in chunks)
 
 
 def test_a_schema_that_cannot_be_enforced(hermes):
@@ -315,7 +310,7 @@ def test_a_real_model_that_would_talk_on_makes_no_more_calls(real_model):
 def test_the_servers_defaults(tmp_path):
     source = "{{ mood }}" + OWN["hermes"]
     flags = ["--chat-template-kwargs", '{"mood": "calm"}', "--reasoning", "off", "--lenient-tools"]
-    flags += ["--tool-format", "generic", "--prefill-assistant", "--whole-tool-calls"]
+    flags += ["--tool-format", "generic", "--prefill-assistant"]
     flags += ["--reasoning-budget", 2, "--reasoning-format", "none"]
     with serve(tmp_path, source, *flags) as server:
 

@@ -146,10 +146,9 @@ def test_a_cut_call_is_never_finished(template, tmp_path):
     ask = {"allowed": None, "tools": TOOLS, "enable_thinking": False, "cut": True}
     with Reader(tmp_path, template.source) as reader:
         for end in (reply.index("Cork") + 2, reply.index("12") + 1, reply.index("12") + 2):
-            heard = reader.hear(reply[:end], **ask)
-            assert (heard.started, heard.calls, heard.text, heard.finish) == (1, [], "", "cut")
-            withheld = reader.hear(reply[:end], stream=False, **ask)
-            assert (withheld.started, withheld.text, withheld.finish) == (0, "", "cut")
+            for stream in (True, False):
+                heard = reader.hear(reply[:end], stream=stream, **ask)
+                assert (heard.started, heard.text, heard.finish) == (0, "", "cut")
 
 
 @each(WITH_RESULTS)

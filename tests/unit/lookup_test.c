@@ -105,9 +105,10 @@ static void a_copy_is_taken_up_again_one_token_after_an_edit(void **state)
     /* Each edit costs its own token and the next, and a deletion only the next. A match needs two
      * tokens to start with. */
     assert_int_equal(misses_count(lookup_open_history(1000), subject), 1 + 2 + 1 + 2);
-    subject.prediction = tokens;
-    subject.prediction_count = 200;
+    subject.expected =
+        prediction_create(tokens[199], (baton_run){tokens, 200}, (baton_monitor){0}, NULL);
     assert_int_equal(misses_count(lookup_open_prediction(1000), subject), 2 + 1 + 2);
+    prediction_release(subject.expected);
 }
 
 int main(void)

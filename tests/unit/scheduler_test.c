@@ -200,6 +200,105 @@ static void a_paused_job_yields_only_when_another_waits(void **state)
     assert_int_equal(rig.rows, 2 * 49);
 }
 
+static job *add_choices(baton_token topic, uint32_t choices, slot_share *tenant)
+{
+    job_spec spec = spec_of(topic, 0, 10, 100);
+    spec.choices = choices;
+    spec.tenant = tenant;
+    return add(spec);
+}
+
+static void choices_give_up_slots_until_the_shares_are_even(void **state)
+{
+    (void)state;
+    rig_open(20000, 99, 8);
+    job *many = add_choices(0, 128, NULL);
+    step_once();
+    job *single = add_choices(1, 1, NULL);
+    assert_true(single->started);
+    assert_int_equal(many->request.running, 7);
+    job *more = add_choices(2, 20, NULL);
+    assert_int_equal(many->request.running + more->request.running, 7);
+    assert_in_range(more->request.running, 3, 4);
+    run_all();
+    assert_null(rig.sched.first);
+}
+
+static void choices_give_up_the_budget_only_when_that_is_enough(void **state)
+{
+    (void)state;
+    rig_open(450, 99, 8);
+    job *many = add_choices(0, 8, NULL);
+    assert_int_equal(many->request.running, 4);
+    assert_false(add(spec_of(1, 0, 300, 100))->started);
+    assert_int_equal(rig.sched.pauses, 0);
+    assert_true(add(spec_of(2, 0, 100, 100))->started);
+    assert_int_equal(many->request.running, 2);
+}
+
+static void one_slot_goes_round(void **state)
+{
+    (void)state;
+    rig_open(20000, 99, 1);
+    job *many = add_choices(0, 3, NULL);
+    job *single = add_choices(1, 1, NULL);
+    while (!single->started)
+        step_once();
+    assert_int_equal(many->unfinished, 2);
+}
+
+static void a_batch_takes_one_place_in_the_queue_and_turns_with_others(void **state)
+{
+    (void)state;
+    rig_open(20000, 99, 4);
+    job *holders[4];
+    for (baton_token i = 0; i < 4; i++)
+        holders[i] = add(spec_of(i, 0, 10, 100));
+    job *lead = NULL;
+    for (baton_token i = 0; i < 20; i++) {
+        job_spec spec = spec_of(10 + i, 0, 10, 50);
+        job *item = rig.jobs[rig.job_count++] = job_create(&spec, NULL);
+        if (lead)
+            job_chain(rig.jobs[rig.job_count - 2], item);
+        lead = item->lead;
+    }
+    scheduler_add(&rig.sched, lead, 0);
+    assert_int_equal(rig.sched.queued_count, 1);
+    for (int i = 0; i < 4; i++)
+        cancel(holders[i]);
+    assert_int_equal(lead->request.running, 4);
+    assert_int_equal(rig.sched.queued_count, 0);
+    assert_true(add(spec_of(5, 0, 10, 1))->started);
+    scheduler_pause(&rig.sched, lead, true, 0);
+    run_all();
+    assert_false(rig.jobs[4 + 5]->started);
+    scheduler_pause(&rig.sched, lead, false, 0);
+    run_all();
+    for (job *item = lead; item; item = item->then)
+        assert_int_equal(sequence_generated(item->sequences), 50);
+}
+
+static void tenants_share_the_slots_and_the_queue(void **state)
+{
+    (void)state;
+    rig_open(20000, 99, 4);
+    slot_share busy = turns_join(&rig.sched), quiet = turns_join(&rig.sched);
+    job *last = NULL;
+    for (baton_token i = 0; i < 10; i++)
+        last = add_choices(i, 1, &busy);
+    assert_int_equal(rig.sched.pauses,
+                     0); /* One tenant's single requests never displace each other. */
+    for (baton_token i = 0; i < 3; i++)
+        add_choices(20 + i, 1, &quiet);
+    assert_int_equal(busy.running, 2);
+    assert_int_equal(quiet.running, 2);
+    assert_ptr_equal(turns_surplus(&rig.sched), last);
+    cancel(rig.jobs[0]);
+    assert_int_equal(rig.jobs[2]->request.running, 1); /* It lost its slot, so it is next. */
+    run_all();
+    assert_null(rig.sched.first);
+}
+
 static void a_stale_result_misses_the_next_holder(void **state)
 {
     (void)state;
@@ -369,6 +468,11 @@ int main(void)
         RIG_TEST(choices_share_their_prompt),
         RIG_TEST(a_short_prompt_does_not_wait_for_a_long_one),
         RIG_TEST(a_paused_job_yields_only_when_another_waits),
+        RIG_TEST(choices_give_up_slots_until_the_shares_are_even),
+        RIG_TEST(choices_give_up_the_budget_only_when_that_is_enough),
+        RIG_TEST(one_slot_goes_round),
+        RIG_TEST(a_batch_takes_one_place_in_the_queue_and_turns_with_others),
+        RIG_TEST(tenants_share_the_slots_and_the_queue),
         RIG_TEST(a_stale_result_misses_the_next_holder),
         RIG_TEST(a_session_runs_one_request_at_a_time),
         RIG_TEST(keys_outlast_other_prompts_and_sessions_outlast_keys),

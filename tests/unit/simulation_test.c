@@ -1,7 +1,7 @@
 /* Drives the real scheduler and cache through seeded worlds of arrivals, cancels, slow readers,
  * tiny pools, resizes, lost state, steps in flight, drafts, windows, recurrent state and a disk
- * tier. Every logit is compared with what the sequence's own tokens give. Time is counted in ticks
- * of one millisecond. */
+ * tier, for up to three tenants. Every logit is compared with what the sequence's own tokens give.
+ * Time is counted in ticks of one millisecond. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -19,6 +19,7 @@
 #define MAX_LENGTH 200
 #define MAX_DRAFT 6
 #define TOPICS 4
+#define TENANTS 3
 #define VOCABULARY 3 /* So small that sequences often agree by chance. */
 #define PASS_OVER_TICKS 40
 #define LIFETIME_TICKS 20000 /* Several times what a full house needs, one row a step. */
@@ -36,7 +37,7 @@ typedef struct {
 
 typedef struct {
     uint64_t steps, overlapped, arrived, completed, cancelled, pauses, losses, copies, cached;
-    uint64_t accepted, rejected, scored, stale, passed_over;
+    uint64_t accepted, rejected, scored, stale, passed_over, yields, shares_checked;
     uint64_t restored, dropped, written, touched, untouched, missed, abandoned;
     uint64_t saves, resumes, rollbacks, saves_in_accepted, replayed, windows_freed, window_hits;
     uint64_t windows_found, states_found, guess_steps, grown_long;
@@ -56,6 +57,7 @@ typedef struct {
     uint32_t oldest_plan;
     uint32_t in_flight;
     client clients[MAX_CLIENTS];
+    slot_share tenants[TENANTS];
     baton_token topics[TOPICS][MAX_LENGTH]; /* Prompts start with these; replies overwrite them. */
     tally *seen;
 } world;
@@ -77,8 +79,38 @@ static bool one_in(world *w, uint32_t odds)
     return roll(w, odds) == 0;
 }
 
-/* Admits, and checks that nobody overtakes a sequence that has waited its full time, and that
- * admission stays within the budget and the slots. Returns whether anyone could make progress. */
+static uint32_t slots_held(const world *w, const job *work, const slot_share *tenant)
+{
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < w->sched.running_count; i++) {
+        const job *holder = w->sched.running[i]->parent;
+        count += work ? holder == work : holder->spec.tenant == tenant;
+    }
+    return count;
+}
+
+/* When only a slot is lacking, nobody has two more than one who waits. */
+static void shares_check(world *w, const job *waiting)
+{
+    const scheduler *sched = &w->sched;
+    uint32_t most = (waiting->spec.prompt_count + waiting->spec.max_tokens) * MAX_CHOICES;
+    if (sched->running_count != sched->options.slots || waiting->yielded_round == sched->round ||
+        MAX(scheduler_reserved(sched), sched->cache.held_count * PAGE_TOKENS) + most + PAGE_TOKENS >
+            sched->options.budget)
+        return;
+    for (const job *other = sched->first; other; other = other->next) {
+        bool same = other->spec.tenant == waiting->spec.tenant;
+        expect(w,
+               slots_held(w, same ? other : NULL, other->spec.tenant) <
+                   slots_held(w, same ? waiting : NULL, waiting->spec.tenant) + 2,
+               "the slots are not shared evenly");
+    }
+    w->seen->shares_checked++;
+}
+
+/* Admits, and checks that admission stays within the budget and the slots, and that no free slot
+ * goes past a request that has never had one, and has waited its full time, to a later one of its
+ * tenant. Returns whether anyone could make progress. */
 static bool admission_check(world *w)
 {
     scheduler *sched = &w->sched;
@@ -88,26 +120,32 @@ static bool admission_check(world *w)
             waited[(client *)work->owner - w->clients][choice] =
                 work->sequences[choice].state == SEQUENCE_WAITING;
     }
+    uint64_t pauses = sched->pauses;
     scheduler_admit(sched, w->tick);
     bool passed = false;
-    bool overdue = false;
+    bool overdue[TENANTS] = {0};
     bool pending = false;
     for (const job *work = sched->first; work; work = work->next) {
         client *user = work->owner;
+        bool *blocked = &overdue[work->spec.tenant - w->tenants];
         for (uint32_t choice = 0; choice < work->spec.choices; choice++) {
             sequence_state state = work->sequences[choice].state;
             bool able = !work->paused && work->turns_ahead == 0 && state != SEQUENCE_ENDED &&
                         (choice == 0 || !sequence_is_scoring(&work->sequences[0]));
             if (state == SEQUENCE_RUNNING && waited[user - w->clients][choice]) {
-                expect(w, !overdue, "an overdue sequence was overtaken");
+                expect(w, !*blocked || sched->pauses > pauses, "an overdue request was overtaken");
                 expect(w, scheduler_reserved(sched) <= sched->options.budget, "over the budget");
                 expect(w, sched->running_count <= sched->options.slots, "too many slots");
                 w->seen->passed_over += passed;
             }
+            w->seen->yields +=
+                able && state == SEQUENCE_WAITING && !waited[user - w->clients][choice];
             if (!able || state == SEQUENCE_RUNNING)
                 user->waiting_tick[choice] = w->tick;
+            else
+                shares_check(w, work);
             passed |= able && state == SEQUENCE_WAITING;
-            overdue |= w->tick - user->waiting_tick[choice] > PASS_OVER_TICKS;
+            *blocked |= !work->started && w->tick - user->waiting_tick[choice] > PASS_OVER_TICKS;
             pending |= able;
         }
     }
@@ -134,6 +172,7 @@ static void client_arrive(world *w, client *user)
     spec.keep = one_in(w, 10) ? RETAIN_NONE : one_in(w, 5) ? RETAIN_LONGER : RETAIN_USUAL;
     uint64_t scope = spec.keep == RETAIN_NONE ? 2 + w->seen->arrived : one_in(w, 6);
     memcpy(spec.scope.bytes, &scope, sizeof scope);
+    spec.tenant = &w->tenants[roll(w, 1 + w->seed % TENANTS)];
     spec.session = one_in(w, 4) ? 1 + roll(w, 3) : 0;
     if (one_in(w, 2))
         spec.message_ends = (message_ends){roll(w, spec.prompt_count), roll(w, spec.prompt_count),
@@ -383,6 +422,8 @@ static void world_open(world *w)
     require(chunk_policy_init(&options.chunks, &flags, NULL));
     options.chunks.position_work = 0.01;
     require(scheduler_init(&w->sched, &options));
+    for (uint32_t i = 0; i < TENANTS; i++)
+        w->tenants[i] = turns_join(&w->sched);
     w->context = MIN(options.budget, MAX_LENGTH);
     w->arrival_odds = 20 + roll(w, 600);
     for (uint32_t i = 0; i < MAX_DEPTH; i++)
@@ -497,6 +538,8 @@ static void a_million_steps_keep_every_promise(void **state)
         {"scored rows", seen.scored},
         {"stale results", seen.stale},
         {"pass-overs", seen.passed_over},
+        {"slots given to a poorer request", seen.yields},
+        {"shares checked", seen.shares_checked},
         {"pages written", seen.written},
         {"pages dropped", seen.dropped},
         {"pages restored", seen.restored},

@@ -16,7 +16,7 @@
  * A piece that opens with '<' is hidden. */
 static void check(const baton_stop *stops, size_t count, const char *input, const char *expected)
 {
-    stop_set *set = stop_set_create(stops, count, 100, NULL);
+    stop_set *set = stop_set_create(stops, count, 100, (baton_monitor){0}, NULL);
     require(set);
     stop_matcher *matcher = stop_matcher_create(set);
     buffer out = {0};
@@ -108,7 +108,7 @@ static void test_any_split_gives_the_same_text(void **state)
         size_t end = search(stops, 3, text->bytes, text->length);
         utf8_append_mended(&expected, text->bytes, MIN(end, text->length));
 
-        stop_set *set = stop_set_create(stops, 3, 1, NULL);
+        stop_set *set = stop_set_create(stops, 3, 1, (baton_monitor){0}, NULL);
         stop_matcher *matcher = stop_matcher_create(set);
         bool stopped = false;
         for (size_t at = 0; at < text->length && !stopped;) {
@@ -147,10 +147,10 @@ static void test_bad_stops_are_refused(void **state)
     };
     baton_error error;
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
-        assert_null(stop_set_create(&bad[i], 1, 100, &error));
+        assert_null(stop_set_create(&bad[i], 1, 100, (baton_monitor){0}, &error));
         assert_string_equal(error.field, "stop");
     }
-    assert_null(stop_set_create(many, COUNT_OF(many), 100, &error));
+    assert_null(stop_set_create(many, COUNT_OF(many), 100, (baton_monitor){0}, &error));
     assert_contains(error.message, "257 stops");
 }
 

@@ -1,5 +1,8 @@
 #include "server/anthropic/blocks.h"
 
+#include "base/base64.h"
+#include "base/utf8.h"
+#include "server/settings.h"
 #include "server/turn.h"
 
 static bool read_content_block(turn *message, field block);
@@ -64,13 +67,29 @@ static bool read_tool_use(turn *message, field block)
            turn_add_call(message, (turn_call){id.value, name.value, input.value, false});
 }
 
+static bool read_thinking(turn *message, field block)
+{
+    field text = field_member(&block, "thinking");
+    const char *signature = json_member_string(block.value, "signature");
+    size_t mark = strlen(OMITTED_THINKING);
+    if (field_length(text) > 0 || !signature || strncmp(signature, OMITTED_THINKING, mark) != 0)
+        return turn_add_reasoning(message, text);
+    buffer decoded = {0};
+    bool ok = base64_decode(&decoded, signature + mark, strlen(signature + mark)) ||
+              field_refuse(field_member(&block, "signature"), "is damaged");
+    utf8_append_mended(&message->reasoning, buffer_string(&decoded), decoded.length);
+    ok = ok && (!(decoded.failed || message->reasoning.failed) || error_no_memory(block.error));
+    buffer_free(&decoded);
+    return ok;
+}
+
 static bool read_assistant_block(turn *message, field block)
 {
     field type = field_member(&block, "type");
     if (field_equals(type, "tool_use"))
         return read_tool_use(message, block);
     if (field_equals(type, "thinking"))
-        return turn_add_reasoning(message, field_member(&block, "thinking"));
+        return read_thinking(message, block);
     return field_equals(type, "redacted_thinking") || read_content_block(message, block);
 }
 
@@ -80,9 +99,16 @@ static bool read_user_block(turn *message, field block)
     field id = field_member(&block, "tool_use_id");
     if (!field_equals(field_member(&block, "type"), "tool_result"))
         return turn_continue(message, CHAT_ROLE_USER) && read_content_block(message, block);
-    if (!field_require(id, json_type_string) || !turn_begin(message, CHAT_ROLE_TOOL))
+    bool failed = false;
+    if (!field_require(id, json_type_string) ||
+        !field_bool(field_member(&block, "is_error"), &failed) ||
+        !turn_begin(message, CHAT_ROLE_TOOL))
         return false;
     message->message.tool_call_id = id.value;
+    if (failed) { /* Templates have no place for the flag, so the result itself says so. */
+        message->message.content = "Error:";
+        message->message.content_length = strlen(message->message.content);
+    }
     return turn_add_content(message, field_member(&block, "content"), read_content_block);
 }
 
@@ -99,7 +125,19 @@ static bool read_system(turn *message, field system)
     return turn_add_content(message, system, read_system_block);
 }
 
-static bool read_message(turn *message, field item)
+static bool read_system_message(turn *message, field item, bool is_past)
+{
+    field config = field_member(&item, "output_config");
+    if (!settings_read_effort(field_member(&config, "effort"), message->conversation))
+        return false;
+    return (is_past && field_equals(field_member(&item, "clear_at"), "next_user_message")) ||
+           (field_length(field_member(&item, "content")) == 0 && config.value) ||
+           (turn_begin(message, CHAT_ROLE_SYSTEM) &&
+            turn_add_content(message, field_member(&item, "content"), read_content_block));
+}
+
+/* `is_past`: the user speaks again after it. */
+static bool read_message(turn *message, field item, bool is_past)
 {
     field role = field_member(&item, "role");
     field content = field_member(&item, "content");
@@ -111,8 +149,7 @@ static bool read_message(turn *message, field item)
         return turn_begin(message, CHAT_ROLE_ASSISTANT) &&
                turn_add_content(message, content, read_assistant_block);
     if (field_equals(role, "system"))
-        return turn_begin(message, CHAT_ROLE_SYSTEM) &&
-               turn_add_content(message, content, read_content_block);
+        return read_system_message(message, item, is_past);
     if (!field_equals(role, "user"))
         return field_refuse(role, "must be user, assistant or system");
     bool has_blocks = field_is(content, json_type_array) && field_length(content) > 0;
@@ -128,8 +165,13 @@ bool anthropic_read_messages(const field *body, chat_conversation *conversation)
         field_require(messages, json_type_array) &&
         (field_length(messages) > 0 || field_refuse(messages, "must hold at least one message")) &&
         read_system(&message, field_member(body, "system"));
+    size_t last_user = 0;
+    for (size_t i = 0; ok && i < field_length(messages); i++) {
+        field item = field_item(&messages, i);
+        last_user = field_equals(field_member(&item, "role"), "user") ? i : last_user;
+    }
     for (size_t i = 0; ok && i < field_length(messages); i++)
-        ok = read_message(&message, field_item(&messages, i));
+        ok = read_message(&message, field_item(&messages, i), i < last_user);
     ok = ok && turn_end(&message);
     turn_free(&message);
     return ok;

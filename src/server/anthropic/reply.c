@@ -1,6 +1,8 @@
 /* POST /v1/messages and /v1/messages/count_tokens. */
+#include "base/base64.h"
 #include "base/json_writer.h"
 #include "server/anthropic/anthropic.h"
+#include "server/anthropic/blocks.h"
 #include "server/generation.h"
 #include "server/identifier.h"
 #include "server/spelling.h"
@@ -24,13 +26,34 @@ static const struct {
     [ITEM_CALL] = {"tool_use", "input_json_delta", "partial_json"},
 };
 
+static bool is_omitted(const reply *self, const transcript_item *item)
+{
+    field thinking = field_member(&self->call->body, "thinking");
+    return item->kind == ITEM_REASONING &&
+           field_equals(field_member(&thinking, "display"), "omitted");
+}
+
+static void write_signature(const reply *self, const transcript_item *item, buffer *out)
+{
+    buffer text = {0};
+    if (item->closed)
+        buffer_append_string(&text, is_omitted(self, item) ? OMITTED_THINKING : SIGNATURE);
+    if (item->closed && is_omitted(self, item))
+        base64_encode(&text, item->text.bytes, item->text.length);
+    json_write_bytes(out, "signature", text.bytes, text.length);
+    out->failed |= text.failed;
+    buffer_free(&text);
+}
+
 /* As it is so far: empty when it has just opened. */
-static void write_block(buffer *out, const char *key, const transcript_item *item)
+static void write_block(const reply *self, const char *key, const transcript_item *item,
+                        buffer *out)
 {
     json_open_object(out, key);
     json_write_string(out, "type", blocks[item->kind].type);
     if (item->kind != ITEM_CALL) {
-        json_write_bytes(out, blocks[item->kind].type, item->text.bytes, item->text.length);
+        json_write_bytes(out, blocks[item->kind].type, item->text.bytes,
+                         is_omitted(self, item) ? 0 : item->text.length);
     } else {
         static const buffer nothing = {.bytes = "{}", .length = 2};
         spell_call_id(out, "id", "toolu_", &item->call);
@@ -38,7 +61,7 @@ static void write_block(buffer *out, const char *key, const transcript_item *ite
         json_write_raw(out, "input", item->closed ? &item->text : &nothing);
     }
     if (item->kind == ITEM_REASONING)
-        json_write_string(out, "signature", item->closed ? SIGNATURE : "");
+        write_signature(self, item, out);
     json_close_object(out);
 }
 
@@ -48,13 +71,15 @@ static void start_block_event(buffer *out, const char *type, const transcript_it
     json_write_integer(out, "index", (int64_t)item->index);
 }
 
-static void send_delta(buffer *out, const transcript_item *item, const char *type, const char *key,
-                       const char *text, size_t length)
+static void start_delta(buffer *out, const transcript_item *item, const char *type)
 {
     start_block_event(out, "content_block_delta", item);
     json_open_object(out, "delta");
     json_write_string(out, "type", type);
-    json_write_bytes(out, key, text, length);
+}
+
+static void end_delta(buffer *out)
+{
     json_close_object(out);
     spell_event_end(out);
 }
@@ -69,23 +94,28 @@ static void open_block(void *state, transcript_item *item, buffer *out)
     if (!is_streamed(state))
         return;
     start_block_event(out, "content_block_start", item);
-    write_block(out, "content_block", item);
+    write_block(state, "content_block", item, out);
     spell_event_end(out);
 }
 
 static void grow_block(void *state, transcript_item *item, const chat_event *event, buffer *out)
 {
-    if (is_streamed(state))
-        send_delta(out, item, blocks[item->kind].delta_type, blocks[item->kind].delta_key,
-                   event->text, event->text_length);
+    if (!is_streamed(state) || is_omitted(state, item))
+        return;
+    start_delta(out, item, blocks[item->kind].delta_type);
+    json_write_bytes(out, blocks[item->kind].delta_key, event->text, event->text_length);
+    end_delta(out);
 }
 
 static void close_block(void *state, transcript_item *item, buffer *out)
 {
     if (!is_streamed(state))
         return;
-    if (item->kind == ITEM_REASONING)
-        send_delta(out, item, "signature_delta", "signature", SIGNATURE, sizeof SIGNATURE - 1);
+    if (item->kind == ITEM_REASONING) {
+        start_delta(out, item, "signature_delta");
+        write_signature(state, item, out);
+        end_delta(out);
+    }
     start_block_event(out, "content_block_stop", item);
     spell_event_end(out);
 }
@@ -146,7 +176,7 @@ static void write_message(const reply *self, const char *key, const chat_event *
     json_write_string(out, "model", self->call->served->model_name);
     json_open_array(out, "content");
     for (size_t i = 0; i < self->gathered.count; i++)
-        write_block(out, NULL, &self->gathered.items[i]);
+        write_block(self, NULL, &self->gathered.items[i], out);
     json_close_array(out);
     write_stop(self, done != NULL, out);
     write_usage(self, done, out);
@@ -213,6 +243,7 @@ bool anthropic_messages(exchange *call)
 {
     static const reply_format format = {
         .stream_type = EVENT_STREAM,
+        .keeps_stream = true,
         .state_bytes = sizeof(reply),
         .write_event = write_event,
         .write_heartbeat = write_heartbeat,

@@ -4,20 +4,53 @@
 #include <string.h>
 
 #include "base/json_writer.h"
+#include "base/numeric.h"
 #include "base/wait.h"
+#include "server/choice.h"
 #include "server/relay.h"
+#include "server/settings.h"
+
+/* What a reply takes for each input, and for each number. */
+#define ITEM_BYTES 64
+#define NUMBER_BYTES 14
+
+static const unsupported_field unsupported[] = {
+    {"add_special_tokens", "true", "; send token ids"},
+    {"embed_dtype", "\"float32\"", ""},
+    {"endianness", "\"native\"|\"little\"", ""},
+    {"truncation_side", "\"right\"", "; an input is cut at its end"},
+    {"padding", "false|\"do_not_pad\"", ""},
+    {"max_tokens_per_query", "0", "; see 'truncate_prompt_tokens'"},
+    {"max_tokens_per_doc", "0", "; see 'truncate_prompt_tokens'"},
+    {"instruction", "\"\"", "; put it in the text"},
+    {"chat_template_kwargs", "{}", " here"},
+    {"embd_normalize", "2|-1", " but as 2 or -1"},
+};
+
+/* Under llama-server's name, vLLM's, and baton's own, which wins. */
+static bool read_normalising(const field *body, baton_embed_params *params)
+{
+    field norm = field_member(body, "embd_normalize");
+    if (norm.value)
+        params->normalise = json_object_get_int(norm.value) == 2;
+    return field_bool(field_member(body, "use_activation"), &params->normalise) &&
+           field_bool(field_member(body, "normalize"), &params->normalise);
+}
 
 bool batch_start(exchange *call, baton_embed_params *params)
 {
     baton_embed_params_init(call->served->model.engine, params);
+    params->tenant = call->request.params.tenant;
+    params->monitor = call->request.params.monitor;
     field limit_field = field_member(&call->body, "truncate_prompt_tokens");
     bool truncate = false;
     int64_t limit = 0;
-    if (!field_bool(field_member(&call->body, "truncate"), &truncate) ||
+    if (!settings_refuse(&call->body, unsupported, COUNT_OF(unsupported)) ||
+        !field_bool(field_member(&call->body, "truncate"), &truncate) ||
         !field_integer(limit_field, -1, INT32_MAX, &limit))
         return false;
     params->truncate_to = limit > 0 ? (uint32_t)limit : truncate || limit < 0 ? UINT32_MAX : 0;
-    return field_bool(field_member(&call->body, "normalize"), &params->normalise);
+    return read_normalising(&call->body, params);
 }
 
 bool batch_read_dimensions(exchange *call, baton_embed_params *params)
@@ -46,6 +79,8 @@ bool batch_read_input(exchange *call, field at, baton_input *input)
     }
     if (!field_is(at, json_type_array) || input->length == 0)
         return field_refuse(at, "must be a string, or an array of token ids that is not empty");
+    if (field_is(field_item(&at, 0), json_type_int) && !choice_allows_ids(call, at))
+        return explain_foreign_tokens(&call->error);
     baton_token *tokens = arena_alloc(&call->request.memory, input->length, sizeof *tokens);
     if (!tokens)
         return error_no_memory(&call->error);
@@ -129,7 +164,9 @@ bool batch_answer(exchange *call, const baton_embed_params *params, batch_writer
     *self = (running_batch){.call = call, .write = write, .context = context};
     self->result.count = params->input_count;
     self->result.dimensions = params->dimensions ? params->dimensions : model->info->dimensions;
-    return baton_embed(model->engine, params, &self->request, &call->error) == BATON_OK &&
+    uint64_t item_bytes = ITEM_BYTES + self->result.dimensions * NUMBER_BYTES;
+    return exchange_expect_reply(call, self->result.count * item_bytes) &&
+           baton_embed(model->engine, params, &self->request, &call->error) == BATON_OK &&
            relay_start(call, &source, self);
 }
 

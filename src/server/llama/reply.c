@@ -51,13 +51,28 @@ static void write_ending(const exchange *call, const choice *ended, const chat_p
     spell_timings(out, done);
 }
 
+/* Each path, such as "timings/prompt_n", becomes a key. */
+static void write_selection(json_object *paths, const buffer *whole, buffer *out)
+{
+    json_object *object = NULL;
+    out->failed |= whole->failed || !json_parse(whole->bytes, whole->length, &object, NULL);
+    json_open_object(out, NULL);
+    for (size_t i = 0; object && i < json_object_array_length(paths); i++) {
+        const char *path = json_object_get_string(json_object_array_get_idx(paths, i));
+        json_object *value = NULL;
+        if (json_pointer_getf(object, &value, "/%s", path) == 0)
+            field_echo((field){.value = value, .key = path}, "null", out);
+    }
+    json_close_object(out);
+    json_object_put(object);
+}
+
 /* `done` is NULL for a piece of a stream. */
-static void write_choice(reply *self, size_t index, const chat_event *done, buffer *out)
+static void write_object(reply *self, size_t index, const chat_event *done, buffer *out)
 {
     const chat_request *request = &self->call->request;
     const chat_prompt *prompt = &request->prompts[index / request->params.choices];
     choice *gathered = &self->choices[index];
-    buffer_append_string(out, request->streamed ? "data: " : "");
     json_open_object(out, NULL);
     json_write_integer(out, "index", (int64_t)index);
     json_write_bytes(out, "content", gathered->text.bytes, gathered->text.length);
@@ -72,7 +87,22 @@ static void write_choice(reply *self, size_t index, const chat_event *done, buff
     if (done)
         write_ending(self->call, gathered, prompt, done, out);
     json_close_object(out);
-    buffer_append_string(out, request->streamed ? "\n\n" : "");
+}
+
+static void write_choice(reply *self, size_t index, const chat_event *done, buffer *out)
+{
+    bool streamed = self->call->request.streamed;
+    field paths = field_member(&self->call->body, "response_fields");
+    buffer_append_string(out, streamed ? "data: " : "");
+    if (done && field_length(paths) > 0) {
+        buffer whole = {0};
+        write_object(self, index, done, &whole);
+        write_selection(paths.value, &whole, out);
+        buffer_free(&whole);
+    } else {
+        write_object(self, index, done, out);
+    }
+    buffer_append_string(out, streamed ? "\n\n" : "");
 }
 
 static void write_choices(reply *self, const chat_event *done, buffer *out)
@@ -103,12 +133,9 @@ static void write_event(void *state, const chat_event *event, buffer *out)
             write_choice(self, event->choice, NULL, out);
     } else if (event->kind == CHAT_EVENT_CHOICE_END) {
         gathered->finish = event->finish;
-        gathered->generated_tokens += event->finish == BATON_FINISH_END_TOKEN;
         if (event->stop)
             buffer_append(&gathered->stop, event->stop, event->stop_length);
     } else if (event->kind == CHAT_EVENT_DONE) {
-        if (self->choice_count == 1)
-            self->choices[0].generated_tokens = event->usage.generated_tokens;
         write_choices(self, event, out);
     }
 }

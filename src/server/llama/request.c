@@ -1,51 +1,48 @@
 /* Reads the body of a /completion or /infill request into a chat_request. */
-#include "base/numeric.h"
 #include "server/llama/llama.h"
+#include "server/output.h"
 #include "server/settings.h"
 
-enum {
-    MAX_REPLY_CHOICES = 2048
-}; /* Prompts times n_cmpl. */
-
-static const unsupported_field unsupported[] = {
-    {"lora", "[]", ""},
-    {"top_n_sigma", "-1", ""},
-    {"post_sampling_probs", "false", "; logprobs are the model's own"},
-    {"grammar_lazy", "false", ""},
-    {"image_data", "[]", "; the prompt is text"},
-};
+#define MAX_RESPONSE_FIELDS 64
+#define LONGEST_PATH 256
 
 static bool read_output(const field *body, chat_request *request)
 {
-    field schema = field_member(body, "json_schema");
-    field grammar = field_member(body, "grammar");
     chat_output output = {0};
-    if (!field_allow(schema, json_type_object) || !field_allow(grammar, json_type_string))
-        return false;
-    if (schema.value && field_length(grammar) > 0)
-        return field_refuse(grammar, "cannot be given together with 'json_schema'");
-    if (schema.value)
-        output = (chat_output){CHAT_OUTPUT_JSON_SCHEMA, schema.value, "json_schema"};
-    else if (field_length(grammar) > 0)
-        output = (chat_output){CHAT_OUTPUT_GBNF, grammar.value, "grammar"};
-    return chat_request_constrain(request, &output, body->error);
+    return output_read_extensions(body, &output) &&
+           chat_request_constrain(request, &output, body->error);
+}
+
+static bool check_response_fields(field paths)
+{
+    const char *path;
+    bool ok = field_allow(paths, json_type_array) &&
+              (field_length(paths) <= MAX_RESPONSE_FIELDS ||
+               field_refuse(paths, "may name %d fields", MAX_RESPONSE_FIELDS));
+    for (size_t i = 0; ok && i < field_length(paths); i++)
+        ok = field_require(field_item(&paths, i), json_type_string) &&
+             field_name(field_item(&paths, i), LONGEST_PATH, &path);
+    return ok;
 }
 
 static bool read_settings(const field *body, chat_request *request)
 {
     baton_params *params = &request->params;
-    int64_t choices = 1;
-    bool ok = settings_refuse(body, unsupported, COUNT_OF(unsupported)) &&
-              settings_read_common(body, request) && settings_read_llama_sampling(body, request) &&
-              settings_read_length(field_member(body, "max_tokens"), params) &&
-              settings_read_length(field_member(body, "n_predict"), params) &&
-              settings_read_stops(field_member(body, "stop"), request) &&
-              settings_read_top_count(field_member(body, "n_probs"), params) &&
-              field_integer(field_member(body, "n"), 1, BATON_MAX_CHOICES, &choices) &&
-              field_integer(field_member(body, "n_cmpl"), 1, BATON_MAX_CHOICES, &choices) &&
-              field_allow(field_member(body, "return_tokens"), json_type_boolean);
-    params->choices = (uint32_t)choices;
-    params->logprobs = params->top_logprobs > 0;
+    field logprobs = field_member(body, "logprobs");
+    bool ok =
+        settings_read_common(body, request) && settings_read_sampling(body, API_LLAMA, request) &&
+        settings_read_length(field_member(body, "n_predict"), params) &&
+        settings_read_stops(field_member(body, "stop"), request) &&
+        (field_is(logprobs, json_type_boolean) || settings_read_top_count(logprobs, params)) &&
+        settings_read_top_count(field_member(body, "n_probs"), params) &&
+        settings_read_choices(body, params) &&
+        field_integer(field_member(body, "n_indent"), 0, INT32_MAX, &request->lines.least_indent) &&
+        field_integer(field_member(body, "t_max_predict_ms"), -1, INT64_MAX,
+                      &request->lines.most_ms) &&
+        check_response_fields(field_member(body, "response_fields")) &&
+        field_allow(field_member(body, "return_tokens"), json_type_boolean);
+    params->logprobs = params->top_logprobs > 0 || json_object_get_boolean(logprobs.value);
+    request->echoed = true;
     return ok;
 }
 
@@ -57,8 +54,9 @@ static baton_text text_of(field string, bool is_first)
                         .add_special = is_first, .parse_special = true};
 }
 
-static bool append_piece(field piece, const chat_model *model, buffer *tokens)
+static bool append_piece(field piece, const chat_request *request, buffer *tokens)
 {
+    const chat_model *model = request->model;
     if (!field_is(piece, json_type_string)) {
         int64_t id = 0;
         bool ok = piece.value ? field_integer(piece, 0, model->info->vocabulary_size - 1, &id)
@@ -67,6 +65,7 @@ static bool append_piece(field piece, const chat_model *model, buffer *tokens)
         return ok;
     }
     baton_text text = text_of(piece, piece.index == 0);
+    text.monitor = request->params.monitor;
     baton_token *more;
     size_t count;
     if (!chat_model_tokenize(model, &text, &more, &count, piece.error))
@@ -88,7 +87,7 @@ static bool read_prompt(field prompt, chat_request *request)
     buffer tokens = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < field_length(prompt); i++)
-        ok = append_piece(field_item(&prompt, i), request->model, &tokens);
+        ok = append_piece(field_item(&prompt, i), request, &tokens);
     ok = ok && (!tokens.failed || error_no_memory(prompt.error)) &&
          chat_request_add_tokens(request, (const void *)tokens.bytes,
                                  tokens.length / sizeof(baton_token), prompt.error);
@@ -110,8 +109,8 @@ static bool read_prompts(field prompt, chat_request *request)
 {
     if (!is_batch(prompt))
         return read_prompt(prompt, request);
-    if (field_length(prompt) * request->params.choices > MAX_REPLY_CHOICES)
-        return field_refuse(prompt, "times 'n_cmpl' must be at most %d", MAX_REPLY_CHOICES);
+    if (field_length(prompt) * request->params.choices > BATON_MAX_BATCH_CHOICES)
+        return field_refuse(prompt, "times 'n_cmpl' must be at most %d", BATON_MAX_BATCH_CHOICES);
     for (size_t i = 0; i < field_length(prompt); i++) {
         if (!read_prompt(field_item(&prompt, i), request))
             return false;

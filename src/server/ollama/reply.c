@@ -18,7 +18,7 @@ typedef struct {
     buffer thinking;
     buffer calls; /* These three hold the items of JSON arrays. */
     buffer scores;
-    buffer tokens; /* For `context`: all that were generated. */
+    buffer tokens; /* For `context`: all that were generated, but an end token. */
     baton_finish finish;
 } reply;
 
@@ -119,7 +119,6 @@ static void append_on_one_line(buffer *out, const char *json, size_t length)
     }
 }
 
-/* The request asks for whole calls, so a call's arguments come in one event. */
 static void gather_call(const chat_event *event, buffer *out)
 {
     json_open_object(out, NULL);
@@ -139,7 +138,7 @@ static bool gather(reply *self, const chat_event *event)
     const chat_request *request = &self->call->request;
     switch (event->kind) {
     case CHAT_EVENT_TOKEN:
-        if (!self->is_chat)
+        if (!self->is_chat && !event->is_end)
             json_write_integer(&self->tokens, NULL, event->token.token);
         if (request->params.logprobs)
             spell_score(&self->scores, request->model->engine, event, false);

@@ -12,14 +12,12 @@ enum {
 /* Those about loading, such as `num_ctx` and `num_gpu`, are the server's business. */
 static bool read_options(field options, chat_request *request)
 {
-    static const unsupported_field unsupported[] = {{"tfs_z", "1", ""}};
     baton_params *params = &request->params;
     /* Here even an empty list replaces the Modelfile's. */
     if (field_member(&options, "stop").value)
         params->stop_count = 0;
     if (!field_allow(options, json_type_object) ||
-        !settings_refuse(&options, unsupported, COUNT_OF(unsupported)) ||
-        !settings_read_llama_sampling(&options, request) ||
+        !settings_read_sampling(&options, API_OLLAMA, request) ||
         !settings_read_stops(field_member(&options, "stop"), request) ||
         !field_integer(field_member(&options, "num_predict"), UNTIL_CONTEXT_IS_FULL, INT64_MAX,
                        &params->max_tokens))
@@ -33,8 +31,7 @@ static bool read_settings(const field *body, chat_request *request)
     baton_params *params = &request->params;
     field top = field_member(body, "top_logprobs");
     request->streamed = true;
-    request->whole_calls = true;
-    return settings_read_common(body, request) &&
+    return settings_read_common(body, request) && extensions_refuse(body, API_OLLAMA) &&
            read_options(field_member(body, "options"), request) &&
            field_bool(field_member(body, "logprobs"), &params->logprobs) &&
            settings_read_top_count(top, params) &&

@@ -27,10 +27,8 @@ static void gather_call(reply_choice *choice, bool streamed)
     choice->call_is_new = false;
 }
 
-static bool gather(const chat_request *request, const openai_options *options,
-                   const chat_event *event, reply_choice *choice)
+static bool gather(const chat_request *request, const chat_event *event, reply_choice *choice)
 {
-    (void)options;
     switch (event->kind) {
     case CHAT_EVENT_TOKEN:
         if (request->params.logprobs)
@@ -89,6 +87,7 @@ bool openai_chat(exchange *call)
         .gather = gather,
         .write_text = write_message,
         .score_keys = {"content"},
+        .has_one_prompt = true,
     };
     openai_options options;
     return openai_read_chat(call, &options) && reply_start(call, &shape, &options);

@@ -106,21 +106,21 @@ static void pass_echoed(const chat_prompt *prompt, piece token, reply_choice *ch
     }
 }
 
-static bool gather(const chat_request *request, const openai_options *options,
-                   const chat_event *event, reply_choice *choice)
+static bool gather(const chat_request *request, const chat_event *event, reply_choice *choice)
 {
     const chat_prompt *prompt = &request->prompts[event->choice / request->params.choices];
     bool starts = event->kind == CHAT_EVENT_CHOICE_START;
-    if (starts && options->echo)
+    if (starts && request->echoed)
         buffer_append(&choice->text, prompt->text, prompt->text_length);
-    if (request->params.prompt_logprobs && (starts || event->kind == CHAT_EVENT_PROMPT_TOKEN)) {
+    if (request->echoed && request->params.logprobs &&
+        (starts || event->kind == CHAT_EVENT_PROMPT_TOKEN)) {
         piece token = piece_of(request, starts ? prompt->tokens[0] : event->token.token);
         add_score(request, token, starts ? NULL : event, choice);
         pass_echoed(prompt, token, choice);
     }
     if (event->kind != CHAT_EVENT_TOKEN || !request->params.logprobs)
         return false;
-    if (options->echo && choice->echoed_bytes < prompt->text_length) {
+    if (request->echoed && choice->echoed_bytes < prompt->text_length) {
         count_characters(choice, prompt->text + choice->echoed_bytes,
                          prompt->text_length - choice->echoed_bytes);
         choice->echoed_bytes = prompt->text_length;

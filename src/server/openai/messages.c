@@ -1,9 +1,9 @@
 /* Reads the messages, tools and template inputs of a chat request, and renders its prompt. */
 #include <string.h>
 
-#include "base/numeric.h"
 #include "server/image.h"
 #include "server/openai/openai.h"
+#include "server/output.h"
 #include "server/settings.h"
 
 static bool read_role(field role, chat_role *result)
@@ -183,36 +183,20 @@ static bool read_tools(const field *body, chat_conversation *conversation)
            field_bool(field_member(body, "parallel_tool_calls"), &conversation->parallel_calls);
 }
 
-static bool read_switch(field on, chat_conversation *conversation)
-{
-    if (on.value)
-        conversation->thinking =
-            json_object_get_boolean(on.value) ? CHAT_THINKING_ON : CHAT_THINKING_OFF;
-    return field_allow(on, json_type_boolean);
-}
-
-/* Every server has its own names. Of two for one setting, the later here wins. */
+/* OpenRouter's and Anthropic's names. Of two for one setting, the later here wins. */
 static bool read_reasoning(const field *body, chat_conversation *conversation)
 {
     field reasoning = field_member(body, "reasoning");
     field thinking = field_member(body, "thinking");
     field type = field_member(&thinking, "type");
-    const field budgets[] = {
-        field_member(&reasoning, "max_tokens"),      field_member(&thinking, "budget_tokens"),
-        field_member(body, "thinking_token_budget"), field_member(body, "thinking_budget_tokens"),
-        field_member(body, "thinking_budget"),
-    };
-    for (size_t i = 0; i < COUNT_OF(budgets); i++) {
-        if (!field_integer(budgets[i], -1, INT64_MAX, &conversation->thinking_budget))
-            return false;
-    }
+    int64_t *budget = &conversation->thinking_budget;
     if (type.value)
         conversation->thinking =
             field_equals(type, "disabled") ? CHAT_THINKING_OFF : CHAT_THINKING_ON;
-    return read_switch(field_member(&reasoning, "enabled"), conversation) &&
-           read_switch(field_member(body, "enable_thinking"), conversation) &&
-           settings_read_effort(field_member(&reasoning, "effort"), conversation) &&
-           settings_read_effort(field_member(body, "reasoning_effort"), conversation);
+    return field_integer(field_member(&reasoning, "max_tokens"), -1, INT64_MAX, budget) &&
+           field_integer(field_member(&thinking, "budget_tokens"), -1, INT64_MAX, budget) &&
+           settings_read_thinking(field_member(&reasoning, "enabled"), conversation) &&
+           settings_read_effort(field_member(&reasoning, "effort"), conversation);
 }
 
 static bool read_conversation(exchange *call, chat_conversation *conversation)
@@ -220,7 +204,10 @@ static bool read_conversation(exchange *call, chat_conversation *conversation)
     const field *body = &call->body;
     return read_messages(field_member(body, "messages"), conversation, &call->request.memory) &&
            read_prefill(body, conversation) && read_tools(body, conversation) &&
-           read_reasoning(body, conversation) && openai_read_output(body, &conversation->output) &&
+           read_reasoning(body, conversation) &&
+           output_read_response_format(field_member(body, "response_format"),
+                                       &conversation->output) &&
+           settings_read_verbosity(field_member(body, "verbosity"), conversation) &&
            field_bool(field_member(body, "add_generation_prompt"),
                       &conversation->add_generation_prompt);
 }

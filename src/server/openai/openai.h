@@ -10,8 +10,9 @@ route_handler openai_show_model;
 
 /* What a request says about its reply's shape. */
 typedef struct {
-    bool echo;
     bool include_usage;
+    uint32_t top_count;       /* Alternatives under "logprobs"... */
+    int64_t prompt_top_count; /* ...and under vLLM's "prompt_logprobs"; or -1 for no such member. */
 } openai_options;
 
 /* Each reads the exchange's body into its request, prompts and all. */
@@ -19,8 +20,6 @@ bool openai_read_chat(exchange *call, openai_options *options);
 bool openai_read_completion(exchange *call, openai_options *options);
 /* Only the fields that make up a chat's prompt. */
 bool openai_read_conversation(exchange *call);
-/* `response_format`, and the other servers' fields for the same. The result borrows the body. */
-bool openai_read_output(const field *body, chat_output *output);
 bool openai_read_prediction(field prediction, chat_request *request);
 
 error_writer openai_write_error;

@@ -1,7 +1,11 @@
 /* The `prediction` field: text that the reply is expected to repeat. */
 #include <string.h>
 
+#include "base/numeric.h"
 #include "server/openai/openai.h"
+
+/* The engine looks at a context's worth of tokens, and no usual text has more bytes to a token. */
+#define TOKEN_BYTES 16
 
 static bool append_string(field at, buffer *text)
 {
@@ -33,7 +37,10 @@ static bool tokens_keep(const buffer *text, chat_request *request, baton_error *
 {
     if (text->failed)
         return error_no_memory(error);
-    baton_text input = {.bytes = buffer_string(text), .length = text->length};
+    baton_text input = {.bytes = buffer_string(text),
+                        .length =
+                            MIN(text->length, (size_t)request->model->info->context * TOKEN_BYTES),
+                        .monitor = request->params.monitor};
     baton_token *tokens;
     size_t count;
     if (baton_tokenize(request->model->engine, &input, &tokens, &count, error) != BATON_OK)

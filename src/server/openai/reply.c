@@ -1,8 +1,10 @@
 #include "server/openai/reply.h"
 
+#include <stdio.h>
 #include <time.h>
 
 #include "base/json_writer.h"
+#include "base/numeric.h"
 #include "server/generation.h"
 #include "server/identifier.h"
 #include "server/spelling.h"
@@ -52,10 +54,55 @@ static void choice_clear(reply_choice *choice)
     buffer_free(&choice->reasoning);
     buffer_free(&choice->calls);
     buffer_free(&choice->arguments);
+    buffer_free(&choice->prompt_scores);
     choice->has_news = false;
     for (size_t i = 0; i < REPLY_SCORE_LISTS; i++)
         buffer_free(&choice->scores[i]);
 }
+
+/* ---- vLLM's "prompt_logprobs" ---- */
+
+static void write_ranked(const reply *self, baton_logprob score, size_t rank, buffer *out)
+{
+    char id[12];
+    size_t length;
+    const char *bytes = baton_token_bytes(self->call->request.model->engine, score.token, &length);
+    snprintf(id, sizeof id, "%d", score.token);
+    json_open_object(out, id);
+    json_write_number(out, "logprob", score.logprob);
+    json_write_integer(out, "rank", (int64_t)rank);
+    json_write_bytes(out, "decoded_token", bytes, length);
+    json_close_object(out);
+}
+
+static void gather_prompt_score(const reply *self, const chat_event *event, buffer *out)
+{
+    if (self->options.prompt_top_count < 0 || (self->shape->has_one_prompt && event->choice > 0))
+        return;
+    if (event->kind == CHAT_EVENT_CHOICE_START)
+        json_write_null(out, NULL);
+    if (event->kind != CHAT_EVENT_PROMPT_TOKEN)
+        return;
+    json_open_object(out, NULL);
+    write_ranked(self, event->token, event->rank, out);
+    for (size_t i = 0; i < MIN(event->top_count, (size_t)self->options.prompt_top_count); i++) {
+        if (event->top[i].token != event->token.token)
+            write_ranked(self, event->top[i], i + 1, out);
+    }
+    json_close_object(out);
+}
+
+static void write_prompt_scores(reply_choice *choice, buffer *out)
+{
+    if (choice->prompt_scores.length == 0 && !choice->prompt_scores.failed)
+        return;
+    json_open_array(out, "prompt_logprobs");
+    json_write_raw(out, NULL, &choice->prompt_scores);
+    json_close_array(out);
+    buffer_free(&choice->prompt_scores);
+}
+
+/* ---- The reply ---- */
 
 static void write_choice(reply *self, size_t index, buffer *out)
 {
@@ -76,6 +123,7 @@ static void write_choice(reply *self, size_t index, buffer *out)
     } else {
         json_write_null(out, "logprobs");
     }
+    write_prompt_scores(choice, out);
     json_write_string(out, "finish_reason", choice->finish_reason);
     json_close_object(out);
     choice->started = true;
@@ -93,6 +141,8 @@ static void write_object(reply *self, size_t first, size_t count, const chat_eve
     json_write_string(out, "object", streamed ? self->shape->chunk_object : self->shape->object);
     json_write_integer(out, "created", self->created);
     json_write_string(out, "model", self->call->served->model_name);
+    if (self->shape->has_one_prompt)
+        write_prompt_scores(self->choices, out);
     json_open_array(out, "choices");
     for (size_t i = first; i < first + count; i++)
         write_choice(self, i, out);
@@ -122,7 +172,7 @@ static void write_ending(reply *self, const chat_event *done, buffer *out)
 
 static const char *finish_reason(const chat_event *end)
 {
-    if (end->finish == BATON_FINISH_LENGTH || end->cut_call)
+    if (end->finish == BATON_FINISH_LENGTH)
         return "length";
     return end->wants_tools ? "tool_calls" : "stop";
 }
@@ -136,7 +186,10 @@ static void write_event(void *state, const chat_event *event, buffer *out)
         return;
     }
     reply_choice *choice = &self->choices[event->choice];
-    choice->has_news |= self->shape->gather(request, &self->options, event, choice);
+    chat_event shown = *event;
+    shown.top_count = MIN(event->top_count, self->options.top_count);
+    gather_prompt_score(self, event, &choice->prompt_scores);
+    choice->has_news |= self->shape->gather(request, &shown, choice);
     if (event->kind == CHAT_EVENT_TEXT)
         buffer_append(&choice->text, event->text, event->text_length);
     choice->has_news |= event->text_length > 0;

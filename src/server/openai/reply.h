@@ -17,6 +17,7 @@ typedef struct {
     buffer arguments;
     bool has_news;                    /* A stream should send a chunk. */
     buffer scores[REPLY_SCORE_LISTS]; /* The items of the JSON arrays under "logprobs". */
+    buffer prompt_scores;             /* The items of "prompt_logprobs". */
     const char *finish_reason;        /* NULL until it ends. */
     bool started;                     /* Some of it has been sent. */
     size_t echoed_bytes;              /* Completions: how far the scored tokens have come... */
@@ -31,11 +32,11 @@ typedef struct {
     const char *chunk_object;
     /* Adds all of an event but the answer's text to the choice. True when a stream
      * should send a chunk even though there is no new text. */
-    bool (*gather)(const chat_request *request, const openai_options *options,
-                   const chat_event *event, reply_choice *choice);
+    bool (*gather)(const chat_request *request, const chat_event *event, reply_choice *choice);
     /* The members of a choice that hold its text. */
     void (*write_text)(reply_choice *choice, bool streamed, buffer *out);
     const char *score_keys[REPLY_SCORE_LISTS];
+    bool has_one_prompt; /* So "prompt_logprobs" stands beside the choices, and not in each. */
 } reply_shape;
 
 /* Runs the exchange's request. The result is a handler's. */

@@ -18,7 +18,8 @@ typedef struct {
     int64_t created;
     int64_t sent_events;
     transcript gathered;
-    buffer scores; /* Of the tokens whose text has not come yet. */
+    buffer scores;  /* Of the tokens whose text has not come yet... */
+    bool is_ending; /* ...and now never will, as that of an end token. */
 } reply;
 
 /* How a kind of item is spelt. */
@@ -307,6 +308,8 @@ static void grow_item(void *state, transcript_item *item, const chat_event *even
 static void close_item(void *state, transcript_item *item, buffer *out)
 {
     reply *self = state;
+    if (item->kind == ITEM_TEXT && self->is_ending)
+        json_write_raw(&item->scores, NULL, &self->scores);
     if (!is_streamed(self))
         return;
     start_text_event(self, shape_of(item)->done_event, item, out);
@@ -339,6 +342,7 @@ static void write_event(void *state, const chat_event *event, buffer *out)
     const chat_request *request = &self->call->request;
     if (is_streamed(self) && self->sent_events == 0)
         write_heartbeat(self, out);
+    self->is_ending = event->kind == CHAT_EVENT_CHOICE_END;
     if (event->kind == CHAT_EVENT_DONE)
         write_ending(self, event, out);
     else if (event->kind == CHAT_EVENT_TOKEN && request->params.logprobs)
@@ -378,6 +382,7 @@ bool responses_create(exchange *call)
     static const reply_format format = {
         .stream_type = EVENT_STREAM,
         .streams_overflow = true,
+        .keeps_stream = true,
         .state_bytes = sizeof(reply),
         .write_event = write_event,
         .write_heartbeat = write_heartbeat,

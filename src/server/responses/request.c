@@ -13,6 +13,7 @@ static const unsupported_field unsupported[] = {
     {"prompt", NULL, STATELESS},
     {"background", "false", ": nothing is stored, so wait for the reply"},
     {"response_format", NULL, " here: use 'text.format'"},
+    {"context_management", "[]", ": a prompt is never cut or summarised"},
 };
 
 /* ---- Input items ---- */
@@ -168,15 +169,24 @@ static bool read_format(field text, chat_conversation *conversation)
     return type != CHAT_OUTPUT_JSON_SCHEMA || field_require(schema, json_type_object);
 }
 
+static bool read_reasoning_settings(field reasoning, chat_conversation *conversation)
+{
+    static const unsupported_field mode = {"mode", "\"standard\"", ""};
+    if (field_equals(field_member(&reasoning, "context"), "current_turn"))
+        chat_forget_reasoning(conversation, 0);
+    return field_allow(reasoning, json_type_object) && settings_refuse(&reasoning, &mode, 1) &&
+           settings_read_effort(field_member(&reasoning, "effort"), conversation);
+}
+
 static bool read_conversation(exchange *call, chat_conversation *conversation)
 {
     const field *body = &call->body;
-    field reasoning = field_member(body, "reasoning");
+    field text = field_member(body, "text");
     return read_input(body, conversation) &&
            responses_read_tools(body, conversation, &call->request.memory) &&
-           read_format(field_member(body, "text"), conversation) &&
-           field_allow(reasoning, json_type_object) &&
-           settings_read_effort(field_member(&reasoning, "effort"), conversation);
+           read_format(text, conversation) &&
+           settings_read_verbosity(field_member(&text, "verbosity"), conversation) &&
+           read_reasoning_settings(field_member(body, "reasoning"), conversation);
 }
 
 static bool read_logprobs(const field *body, baton_params *params)
@@ -196,7 +206,8 @@ bool responses_read_request(exchange *call)
     const field *body = &call->body;
     chat_request *request = &call->request;
     bool ok = settings_refuse(body, unsupported, COUNT_OF(unsupported)) &&
-              settings_read_common(body, request) && settings_read_sampling(body, request) &&
+              settings_read_common(body, request) &&
+              settings_read_sampling(body, API_RESPONSES, request) &&
               settings_read_length(field_member(body, "max_output_tokens"), &request->params) &&
               settings_read_stops(field_member(body, "stop"), request) &&
               read_logprobs(body, &request->params) && settings_render(call, read_conversation);

@@ -35,6 +35,8 @@ struct grammar {
 
 static bool fault_report(term_fault fault, const char *field, const char *work, baton_error *error)
 {
+    if (fault == FAULT_REFUSED)
+        return false; /* The monitor has said why. */
     if (fault == FAULT_MEMORY)
         return error_no_memory(error);
     const char *cause = fault == FAULT_SIZE    ? "is too large"
@@ -72,6 +74,12 @@ static bool source_compile(grammar *rules, const baton_grammar *source, baton_er
 
 grammar *grammar_compile(const baton_grammar *source, const token_index *index, baton_error *error)
 {
+    return grammar_compile_while((baton_monitor){0}, source, index, error);
+}
+
+grammar *grammar_compile_while(baton_monitor monitor, const baton_grammar *source,
+                               const token_index *index, baton_error *error)
+{
     grammar *rules = calloc(1, sizeof *rules);
     if (!rules) {
         error_no_memory(error);
@@ -79,9 +87,12 @@ grammar *grammar_compile(const baton_grammar *source, const token_index *index, 
     }
     rules->machine = (automaton){.store = &rules->store, .index = index};
     term_store_init(&rules->store, COMPILE_CREDIT);
+    rules->store.monitor = monitor;
+    rules->store.refusal = error;
     baton_error cause = {0};
     if (!rules->store.fault && source_compile(rules, source, &cause) && !rules->store.fault) {
         charset_tidy(&rules->machine.named);
+        rules->store.monitor = (baton_monitor){0};
         rules->store.credit = SAVED_CREDIT;
         rules->first_derived = (term)rules->store.count;
         rules->collect_at = rules->store.count + COLLECT_AFTER_TERMS;
@@ -171,7 +182,7 @@ void grammar_collect(grammar *rules, grammar_cursor *cursors, size_t count)
 {
     if (rules->store.count < rules->collect_at || rules->store.fault)
         return;
-    term *roots[BATON_MAX_CHOICES];
+    term *roots[BATON_MAX_BATCH_CHOICES];
     for (size_t i = 0; i < count; i++)
         roots[i] = &cursors[i].rest;
     automaton_forget(&rules->machine);

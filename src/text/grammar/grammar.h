@@ -23,6 +23,9 @@ typedef struct {
 /* Depends on nothing but its arguments, whatever their bytes. The index must outlive the result.
  * An error's field is "grammar", or the name that the grammar gives the part at fault. */
 grammar *grammar_compile(const baton_grammar *source, const token_index *index, baton_error *error);
+/* The same, for as long as the monitor allows. */
+grammar *grammar_compile_while(baton_monitor monitor, const baton_grammar *source,
+                               const token_index *index, baton_error *error);
 void grammar_free(grammar *rules);
 
 /* `previous` is the prompt's last token. */
@@ -32,7 +35,7 @@ grammar_cursor grammar_start(grammar *rules, baton_token previous);
 const uint64_t *grammar_mask(grammar *rules, grammar_cursor at, baton_error *error);
 /* False, and no move, if the token may not come next or the grammar has failed. */
 bool grammar_advance(grammar *rules, grammar_cursor *at, baton_token token);
-/* Call it between tokens with all the cursors that are still wanted, at most BATON_MAX_CHOICES.
+/* Call it between tokens with all the cursors still wanted, at most BATON_MAX_BATCH_CHOICES.
  * Now and then it frees what they do not need; it then changes them, and voids all others. */
 void grammar_collect(grammar *rules, grammar_cursor *cursors, size_t count);
 /* Fills the error if the grammar has failed. */

@@ -3,10 +3,13 @@
 
 #include <stdlib.h>
 
+#include "base/monitor.h"
 #include "base/numeric.h"
 
 enum {
     FIRST_SLOTS = 1024,
+    MONITORED_NODES = 4096,
+    NODE_BYTES = sizeof(term_node) + 6 * sizeof(term), /* With its slots, as they are doubled. */
     DEEPEST_FACTORING = 256,
     LONGEST_INSERTION_SORT = 16,
 };
@@ -157,6 +160,10 @@ static term node_add(term_store *store, term_node node)
 {
     if (store->count >= TERM_MAX_COUNT)
         return term_store_fail(store, FAULT_SIZE);
+    if (store->count % MONITORED_NODES == MONITORED_NODES - 1 &&
+        (store->fault ||
+         !monitor_allows(store->monitor, (uint64_t)MONITORED_NODES * NODE_BYTES, store->refusal)))
+        return term_store_fail(store, FAULT_REFUSED);
     if (!array_reserve(&store->nodes, &store->capacity, store->count + 1, sizeof node))
         return term_store_fail(store, FAULT_MEMORY);
     node.last_low = 1;

@@ -77,6 +77,7 @@ typedef enum {
     FAULT_SIZE,
     FAULT_WORK,
     FAULT_DEPTH,
+    FAULT_REFUSED, /* By the monitor. */
 } term_fault;
 
 /* A term that was dear to build, by an address that stands for it. */
@@ -97,6 +98,8 @@ typedef struct {
     uint32_t depth;
     uint32_t visit;
     term_fault fault;
+    baton_monitor monitor; /* Hears of the store's growth... */
+    baton_error *refusal;  /* ...and fills this. */
     term_note notes[TERM_NOTES];
 } term_store;
 

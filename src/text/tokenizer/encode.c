@@ -20,11 +20,14 @@ typedef struct {
     buffer spelling; /* Of the word. */
     merge_scratch scratch;
     unigram_scratch paths;
+    pacer pace;
     baton_error *error;
 } encoder;
 
 static bool reserve_tokens(encoder *e, size_t extra)
 {
+    if (!pacer_step(&e->pace, extra))
+        return false;
     return array_reserve(&e->tokens, &e->capacity, e->count + extra, sizeof *e->tokens) ||
            error_no_memory(e->error);
 }
@@ -88,14 +91,14 @@ static size_t write_first_tokens(const tokenizer *t, const char *word, size_t le
     return count;
 }
 
-/* Writes at most one token for each byte. False when memory runs out. */
+/* Writes at most one token for each byte. False when memory runs out, or the pacer refuses. */
 static bool cut_word(encoder *e, const char *word, size_t length, baton_token *tokens,
                      size_t *count)
 {
     const tokenizer *t = e->tokenizer;
     if (t->words == WORDS_UNIGRAM)
-        return unigram_cut(&t->unigram, &t->vocabulary, &e->paths, t->unknown, word, length, tokens,
-                           count);
+        return unigram_cut(&t->unigram, &t->vocabulary, &e->paths, &e->pace, t->unknown, word,
+                           length, tokens, count);
     if (t->words == WORDS_WORDPIECE) {
         *count = wordpiece_cut(&t->vocabulary, t->longest_word, word, length, tokens);
         if (*count == 0 && t->unknown != TOKEN_NONE)
@@ -105,7 +108,7 @@ static bool cut_word(encoder *e, const char *word, size_t length, baton_token *t
     tokens[0] = find_whole_word(e, word, length);
     *count = tokens[0] != TOKEN_NONE ? 1 : write_first_tokens(t, word, length, tokens);
     return !e->spelling.failed &&
-           merge_word(&t->merges, &t->vocabulary, &e->scratch, tokens, count);
+           merge_word(&t->merges, &t->vocabulary, &e->scratch, &e->pace, tokens, count);
 }
 
 static bool encode_word(void *context, const char *word, size_t length)
@@ -115,7 +118,7 @@ static bool encode_word(void *context, const char *word, size_t length)
     if (!reserve_tokens(e, length))
         return false;
     if (!cut_word(e, word, length, e->tokens + e->count, &count))
-        return error_no_memory(e->error);
+        return !e->pace.refused && error_no_memory(e->error);
     e->count += count;
     return true;
 }
@@ -214,8 +217,10 @@ static bool check_text(const baton_text *text, baton_error *error)
 bool tokenizer_encode(const tokenizer *t, const baton_text *text, baton_token **tokens,
                       size_t *count, baton_error *error)
 {
-    encoder e = {.tokenizer = t, .error = error};
-    bool ok = check_text(text, error) && reserve_tokens(&e, 1) &&
+    encoder e = {
+        .tokenizer = t, .pace = {.monitor = text->monitor, .error = error}, .error = error};
+    bool ok = check_text(text, error) && monitor_allows(text->monitor, 0, error) &&
+              reserve_tokens(&e, 1) &&
               append_tokens(&e, t->opening.tokens, text->add_special ? t->opening.count : 0) &&
               encode_body(&e, text) &&
               append_tokens(&e, t->closing.tokens, text->add_special ? t->closing.count : 0);

@@ -186,7 +186,7 @@ static void join_pair(word *w, int32_t at)
         offer_pair(w, links[at].previous);
 }
 
-bool merge_word(const merge_table *table, const vocabulary *v, merge_scratch *scratch,
+bool merge_word(const merge_table *table, const vocabulary *v, merge_scratch *scratch, pacer *pace,
                 baton_token *tokens, size_t *count)
 {
     if (*count < 2)
@@ -199,8 +199,12 @@ bool merge_word(const merge_table *table, const vocabulary *v, merge_scratch *sc
     for (int32_t at = 0; at < w.length; at++) {
         scratch->links[at] = (struct merge_link){.previous = at - 1, .next = at + 1};
         offer_pair(&w, at);
+        if (!pacer_step(pace, 1))
+            return false;
     }
     while (scratch->queue_count > 0) {
+        if (!pacer_step(pace, 1))
+            return false;
         uint64_t key = queue_pop(scratch);
         int32_t at = (int32_t)(key & INT32_MAX);
         const merge_rule *rule = scratch->links[at].rule;

@@ -2,6 +2,7 @@
  * SentencePiece's scores is the same thing, with the rules worked out from the vocabulary. */
 #pragma once
 
+#include "base/monitor.h"
 #include "text/tokenizer/vocabulary.h"
 
 typedef struct {
@@ -43,7 +44,7 @@ typedef struct {
 } merge_scratch;
 
 /* Merges a word's tokens in place, in O(n log n), never into a reserved token. `*count` is below
- * 2^31. False when memory runs out. */
-bool merge_word(const merge_table *table, const vocabulary *v, merge_scratch *scratch,
+ * 2^31. False when memory runs out, or the pacer refuses. */
+bool merge_word(const merge_table *table, const vocabulary *v, merge_scratch *scratch, pacer *pace,
                 baton_token *tokens, size_t *count);
 void merge_scratch_free(merge_scratch *scratch);

@@ -60,15 +60,18 @@ static void offer_pieces(const unigram_table *table, const vocabulary *v, baton_
 }
 
 bool unigram_cut(const unigram_table *table, const vocabulary *v, unigram_scratch *scratch,
-                 baton_token unknown, const char *word, size_t length, baton_token *tokens,
-                 size_t *count)
+                 pacer *pace, baton_token unknown, const char *word, size_t length,
+                 baton_token *tokens, size_t *count)
 {
     if (!array_reserve(&scratch->paths, &scratch->capacity, length + 1, sizeof *scratch->paths))
         return false;
     struct unigram_path *paths = memset(scratch->paths, 0, (length + 1) * sizeof *paths);
-    for (size_t at = 0; at < length; at++)
+    for (size_t at = 0; at < length; at++) {
+        if (!pacer_step(pace, 1))
+            return false;
         if (!utf8_continues(word[at]))
             offer_pieces(table, v, unknown, word + at, length - at, paths + at);
+    }
 
     size_t first = length;
     for (size_t at = length; at > 0; at -= paths[at].size) {

@@ -2,6 +2,7 @@
  * by a tokenizer. */
 #pragma once
 
+#include "base/monitor.h"
 #include "text/tokenizer/vocabulary.h"
 
 /* Start from {0}. */
@@ -22,8 +23,8 @@ typedef struct {
 } unigram_scratch;
 
 /* Writes at most one token for each byte of a word: one `unknown` for each run of characters that
- * are in no piece. False when memory runs out. */
+ * are in no piece. False when memory runs out, or the pacer refuses. */
 bool unigram_cut(const unigram_table *table, const vocabulary *v, unigram_scratch *scratch,
-                 baton_token unknown, const char *word, size_t length, baton_token *tokens,
-                 size_t *count);
+                 pacer *pace, baton_token unknown, const char *word, size_t length,
+                 baton_token *tokens, size_t *count);
 void unigram_scratch_free(unigram_scratch *scratch);

@@ -1,6 +1,7 @@
-/* Reads the shape that a reply must have, under the names of OpenAI, llama-server and vLLM. */
+#include "server/output.h"
+
 #include "base/numeric.h"
-#include "server/openai/openai.h"
+#include "server/settings.h"
 
 static bool check_choices(field list)
 {
@@ -28,7 +29,7 @@ static bool choose(field source, chat_output_kind kind, const char *name, chat_o
     return kind == CHAT_OUTPUT_JSON_OBJECT || field_require(source, json_type_string);
 }
 
-static bool read_response_format(field format, chat_output *output)
+bool output_read_response_format(field format, chat_output *output)
 {
     field type = field_member(&format, "type");
     field wrapper = field_member(&format, "json_schema");
@@ -59,7 +60,19 @@ static bool read_structured(field object, chat_output *output)
         {"grammar", "structured_outputs.grammar", CHAT_OUTPUT_GBNF},
         {"choice", "structured_outputs.choice", CHAT_OUTPUT_CHOICE},
     };
+    static const unsupported_field unsupported[] = {
+        {"disable_any_whitespace", "false", ""},
+        {"disable_additional_properties", "false", ""},
+        {"whitespace_pattern", NULL, ""},
+        {"structural_tag", NULL, ""},
+    };
+    field any_object = field_member(&object, "json_object");
     bool has_one = false;
+    if (!settings_refuse(&object, unsupported, COUNT_OF(unsupported)) ||
+        !field_bool(any_object, &has_one) ||
+        (has_one &&
+         !choose(any_object, CHAT_OUTPUT_JSON_OBJECT, "structured_outputs.json_object", output)))
+        return false;
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         field source = field_member(&object, rows[i].key);
         has_one |= source.value != NULL;
@@ -67,10 +80,10 @@ static bool read_structured(field object, chat_output *output)
             return false;
     }
     return has_one || !object.value ||
-           field_refuse(object, "must hold 'json', 'regex', 'grammar' or 'choice'");
+           field_refuse(object, "must hold 'json', 'json_object', 'regex', 'grammar' or 'choice'");
 }
 
-bool openai_read_output(const field *body, chat_output *output)
+bool output_read_extensions(const field *body, chat_output *output)
 {
     static const struct {
         const char *key;
@@ -84,9 +97,6 @@ bool openai_read_output(const field *body, chat_output *output)
         {"guided_regex", CHAT_OUTPUT_REGEX},
         {"guided_choice", CHAT_OUTPUT_CHOICE},
     };
-    *output = (chat_output){0};
-    if (!read_response_format(field_member(body, "response_format"), output))
-        return false;
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         if (!choose(field_member(body, rows[i].key), rows[i].kind, rows[i].key, output))
             return false;
