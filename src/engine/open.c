@@ -171,7 +171,8 @@ static bool sampling_open(baton_engine *engine, baton_error *error)
                                               count,
                                               engine->source->suppressed,
                                               engine->source->suppressed_count,
-                                              engine->source->tokenizer};
+                                              engine->source->tokenizer,
+                                              &engine->source->rules};
     engine->scratch = sampler_scratch_create(size);
     return engine->scratch || error_no_memory(error);
 }

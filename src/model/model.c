@@ -3,13 +3,12 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
-#include "base/log.h"
 #include "base/numeric.h"
 #include "model/embedder.h"
 #include "model/family.h"
+#include "model/generation.h"
 #include "model/unread.h"
 
-#define SAMPLING(folder, gguf) NAMES(folder, "general.sampling." gguf)
 #define CACHE_PREFIX "models--"
 #define FIRST_PART_SUFFIX "-00001-of-?????.gguf"
 
@@ -17,56 +16,6 @@ typedef struct {
     model model; /* First, so that the two have one address. */
     source files;
 } opened_model;
-
-/* ---- Sampling defaults ---- */
-
-/* A publisher's slip here should not keep a model from running. */
-static double read_default(const source *files, names key, double neutral, number_range range)
-{
-    const char *name = source_name(files, key);
-    json_object *value = name ? json_member(files->generation, name) : NULL;
-    if (number_in_range(value, range))
-        return json_object_get_double(value);
-    if (value)
-        log_line(LOG_WARNING, "%s: ignoring the sampling default %s, which is %.40s", files->path,
-                 name, json_object_to_json_string(value));
-    return neutral;
-}
-
-/* At 1, with no filter, a small model often wanders off the question. */
-#define USUAL_TEMPERATURE 0.6
-
-static baton_sampling read_sampling(const source *files)
-{
-    const number_range temperature = {0, 2, false}, share = {0, 1, false};
-    const number_range penalty = {0.1, 10, false}, limit = {-1, INT32_MAX, true};
-    return (baton_sampling){
-        .temperature =
-            read_default(files, SAMPLING("temperature", "temp"), USUAL_TEMPERATURE, temperature),
-        .top_k = read_default(files, SAMPLING("top_k", "top_k"), 0, limit),
-        .top_p = read_default(files, SAMPLING("top_p", "top_p"), 1, share),
-        .min_p = read_default(files, SAMPLING("min_p", "min_p"), 0, share),
-        .repeat_penalty =
-            read_default(files, SAMPLING("repetition_penalty", "penalty_repeat"), 1, penalty),
-        .repeat_last_n = read_default(files, SAMPLING(NULL, "penalty_last_n"), 64, limit),
-    };
-}
-
-static void read_suppressed(model *self, source *files)
-{
-    const char *name =
-        source_name(files, NAMES("suppress_tokens", "tokenizer.ggml.suppress_tokens"));
-    json_object *list = json_member(files->generation, name);
-    size_t count = json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
-    baton_token *tokens =
-        count ? source_need(files, arena_alloc(&files->memory, count, sizeof *tokens)) : NULL;
-    for (size_t i = 0; tokens && i < count; i++) {
-        json_object *id = json_object_array_get_idx(list, i);
-        if (number_in_range(id, (number_range){0, self->vocabulary_size - 1.0, true}))
-            tokens[self->suppressed_count++] = json_object_get_int(id);
-    }
-    self->suppressed = tokens;
-}
 
 /* ---- The name ---- */
 
@@ -170,10 +119,8 @@ static bool describe(model *self, source *files, const model_options *options)
         self->trained_context = MIN(self->trained_context, files->recipe.max_tokens);
     self->vocabulary_size = count_usable_tokens(self);
     self->name = choose_name(files);
-    self->sampling = read_sampling(files);
-    read_suppressed(self, files);
     choose_templates(self, files, options->chat_template);
-    return !files->failed;
+    return generation_read(self, files);
 }
 
 model *model_open(const model_options *options, baton_error *error)

@@ -6,6 +6,7 @@
 
 #include "compute/tower.h"
 #include "format/tensor_set.h"
+#include "model/token_rules.h"
 #include "text/tokenizer/tokenizer.h"
 
 typedef struct {
@@ -32,6 +33,7 @@ typedef struct {
     uint32_t vocabulary_size;
     const baton_token *suppressed; /* Its files say never to sample these. */
     size_t suppressed_count;
+    token_rules rules;
     uint64_t parameters;
     const char *weight_type; /* The type that holds most of the weights, as they run. */
     bool quantised_on_load;

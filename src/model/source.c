@@ -159,6 +159,25 @@ bool number_in_range(const json_object *value, number_range range)
            (!range.whole || number == floor(number));
 }
 
+bool setting_is_neutral(json_object *value, double neutral)
+{
+    switch (json_object_get_type(value)) {
+    case json_type_array:
+        for (size_t i = 0; i < json_object_array_length(value); i++) {
+            if (!setting_is_neutral(json_object_array_get_idx(value, i), neutral))
+                return false;
+        }
+        return true;
+    case json_type_object:
+        return json_object_object_length(value) == 0;
+    case json_type_null:
+    case json_type_string:
+        return false;
+    default:
+        return json_object_get_double(value) == neutral;
+    }
+}
+
 static double read_number(source *files, names key, double fallback, number_range range)
 {
     json_object *value = source_setting(files, key);

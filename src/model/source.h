@@ -26,6 +26,7 @@ typedef struct {
     json_object *settings;     /* One level deep. */
     json_object *unread;       /* Those that may bear on the maths, until they are asked for. */
     json_object *generation;   /* Holds the sampling defaults. May be NULL. */
+    const char *generation_path;
 
     /* These wait for source_load, so that a model we do not run is refused for that reason. */
     const tensor_set *tensors;
@@ -65,6 +66,9 @@ typedef struct {
 
 /* False for anything but a number. */
 bool number_in_range(const json_object *value, number_range range);
+
+/* Whether it is that number or flag, a list of only such, or an empty object. */
+bool setting_is_neutral(json_object *value, double neutral);
 
 /* Gives each setting that is absent its value in this JSON object. One that is null stays so: that
  * is how a config turns a default off. */

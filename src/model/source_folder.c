@@ -1,9 +1,9 @@
 /* A Hugging Face folder as a source, as transformers 4 or 5 saves it. */
 #include <dirent.h>
 #include <fnmatch.h>
+#include <math.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "base/numeric.h"
 #include "base/pages.h"
 #include "format/safetensors.h"
@@ -110,7 +110,12 @@ bool folder_source_open(source *files)
         return !files->failed && explain_missing_config(files);
     files->settings_path = config;
     files->settings = json_read_object(config, files->error);
-    if (!files->settings || !read_optional(files, "generation_config.json", &files->generation))
+    /* Older models keep their generation settings in config.json. */
+    const char *generation = path_in(files, "generation_config.json");
+    files->generation_path = file_exists(generation) ? generation : config;
+    files->generation =
+        files->settings ? json_read_object(files->generation_path, files->error) : NULL;
+    if (!files->generation)
         return false;
     const char *type = json_member_string(files->settings, "model_type");
     if (!type)
@@ -132,19 +137,21 @@ bool folder_source_check(source *files)
 
 /* ---- Text ---- */
 
-/* eos_token_id is one id or a list of them. */
-static void add_end_tokens(source *files, const json_object *config)
+/* eos_token_id is one id or a list of them. One beyond the vocabulary, such as -1, never comes. */
+static bool add_end_tokens(source *files, const json_object *config, const char *path)
 {
     json_object *ids = json_member(config, "eos_token_id");
     bool is_list = json_object_is_type(ids, json_type_array);
     size_t count = is_list ? json_object_array_length(ids) : ids != NULL;
     for (size_t i = 0; i < count; i++) {
         json_object *id = is_list ? json_object_array_get_idx(ids, i) : ids;
-        if (!number_in_range(id, (number_range){0, INT32_MAX, true}) ||
-            !tokenizer_add_end_token(files->tokenizer, json_object_get_int64(id)))
-            log_line(LOG_WARNING, "%s: ignoring eos_token_id %.40s, which is no token", files->path,
-                     json_object_to_json_string(id));
+        if (id && !number_in_range(id, (number_range){-INFINITY, INFINITY, true}))
+            return error_set(files->error, BATON_ERROR_MODEL,
+                             "%s: eos_token_id holds %.40s, which is no token id", path,
+                             json_object_to_json_string(id));
+        tokenizer_add_end_token(files->tokenizer, id ? json_object_get_int64(id) : TOKEN_NONE);
     }
+    return true;
 }
 
 static bool read_template_file(source *files, const char *name, const char **slot)
@@ -217,7 +224,7 @@ bool folder_source_load(source *files)
     if (!files->tokenizer)
         return false;
     pages_trim_heap();
-    add_end_tokens(files, files->settings);
-    add_end_tokens(files, files->generation);
-    return read_templates(files);
+    return add_end_tokens(files, files->settings, files->settings_path) &&
+           add_end_tokens(files, files->generation, files->generation_path) &&
+           read_templates(files);
 }

@@ -115,7 +115,7 @@ static bool read_settings(source *files)
 
 bool gguf_source_open(source *files)
 {
-    files->settings_path = files->path;
+    files->generation_path = files->settings_path = files->path;
     if (!gguf_open(&files->gguf, files->path, files->error) || !read_settings(files))
         return false;
     const char *type = json_member_string(files->settings, "general.type");

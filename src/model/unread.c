@@ -89,22 +89,8 @@ static const neutral_value config_keys[] = {
 
 static bool is_neutral(json_object *value, const neutral_value *rule)
 {
-    switch (json_object_get_type(value)) {
-    case json_type_array:
-        for (size_t i = 0; i < json_object_array_length(value); i++) {
-            if (!is_neutral(json_object_array_get_idx(value, i), rule))
-                return false;
-        }
-        return true;
-    case json_type_object:
-        return json_object_object_length(value) == 0;
-    case json_type_null: /* In GGUF, a value that is too long or too deep to be a setting. */
-    case json_type_string:
-        return false;
-    default:
-        return json_object_get_double(value) == rule->neutral ||
-               (rule->zero_is_unset && json_object_get_double(value) == 0);
-    }
+    return setting_is_neutral(value, rule->neutral) ||
+           (rule->zero_is_unset && setting_is_neutral(value, 0));
 }
 
 /* Text is a publisher's note, unless it names a function or lies in a group such as "rope.". */
@@ -114,6 +100,7 @@ static bool is_note(const char *key, const json_object *value)
            !strstr(key, "activation") && !strstr(key, "_func");
 }
 
+/* In GGUF, NULL stands for a value that is too long or too deep to be a setting. */
 static bool is_harmless(const source *files, const char *key, json_object *value)
 {
     const neutral_value *rule = files->is_gguf ? gguf_keys : config_keys;

@@ -7,6 +7,7 @@
 
 #include "sample/bans.h"
 #include "sample/infill.h"
+#include "sample/model_rules.h"
 #include "sample/row.h"
 #include "sample/shortlist.h"
 
@@ -22,6 +23,7 @@ struct sampler {
     uint32_t vocabulary_size;
     const tokenizer *words;
     baton_run end_tokens;
+    const token_rules *model_rules;
     bool penalises_first; /* Before all the steps, and so only once however often it chooses. */
     uint32_t step_count;
     baton_sampler steps[BATON_MAX_SAMPLERS]; /* Without those that would do nothing. */
@@ -186,6 +188,7 @@ sampler *sampler_create(const baton_params *params, uint64_t seed,
                        .vocabulary_size = vocabulary->size,
                        .words = vocabulary->words,
                        .end_tokens = {vocabulary->end_tokens, vocabulary->end_count},
+                       .model_rules = vocabulary->rules,
                        .has_bans = params->allowed_count + params->banned_count > 0,
                        .bytes = bans_offset + bans_bytes,
                        .bans_offset = bans_offset};
@@ -485,6 +488,9 @@ bool sampler_pick(const sampler *rules, sampler_scratch *scratch, const float *l
                   const sampler_history *history, baton_token *token, baton_error *error)
 {
     compute_scores(rules, scratch, logits, history);
+    if (rules->model_rules)
+        model_rules_apply(rules->model_rules, rules->end_tokens, history, scratch->scores,
+                          rules->vocabulary_size);
     float peak = choose(rules, scratch, history, token);
     if (peak == -INFINITY && rules->has_bans)
         return error_invalid(error, "allowed_token_ids",

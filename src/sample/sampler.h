@@ -9,6 +9,7 @@
  * logits and the history, so any position can be sampled again, in any order. */
 #pragma once
 
+#include "model/token_rules.h"
 #include "text/grammar/grammar.h"
 
 typedef struct sampler sampler;
@@ -22,6 +23,7 @@ typedef struct {
     const baton_token *suppressed; /* Always banned. */
     size_t suppressed_count;
     const tokenizer *words; /* For BATON_SAMPLER_INFILL. It and the end tokens outlive samplers. */
+    const token_rules *rules; /* So do these, which may be NULL. A grammar overrides them. */
 } sampler_vocabulary;
 
 /* One choice so far. The token being chosen will be at position `count`. */

@@ -201,6 +201,8 @@ def folder_models(work):
         yield tiny_models.write_folder(work / variant, variant, num_hidden_layers=1, **layout)
     folder = tiny_models.write_folder(work / "sampling", num_hidden_layers=1)
     defaults = {"temperature": 0.5, "top_k": 3, "eos_token_id": [1], "suppress_tokens": [2]}
+    defaults |= {"bad_words_ids": [[3], [4, 5]], "begin_suppress_tokens": [6], "min_length": 9}
+    defaults |= {"no_repeat_ngram_size": 2, "forced_bos_token_id": 7, "stop_strings": ["<think>"]}
     tiny_models.write_json(folder / "generation_config.json", defaults)
     yield folder
     yield from (family_models.write_folder(work / name, name) for name in family_models.RECIPES)

@@ -46,8 +46,40 @@ def long_rope(scratch):
     return {"favoured": LETTERS, "cases": cases}
 
 
+def generation_settings(scratch):
+    """Each case's settings are made from the plain reply, so that they change it."""
+
+    def reply(settings, prompt):
+        tiny_models.write_json(folder / "generation_config.json", common | settings)
+        return generate(load(folder), prompt, 40)[0]
+
+    folder = tiny_models.write_folder(scratch, "llama-tied")
+    spare = list(range(tiny_models.END_OF_TEXT, tiny_models.BASE["vocab_size"]))
+    common = {"do_sample": False, "suppress_tokens": spare}
+    prompt = [token % 256 for token in tiny_models.random_tokens(100)]
+    plain = reply({}, prompt)
+    ends = {"eos_token_id": plain[4]}
+    cases = [
+        ({}, prompt),
+        ({"repetition_penalty": 1.5}, prompt),
+        ({"no_repeat_ngram_size": 1}, prompt),
+        ({"no_repeat_ngram_size": 3}, prompt),
+        ({"bad_words_ids": [[plain[0]]]}, prompt),
+        ({"bad_words_ids": [[prompt[-1], plain[0]]]}, prompt),
+        ({"bad_words_ids": [plain[1:4]]}, prompt),
+        ({"begin_suppress_tokens": plain[:2]}, prompt),
+        ({"forced_bos_token_id": 65}, prompt[:1]),
+        *((ends | {"min_new_tokens": least}, prompt) for least in (4, 5)),
+        *((ends | {"min_length": least}, prompt) for least in (104, 105)),
+    ]
+    return [
+        {"settings": common | settings, "length": len(start), "tokens": reply(settings, start)}
+        for settings, start in cases
+    ]
+
+
 def main():
-    for record in (long_rope,):
+    for record in (long_rope, generation_settings):
         with tempfile.TemporaryDirectory() as scratch:
             text = json.dumps(record(Path(scratch)), separators=(",", ":"))
         Path(__file__).with_name(f"{record.__name__}.json").write_text(text + "\n")

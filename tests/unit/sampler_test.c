@@ -19,7 +19,7 @@ static baton_error error;
 
 static sampler *create(const baton_params *params, uint32_t size)
 {
-    sampler_vocabulary vocabulary = {size, end_tokens, COUNT_OF(end_tokens), NULL, 0, NULL};
+    sampler_vocabulary vocabulary = {size, end_tokens, .end_count = COUNT_OF(end_tokens)};
     return sampler_create(params, params->seed, &vocabulary, &error);
 }
 
