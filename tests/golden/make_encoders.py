@@ -11,6 +11,7 @@ import tiny_encoders as tiny
 import torch
 from make_logits import write
 from sentence_transformers import CrossEncoder, SentenceTransformer
+from skips import download
 from transformers import AutoTokenizer, T5ForConditionalGeneration
 
 TINY_DIMENSIONS = 16
@@ -65,10 +66,10 @@ def tiny_entries(scratch):
 
 def real_entries():
     for name in real.EMBEDDERS:
-        yield name, embeddings(real.download(name), real.TEXTS)
-    yield real.RERANKER, scores(real.download(real.RERANKER), real.QUERY, real.DOCUMENTS)
+        yield name, embeddings(download(name), real.TEXTS)
+    yield real.RERANKER, scores(download(real.RERANKER), real.QUERY, real.DOCUMENTS)
     for name in real.T5S:
-        yield name, list(replies(real.download(name), real.PROMPTS, max_new_tokens=real.MAX_TOKENS))
+        yield name, list(replies(download(name), real.PROMPTS, max_new_tokens=real.MAX_TOKENS))
 
 
 if __name__ == "__main__":

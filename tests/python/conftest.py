@@ -3,6 +3,7 @@
 import pytest
 import tiny_models
 from serving import Server
+from skips import download
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -38,11 +39,4 @@ def thinking_server(tiny_model, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_model():
-    """Its folder in the Hugging Face cache."""
-    from huggingface_hub import snapshot_download
-
-    wanted = ["*.json", "model.safetensors"]
-    try:
-        return snapshot_download(REAL_MODEL, allow_patterns=wanted, ignore_patterns="*/*")
-    except Exception as failure:  # The hub and its HTTP library share no narrower type.
-        pytest.skip(f"{REAL_MODEL} cannot be downloaded: {failure}")
+    return str(download(REAL_MODEL))

@@ -3,10 +3,8 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from huggingface_hub import snapshot_download
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -46,24 +44,15 @@ PROMPTS = [
 MAX_TOKENS = 80
 
 
-def download(repository):
-    """Its folder in the Hugging Face cache."""
-    wanted = ["*.json", "*.model", "model.safetensors"]
-    try:
-        return Path(
-            snapshot_download(
-                repository, allow_patterns=wanted, ignore_patterns=["onnx/*", "openvino/*"]
-            )
-        )
-    except Exception as failure:  # The hub and its HTTP library share no narrower type.
-        pytest.skip(f"{repository} cannot be downloaded: {failure}")
-
-
 def convert(folder, path):
     """With llama.cpp's convert_hf_to_gguf.py, which needs PyTorch."""
     if "BATON_CONVERTER" not in os.environ:
         pytest.skip("BATON_CONVERTER does not name convert_hf_to_gguf.py")
     command = [os.environ["BATON_CONVERTER"], folder, "--outfile", path, "--outtype", "f32"]
-    done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
+    done = subprocess.run(
+        [os.environ.get("BATON_CONVERTER_PYTHON", sys.executable), *command],
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 0, done.stderr[-2000:]
     return path

@@ -11,6 +11,7 @@ import anthropic
 import openai
 import pytest
 from serving import BUILD, COMPLETE, PATIENCE, Server, read_reply, user
+from skips import excused
 
 BODY = {"prompt": "x", "max_tokens": 1}
 
@@ -171,7 +172,7 @@ def test_listening_beyond_loopback_warns_unless_there_is_a_key(tiny_model, tiny_
     """In a network namespace of its own, where nobody can reach it."""
     prefix = ["unshare", "--user", "--map-root-user", "--net"]
     if subprocess.run([*prefix, "true"], capture_output=True).returncode != 0:
-        pytest.skip("network namespaces cannot be made here")
+        pytest.skip(excused("network namespaces cannot be made here"))
     for flags, warns in [([], True), (["--api-key", "k"], False)]:
         with Server(tiny_model, "--host", "0.0.0.0", *flags, prefix=prefix) as server:
             assert ("warning: anyone who can reach" in server.log) == warns

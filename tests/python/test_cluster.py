@@ -13,11 +13,13 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import tiny_models
 from network import SEARCH_PATH, Network, NetworkError
 from serving import BUILD, COMPLETE, PATIENCE, Server, read_reply, wait_for
+from skips import excused
 from staging import (
     MODEL_SETTINGS,
     bits,
@@ -52,7 +54,7 @@ def network():
     try:
         made = Network(3)
     except NetworkError as failure:
-        pytest.skip(f"network namespaces cannot be made here: {failure}")
+        pytest.skip(excused(f"network namespaces cannot be made here: {failure}"))
     with made, made.inside(0):
         yield made
 
@@ -225,7 +227,11 @@ def ssh_daemons(network, folder):
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
     settings = [f"HostKey={key}", f"AuthorizedKeysFile={key}.pub", "StrictModes=no", "PidFile=none"]
     sshd = " -o ".join([f"{shutil.which('sshd', path=SEARCH_PATH)} -D -f /dev/null", *settings])
-    private_run = "mount -t tmpfs none /run && mkdir /run/sshd"
+    # What a packaged sshd's installer would have made, but seen by these daemons alone.
+    users = folder / "passwd"
+    users.write_text(Path("/etc/passwd").read_text() + "sshd:x:65533:65533::/:/bin/false\n")
+    private_run = f"mount --bind {users} /etc/passwd && mount -t tmpfs none /run"
+    private_run += " && mount -t tmpfs -o mode=755 none /var && mkdir /run/sshd /var/empty"
     daemons = [
         subprocess.Popen(
             [*network.prefix(host), "unshare", "--uts", "sh", "-c"]

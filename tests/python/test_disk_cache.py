@@ -16,6 +16,7 @@ import pytest
 import tiny_models
 from cache_files import pages
 from serving import BUILD, COMPLETE, PATIENCE, Server, wait_for
+from skips import excused
 
 EAGER = ("--disk-cache-min-tokens", 64)
 LENGTH = 330
@@ -232,7 +233,7 @@ def test_two_servers_share_a_folder_within_its_limit(tiny_model, cache):
 def test_an_unfit_folder_is_refused_with_a_warning(tiny_model, tmp_path, fault):
     inner = tmp_path / "kv"
     if fault == "foreign" and os.geteuid() != 0:
-        pytest.skip("only root can give a folder away")
+        pytest.skip(excused("only root can give a folder away"))
     setups = {
         "shared": lambda: tmp_path.chmod(0o777),
         "shared inside": lambda: (inner.mkdir(), inner.chmod(0o720)),

@@ -15,6 +15,7 @@ import tiny_encoders as tiny
 import tiny_models
 from safetensors.numpy import load_file, save_file
 from serving import CHAT, COMPLETE, Server, read_reply, user, wait_for
+from skips import download
 
 GOLDEN = json.loads((Path(__file__).parents[1] / "golden" / "encoders.json").read_text())
 EMBED = "/v1/embeddings"
@@ -149,7 +150,7 @@ def cosines(actual, expected):
 
 @pytest.mark.parametrize("name", real.EMBEDDERS)
 def test_real_embedders(name):
-    with Server(real.download(name)) as server:
+    with Server(download(name)) as server:
         assert refusal(server, EMBED, input=real.TEXTS)["code"] == "context_length_exceeded"
         actual = embed(server, real.TEXTS, truncate=True)
     assert cosines(actual, np.array(GOLDEN[name])).min() > 0.99999
@@ -157,7 +158,7 @@ def test_real_embedders(name):
 
 
 def test_real_reranker():
-    with Server(real.download(real.RERANKER)) as server:
+    with Server(download(real.RERANKER)) as server:
         actual = scores_of(server, real.QUERY, real.DOCUMENTS)
     assert np.abs(actual - GOLDEN[real.RERANKER]).max() < 1e-3
     assert list(np.argsort(actual)) == list(np.argsort(GOLDEN[real.RERANKER]))
@@ -165,7 +166,7 @@ def test_real_reranker():
 
 def test_real_embedder_from_the_converter(tmp_path):
     """GGUF does not keep sentence-transformers' limit, so the request gives it."""
-    with Server(real.convert(real.download(real.MINILM), tmp_path / "m.gguf")) as server:
+    with Server(real.convert(download(real.MINILM), tmp_path / "m.gguf")) as server:
         actual = embed(server, real.TEXTS, truncate_prompt_tokens=256)
     assert np.abs(actual - GOLDEN[real.MINILM]).max() < 2e-4
 

@@ -16,6 +16,7 @@ import tiny_models as tiny
 from family_models import RECIPES, golden, write_folder, write_gguf
 from logits import DAMAGED, UNSUPPORTED, Refused
 from serving import BUILD, COMPLETE, Server
+from skips import download
 from test_model_logits import GOLDEN_FOLDER, TOLERANCE
 from test_model_refusals import assert_refused
 
@@ -141,14 +142,8 @@ def test_suppressed_tokens_are_never_sampled(tmp_path, form):
 
 
 def test_real_gpt2_matches_transformers():
-    from huggingface_hub import snapshot_download
-
     record = json.loads((GOLDEN_FOLDER / "gpt2_logprobs.json").read_text())
-    try:
-        wanted = ["*.json", "model.safetensors"]
-        folder = snapshot_download(record["model"], allow_patterns=wanted, ignore_patterns="*/*")
-    except Exception as failure:  # The hub and its HTTP library share no narrower type.
-        pytest.skip(f"{record['model']} cannot be downloaded: {failure}")
+    folder = download(record["model"])
     description, rows = logits.call(folder, record["tokens"], "cpu", "none")
     best = np.array(record["best"])
     logprobs = np.take_along_axis(logits.log_softmax(rows), best, axis=1)

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import tiny_models as tiny
 from serving import BUILD, COMPLETE, PATIENCE, Server, encode, wait_for
+from skips import excused
 
 MIB = 1 << 20
 # Runs a command with PR_SET_THP_DISABLE. Otherwise the system may at any time round what is in
@@ -95,7 +96,8 @@ def test_a_burst_gives_its_pages_back(burst):
 
 
 @pytest.mark.skipif(
-    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="there are no huge pages"
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(),
+    reason=excused("there are no huge pages"),
 )
 def test_a_shrunk_pool_asks_for_huge_pages_only_when_it_works_again(burst):
     """Otherwise the system would fill up what was given back."""

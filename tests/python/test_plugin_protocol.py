@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import pytest
 from serving import COMPLETE, PATIENCE, Server, wait_for
+from skips import excused
 
 LENGTH = 30
 LETTERS = {str(token): 100 for token in range(ord("a"), ord("z") + 1)}
@@ -199,7 +200,7 @@ def test_a_plugin_may_refuse_or_be_refused(server, plugin, greeting, logged):
     assert logged in server.log and not plugin.of_type("propose")
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="listening as another user needs root")
+@pytest.mark.skipif(os.geteuid() != 0, reason=excused("listening as another user needs root"))
 def test_another_user_is_told_nothing_in_a_folder_open_to_all(
     tiny_model, listener, tmp_path_factory
 ):

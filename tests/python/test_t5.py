@@ -10,6 +10,7 @@ import pytest
 import real_encoders as real
 import tiny_encoders as tiny
 from serving import CHAT, COMPLETE, Server, user
+from skips import download
 
 GOLDEN = json.loads((Path(__file__).parents[1] / "golden" / "encoders.json").read_text())
 TOLERANCE = 0.02  # As for every family: the rounding of stored keys and values.
@@ -55,14 +56,14 @@ def test_gguf(tmp_path):
 
 @pytest.mark.parametrize("name", real.T5S)
 def test_real_greedy_text(name):
-    with Server(real.download(name)) as server:
+    with Server(download(name)) as server:
         assert_real(server, name)
         reply = server.ask(CHAT, messages=user(real.PROMPTS[0]), temperature=0)
         assert reply["choices"][0]["message"]["content"] == GOLDEN[name][0]["text"]
 
 
 def test_real_model_from_the_converter(tmp_path):
-    with Server(real.convert(real.download(real.FLAN), tmp_path / "m.gguf")) as server:
+    with Server(real.convert(download(real.FLAN), tmp_path / "m.gguf")) as server:
         assert_real(server, real.FLAN)
 
 

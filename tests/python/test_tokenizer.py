@@ -6,7 +6,7 @@ import random
 from pathlib import Path
 
 import pytest
-from huggingface_hub import hf_hub_download
+from skips import download
 from tokenizers import AddedToken, Regex, Tokenizer
 from tokenizers import pre_tokenizers as pre
 from tokenizing import (
@@ -93,10 +93,7 @@ def test_corpus_wordpiece():
     [("HuggingFaceTB/SmolLM2-135M-Instruct", "smollm"), ("openai-community/gpt2", "gpt-2")],
 )
 def test_published_tokenizer(tmp_path, repository, pre_name):
-    try:
-        path = Path(hf_hub_download(repository, "tokenizer.json"))
-    except OSError as error:
-        pytest.skip(f"{repository} is not available: {error}")
+    path = download(repository, ["tokenizer.json"]) / "tokenizer.json"
     reference = Tokenizer.from_file(str(path))
     texts = TEXTS + random_texts(2, 1000, ["<|endoftext|>"])
     assert_same_ids(Baton(path.parent), reference, texts, add_special=True)

@@ -4,10 +4,9 @@ import base64
 import json
 import random
 from functools import cache
-from pathlib import Path
 
 import pytest
-from huggingface_hub import hf_hub_download
+from skips import download
 from test_tokenizer import assert_same_ids, from_json
 from test_tokenizer_files import changed, is_refused, paths_in
 from tokenizers import Regex, Tokenizer, models, processors, trainers
@@ -64,10 +63,7 @@ def trained(style):
 
 
 def published(repository):
-    try:
-        path = Path(hf_hub_download(repository, "tokenizer.json"))
-    except OSError as error:
-        pytest.skip(f"{repository} is not available: {error}")
+    path = download(repository, ["tokenizer.json"]) / "tokenizer.json"
     reference = Tokenizer.from_file(str(path))
     reference.no_padding()
     reference.no_truncation()

@@ -7,7 +7,7 @@ import gguf
 import pytest
 import real_encoders as real
 import sentencepiece
-from huggingface_hub import hf_hub_download
+from skips import download
 from test_tokenizer import (
     TEMPLATE,
     TEXTS,
@@ -51,7 +51,9 @@ def corpus_keys(name):
     [("HuggingFaceTB/SmolLM2-135M-Instruct", "default"), ("openai-community/gpt2", None)],
 )
 def test_a_published_vocabulary_needs_no_name_for_its_pattern(tmp_path, repository, name):
-    reference = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
+    reference = Tokenizer.from_file(
+        str(download(repository, ["tokenizer.json"]) / "tokenizer.json")
+    )
     keys = gguf_keys(reference, "none") | {"pre": name}
     assert_same_ids(Baton(write_gguf(tmp_path / "m.gguf", keys)), reference, TEXTS)
 

@@ -117,9 +117,8 @@ static path_text path_in_folder(const char *name)
 /* The file of this page of a topic's prompt. All pages in the folder must be of one model. */
 static path_text page_file(baton_engine *engine, uint32_t topic, uint32_t index)
 {
-    baton_request *request = request_start(engine, params_of(engine, topic, 0, 1, 0));
-    digest scope = request->work->spec.scope;
-    baton_release(request);
+    /* That of no tenant and no salt. */
+    digest scope = digest_extend(digest_extend(digest_start("tenant"), "", 0), "", 0);
     page_label label = label_root();
     for (size_t at = 0; at <= index; at++)
         label_advance(&label, scope, prompt(engine, topic).prompt + at * PAGE_TOKENS);
