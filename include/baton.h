@@ -544,6 +544,7 @@ typedef enum {
     BATON_GRAMMAR_GBNF,
     BATON_GRAMMAR_JSON_SCHEMA,
     BATON_GRAMMAR_REGEX, /* Matches the whole reply. */
+    BATON_GRAMMAR_LARK,
 } baton_grammar_kind;
 
 /* What each choice must match; see docs/grammars.md. It is compiled on the caller's thread, and

@@ -5,7 +5,7 @@
 #include "base/json_reader.h"
 #include "base/json_writer.h"
 #include "base/numeric.h"
-#include "chat/schema_types.h"
+#include "base/schema_types.h"
 
 void arguments_start(arguments_reader *reader, const tool_format *format, json_object *schema)
 {

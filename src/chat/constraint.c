@@ -95,20 +95,78 @@ static void write_syntax(buffer *out, const tool_format *format)
     }
 }
 
-static void write_arguments_rule(buffer *out, const chat_reading *reading, size_t index)
+static const char *const shape_functions[] = {
+    [CHAT_OUTPUT_JSON_OBJECT] = " @json({\"type\": \"object\"}",
+    [CHAT_OUTPUT_JSON_SCHEMA] = " @json(",
+    [CHAT_OUTPUT_REGEX] = " @regex(",
+    [CHAT_OUTPUT_GBNF] = " @gbnf(",
+    [CHAT_OUTPUT_LARK] = " @lark(",
+};
+
+/* Leaves them open. */
+static void write_tool_options(buffer *out, const chat_callable *tool)
 {
-    const chat_callable *tool = &reading->tools[index];
-    buffer_printf(out, "arguments-%zu ::= @json(", index);
+    buffer_append_string(out, ", {");
+    if (tool->place)
+        json_write_string(out, "name", tool->place);
+    else
+        buffer_printf(out, "\"name\": \"tools[%zu]%s\"", tool->position, tool->schema_place);
+    json_write_bool(out, "lenient", tool->lenient);
+}
+
+static void write_schema(buffer *out, const tool_format *format, const chat_callable *tool)
+{
+    buffer_append_string(out, " @json(");
     if (tool->parameters)
         tool_text_json(out, tool->parameters);
     else
         buffer_append_string(out, "{\"properties\": {}}");
-    buffer_append_string(out, ", {");
-    buffer_printf(out, "\"name\": \"tools[%zu]%s\"", tool->position, tool->schema_place);
+    write_tool_options(out, tool);
     json_write_bool(out, "object", true);
-    json_write_bool(out, "lenient", tool->lenient);
-    write_syntax(out, reading->calls);
-    buffer_append_string(out, "})\n");
+    write_syntax(out, format);
+    buffer_append_string(out, "})");
+}
+
+/* The one argument, `input`, with a string that has the tool's shape once it is read back. */
+static void write_shaped_text(buffer *out, const tool_format *format, const chat_callable *tool)
+{
+    const char *space = format->free_spacing ? GAP : "";
+    const char *after_key = format->after_string_key ? format->after_string_key : format->after_key;
+    const struct {
+        const char *before[5], *closer, *after[3];
+    } frames[] =
+        {
+            [ARGUMENTS_JSON] = {{"{", space, "\"input\":", *space ? space : " ", "\""},
+                                NULL,
+                                {"\"", space, "}"}},
+            [ARGUMENTS_QUOTED] = {{"{input:", format->quote}, format->quote, {"}"}},
+            [ARGUMENTS_TAGGED] = {{format->before_key, "input", after_key},
+                                  format->after_value,
+                                  {0}},
+        },
+      *frame = &frames[format->syntax];
+    for (size_t i = 0; i < COUNT_OF(frame->before); i++)
+        write_pattern(out, frame->before[i]);
+    buffer_append_string(out, shape_functions[tool->text_shape.kind]);
+    tool_text_json(out, tool->text_shape.source);
+    write_tool_options(out, tool);
+    write_option(out, "closer", frame->closer);
+    json_write_bool(out, "escaped", !frame->closer);
+    buffer_append_string(out, "})");
+    write_pattern(out, frame->closer);
+    for (size_t i = 0; i < COUNT_OF(frame->after); i++)
+        write_pattern(out, frame->after[i]);
+}
+
+static void write_arguments_rule(buffer *out, const chat_reading *reading, size_t index)
+{
+    const chat_callable *tool = &reading->tools[index];
+    buffer_printf(out, "arguments-%zu ::=", index);
+    if (tool->text_shape.kind == CHAT_OUTPUT_TEXT)
+        write_schema(out, reading->calls, tool);
+    else
+        write_shaped_text(out, reading->calls, tool);
+    buffer_append_byte(out, '\n');
 }
 
 static void write_call(buffer *out, const chat_reading *reading, const char *head)
@@ -163,22 +221,41 @@ static void write_choices(buffer *out, json_object *strings)
 
 static void write_output(buffer *out, const chat_output *output)
 {
-    static const char *const openings[] = {
-        [CHAT_OUTPUT_JSON_OBJECT] = " @json({\"type\": \"object\"}",
-        [CHAT_OUTPUT_JSON_SCHEMA] = " @json(",
-        [CHAT_OUTPUT_REGEX] = " @regex(",
-        [CHAT_OUTPUT_GBNF] = " @gbnf(",
-    };
     if (output->kind == CHAT_OUTPUT_CHOICE) {
         write_choices(out, output->source);
         return;
     }
-    buffer_append_string(out, openings[output->kind]);
+    buffer_append_string(out, shape_functions[output->kind]);
     if (output->kind != CHAT_OUTPUT_JSON_OBJECT)
         tool_text_json(out, output->source);
     buffer_append_string(out, ", {");
     json_write_string(out, "name", output->field ? output->field : "response_format");
     buffer_append_string(out, "})");
+}
+
+/* The parser would take an answer that starts as a call does for one, though no schema has bound
+ * its arguments. JSON may start with a trigger that is JSON, so there only a tool's name tells. */
+static void write_output_beside_calls(buffer *out, const chat_reading *reading,
+                                      const chat_output *output)
+{
+    buffer_append_string(out, " @unless([ \\t\\n]*");
+    for (size_t i = 0; i < MAX_OPENINGS && reading->calls->openings[i].trigger; i++) {
+        const call_opening *opening = &reading->calls->openings[i];
+        buffer_append_string(out, i > 0 ? " |" : " (");
+        write_pattern(out, opening->trigger);
+        if (opening->trigger[0] != '{')
+            continue;
+        const char *after_name = write_pattern(out, opening->head);
+        for (size_t at = 0; at < reading->tool_count; at++) {
+            buffer_append_string(out, at > 0 ? " | " : " ( ");
+            write_literal(out, (slice){reading->tools[at].name, strlen(reading->tools[at].name)});
+        }
+        buffer_append_string(out, " )");
+        write_pattern(out, after_name);
+    }
+    buffer_append_string(out, " ),");
+    write_output(out, output);
+    buffer_append_byte(out, ')');
 }
 
 /* Any text that starts with none of the markers, which agree in their first `depth` bytes. Only
@@ -237,7 +314,9 @@ static void write_answer(buffer *out, const chat_reading *reading, const chat_de
     bool at_start = reading->start != READING_IN_ANSWER;
     if (frame && at_start)
         write_pattern(out, frame->answer_open);
-    if (output->kind != CHAT_OUTPUT_TEXT) {
+    if (output->kind != CHAT_OUTPUT_TEXT && reading->calls && !(frame && frame->answer_open)) {
+        write_output_beside_calls(out, reading, output);
+    } else if (output->kind != CHAT_OUTPUT_TEXT) {
         write_output(out, output);
     } else {
         write_free_text(out, reading, reading->calls ? reading->calls : demands->banned_calls);
@@ -252,8 +331,10 @@ static void write_answer(buffer *out, const chat_reading *reading, const chat_de
 
 /* ---- The whole ---- */
 
-static void write_reasoning(buffer *out, const chat_reading *reading, int64_t budget)
+static void write_reasoning(buffer *out, const chat_reading *reading, const chat_demands *demands)
 {
+    int64_t budget = demands->thinking_budget;
+    chat_output_kind shape = demands->output->kind;
     const reasoning_format *frame = reading->reasoning;
     bool optional = reading->start == READING_FRESH;
     if (optional) {
@@ -266,7 +347,12 @@ static void write_reasoning(buffer *out, const chat_reading *reading, int64_t bu
         buffer_printf(out, " @budget(%" PRId64 ", thought)", MIN(budget, INT32_MAX));
     write_function(out, "token", &frame->close, 1);
     write_pattern(out, frame->resume);
-    buffer_append_string(out, frame->answer_open ? "" : " \"\\n\"{0,2}");
+    /* Where the answer's own line breaks matter, they must be told from these. */
+    bool loose = shape == CHAT_OUTPUT_TEXT || shape == CHAT_OUTPUT_JSON_OBJECT ||
+                 shape == CHAT_OUTPUT_JSON_SCHEMA;
+    if (!frame->answer_open)
+        buffer_printf(out, " \"\\n\"{%d,%d}", loose ? 0 : READING_LAYOUT_LINES,
+                      READING_LAYOUT_LINES);
     buffer_append_string(out, optional ? " )?" : "");
 }
 
@@ -295,9 +381,10 @@ void constraint_write(const chat_reading *reading, const chat_demands *demands, 
         return;
     buffer_append_string(out, "root ::=");
     if (reasons)
-        write_reasoning(out, reading, demands->thinking_budget);
-    else if (start == READING_REASONED && reading->reasoning && !reading->reasoning->answer_open)
-        buffer_append_string(out, " \"\\n\"{0,2}");
+        write_reasoning(out, reading, demands);
+    else if (start == READING_REASONED && reading->reasoning && !reading->reasoning->answer_open &&
+             !shaped)
+        buffer_printf(out, " \"\\n\"{0,%d}", READING_LAYOUT_LINES);
     buffer_append_string(out, " (");
     bool opens_with_calls = reading->calls && start != READING_IN_ANSWER &&
                             (demands->must_call || shaped || reading->calls->anchored);

@@ -249,6 +249,8 @@ bool chat_add_tool(chat_conversation *conversation, const chat_tool *tool, baton
         .name = name,
         .parameters = json_member(function, "parameters"),
         .free_text = tool->free_text,
+        .text_shape = tool->text_shape,
+        .place = tool->place,
         .lenient = tool->lenient || conversation->model->options.lenient_tools,
         .position = position,
         .schema_place = tool->spelling ? ".function.parameters" : "",

@@ -42,9 +42,12 @@ typedef struct {
     json_object *name;        /* A string. */
     json_object *description; /* A string, or NULL. */
     json_object *parameters;  /* A JSON Schema, or NULL for a tool that takes no arguments. */
-    bool free_text;           /* It takes one text: the string `input` of `parameters`, if any. */
-    json_object *spelling;    /* The client's own OpenAI-style tool for the template, or NULL. */
-    bool lenient;             /* Keywords that cannot be enforced are skipped, and no error. */
+    bool free_text;           /* It takes one text, and has no `parameters`. */
+    chat_output text_shape;   /* A regular expression or Lark, for that text. */
+    const char
+        *place; /* What errors should call it, if not its number among the tools. Borrowed. */
+    json_object *spelling; /* The client's own OpenAI-style tool for the template, or NULL. */
+    bool lenient;          /* Keywords that cannot be enforced are skipped, and no error. */
 } chat_tool;
 
 typedef enum {

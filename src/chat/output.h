@@ -9,6 +9,7 @@ typedef enum {
     CHAT_OUTPUT_JSON_SCHEMA,
     CHAT_OUTPUT_REGEX,
     CHAT_OUTPUT_GBNF,
+    CHAT_OUTPUT_LARK,
     CHAT_OUTPUT_CHOICE, /* One of an array of strings. */
 } chat_output_kind;
 

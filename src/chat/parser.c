@@ -16,13 +16,15 @@ void reply_parser_init(reply_parser *parser, const chat_reading *reading, reply_
         [READING_IN_ANSWER] = PARSER_IN_TEXT,
     };
     reading_start start = reading->start;
+    bool opens =
+        start == READING_IN_REASONING || (start == READING_REASONED && !reading->shaped_answer);
     *parser = (reply_parser){
         .reading = reading,
         .sink = sink,
         .context = context,
         .place = places[start],
         .may_reason = reading->reasoning && start == READING_FRESH,
-        .skips_newlines = start == READING_IN_REASONING || start == READING_REASONED,
+        .layout_lines = opens ? SIZE_MAX : 0,
     };
 }
 
@@ -102,9 +104,9 @@ static void say(reply_parser *parser, chat_event_kind kind, slice *text, size_t 
 {
     slice said = {text->bytes, length};
     *text = slice_from(*text, length);
-    if (parser->skips_newlines)
-        said = slice_from(said, slice_span(said, "\n"));
-    parser->skips_newlines &= said.length == 0;
+    size_t dropped = MIN(slice_span(said, "\n"), parser->layout_lines);
+    said = slice_from(said, dropped);
+    parser->layout_lines = said.length == 0 ? parser->layout_lines - dropped : 0;
     size_t held = slice_span_back(said, layout);
     if (said.length > held) {
         report_layout(parser, kind);
@@ -145,7 +147,7 @@ static bool step_start(reply_parser *parser, slice *text)
         unsettled |= result == MATCH_MAYBE;
         if (result == MATCH_YES) {
             move_past(parser, text, strlen(ways[i].marker), ways[i].place);
-            parser->skips_newlines = ways[i].place != PARSER_IN_TEXT;
+            parser->layout_lines = ways[i].place != PARSER_IN_TEXT ? SIZE_MAX : 0;
             return true;
         }
     }
@@ -171,7 +173,7 @@ static bool step_reasoning(reply_parser *parser, slice *text)
     if (found > 0)
         return false;
     move_past(parser, text, strlen(frame->close), PARSER_AT_START);
-    parser->skips_newlines = true;
+    parser->layout_lines = parser->reading->shaped_answer ? READING_LAYOUT_LINES : SIZE_MAX;
     parser->may_reason = frame->resume != NULL;
     return true;
 }
@@ -257,7 +259,7 @@ static bool step_after_call(reply_parser *parser, slice *text)
     }
     parser->place = PARSER_AT_START;
     parser->may_reason = false;
-    parser->skips_newlines = true;
+    parser->layout_lines = SIZE_MAX;
     return true;
 }
 

@@ -29,7 +29,8 @@ typedef struct {
     void *context;
     parser_place place;
     bool may_reason;
-    bool skips_newlines; /* Nothing has been said since reasoning opened or closed. */
+    size_t layout_lines; /* Newlines to drop; 0 once anything is said after reasoning opens or
+                            closes. */
     const call_opening *opening;
     const chat_callable *tool;
     arguments_reader arguments;

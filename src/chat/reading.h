@@ -5,14 +5,20 @@
 
 #include "baton.h"
 #include "chat/formats/format.h"
+#include "chat/output.h"
+
+/* The line breaks between reasoning and an answer. */
+#define READING_LAYOUT_LINES 2
 
 typedef struct {
     const char *name;
     json_object *parameters; /* NULL for no arguments. */
     bool free_text;
+    chat_output text_shape; /* Of a free text. */
     bool lenient;
     size_t position;          /* For errors: among the request's tools... */
-    const char *schema_place; /* ...and from there to the schema. */
+    const char *schema_place; /* ...and from there to the schema... */
+    const char *place;        /* ...unless this is given. */
 } chat_callable;
 
 typedef enum {

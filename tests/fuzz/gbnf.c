@@ -1,4 +1,4 @@
-/* An input is a grammar in GBNF. */
+/* An input is a grammar in GBNF or Lark, which are told apart by their start. */
 #include "fuzz/support/grammar_walk.h"
 
 void target_open(void)

@@ -37,6 +37,7 @@ import tokenizing
 import vision_models
 from PIL import Image
 from test_grammar import random_regex
+from test_grammar_lark import EXAMPLES, random_grammar
 from test_modelfile import TEXT as MODELFILE
 from test_template_files import READABLE, UNREADABLE
 
@@ -109,6 +110,12 @@ def gbnf():
     for seed in range(24):
         shape = random_schemas.random_schema(seed)[0]
         yield f"root ::= @json({compact(shape)}, {compact(notations[seed % 3])})"
+    larks = [*within(literals("test_grammar_lark.py"), str), *(e[0] for e in EXAMPLES.values())]
+    yield from (text for text in larks if "start" in text)
+    for seed, (text, _, _) in enumerate(EXAMPLES.values()):
+        yield random_grammar(random.Random(seed), seed % 2)
+        yield f'root ::= @unless("a", @lark({compact(text)}, {{"escaped": true}}))'
+        yield f'root ::= @lark({compact(text)}, {{"closer": "</b>", "lenient": true}})'
 
 
 def schema():
@@ -311,6 +318,23 @@ def reply():
         yield f"{chr(number % 20)}{chr(number % 8)}{chr(number % 32)}{text}{calls}{last}"
 
 
+def client_tools():
+    search = {"type": "tool_search", "execution": "client"}
+    shape = {"type": "grammar", "syntax": "lark", "definition": 'start: "a"'}
+    late = {"type": "custom", "name": "c", "format": shape, "defer_loading": True}
+    ran = [{"stdout": "a", "stderr": "b", "outcome": {"type": "exit", "exit_code": 1}}]
+    for tool, call, output in [
+        ({"type": "apply_patch"}, {"operation": {"type": "delete_file"}}, {"status": "failed"}),
+        ({"type": "shell"}, {"action": {"commands": ["a"]}}, {"output": ran}),
+        ({"type": "local_shell"}, {"action": {"command": ["a"], "env": {}}}, {"output": "a"}),
+        (search, {"arguments": {"query": "a"}}, {"type": "tool_search_output", "tools": [late]}),
+    ]:
+        kind = f"{tool['type']}_call"
+        items = [{"type": kind, "call_id": "a"} | call, {"type": f"{kind}_output"} | output]
+        items.append({"type": "web_search_call", "id": "b", "action": {}, "results": []})
+        yield {"input": items, "tools": [tool, late], "tool_choice": {"type": tool["type"]}}
+
+
 def request_bodies():
     """For each route: its test files, and bodies that show the shapes which it reads."""
     png = vision_models.file_of(vision_models.picture(9, 7))
@@ -385,7 +409,7 @@ def request_bodies():
         {"text": {"format": {"type": "json_schema", "name": "a", "schema": shape}}},
         seeing | {"input": user({"type": "input_image", "image_url": url})},
     ]
-    yield "/v1/responses", ["test_responses.py"], responses
+    yield "/v1/responses", ["test_responses.py"], [*responses, *client_tools()]
     yield "/v1/responses/input_tokens", [], responses[:2]
 
     options = {"options": sampling | {"num_predict": 3}}
@@ -507,6 +531,7 @@ def write_fixtures(folder):
 JINJA = "{{ }} {% %} {%- -%} {# #} [:] [::-1] ** // 9223372036854775807 1e308 messages é"
 REGEX = r"(?: (?= (?! (?i) (?s) (?P<a> [^ {2} {2,} {0,3} {64} *? \d \W \s \p{L} \x41 \u{e9} \A \z é"
 GBNF = r'::= root @json( @regex(" @text(" @without(" @until(" @budget(2, @gbnf(" <think> !< <[97]>'
+LARK = "start: %ignore %import common. %json %llguidance -> ~2..3 ~ & [lazy] [suffix= /x /i .2 .."
 
 # For each target: its seeds, the sources whose strings make its dictionary, and more words.
 TARGETS = {
@@ -515,8 +540,12 @@ TARGETS = {
         ["text/jinja", "chat/gotemplate", "hub/modelfile.c", "hub/modelfile_text.c"],
         f"{JINJA} {' '.join(jinja_random.VARIABLES)}",
     ),
-    "regex": (regex, ["text/grammar/regex.c", "text/grammar/charset.c"], REGEX),
-    "gbnf": (gbnf, ["text/grammar"], f"{GBNF} {REGEX}"),
+    "regex": (
+        regex,
+        ["text/grammar/regex.c", "text/grammar/regex_set.c", "text/grammar/charset.c"],
+        REGEX,
+    ),
+    "gbnf": (gbnf, ["text/grammar"], f"{GBNF} {LARK} {REGEX}"),
     "schema": (schema, ["text/grammar/schema", "text/grammar/formats.c"], f"# #/$defs/a {REGEX}"),
     "gguf": (gguf_seeds, ["model", "text/tokenizer/from_gguf.c"], ""),
     "safetensors": (safetensors, ["model", "format/safetensors.c"], ""),

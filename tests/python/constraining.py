@@ -7,7 +7,7 @@ import subprocess
 import tiny_models
 from serving import BUILD
 
-GBNF, SCHEMA, REGEX = 1, 2, 3
+GBNF, SCHEMA, REGEX, LARK = 1, 2, 3, 4
 PIECES = [*'{}[]",:\\ \n.-e019au@</>', '"', '"', "true", "null", "é", "潮", "🌊", "id", "00"]
 CLOSERS = [ord(character) for character in '"]},']
 

@@ -75,8 +75,10 @@ static term chain_derive(term_store *store, term t, probe *by)
         if (kind == NODE_CHOICE) {
             push_unless_nothing(store, derive(store, head, by));
         } else if (kind == NODE_SEQUENCE) {
-            parses_push(store, derive(store, head, by), rest);
-            rest = term_is_nullable(store, head) ? rest : TERM_NOTHING;
+            term within = derive(store, head, by);
+            bool taken = within != TERM_NOTHING && store->nodes[head].kind == NODE_GREEDY;
+            parses_push(store, within, rest);
+            rest = term_is_nullable(store, head) && !taken ? rest : TERM_NOTHING;
         } else {
             push_unless_nothing(store, derive(store, t, by));
             rest = TERM_NOTHING;
@@ -139,6 +141,15 @@ static term distinct_derive(term_store *store, const term_node *node, probe *by)
     return term_or(store, within, derive(store, next, by));
 }
 
+static term escaped_derive(term_store *store, term t, probe *by)
+{
+    if (probe_test(by, '\\', '\\'))
+        return term_after_backslash(store, t, by->exact);
+    if (!probe_test(by, ' ', 0xFF) || probe_test(by, '"', '"'))
+        return TERM_NOTHING;
+    return term_escaped(store, derive(store, t, by));
+}
+
 static term node_derive(term_store *store, term t, probe *by)
 {
     term_node node = store->nodes[t];
@@ -169,6 +180,13 @@ static term node_derive(term_store *store, term t, probe *by)
         return multiple_derive(store, &node, by);
     case NODE_DISTINCT:
         return distinct_derive(store, &node, by);
+    case NODE_FILTER:
+        first = derive(store, node.a, by);
+        return first ? term_filter(store, first, derive(store, node.b, by)) : TERM_NOTHING;
+    case NODE_GREEDY:
+        return term_greedy(store, term_prune(store, derive(store, node.a, by)));
+    case NODE_ESCAPED:
+        return escaped_derive(store, node.a, by);
     default:
         return TERM_NOTHING;
     }
@@ -234,6 +252,8 @@ term term_expire(term_store *store, term t, uint32_t tokens_spent)
         t = budget_continue(store, first, tokens_spent >= node.c ? 0 : node.c);
     else if (node.kind == NODE_SEQUENCE)
         t = term_then(store, first, node.b);
+    else if (node.kind == NODE_FILTER)
+        t = term_filter(store, first, node.b);
     else
         t = term_or(store, first, term_expire(store, node.b, tokens_spent));
     store->depth--;

@@ -7,6 +7,7 @@
 #include "base/utf8.h"
 #include "text/grammar/automaton.h"
 #include "text/grammar/gbnf.h"
+#include "text/grammar/lark/lark.h"
 #include "text/grammar/regex.h"
 #include "text/grammar/schema/schema.h"
 
@@ -58,6 +59,9 @@ static bool source_compile(grammar *rules, const baton_grammar *source, baton_er
         return error_invalid(error, NULL, "it is not valid UTF-8");
     if (source->kind == BATON_GRAMMAR_GBNF)
         return gbnf_compile(store, index, text, length, &rules->machine.named, &rules->root, error);
+    if (source->kind == BATON_GRAMMAR_LARK)
+        return lark_compile(store, index, (text_span){text, length},
+                            (lark_options){.named = &rules->machine.named}, &rules->root, error);
     if (source->kind == BATON_GRAMMAR_REGEX)
         return regex_compile(store, text, length, (regex_options){0}, &rules->root, error) &&
                (term_is_live(store, rules->root) ||

@@ -1,5 +1,7 @@
 #include "text/grammar/marked.h"
 
+#include <ctype.h>
+
 #include "text/grammar/charset.h"
 
 term marked_token_term(term_store *store, baton_token token)
@@ -36,6 +38,16 @@ term marked_without_term(term_store *store, term stops)
 {
     return term_except(store, characters_term(store),
                        term_sequence(store, TERM_ANYTHING, stops, TERM_ANYTHING));
+}
+
+term marked_raw_term(term_store *store, const token_index *index, text_span closer)
+{
+    while (closer.length > 1 && isspace((uint8_t)closer.bytes[closer.length - 1]))
+        closer.length--;
+    while (closer.length > 1 && isspace((uint8_t)*closer.bytes))
+        closer = (text_span){closer.bytes + 1, closer.length - 1};
+    return marked_without_term(store, closer.length ? marked_either_term(store, index, closer)
+                                                    : TERM_NOTHING);
 }
 
 term marked_until_term(term_store *store, const token_index *index, text_span text)

@@ -75,6 +75,9 @@ static void wrapper_describe(const term_store *store, term_node *node)
                                      saturate((uint64_t)a->length.most * node->d)};
     } else if (node->kind == NODE_BUDGET) {
         node->in_budget = node->d || a->in_budget;
+    } else if (node->kind == NODE_FILTER) {
+        node->in_budget = a->in_budget;
+        node->nullable &= store->nodes[node->b].nullable;
     } else if (node->kind == NODE_DISTINCT) {
         node->nullable &= store->nodes[node->b].c <= 1;
         node->has_rule = store->nodes[store->nodes[node->b].b].has_rule;
@@ -112,6 +115,9 @@ void term_describe(const term_store *store, term_node *node)
     case NODE_RULE:
     case NODE_BUDGET:
     case NODE_DISTINCT:
+    case NODE_FILTER:
+    case NODE_GREEDY:
+    case NODE_ESCAPED:
         wrapper_describe(store, node);
         break;
     }
@@ -245,6 +251,11 @@ static term head_prepend(term_store *store, term head, term tail)
 {
     if (tail == TERM_ANYTHING && term_is_nullable(store, head))
         return TERM_ANYTHING;
+    /* x* x* is x*. Otherwise each operator of `sum: sum "+" sum` would add a parse. */
+    const term_node *first = &store->nodes[head], *rest = &store->nodes[tail];
+    if (first->kind == NODE_REPEAT && first->c == 0 && first->d == UNBOUNDED &&
+        (rest->kind == NODE_SEQUENCE ? rest->a : tail) == head)
+        return tail;
     return term_intern(store, NODE_SEQUENCE, head, tail, 0, 0);
 }
 
@@ -440,6 +451,23 @@ term term_distinct(term_store *store, term item, term separator, count_range cou
         return TERM_NOTHING;
     term plan = term_intern(store, NODE_PLAN, item, separator, MAX(count.least, 1), count.most);
     return term_intern(store, NODE_DISTINCT, item, plan, TERM_EMPTY, 0);
+}
+
+term term_filter(term_store *store, term t, term filter)
+{
+    if (t <= TERM_EMPTY || filter == TERM_NOTHING || filter == TERM_ANYTHING)
+        return term_both(store, t, filter);
+    return term_intern(store, NODE_FILTER, t, filter, 0, 0);
+}
+
+term term_greedy(term_store *store, term t)
+{
+    return t <= TERM_EMPTY ? t : term_intern(store, NODE_GREEDY, t, 0, 0, 0);
+}
+
+term term_escaped(term_store *store, term t)
+{
+    return t <= TERM_EMPTY ? t : term_intern(store, NODE_ESCAPED, t, 0, 0, 0);
 }
 
 term term_rule(term_store *store)

@@ -47,6 +47,9 @@ typedef enum {
     NODE_MULTIPLE, /* divisor, remainder, decimals left, whether the point has been seen */
     NODE_DISTINCT, /* the rest of this item, a NODE_PLAN, this item's symbols from the last back */
     NODE_PLAN,     /* unused items, separator, least, most; the counts include this item */
+    NODE_FILTER,   /* term, filter */
+    NODE_GREEDY,   /* term */
+    NODE_ESCAPED,  /* term */
 } node_kind;
 
 typedef enum {
@@ -146,6 +149,15 @@ term term_budget(term_store *store, term t, uint32_t tokens);
 term term_multiple(term_store *store, uint32_t divisor, uint32_t decimals);
 /* One or more items, no two spelt alike. `item` holds no rule, and has `count.least` spellings. */
 term term_distinct(term_store *store, term item, term separator, count_range count);
+/* The texts of `t`, which may hold rules, that match the filter, which holds none and matches each
+ * start of its matches. It counts as live while both are, so it has a dead end where all that `t`
+ * can do is leave the filter. */
+term term_filter(term_store *store, term t, term filter);
+/* What follows starts only with a symbol that `t` cannot go on with. `t` holds no rule, and does
+ * not match the empty text. Liveness does not know of this. */
+term term_greedy(term_store *store, term t);
+/* The texts of `t` as the inside of a JSON string. `t` holds no tokens. */
+term term_escaped(term_store *store, term t);
 /* A rule can be used before it is defined. Call term_store_seal after the last definition. */
 term term_rule(term_store *store);
 void term_define(term_store *store, term rule, term body);
@@ -181,6 +193,9 @@ term term_derive_exactly(term_store *store, term t, uint32_t symbol);
 term term_derive_bytes(term_store *store, term t, const char *bytes, size_t length);
 term term_expire(term_store *store, term t, uint32_t tokens_spent);
 
+/* What may follow a backslash in a term_escaped of `t` (escapes.c). */
+term term_after_backslash(term_store *store, term t, bool exact);
+
 /* ---- Analysis (analyse.c). Terms with rules need a sealed store. ---- */
 
 /* Settles the terms from `first` on, whose rules must all be defined. */
@@ -193,3 +208,10 @@ term term_prune(term_store *store, term t);
 uint32_t term_count_texts(term_store *store, term t, uint32_t enough);
 /* A rule that can start with itself, which derivatives cannot follow, or TERM_NOTHING. */
 term term_find_left_recursion(term_store *store, term first);
+
+/* ---- Rewriting (recursion.c). Both take sealed terms, and seal what they make. ---- */
+
+/* Redefines the rules from `first` on so that they match the same texts, with no left recursion. */
+void term_remove_left_recursion(term_store *store, term first);
+/* What `t` matches without starting by way of the rule, which does not match the empty text. */
+term term_without_opening(term_store *store, term t, term rule);

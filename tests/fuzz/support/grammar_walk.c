@@ -51,11 +51,12 @@ static bool holds(const baton_grammar *source, const char *part)
 }
 
 /* True if the reply is complete. A mask holds too much only where items must differ, and nothing
- * only where a token that the text needs has been named. */
+ * only where a token that the text needs has been named, or a filter is in the way. */
 static bool walk(grammar *rules, const baton_grammar *source, random_source *random, buffer *reply)
 {
     bool is_exact = !holds(source, "uniqueItems");
-    bool may_name_tokens = source->kind == BATON_GRAMMAR_GBNF && holds(source, "<");
+    bool may_be_stuck = source->kind == BATON_GRAMMAR_GBNF &&
+                        (holds(source, "<") || holds(source, "@unless") || holds(source, "closer"));
     grammar_cursor at = grammar_start(rules, TOKEN_NONE);
     for (uint32_t step = 0; step < LONGEST_WALK && !at.finished; step++) {
         grammar_collect(rules, &at, 1);
@@ -63,7 +64,7 @@ static bool walk(grammar *rules, const baton_grammar *source, random_source *ran
         if (!mask)
             return false;
         baton_token token = token_draw(mask, random);
-        require(token != TOKEN_NONE || may_name_tokens);
+        require(token != TOKEN_NONE || may_be_stuck);
         if (token == TOKEN_NONE)
             return false;
         audit(rules, at, mask, random);

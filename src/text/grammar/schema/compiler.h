@@ -18,6 +18,7 @@ typedef struct {
     bool tagged, python;
     term before_key, after_key, after_string_key, after_value, between;
     term tagged_text;
+    json_object *tagged_schema; /* Where only this tells a string from JSON; otherwise NULL. */
 } notation;
 
 typedef enum {
@@ -43,11 +44,11 @@ typedef struct {
     bool lenient;
     uint32_t depth;
     shape *anything;
+    term lookalikes;     /* For the tagged member that is being written. */
     const shape *blamed; /* The innermost shape that is known to have left no value. */
     bool refused;        /* `error` is filled. */
     baton_error *error;
     term any_character[SPELLING_COUNT], any_json_character;
-
 } compiler;
 
 /* Values that have all the shapes, of which any may be NULL. */
@@ -60,6 +61,9 @@ term scalars_term(compiler *c, const value_case *own);
 term characters_term(compiler *c, const value_case *own, spelling style);
 /* Texts in which the regular expression occurs; see regex_options. */
 term pattern_term(compiler *c, text_span pattern, spelling style, bool generous);
+/* Raw strings that would be read back as JSON of another type, and some more. `types` has a
+ * TYPE_BIT for each that the reader expects. */
+term lookalikes_term(compiler *c, unsigned types);
 term array_term(compiler *c, const value_case *own);
 term object_term(compiler *c, const value_case *own);
 

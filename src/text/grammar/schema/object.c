@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "base/numeric.h"
+#include "base/schema_types.h"
 #include "text/grammar/regex.h"
 #include "text/grammar/schema/compiler.h"
 
@@ -118,6 +119,10 @@ static term member_value_term(const object_plan *plan, const text_span *name, ui
             shape_list_add(&c->pool, &shapes, item->other_properties);
     }
     term_store_charge(c->store, plan->own->shapes.count);
+    if (plan->tagged && c->style.tagged_schema)
+        c->lookalikes =
+            lookalikes_term(c, schema_member_types(c->style.tagged_schema,
+                                                   name ? name->bytes : schema_unlisted_key));
     term value = value_term(c, &shapes, plan->tagged ? ROLE_TAGGED_MEMBER : ROLE_VALUE);
     return term_sequence(c->store, plan->after_key, value, plan->after_value);
 }
@@ -125,6 +130,22 @@ static term member_value_term(const object_plan *plan, const text_span *name, ui
 static term name_term(const object_plan *plan, text_span name)
 {
     return charset_text_term(plan->c->store, name.bytes, name.length, plan->key_style);
+}
+
+/* A key that would seem to end early. Where keys are bare it is quoted; between tags it cannot be
+ * written. */
+static term key_guard(const object_plan *plan, text_span name, term key)
+{
+    term_store *store = plan->c->store;
+    const notation *style = &plan->c->style;
+    if (plan->tagged && style->after_key != TERM_EMPTY) {
+        term ends = term_or(store, style->after_key, style->after_string_key);
+        term unsafe = term_sequence(store, TERM_ANYTHING, ends, TERM_ANYTHING);
+        return term_is_live(store, term_both(store, key, unsafe)) ? TERM_NOTHING : key;
+    }
+    if (plan->tagged || !style->bare_keys || (name.bytes[0] != '}' && !strchr(name.bytes, ':')))
+        return key;
+    return term_sequence(store, style->quote, key, style->quote);
 }
 
 static term listed_member_term(const object_plan *plan, text_span name)
@@ -138,7 +159,8 @@ static term listed_member_term(const object_plan *plan, text_span name)
         term pattern = pattern_term(plan->c, plan->patterns[i].pattern, plan->key_style, true);
         matches |= (uint64_t)term_is_live(store, term_both(store, key, pattern)) << i;
     }
-    return term_sequence(store, plan->before_key, key, member_value_term(plan, &name, matches));
+    return term_sequence(store, plan->before_key, key_guard(plan, name, key),
+                         member_value_term(plan, &name, matches));
 }
 
 /* Splits the keys by which of the patterns from `at` on they match. */

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/numeric.h"
+#include "base/schema_types.h"
 #include "text/grammar/regex.h"
 #include "text/grammar/schema/compiler.h"
 
@@ -17,7 +18,8 @@ static term regex_term(compiler *c, text_span text, regex_options options)
 
 term pattern_term(compiler *c, text_span pattern, spelling style, bool generous)
 {
-    return regex_term(c, pattern, (regex_options){style, true, generous});
+    return regex_term(c, pattern,
+                      (regex_options){.style = style, .search = true, .generous = generous});
 }
 
 static term constant_characters(compiler *c, json_object *string, spelling style)
@@ -88,12 +90,39 @@ term characters_term(compiler *c, const value_case *own, spelling style)
     return term_is_live(store, term_both(store, constant, allowed)) ? constant : TERM_NOTHING;
 }
 
+term lookalikes_term(compiler *c, unsigned types)
+{
+    static const struct {
+        unsigned types;
+        bool python;
+        const char *regex;
+    } rows[] = {
+        {TYPE_BIT(json_type_null), false, "null"},
+        {TYPE_BIT(json_type_null), true, "None"},
+        {TYPE_BIT(json_type_boolean), false, "true|false"},
+        {TYPE_BIT(json_type_boolean), true, "True|False"},
+        {TYPE_BIT(json_type_int), false, "-?(?:0|[1-9]\\d*)"},
+        {TYPE_BIT(json_type_double), false, "-?(?:0|[1-9]\\d*)(?:\\.\\d+)?(?:[eE][+-]?\\d+)?"},
+        {TYPE_BIT(json_type_array), false,
+         "\\[\\s*(?:(?:[\\[{\"\\d-]|true|false|null)(?s:.*))?\\]"},
+        {TYPE_BIT(json_type_object), false, "\\{\\s*(?:\"(?s:.*))?\\}"},
+    };
+    size_t from = c->store->stack_count;
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        if (types & rows[i].types && (!rows[i].python || c->style.python))
+            term_push(c->store, format_term(c, rows[i].regex, SPELLING_UTF8));
+    }
+    return term_join_choice(c->store, from);
+}
+
 static term string_term(compiler *c, const value_case *own)
 {
     const notation *style = &c->style;
     bool tagged = own->role == ROLE_TAGGED_MEMBER;
     term raw = tagged ? style->tagged_text : style->raw_text;
     term characters = characters_term(c, own, raw ? SPELLING_UTF8 : SPELLING_JSON);
+    if (tagged)
+        characters = term_except(c->store, characters, c->lookalikes);
     if (raw)
         characters = term_prune(c->store, term_both(c->store, characters, raw));
     return tagged ? term_then(c->store, style->after_string_key, characters)

@@ -1,8 +1,6 @@
 /* A schema's way to a term: its options, its shapes, and the error when it allows nothing. */
 #include "text/grammar/schema/schema.h"
 
-#include <ctype.h>
-
 #include "text/grammar/schema/compiler.h"
 
 enum {
@@ -37,17 +35,6 @@ static term option_term(compiler *c, const token_index *index, json_object *opti
     return text.bytes ? marked_term(c->store, index, text) : otherwise;
 }
 
-/* Text in which the closer does not occur, even without the whitespace around it. */
-static term raw_text_term(compiler *c, const token_index *index, text_span closer)
-{
-    while (closer.length > 1 && isspace((uint8_t)closer.bytes[closer.length - 1]))
-        closer.length--;
-    while (closer.length > 1 && isspace((uint8_t)*closer.bytes))
-        closer = (text_span){closer.bytes + 1, closer.length - 1};
-    return marked_without_term(c->store, closer.length ? marked_either_term(c->store, index, closer)
-                                                       : TERM_NOTHING);
-}
-
 /* Nothing, a space, or a new line with its indent. */
 static term space_term(term_store *store)
 {
@@ -57,7 +44,8 @@ static term space_term(term_store *store)
     return term_optional(store, term_or(store, term_string(store, " "), line));
 }
 
-static void notation_read(compiler *c, const token_index *index, json_object *options)
+static void notation_read(compiler *c, const token_index *index, json_object *source,
+                          json_object *options)
 {
     term_store *store = c->store;
     notation *style = &c->style;
@@ -69,7 +57,7 @@ static void notation_read(compiler *c, const token_index *index, json_object *op
     style->colon = option_term(c, index, options, "colon", colon);
     style->quote = option_term(c, index, options, "quote", term_string(store, "\""));
     if (option_text(options, "quote").bytes)
-        style->raw_text = raw_text_term(c, index, option_text(options, "quote"));
+        style->raw_text = marked_raw_term(store, index, option_text(options, "quote"));
     style->bare_keys = option_is_set(options, "bare_keys");
     style->sort_keys = option_is_set(options, "sort_keys");
 
@@ -82,8 +70,9 @@ static void notation_read(compiler *c, const token_index *index, json_object *op
     style->after_key = option_term(c, index, tags, "after_key", TERM_EMPTY);
     style->after_string_key = option_term(c, index, tags, "after_string_key", style->after_key);
     style->after_value = option_term(c, index, tags, "after_value", TERM_EMPTY);
+    style->tagged_schema = json_member(tags, "after_string_key") ? NULL : source;
     style->between = option_term(c, index, tags, "between", TERM_EMPTY);
-    style->tagged_text = raw_text_term(c, index, option_text(tags, "after_value"));
+    style->tagged_text = marked_raw_term(store, index, option_text(tags, "after_value"));
 }
 
 /* ---- Compiling ---- */
@@ -145,7 +134,7 @@ bool schema_compile(term_store *store, const token_index *index, json_object *so
     c.any_json_character = charset_any_json_term(store);
     for (spelling style = 0; style < SPELLING_COUNT; style++)
         c.any_character[style] = charset_range_term(store, 0, CODE_POINT_LAST, style);
-    notation_read(&c, index, options);
+    notation_read(&c, index, source, options);
     *result = TERM_NOTHING;
     bool compiled =
         root_compile(&c, source, c.style.tagged || option_is_set(options, "object"), result);

@@ -8,3 +8,6 @@
 
 /* A TYPE_BIT for each json_type that the member `key` of the root object may have. */
 unsigned schema_member_types(json_object *schema, const char *key);
+/* As the key, it gives at least the types of any member that a valid value's branch does not list.
+ */
+extern const char schema_unlisted_key[];

@@ -1,4 +1,4 @@
-#include "chat/schema_types.h"
+#include "base/schema_types.h"
 
 #include <string.h>
 
@@ -16,6 +16,7 @@ enum {
 typedef struct {
     json_object *root;
     size_t visits;
+    unsigned branches; /* Of anyOf and oneOf, on the way here. */
 } walk;
 
 static size_t item_count(json_object *list)
@@ -68,6 +69,9 @@ static unsigned own_types(json_object *schema)
                                                                  : types;
 }
 
+/* No valid text is this key. */
+const char schema_unlisted_key[] = "\xFF";
+
 /* Those of the member `key`, or with NULL of the value itself. */
 static unsigned types_in(walk *state, json_object *schema, const char *key, unsigned depth)
 {
@@ -82,6 +86,9 @@ static unsigned types_in(walk *state, json_object *schema, const char *key, unsi
         if (!member && !json_member(schema, "patternProperties"))
             member = json_member(schema, "additionalProperties");
         types = types_in(state, member, NULL, depth);
+        /* What one branch does not list, another may. */
+        if (key == schema_unlisted_key && state->branches > 0 && json_member(schema, "properties"))
+            types = ANY_TYPE;
     } else {
         types = own_types(schema);
     }
@@ -96,8 +103,10 @@ static unsigned types_in(walk *state, json_object *schema, const char *key, unsi
     json_object *const choices[] = {json_member(schema, "anyOf"), json_member(schema, "oneOf")};
     for (size_t list = 0; list < COUNT_OF(choices); list++) {
         unsigned some = item_count(choices[list]) > 0 ? 0 : ANY_TYPE;
+        state->branches++;
         for (size_t i = 0; i < item_count(choices[list]); i++)
             some |= types_in(state, json_object_array_get_idx(choices[list], i), key, depth);
+        state->branches--;
         types &= some;
     }
     return types;
