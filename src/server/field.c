@@ -70,6 +70,18 @@ void field_fill_error(field at, const char *format, ...)
     buffer_free(&place);
 }
 
+const char *field_place(field at, arena *memory)
+{
+    buffer place = {0};
+    write_place(&place, &at);
+    const char *kept =
+        place.failed ? NULL : arena_copy(memory, buffer_string(&place), place.length);
+    buffer_free(&place);
+    if (!kept)
+        (void)error_no_memory(at.error);
+    return kept;
+}
+
 bool field_allow(field at, json_type type)
 {
     return !at.value || field_is(at, type) || field_refuse(at, "must be %s", type_names[type]);

@@ -5,6 +5,7 @@
  * A field points to its parent, so it must not outlive it. */
 #pragma once
 
+#include "base/arena.h"
 #include "base/buffer.h"
 #include "base/json_reader.h"
 
@@ -27,6 +28,9 @@ bool field_equals(field at, const char *string);
 /* Fills the error with "'<place>' <formatted>". The macro is false, like error_set. */
 void field_fill_error(field at, const char *format, ...) PRINTF_LIKE(2, 3);
 #define field_refuse(at, ...) (field_fill_error(at, __VA_ARGS__), error_false())
+
+/* Its place, for errors that come after it is gone. NULL when memory has run out. */
+const char *field_place(field at, arena *memory);
 
 /* It is absent or of this type. */
 bool field_allow(field at, json_type type);

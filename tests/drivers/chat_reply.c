@@ -2,8 +2,8 @@
  *
  *     chat_reply MODEL TEMPLATE-SOURCE < requests
  *
- * Each line is a chat request, with the reply's text in "reply"; "cut": true ends it by the length
- * limit. Each gets one line back; replying.py writes and reads them. */
+ * Each line is a chat or Responses request, with the reply's text in "reply"; "cut": true ends it
+ * by the length limit. Each gets one line back; replying.py writes and reads them. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +14,7 @@
 #include "chat/reader.h"
 #include "engine/engine.h"
 #include "server/openai/openai.h"
+#include "server/responses/responses.h"
 #include "support/testing.h"
 #include "text/grammar/grammar.h"
 
@@ -216,7 +217,8 @@ int main(int count, char **arguments)
         require(json_parse(line, (size_t)length, &call.body.value, &error));
         buffer out = {0};
         json_open_object(&out, NULL);
-        if (openai_read_chat(&call, &(openai_options){0}))
+        if (json_member(call.body.value, "input") ? responses_read_request(&call)
+                                                  : openai_read_chat(&call, &(openai_options){0}))
             answer(&call, &random, &out);
         else
             json_write_string(&out, "error", call.error.message);

@@ -111,7 +111,7 @@ void target_run(const char *bytes, size_t length)
     from.origin = strsep(&rest, " ");
     from.authorization = rest;
     access_check_site(&rules, &from, &(baton_error){0});
-    access_check_key(&rules, &from, &(baton_error){0});
+    access_check_key(&rules, &from, &(caller_identity){0}, &(baton_error){0});
     buffer body = {0};
     buffer_append(&body, line_end + 1, (size_t)(bytes + length - line_end - 1));
     if (path)

@@ -114,7 +114,25 @@ def fold_response(events):
     return final
 
 
+def check_builtin_call(item, events):
+    added, *middle, done = events
+    assert (added["type"], done["type"]) == (
+        "response.output_item.added",
+        "response.output_item.done",
+    )
+    assert (added["item"]["id"], added["item"]["status"]) == (item["id"], "in_progress")
+    assert done["item"] == item
+    commands = item["action"]["commands"] if item["type"] == "shell_call" else []
+    assert [(e["type"], e["command_index"], e.get("delta", e.get("command"))) for e in middle] == [
+        (f"response.shell_call_command.{step}", index, text)
+        for index, command in enumerate(commands)
+        for step, text in (("added", ""), ("delta", command), ("done", command))
+    ]
+
+
 def check_item(item, events):
+    if "name" not in item and "content" not in item:
+        return check_builtin_call(item, events)
     stem, key = {
         "message": ("output_text", "text"),
         "reasoning": ("reasoning_text", "text"),

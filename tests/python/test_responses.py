@@ -104,7 +104,7 @@ def test_an_agents_history_is_the_same_prompt_as_a_chats(tiny_server):
         {"role": "assistant", "content": "Done."},
         *user("Thanks."),
     ]
-    tools = [function("tide", PORT), function("mcp__sea__tide", PORT)]
+    tools = [function("tide", PORT), function("mcp__sea__tide", PORT, "The sea.\n\nTides.")]
     assert_same_prompt(tiny_server, RESPONSES, body, messages=messages, tools=tools)
 
 
@@ -213,7 +213,7 @@ BAD_PATTERN = {"type": "json_schema", "schema": {"type": "string", "pattern": "^
         ({"conversation": "conv_1"}, "nothing is stored"),
         ({"background": True}, "nothing is stored"),
         ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "nothing is stored"),
-        ({"input": [{"type": "compaction"}]}, "'input[0].type'"),
+        ({"input": [{"type": "compaction"}]}, "'input[0].type' is \"compaction\""),
         ({"input": [{"role": "tool", "content": "x"}]}, "'input[0].role'"),
         ({"input": user([{"type": "input_image"}])}, "'input[0].content[0].image_url' is required"),
         ({"input": user([{"type": "input_file"}])}, "files are not supported"),

@@ -4,9 +4,11 @@ import json
 import random
 import re
 
+import jsonschema
 import pytest
 from jinja_engines import jinja2_render
-from replying import ENDS, Reader, all_templates, call, tool
+from lark_grammars import EXAMPLES
+from replying import ENDS, OWN, Reader, all_templates, call, tool
 from serving import user
 
 TEMPLATES = all_templates()
@@ -137,6 +139,100 @@ def test_the_grammar_refuses_what_the_schema_does(template, tmp_path):
         for pair in [("tide", good), *wrong]:
             reply = rendered_reply(template, renderable(template, [pair]))
             reader.hear(reply, allowed=pair not in wrong, tools=TOOLS, enable_thinking=False)
+
+
+def shaped(name, syntax, definition):
+    shape = {"type": "grammar", "syntax": syntax, "definition": definition}
+    return {"type": "custom", "name": name, "format": shape}
+
+
+@each(NATIVE)
+def test_a_custom_tools_grammar_holds_under_the_formats_escaping(template, tmp_path):
+    cases = {name: ("lark", *EXAMPLES[name]) for name in ("patch", "markup", "query")}
+    cases["digits"] = ("regex", r'"\d+\\\n', ['"12\\\n'], ['"\\\n', '"1\\n'])
+    tools = [shaped(name, *case[:2]) for name, case in cases.items()]
+    ask = {"input": "Go", "tools": [*tools, {"type": "function", "name": "now"}]}
+    ask |= {"reasoning": {"effort": "none"}}
+    with Reader(tmp_path, template.source, "text") as reader:
+        for name, (_, _, good, bad) in cases.items():
+            for text in good + bad[-2:]:
+                reply = rendered_reply(template, renderable(template, [(name, {"input": text})]))
+                result = reader.run(reply, **ask)
+                assert (result["format"], result["allowed"]) == (template.format, text in good), (
+                    reply
+                )
+                assert result["events"][:2] == [["call", name], ["arguments", text]]
+
+
+@each([template for template in NATIVE if template.name.startswith("own-")])
+def test_a_raw_text_cannot_hold_the_tag_that_ends_it(template, tmp_path):
+    closers = {"qwen-xml": "parameter", "glm-lines": "arg_value", "function-gemma": "escape"}
+    ask = {"input": "Go", "tools": [shaped("markup", "lark", EXAMPLES["markup"][0])]}
+    with Reader(tmp_path, template.source, "text") as reader:
+        for tag in closers.values():
+            reply = rendered_reply(template, [("markup", {"input": f"<b><{tag}>\n</{tag}>\n</b>"})])
+            allowed = reader.run(reply, **ask, reasoning={"effort": "none"})["allowed"]
+            assert allowed == (tag != closers.get(template.format)), reply
+
+
+@each(NATIVE)
+def test_openais_own_tools_are_called_in_every_format(template, tmp_path):
+    ask = {"input": "Go", "reasoning": {"effort": "none"}}
+    ask["tools"] = [{"type": "apply_patch"}, {"type": "function", "name": "now"}]
+    update = {"action": "update_file", "path": "a.py", "diff": '@@ f\n-"a"\n+\\\n\n b\n'}
+    good = [update, {"action": "delete_file", "path": "7"}]
+    bad = [update | {"action": "create_file"}, {"action": "update_file", "path": "a"}]
+    with Reader(tmp_path, template.source) as reader:
+        for edit in good + bad:
+            reply = rendered_reply(template, renderable(template, [("apply_patch", edit)]))
+            assert reader.hear(reply, edit in good, **ask).calls[0] == ("apply_patch", edit)
+
+
+@each(NATIVE)
+def test_no_call_is_read_back_as_one_that_breaks_its_schema(template, tmp_path):
+    """Strings that look like other values, and keys that hold what ends a key."""
+    small = {"type": "integer", "maximum": 3}
+    either = {"anyOf": [TEXT, small, {"type": "array", "items": small}]}
+    schema = {"properties": dict.fromkeys(["a", "dc:title", "b>c"], either)}
+    schema |= {"type": "object", "patternProperties": {"^x": TEXT}}
+    tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}, tool("now")]
+    cases = [{"a": value} for value in (2, "2", "7", '["a"]', "[a]", "07")]
+    cases += [{"x": "7"}, {"x": "null"}, {"dc:title": "t"}, {"b>c": "t"}]
+    taken = []
+    with Reader(tmp_path, template.source) as reader:
+        for arguments in cases:
+            reply = rendered_reply(template, renderable(template, [("f", arguments)]))
+            if template.format.endswith("gemma") and "dc:title" in arguments:
+                assert not reader.run(reply, tools=tools, enable_thinking=False)["allowed"]
+                quote = '<|"|>' if template.format == "gemma" else "<escape>"
+                reply = reply.replace("dc:title", f"{quote}dc:title{quote}")
+            if reader.run(reply, tools=tools, enable_thinking=False)["allowed"]:
+                taken.append(reader.hear(reply, tools=tools, enable_thinking=False).calls[0][1])
+                jsonschema.validate(taken[-1], schema)
+                assert taken[-1].keys() == arguments.keys()
+    assert all(case in taken for case in ({"a": 2}, {"a": "[a]"}, {"a": "07"}, {"dc:title": "t"}))
+
+
+@each([template for template in NATIVE if template.format != "harmony"])
+def test_a_shaped_answer_is_never_taken_for_a_call(template, tmp_path):
+    ask = {"tools": TOOLS, "enable_thinking": False, "regex": "(?s).*"}
+    if template.format == "llama3":
+        ask = {"tools": TOOLS, "response_format": {"type": "json_object"}}
+    with Reader(tmp_path, template.source, "text") as reader:
+        for days in (2, "two"):
+            calls = renderable(template, [("tide", {"port": "a", "days": days, "metric": True})])
+            reply = rendered_reply(template, calls).replace("</think>", "</think>\n\n")
+            reader.hear(reply, days == 2, **ask)
+        if template.format == "llama3":
+            assert reader.hear('{"name": "tide", "age": 2}', **ask).text
+
+
+@pytest.mark.parametrize(("thinks", "before"), [(True, "<think>a</think>\n\n"), (False, "")])
+def test_a_shaped_answer_keeps_its_own_line_breaks(thinks, before, tmp_path):
+    with Reader(tmp_path, OWN["hermes"]) as reader:
+        ask = {"regex": "\n+a", "enable_thinking": thinks}
+        assert reader.hear(before + "\na", **ask).text == "\na"
+        reader.hear(before + "a", allowed=False, **ask)
 
 
 @each(NATIVE)

@@ -7,8 +7,8 @@
 #include "server/generation.h"
 #include "server/identifier.h"
 #include "server/openai/openai.h"
+#include "server/responses/listing.h"
 #include "server/responses/responses.h"
-#include "server/responses/tools.h"
 #include "server/spelling.h"
 #include "server/transcript.h"
 
@@ -54,11 +54,21 @@ static const item_shape *shape_of(const transcript_item *item)
 
 /* ---- Items ---- */
 
+/* NULL unless the item is a call of one. */
+static const builtin_tool *builtin_of(const reply *self, const transcript_item *item)
+{
+    return item->kind == ITEM_CALL
+               ? responses_client_name(&self->call->body, item->call.name).builtin
+               : NULL;
+}
+
 static void write_item_id(const reply *self, const char *key, const transcript_item *item,
                           buffer *out)
 {
+    const builtin_tool *tool = builtin_of(self, item);
     char id[sizeof self->digits.text + 32];
-    snprintf(id, sizeof id, "%s_%s%zx", shape_of(item)->id_prefix, self->digits.text, item->index);
+    snprintf(id, sizeof id, "%s_%s%zx", tool ? tool->id_prefix : shape_of(item)->id_prefix,
+             self->digits.text, item->index);
     json_write_string(out, key, id);
 }
 
@@ -99,17 +109,38 @@ static void write_call(const reply *self, const transcript_item *item, buffer *o
     write_text(item, out);
 }
 
+/* Free it. NULL while they have not come. */
+static json_object *arguments_of(const transcript_item *item)
+{
+    json_object *arguments = NULL;
+    json_parse(buffer_string(&item->text), item->text.length, &arguments, NULL);
+    return arguments;
+}
+
+static void write_builtin_call(const builtin_tool *tool, const transcript_item *item, buffer *out)
+{
+    /* A shell's commands have events of their own. */
+    json_object *arguments = item->closed || tool != &builtin_shell ? arguments_of(item) : NULL;
+    spell_call_id(out, "call_id", "call_", &item->call);
+    builtin_write_call(tool, arguments, out);
+    out->failed |= item->closed && !arguments;
+    json_object_put(arguments);
+}
+
 /* As it is so far: with no part when it has just opened. */
 static void write_item(const reply *self, const char *key, const transcript_item *item, buffer *out)
 {
+    const builtin_tool *tool = builtin_of(self, item);
     json_open_object(out, key);
     write_item_id(self, "id", item, out);
-    json_write_string(out, "type", shape_of(item)->type);
+    json_write_string(out, "type", tool ? tool->call_type : shape_of(item)->type);
     json_write_string(out, "status",
                       item->cut      ? "incomplete"
                       : item->closed ? "completed"
                                      : "in_progress");
-    if (item->kind == ITEM_CALL) {
+    if (tool) {
+        write_builtin_call(tool, item, out);
+    } else if (item->kind == ITEM_CALL) {
         write_call(self, item, out);
     } else {
         json_open_array(out, "content");
@@ -283,9 +314,46 @@ static void send_part(reply *self, const char *type, const transcript_item *item
     spell_event_end(out);
 }
 
+static void send_commands(reply *self, const transcript_item *item, buffer *out)
+{
+    static const struct {
+        const char *type, *key;
+        bool has_text;
+    } steps[] = {
+        {"response.shell_call_command.added", "command", false},
+        {"response.shell_call_command.delta", "delta", true},
+        {"response.shell_call_command.done", "command", true},
+    };
+    field arguments = {.value = arguments_of(item)};
+    field commands = field_member(&arguments, "commands");
+    for (size_t i = 0; i < field_length(commands); i++) {
+        field command = field_item(&commands, i);
+        for (size_t step = 0; step < COUNT_OF(steps); step++) {
+            start_event(self, steps[step].type, out);
+            json_write_integer(out, "output_index", (int64_t)item->index);
+            json_write_integer(out, "command_index", (int64_t)i);
+            json_write_bytes(out, steps[step].key, json_object_get_string(command.value),
+                             steps[step].has_text ? field_length(command) : 0);
+            spell_event_end(out);
+        }
+    }
+    json_object_put(arguments.value);
+}
+
+/* Such an item has no form without its arguments, so it is not announced before they are whole. */
+static void send_builtin_call(reply *self, const transcript_item *item, buffer *out)
+{
+    transcript_item opened = *item;
+    opened.closed = false;
+    send_item(self, "response.output_item.added", &opened, out);
+    if (builtin_of(self, item) == &builtin_shell)
+        send_commands(self, item, out);
+    send_item(self, "response.output_item.done", item, out);
+}
+
 static void open_item(void *state, transcript_item *item, buffer *out)
 {
-    if (!is_streamed(state))
+    if (!is_streamed(state) || builtin_of(state, item))
         return;
     send_item(state, "response.output_item.added", item, out);
     send_part(state, "response.content_part.added", item, out);
@@ -296,7 +364,7 @@ static void grow_item(void *state, transcript_item *item, const chat_event *even
     reply *self = state;
     if (item->kind == ITEM_TEXT)
         json_write_raw(&item->scores, NULL, &self->scores);
-    if (is_streamed(self)) {
+    if (is_streamed(self) && !builtin_of(self, item)) {
         start_text_event(self, shape_of(item)->delta_event, item, out);
         json_write_bytes(out, "delta", event->text, event->text_length);
         write_scores(item, &self->scores, out);
@@ -312,6 +380,10 @@ static void close_item(void *state, transcript_item *item, buffer *out)
         json_write_raw(&item->scores, NULL, &self->scores);
     if (!is_streamed(self))
         return;
+    if (builtin_of(self, item)) {
+        send_builtin_call(self, item, out);
+        return;
+    }
     start_text_event(self, shape_of(item)->done_event, item, out);
     if (item->kind == ITEM_CALL)
         json_write_string(out, "name",

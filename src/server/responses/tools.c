@@ -2,198 +2,217 @@
 
 #include <string.h>
 
-#include "base/json_writer.h"
 #include "base/numeric.h"
+#include "chat/tool_text.h"
+#include "server/responses/listing.h"
 #include "server/settings.h"
-
-#define MOST_MADE_MIB 64
-
-/* Gets each function and custom tool. `space` has no value for a tool in no namespace. */
-typedef bool tool_visitor(void *context, field space, field tool);
-
-/* Tools of other types run on OpenAI's servers, or have no schema, and are passed over. */
-static bool visit_list(field list, field space, tool_visitor *visit, void *context)
-{
-    if (!field_allow(list, json_type_array))
-        return false;
-    for (size_t i = 0; i < field_length(list); i++) {
-        field tool = field_item(&list, i);
-        field type = field_member(&tool, "type");
-        bool ok = field_require(tool, json_type_object) && field_require(type, json_type_string);
-        if (ok && (field_equals(type, "function") || field_equals(type, "custom")))
-            ok = visit(context, space, tool);
-        else if (ok && field_equals(type, "namespace"))
-            ok = (!space.value || field_refuse(tool, "is a namespace inside a namespace")) &&
-                 field_require(field_member(&tool, "name"), json_type_string) &&
-                 visit_list(field_member(&tool, "tools"), tool, visit, context);
-        if (!ok)
-            return false;
-    }
-    return true;
-}
-
-static bool visit_tools(const field *body, tool_visitor *visit, void *context)
-{
-    field input = field_member(body, "input");
-    bool ok = visit_list(field_member(body, "tools"), (field){0}, visit, context);
-    for (size_t i = 0; ok && field_is(input, json_type_array) && i < field_length(input); i++) {
-        field item = field_item(&input, i);
-        if (field_equals(field_member(&item, "type"), "additional_tools"))
-            ok = visit_list(field_member(&item, "tools"), (field){0}, visit, context);
-    }
-    return ok;
-}
-
-/* ---- Names ---- */
-
-/* Codex's namespaces may end in the separator already. */
-static const char *separator_after(const char *space)
-{
-    size_t length = strlen(space);
-    return length == 0 || (length >= 2 && strcmp(space + length - 2, "__") == 0) ? "" : "__";
-}
-
-static bool is_flat_name(const char *flat, const char *space, const char *name)
-{
-    const char *const pieces[] = {space ? space : "", space ? separator_after(space) : ""};
-    for (size_t i = 0; i < COUNT_OF(pieces); i++) {
-        if (strncmp(flat, pieces[i], strlen(pieces[i])) != 0)
-            return false;
-        flat += strlen(pieces[i]);
-    }
-    return name && strcmp(flat, name) == 0;
-}
-
-/* Frees `text`. NULL when memory ran out. */
-static json_object *string_from(buffer *text, baton_error *error)
-{
-    json_object *string =
-        text->failed ? NULL : json_object_new_string_len(buffer_string(text), (int)text->length);
-    buffer_free(text);
-    if (!string)
-        (void)error_no_memory(error);
-    return string;
-}
-
-static json_object *join_names(field space, field name)
-{
-    if (!field_allow(space, json_type_string) || !field_require(name, json_type_string))
-        return NULL;
-    const char *prefix = space.value ? json_object_get_string(space.value) : "";
-    buffer flat = {0};
-    buffer_printf(&flat, "%s%s", prefix, separator_after(prefix));
-    buffer_append(&flat, json_object_get_string(name.value), field_length(name));
-    return string_from(&flat, name.error);
-}
-
-json_object *responses_flat_name(field holder)
-{
-    return join_names(field_member(&holder, "namespace"), field_member(&holder, "name"));
-}
-
-static bool look_up(void *context, field space, field tool)
-{
-    responses_name *wanted = context;
-    responses_name seen = {json_member_string(space.value, "name"),
-                           json_member_string(tool.value, "name")};
-    if (!is_flat_name(wanted->name, seen.space, seen.name))
-        return true;
-    *wanted = seen;
-    return false;
-}
-
-responses_name responses_client_name(const field *body, const char *flat_name)
-{
-    responses_name wanted = {NULL, flat_name};
-    visit_tools(body, look_up, &wanted);
-    return wanted;
-}
-
-/* ---- Offering ---- */
 
 typedef struct {
     chat_conversation *conversation;
+    arena *memory;
     json_object *allowed; /* Its keys are flat names. NULL allows all. */
-    size_t made_bytes;    /* Of names and descriptions. */
+    json_object *owners;  /* By flat name: the namespace, or the type of a built-in tool. */
+    bool searches;        /* The model can ask the client for more tools. */
+    buffer deferred;      /* The names of those that it is not shown at first. */
+    name_list deferring;
+    json_object *described_space;
+    size_t made_bytes; /* Of names and descriptions. */
 } offer;
 
-/* Each tool repeats its namespace's words, so a small body could otherwise fill any memory. */
 static bool count_made(offer *self, json_object *string, field tool)
 {
     self->made_bytes += (size_t)json_object_get_string_len(string);
-    return self->made_bytes >> 20 < MOST_MADE_MIB ||
-           field_refuse(tool, "takes the tools' names and descriptions past %d MiB", MOST_MADE_MIB);
+    return listing_check_size(self->made_bytes, tool);
 }
 
-/* A Lark grammar is only shown to the model. A namespace speaks for a tool that is silent. */
-static json_object *describe(field space, field tool)
+static bool is_allowed(const offer *self, const char *name)
 {
-    field format = field_member(&tool, "format");
-    const char *grammar = json_member_string(format.value, "definition");
-    const char *words = json_member_string(tool.value, "description");
-    if (!words || !words[0])
-        words = json_member_string(space.value, "description");
-    buffer text = {0};
-    buffer_append_string(&text, words ? words : "");
-    if (grammar && !field_equals(field_member(&format, "syntax"), "regex"))
-        buffer_printf(&text, "%sThe input must match this Lark grammar:\n%s", words ? "\n\n" : "",
-                      grammar);
-    return string_from(&text, tool.error);
+    return !self->allowed || json_member(self->allowed, name);
 }
 
-/* The schema of a custom tool whose text must match a regular expression; otherwise NULL. */
-static bool read_text_schema(field tool, json_object **schema)
+static bool is_deferred(const listed_tool *tool)
 {
-    field format = field_member(&tool, "format");
-    field expression = field_member(&format, "definition");
-    *schema = NULL;
-    if (!field_equals(field_member(&format, "syntax"), "regex"))
-        return field_allow(format, json_type_object);
-    if (!field_require(expression, json_type_string))
+    return !tool->loaded && json_object_get_boolean(json_member(tool->item.value, "defer_loading"));
+}
+
+static bool survey_tool(void *context, const listed_tool *tool)
+{
+    offer *self = context;
+    self->searches |=
+        tool->builtin == &builtin_tool_search && is_allowed(self, tool->builtin->name);
+    return !is_deferred(tool) || listing_add_name(&self->deferring, tool);
+}
+
+/* Two tools that the client tells apart must not be one to the model. */
+static bool claim_name(offer *self, const listed_tool *tool, const char *name)
+{
+    json_object *owner = json_member(tool->space.value, "name"), *known;
+    if (tool->builtin)
+        owner = json_member(tool->item.value, "type");
+    if (!json_object_object_get_ex(self->owners, name, &known))
+        return json_adopt(self->owners, name,
+                          owner ? json_object_get(owner) : json_object_new_boolean(true),
+                          tool->item.error);
+    return (owner ? json_object_equal(known, owner)
+                  : !json_object_is_type(known, json_type_string)) ||
+           field_refuse(tool->item, "would be called \"%.100s\", as an earlier tool is: rename one",
+                        name);
+}
+
+static bool check_callers(field tool)
+{
+    field callers = field_member(&tool, "allowed_callers");
+    if (!field_allow(callers, json_type_array))
         return false;
+    for (size_t i = 0; i < field_length(callers); i++) {
+        if (field_equals(field_item(&callers, i), "direct"))
+            return true;
+    }
+    return field_length(callers) == 0 ||
+           field_refuse(callers, "must hold \"direct\": baton runs no programs");
+}
+
+static void add_paragraph(buffer *text, const char *label, const char *words)
+{
+    if (words && *words)
+        buffer_printf(text, "%s%s%s", text->length > 0 ? "\n\n" : "", label, words);
+}
+
+static void describe_skills(field tool, buffer *text)
+{
+    field environment = field_member(&tool, "environment");
+    field skills = field_member(&environment, "skills");
+    if (field_length(skills) == 0)
+        return;
+    add_paragraph(text, "", "Before you use one of these skills, read SKILL.md in its path: ");
+    tool_text_json(text, skills.value);
+}
+
+/* A namespace speaks before its first tool, and for any that is silent. */
+static json_object *describe(offer *self, const listed_tool *listed, const chat_tool *tool)
+{
+    const char *words = json_member_string(listed->item.value, "description");
+    bool silent = !words || !*words;
     buffer text = {0};
-    buffer_append_string(&text, "{\"type\":\"object\",\"properties\":{\"input\":"
-                                "{\"type\":\"string\",\"pattern\":\"^(?:");
-    json_escape(&text, json_object_get_string(expression.value), field_length(expression), false);
-    buffer_append_string(&text, ")$\"}},\"required\":[\"input\"]}");
-    bool ok = text.failed ? error_no_memory(tool.error)
-                          : json_parse(text.bytes, text.length, schema, tool.error);
-    buffer_free(&text);
+    if (silent || listed->space.value != self->described_space)
+        add_paragraph(&text, "", json_member_string(listed->space.value, "description"));
+    self->described_space = listed->space.value;
+    add_paragraph(&text, "", silent && listed->builtin ? listed->builtin->description : words);
+    if (listed->builtin == &builtin_shell)
+        describe_skills(listed->item, &text);
+    if (listed->builtin == &builtin_tool_search)
+        add_paragraph(&text, "", buffer_string(&self->deferred));
+    add_paragraph(&text,
+                  tool->text_shape.kind == CHAT_OUTPUT_LARK
+                      ? "The input must match this Lark grammar:\n"
+                      : "The input must match this regular expression:\n",
+                  json_object_get_string(tool->text_shape.source));
+    text.failed |= self->deferred.failed;
+    return listing_string_from(&text, listed->item.error);
+}
+
+static bool read_text_shape(field format, chat_tool *tool, arena *memory)
+{
+    static const char *const types[] = {"text", "grammar"}, *const syntaxes[] = {"lark", "regex"};
+    field type = field_member(&format, "type");
+    field definition = field_member(&format, "definition");
+    size_t is_grammar = definition.value != NULL, is_regex;
+    if (!field_allow(format, json_type_object) ||
+        (type.value && !field_one_of(type, types, COUNT_OF(types), &is_grammar)))
+        return false;
+    if (!is_grammar)
+        return true;
+    if (!field_one_of(field_member(&format, "syntax"), syntaxes, COUNT_OF(syntaxes), &is_regex) ||
+        !field_require(definition, json_type_string))
+        return false;
+    tool->text_shape = (chat_output){.kind = is_regex ? CHAT_OUTPUT_REGEX : CHAT_OUTPUT_LARK,
+                                     .source = definition.value};
+    tool->place = field_place(definition, memory);
+    return tool->place != NULL;
+}
+
+/* All but the name and the description. `*made` gets what must be freed. */
+static bool read_tool(offer *self, const listed_tool *listed, chat_tool *tool, json_object **made)
+{
+    field item = listed->item;
+    field schema = field_member(&item, "parameters");
+    if (!listed->builtin && !settings_read_tool(item, "parameters", tool))
+        return false;
+    tool->place = field_place(item, self->memory);
+    if (!tool->place || !check_callers(item))
+        return false;
+    if (field_equals(field_member(&item, "type"), "custom")) {
+        tool->free_text = true;
+        tool->parameters = NULL;
+        return read_text_shape(field_member(&item, "format"), tool, self->memory);
+    }
+    if (!listed->builtin)
+        return true;
+    if (listed->builtin == &builtin_tool_search && schema.value) {
+        tool->parameters = schema.value;
+        return field_require(schema, json_type_object);
+    }
+    const char *text = listed->builtin->schema;
+    bool ok = json_parse(text, strlen(text), made, item.error);
+    tool->parameters = *made;
     return ok;
 }
 
-static bool offer_tool(void *context, field space, field item)
+/* With no search that the client runs, deferring could only hide a tool for good. */
+static bool is_shown(const offer *self, const listed_tool *tool, const char *name)
+{
+    const chat_conversation *conversation = self->conversation;
+    bool forced = conversation->named_tool && strcmp(conversation->named_tool, name) == 0;
+    return is_allowed(self, name) && !json_member(conversation->tool_names, name) &&
+           (forced || !self->searches || !is_deferred(tool));
+}
+
+static bool offer_tool(void *context, const listed_tool *listed)
 {
     offer *self = context;
-    chat_tool tool;
-    if (!settings_read_tool(item, "parameters", &tool))
-        return false;
-    tool.free_text = field_equals(field_member(&item, "type"), "custom");
-    tool.name = join_names(field_member(&space, "name"), field_member(&item, "name"));
-    json_object *description = tool.name ? describe(space, item) : NULL, *text_schema = NULL;
-    bool ok = description && count_made(self, tool.name, item) &&
-              count_made(self, description, item) &&
-              (!tool.free_text || read_text_schema(item, &text_schema));
-    if (space.value || tool.free_text)
-        tool.description = description;
-    if (tool.free_text)
-        tool.parameters = text_schema;
-    if (ok && (!self->allowed || json_member(self->allowed, json_object_get_string(tool.name))))
-        ok = chat_add_tool(self->conversation, &tool, item.error);
-    json_object_put(tool.name);
+    chat_tool tool = {0};
+    json_object *schema = NULL, *name = NULL, *description = NULL;
+    bool ok = read_tool(self, listed, &tool, &schema);
+    if (ok)
+        tool.name = name = listing_flat_name(listed);
+    ok = name && count_made(self, name, listed->item) &&
+         claim_name(self, listed, json_object_get_string(name));
+    if (ok && is_shown(self, listed, json_object_get_string(name))) {
+        description = describe(self, listed, &tool);
+        if (listed->space.value || listed->builtin || tool.free_text)
+            tool.description = description;
+        ok = description && count_made(self, description, listed->item) &&
+             chat_add_tool(self->conversation, &tool, listed->item.error);
+    }
+    json_object_put(schema);
+    json_object_put(name);
     json_object_put(description);
-    json_object_put(text_schema);
     return ok;
 }
 
-static bool allow_tool(void *context, field space, field item)
+/* ---- The choice ---- */
+
+static bool allow_tool(void *context, const listed_tool *tool)
 {
     offer *self = context;
-    json_object *name = space.value
-                            ? join_names(field_member(&space, "name"), field_member(&item, "name"))
-                            : responses_flat_name(item);
-    return name && json_adopt(self->allowed, json_object_get_string(name), name, item.error) &&
-           count_made(self, name, item);
+    json_object *name = tool->builtin || tool->space.value ? listing_flat_name(tool)
+                                                           : responses_flat_name(tool->item);
+    return name &&
+           json_adopt(self->allowed, json_object_get_string(name), name, tool->item.error) &&
+           count_made(self, name, tool->item);
+}
+
+/* A search is named by its type alone, whoever runs it. */
+static bool allow_tools(offer *self, field list)
+{
+    const char *search = builtin_tool_search.name;
+    bool ok = listing_visit(list, (listed_tool){0}, allow_tool, self);
+    for (size_t i = 0; ok && i < field_length(list); i++) {
+        field item = field_item(&list, i);
+        if (field_equals(field_member(&item, "type"), search))
+            ok = json_adopt(self->allowed, search, json_object_new_boolean(true), list.error);
+    }
+    return ok;
 }
 
 static bool read_named_choice(field choice, chat_conversation *conversation, arena *memory)
@@ -207,27 +226,43 @@ static bool read_named_choice(field choice, chat_conversation *conversation, are
     return conversation->named_tool || error_no_memory(choice.error);
 }
 
-static bool read_choice(field choice, offer *self, arena *memory)
+static bool read_choice(field choice, offer *self)
 {
+    chat_conversation *conversation = self->conversation;
     field type = field_member(&choice, "type");
+    const builtin_tool *builtin = builtin_of_tool(type);
     if (!field_is(choice, json_type_object))
-        return settings_read_tool_mode(choice, self->conversation);
+        return settings_read_tool_mode(choice, conversation);
     if (field_equals(type, "function") || field_equals(type, "custom"))
-        return read_named_choice(choice, self->conversation, memory);
+        return read_named_choice(choice, conversation, self->memory);
+    if (builtin) {
+        conversation->tool_choice = CHAT_TOOLS_NAMED;
+        conversation->named_tool = builtin->name;
+        return true;
+    }
     if (!field_equals(type, "allowed_tools"))
-        return field_refuse(type, "must be function, custom or allowed_tools: baton runs no tools");
+        return field_require(type, json_type_string) &&
+               field_refuse(type, "is \"%.60s\", a tool that the model cannot call here",
+                            json_object_get_string(type.value));
     self->allowed = json_object_new_object();
     return (self->allowed || error_no_memory(choice.error)) &&
-           settings_read_tool_mode(field_member(&choice, "mode"), self->conversation) &&
-           visit_list(field_member(&choice, "tools"), (field){0}, allow_tool, self);
+           settings_read_tool_mode(field_member(&choice, "mode"), conversation) &&
+           allow_tools(self, field_member(&choice, "tools"));
 }
 
 bool responses_read_tools(const field *body, chat_conversation *conversation, arena *memory)
 {
-    offer self = {.conversation = conversation};
-    bool ok = read_choice(field_member(body, "tool_choice"), &self, memory) &&
-              visit_tools(body, offer_tool, &self) &&
+    offer self = {.conversation = conversation,
+                  .memory = memory,
+                  .owners = json_object_new_object(),
+                  .deferring = {"It can load: ", &self.deferred}};
+    bool ok = (self.owners || error_no_memory(body->error)) &&
+              read_choice(field_member(body, "tool_choice"), &self) &&
+              listing_visit_all(body, survey_tool, &self) &&
+              listing_visit_all(body, offer_tool, &self) &&
               field_bool(field_member(body, "parallel_tool_calls"), &conversation->parallel_calls);
     json_object_put(self.allowed);
+    json_object_put(self.owners);
+    buffer_free(&self.deferred);
     return ok;
 }

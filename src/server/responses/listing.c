@@ -1,0 +1,174 @@
+#include "server/responses/listing.h"
+
+#include <string.h>
+
+#include "base/numeric.h"
+
+#define MOST_MADE_MIB 64
+
+/* Whether OpenAI's servers would run it. Codex always sends some of these, so they are no error. */
+static bool is_hosted(field tool)
+{
+    static const char *const types[] = {
+        "file_search", "code_interpreter",         "image_generation", "mcp",
+        "clock",       "programmatic_tool_calling"};
+    field type = field_member(&tool, "type");
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        if (field_equals(type, types[i]))
+            return true;
+    }
+    if (field_equals(type, "tool_search") || field_equals(type, "video_read"))
+        return !field_equals(field_member(&tool, "execution"), "client");
+    const char *place = json_member_string(json_member(tool.value, "environment"), "type");
+    if (field_equals(type, "shell"))
+        return place && strcmp(place, "local") != 0;
+    return strncmp(json_object_get_string(type.value), "web_search", strlen("web_search")) == 0;
+}
+
+bool listing_visit(field list, listed_tool tool, tool_visitor *visit, void *context)
+{
+    if (!field_allow(list, json_type_array))
+        return false;
+    for (size_t i = 0; i < field_length(list); i++) {
+        field item = field_item(&list, i);
+        field type = field_member(&item, "type");
+        if (!field_require(item, json_type_object) || !field_require(type, json_type_string))
+            return false;
+        if (is_hosted(item))
+            continue;
+        tool.item = item;
+        tool.builtin = builtin_of_tool(type);
+        bool ok;
+        if (field_equals(type, "function") || field_equals(type, "custom") ||
+            (tool.builtin && !tool.space.value))
+            ok = visit(context, &tool);
+        else if (field_equals(type, "namespace"))
+            ok = (!tool.space.value || field_refuse(item, "is a namespace inside a namespace")) &&
+                 field_require(field_member(&item, "name"), json_type_string) &&
+                 listing_visit(field_member(&item, "tools"),
+                               (listed_tool){.space = item, .loaded = tool.loaded}, visit, context);
+        else
+            ok = field_refuse(type,
+                              "is \"%.60s\", a kind of tool that is not supported here: offer it "
+                              "as a function",
+                              json_object_get_string(type.value));
+        if (!ok)
+            return false;
+    }
+    return true;
+}
+
+bool listing_visit_all(const field *body, tool_visitor *visit, void *context)
+{
+    field input = field_member(body, "input");
+    bool ok = listing_visit(field_member(body, "tools"), (listed_tool){0}, visit, context);
+    for (size_t i = 0; ok && field_is(input, json_type_array) && i < field_length(input); i++) {
+        field item = field_item(&input, i);
+        field type = field_member(&item, "type");
+        bool loaded = builtin_of_output(type) == &builtin_tool_search;
+        if (loaded || field_equals(type, "additional_tools"))
+            ok = listing_visit(field_member(&item, "tools"), (listed_tool){.loaded = loaded}, visit,
+                               context);
+    }
+    return ok;
+}
+
+/* ---- Names ---- */
+
+/* Codex's namespaces may end in the separator already. */
+static const char *separator_after(const char *space)
+{
+    size_t length = strlen(space);
+    return length == 0 || (length >= 2 && strcmp(space + length - 2, "__") == 0) ? "" : "__";
+}
+
+static bool is_flat_name(const char *flat, const char *space, const char *name)
+{
+    const char *const pieces[] = {space ? space : "", space ? separator_after(space) : ""};
+    for (size_t i = 0; i < COUNT_OF(pieces); i++) {
+        if (strncmp(flat, pieces[i], strlen(pieces[i])) != 0)
+            return false;
+        flat += strlen(pieces[i]);
+    }
+    return name && strcmp(flat, name) == 0;
+}
+
+json_object *listing_string_from(buffer *text, baton_error *error)
+{
+    json_object *string =
+        text->failed ? NULL : json_object_new_string_len(buffer_string(text), (int)text->length);
+    buffer_free(text);
+    if (!string)
+        (void)error_no_memory(error);
+    return string;
+}
+
+static json_object *join_names(field space, field name)
+{
+    if (!field_allow(space, json_type_string) || !field_require(name, json_type_string))
+        return NULL;
+    const char *prefix = space.value ? json_object_get_string(space.value) : "";
+    buffer flat = {0};
+    buffer_printf(&flat, "%s%s", prefix, separator_after(prefix));
+    buffer_append(&flat, json_object_get_string(name.value), field_length(name));
+    return listing_string_from(&flat, name.error);
+}
+
+json_object *responses_flat_name(field holder)
+{
+    return join_names(field_member(&holder, "namespace"), field_member(&holder, "name"));
+}
+
+json_object *listing_flat_name(const listed_tool *tool)
+{
+    if (tool->builtin)
+        return json_object_get(json_member(tool->item.value, "type"));
+    return join_names(field_member(&tool->space, "name"), field_member(&tool->item, "name"));
+}
+
+static responses_name client_name_of(const listed_tool *tool)
+{
+    if (tool->builtin)
+        return (responses_name){NULL, tool->builtin->name, tool->builtin};
+    return (responses_name){json_member_string(tool->space.value, "name"),
+                            json_member_string(tool->item.value, "name"), NULL};
+}
+
+static bool look_up(void *context, const listed_tool *tool)
+{
+    responses_name *wanted = context, seen = client_name_of(tool);
+    if (!is_flat_name(wanted->name, seen.space, seen.name))
+        return true;
+    *wanted = seen;
+    return false;
+}
+
+responses_name responses_client_name(const field *body, const char *flat_name)
+{
+    responses_name wanted = {.name = flat_name};
+    listing_visit_all(body, look_up, &wanted);
+    return wanted;
+}
+
+bool listing_check_size(size_t bytes, field tool)
+{
+    return bytes >> 20 < MOST_MADE_MIB ||
+           field_refuse(tool, "takes the tools' names and descriptions past %d MiB", MOST_MADE_MIB);
+}
+
+bool listing_add_name(void *context, const listed_tool *tool)
+{
+    name_list *list = context;
+    json_object *name = listing_flat_name(tool);
+    if (!name)
+        return false;
+    buffer_printf(list->out, "%s%s", list->label, json_object_get_string(name));
+    list->label = ", ";
+    json_object_put(name);
+    return listing_check_size(list->out->length, tool->item);
+}
+
+bool responses_list_tools(field list, const char *label, buffer *out)
+{
+    return listing_visit(list, (listed_tool){0}, listing_add_name, &(name_list){label, out});
+}
