@@ -32,6 +32,7 @@ struct thread_pool {
     _Atomic uint64_t state;
     thread_task *task; /* With the shares' bounds, written only while no helper is inside. */
     void *context;
+    const atomic_bool *abandon;
     uint32_t threads;
     _Atomic uint32_t sleepers;
     _Atomic bool closing;
@@ -52,11 +53,17 @@ static void spin(uint32_t *spins)
 #endif
 }
 
+static bool is_abandoned(const thread_pool *pool)
+{
+    return pool->abandon && atomic_load_explicit(pool->abandon, memory_order_relaxed);
+}
+
 static void take_tasks(thread_pool *pool, uint32_t worker)
 {
     for (uint32_t i = 0; i < pool->threads; i++) {
         share *from = &pool->shares[(worker + i) % pool->threads];
-        while (atomic_load_explicit(&from->next, memory_order_relaxed) < from->end) {
+        while (atomic_load_explicit(&from->next, memory_order_relaxed) < from->end &&
+               !is_abandoned(pool)) {
             uint32_t task = atomic_fetch_add_explicit(&from->next, 1, memory_order_relaxed);
             if (task < from->end)
                 pool->task(pool->context, task, worker);
@@ -113,7 +120,7 @@ static void *help(void *argument)
 void thread_pool_run(thread_pool *pool, uint32_t count, thread_task *task, void *context)
 {
     if (count <= 1 || pool->threads == 1) {
-        for (uint32_t i = 0; i < count; i++)
+        for (uint32_t i = 0; i < count && !is_abandoned(pool); i++)
             task(context, i, 0);
         return;
     }
@@ -168,6 +175,11 @@ void thread_pool_close(thread_pool *pool)
     pthread_cond_destroy(&pool->woken);
     pthread_mutex_destroy(&pool->lock);
     free(pool);
+}
+
+void thread_pool_obey(thread_pool *pool, const atomic_bool *flag)
+{
+    pool->abandon = flag;
 }
 
 uint32_t thread_pool_size(const thread_pool *pool)

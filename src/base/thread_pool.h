@@ -5,6 +5,8 @@
  * Between loops the threads spin briefly, then sleep. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/error.h"
 
 typedef struct thread_pool thread_pool;
@@ -16,5 +18,7 @@ typedef void thread_task(void *context, uint32_t task, uint32_t worker);
 thread_pool *thread_pool_open(uint32_t threads, baton_error *error);
 void thread_pool_close(thread_pool *pool);
 uint32_t thread_pool_size(const thread_pool *pool);
+/* While `*flag` is set, no more tasks start, and loops return with them undone. It may be NULL. */
+void thread_pool_obey(thread_pool *pool, const atomic_bool *flag);
 /* Returns when tasks 0 to count - 1 have all run. */
 void thread_pool_run(thread_pool *pool, uint32_t count, thread_task *task, void *context);

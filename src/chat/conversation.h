@@ -69,6 +69,7 @@ typedef struct {
     chat_images images;
     size_t fetched_bytes; /* What fetching them has cost so far. */
     double fetching_ms;
+    baton_monitor monitor; /* Of reading and fetching them. */
     size_t argument_bytes; /* What the arguments that came as strings take when parsed. */
 
     /* An adapter sets these as it likes before chat_render. Strings are borrowed. */

@@ -5,6 +5,8 @@
  * the page ids, the chunking, the thread count or where the layers are cut. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "compute/step.h"
 
 /* KV that was saved under another version is never restored. Raise it with any change, in any
@@ -38,6 +40,9 @@ typedef struct {
     kv_type key_type;
     kv_type value_type;
     bool weights_in_place; /* Read matrices from their files at each use: slower, the same bits. */
+    /* NULL, or a flag that any thread may set to make a host backend's opening or step return at
+     * once. What that call made then means nothing. The flag must stay set until it returns. */
+    const atomic_bool *abandon;
 } backend_options;
 
 static inline bool backend_holds_head(const backend_options *options)

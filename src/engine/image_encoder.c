@@ -7,24 +7,31 @@
 
 struct image_encoder {
     const vision *source;
+    const atomic_bool *abandon;
     backend *patches;
     backend *body;
     backend *merger;
 };
 
+static bool is_wanted(const image_encoder *self, baton_error *error)
+{
+    return !*self->abandon || error_abandoned(error);
+}
+
 static backend *tower_open(const tower *part, uint32_t rows, const char *device, uint32_t threads,
-                           baton_error *error)
+                           const atomic_bool *abandon, baton_error *error)
 {
     backend_options options = {.tower = part,
                                .end_layer = part->layer_count,
                                .head = part->layer_count > 0 ? HEAD_FOLLOWS : HEAD_APART,
                                .limits = {.rows = rows, .outputs = rows, .pages = 1},
-                               .threads = threads};
+                               .threads = threads,
+                               .abandon = abandon};
     return backend_open(device, &options, error);
 }
 
 image_encoder *image_encoder_open(const vision *source, const char *device, uint32_t threads,
-                                  baton_error *error)
+                                  const atomic_bool *abandon, baton_error *error)
 {
     image_encoder *self = calloc(1, sizeof *self);
     if (!self) {
@@ -34,9 +41,11 @@ image_encoder *image_encoder_open(const vision *source, const char *device, uint
     uint32_t cells = layout_most_rows(&source->rules);
     uint32_t patches = cells * source->rules.merge * source->rules.merge;
     self->source = source;
-    if ((self->patches = tower_open(&source->patches, patches, device, threads, error)) &&
-        (self->body = tower_open(&source->body, patches, device, threads, error)) &&
-        (self->merger = tower_open(&source->merger, cells, device, threads, error)))
+    self->abandon = abandon;
+    if ((self->patches = tower_open(&source->patches, patches, device, threads, abandon, error)) &&
+        (self->body = tower_open(&source->body, patches, device, threads, abandon, error)) &&
+        (self->merger = tower_open(&source->merger, cells, device, threads, abandon, error)) &&
+        is_wanted(self, error))
         return self;
     image_encoder_close(self);
     return NULL;
@@ -102,7 +111,8 @@ static bool towers_run(image_encoder *self, const image_layout *layout, step *wo
                        float *stream, float *rows, baton_error *error)
 {
     const vision *source = self->source;
-    if (!self->patches->run_head(self->patches, work->count.rows, spare, stream, error))
+    if (!self->patches->run_head(self->patches, work->count.rows, spare, stream, error) ||
+        !is_wanted(self, error))
         return false;
     for (uint32_t i = 0; i < work->count.rows; i++) {
         patch_place place = layout_patch_place(&source->rules, layout, i);
@@ -110,7 +120,8 @@ static bool towers_run(image_encoder *self, const image_layout *layout, step *wo
         position_add(source, layout, place, stream + i * tower_stream_width(&source->body));
     }
     return self->body->run(self->body, work, stream, spare, error) &&
-           self->merger->run_head(self->merger, layout_piece_rows(layout), spare, rows, error);
+           self->merger->run_head(self->merger, layout_piece_rows(layout), spare, rows, error) &&
+           is_wanted(self, error);
 }
 
 float *image_encoder_run(image_encoder *self, const image_layout *layout,

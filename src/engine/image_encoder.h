@@ -6,9 +6,13 @@
 
 typedef struct image_encoder image_encoder;
 
-/* Loads the weights. `device` is as for backend_open. */
+#define error_abandoned(error) \
+    error_set(error, BATON_ERROR_UNAVAILABLE, "nobody waits for the image")
+
+/* Loads the weights. `device` is as for backend_open. Setting `*abandon` makes this, or a later
+ * piece, fail at once. */
 image_encoder *image_encoder_open(const vision *source, const char *device, uint32_t threads,
-                                  baton_error *error);
+                                  const atomic_bool *abandon, baton_error *error);
 void image_encoder_close(image_encoder *self);
 /* The rows of one piece, which the caller frees. They depend on nothing but its pixels. */
 float *image_encoder_run(image_encoder *self, const image_layout *layout,

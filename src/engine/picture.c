@@ -1,67 +1,98 @@
 #include "engine/picture.h"
 
+#include <search.h>
 #include <stdlib.h>
 
-#include "base/buffer.h"
+#include "base/numeric.h"
 
-#define IDLE_BYTES ((size_t)256 << 20)
-
-picture *picture_create(digest name, digest scope, const image_file *file, image_layout layout,
-                        size_t row_floats)
-{
-    size_t head_bytes = sizeof(picture) + layout.pieces * sizeof(inset_rows);
-    picture *item = calloc(1, head_bytes + file->length);
-    if (!item)
-        return NULL;
-    *item = (picture){.name = name,
-                      .scope = scope,
-                      .holders = 1,
-                      .file = *file,
-                      .layout = layout,
-                      .piece_floats = layout_piece_rows(&layout) * row_floats};
-    item->file.bytes = memcpy((char *)item + head_bytes, file->bytes, file->length);
-    return item;
-}
-
-void picture_free(picture *item)
+static void picture_free(picture *item)
 {
     for (uint32_t i = 0; i < item->layout.pieces; i++)
         free(item->pieces[i].values);
-    prepared_image_free(&item->prepared);
+    free(item->file);
     free(item);
 }
 
-/* ---- Holding ---- */
-
-picture *gallery_hold(gallery *self, digest name, digest scope)
+picture *picture_create(digest key, const image_file *file, image_layout layout, size_t row_floats)
 {
-    for (picture *item = self->first; item; item = item->next) {
-        if (digest_equals(item->scope, scope) && digest_equals(item->name, name)) {
-            item->holders++;
-            return item;
-        }
+    picture *item = calloc(1, sizeof *item + layout.pieces * sizeof(inset_rows));
+    uint8_t *bytes = malloc(file->length);
+    if (!item || !bytes) {
+        free(item);
+        free(bytes);
+        return NULL;
     }
-    return NULL;
+    *item = (picture){.key = key,
+                      .holders = 1,
+                      .file = memcpy(bytes, file->bytes, file->length),
+                      .file_length = file->length,
+                      .layout = layout,
+                      .piece_floats = layout_piece_rows(&layout) * row_floats};
+    return item;
 }
 
-static picture **link_to(gallery *self, const picture *item)
+/* It does not change while the picture is idle. */
+static size_t idle_size(const picture *item)
 {
-    picture **link = &self->first;
-    while (*link != item)
-        link = &(*link)->next;
-    return link;
+    size_t bytes = 0;
+    for (uint32_t i = 0; i < item->layout.pieces; i++)
+        bytes += item->pieces[i].values ? item->piece_floats * sizeof(float) : 0;
+    return MAX(bytes, PICTURE_LEAST_BYTES);
 }
 
-void gallery_add(gallery *self, picture *item)
+/* ---- The gallery ---- */
+
+/* A picture starts with its key, so each side may be either. */
+static int keys_compare(const void *left, const void *right)
 {
-    item->next = NULL;
-    *link_to(self, NULL) = item;
+    return memcmp(left, right, sizeof(digest));
 }
 
-static size_t idle_bytes(const picture *item)
+static void idle_remove(gallery *self, picture *item)
 {
-    size_t rows_bytes = item->layout.pieces * item->piece_floats * sizeof(float);
-    return item->holders > 0 ? 0 : item->file.length + rows_bytes;
+    TAILQ_REMOVE(&self->idle, item, link);
+    self->idle_bytes -= idle_size(item);
+}
+
+static void idle_trim(gallery *self, size_t bytes)
+{
+    for (picture *item = TAILQ_FIRST(&self->idle), *next; self->idle_bytes > bytes; item = next) {
+        next = TAILQ_NEXT(item, link);
+        idle_remove(self, item);
+        tdelete(item, &self->by_key, keys_compare);
+        picture_free(item);
+    }
+}
+
+void gallery_init(gallery *self)
+{
+    *self = (gallery){0};
+    TAILQ_INIT(&self->idle);
+}
+
+void gallery_free(gallery *self)
+{
+    idle_trim(self, 0);
+}
+
+bool gallery_has(const gallery *self, digest key)
+{
+    return tfind(&key, &self->by_key, keys_compare) != NULL;
+}
+
+picture *gallery_hold(gallery *self, picture *made)
+{
+    picture **place = tsearch(made, &self->by_key, keys_compare);
+    picture *item = place ? *place : NULL;
+    if (item == made)
+        return item;
+    if (item && item->holders++ == 0) {
+        idle_remove(self, item);
+        item->file = made->file;
+        made->file = NULL;
+    }
+    picture_free(made);
+    return item;
 }
 
 void gallery_release(gallery *self, picture *item)
@@ -69,28 +100,11 @@ void gallery_release(gallery *self, picture *item)
     if (--item->holders > 0)
         return;
     prepared_image_free(&item->prepared);
+    free(item->file);
+    item->file = NULL;
     for (uint32_t i = 0; i < item->layout.pieces; i++)
         item->pieces[i].wanted = false;
-    *link_to(self, item) = item->next;
-    gallery_add(self, item);
-    size_t bytes = 0;
-    for (const picture *each = self->first; each; each = each->next)
-        bytes += idle_bytes(each);
-    for (picture **link = &self->first, *each; bytes > IDLE_BYTES && (each = *link);) {
-        if (each->holders > 0) {
-            link = &each->next;
-            continue;
-        }
-        bytes -= idle_bytes(each);
-        *link = each->next;
-        picture_free(each);
-    }
-}
-
-void gallery_free(gallery *self)
-{
-    for (picture *item; (item = self->first);) {
-        self->first = item->next;
-        picture_free(item);
-    }
+    TAILQ_INSERT_TAIL(&self->idle, item, link);
+    self->idle_bytes += idle_size(item);
+    idle_trim(self, GALLERY_IDLE_BYTES);
 }

@@ -2,18 +2,25 @@
  * quite all of an image's KV. Under the engine's lock. */
 #pragma once
 
-#include <pthread.h>
+#include <sys/queue.h>
 
 #include "base/digest.h"
 #include "media/layout.h"
 #include "sched/job.h"
 
+/* What the pictures that nobody holds may take, in all scopes together. */
+#define GALLERY_IDLE_BYTES ((size_t)256 << 20)
+#define PICTURE_LEAST_BYTES \
+    ((size_t)64 << 10) /* Each counts as this much, to bound their number. */
+
 typedef struct picture {
-    struct picture *next; /* The least lately used first. */
-    digest name;          /* Of its file and of the vision model. */
-    digest scope;         /* As with KV, another tenant must not notice that it is here. */
+    /* Of its scope, its file and the vision model. As with KV, another tenant must not notice that
+     * it is here. */
+    digest key;
+    TAILQ_ENTRY(picture) link; /* Among the idle ones. */
     uint32_t holders;
-    image_file file;
+    uint8_t *file; /* NULL while it is idle, since each holder brings one. */
+    size_t file_length;
     image_layout layout;
     prepared_image prepared; /* The encoding thread's, while it holds the picture. */
     size_t piece_floats;
@@ -21,17 +28,20 @@ typedef struct picture {
 } picture;
 
 typedef struct {
-    picture *first;
+    void *by_key;               /* A tree of search.h. */
+    TAILQ_HEAD(, picture) idle; /* The least lately used first. */
+    size_t idle_bytes;
 } gallery;
 
 /* Copies the file. It has one holder, and is in no gallery yet. NULL when memory runs out. */
-picture *picture_create(digest name, digest scope, const image_file *file, image_layout layout,
-                        size_t row_floats);
-void picture_free(picture *item);
+picture *picture_create(digest key, const image_file *file, image_layout layout, size_t row_floats);
 
-/* Adds a holder. NULL if there is no such picture. */
-picture *gallery_hold(gallery *self, digest name, digest scope);
-void gallery_add(gallery *self, picture *item);
+void gallery_init(gallery *self);
+/* Nobody may hold a picture. */
+void gallery_free(gallery *self);
+
+bool gallery_has(const gallery *self, digest key);
+/* Takes a new picture, and holds it or the one that has its key. NULL when memory runs out. */
+picture *gallery_hold(gallery *self, picture *made);
 /* Drops a holder, and forgets the oldest of those that have none once they take too much room. */
 void gallery_release(gallery *self, picture *item);
-void gallery_free(gallery *self);

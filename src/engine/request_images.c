@@ -1,37 +1,40 @@
 /* From a caller's image files to a prompt's tokens, and to insets. Runs on the caller's thread. */
 #include <stdlib.h>
 
+#include "base/monitor.h"
 #include "engine/engine.h"
 
-static image_file file_of(const sight *eyes, const baton_image *image)
-{
-    return (image_file){image->bytes, image->bytes ? image->length : 0, eyes->most_pixels};
-}
+/* An image as far as its header tells. */
+typedef struct {
+    image_file file;
+    bitmap size;
+    image_layout layout;
+} image_outline;
 
-static bool layout_read(const baton_engine *engine, const baton_image *image, image_layout *layout,
-                        baton_error *error)
+static bool outline_read(const baton_engine *engine, const baton_image *image,
+                         baton_monitor monitor, image_outline *out, baton_error *error)
 {
     const sight *eyes = &engine->sight;
     if (!eyes->source)
         return error_invalid(error, "images", "the model %s does not read images",
                              engine->info.name);
-    image_file file = file_of(eyes, image);
-    bitmap size;
-    return bitmap_measure(&file, &size, error) &&
-           layout_choose(&eyes->source->rules, &size, layout, error);
+    out->file =
+        (image_file){image->bytes, image->bytes ? image->length : 0, eyes->most_pixels, monitor};
+    return monitor_allows(monitor, 0, error) && bitmap_measure(&out->file, &out->size, error) &&
+           layout_choose(&eyes->source->rules, &out->size, &out->layout, error);
 }
 
 baton_status baton_tokenize_image(const baton_engine *engine, const baton_image *image,
                                   baton_token **tokens, size_t *count, baton_error *error)
 {
     baton_error cause = {0};
-    image_layout layout;
+    image_outline outline;
     buffer text = {0};
     *tokens = NULL;
     *count = 0;
-    bool ok = layout_read(engine, image, &layout, &cause);
+    bool ok = outline_read(engine, image, (baton_monitor){0}, &outline, &cause);
     if (ok)
-        vision_spell(engine->sight.source, &layout, &text);
+        vision_spell(engine->sight.source, &outline.layout, &text);
     baton_text spelt = {buffer_string(&text), text.length, .parse_special = true};
     ok = ok && (!text.failed || error_no_memory(&cause)) &&
          baton_tokenize(engine, &spelt, tokens, count, &cause) == BATON_OK;
@@ -39,46 +42,26 @@ baton_status baton_tokenize_image(const baton_engine *engine, const baton_image 
     return status_report(ok, &cause, error);
 }
 
-/* So that a damaged file is refused at once, and not after its request has waited in the queue. */
-static bool file_check(sight *eyes, const image_file *file, baton_error *error)
-{
-    bitmap whole;
-    pthread_mutex_lock(&eyes->decoding);
-    bool ok = bitmap_decode(file, &whole, error);
-    free(whole.pixels);
-    pthread_mutex_unlock(&eyes->decoding);
-    return ok;
-}
-
-/* Holds the gallery's picture of that name, or else adds `made`, which may be NULL. */
-static picture *picture_share(baton_engine *engine, digest name, digest scope, picture *made)
-{
-    pthread_mutex_lock(&engine->lock);
-    picture *known = gallery_hold(&engine->sight.pictures, name, scope);
-    if (!known && made)
-        gallery_add(&engine->sight.pictures, made);
-    pthread_mutex_unlock(&engine->lock);
-    if (known && made)
-        picture_free(made);
-    return known ? known : made;
-}
-
-static picture *picture_get(baton_engine *engine, const baton_image *image, digest scope,
-                            baton_error *error)
+/* A file that the gallery has in this scope has been checked before. */
+static picture *picture_get(baton_engine *engine, const image_outline *image, digest scope,
+                            digest *name, baton_error *error)
 {
     sight *eyes = &engine->sight;
-    image_layout layout;
-    if (!layout_read(engine, image, &layout, error))
+    *name = digest_extend(eyes->identity, image->file.bytes, image->file.length);
+    digest key = digest_extend(scope, name, sizeof *name);
+    pthread_mutex_lock(&engine->lock);
+    bool known = gallery_has(&eyes->pictures, key);
+    pthread_mutex_unlock(&engine->lock);
+    if (!known && !image_check(&eyes->checker, &image->file, image->size, error))
         return NULL;
-    image_file file = file_of(eyes, image);
-    digest name = digest_extend(eyes->identity, file.bytes, file.length);
-    picture *item = picture_share(engine, name, scope, NULL);
-    if (item || !file_check(eyes, &file, error))
-        return item;
-    item = picture_create(name, scope, &file, layout, tower_result_width(&eyes->source->merger));
+    picture *item =
+        picture_create(key, &image->file, image->layout, tower_result_width(&eyes->source->merger));
+    pthread_mutex_lock(&engine->lock);
+    item = item ? gallery_hold(&eyes->pictures, item) : NULL;
+    pthread_mutex_unlock(&engine->lock);
     if (!item)
         error_no_memory(error);
-    return item ? picture_share(engine, name, scope, item) : NULL;
+    return item;
 }
 
 static bool refuse_prompt(baton_error *error)
@@ -128,7 +111,10 @@ bool request_images_build(request_images *images, baton_engine *engine, const ba
         return error_no_memory(error);
     memcpy(images->tokens, params->prompt, count * sizeof *images->tokens);
     for (size_t i = 0; i < params->image_count; i++) {
-        picture *item = picture_get(engine, &params->images[i], scope, error);
+        image_outline outline;
+        picture *item = outline_read(engine, &params->images[i], params->monitor, &outline, error)
+                            ? picture_get(engine, &outline, scope, &images->names[i].name, error)
+                            : NULL;
         if (!item)
             return error_context(error, "image %zu of %zu", i + 1, params->image_count);
         images->pictures[images->picture_count++] = item;
@@ -138,7 +124,7 @@ bool request_images_build(request_images *images, baton_engine *engine, const ba
         uint32_t first = images->inset_count;
         if (!insets_place(images, engine, item, &at, count, error))
             return false;
-        images->names[i] = (prefix_image){images->insets[first].position, item->name};
+        images->names[i].position = images->insets[first].position;
     }
     while (at < count && images->tokens[at] != engine->sight.source->placeholder)
         at++;
@@ -149,6 +135,7 @@ void request_images_clear(request_images *images, baton_engine *engine)
 {
     for (size_t i = 0; i < images->picture_count; i++) {
         pthread_mutex_lock(&engine->lock);
+        sight_review(engine);
         gallery_release(&engine->sight.pictures, images->pictures[i]);
         pthread_mutex_unlock(&engine->lock);
     }

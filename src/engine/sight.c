@@ -11,11 +11,23 @@ bool sight_open(baton_engine *engine, const baton_options *options, baton_error 
 {
     sight *self = &engine->sight;
     *self = (sight){.most_pixels = options->image_max_megapixels * UINT64_C(1000000),
-                    .decoding = PTHREAD_MUTEX_INITIALIZER,
                     .wanted = PTHREAD_COND_INITIALIZER};
+    gallery_init(&self->pictures);
     vision_options files = {options->model_path, options->projector_path, options->quant,
                             options->image_max_tokens};
-    return vision_open(&files, engine->source, &self->source, error);
+    bool ok = vision_open(&files, engine->source, &self->source, error);
+    if (self->source)
+        image_checker_init(&self->checker);
+    return ok;
+}
+
+static bool request_holds(const baton_request *request, const picture *item)
+{
+    for (size_t i = 0; i < request->images.picture_count; i++) {
+        if (request->images.pictures[i] == item)
+            return true;
+    }
+    return false;
 }
 
 /* ---- The encoding thread ---- */
@@ -23,7 +35,6 @@ bool sight_open(baton_engine *engine, const baton_options *options, baton_error 
 typedef struct {
     baton_engine *engine;
     image_encoder *encoder;
-    uint32_t turn; /* Sequences get a piece each in turn, so one large image holds up no other. */
 } worker;
 
 /* The request's first piece that is asked for, in `*piece`; or NULL. */
@@ -39,24 +50,42 @@ static picture *piece_find(const request_images *images, uint32_t *piece)
     return NULL;
 }
 
-static picture *piece_choose(worker *self, uint32_t *piece)
+/* Requests get a piece each in turn, so one with many images or choices holds up no other. */
+static picture *piece_choose(baton_engine *engine, uint32_t *piece)
 {
-    const scheduler *sched = &self->engine->sched;
-    picture *item = NULL;
-    for (uint32_t tried = 0; !item && tried < sched->running_count; tried++) {
-        const sequence *seq = sched->running[self->turn++ % sched->running_count];
-        item = piece_find(&((const baton_request *)seq->parent->owner)->images, piece);
+    sight *eyes = &engine->sight;
+    baton_request *next = NULL;
+    for (uint32_t i = 0; i < engine->sched.running_count; i++) {
+        baton_request *request = engine->sched.running[i]->parent->owner;
+        if ((!next || request->images.last_turn < next->images.last_turn) &&
+            piece_find(&request->images, piece))
+            next = request;
     }
+    if (!next)
+        return NULL;
+    picture *item = piece_find(&next->images, piece);
+    next->images.last_turn = ++eyes->turns;
+    eyes->encoding = item;
+    eyes->patron = next;
+    eyes->abandoned = false;
     return item;
 }
 
-static bool pixels_prepare(const vision *source, picture *item, baton_error *error)
+static bool is_awaited(void *context, uint64_t more_bytes, baton_error *error)
 {
-    bitmap whole;
+    (void)more_bytes;
+    return !((const sight *)context)->abandoned || error_abandoned(error);
+}
+
+static bool pixels_prepare(sight *eyes, picture *item, baton_error *error)
+{
     if (item->prepared.tiles.pixels)
         return true;
-    bool ok = bitmap_decode(&item->file, &whole, error) &&
-              image_prepare(&source->rules, &item->layout, &whole, &item->prepared, error);
+    image_file file = {item->file, item->file_length, eyes->most_pixels, {is_awaited, eyes}};
+    bitmap whole;
+    bool ok = bitmap_decode(&file, &whole, error) &&
+              image_prepare(&eyes->source->rules, &item->layout, &whole, &item->prepared,
+                            file.monitor, error);
     free(whole.pixels);
     if (!ok)
         prepared_image_free(&item->prepared);
@@ -66,11 +95,11 @@ static bool pixels_prepare(const vision *source, picture *item, baton_error *err
 /* Without the lock. */
 static float *piece_encode(worker *self, picture *item, uint32_t piece, baton_error *error)
 {
-    const sight *eyes = &self->engine->sight;
+    sight *eyes = &self->engine->sight;
     if (!self->encoder)
         self->encoder = image_encoder_open(eyes->source, self->engine->cpu_device,
-                                           self->engine->info.threads, error);
-    if (!self->encoder || !pixels_prepare(eyes->source, item, error))
+                                           self->engine->info.threads, &eyes->abandoned, error);
+    if (!self->encoder || !pixels_prepare(eyes, item, error))
         return NULL;
     float *rows = image_encoder_run(self->encoder, &item->layout, &item->prepared, piece, error);
     if (piece + 1 == item->layout.pieces)
@@ -85,10 +114,8 @@ static void holders_fail(baton_engine *engine, const picture *item, baton_error 
     for (job *work = engine->sched.first, *next; work; work = next) {
         baton_request *request = work->owner;
         next = work->next;
-        for (size_t i = 0; i < request->images.picture_count; i++) {
-            if (request->images.pictures[i] == item)
-                request_fail(request, error);
-        }
+        if (request_holds(request, item))
+            request_fail(request, error);
     }
 }
 
@@ -103,7 +130,7 @@ static void *encode_pieces(void *argument)
     pthread_mutex_lock(&engine->lock);
     while (!engine->closing) {
         uint32_t piece;
-        picture *item = piece_choose(&self, &piece);
+        picture *item = piece_choose(engine, &piece);
         if (!item) {
             pthread_cond_wait(&engine->sight.wanted, &engine->lock);
             continue;
@@ -116,8 +143,9 @@ static void *encode_pieces(void *argument)
         item->pieces[piece] = (inset_rows){.values = rows};
         if (rows)
             engine->status.image_tokens_encoded += layout_piece_rows(&item->layout);
-        else
+        else if (!engine->sight.abandoned)
             holders_fail(engine, item, &error);
+        engine->sight.encoding = NULL;
         gallery_release(&engine->sight.pictures, item);
         wakeup_raise(&engine->work);
     }
@@ -141,8 +169,21 @@ bool sight_start(baton_engine *engine, const baton_options *options, baton_error
            error_set(error, BATON_ERROR_MEMORY, "cannot start the thread that encodes images");
 }
 
+void sight_review(baton_engine *engine)
+{
+    sight *self = &engine->sight;
+    if (!self->encoding || self->abandoned || !self->patron->events.ended)
+        return;
+    const job *work = engine->sched.first;
+    while (work && !request_holds(work->owner, self->encoding))
+        work = work->next;
+    self->patron = work ? work->owner : NULL;
+    self->abandoned = !work;
+}
+
 void sight_notify(baton_engine *engine)
 {
+    sight_review(engine);
     if (engine->sched.wants_insets)
         pthread_cond_signal(&engine->sight.wanted);
     engine->sched.wants_insets = false;
@@ -154,6 +195,7 @@ void sight_stop(baton_engine *engine)
         return;
     pthread_mutex_lock(&engine->lock);
     engine->closing = true;
+    engine->sight.abandoned = true;
     pthread_cond_signal(&engine->sight.wanted);
     pthread_mutex_unlock(&engine->lock);
     pthread_join(engine->sight.thread, NULL);
@@ -165,7 +207,7 @@ void sight_close(baton_engine *engine)
     if (!self->source)
         return;
     gallery_free(&self->pictures);
-    pthread_mutex_destroy(&self->decoding);
+    image_checker_free(&self->checker);
     pthread_cond_destroy(&self->wanted);
     vision_close(self->source);
 }

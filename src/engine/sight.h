@@ -2,6 +2,9 @@
  * for the pieces whose KV it lacks, and a thread of their own encodes those, so steps go on. */
 #pragma once
 
+#include <stdatomic.h>
+
+#include "engine/image_check.h"
 #include "engine/picture.h"
 #include "model/vision/vision.h"
 
@@ -9,11 +12,17 @@ typedef struct {
     vision *source; /* NULL when the model reads no images. */
     digest identity;
     uint64_t most_pixels;
-    gallery pictures;
-    pthread_mutex_t decoding; /* Callers take turns, since a small file can be a vast picture. */
+    image_checker checker;
     pthread_cond_t wanted;
     pthread_t thread;
     bool thread_started;
+
+    /* Under the engine's lock. */
+    gallery pictures;
+    uint64_t turns;
+    const picture *encoding;     /* The one that the thread is at work on, or NULL... */
+    const baton_request *patron; /* ...and a request that holds it, unless it is abandoned. */
+    atomic_bool abandoned;       /* The thread reads this without the lock. */
 } sight;
 
 /* A request's images, and its prompt as the scheduler is to see it. */
@@ -24,16 +33,19 @@ typedef struct {
     job_inset *insets;
     uint32_t inset_count;
     baton_token *tokens; /* NULL when it has no images. */
+    uint64_t last_turn;  /* When it last got a piece. Under the lock. */
 } request_images;
 
 /* Once the engine has its model. It loads no weights: the first image does. */
 bool sight_open(baton_engine *engine, const baton_options *options, baton_error *error);
 bool sight_start(baton_engine *engine, const baton_options *options, baton_error *error);
-/* Once the engine is closing. It waits for the piece that is being encoded. */
+/* Once the engine is closing. */
 void sight_stop(baton_engine *engine);
 void sight_close(baton_engine *engine);
 /* With the lock, after planning. */
 void sight_notify(baton_engine *engine);
+/* With the lock, once a request has ended and before it is freed: stops what only it wanted. */
+void sight_review(baton_engine *engine);
 
 /* These run on a caller's thread, without the lock. Clear the images even after a failure. */
 bool request_images_build(request_images *images, baton_engine *engine, const baton_params *params,

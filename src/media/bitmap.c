@@ -22,10 +22,24 @@ bool reading_accept_size(image_reading *reading, uint32_t width, uint32_t height
                              width, height, (double)reading->file->most_pixels / 1e6,
                              BITMAP_MAX_SIDE);
     reading->stored = (bitmap){width, height, NULL};
-    if (!reading->wants_pixels)
+    if (reading->depth == READ_HEADER)
         return true;
-    reading->stored.pixels = calloc(pixels, channels);
+    reading->row_step = reading->depth == READ_PIXELS ? width * channels : 0;
+    reading->stored.pixels = calloc(reading->row_step ? pixels : width, channels);
     return reading->stored.pixels || error_no_memory(reading->error);
+}
+
+bool reading_narrow(image_reading *reading,
+                    void (*convert)(const uint8_t *from, uint8_t *to, size_t count))
+{
+    const bitmap *image = &reading->stored;
+    for (size_t row = 0; reading->depth == READ_PIXELS && row < image->height; row++) {
+        if (!pace_allows(&reading->going, reading->row_step))
+            return false;
+        convert(image->pixels + row * reading->row_step,
+                image->pixels + row * image->width * BITMAP_CHANNELS, image->width);
+    }
+    return true;
 }
 
 static uint32_t tiff_number(const uint8_t *tiff, size_t at, size_t size)
@@ -86,13 +100,17 @@ static bitmap upright_size(const image_reading *reading)
                                                   : (bitmap){stored->width, stored->height, NULL};
 }
 
-static void turn_upright(const bitmap *stored, uint32_t orientation, bitmap *out)
+static bool turn_upright(image_reading *reading, bitmap *out)
 {
+    const bitmap *stored = &reading->stored;
+    uint32_t orientation = reading->orientation;
     /* Whether the stored rows are read from their ends, and whether from the last row. */
     static const bool backwards[] = {[2] = true, [3] = true, [7] = true, [8] = true};
     static const bool upwards[] = {[3] = true, [4] = true, [6] = true, [7] = true, [8] = false};
     uint8_t *to = out->pixels;
     for (size_t y = 0; y < out->height; y++) {
+        if (!pace_allows(&reading->going, (size_t)out->width * BITMAP_CHANNELS))
+            return false;
         for (size_t x = 0; x < out->width; x++, to += BITMAP_CHANNELS) {
             size_t column = orientation >= FIRST_SIDEWAYS ? y : x;
             size_t row = orientation >= FIRST_SIDEWAYS ? x : y;
@@ -102,28 +120,47 @@ static void turn_upright(const bitmap *stored, uint32_t orientation, bitmap *out
                    BITMAP_CHANNELS);
         }
     }
+    return true;
+}
+
+static image_reading reading_start(const image_file *file, reading_depth depth, baton_error *error)
+{
+    return (image_reading){file, depth, .orientation = 1, .going = {file->monitor, error, 0},
+                           .error = error};
 }
 
 bool bitmap_measure(const image_file *file, bitmap *out, baton_error *error)
 {
-    image_reading reading = {.file = file, .orientation = 1, .error = error};
+    image_reading reading = reading_start(file, READ_HEADER, error);
     bool ok = read_any(&reading);
     *out = upright_size(&reading);
     return ok;
 }
 
+bool bitmap_check(const image_file *file, baton_error *error)
+{
+    image_reading reading = reading_start(file, READ_THROUGH, error);
+    bool ok = read_any(&reading);
+    free(reading.stored.pixels);
+    return ok;
+}
+
 bool bitmap_decode(const image_file *file, bitmap *out, baton_error *error)
 {
-    image_reading reading = {.file = file, .wants_pixels = true, .orientation = 1, .error = error};
+    image_reading reading = reading_start(file, READ_PIXELS, error);
     bool ok = read_any(&reading);
     *out = upright_size(&reading);
     if (ok && reading.orientation == 1) {
         out->pixels = reading.stored.pixels;
         return true;
     }
-    out->pixels = ok ? malloc((size_t)out->width * out->height * BITMAP_CHANNELS) : NULL;
-    if (out->pixels)
-        turn_upright(&reading.stored, reading.orientation, out);
+    uint8_t *turned = ok ? malloc((size_t)out->width * out->height * BITMAP_CHANNELS) : NULL;
+    out->pixels = turned;
+    ok = ok && (turned ? turn_upright(&reading, out) : error_no_memory(error));
     free(reading.stored.pixels);
-    return ok && (out->pixels || error_no_memory(error));
+    if (!ok) {
+        free(turned);
+        out->pixels = NULL;
+    }
+    return ok;
 }

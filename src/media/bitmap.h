@@ -17,6 +17,7 @@ typedef struct {
     const uint8_t *bytes;
     size_t length;
     uint64_t most_pixels;
+    baton_monitor monitor; /* It can end the decoding. */
 } image_file;
 
 /* Both give the picture upright, as a viewer shows it. A bad file is BATON_ERROR_INVALID.
@@ -24,6 +25,8 @@ typedef struct {
 bool bitmap_measure(const image_file *file, bitmap *out, baton_error *error);
 /* What is transparent is laid on white. */
 bool bitmap_decode(const image_file *file, bitmap *out, baton_error *error);
+/* Whether it can be decoded. It keeps one row, though a JPEG of several scans is buffered whole. */
+bool bitmap_check(const image_file *file, baton_error *error);
 
 typedef enum {
     FILTER_BICUBIC,
@@ -31,5 +34,6 @@ typedef enum {
 } resize_filter;
 
 /* Rounds as Pillow does, which prepared the images that models were trained on. `out` comes with
- * its size, and gets its pixels. */
-bool bitmap_resize(const bitmap *in, resize_filter filter, bitmap *out, baton_error *error);
+ * its size, and gets its pixels, which must be freed even after a failure. */
+bool bitmap_resize(const bitmap *in, resize_filter filter, bitmap *out, baton_monitor monitor,
+                   baton_error *error);

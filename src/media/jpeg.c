@@ -6,13 +6,14 @@
 #include <jerror.h>
 #include <jpeglib.h>
 
+#include "base/numeric.h"
 #include "media/formats.h"
 
 #define EXIF_SIGNATURE "Exif\0"
 
 enum {
     EXIF_MARKER = JPEG_APP0 + 1,
-    LONGEST_MARKER = 0xFFFF,
+    LENGTH_BYTES = 2, /* A marker's length counts them too. */
     INKS = 4,
     /* Encoders write about ten. Each takes a pass over the picture, however short it is. */
     MOST_SCANS = 100,
@@ -48,48 +49,62 @@ static void on_message(j_common_ptr jpeg, int level)
         on_error(jpeg);
 }
 
+/* It is called for each row, and for each row of blocks in each scan. */
 static void on_progress(j_common_ptr jpeg)
 {
-    if (((j_decompress_ptr)jpeg)->input_scan_number > MOST_SCANS)
+    jpeg_reader *self = (jpeg_reader *)jpeg;
+    if (self->jpeg.input_scan_number > MOST_SCANS)
         give_up(jpeg, "it has too many scans");
+    if (!pace_allows(&self->reading->going, (size_t)self->jpeg.image_width * DCTSIZE))
+        longjmp(self->failure, 1);
+}
+
+/* libjpeg could save these markers, but takes time in the square of their number. */
+static boolean on_exif_marker(j_decompress_ptr jpeg)
+{
+    struct jpeg_source_mgr *source = jpeg->src;
+    const uint8_t *bytes = source->next_input_byte;
+    size_t length = source->bytes_in_buffer < LENGTH_BYTES ? 0 : bytes[0] << 8 | bytes[1];
+    size_t skipped = LENGTH_BYTES + sizeof EXIF_SIGNATURE;
+    length = MAX(length, LENGTH_BYTES);
+    if (length > source->bytes_in_buffer)
+        give_up((j_common_ptr)jpeg, "it is cut short");
+    if (jpeg->input_scan_number == 0 && length > skipped &&
+        memcmp(bytes + LENGTH_BYTES, EXIF_SIGNATURE, sizeof EXIF_SIGNATURE) == 0)
+        reading_take_exif(((jpeg_reader *)jpeg)->reading, bytes + skipped, length - skipped);
+    source->next_input_byte += length;
+    source->bytes_in_buffer -= length;
+    return TRUE;
 }
 
 /* JPEG stores each ink inverted. */
-static void mix_inks(bitmap *image)
+static void mix_inks(const uint8_t *from, uint8_t *to, size_t count)
 {
-    for (size_t i = 0; i < (size_t)image->width * image->height; i++) {
+    for (size_t i = 0; i < count; i++) {
         uint8_t inks[INKS];
-        memcpy(inks, image->pixels + i * INKS, INKS);
+        memcpy(inks, from + i * INKS, INKS);
         for (size_t channel = 0; channel < BITMAP_CHANNELS; channel++)
-            image->pixels[i * BITMAP_CHANNELS + channel] = (inks[channel] * inks[3] + 127) / 255;
+            to[i * BITMAP_CHANNELS + channel] = (inks[channel] * inks[3] + 127) / 255;
     }
 }
 
 static bool decode(j_decompress_ptr jpeg, image_reading *reading)
 {
     jpeg_mem_src(jpeg, reading->file->bytes, reading->file->length);
-    jpeg_save_markers(jpeg, EXIF_MARKER, LONGEST_MARKER);
+    jpeg_set_marker_processor(jpeg, EXIF_MARKER, on_exif_marker);
     jpeg_read_header(jpeg, TRUE);
-    size_t skipped = sizeof EXIF_SIGNATURE;
-    for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker; marker = marker->next) {
-        if (marker->data_length > skipped && memcmp(marker->data, EXIF_SIGNATURE, skipped) == 0)
-            reading_take_exif(reading, marker->data + skipped, marker->data_length - skipped);
-    }
     size_t channels = jpeg->num_components == INKS ? INKS : BITMAP_CHANNELS;
     if (!reading_accept_size(reading, jpeg->image_width, jpeg->image_height, channels))
         return false;
-    if (!reading->wants_pixels)
+    if (reading->depth == READ_HEADER)
         return true;
     jpeg->out_color_space = channels == INKS ? JCS_CMYK : JCS_RGB;
     jpeg_start_decompress(jpeg);
     while (jpeg->output_scanline < jpeg->output_height) {
-        JSAMPROW row =
-            reading->stored.pixels + channels * jpeg->output_scanline * jpeg->output_width;
+        JSAMPROW row = reading->stored.pixels + jpeg->output_scanline * reading->row_step;
         jpeg_read_scanlines(jpeg, &row, 1);
     }
-    if (channels == INKS)
-        mix_inks(&reading->stored);
-    return true;
+    return channels != INKS || reading_narrow(reading, mix_inks);
 }
 
 static bool decode_guarded(jpeg_reader *self)

@@ -84,19 +84,19 @@ bool layout_choose(const image_rules *rules, const bitmap *picture, image_layout
 /* ---- Pixels ---- */
 
 bool image_prepare(const image_rules *rules, const image_layout *layout, const bitmap *picture,
-                   prepared_image *out, baton_error *error)
+                   prepared_image *out, baton_monitor monitor, baton_error *error)
 {
     uint32_t width = layout->cells_across * cell_side(rules);
     uint32_t height = layout->cells_down * cell_side(rules);
     *out = (prepared_image){{layout->tiles_across * width, layout->tiles_down * height, NULL},
                             {width, height, NULL}};
     if (rules->kind == CUT_WHOLE)
-        return bitmap_resize(picture, FILTER_BICUBIC, &out->tiles, error);
+        return bitmap_resize(picture, FILTER_BICUBIC, &out->tiles, monitor, error);
     bitmap first = first_size(rules, picture);
-    bool ok =
-        bitmap_resize(picture, FILTER_LANCZOS, &first, error) &&
-        bitmap_resize(&first, FILTER_LANCZOS, &out->tiles, error) &&
-        (layout->pieces == 1 || bitmap_resize(&out->tiles, FILTER_LANCZOS, &out->overview, error));
+    bool ok = bitmap_resize(picture, FILTER_LANCZOS, &first, monitor, error) &&
+              bitmap_resize(&first, FILTER_LANCZOS, &out->tiles, monitor, error) &&
+              (layout->pieces == 1 ||
+               bitmap_resize(&out->tiles, FILTER_LANCZOS, &out->overview, monitor, error));
     free(first.pixels);
     return ok;
 }

@@ -50,7 +50,7 @@ typedef struct {
 
 /* Free it even after a failure. */
 bool image_prepare(const image_rules *rules, const image_layout *layout, const bitmap *picture,
-                   prepared_image *out, baton_error *error);
+                   prepared_image *out, baton_monitor monitor, baton_error *error);
 void prepared_image_free(prepared_image *image);
 
 typedef struct {

@@ -4,12 +4,17 @@
 #include "media/formats.h"
 
 enum {
-    WITH_ALPHA = 4
+    WITH_ALPHA = 4,
+    /* libpng inflates all that follows the last row, so a row may not read much more than itself.
+     */
+    ROW_SLACK_BYTES = 64 << 10,
+    ROW_PIXEL_BYTES = 16,
 };
 
 typedef struct {
     image_reading *reading;
     size_t offset;
+    size_t row_end; /* How far the row that is being read may take it. */
 } png_reader;
 
 static void on_error(png_structp png, const char *cause)
@@ -32,23 +37,28 @@ static void on_read(png_structp png, png_bytep bytes, size_t count)
     const image_file *file = self->reading->file;
     if (count > file->length - self->offset)
         png_error(png, "it is cut short");
+    if (self->offset + count > self->row_end)
+        png_error(png, "it holds far more data than pixels");
+    if (!pace_allows(&self->reading->going, count))
+        png_longjmp(png, 1);
     memcpy(bytes, file->bytes + self->offset, count);
     self->offset += count;
 }
 
-static void lay_on_white(bitmap *image)
+static void lay_on_white(const uint8_t *from, uint8_t *to, size_t count)
 {
-    for (size_t i = 0; i < (size_t)image->width * image->height; i++) {
+    for (size_t i = 0; i < count; i++) {
         uint8_t pixel[WITH_ALPHA];
-        memcpy(pixel, image->pixels + i * WITH_ALPHA, WITH_ALPHA);
+        memcpy(pixel, from + i * WITH_ALPHA, WITH_ALPHA);
         for (size_t channel = 0; channel < BITMAP_CHANNELS; channel++)
-            image->pixels[i * BITMAP_CHANNELS + channel] =
+            to[i * BITMAP_CHANNELS + channel] =
                 255 - ((255 - pixel[channel]) * pixel[3] + 127) / 255;
     }
 }
 
-static bool decode(png_structp png, png_infop info, image_reading *reading)
+static bool decode(png_structp png, png_infop info, png_reader *self)
 {
+    image_reading *reading = self->reading;
     /* Compressed text and profiles can be far larger than the file, and nothing here reads them. */
     static const png_byte unread[] = "zTXt\0iTXt\0tEXt\0iCCP\0sPLT";
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, unread, sizeof unread / 5);
@@ -60,7 +70,7 @@ static bool decode(png_structp png, png_infop info, image_reading *reading)
     if (!reading_accept_size(reading, png_get_image_width(png, info),
                              png_get_image_height(png, info), WITH_ALPHA))
         return false;
-    if (!reading->wants_pixels)
+    if (reading->depth == READ_HEADER)
         return true;
     png_set_expand(png);
     png_set_scale_16(png);
@@ -70,11 +80,14 @@ static bool decode(png_structp png, png_infop info, image_reading *reading)
     png_read_update_info(png, info);
     bitmap *image = &reading->stored;
     for (; passes > 0; passes--) {
-        for (size_t row = 0; row < image->height; row++)
-            png_read_row(png, image->pixels + row * image->width * WITH_ALPHA, NULL);
+        for (size_t row = 0; row < image->height; row++) {
+            if (!pace_allows(&reading->going, (size_t)image->width * WITH_ALPHA))
+                return false;
+            self->row_end = self->offset + ROW_SLACK_BYTES + (size_t)image->width * ROW_PIXEL_BYTES;
+            png_read_row(png, image->pixels + row * reading->row_step, NULL);
+        }
     }
-    lay_on_white(image);
-    return true;
+    return reading_narrow(reading, lay_on_white);
 }
 
 static bool decode_guarded(png_structp png, png_infop info, png_reader *self)
@@ -82,12 +95,12 @@ static bool decode_guarded(png_structp png, png_infop info, png_reader *self)
     if (setjmp(png_jmpbuf(png)))
         return false;
     png_set_read_fn(png, self, on_read);
-    return decode(png, info, self->reading);
+    return decode(png, info, self);
 }
 
 bool read_png(image_reading *reading)
 {
-    png_reader self = {.reading = reading};
+    png_reader self = {.reading = reading, .row_end = SIZE_MAX};
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &self, on_error, on_warning);
     png_infop info = png ? png_create_info_struct(png) : NULL;
     bool ok = info ? decode_guarded(png, info, &self) : error_no_memory(reading->error);

@@ -5,6 +5,7 @@
 
 #include "base/numeric.h"
 #include "media/bitmap.h"
+#include "media/pace.h"
 
 enum {
     FRACTION_BITS = 22
@@ -62,56 +63,73 @@ static uint8_t blend_apply(const blend *parts, const uint8_t *line, size_t strid
     return (uint8_t)MIN(MAX(sum, 0) >> FRACTION_BITS, 255);
 }
 
-/* Takes `groups` arrays of `from` runs of `run` bytes, and gives each `to` runs. NULL without
- * memory. */
-static uint8_t *resample(const uint8_t *in, resize_filter filter, size_t groups, size_t from,
-                         size_t to, size_t run)
+/* From `groups` arrays of `from` runs of `run` bytes, to as many with `to` runs each. */
+typedef struct {
+    size_t groups;
+    size_t from;
+    size_t to;
+    size_t run;
+} resampling;
+
+static bool blends_apply(const blend *blends, resampling shape, const uint8_t *in, uint8_t *out,
+                         pace *going)
 {
-    uint8_t *out = malloc(groups * to * run);
-    if (out && from == to)
-        return memcpy(out, in, groups * to * run);
-    size_t most = 2 * (size_t)filters[filter].reach * divide_up(from, to) + 1;
-    blend *blends = calloc(to, sizeof *blends);
-    int32_t *shares = calloc(to * most, sizeof *shares);
-    if (!blends || !shares) {
-        free(out);
-        out = NULL;
-    }
-    for (size_t at = 0; out && at < to; at++) {
-        blends[at].shares = shares + at * most;
-        blend_find(&blends[at], filter, from, to, at);
-    }
-    for (size_t group = 0; out && group < groups; group++) {
-        for (size_t at = 0; at < to; at++) {
-            for (size_t i = 0; i < run; i++)
-                out[(group * to + at) * run + i] =
-                    blend_apply(&blends[at], in + group * from * run + i, run);
+    for (size_t group = 0; group < shape.groups; group++, in += shape.from * shape.run) {
+        for (const blend *parts = blends; parts < blends + shape.to; parts++) {
+            if (!pace_allows(going, shape.run * parts->count))
+                return false;
+            for (size_t i = 0; i < shape.run; i++)
+                *out++ = blend_apply(parts, in + i, shape.run);
         }
     }
+    return true;
+}
+
+static bool resample(const uint8_t *in, resize_filter filter, resampling shape, uint8_t *out,
+                     pace *going)
+{
+    if (shape.from == shape.to) {
+        memcpy(out, in, shape.groups * shape.to * shape.run);
+        return true;
+    }
+    size_t most = 2 * (size_t)filters[filter].reach * divide_up(shape.from, shape.to) + 1;
+    blend *blends = calloc(shape.to, sizeof *blends);
+    int32_t *shares = calloc(shape.to * most, sizeof *shares);
+    bool ok = (blends && shares) || error_no_memory(going->error);
+    for (size_t at = 0; ok && at < shape.to; at++) {
+        blends[at].shares = shares + at * most;
+        blend_find(&blends[at], filter, shape.from, shape.to, at);
+    }
+    ok = ok && blends_apply(blends, shape, in, out, going);
     free(blends);
     free(shares);
-    return out;
+    return ok;
 }
 
-/* NULL without memory, or without pixels. */
-static uint8_t *resample_side(const bitmap *in, resize_filter filter, bool down, uint32_t to)
+/* `out` comes with its size, which differs in that side alone. Free its pixels either way. */
+static bool resample_side(const bitmap *in, resize_filter filter, bool down, bitmap *out,
+                          pace *going)
 {
-    if (!in->pixels)
-        return NULL;
-    size_t row_bytes = (size_t)in->width * BITMAP_CHANNELS;
-    return down ? resample(in->pixels, filter, 1, in->height, to, row_bytes)
-                : resample(in->pixels, filter, in->height, in->width, to, BITMAP_CHANNELS);
+    size_t row_bytes = (size_t)out->width * BITMAP_CHANNELS;
+    resampling shape = down ? (resampling){1, in->height, out->height, row_bytes}
+                            : (resampling){in->height, in->width, out->width, BITMAP_CHANNELS};
+    out->pixels = malloc(out->height * row_bytes);
+    return out->pixels ? resample(in->pixels, filter, shape, out->pixels, going)
+                       : error_no_memory(going->error);
 }
 
-bool bitmap_resize(const bitmap *in, resize_filter filter, bitmap *out, baton_error *error)
+bool bitmap_resize(const bitmap *in, resize_filter filter, bitmap *out, baton_monitor monitor,
+                   baton_error *error)
 {
     /* The order changes the rounding. This is the one that Pillow 13 takes. */
     int64_t lost_rows = (int64_t)in->height - out->height;
     bool down_first = lost_rows > 0 && lost_rows > 2 * ((int64_t)in->width - out->width);
     bitmap half = down_first ? (bitmap){in->width, out->height, NULL}
                              : (bitmap){out->width, in->height, NULL};
-    half.pixels = resample_side(in, filter, down_first, down_first ? out->height : out->width);
-    out->pixels = resample_side(&half, filter, !down_first, down_first ? out->width : out->height);
+    pace going = {monitor, error, 0};
+    out->pixels = NULL;
+    bool ok = resample_side(in, filter, down_first, &half, &going) &&
+              resample_side(&half, filter, !down_first, out, &going);
     free(half.pixels);
-    return out->pixels || error_no_memory(error);
+    return ok;
 }

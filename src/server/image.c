@@ -6,6 +6,7 @@
 
 #include "base/base64.h"
 #include "base/clock.h"
+#include "base/monitor.h"
 
 #define BASE64_FLAG ";base64"
 
@@ -13,6 +14,7 @@ enum {
     FETCH_MAX_MIB = 32, /* These two are for all of a request's URLs together. */
     FETCH_SECONDS = 20,
     FETCH_MAX_REDIRECTS = 3,
+    MONITOR_MS = 50,
 };
 
 static bool starts_with(const char *text, const char *start)
@@ -59,7 +61,7 @@ static size_t on_data(char *bytes, size_t size, size_t count, void *context)
     return self->file->failed ? 0 : size * count;
 }
 
-static CURLcode transfer(CURL *client, const char *url, download *into, long timeout_ms)
+static void client_prepare(CURL *client, const char *url, download *into, long timeout_ms)
 {
     curl_easy_setopt(client, CURLOPT_URL, url);
 #if LIBCURL_VERSION_NUM >= 0x075500
@@ -75,7 +77,26 @@ static CURLcode transfer(CURL *client, const char *url, download *into, long tim
     curl_easy_setopt(client, CURLOPT_USERAGENT, "baton/" BATON_VERSION);
     curl_easy_setopt(client, CURLOPT_WRITEFUNCTION, on_data);
     curl_easy_setopt(client, CURLOPT_WRITEDATA, into);
-    return curl_easy_perform(client);
+#if LIBCURL_VERSION_NUM >= 0x075700
+    curl_easy_setopt(client, CURLOPT_QUICK_EXIT, 1L); /* Leaving waits for no name server. */
+#endif
+}
+
+/* False if the monitor has ended it. curl_easy_perform would ask only once a second. */
+static bool transfer(CURL *client, baton_monitor monitor, CURLcode *result, baton_error *error)
+{
+    CURLM *driver = curl_multi_init();
+    bool sound = driver && curl_multi_add_handle(driver, client) == CURLM_OK, allowed = true;
+    int running = 1, left;
+    while (sound && running > 0 && (allowed = monitor_allows(monitor, 0, error))) {
+        sound = curl_multi_perform(driver, &running) == CURLM_OK &&
+                (running == 0 || curl_multi_poll(driver, NULL, 0, MONITOR_MS, NULL) == CURLM_OK);
+    }
+    const CURLMsg *done = sound ? curl_multi_info_read(driver, &left) : NULL;
+    *result = done ? done->data.result : CURLE_FAILED_INIT;
+    curl_multi_remove_handle(driver, client);
+    curl_multi_cleanup(driver);
+    return allowed;
 }
 
 static bool fetch(const char *url, chat_conversation *conversation, buffer *file,
@@ -93,9 +114,12 @@ static bool fetch(const char *url, chat_conversation *conversation, buffer *file
         return error_no_memory(error);
     download into = {file, ((size_t)FETCH_MAX_MIB << 20) - conversation->fetched_bytes};
     double start_ms = clock_ms();
-    CURLcode result =
-        transfer(client, url, &into, (long)(FETCH_SECONDS * 1000.0 - conversation->fetching_ms));
+    client_prepare(client, url, &into, (long)(FETCH_SECONDS * 1000.0 - conversation->fetching_ms));
+    CURLcode result;
+    bool allowed = transfer(client, conversation->monitor, &result, error);
     curl_easy_cleanup(client);
+    if (!allowed)
+        return false;
     conversation->fetching_ms += clock_ms() - start_ms;
     conversation->fetched_bytes += file->length;
     if (result == CURLE_WRITE_ERROR || result == CURLE_OPERATION_TIMEDOUT)
@@ -125,11 +149,14 @@ bool image_read(field source, image_spelling spelling, chat_conversation *conver
     baton_error cause = {0};
     buffer file = {0};
     *part = (chat_part){.kind = CHAT_PART_IMAGE, .image = images->count};
-    bool ok = chat_images_check_room(images, conversation->model, &cause) &&
+    bool ok = monitor_allows(conversation->monitor, 0, &cause) &&
+              chat_images_check_room(images, conversation->model, &cause) &&
               read_file(source, spelling, conversation, &file, &cause) &&
               chat_images_add(images, conversation->model, &file, &cause);
     buffer_free(&file);
-    if (!ok && cause.status == BATON_ERROR_MEMORY)
-        return error_no_memory(source.error);
-    return ok || field_refuse(source, "cannot be used: %s", cause.message);
+    if (cause.status == BATON_ERROR_INVALID)
+        return field_refuse(source, "cannot be used: %s", cause.message);
+    if (!ok)
+        *source.error = cause;
+    return ok;
 }

@@ -304,11 +304,12 @@ static bool read_variables(field variables, chat_conversation *conversation)
 bool settings_render(exchange *call, bool (*read)(exchange *call, chat_conversation *conversation))
 {
     chat_conversation conversation;
-    bool ok = chat_conversation_init(&conversation, &call->served->model, &call->error) &&
-              read(call, &conversation) &&
-              extensions_read_conversation(&call->body, &conversation, &call->request) &&
-              read_variables(field_member(&call->body, "chat_template_kwargs"), &conversation) &&
-              chat_render(&conversation, &call->request, &call->error);
+    bool ok = chat_conversation_init(&conversation, &call->served->model, &call->error);
+    conversation.monitor = call->request.params.monitor;
+    ok = ok && read(call, &conversation) &&
+         extensions_read_conversation(&call->body, &conversation, &call->request) &&
+         read_variables(field_member(&call->body, "chat_template_kwargs"), &conversation) &&
+         chat_render(&conversation, &call->request, &call->error);
     chat_conversation_free(&conversation);
     return ok;
 }

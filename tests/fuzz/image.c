@@ -46,7 +46,7 @@ static void cut(const image_rules *rules, const bitmap *picture)
     require(layout_piece_rows(&layout) > 0);
     require(layout_piece_rows(&layout) <= layout_most_rows(rules));
     prepared_image image;
-    require(image_prepare(rules, &layout, picture, &image, NULL));
+    require(image_prepare(rules, &layout, picture, &image, (baton_monitor){0}, NULL));
     size_t side = (size_t)rules->patch * rules->merge;
     float *patches = calloc(layout_piece_rows(&layout) * side * side * BITMAP_CHANNELS, 4);
     require(patches);
@@ -67,10 +67,12 @@ void target_run(const char *bytes, size_t length)
     memcpy(copy, bytes, length);
     if (length > 1 && bytes[1] == 'P')
         png_repair(copy, length);
-    image_file file = {copy, length, MOST_PIXELS};
+    image_file file = {copy, length, .most_pixels = MOST_PIXELS};
     bitmap size = {0}, picture = {0};
     baton_error error = {0};
-    if (bitmap_measure(&file, &size, &error) && bitmap_decode(&file, &picture, &error)) {
+    bool decoded = bitmap_measure(&file, &size, &error) && bitmap_decode(&file, &picture, &error);
+    require(bitmap_check(&file, NULL) == decoded);
+    if (decoded) {
         require(size.width == picture.width && size.height == picture.height);
         cut(&rules[length % COUNT_OF(rules)], &picture);
         free(picture.pixels);

@@ -70,11 +70,44 @@ static void sleeping_helpers_wake_and_take_part(void **state)
     thread_pool_close(pool);
 }
 
+typedef struct {
+    atomic_bool abandon;
+    atomic_uint late; /* Tasks that started after that. */
+} quitter;
+
+static void give_up(void *context, uint32_t task, uint32_t worker)
+{
+    (void)task;
+    (void)worker;
+    quitter *self = context;
+    self->late += atomic_exchange(&self->abandon, true);
+}
+
+static void an_abandoned_loop_starts_no_more_tasks(void **state)
+{
+    (void)state;
+    for (uint32_t threads = 1; threads <= 3; threads += 2) {
+        thread_pool *pool = thread_pool_open(threads, NULL);
+        quitter work = {0};
+        require(pool);
+        thread_pool_obey(pool, &work.abandon);
+        thread_pool_run(pool, 1000, give_up, &work);
+        assert_true(work.abandon && work.late < threads);
+        work.abandon = false;
+        run_counts counts = {0};
+        thread_pool_run(pool, MOST_TASKS, count_run, &counts);
+        for (uint32_t task = 0; task < MOST_TASKS; task++)
+            assert_int_equal(counts.by_task[task], 1);
+        thread_pool_close(pool);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_task_runs_once),
         cmocka_unit_test(sleeping_helpers_wake_and_take_part),
+        cmocka_unit_test(an_abandoned_loop_starts_no_more_tasks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

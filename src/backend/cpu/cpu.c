@@ -297,8 +297,10 @@ static bool load(cpu_backend *self, baton_error *error)
 {
     workspace *space = &self->space;
     space->threads = thread_pool_open(self->options.threads, error);
-    if (!space->threads ||
-        !page_store_open(&self->host.store, &self->options, head_bytes, self, error) ||
+    if (!space->threads)
+        return false;
+    thread_pool_obey(space->threads, self->options.abandon);
+    if (!page_store_open(&self->host.store, &self->options, head_bytes, self, error) ||
         !(visit_ops(self, add_weights) || error_no_memory(error)) ||
         !weight_set_load(&space->weights, space->kernels->panel_rows,
                          self->options.weights_in_place, space->threads, error))

@@ -167,7 +167,8 @@ static void run_ops(reference *self, op_list list, const step *work, uint32_t la
         assert(work || current->kind != OP_ATTEND); /* A head has no step, and no state. */
         for (uint32_t row = 0; current->kind == OP_ATTEND && row < rows; row++)
             store_row(self, (attention_call){&current->attend, work, layer_number}, row);
-        for (uint32_t row = 0; row < rows; row++)
+        const atomic_bool *abandon = self->options.abandon;
+        for (uint32_t row = 0; row < rows && !(abandon && *abandon); row++)
             run_row(self, current, work, layer_number, row);
     }
 }
