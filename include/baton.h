@@ -496,6 +496,7 @@ BATON_API void baton_free(void *memory);
 typedef struct {
     const void *bytes;
     size_t length;
+    bool low_detail; /* Shrink it to one tile, or to the area of 512 x 512 pixels. */
 } baton_image;
 
 /* The tokens to put where a chat template writes one `image_token`. It reads only the file's

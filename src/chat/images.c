@@ -32,10 +32,11 @@ bool chat_images_check_room(const chat_images *images, const chat_model *model, 
                          model->options.max_images);
 }
 
-bool chat_images_add(chat_images *images, const chat_model *model, buffer *file, baton_error *error)
+bool chat_images_add(chat_images *images, const chat_model *model, buffer *file, bool low_detail,
+                     baton_error *error)
 {
-    chat_image item = {.file = *file};
-    baton_image bytes = {file->bytes, file->length};
+    chat_image item = {.file = *file, .low_detail = low_detail};
+    baton_image bytes = {file->bytes, file->length, low_detail};
     *file = (buffer){0};
     bool ok = ((!item.file.failed &&
                 array_reserve(&images->items, &images->capacity, images->count + 1, sizeof item)) ||
@@ -137,8 +138,9 @@ bool chat_images_attach(const chat_images *images, chat_request *request, baton_
         const chat_image *item = &images->items[images->order[next]];
         memcpy(tokens + count, item->tokens, item->token_count * sizeof *tokens);
         count += item->token_count;
-        files[next] = (baton_image){
-            arena_copy(&request->memory, item->file.bytes, item->file.length), item->file.length};
+        files[next] =
+            (baton_image){arena_copy(&request->memory, item->file.bytes, item->file.length),
+                          item->file.length, item->low_detail};
         if (!files[next++].bytes)
             return error_no_memory(error);
     }

@@ -9,6 +9,7 @@
 
 typedef struct {
     buffer file;
+    bool low_detail;
     baton_token *tokens;
     size_t token_count;
 } chat_image;
@@ -28,7 +29,7 @@ void chat_images_free(chat_images *images);
 bool chat_images_check_room(const chat_images *images, const chat_model *model, baton_error *error);
 /* Checks the file's header, and takes the buffer's bytes whether or not it succeeds. The image's
  * number is the count before. */
-bool chat_images_add(chat_images *images, const chat_model *model, buffer *file,
+bool chat_images_add(chat_images *images, const chat_model *model, buffer *file, bool low_detail,
                      baton_error *error);
 void chat_images_mark(buffer *text, size_t number);
 

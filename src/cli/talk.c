@@ -80,7 +80,7 @@ static bool add_image(chat_images *images, const chat_model *model, const buffer
     buffer_append(&copy, file->bytes, file->length);
     bool ok = (!copy.failed || error_no_memory(error)) &&
               chat_images_check_room(images, model, error) &&
-              chat_images_add(images, model, &copy, error);
+              chat_images_add(images, model, &copy, false, error);
     buffer_free(&copy);
     return ok;
 }

@@ -13,7 +13,8 @@ static void picture_free(picture *item)
     free(item);
 }
 
-picture *picture_create(digest key, const image_file *file, image_layout layout, size_t row_floats)
+picture *picture_create(digest key, const image_file *file, const image_rules *rules,
+                        image_layout layout, size_t row_floats)
 {
     picture *item = calloc(1, sizeof *item + layout.pieces * sizeof(inset_rows));
     uint8_t *bytes = malloc(file->length);
@@ -26,6 +27,7 @@ picture *picture_create(digest key, const image_file *file, image_layout layout,
                       .holders = 1,
                       .file = memcpy(bytes, file->bytes, file->length),
                       .file_length = file->length,
+                      .rules = *rules,
                       .layout = layout,
                       .piece_floats = layout_piece_rows(&layout) * row_floats};
     return item;

@@ -14,13 +14,14 @@
     ((size_t)64 << 10) /* Each counts as this much, to bound their number. */
 
 typedef struct picture {
-    /* Of its scope, its file and the vision model. As with KV, another tenant must not notice that
-     * it is here. */
+    /* Of its scope, its file, its rules and the vision model. As with KV, another tenant must not
+     * notice that it is here. */
     digest key;
     TAILQ_ENTRY(picture) link; /* Among the idle ones. */
     uint32_t holders;
     uint8_t *file; /* NULL while it is idle, since each holder brings one. */
     size_t file_length;
+    image_rules rules;
     image_layout layout;
     prepared_image prepared; /* The encoding thread's, while it holds the picture. */
     size_t piece_floats;
@@ -34,7 +35,8 @@ typedef struct {
 } gallery;
 
 /* Copies the file. It has one holder, and is in no gallery yet. NULL when memory runs out. */
-picture *picture_create(digest key, const image_file *file, image_layout layout, size_t row_floats);
+picture *picture_create(digest key, const image_file *file, const image_rules *rules,
+                        image_layout layout, size_t row_floats);
 
 void gallery_init(gallery *self);
 /* Nobody may hold a picture. */

@@ -8,6 +8,7 @@
 typedef struct {
     image_file file;
     bitmap size;
+    image_rules rules;
     image_layout layout;
 } image_outline;
 
@@ -20,8 +21,10 @@ static bool outline_read(const baton_engine *engine, const baton_image *image,
                              engine->info.name);
     out->file =
         (image_file){image->bytes, image->bytes ? image->length : 0, eyes->most_pixels, monitor};
+    out->rules =
+        image->low_detail ? layout_coarse_rules(&eyes->source->rules) : eyes->source->rules;
     return monitor_allows(monitor, 0, error) && bitmap_measure(&out->file, &out->size, error) &&
-           layout_choose(&eyes->source->rules, &out->size, &out->layout, error);
+           layout_choose(&out->rules, &out->size, &out->layout, error);
 }
 
 baton_status baton_tokenize_image(const baton_engine *engine, const baton_image *image,
@@ -48,14 +51,15 @@ static picture *picture_get(baton_engine *engine, const image_outline *image, di
 {
     sight *eyes = &engine->sight;
     *name = digest_extend(eyes->identity, image->file.bytes, image->file.length);
+    *name = digest_extend(*name, &image->rules, sizeof image->rules);
     digest key = digest_extend(scope, name, sizeof *name);
     pthread_mutex_lock(&engine->lock);
     bool known = gallery_has(&eyes->pictures, key);
     pthread_mutex_unlock(&engine->lock);
     if (!known && !image_check(&eyes->checker, &image->file, image->size, error))
         return NULL;
-    picture *item =
-        picture_create(key, &image->file, image->layout, tower_result_width(&eyes->source->merger));
+    picture *item = picture_create(key, &image->file, &image->rules, image->layout,
+                                   tower_result_width(&eyes->source->merger));
     pthread_mutex_lock(&engine->lock);
     item = item ? gallery_hold(&eyes->pictures, item) : NULL;
     pthread_mutex_unlock(&engine->lock);

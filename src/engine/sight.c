@@ -83,9 +83,9 @@ static bool pixels_prepare(sight *eyes, picture *item, baton_error *error)
         return true;
     image_file file = {item->file, item->file_length, eyes->most_pixels, {is_awaited, eyes}};
     bitmap whole;
-    bool ok = bitmap_decode(&file, &whole, error) &&
-              image_prepare(&eyes->source->rules, &item->layout, &whole, &item->prepared,
-                            file.monitor, error);
+    bool ok =
+        bitmap_decode(&file, &whole, error) &&
+        image_prepare(&item->rules, &item->layout, &whole, &item->prepared, file.monitor, error);
     free(whole.pixels);
     if (!ok)
         prepared_image_free(&item->prepared);

@@ -42,10 +42,23 @@ static void on_error(j_common_ptr jpeg)
     give_up(jpeg, cause);
 }
 
-/* Cameras' files often have harmless flaws. But libjpeg would fill a missing part with grey. */
+/* Whether a progressive file has had a scan for every bit of every coefficient. */
+static bool scans_are_whole(const struct jpeg_decompress_struct *jpeg)
+{
+    for (int i = 0; jpeg->coef_bits && i < jpeg->num_components * DCTSIZE2; i++) {
+        if (jpeg->coef_bits[i / DCTSIZE2][i % DCTSIZE2] != 0)
+            return false;
+    }
+    return true;
+}
+
+/* Cameras' files often have harmless flaws. But libjpeg would fill a missing part with grey, or
+ * leave it blurred. */
 static void on_message(j_common_ptr jpeg, int level)
 {
-    if (level < 0 && jpeg->err->msg_code == JWRN_HIT_MARKER)
+    int code = level < 0 ? jpeg->err->msg_code : JMSG_NOMESSAGE;
+    if (code == JWRN_HIT_MARKER ||
+        (code == JWRN_JPEG_EOF && !scans_are_whole((j_decompress_ptr)jpeg)))
         on_error(jpeg);
 }
 

@@ -6,7 +6,8 @@
 #include "base/numeric.h"
 
 enum {
-    MOST_ASPECT = 200
+    MOST_ASPECT = 200,
+    COARSE_PIXELS = 512 * 512, /* As with OpenAI's low detail. */
 };
 
 static uint32_t cell_side(const image_rules *rules)
@@ -18,6 +19,16 @@ uint32_t layout_most_rows(const image_rules *rules)
 {
     uint32_t pixels = rules->kind == CUT_TILES ? rules->tile * rules->tile : rules->most_pixels;
     return pixels / cell_side(rules) / cell_side(rules);
+}
+
+image_rules layout_coarse_rules(const image_rules *rules)
+{
+    image_rules coarse = *rules;
+    uint32_t cell = cell_side(rules) * cell_side(rules);
+    coarse.longest_edge = MIN(rules->longest_edge, rules->tile);
+    coarse.most_pixels = MIN(rules->most_pixels, MAX(COARSE_PIXELS, cell));
+    coarse.least_pixels = MIN(rules->least_pixels, coarse.most_pixels);
+    return coarse;
 }
 
 /* ---- Sizes. The order of the operations decides which way a side rounds. ---- */

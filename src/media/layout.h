@@ -39,6 +39,8 @@ static inline uint32_t layout_piece_rows(const image_layout *layout)
 
 /* The most cells that a piece can have. */
 uint32_t layout_most_rows(const image_rules *rules);
+/* The rules for an image of which little detail is wanted. */
+image_rules layout_coarse_rules(const image_rules *rules);
 /* Reads only the picture's size. */
 bool layout_choose(const image_rules *rules, const bitmap *picture, image_layout *layout,
                    baton_error *error);

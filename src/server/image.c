@@ -140,11 +140,15 @@ static bool read_file(field source, image_spelling spelling, chat_conversation *
                                  : read_base64(text, field_length(source), file, error);
 }
 
-bool image_read(field source, image_spelling spelling, chat_conversation *conversation,
-                chat_part *part)
+bool image_read(field source, image_spelling spelling, field detail,
+                chat_conversation *conversation, chat_part *part)
 {
     if (!field_require(source, json_type_string))
         return false;
+    bool low = field_equals(detail, "low");
+    if (detail.value && !low && !field_equals(detail, "auto") && !field_equals(detail, "high") &&
+        !field_equals(detail, "original"))
+        return field_refuse(detail, "must be \"auto\", \"low\", \"high\" or \"original\"");
     chat_images *images = &conversation->images;
     baton_error cause = {0};
     buffer file = {0};
@@ -152,7 +156,7 @@ bool image_read(field source, image_spelling spelling, chat_conversation *conver
     bool ok = monitor_allows(conversation->monitor, 0, &cause) &&
               chat_images_check_room(images, conversation->model, &cause) &&
               read_file(source, spelling, conversation, &file, &cause) &&
-              chat_images_add(images, conversation->model, &file, &cause);
+              chat_images_add(images, conversation->model, &file, low, &cause);
     buffer_free(&file);
     if (cause.status == BATON_ERROR_INVALID)
         return field_refuse(source, "cannot be used: %s", cause.message);

@@ -9,6 +9,7 @@ typedef enum {
     IMAGE_BASE64, /* The file itself. A data URL is taken too, since clients mix them up. */
 } image_spelling;
 
-/* Requires a string. Adds the image to the conversation, and gives the part that stands for it. */
-bool image_read(field source, image_spelling spelling, chat_conversation *conversation,
-                chat_part *part);
+/* Requires a string. `detail` is OpenAI's, and may be absent. Adds the image to the conversation,
+ * and gives the part that stands for it. */
+bool image_read(field source, image_spelling spelling, field detail,
+                chat_conversation *conversation, chat_part *part);

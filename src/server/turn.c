@@ -79,10 +79,10 @@ bool turn_add_text(turn *self, field text)
                                       .length = field_length(text)});
 }
 
-bool turn_add_image(turn *self, field source, image_spelling spelling)
+bool turn_add_image(turn *self, field source, image_spelling spelling, field detail)
 {
     chat_part part;
-    return image_read(source, spelling, self->conversation, &part) && add_part(self, part);
+    return image_read(source, spelling, detail, self->conversation, &part) && add_part(self, part);
 }
 
 bool turn_add_reasoning(turn *self, field text)

@@ -37,7 +37,7 @@ void turn_free(turn *self);
 /* Each of these three requires a string. */
 bool turn_add_text(turn *self, field text);
 bool turn_add_reasoning(turn *self, field text);
-bool turn_add_image(turn *self, field source, image_spelling spelling);
+bool turn_add_image(turn *self, field source, image_spelling spelling, field detail);
 bool turn_add_call(turn *self, turn_call call);
 /* A string, or an array of objects, each of which goes to `read_part`. It may be absent. */
 bool turn_add_content(turn *self, field content, bool (*read_part)(turn *self, field part));

@@ -74,7 +74,9 @@ void target_run(const char *bytes, size_t length)
     require(bitmap_check(&file, NULL) == decoded);
     if (decoded) {
         require(size.width == picture.width && size.height == picture.height);
-        cut(&rules[length % COUNT_OF(rules)], &picture);
+        const image_rules *usual = &rules[length % COUNT_OF(rules)];
+        image_rules coarse = layout_coarse_rules(usual);
+        cut(length % 3 ? usual : &coarse, &picture);
         free(picture.pixels);
     } else {
         require_refusal(&error);

@@ -1,6 +1,5 @@
 """Images in chat: agreement with transformers, real files, each API, exactness and reuse."""
 
-import hashlib
 import http.server
 import io
 import json
@@ -260,16 +259,24 @@ def claiming(width, height):
         (data_url(FIRST[:2000]), "cut short"),
         (data_url(FILES["baseline"][:-300]), "JPEG that cannot be read"),
         (data_url(FILES["progressive"][:-300]), "JPEG that cannot be read"),
+        (data_url(FILES["progressive"].rpartition(b"\xff\xc4")[0]), "JPEG that cannot be read"),
         (data_url(claiming(9000, 9000)), "--image-max-megapixels"),
         (data_url(file_of(picture(500, 2))), "over 200 times"),
         ("data:image/png;base64,@@@@", "not valid base64"),
         ("data:image/png,plain", "data URL must start"),
         ("picture.png", "must be a data URL"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_image_is_a_400_that_says_why(server, url, words):
     assert words in refusal(server, user([by_url(url)]))
+
+
+@pytest.mark.parametrize("name", ["baseline", "progressive"])
+def test_a_jpeg_that_lacks_only_its_end_marker_is_whole(server, name):
+    assert scores(ask(server, question(FILES[name][:-2]))) == scores(
+        ask(server, question(FILES[name]))
+    )
 
 
 def test_damaged_files_are_read_or_refused(server):
@@ -287,6 +294,33 @@ def test_limits(folders, servers, kind):
         assert "at most 2 images" in refusal(server, question(FIRST, FIRST, FIRST))
         assert ask(server, question(FIRST, SECOND))["choices"]
         assert 0 < encoded_tokens(server) <= 2 * 16
+
+
+@pytest.mark.parametrize(("kind", "tokens"), [("smolvlm", 16), ("qwen35", 4096)])
+def test_low_detail_is_a_lower_limit_for_that_image(tmp_path, kind, tokens):
+    model = vision_models.write_folder(tmp_path / "model", kind)
+    processor = json.loads((model / "preprocessor_config.json").read_text())
+    if kind == "qwen35":  # Its cells are 8 pixels wide.
+        processor["size"]["longest_edge"] = 600 * 600
+    (model / "preprocessor_config.json").write_text(json.dumps(processor))
+    url = data_url(file_of(picture(560, 560)))
+
+    def chat(detail):
+        return user([{"type": "image_url", "image_url": {"url": url, "detail": detail}}])
+
+    def count(server, detail):
+        parts = [{"type": "input_image", "image_url": url, "detail": detail}]
+        return server.ask("/v1/responses/input_tokens", input=user(parts))["input_tokens"]
+
+    with (
+        Server(model, "--image-max-tokens", 16384) as server,
+        Server(model, "--image-max-tokens", tokens) as limited,
+    ):
+        assert count(server, "low") == count(limited, "auto") < count(server, "high")
+        assert "detail" in refusal(server, chat("some"))
+        if kind == "smolvlm":
+            high, low = (scores(ask(server, chat(detail))) for detail in ["high", "low"])
+            assert high != low == scores(ask(limited, chat(None)))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -479,27 +513,12 @@ def test_kv_on_disk_is_keyed_by_the_image_and_the_projector(tmp_path, kind):
     assert run(7, FIRST)[1] == 0
 
 
-def colliding_files():
-    """Two pictures whose hashes start with the same 30 bits. A PNG's reader stops at its end."""
-    seen = [{}, {}]
-    hashes = [hashlib.sha256(bytes(32) + file) for file in (FIRST, SECOND)]
-    for number in range(1 << 20):
-        tail = number.to_bytes(4, "little")
-        for side, start in enumerate(hashes):
-            whole = start.copy()
-            whole.update(tail)
-            bits = int.from_bytes(whole.digest()[:4], "little") % (1 << 30)
-            seen[side][bits] = tail
-            if bits in seen[1 - side]:
-                return FIRST + seen[0][bits], SECOND + seen[1][bits]
-    raise AssertionError("no collision")
-
-
-def test_images_whose_short_hashes_collide_share_nothing(folders):
-    first, second = colliding_files()
-    with Server(folders["smolvlm"], *EXACT) as server:
-        ask(server, question(first))
-        unrelated = cached(ask(server, question(file_of(picture(150, 90, 3)))))
-        reply = ask(server, question(second))
-        assert cached(reply) == unrelated
-        assert scores(reply) == scores(ask(server, question(second), cache_salt="fresh"))
+def test_an_image_that_starts_at_the_end_of_a_page_shares_no_row_with_another(servers):
+    """The lengths put its first row at each place in a page."""
+    server = servers["smolvlm"]
+    for length in range(32):
+        text = {"type": "text", "text": "q" * length}
+        first, second = (user([text, by_url(data_url(file))]) for file in (FIRST, SECOND))
+        ask(server, first, 1, cache_salt="edges")
+        fresh = scores(ask(server, second, 1, cache_salt=f"edge {length}"))
+        assert scores(ask(server, second, 1, cache_salt="edges")) == fresh

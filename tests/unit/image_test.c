@@ -158,8 +158,8 @@ static digest key_of(uint32_t number)
 static picture *hold(gallery *pictures, uint32_t number, size_t row_floats)
 {
     image_file file = {(const uint8_t *)"file", .length = 4};
-    picture *made =
-        picture_create(key_of(number), &file, (image_layout){1, 1, 1, 1, 1}, row_floats);
+    picture *made = picture_create(key_of(number), &file, &(image_rules){0},
+                                   (image_layout){1, 1, 1, 1, 1}, row_floats);
     picture *item = made ? gallery_hold(pictures, made) : NULL;
     require(item && memcmp(item->file, "file", 4) == 0);
     if (!item->pieces[0].values)

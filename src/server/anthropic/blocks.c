@@ -31,9 +31,9 @@ static bool read_image(turn *message, field block)
     field source = field_member(&block, "source");
     field type = field_member(&source, "type");
     if (field_equals(type, "base64"))
-        return turn_add_image(message, field_member(&source, "data"), IMAGE_BASE64);
+        return turn_add_image(message, field_member(&source, "data"), IMAGE_BASE64, (field){0});
     if (field_equals(type, "url"))
-        return turn_add_image(message, field_member(&source, "url"), IMAGE_URL);
+        return turn_add_image(message, field_member(&source, "url"), IMAGE_URL, (field){0});
     return field_refuse(type,
                         "must be \"base64\" or \"url\" for an image: files are not supported");
 }

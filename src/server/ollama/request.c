@@ -69,7 +69,7 @@ static bool read_images(turn *message, field images)
 {
     bool ok = field_allow(images, json_type_array);
     for (size_t i = 0; ok && i < field_length(images); i++)
-        ok = turn_add_image(message, field_item(&images, i), IMAGE_BASE64);
+        ok = turn_add_image(message, field_item(&images, i), IMAGE_BASE64, (field){0});
     return ok;
 }
 

@@ -33,7 +33,7 @@ static bool read_part(field item, chat_conversation *conversation, chat_part *pa
     field image = field_member(&item, "image_url");
     if (field_equals(type, "image_url"))
         return image_read(field_is(image, json_type_string) ? image : field_member(&image, "url"),
-                          IMAGE_URL, conversation, part);
+                          IMAGE_URL, field_member(&image, "detail"), conversation, part);
     return field_refuse(type,
                         "must be \"text\" or \"image_url\": audio and files are not supported");
 }

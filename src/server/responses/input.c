@@ -16,7 +16,8 @@ static bool read_part(turn *message, field part)
     if (field_equals(type, "refusal"))
         return turn_add_text(message, field_member(&part, "refusal"));
     if (field_equals(type, "input_image"))
-        return turn_add_image(message, field_member(&part, "image_url"), IMAGE_URL);
+        return turn_add_image(message, field_member(&part, "image_url"), IMAGE_URL,
+                              field_member(&part, "detail"));
     return field_refuse(type,
                         "must be input_text, output_text or input_image: files are not supported");
 }

@@ -72,7 +72,8 @@ void tokenizer_exercise(const tokenizer *words, const char *text, size_t length)
 {
     baton_range plain = {length / 3, length / 2};
     for (size_t special = 0; special < 2; special++) {
-        baton_text input = {text, length, special, special, &plain, special && length > 6};
+        baton_text input = {text,    length, special,
+                            special, &plain, .plain_count = special && length > 6};
         baton_token *tokens;
         size_t count;
         baton_error error = {0};
@@ -105,7 +106,7 @@ static size_t add_image(baton_engine *engine, baton_params *params, baton_token 
     static buffer file;
     static baton_image image;
     require(file.bytes || file_read(data_path("picture.png").text, &file, NULL));
-    image = (baton_image){file.bytes, file.length};
+    image = (baton_image){.bytes = file.bytes, .length = file.length};
     baton_token *tokens = NULL;
     size_t count = 0;
     if (baton_tokenize_image(engine, &image, &tokens, &count, NULL) != BATON_OK ||
