@@ -213,6 +213,20 @@ def test_no_call_is_read_back_as_one_that_breaks_its_schema(template, tmp_path):
     assert all(case in taken for case in ({"a": 2}, {"a": "[a]"}, {"a": "07"}, {"dc:title": "t"}))
 
 
+def test_a_value_that_may_be_any_container_may_have_any_spacing(tmp_path):
+    objects = {"anyOf": [TEXT, {"type": "object", "additionalProperties": True}]}
+    lists = {"anyOf": [TEXT, {"type": "array", "items": TEXT}]}
+    cases = [({}, "[1,2]", True), (objects, '{\n"a":1}', True), (lists, '["a", "b"]', True)]
+    cases += [(lists, "[1] Cork", True), (lists, '["a",1]', False), (lists, "[ 1 ]", False)]
+    with Reader(tmp_path, OWN["glm-lines"]) as reader:
+        for schema, text, allowed in cases:
+            reply = (
+                f"<tool_call>f\n<arg_key>a</arg_key>\n<arg_value>{text}</arg_value>\n</tool_call>"
+            )
+            ((_, arguments),) = reader.hear(reply, allowed, tools=[tool("f", a=schema)]).calls
+            assert arguments["a"] == (text if "Cork" in text else json.loads(text))
+
+
 @each([template for template in NATIVE if template.format != "harmony"])
 def test_a_shaped_answer_is_never_taken_for_a_call(template, tmp_path):
     ask = {"tools": TOOLS, "enable_thinking": False, "regex": "(?s).*"}

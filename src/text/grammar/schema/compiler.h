@@ -61,9 +61,11 @@ term scalars_term(compiler *c, const value_case *own);
 term characters_term(compiler *c, const value_case *own, spelling style);
 /* Texts in which the regular expression occurs; see regex_options. */
 term pattern_term(compiler *c, text_span pattern, spelling style, bool generous);
-/* Raw strings that would be read back as JSON of another type, and some more. `types` has a
- * TYPE_BIT for each that the reader expects. */
-term lookalikes_term(compiler *c, unsigned types);
+/* The matches of a valid expression that is a literal of the program. */
+term noted_regex_term(compiler *c, const char *regex, spelling style);
+/* Raw strings that could be read back as JSON which does not have the shapes. `key` is a tagged
+ * member's, or NULL for one that is not listed. */
+term lookalikes_term(compiler *c, const shape_list *shapes, const char *key);
 term array_term(compiler *c, const value_case *own);
 term object_term(compiler *c, const value_case *own);
 

@@ -3,7 +3,6 @@
 #include <strings.h>
 
 #include "base/numeric.h"
-#include "base/schema_types.h"
 #include "text/grammar/regex.h"
 #include "text/grammar/schema/compiler.h"
 
@@ -120,9 +119,7 @@ static term member_value_term(const object_plan *plan, const text_span *name, ui
     }
     term_store_charge(c->store, plan->own->shapes.count);
     if (plan->tagged && c->style.tagged_schema)
-        c->lookalikes =
-            lookalikes_term(c, schema_member_types(c->style.tagged_schema,
-                                                   name ? name->bytes : schema_unlisted_key));
+        c->lookalikes = lookalikes_term(c, &shapes, name ? name->bytes : NULL);
     term value = value_term(c, &shapes, plan->tagged ? ROLE_TAGGED_MEMBER : ROLE_VALUE);
     return term_sequence(c->store, plan->after_key, value, plan->after_value);
 }

@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "base/numeric.h"
-#include "base/schema_types.h"
 #include "text/grammar/regex.h"
 #include "text/grammar/schema/compiler.h"
 
@@ -28,12 +27,11 @@ static term constant_characters(compiler *c, json_object *string, spelling style
     return charset_text_term(c->store, text.bytes, text.length, style);
 }
 
-static term format_term(compiler *c, const char *format, spelling style)
+term noted_regex_term(compiler *c, const char *regex, spelling style)
 {
-    term *noted = term_note_find(c->store, format, style);
+    term *noted = term_note_find(c->store, regex, style);
     if (!*noted)
-        *noted =
-            regex_term(c, (text_span){format, strlen(format)}, (regex_options){.style = style});
+        *noted = regex_term(c, (text_span){regex, strlen(regex)}, (regex_options){.style = style});
     return *noted;
 }
 
@@ -51,13 +49,13 @@ static term shape_characters(compiler *c, const shape *item, spelling style)
         return term_not(c->store, result);
     if (!item->format)
         return result;
-    term both = term_both(c->store, result, format_term(c, item->format->generated, style));
+    term both = term_both(c->store, result, noted_regex_term(c, item->format->generated, style));
     if (!item->pattern.bytes || term_is_live(c->store, both))
         return both;
     /* Where no string can have both, the format can only be a label: zod gives "time" to a pattern
      * that has no zone. */
     term possible = term_both(c->store, pattern_term(c, item->pattern, style, true),
-                              format_term(c, item->format->outline, style));
+                              noted_regex_term(c, item->format->outline, style));
     return c->lenient || !term_is_live(c->store, possible) ? result : TERM_NOTHING;
 }
 
@@ -88,31 +86,6 @@ term characters_term(compiler *c, const value_case *own, spelling style)
     if (!own->constant)
         return term_prune(store, allowed);
     return term_is_live(store, term_both(store, constant, allowed)) ? constant : TERM_NOTHING;
-}
-
-term lookalikes_term(compiler *c, unsigned types)
-{
-    static const struct {
-        unsigned types;
-        bool python;
-        const char *regex;
-    } rows[] = {
-        {TYPE_BIT(json_type_null), false, "null"},
-        {TYPE_BIT(json_type_null), true, "None"},
-        {TYPE_BIT(json_type_boolean), false, "true|false"},
-        {TYPE_BIT(json_type_boolean), true, "True|False"},
-        {TYPE_BIT(json_type_int), false, "-?(?:0|[1-9]\\d*)"},
-        {TYPE_BIT(json_type_double), false, "-?(?:0|[1-9]\\d*)(?:\\.\\d+)?(?:[eE][+-]?\\d+)?"},
-        {TYPE_BIT(json_type_array), false,
-         "\\[\\s*(?:(?:[\\[{\"\\d-]|true|false|null)(?s:.*))?\\]"},
-        {TYPE_BIT(json_type_object), false, "\\{\\s*(?:\"(?s:.*))?\\}"},
-    };
-    size_t from = c->store->stack_count;
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        if (types & rows[i].types && (!rows[i].python || c->style.python))
-            term_push(c->store, format_term(c, rows[i].regex, SPELLING_UTF8));
-    }
-    return term_join_choice(c->store, from);
 }
 
 static term string_term(compiler *c, const value_case *own)
