@@ -4,7 +4,7 @@ import json
 import os
 import re
 import subprocess
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import tiny_models
@@ -202,13 +202,15 @@ class Reader:
         assert "error" not in result, result["error"]
         return result["prompt"]
 
-    def hear(self, reply, allowed=True, **body):
+    def hear(self, reply, allowed=True, withheld=0, **body):
         """The same whether it comes token by token or in any other pieces. `allowed` is what the
-        grammar must say of it, or None."""
+        grammar must say of it, or None. The pieces go to the parser alone, which also starts the
+        `withheld` calls."""
         result = self.run(reply, **body)
         assert "error" not in result, result["error"]
         heard = Heard.of(result["events"])
         if "stop" not in body and "quoted" not in body and body.get("stream", True):
-            assert [Heard.of(events) for events in result["cuttings"]] == [heard] * 8
+            parsed = replace(heard, started=heard.started + withheld)
+            assert [Heard.of(events) for events in result["cuttings"]] == [parsed] * 8
         assert allowed is None or result["allowed"] == allowed, (reply, result["grammar"])
         return heard

@@ -257,7 +257,7 @@ def test_a_cut_call_is_never_finished(template, tmp_path):
     with Reader(tmp_path, template.source) as reader:
         for end in (reply.index("Cork") + 2, reply.index("12") + 1, reply.index("12") + 2):
             for stream in (True, False):
-                heard = reader.hear(reply[:end], stream=stream, **ask)
+                heard = reader.hear(reply[:end], withheld=1, stream=stream, **ask)
                 assert (heard.started, heard.text, heard.finish) == (0, "", "cut")
 
 
