@@ -368,9 +368,10 @@ BATON_API baton_status baton_set_slots(baton_engine *engine, uint32_t count, bat
  * queued; their readers must keep reading meanwhile. A second call can shorten the grace. */
 BATON_API void baton_drain(baton_engine *engine, double grace_ms);
 
-/* Gives back the memory of the weights and the KV, and on stages ends their processes. Requests
- * stay as they are and all other calls work, but nothing is computed until baton_wake, after which
- * they go on as after any pause. One thread at a time may call these two. */
+/* Gives back the memory of the weights and the KV, but for a draft model's and a vision tower's,
+ * and ends any stages. Requests stay as they are and all other calls work, but nothing is computed
+ * until baton_wake, after which they go on as after any pause. One thread at a time may call these
+ * two. */
 BATON_API void baton_sleep(baton_engine *engine);
 /* If it fails, so do the requests, and the engine sleeps on. */
 BATON_API baton_status baton_wake(baton_engine *engine, baton_error *error);

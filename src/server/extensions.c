@@ -204,10 +204,14 @@ static bool read_bad_words(field list, chat_request *request)
 bool extensions_read_sampling(const field *object, chat_request *request)
 {
     baton_params *params = &request->params;
+    field wish = field_member(object, "do_sample");
     bool samples = true;
-    if (!field_bool(field_member(object, "do_sample"), &samples) ||
-        !read_samplers(field_member(object, "samplers"), request))
+    if (!field_bool(wish, &samples) || !read_samplers(field_member(object, "samplers"), request))
         return false;
+    /* It overrules a default that is greedy, with transformers' own. */
+    if (wish.value && params->sampling.temperature == 0 &&
+        !json_member(object->value, "temperature"))
+        params->sampling.temperature = 1;
     if (!samples) {
         params->sampling.temperature = 0;
         params->samplers = NULL;

@@ -59,6 +59,12 @@ def test_do_sample_false_is_greedy(tiny_server, path):
     assert text(tiny_server, path, temperature=9, do_sample=True) != greedy
 
 
+def test_do_sample_true_overrules_a_greedy_default(tiny_model):
+    with Server(tiny_model, "-c", 256, "--temp", 0) as server:
+        assert text(server, COMPLETE, do_sample=True) == text(server, COMPLETE, temperature=1)
+        assert text(server, COMPLETE, do_sample=True) != text(server, COMPLETE)
+
+
 @everywhere
 def test_allowed_token_ids(tiny_server, path):
     said = text(tiny_server, path, temperature=9, allowed_token_ids=[A, B], max_tokens=40)

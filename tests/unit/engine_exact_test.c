@@ -171,6 +171,27 @@ static void a_slow_reader_pauses_only_itself(void **state)
     baton_close(engine);
 }
 
+static void a_reply_goes_on_after_any_number_of_sleeps(void **state)
+{
+    (void)state;
+    baton_engine *engine = engine_start(tiny_options());
+    baton_request *unread = request_start(engine, params_of(engine, 0, 0, 20, 400));
+    for (int i = 0; i < 5; i++) {
+        baton_sleep(engine);
+        assert_int_equal(baton_wake(engine, NULL), BATON_OK);
+    }
+    await(status_of(engine).unread == 1);
+    baton_sleep(engine);
+    assert_int_equal(status_of(engine).kv_tokens_used, 0);
+    baton_request *late = request_start(engine, params_of(engine, 1, 0, 20, 10));
+    assert_int_equal(status_of(engine).active, 1);
+    assert_int_equal(baton_wake(engine, NULL), BATON_OK);
+    expect_exact(late, params_of(engine, 1, 0, 20, 10));
+    expect_exact(unread, params_of(engine, 0, 0, 20, 400));
+    baton_sleep(engine);
+    baton_close(engine);
+}
+
 static void choices_share_a_prompt_and_differ(void **state)
 {
     (void)state;
@@ -275,6 +296,7 @@ int main(void)
         cmocka_unit_test(a_prefix_in_progress_is_computed_once),
         cmocka_unit_test(replies_that_outgrow_the_pool_are_paused_and_resumed),
         cmocka_unit_test(a_slow_reader_pauses_only_itself),
+        cmocka_unit_test(a_reply_goes_on_after_any_number_of_sleeps),
         cmocka_unit_test(choices_share_a_prompt_and_differ),
         cmocka_unit_test(prompt_scores_cover_every_row_even_when_cached),
         cmocka_unit_test(salts_and_reuse_modes_bound_sharing),
