@@ -56,7 +56,8 @@ static picture *picture_get(baton_engine *engine, const image_outline *image, di
     pthread_mutex_lock(&engine->lock);
     bool known = gallery_has(&eyes->pictures, key);
     pthread_mutex_unlock(&engine->lock);
-    if (!known && !image_check(&eyes->checker, &image->file, image->size, error))
+    if (!monitor_allows(image->file.monitor, image->file.length, error) ||
+        (!known && !image_check(&eyes->checker, &image->file, image->size, error)))
         return NULL;
     picture *item = picture_create(key, &image->file, &image->rules, image->layout,
                                    tower_result_width(&eyes->source->merger));

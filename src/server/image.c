@@ -156,6 +156,7 @@ bool image_read(field source, image_spelling spelling, field detail,
     bool ok = monitor_allows(conversation->monitor, 0, &cause) &&
               chat_images_check_room(images, conversation->model, &cause) &&
               read_file(source, spelling, conversation, &file, &cause) &&
+              monitor_allows(conversation->monitor, file.length, &cause) &&
               chat_images_add(images, conversation->model, &file, low, &cause);
     buffer_free(&file);
     if (cause.status == BATON_ERROR_INVALID)

@@ -15,6 +15,7 @@ import pytest
 import vision_models
 from PIL import Image
 from serving import CHAT, PATIENCE, Server, user, wait_for
+from test_fairness import GATHERING, metric
 from test_images import DIRECT, FILES, ask, by_url, encoded_tokens, question, refusal, scores
 from vision_models import file_of, picture
 
@@ -125,6 +126,17 @@ def test_a_small_file_cannot_hide_a_long_task(model):
     with Server(model) as server:
         assert "far more data than pixels" in refusal(server, question(swollen))
         assert scores(ask(server, question(marked))) == scores(ask(server, question(plain)))
+
+
+def test_the_files_of_a_waiting_request_are_counted(model):
+    padded = SMALL + bytes(8 << 20)
+    with (
+        Server(model, "-c", 512, "--grace", 0, *GATHERING) as server,
+        server.send(CHAT, {"messages": question(padded)}),
+    ):
+        wait_for(server.busy_slots)
+        # Its base64 in the JSON, the request's file, and the engine's copy.
+        assert metric(server, "http_request_bytes") > 3 * len(padded)
 
 
 def test_memory_does_not_follow_the_files_that_have_been_seen(model):
