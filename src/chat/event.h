@@ -1,7 +1,7 @@
 /* What a generation reports, in no protocol's terms. A choice's events come in this order:
  *
  *     CHOICE_START  PROMPT_TOKEN*  (REASONING | TEXT | call)*  CHOICE_END
- *     call = CALL_START  CALL_ARGUMENTS*  CALL_END
+ *     call = CALL_START  CALL_ARGUMENTS?  CALL_END
  *
  * with a TOKEN anywhere between them for each token generated, an end token too. Nothing is heard
  * of a call until it is whole, since some clients would mend one that was cut short, and run it. */
@@ -16,7 +16,7 @@ typedef enum {
     CHAT_EVENT_TEXT,         /* A piece of the answer. */
     CHAT_EVENT_REASONING,
     CHAT_EVENT_CALL_START,
-    CHAT_EVENT_CALL_ARGUMENTS, /* The pieces join into a JSON object, or a free-text tool's text. */
+    CHAT_EVENT_CALL_ARGUMENTS, /* A JSON object, or a free-text tool's text if it has any. */
     CHAT_EVENT_CALL_END,
     CHAT_EVENT_CHOICE_END,
     CHAT_EVENT_DONE,   /* The stream ends with this one... */

@@ -64,9 +64,8 @@ static void end_choice(const scribe *self, const chat_event *event)
         gathered->count > 0 ? current_item(gathered) : open_item(self, ITEM_TEXT, event);
     if (!last)
         return;
-    last->cut = last->kind == ITEM_CALL || event->finish == BATON_FINISH_LENGTH;
-    if (last->kind != ITEM_CALL)
-        close_item(self);
+    last->cut = event->finish == BATON_FINISH_LENGTH;
+    close_item(self);
 }
 
 void transcript_add(transcript *self, const chat_event *event, const transcript_listener *listener,

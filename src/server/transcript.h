@@ -18,7 +18,7 @@ typedef struct {
     buffer text; /* For a call, its arguments. */
     chat_call call;
     bool closed;
-    bool cut;      /* The length limit ended it. A call that is cut never closes. */
+    bool cut;      /* The length limit ended it. Never a call: those come whole. */
     buffer scores; /* The adapter's own; freed with the item. */
 } transcript_item;
 

@@ -3,28 +3,18 @@
 #include "server/openai/reply.h"
 #include "server/spelling.h"
 
-/* Makes an item of what has come of the present call. */
-static void gather_call(reply_choice *choice, bool streamed)
+static void gather_call(const chat_event *event, bool streamed, buffer *out)
 {
-    buffer *out = &choice->calls;
-    if (!choice->call_is_new && choice->arguments.length == 0)
-        return;
     json_open_object(out, NULL);
     if (streamed)
-        json_write_integer(out, "index", (int64_t)choice->call.index);
-    if (choice->call_is_new) {
-        json_write_string(out, "id", choice->call.id);
-        json_write_string(out, "type", "function");
-    }
+        json_write_integer(out, "index", (int64_t)event->call.index);
+    json_write_string(out, "id", event->call.id);
+    json_write_string(out, "type", "function");
     json_open_object(out, "function");
-    if (choice->call_is_new)
-        json_write_string(out, "name", choice->call.name);
-    json_write_bytes(out, "arguments", buffer_string(&choice->arguments), choice->arguments.length);
+    json_write_string(out, "name", event->call.name);
+    json_write_bytes(out, "arguments", event->text, event->text_length);
     json_close_object(out);
     json_close_object(out);
-    out->failed |= choice->arguments.failed;
-    buffer_free(&choice->arguments);
-    choice->call_is_new = false;
 }
 
 static bool gather(const chat_request *request, const chat_event *event, reply_choice *choice)
@@ -37,16 +27,9 @@ static bool gather(const chat_request *request, const chat_event *event, reply_c
     case CHAT_EVENT_REASONING:
         buffer_append(&choice->reasoning, event->text, event->text_length);
         return true;
-    case CHAT_EVENT_CALL_START:
-        choice->call = event->call;
-        choice->call_is_new = true;
-        return true;
     case CHAT_EVENT_CALL_ARGUMENTS:
-        buffer_append(&choice->arguments, event->text, event->text_length);
+        gather_call(event, request->streamed, &choice->calls);
         return true;
-    case CHAT_EVENT_CALL_END:
-        gather_call(choice, request->streamed);
-        return false;
     default:
         return event->kind == CHAT_EVENT_CHOICE_START;
     }
@@ -54,7 +37,6 @@ static bool gather(const chat_request *request, const chat_event *event, reply_c
 
 static void write_message(reply_choice *choice, bool streamed, buffer *out)
 {
-    gather_call(choice, streamed);
     const buffer *text = &choice->text, *reasoning = &choice->reasoning, *calls = &choice->calls;
     bool says_else = calls->length > 0 || reasoning->length > 0 || choice->finish_reason;
     json_open_object(out, streamed ? "delta" : "message");

@@ -53,7 +53,6 @@ static void choice_clear(reply_choice *choice)
     buffer_free(&choice->text);
     buffer_free(&choice->reasoning);
     buffer_free(&choice->calls);
-    buffer_free(&choice->arguments);
     buffer_free(&choice->prompt_scores);
     choice->has_news = false;
     for (size_t i = 0; i < REPLY_SCORE_LISTS; i++)

@@ -11,10 +11,7 @@
 typedef struct {
     buffer text;
     buffer reasoning;
-    buffer calls; /* The items of "tool_calls", but for the one that is arriving: */
-    chat_call call;
-    bool call_is_new; /* Its id and name have not been written. */
-    buffer arguments;
+    buffer calls;                     /* The items of "tool_calls". */
     bool has_news;                    /* A stream should send a chunk. */
     buffer scores[REPLY_SCORE_LISTS]; /* The items of the JSON arrays under "logprobs". */
     buffer prompt_scores;             /* The items of "prompt_logprobs". */
