@@ -484,13 +484,22 @@ static float choose(const sampler *rules, sampler_scratch *scratch, const sample
     return peak;
 }
 
+/* `own` and `mask` may be NULL. */
+static void allowed_scores(const sampler *rules, const token_rules *own, sampler_scratch *scratch,
+                           const float *logits, const sampler_history *history,
+                           const uint64_t *mask)
+{
+    compute_scores(rules, scratch, logits, history);
+    if (own)
+        model_rules_apply(own, rules->end_tokens, history, scratch->scores, rules->vocabulary_size);
+    if (mask)
+        row_mask(scratch->scores, rules->vocabulary_size, mask);
+}
+
 bool sampler_pick(const sampler *rules, sampler_scratch *scratch, const float *logits,
                   const sampler_history *history, baton_token *token, baton_error *error)
 {
-    compute_scores(rules, scratch, logits, history);
-    if (rules->model_rules)
-        model_rules_apply(rules->model_rules, rules->end_tokens, history, scratch->scores,
-                          rules->vocabulary_size);
+    allowed_scores(rules, rules->model_rules, scratch, logits, history, NULL);
     float peak = choose(rules, scratch, history, token);
     if (peak == -INFINITY && rules->has_bans)
         return error_invalid(error, "allowed_token_ids",
@@ -506,10 +515,15 @@ bool sampler_pick_allowed(const sampler *rules, sampler_scratch *scratch, const 
     const uint64_t *mask = grammar_mask(syntax, *cursor, error);
     if (!mask)
         return false;
-    compute_scores(rules, scratch, logits, history);
-    row_mask(scratch->scores, rules->vocabulary_size, mask);
+    const token_rules *own = rules->model_rules;
+    allowed_scores(rules, own, scratch, logits, history, mask);
     do {
         float peak = choose(rules, scratch, history, token);
+        if (peak == -INFINITY && own) { /* The model's rules give way to the request's. */
+            own = NULL;
+            allowed_scores(rules, own, scratch, logits, history, mask);
+            continue;
+        }
         if (peak == -INFINITY)
             return error_invalid(error, "grammar",
                                  "grammar allows only tokens that are banned, or that the "

@@ -47,6 +47,13 @@ def test_a_request_may_still_sample_and_a_grammar_wins_over_the_rules(tmp_path):
     assert reply["choices"][0]["text"] == "AAAA!"
 
 
+@pytest.mark.parametrize("rule", [{"no_repeat_ngram_size": 1}, {"bad_words_ids": [[65, 65]]}])
+def test_the_rules_hold_within_a_grammar(tmp_path, rule):
+    ask = {"prompt": "x", "logit_bias": {65: 100, 66: 50}, "regex": "[AB]{2}"}
+    with Server(configured(tmp_path, rule)) as server:
+        assert server.ask(COMPLETE, **ask)["choices"][0]["text"] == "AB"
+
+
 def test_an_old_model_has_its_settings_in_its_config(tmp_path):
     tiny.write_folder(tmp_path, top_k=7, do_sample=False)
     assert [describe(tmp_path)["sampling"][key] for key in ("top_k", "temperature")] == [7, 0]
