@@ -48,6 +48,7 @@ struct catalog {
     pthread_cond_t answer; /* Wakes the waiters. */
     TAILQ_HEAD(, waiter) queue;
     bool draining;
+    bool has_several;
     size_t count;
     member members[];
 };
@@ -272,6 +273,11 @@ void catalog_release(catalog_entry *entry, bool used)
 
 /* ---- The list ---- */
 
+bool catalog_has_several(const catalog *self)
+{
+    return self->has_several;
+}
+
 catalog_entry *catalog_at(const catalog *self, size_t index)
 {
     return index < self->count ? (catalog_entry *)&self->members[index].entry : NULL;
@@ -331,6 +337,7 @@ catalog *catalog_open(const lineup *models, const server_options *options, baton
     self->cap_bytes = models->cap_bytes;
     self->idle_ms = options->idle_unload_s > 0 ? options->idle_unload_s * 1e3 : INFINITY;
     self->count = models->count;
+    self->has_several = models->offered > 1;
     TAILQ_INIT(&self->queue);
     pthread_mutex_init(&self->lock, NULL);
     condition_init(&self->demand);

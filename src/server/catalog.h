@@ -29,6 +29,8 @@ void catalog_drain(catalog *self, double grace_ms);
 void catalog_close(catalog *self);
 bool catalog_is_draining(catalog *self);
 
+/* Also when all but one were left out: the one must not answer for them. */
+bool catalog_has_several(const catalog *self);
 /* NULL past the last. */
 catalog_entry *catalog_at(const catalog *self, size_t index);
 /* In any letter case, and with or without Ollama's ":latest". NULL when there is none. */

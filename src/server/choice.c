@@ -43,7 +43,7 @@ static const char *name_asked(const exchange *call)
 static catalog_entry *choose(exchange *call, route_need need)
 {
     const char *name = name_asked(call);
-    if (name && catalog_at(call->models, 1))
+    if (name && catalog_has_several(call->models))
         return choice_find(call, name);
     baton_purpose purpose = need < NEEDS_ANY_MODEL ? (baton_purpose)need : BATON_PURPOSE_GENERATE;
     catalog_entry *entry;

@@ -20,6 +20,7 @@ bool lineup_add(lineup *models, const lineup_model *item, baton_error *error)
     if (!array_reserve(&models->items, &models->capacity, models->count + 1, sizeof *item))
         return error_no_memory(error);
     models->items[models->count++] = *item;
+    models->offered++;
     return true;
 }
 

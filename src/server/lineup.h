@@ -16,6 +16,7 @@ typedef struct {
     lineup_model *items;
     size_t count;
     size_t capacity;
+    size_t offered; /* With those that are left out. */
     uint64_t cap_bytes;
     uint64_t gpu_bytes; /* What the models may take of the GPUs; 0 if they run on none. */
 } lineup;

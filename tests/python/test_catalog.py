@@ -160,6 +160,14 @@ def test_a_folder_of_models(folder, tmp_path):
         assert text(server, "outer")[0] == "outer"
 
 
+def test_no_model_answers_for_one_that_was_left_out(tmp_path):
+    tiny_models.write_gguf(tmp_path / "sound.gguf")
+    (tmp_path / "broken.gguf").write_text("no model")
+    with Server(f"--models-dir={tmp_path}") as server:
+        assert server.post(COMPLETE, {"model": "broken", "prompt": "x"}).status == 404
+        assert text(server, "sound")[0] == "sound"
+
+
 def test_pools_are_sized_to_share_the_cap(folder, room):
     with Server(folder / "a", folder / "b", *room(2)[len(POOL) :]) as server:
         text(server, "b")
