@@ -6,7 +6,7 @@ set_target_properties(libbaton PROPERTIES VERSION ${PROJECT_VERSION}
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
 install(TARGETS baton baton-worker libbaton)
 install(FILES include/baton.h TYPE INCLUDE)
-install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
 install(DIRECTORY docs examples DESTINATION ${CMAKE_INSTALL_DOCDIR} PATTERN __pycache__ EXCLUDE)
 if(TARGET baton-stage)
@@ -68,10 +68,10 @@ string(TIMESTAMP now "%a, %d %b %Y %H:%M:%S +0000" UTC)
 last_commit(CPACK_PACKAGE_CONTACT "%an <%ae>" "baton <root@localhost>")
 last_commit(date %cD "${now}")
 
-# Debian wants a changelog in each package. The history is git's, so this one only names the version.
+# Debian wants a changelog in each package. This one only names the version.
 write_compressed(changelog "baton (${PROJECT_VERSION}) unstable; urgency=medium
 
-  * Version ${PROJECT_VERSION}. The repository's log has the changes.
+  * Version ${PROJECT_VERSION}. CHANGELOG.md in the package baton has the changes.
 
  -- ${CPACK_PACKAGE_CONTACT}  ${date}\n")
 install(FILES ${PROJECT_BINARY_DIR}/changelog.gz DESTINATION ${CMAKE_INSTALL_DOCDIR}

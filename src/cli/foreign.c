@@ -216,7 +216,7 @@ const foreign_flag foreign_flags[] = {
     IGNORED("-tb --threads-batch --threads-http --numa --cache-reuse", NULL, FOREIGN_VALUE),
     IGNORED("--draft-min --draft-p-min --ctx-checkpoints --models-max", NULL, FOREIGN_VALUE),
     IGNORED("--prio --poll --log-colors --slot-prompt-similarity", NULL, FOREIGN_VALUE),
-    ALWAYS_ON("--jinja", LLAMA "JINJA", "baton has no templates but Jinja ones"),
+    ALWAYS_ON("--jinja", LLAMA "JINJA", "baton always uses the chat template"),
     ALWAYS_ON("--metrics", LLAMA "ENDPOINT_METRICS", BEHIND_KEYS),
     ALWAYS_ON("--slots", LLAMA "ENDPOINT_SLOTS", BEHIND_KEYS),
     ALWAYS_ON(NULL, LLAMA "UI", HAS_PAGE),
