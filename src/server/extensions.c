@@ -267,5 +267,5 @@ bool extensions_read_conversation(const field *body, chat_conversation *conversa
 {
     return read_reasoning(body, conversation) && read_reasoning_place(body, request) &&
            read_documents(field_member(body, "documents"), conversation) &&
-           output_read_extensions(body, &conversation->output);
+           output_read(body, &conversation->output);
 }

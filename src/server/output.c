@@ -29,7 +29,7 @@ static bool choose(field source, chat_output_kind kind, const char *name, chat_o
     return kind == CHAT_OUTPUT_JSON_OBJECT || field_require(source, json_type_string);
 }
 
-bool output_read_response_format(field format, chat_output *output)
+static bool read_response_format(field format, chat_output *output)
 {
     field type = field_member(&format, "type");
     field wrapper = field_member(&format, "json_schema");
@@ -83,7 +83,7 @@ static bool read_structured(field object, chat_output *output)
            field_refuse(object, "must hold 'json', 'json_object', 'regex', 'grammar' or 'choice'");
 }
 
-bool output_read_extensions(const field *body, chat_output *output)
+bool output_read(const field *body, chat_output *output)
 {
     static const struct {
         const char *key;
@@ -97,6 +97,8 @@ bool output_read_extensions(const field *body, chat_output *output)
         {"guided_regex", CHAT_OUTPUT_REGEX},
         {"guided_choice", CHAT_OUTPUT_CHOICE},
     };
+    if (!read_response_format(field_member(body, "response_format"), output))
+        return false;
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         if (!choose(field_member(body, rows[i].key), rows[i].kind, rows[i].key, output))
             return false;

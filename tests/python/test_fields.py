@@ -204,6 +204,19 @@ def test_shapes_under_other_servers_names(tiny_server, path):
     assert text(tiny_server, path, structured_outputs={"json_object": True}).startswith("{")
 
 
+@pytest.mark.parametrize("path", sorted(ROUTES.keys() - {RESPONSES}))
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"response_format": {"type": "json_schema", "json_schema": {"schema": {"const": 7}}}},
+        {"guided_regex": "7"},
+    ],
+)
+def test_no_route_passes_over_a_shape(tiny_server, path, shape):
+    reply = tiny_server.ask(path, **body_for(path, {}), **shape, raw=True)
+    assert ROUTES[path][1](reply).strip() == "7"
+
+
 REFUSED = {
     "top_n_sigma": (1.5, -1),
     "adaptive_target": (0.5, -1.0),

@@ -6,6 +6,7 @@
 #include "server/settings.h"
 
 static const unsupported_field unsupported[] = {
+    {"stop", "[]", " here: use 'stop_sequences'"},
     {"thread", NULL, ": nothing is stored, so send the whole conversation"},
     {"container", NULL, ": nothing is stored, and no code is run"},
     {"mcp_servers", "[]", ": connect to them from the client, and send their tools"},
@@ -13,10 +14,11 @@ static const unsupported_field unsupported[] = {
     {"resumption", "{\"type\": \"disabled\"}", ": send the reply so far as the last message"},
 };
 
-/* The client runs these, so it would miss them, but only Claude knows what they take. */
-static bool is_built_in(const char *type)
+/* Anthropic would run these, and clients offer them unasked. A client would miss any other. */
+static bool is_hosted(const char *type)
 {
-    static const char *const prefixes[] = {"bash_", "text_editor_", "computer_", "memory_"};
+    static const char *const prefixes[] = {"web_search_",       "web_fetch_", "code_execution_",
+                                           "tool_search_tool_", "advisor_",   "mcp_toolset"};
     for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
         if (strncmp(type, prefixes[i], strlen(prefixes[i])) == 0)
             return true;
@@ -53,7 +55,7 @@ static bool read_tool(field item, chat_conversation *conversation)
     if (!type.value || field_equals(type, "custom"))
         return settings_read_tool(item, "input_schema", &tool) &&
                field_allow(examples, json_type_array) && add_tool(tool, examples, conversation);
-    return !is_built_in(json_object_get_string(type.value)) ||
+    return is_hosted(json_object_get_string(type.value)) ||
            field_refuse(type, "names a tool with no schema; send it as a custom tool");
 }
 

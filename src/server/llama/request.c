@@ -9,8 +9,7 @@
 static bool read_output(const field *body, chat_request *request)
 {
     chat_output output = {0};
-    return output_read_extensions(body, &output) &&
-           chat_request_constrain(request, &output, body->error);
+    return output_read(body, &output) && chat_request_constrain(request, &output, body->error);
 }
 
 static bool check_response_fields(field paths)

@@ -1,6 +1,7 @@
 /* Reads the body of an /api/chat or /api/generate request into a chat_request. */
 #include "base/numeric.h"
 #include "server/ollama/ollama.h"
+#include "server/output.h"
 #include "server/settings.h"
 #include "server/turn.h"
 
@@ -248,7 +249,7 @@ static bool read_untemplated(exchange *call, field prompt, field suffix)
     return (gap.suffix.length > 0
                 ? infill_add_prompt(request, &call->served->infill, &gap, &call->error)
                 : chat_request_add_text(request, &text, &call->error)) &&
-           read_format(&call->body, &output) &&
+           read_format(&call->body, &output) && output_read(&call->body, &output) &&
            chat_request_constrain(request, &output, &call->error);
 }
 

@@ -3,7 +3,6 @@
 
 #include "server/image.h"
 #include "server/openai/openai.h"
-#include "server/output.h"
 #include "server/settings.h"
 
 static bool read_role(field role, chat_role *result)
@@ -205,8 +204,6 @@ static bool read_conversation(exchange *call, chat_conversation *conversation)
     return read_messages(field_member(body, "messages"), conversation, &call->request.memory) &&
            read_prefill(body, conversation) && read_tools(body, conversation) &&
            read_reasoning(body, conversation) &&
-           output_read_response_format(field_member(body, "response_format"),
-                                       &conversation->output) &&
            settings_read_verbosity(field_member(body, "verbosity"), conversation) &&
            field_bool(field_member(body, "add_generation_prompt"),
                       &conversation->add_generation_prompt);
