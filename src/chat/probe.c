@@ -6,6 +6,7 @@
 #include "base/json_reader.h"
 #include "base/numeric.h"
 #include "chat/images.h"
+#include "chat/omissions.h"
 #include "chat/parser.h"
 
 /* JSON, with ' for ". Each text is a word that no template holds. A probe fills in @ and #. */
@@ -32,7 +33,8 @@
 #define FULL_TOOLS TOOLS(",'description':'x','parameters':" PARAMETERS)
 
 enum {
-    MOST_MISSING_INPUTS = 8
+    MOST_MISSING_INPUTS = 8,
+    LONG_CHAT_TURNS = 128, /* More than a template with a window would keep. */
 };
 
 typedef struct {
@@ -61,8 +63,8 @@ static void add_inputs(probe *self, json_object *variables)
     }
 }
 
-/* The text lasts until the next one, and is empty when the template fails. */
-static const char *render(probe *self, const char *messages)
+/* NULL when memory runs out. */
+static json_object *make_variables(probe *self, const char *messages)
 {
     buffer text = {0};
     buffer_printf(&text,
@@ -80,15 +82,23 @@ static const char *render(probe *self, const char *messages)
         if (text.bytes[i] == '\'')
             text.bytes[i] = '"';
     }
-    jinja_output_free(&self->output);
     json_object *variables = NULL;
     self->error = (baton_error){0};
-    if (json_parse(buffer_string(&text), text.length, &variables, &self->error)) {
+    json_parse(buffer_string(&text), text.length, &variables, &self->error);
+    buffer_free(&text);
+    return variables;
+}
+
+/* The text lasts until the next one, and is empty when the template fails. */
+static const char *render(probe *self, const char *messages)
+{
+    jinja_output_free(&self->output);
+    json_object *variables = make_variables(self, messages);
+    if (variables) {
         add_inputs(self, variables);
         jinja_render(self->compiled, variables, NULL, &self->output, &self->error);
     }
     json_object_put(variables);
-    buffer_free(&text);
     return buffer_string(&self->output.text);
 }
 
@@ -105,6 +115,15 @@ static bool refuses(probe *self, const char *messages)
 static bool loses(probe *self, const char *messages, const char *word)
 {
     return !shows(self, messages, word) && self->error.status == BATON_OK;
+}
+
+static bool loses_any(probe *self, const char *messages)
+{
+    json_object *variables = make_variables(self, messages);
+    bool whole = variables && omissions_check(NULL, NULL, self->compiled, variables, self->as_parts,
+                                              &self->error);
+    json_object_put(variables);
+    return !whole;
 }
 
 static void note_call(void *context, chat_event_kind kind, slice text, const chat_callable *tool)
@@ -196,7 +215,8 @@ static void probe_calls(probe *self, template_quirks *quirks)
 static void probe_roles(probe *self, const char *source, bool in_tool_loop, template_quirks *quirks)
 {
     quirks->no_system =
-        !shows(self, in_tool_loop ? SYSTEM "," USER "," ROUND : SYSTEM "," USER, "xSystem");
+        !shows(self, in_tool_loop ? SYSTEM "," USER "," ROUND : SYSTEM "," USER, "xSystem") ||
+        loses(self, SYSTEM "," USER, "xUser");
     const char *reply = strstr(render(self, USER "," REPLY "," SYSTEM "," USER_AGAIN), "xReply");
     quirks->one_system = quirks->no_system || !reply || !strstr(reply, "xSystem");
     quirks->system_needs_user = loses(self, SYSTEM "," USER "," REPLY, "xSystem");
@@ -204,8 +224,24 @@ static void probe_roles(probe *self, const char *source, bool in_tool_loop, temp
         (strstr(source, "'developer'") || strstr(source, "\"developer\"")) &&
         shows(self, DEVELOPER "," USER, "xSystem") &&
         (quirks->one_system || shows(self, USER "," REPLY "," DEVELOPER "," USER_AGAIN, "xSystem"));
-    quirks->one_message = loses(self, USER "," REPLY "," USER_AGAIN, "xAgain");
-    quirks->alternates = refuses(self, USER "," USER_AGAIN);
+    quirks->alternates = refuses(self, USER "," USER_AGAIN) || loses_any(self, USER "," USER_AGAIN);
+}
+
+/* Only in conversations that can reach it, given its other quirks. */
+static bool forgets(probe *self, const template_quirks *quirks)
+{
+    buffer chat = {0};
+    buffer_append_string(&chat, quirks->no_system ? USER : SYSTEM "," USER);
+    bool any = false;
+    for (int turn = 1; turn <= LONG_CHAT_TURNS; turn++) {
+        buffer_append_string(&chat, "," REPLY "," USER);
+        if (turn == 1 || turn == LONG_CHAT_TURNS)
+            any = any || loses_any(self, buffer_string(&chat));
+    }
+    buffer_free(&chat);
+    return any || loses_any(self, REPLY "," USER) ||
+           (!quirks->alternates && loses_any(self, USER "," REPLY "," REPLY "," USER)) ||
+           (!quirks->hides_calls && loses_any(self, USER "," ROUND "," REPLY "," USER));
 }
 
 const tool_format *probe_template(const jinja_template *compiled, const char *source, bool tools,
@@ -221,7 +257,7 @@ const tool_format *probe_template(const jinja_template *compiled, const char *so
     self.tools = TOOLS("");
     bool takes_bare_tool = !refuses(&self, USER);
     self.tools = FULL_TOOLS;
-    *quirks = (template_quirks){.hides_tools = !shows(&self, USER, "xTool")};
+    *quirks = (template_quirks){.hides_tools = !shows(&self, USER, "xTool"), .may_forget = true};
     quirks->only_parts = self.as_parts;
     quirks->full_tools = !takes_bare_tool;
     quirks->lists_no_tools = !takes_null;
@@ -232,6 +268,7 @@ const tool_format *probe_template(const jinja_template *compiled, const char *so
     if (shows(&self, USER, "xUser")) {
         probe_calls(&self, quirks);
         probe_roles(&self, source, tools && !quirks->hides_calls, quirks);
+        quirks->may_forget = forgets(&self, quirks);
         format = recognise(&self, source, quirks->hides_calls);
     }
     jinja_output_free(&self.output);

@@ -8,6 +8,7 @@
 #include "chat/conversation.h"
 #include "chat/history.h"
 #include "chat/marked.h"
+#include "chat/omissions.h"
 #include "chat/variables.h"
 
 typedef struct {
@@ -78,12 +79,6 @@ static bool add_preamble(chat_conversation *conversation, baton_error *error)
     return true;
 }
 
-static bool check_count(const rendering *self, json_object *messages)
-{
-    return !self->template->quirks.one_message || json_object_array_length(messages) <= 1 ||
-           error_invalid(self->error, "messages", "it would drop the latest of several");
-}
-
 static bool set_tools(rendering *self, bool shown, const template_quirks *quirks)
 {
     if (!shown && !quirks->lists_no_tools)
@@ -132,10 +127,11 @@ static bool run_template(rendering *self, bool generic)
     return json_adopt(variables, "messages",
                       history_adapt(conversation->messages, count, &plan, self->error),
                       self->error) &&
-           check_count(self, json_member(variables, "messages")) &&
+           set_tools(self, shows_tools, quirks) &&
+           (!quirks->may_forget || omissions_check(is_awaited, self, template->compiled, variables,
+                                                   quirks->only_parts, self->error)) &&
            chat_images_show(&conversation->images, json_member(variables, "messages"),
                             quirks->only_parts, self->error) &&
-           set_tools(self, shows_tools, quirks) &&
            jinja_render_while(is_awaited, self, template->compiled, variables, NULL, &self->prompt,
                               self->error);
 }

@@ -16,8 +16,8 @@ typedef struct {
     bool system_needs_user;    /* It loses the first unless a user's message comes last. */
     bool developer_role;       /* It names that role, and shows such messages. */
     bool no_lone_results;      /* It refuses or loses a result that answers no call. */
-    bool one_message;          /* It loses the latest of several, which nothing can mend. */
-    bool alternates;           /* It refuses two messages of one role in a row... */
+    bool may_forget;           /* It may lose messages, so each conversation is checked. */
+    bool alternates;           /* It refuses or loses two messages of one role in a row... */
     bool no_user_after_result; /* ...or a user's message after a tool's. */
     bool short_ids;
     bool object_arguments;     /* It refuses a string. */

@@ -134,10 +134,63 @@ def test_a_models_own_that_drops_the_message_is_never_used(tmp_path, source):
     assert (result.returncode, result.stdout) == (1, "") and "does not show" in result.stderr
 
 
-def test_a_template_for_one_message_refuses_more(tmp_path):
-    with Reader(tmp_path, "<{{ messages[0].content }}>") as reader:
-        assert reader.prompt(user("x")) == "<x>"
-        assert "drop the latest" in reader.run(messages=TURNS)["error"]
+def chat_of(roles):
+    """Each text is the role's initial, so that a lost one is still in the prompt."""
+    names = {"s": "system", "u": "user", "a": "assistant"}
+    return [{"role": names[role], "content": role} for role in roles]
+
+
+def loop(over, field="content"):
+    return f"{{% for m in {over} %}}<{{{{ m.{field} }}}}>{{% endfor %}}"
+
+
+EARLIER = "drop an earlier message, whose role is "
+FORGETFUL = [
+    ("<{{ messages[0].content }}>", {"su": "<s\n\nu>"}, "uau", "drop the latest"),
+    (
+        "<{{ messages[-1].content }}>",
+        {"su": "<s\n\nu>", "uu": "<u\n\nu>"},
+        "uau",
+        EARLIER + "assistant",
+    ),
+    (loop("messages if m.role in ['user', 'bot']"), {"uu": "<u><u>"}, "uau", EARLIER + "assistant"),
+    (loop("messages if m.role != 'assistant'"), {}, "sua", "drop the latest"),
+    (loop("messages[-3:]"), {"uau": "<u><a><u>"}, "suau", EARLIER + "system"),
+    (loop("messages[-3:]", "content[0].text"), {"uau": "<u><a><u>"}, "uauau", EARLIER),
+    (loop("messages[-99:]"), {"ua" * 49 + "u": "<u><a>" * 49 + "<u>"}, "ua" * 50 + "u", EARLIER),
+    (loop("messages if m.role != 'system' or messages | length < 3"), {}, "suau", "is system"),
+    (loop("messages[(messages[0].role == 'assistant') | int:]"), {}, "au", EARLIER + "assistant"),
+    ("{{ needed.strip() }}" + loop("messages[-1:]"), {}, "uau", EARLIER),
+    (
+        '{{ range .Messages }}{{ if eq .Role "user" }}<{{ .Content }}>{{ end }}{{ end }}',
+        {},
+        "uau",
+        EARLIER,
+    ),
+]
+
+
+@pytest.mark.parametrize(("source", "shown", "lost", "words"), FORGETFUL, ids=range(len(FORGETFUL)))
+def test_a_conversation_that_would_lose_text_is_refused(tmp_path, source, shown, lost, words):
+    inputs = {"chat_template_kwargs": {"needed": ""}, "continue_final_message": False}
+    with Reader(tmp_path, source) as reader:
+        for roles, prompt in (shown | {"u": "<u>"}).items():
+            assert reader.prompt(chat_of(roles), **inputs) == prompt
+        assert words in reader.run(messages=chat_of(lost), **inputs)["error"]
+
+
+def test_a_lost_result_is_refused(tmp_path):
+    source = "{% for m in messages if m.role != 'tool' %}{{ m | tojson }}{% endfor %}"
+    calling = {"role": "assistant", "tool_calls": [call("tide", "{}")]}
+    with Reader(tmp_path, source) as reader:
+        result = reader.run(messages=[*user("x"), calling, {"role": "tool", "content": "y"}])
+        assert "drop the latest message, whose role is tool" in result["error"]
+
+
+def test_reasoning_may_be_dropped(tmp_path):
+    thought = {"role": "assistant", "content": "<think>Hm</think>a", "reasoning_content": "Hm"}
+    with Reader(tmp_path, loop("messages[-3:]", "content.split('</think>')[-1]")) as reader:
+        assert reader.prompt([*user("u"), thought, *user("u")]) == "<u><a><u>"
 
 
 def test_a_template_that_takes_only_parts_is_probed_too(tmp_path):
