@@ -4,6 +4,7 @@
 
 #include "base/json_reader.h"
 #include "chat/marked.h"
+#include "chat/template_wrapper.h"
 
 #define KEY "chat_template"
 #define FENCE "```"
@@ -122,8 +123,9 @@ bool template_file_unwrap(const char *text, buffer *source, baton_error *error)
 
     /* A line that was copied out of a JSON file may have its key and its comma. */
     bool has_key = starts_with(inner, "\"" KEY "\"");
-    bool names_key = strstr(text, "\"" KEY "\"") && !starts_with(inner, "{%") &&
-                     !starts_with(inner, "{{") && !starts_with(inner, "{#");
+    bool names_key = strstr(text, "\"" KEY "\":") && !starts_with(inner, "{%") &&
+                     !starts_with(inner, "{{") && !starts_with(inner, "{#") &&
+                     !starts_with(inner, "<");
     buffer json = {0};
     buffer_printf(&json, has_key ? "{%.*s}" : "%.*s",
                   (int)(inner.length - slice_span_back(inner, ",")), inner.bytes);
@@ -133,7 +135,10 @@ bool template_file_unwrap(const char *text, buffer *source, baton_error *error)
         size_t quotes = count_quotes(inner);
         whole = inner = (slice){inner.bytes + quotes, inner.length - 2 * quotes};
     }
-    if (!is_json && !names_key && is_escaped(inner)) {
+    buffer bare = {0};
+    buffer_append(&bare, inner.bytes, inner.length);
+    const char *wrapper = template_wrapper_name(buffer_string(&bare));
+    if (!is_json && !names_key && !wrapper && is_escaped(inner)) {
         buffer_truncate(&json, 0);
         quote(inner, &json);
         is_json = json_parse(buffer_string(&json), json.length, &file, error);
@@ -143,9 +148,15 @@ bool template_file_unwrap(const char *text, buffer *source, baton_error *error)
         ok = read_json(file, source, error);
     else if (names_key)
         ok = error_invalid(error, NULL, "is not valid JSON: %.900s", error->message);
-    else
+    else if (!wrapper)
         buffer_append(source, whole.bytes, whole.length);
-    ok = ok && (!(json.failed || source->failed) || error_no_memory(error));
+    else if (!template_wrapper_read_assignment(buffer_string(&bare), source))
+        ok = error_invalid(error, NULL,
+                           "looks like %s; keep only the template, or if all of it is meant for "
+                           "the model, start it with {{ '' }}",
+                           wrapper);
+    ok = ok && (!(json.failed || bare.failed || source->failed) || error_no_memory(error));
+    buffer_free(&bare);
     json_object_put(file);
     buffer_free(&json);
     return ok;

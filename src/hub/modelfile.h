@@ -46,7 +46,8 @@ baton_sampling modelfile_sampling(const modelfile *file, baton_sampling otherwis
 
 /* ---- modelfile_text.c ---- */
 
-/* Whether it has a quoted TEMPLATE; or starts with an instruction, and has a FROM or TEMPLATE. */
+/* Whether it has a line that can only be a TEMPLATE; or starts with an instruction, and has a FROM
+ * or TEMPLATE. It may be in a fenced block. */
 bool modelfile_is_text(const char *text);
 /* `text` is UTF-8. FROM is skipped, since the model is named elsewhere. */
 bool modelfile_read_text(modelfile *file, const char *text, arena *memory, baton_error *error);

@@ -10,6 +10,7 @@
 #include "hub/modelfile.h"
 
 #define SPACES " \t"
+#define FENCE "```"
 
 typedef enum {
     SAYS_FROM,
@@ -32,32 +33,77 @@ typedef struct {
     baton_error *error;
 } reader;
 
-/* The one at the start of a line. */
+/* A quote may follow the name at once. */
+static const char *skip_name(const char *line)
+{
+    return line + strcspn(line, BLANKS "\"");
+}
+
+/* The one at the start of a line. `TEMPLATE = ` is a program's, and none. */
 static instruction instruction_at(const char *line)
 {
     static const char *const names[] = {"from",    "template", "system",  "parameter",
                                         "message", "renderer", "adapter", "license",
                                         "parser",  "requires", "draft"};
-    size_t length = strcspn(line, BLANKS);
+    const char *rest = skip_name(line);
+    size_t length = (size_t)(rest - line);
+    if (strspn(rest, SPACES "\"") == 0 || strncmp(rest + strspn(rest, SPACES), "= ", 2) == 0)
+        return SAYS_NO_INSTRUCTION;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        if (length == strlen(names[i]) && strncasecmp(line, names[i], length) == 0 &&
-            strspn(line + length, SPACES) > 0)
+        if (length == strlen(names[i]) && strncasecmp(line, names[i], length) == 0)
             return (instruction)MIN(i, SAYS_NOTHING_OF_USE);
     }
     return SAYS_NO_INSTRUCTION;
 }
 
+/* And the lines of a fence around the file. */
 static const char *skip_comments(const char *at)
 {
-    for (at += strspn(at, BLANKS); *at == '#'; at += strspn(at, BLANKS))
+    for (at += strspn(at, BLANKS); *at == '#' || strncmp(at, FENCE, strlen(FENCE)) == 0;
+         at += strspn(at, BLANKS))
         at += strcspn(at, "\n");
     return at;
 }
 
+static size_t count_opening_quotes(const char *value)
+{
+    return strspn(value, "\"") >= 3 ? 3 : *value == '"';
+}
+
+/* Where the value of the instruction on this line starts; "" if it is none. */
+static const char *find_value(const char *line)
+{
+    instruction kind = instruction_at(line);
+    const char *at = skip_name(line);
+    if (kind == SAYS_PARAMETER || kind == SAYS_MESSAGE)
+        at = skip_name(at + strspn(at, SPACES));
+    return kind == SAYS_NO_INSTRUCTION ? "" : at + strspn(at, SPACES);
+}
+
+/* Whether the line is an instruction with text after as many opening quotes. */
+static bool opens_another(const char *line, size_t quotes)
+{
+    const char *value = find_value(line + strspn(line, SPACES));
+    return count_opening_quotes(value) >= quotes &&
+           strcspn(value + strspn(value, "\"" SPACES), "\n") > 0;
+}
+
+/* Whether it could not be a template's own text. */
+static bool is_template_line(const char *line)
+{
+    if (instruction_at(line) != SAYS_TEMPLATE)
+        return false;
+    size_t quotes = count_opening_quotes(find_value(line));
+    return quotes == 3 || (strncmp(line, "TEMPLATE", strlen("TEMPLATE")) == 0 &&
+                           (quotes > 0 || memmem(line, strcspn(line, "\n"), "{{", 2)));
+}
+
 bool modelfile_is_text(const char *text)
 {
-    if (strstr(text, "\nTEMPLATE \""))
-        return true;
+    for (const char *at = text; *(at = skip_comments(at)); at += strcspn(at, "\n")) {
+        if (is_template_line(at))
+            return true;
+    }
     const char *line = skip_comments(text);
     if (instruction_at(line) == SAYS_NO_INSTRUCTION)
         return false;
@@ -77,27 +123,54 @@ static char *keep(reader *self, const char *text, size_t length)
 static char *read_word(reader *self)
 {
     const char *word = self->at + strspn(self->at, SPACES);
-    self->at = word + strcspn(word, BLANKS);
+    self->at = skip_name(word);
     return keep(self, word, (size_t)(self->at - word));
+}
+
+/* Where the value ends, if a comment follows its first closing quotes; otherwise NULL. */
+static const char *find_end_before_comment(const char *start, size_t quotes)
+{
+    const char *close = quotes > 0 ? strstr(start, quotes == 3 ? "\"\"\"" : "\"") : NULL;
+    if (!close)
+        return NULL;
+    close += strspn(close, "\"");
+    size_t gap = strspn(close, SPACES);
+    return gap > 0 && close[gap] == '#' ? close - quotes : NULL;
 }
 
 /* The rest of the line; or after one or three quotes, up to the line that ends with them. */
 static char *read_value(reader *self)
 {
     const char *start = self->at + strspn(self->at, SPACES);
-    size_t quotes = strspn(start, "\"") >= 3 ? 3 : *start == '"';
+    size_t quotes = count_opening_quotes(start);
     start += quotes;
+    const char *end = find_end_before_comment(start, quotes);
     for (const char *line = start;; line = self->at + 1) {
         slice text = {line, strcspn(line, "\n")};
         self->at = line + text.length;
         text.length -= slice_span_back(text, SPACES);
+        if (line != start && opens_another(line, quotes))
+            break;
+        if (end && end < self->at)
+            return keep(self, start, (size_t)(end - start));
         if (slice_span_back(text, "\"") >= quotes)
             return keep(self, start, (size_t)(line - start) + text.length - quotes);
-        if (!*self->at) {
-            error_fill(self->error, BATON_ERROR_MODEL, NULL, "no line ends with the closing quote");
-            return NULL;
-        }
+        if (!*self->at)
+            break;
     }
+    error_fill(self->error, BATON_ERROR_MODEL, NULL, "no line ends with the closing quote");
+    return NULL;
+}
+
+/* Ollama would take a comment, a list or single quotes for part of the stop. */
+static bool is_miswritten_stop(const char *line)
+{
+    slice text = {line + strspn(line, SPACES), 0};
+    text.length = strcspn(text.bytes, "\n");
+    text.length -= slice_span_back(text, SPACES);
+    return *text.bytes != '"' &&
+           (memmem(text.bytes, text.length, " # ", 3) || strncmp(text.bytes, "[\"", 2) == 0 ||
+            (text.length > 2 && slice_span(text, "'") == 1 && slice_span_back(text, "'") == 1));
 }
 
 static bool add_parameter(reader *self, const char *name, const char *value)
@@ -132,8 +205,11 @@ static bool read_instruction(reader *self)
         return error_set(self->error, BATON_ERROR_MODEL, "it is no instruction of a Modelfile");
     if (kind == SAYS_ADAPTER)
         return error_set(self->error, BATON_ERROR_UNSUPPORTED, MODELFILE_ADAPTER_REFUSAL);
-    self->at += strcspn(self->at, BLANKS);
+    self->at = skip_name(self->at);
     const char *name = kind == SAYS_PARAMETER || kind == SAYS_MESSAGE ? read_word(self) : "";
+    if (name && strcmp(name, "stop") == 0 && is_miswritten_stop(self->at))
+        return error_set(self->error, BATON_ERROR_MODEL,
+                         "give each stop a line of its own, and put it in double quotes");
     const char *value = name ? read_value(self) : NULL;
     if (!value)
         return false;

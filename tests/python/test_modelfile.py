@@ -121,6 +121,16 @@ def test_show(mario):
     assert ollama_client(mario).show("mario").modelinfo["llama.context_length"] == 200
 
 
+def test_a_comment_may_follow_a_closing_quote(store):
+    text = 'FROM x\nSYSTEM """Mario\n# "1" # 2""" # who\nPARAMETER stop "aa" # the "end"\n'
+    text += 'PARAMETER stop "b # b"\nPARAMETER stop ### User:\nLICENSE "See the\nmessage below"'
+    with store.serve(store.bare, "--chat-template", text) as server:
+        shown = server.ask("/api/show")
+    assert shown["system"] == 'Mario\n# "1" # 2'
+    stops = [line for line in shown["parameters"].split("\n") if line.startswith("stop ")]
+    assert stops == ['stop "aa"', 'stop "b # b"', 'stop "### User:"']
+
+
 def test_a_flag_wins(store):
     flags = ["--temp", 2, "-c", 256, "--chat-template", "chatml"]
     with store.serve(store.create("mario", **MARIO), *flags) as server:

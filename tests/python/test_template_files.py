@@ -1,5 +1,6 @@
 """What people give as a chat template: it is read, or refused before anything is served."""
 
+import html
 import json
 import subprocess
 from datetime import date, timedelta
@@ -40,6 +41,13 @@ READABLE = {
     "python": f'"""{JINJA}"""\n',
     "quoted": f"'{JINJA}'",
     "fenced": f"```jinja\n{JINJA}\n```\n",
+    "assigned": f"tokenizer.chat_template = {json.dumps(JINJA)}\n",
+    "assigned by repr": f'config["chat_template"] = {JINJA!r};',
+    "assigned block": f'CHAT_TEMPLATE = """\\\n{JINJA}"""\n',
+    "assigned raw": f"```python\nt = r'''{JINJA}'''\n```",
+    "assigned go": f'TEMPLATE = """{GO}"""',
+    "fenced modelfile": f'```dockerfile\nFROM x\nTEMPLATE """{GO}""" # Mine\n```\n',
+    "unspaced modelfile": f'TEMPLATE"""{GO}"""',
     "modelfile": f'# Mine\r\nfrom ./x.gguf\r\n\r\nTEMPLATE """{GO}"""\r\nLICENSE "a\nb"',
 }
 UNREADABLE = {
@@ -66,6 +74,30 @@ UNREADABLE = {
     "FROM x\nADAPTER ./lora": "ADAPTER",
     "FROM x\nPARAMETER mirostat 2": "PARAMETER mirostat is not supported",
     "FROM x\nTEMPERATURE 1": "line 2: it is no instruction",
+    "# Mine\nARG x\nFROM x\nTEMPLATE U: {{ .Prompt }}": "line 2: it is no instruction",
+    'Mine\n  template"""{{ .Prompt }}"""': "line 1: it is no instruction",
+    "```\nFROM x\nTEMPLATE {{ .Prompt }}\n```\nEnjoy": "line 5: it is no instruction",
+    'FROM x\nPARAMETER stop "aa" end\nPARAMETER stop "bb"': "line 2: no line ends with",
+    'FROM x\nSYSTEM "Mario\nPARAMETER seed 1\nPARAMETER stop "b"': "line 2: no line ends with",
+    'FROM x\nSYSTEM """Mario""";\nTEMPLATE """{{ .Prompt }}"""': "line 2: no line ends with",
+    "FROM x\nPARAMETER stop aa # end": "line 2: give each stop",
+    "FROM x\nPARAMETER stop 'aa'": "line 2: give each stop",
+    'FROM x\nPARAMETER stop ["aa", "bb"]': "line 2: give each stop",
+    f"chat_template: |\n  {JINJA}": "a settings file",
+    f"name: m\nprompt:\n  - chat: >-\n      {JINJA}": "a settings file",
+    f"template: {json.dumps(JINJA)}": "a settings file",
+    f"{{'template': {JINJA!r}}}": "a settings file",
+    f"import x\nt = {JINJA!r}": "part of a program",
+    f"t = {JINJA!r}\nprint(t)": "part of a program",
+    f"t = f{JINJA!r}": "part of a program",
+    f"t = '''\\x41{JINJA}'''": "part of a program",
+    f"const t = `{JINJA}`;": "part of a program",
+    f'("""{JINJA}""")': "part of a program",
+    f"llama-server --chat-template '{JINJA}'": "part of a program",
+    f"<!DOCTYPE html><pre>{html.escape(JINJA, quote=False)}</pre>": "a saved web page",
+    f'<html><script>x = {{"chat_template": {json.dumps(JINJA)}}}</script>': "a saved web page",
+    f"Use this:\n```jinja\n{JINJA}\n```": "Markdown",
+    f"```\n{JINJA}\n```\nEnjoy": "Markdown",
 }
 
 
@@ -106,6 +138,25 @@ def test_any_other_is_refused_before_the_model_is_looked_for(tmp_path, text):
     for command in (["serve", "absent.gguf", "--port", 0], ["run", "absent.gguf", "x"]):
         result = baton(*command, *flag)
         assert result.returncode == 1 and UNREADABLE[text] in result.stderr
+
+
+@pytest.mark.parametrize(
+    "lead",
+    [
+        'USER: "',
+        "<PRE> ",
+        "Fill in this template: ",
+        "Hello\nTemplate for ",
+        "SELECT a\nFROM b\n",
+        "Answer so:\n```\n1 + 1 = 2\n```\n",
+        "{{ '' }}chat_template: |\n",
+    ],
+)
+def test_a_templates_own_text_is_not_taken_for_a_wrapper(tiny_model, lead):
+    source = lead + "{{ messages[0].content }}"
+    with Server(tiny_model, "-c", 256, "--chat-template", source) as server:
+        prompt = server.ask("/apply-template", messages=user("x"))["prompt"]
+    assert prompt == lead.replace("{{ '' }}", "") + "x"
 
 
 def test_a_template_for_no_model_is_refused(tmp_path):
