@@ -82,8 +82,6 @@ bool prompting_settle(const cli_settings *settings, const char *stored_name, boo
     if (flagged && !prompting_read_flags(settings, file, memory, error))
         return false;
     options->chat_template = file->template;
-    if (options->kv_tokens == 0 && options->max_context == 0)
-        options->max_context = (uint32_t)modelfile_number_or(file, MODELFILE_NUM_CTX, 0);
     return !stored_name || options->chat_template ||
            adopt_stored_template(&stored, item, memory, error) ||
            error_context(error, "Ollama's %s", stored_name);

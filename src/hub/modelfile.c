@@ -24,7 +24,6 @@ static const struct {
     [MODELFILE_FREQUENCY_PENALTY] = {"frequency_penalty", -2, 2, false},
     [MODELFILE_SEED] = {"seed", -LARGEST_EXACT, LARGEST_EXACT, true},
     [MODELFILE_NUM_PREDICT] = {"num_predict", -2, INT32_MAX, true},
-    [MODELFILE_NUM_CTX] = {"num_ctx", 0, INT32_MAX, true},
 };
 
 /* Samplers that baton lacks, each with the value that turns it off. */
@@ -38,8 +37,8 @@ static const char *const without_effect[] = {
     /* How Ollama loads a model. */
     "num_batch", "num_gpu", "main_gpu", "num_thread", "numa", "use_mmap", "use_mlock", "low_vram",
     "f16_kv", "logits_all", "vocab_only", "draft_num_predict",
-    /* What it keeps when it cuts a prompt, which baton never does. */
-    "num_keep",
+    /* Where it cuts a prompt and what it keeps. baton never cuts one. */
+    "num_ctx", "num_keep",
     /* Older models have these, and Ollama no longer reads them. */
     "mirostat_tau", "mirostat_eta", "penalize_newline", "num_gqa", "rope_frequency_base",
     "rope_frequency_scale",

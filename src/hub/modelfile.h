@@ -19,7 +19,6 @@ typedef enum {
     MODELFILE_FREQUENCY_PENALTY,
     MODELFILE_SEED,        /* Negative: each request draws its own. */
     MODELFILE_NUM_PREDICT, /* Below 1: no limit. */
-    MODELFILE_NUM_CTX,
     MODELFILE_NUMBER_COUNT,
 } modelfile_number;
 

@@ -5,15 +5,15 @@ import json
 import pytest
 import tiny_models
 from protocols import LLAMA, MESSAGES, OLLAMA_CHAT, OLLAMA_GENERATE, RESPONSES, ollama_client
-from serving import CHAT, COMPLETE, Server, user
+from serving import CHAT, Server, user
 from test_stored_models import LAYER, Machine
 
 TEMPLATE = "{{ if .System }}S: {{ .System }}\n{{ end }}U: {{ .Prompt }}\nA: {{ .Response }}\n"
 EXAMPLES = [{"role": "user", "content": "Is it?"}, {"role": "assistant", "content": "yes"}]
 SAMPLING = {"temperature": 0.25, "top_k": 7, "top_p": 0.5, "min_p": 0.125, "repeat_penalty": 1.5}
 SAMPLING |= {"repeat_last_n": 9, "presence_penalty": 0.75, "frequency_penalty": -0.5}
-PARAMETERS = SAMPLING | {"num_ctx": 200, "num_predict": 5, "stop": ["bb", 'a "c"']}
-HARMLESS = {"num_gpu": 99, "num_keep": 4, "mirostat": 0, "penalize_newline": False}
+PARAMETERS = SAMPLING | {"num_predict": 5, "stop": ["bb", 'a "c"']}
+HARMLESS = {"num_ctx": 200, "num_gpu": 99, "num_keep": 4, "mirostat": 0, "penalize_newline": False}
 MARIO = {"template": TEMPLATE, "system": "Mario", "messages": EXAMPLES}
 MARIO |= {"params": PARAMETERS | HARMLESS}
 TEXT = f'FROM x\nTEMPLATE """{TEMPLATE}"""\nSYSTEM Mario\nMESSAGE user Is it?\n'
@@ -110,7 +110,13 @@ def test_parameters_are_the_defaults_and_a_request_wins(mario):
     for stops, reason in [([], "end_turn"), (["bb"], "stop_sequence")]:
         reply = mario.ask(MESSAGES, messages=user("Hi"), stop_sequences=stops, **ALWAYS_B)
         assert (reply["stop_reason"], reply["usage"]["output_tokens"]) == (reason, 2)
-    assert mario.post(COMPLETE, {"prompt": [120] * 201}).status == 400
+
+
+@pytest.mark.parametrize("window", [{}, {"num_ctx": 2048}])
+def test_a_stored_num_ctx_limits_neither_prompt_nor_reply(mario, window):
+    options = ALWAYS_B | window | {"stop": [], "num_predict": 250}
+    reply = mario.ask(OLLAMA_CHAT, messages=user("\x01" * 300), stream=False, options=options)
+    assert reply["prompt_eval_count"] > 300 and reply["message"]["content"] == "b" * 250
 
 
 def test_show(mario):
@@ -118,13 +124,15 @@ def test_show(mario):
     assert (shown["template"], shown["system"], shown["messages"]) == (TEMPLATE, "Mario", EXAMPLES)
     lines = {f"{key} {value}" for key, value in PARAMETERS.items() if key != "stop"}
     assert lines | {'stop "bb"', r'stop "a \"c\""'} <= set(shown["parameters"].split("\n"))
-    assert ollama_client(mario).show("mario").modelinfo["llama.context_length"] == 200
+    assert ollama_client(mario).show("mario").modelinfo["llama.context_length"] == 4096
 
 
 def test_a_comment_may_follow_a_closing_quote(store):
     text = 'FROM x\nSYSTEM """Mario\n# "1" # 2""" # who\nPARAMETER stop "aa" # the "end"\n'
     text += 'PARAMETER stop "b # b"\nPARAMETER stop ### User:\nLICENSE "See the\nmessage below"'
-    with store.serve(store.bare, "--chat-template", text) as server:
+    path = store.bare.with_name("commented")
+    path.write_text(text)
+    with store.serve(store.bare, "--chat-template-file", path) as server:
         shown = server.ask("/api/show")
     assert shown["system"] == 'Mario\n# "1" # 2'
     stops = [line for line in shown["parameters"].split("\n") if line.startswith("stop ")]
