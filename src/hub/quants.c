@@ -89,19 +89,29 @@ static bool is_draft(const char *name)
     return false;
 }
 
-static bool mentions_draft(const char *text)
+static size_t count_draft_words(const char *text)
 {
-    bool any = false;
+    /* These never rule a file out, since whole models have such names too. */
+    static const char *const hints[] = {"draft", "drafts", "drafter",
+                                        "eagle", "medusa", "speculator"};
+    size_t count = 0;
     for (size_t i = 0; i < COUNT_OF(draft_kinds); i++)
-        any |= has_word(text, draft_kinds[i].word);
-    return any;
+        count += has_word(text, draft_kinds[i].word);
+    for (size_t i = 0; i < COUNT_OF(hints); i++)
+        count += has_word(text, hints[i]);
+    return count;
+}
+
+static bool has_type(const char *path)
+{
+    return find_label(path).length < stem_length(path);
 }
 
 /* A model that was quantised with an importance matrix may say so, but then has a type too. */
 static bool is_calibration(const char *name)
 {
     return strncasecmp(name, "imatrix", strlen("imatrix")) == 0 ||
-           (has_word(name, "imatrix") && find_label(name).length == stem_length(name));
+           (has_word(name, "imatrix") && !has_type(name));
 }
 
 bool quants_is_side_file(const char *path)
@@ -135,29 +145,45 @@ static bool matches(const char *path, const char *quant)
            ends_with_words(path, strlen(path), quant);
 }
 
-static bool has_plain_model(const hub_listing *listing)
+static uint64_t size_of(const hub_listing *listing, const char *path)
 {
+    hub_file file;
+    return listing_find(listing, path, &file) ? file.size : 0;
+}
+
+/* The words of the plainest model are the model's own name. A small file with no type, such as a
+ * vocabulary, has no say. */
+static size_t count_own_words(const hub_listing *listing)
+{
+    uint64_t smallest = UINT64_MAX;
+    size_t fewest = SIZE_MAX;
     json_object_iter item;
     json_object_object_foreachC(listing->files, item)
     {
-        if (quants_is_model(item.key) && !mentions_draft(item.key))
-            return true;
+        if (quants_is_model(item.key) && count_draft_words(item.key) > 0)
+            smallest = MIN(smallest, size_of(listing, item.key));
     }
-    return false;
+    json_object_object_foreachC(listing->files, item)
+    {
+        if (quants_is_model(item.key) &&
+            (has_type(item.key) || is_part(item.key) || size_of(listing, item.key) >= smallest))
+            fewest = MIN(fewest, count_draft_words(item.key));
+    }
+    return fewest;
 }
 
 /* Of several, the one with the shortest name is the plain one. A NULL `quant` matches all. What
  * may be a draft for the models beside it must be asked for by that word. */
 static const char *find_match(const hub_listing *listing, const char *quant, size_t *count)
 {
-    bool shuns_drafts = !(quant && mentions_draft(quant)) && has_plain_model(listing);
+    size_t most_words = quant && count_draft_words(quant) > 0 ? SIZE_MAX : count_own_words(listing);
     const char *best = NULL;
     *count = 0;
     json_object_iter item;
     json_object_object_foreachC(listing->files, item)
     {
         if (!quants_is_model(item.key) || (quant && !matches(item.key, quant)) ||
-            (shuns_drafts && mentions_draft(item.key)))
+            count_draft_words(item.key) > most_words)
             continue;
         ++*count;
         if (!best || stem_length(item.key) < stem_length(best))

@@ -186,7 +186,19 @@ def test_a_side_file_is_not_the_model(hub, pull, environment, side_file):
     assert listed(environment) == [f"{REPO}:Q8_0"]
 
 
-@pytest.mark.parametrize("name", ["m-MTP-Q4_K_M", "MTP/m-Q4_K_M", "m-Q4_K_M-DSpark"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "m-MTP-Q4_K_M",
+        "MTP/m-Q4_K_M",
+        "m-Q4_K_M-DSpark",
+        "draft-m-Q4_K_M",
+        "EAGLE-m-Q4_K_M",
+        "m-0.5B-DRAFT-Q4_K_M",
+        "drafts/m-Q4_K_M",
+        "m.eagle2.Q4_K_M",
+    ],
+)
 def test_what_may_be_a_draft_is_taken_only_alone_or_by_name(hub, pull, name):
     hub.files = {f"{name}.gguf": b"doubtful"}
     assert pull().read_text() == "doubtful"
@@ -194,6 +206,21 @@ def test_what_may_be_a_draft_is_taken_only_alone_or_by_name(hub, pull, name):
     assert pull().read_text() == "model"
     pull(f"{REPO}:Q4_K_M", fails=f"one of {name}, Q8_0\n")
     assert pull(f"{REPO}:{name}").read_text() == "doubtful"
+
+
+@pytest.mark.parametrize(
+    ("model", "others"),
+    [
+        ("Eagle-7B-Q4_K_M", ["Eagle-7B-Q8_0", "vocab"]),
+        ("Eagle-7B-Q8_0", ["draft-Eagle-7B-Q4_0", "Eagle-7B-MTP-Q4_K_M"]),
+        ("m-DRAFT-0.5B-Q4_0", ["m-DRAFT-0.5B-F16"]),
+        ("Beagle-Draftsman-Q4_0", ["m-Q8_0"]),
+        ("a-whole-model-with-no-type", ["draft-m-Q4_0"]),
+    ],
+)
+def test_a_drafts_word_may_be_the_models_own(hub, pull, model, others):
+    hub.files = {f"{name}.gguf": name.encode() for name in [*others, model]}
+    assert pull().read_text() == model
 
 
 def test_split_files_in_a_folder(hub, pull):
