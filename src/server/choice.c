@@ -4,6 +4,8 @@
 
 #include "base/numeric.h"
 
+#define MAX_PREFIXES 4
+
 const char *choice_purpose_name(baton_purpose purpose)
 {
     static const char *const names[] = {[BATON_PURPOSE_GENERATE] = "generate",
@@ -55,31 +57,62 @@ static catalog_entry *choose(exchange *call, route_need need)
     return catalog_at(call->models, 0);
 }
 
+/* Their weights are not published, so whatever answers to these names has other ids. */
+static bool is_closed_model(const char *name)
+{
+    static const char *const patterns[] = {"text-embedding-ada-*",
+                                           "text-embedding-3*",
+                                           "text-similarity-*",
+                                           "text-search-*",
+                                           "text-davinci-*",
+                                           "code-davinci-*",
+                                           "davinci",
+                                           "davinci[-:][0f]*",
+                                           "babbage",
+                                           "babbage[-:][0f]*",
+                                           "gpt-[3-9]*",
+                                           "chatgpt-*",
+                                           "o[1-9]",
+                                           "o[1-9]-*"};
+    for (size_t i = 0; i < COUNT_OF(patterns); i++) {
+        if (fnmatch(patterns[i], name, FNM_CASEFOLD) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* What follows a provider's prefix, or NULL. No other word is skipped: Cerebras-GPT-6.7B and
+ * Marco-o1 are open models. */
+static const char *provider_skip(const char *name)
+{
+    if (fnmatch("azure[-_.]*", name, FNM_CASEFOLD) == 0 ||
+        fnmatch("openai[-_.]*", name, FNM_CASEFOLD) == 0)
+        return strpbrk(name, "-_.") + 1;
+    return strchr(name, ':') ? strchr(name, ':') + 1 : NULL;
+}
+
 bool choice_allows_ids(const exchange *call, field ids)
 {
-    /* Their weights are not published, so whatever answers to these names has other ids. */
-    static const char *const closed_models[] = {"text-embedding-ada-*",
-                                                "text-embedding-3*",
-                                                "text-similarity-*",
-                                                "text-search-*",
-                                                "text-davinci-*",
-                                                "code-davinci-*",
-                                                "davinci*",
-                                                "babbage*",
-                                                "gpt-[3-9]*",
-                                                "chatgpt-*",
-                                                "o[1-9]",
-                                                "o[1-9]-*"};
     const char *name = name_asked(call);
-    const char *last = name && strrchr(name, '/') ? strrchr(name, '/') + 1 : name;
-    for (size_t i = 0; name && i < COUNT_OF(closed_models); i++) {
-        if (fnmatch(closed_models[i], last, FNM_CASEFOLD) == 0)
+    if (name && strrchr(name, '/'))
+        name = strrchr(name, '/') + 1;
+    for (int skipped = 0; name && skipped <= MAX_PREFIXES; skipped++, name = provider_skip(name)) {
+        if (is_closed_model(name))
             return field_refuse(ids,
                                 "holds token ids for OpenAI's %.100s, which mean something else to "
                                 "the model that is served; send text",
-                                last);
+                                name);
     }
     return true;
+}
+
+bool choice_owns_ids(const exchange *call, field ids)
+{
+    const char *name = name_asked(call);
+    return choice_allows_ids(call, ids) &&
+           (!name || catalog_find(call->models, name) == call->entry ||
+            field_refuse(ids, "holds token ids for %.100s, but %.100s is served; send text", name,
+                         call->entry->name));
 }
 
 bool choice_make(exchange *call, route_need need)

@@ -19,6 +19,8 @@ typedef enum {
 bool choice_make(exchange *call, route_need need);
 /* Refuses a prompt or input of token ids that comes under the name of one of OpenAI's models. */
 bool choice_allows_ids(const exchange *call, field ids);
+/* Also refuses them under any name that is not the chosen model's. */
+bool choice_owns_ids(const exchange *call, field ids);
 /* The model of exactly this name, or else NULL and a 404 that lists the names. */
 catalog_entry *choice_find(exchange *call, const char *name);
 const char *choice_purpose_name(baton_purpose purpose);

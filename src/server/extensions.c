@@ -228,26 +228,75 @@ static bool read_reasoning_place(const field *body, chat_request *request)
                                           [CHAT_REASONING_APART] = "deepseek",
                                           [CHAT_REASONING_IN_TEXT] = "none"};
     field format = field_member(body, "reasoning_format");
+    field reasoning = field_member(body, "reasoning");
     size_t place = request->reasoning_place;
-    bool included = true;
+    bool included = true, excluded = false;
     bool ok = (!format.value || field_one_of(format, formats, COUNT_OF(formats), &place)) &&
-              field_bool(field_member(body, "include_reasoning"), &included);
-    request->reasoning_place = included ? (chat_reasoning_place)place : CHAT_REASONING_HIDDEN;
+              field_bool(field_member(body, "include_reasoning"), &included) &&
+              field_bool(field_member(&reasoning, "exclude"), &excluded);
+    request->reasoning_place =
+        included && !excluded ? (chat_reasoning_place)place : CHAT_REASONING_HIDDEN;
     return ok;
+}
+
+static const char *const budget_names[] = {"reasoning_budget_tokens", "thinking_token_budget",
+                                           "thinking_budget_tokens", "thinking_budget"};
+
+/* OpenRouter's and OpenAI's `reasoning`, and Anthropic's `thinking`. Either may be a boolean. */
+static bool read_reasoning_objects(const field *body, chat_conversation *conversation)
+{
+    field reasoning = field_member(body, "reasoning");
+    field thinking = field_member(body, "thinking");
+    field type = field_member(&thinking, "type");
+    int64_t *budget = &conversation->thinking_budget;
+    if (type.value)
+        conversation->thinking =
+            field_equals(type, "disabled") ? CHAT_THINKING_OFF : CHAT_THINKING_ON;
+    return field_allow(type, json_type_string) &&
+           (field_is(thinking, json_type_boolean) ? settings_read_thinking(thinking, conversation)
+                                                  : field_allow(thinking, json_type_object)) &&
+           (field_is(reasoning, json_type_boolean) ? settings_read_thinking(reasoning, conversation)
+                                                   : field_allow(reasoning, json_type_object)) &&
+           field_integer(field_member(&reasoning, "max_tokens"), -1, INT64_MAX, budget) &&
+           field_integer(field_member(&thinking, "budget_tokens"), -1, INT64_MAX, budget) &&
+           settings_read_thinking(field_member(&reasoning, "enabled"), conversation) &&
+           settings_read_effort(field_member(&reasoning, "effort"), conversation);
 }
 
 /* Of two names for one setting, the later here wins. */
 static bool read_reasoning(const field *body, chat_conversation *conversation)
 {
-    static const char *const budgets[] = {"reasoning_budget_tokens", "thinking_token_budget",
-                                          "thinking_budget_tokens", "thinking_budget"};
-    for (size_t i = 0; i < COUNT_OF(budgets); i++) {
-        if (!field_integer(field_member(body, budgets[i]), -1, INT64_MAX,
+    if (!read_reasoning_objects(body, conversation))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(budget_names); i++) {
+        if (!field_integer(field_member(body, budget_names[i]), -1, INT64_MAX,
                            &conversation->thinking_budget))
             return false;
     }
     return settings_read_thinking(field_member(body, "enable_thinking"), conversation) &&
            settings_read_effort(field_member(body, "reasoning_effort"), conversation);
+}
+
+bool extensions_name_an_effort(const field *body)
+{
+    return json_member(body->value, "reasoning_effort") ||
+           json_member(json_member(body->value, "reasoning"), "effort");
+}
+
+bool extensions_refuse_reasoning(const field *body)
+{
+    static const char advice[] = " with a raw prompt, which no template shapes; send a chat";
+    static const unsupported_field switches[] = {
+        {"reasoning", "{}", advice},
+        {"thinking", "{}", advice},
+        {"enable_thinking", NULL, advice},
+        {"reasoning_effort", NULL, advice},
+    };
+    for (size_t i = 0; i < COUNT_OF(budget_names); i++) {
+        if (!settings_refuse(body, &(unsupported_field){budget_names[i], "-1", advice}, 1))
+            return false;
+    }
+    return settings_refuse(body, switches, COUNT_OF(switches));
 }
 
 static bool read_documents(field documents, chat_conversation *conversation)

@@ -17,6 +17,10 @@ typedef enum {
 bool extensions_refuse(const field *object, api_kind api);
 /* `samplers`, `do_sample`, `allowed_token_ids` and `bad_words`. */
 bool extensions_read_sampling(const field *object, chat_request *request);
+/* Whether one of them gives an effort, which also says whether to think. */
+bool extensions_name_an_effort(const field *body);
+/* For a prompt that is no conversation. */
+bool extensions_refuse_reasoning(const field *body);
 /* Those about reasoning, the answer's shape and the template's inputs. Call it last: they win. */
 bool extensions_read_conversation(const field *body, chat_conversation *conversation,
                                   chat_request *request);

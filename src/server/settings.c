@@ -63,6 +63,10 @@ static bool read_filters(const field *body, baton_sampling *sampling)
             return false;
     }
     int64_t top_k = sampling->top_k, last_n = sampling->repeat_last_n;
+    /* vLLM's and transformers' penalty has no window. */
+    if (json_member(body->value, "repetition_penalty") &&
+        !json_member(body->value, "repeat_penalty"))
+        last_n = -1;
     bool ok = field_integer(field_member(body, "top_k"), -1, INT32_MAX, &top_k) &&
               field_integer(field_member(body, "repeat_last_n"), -1, INT32_MAX, &last_n);
     sampling->top_k = (int32_t)top_k;
@@ -247,6 +251,19 @@ bool settings_read_tool(field holder, const char *schema_key, chat_tool *tool)
     return field_require(holder, json_type_object) && field_allow(strict, json_type_boolean) &&
            field_require(name, json_type_string) && field_allow(description, json_type_string) &&
            field_allow(schema, json_type_object);
+}
+
+bool settings_check_callers(field tool)
+{
+    field callers = field_member(&tool, "allowed_callers");
+    if (!field_allow(callers, json_type_array))
+        return false;
+    for (size_t i = 0; i < field_length(callers); i++) {
+        if (field_equals(field_item(&callers, i), "direct"))
+            return true;
+    }
+    return field_length(callers) == 0 ||
+           field_refuse(callers, "must hold \"direct\": baton runs no programs");
 }
 
 bool settings_read_tool_mode(field mode, chat_conversation *conversation)

@@ -291,18 +291,59 @@ def test_fields_of_embeddings(tmp_path):
             reply = server.post("/embeddings", {"input": "kelp", name: value})
             assert (reply.status, reply.json["error"]["param"]) == (400, name)
 
-        ids = {"input": [[5, 6, 7]]}
-        assert server.post("/embeddings", ids | {"model": "any"}).status == 200
-        for name in ["text-embedding-ada-002", "openai/text-embedding-3-small"]:
-            assert server.post("/embeddings", {"input": "kelp", "model": name}).status == 200
-            reply = server.post("/embeddings", ids | {"model": name})
+
+def test_ollamas_embeddings_take_the_other_servers_fields(tmp_path):
+    with Server(tiny_encoders.write_folder(tmp_path / "model", "bert")) as server:
+        raw = server.ask("/embeddings", input="kelp", normalize=False)["data"][0]["embedding"]
+        for off in [{"embd_normalize": -1}, {"use_activation": False}, {"activation": False}]:
+            assert server.ask("/api/embed", input="kelp", **off)["embeddings"] == [raw]
+        (unit,) = server.ask("/api/embed", input="kelp")["embeddings"]
+        assert math.hypot(*unit) == pytest.approx(1) != math.hypot(*raw)
+        reply = server.ask("/api/embeddings", prompt="kelp", normalize=False, dimensions=8)
+        assert reply["embedding"] == raw[:8]
+
+
+@pytest.mark.parametrize("path", ["/v1/embeddings", "/api/embed"])
+def test_token_ids_for_another_embedder_are_refused(tmp_path, path):
+    with Server(tiny_encoders.write_folder(tmp_path / "model", "bert"), "--alias", "own") as server:
+        framed = server.ask("/tokenize", content="kelp", add_special=True)["tokens"]
+
+        def vectors(name, *inputs):
+            reply = server.post(path, {"model": name, "input": inputs})
+            if reply.status == 200:
+                return reply.json.get("data") or reply.json["embeddings"]
             assert reply.status == 400 and b"check_embedding_ctx_length=False" in reply.data
+            return None
+
+        for name in [None, "", "own", "Own:latest"]:
+            assert vectors(name, [5, 6, 7])
+            assert not vectors(name, [5, 100257])
+        for name in ["nomic-embed-text", "text-embedding-ada-002", "openai/text-embedding-3-small"]:
+            assert vectors(name, framed) == vectors(name, "kelp") is not None
+            for ids in [[5, 6, 7], framed[1:], framed[:-1], framed[:1], [15339, 1917]]:
+                assert not vectors(name, ids) and not vectors(name, framed, ids)
 
 
-def test_a_prompt_of_openais_token_ids_is_refused(tiny_server):
-    ask = {"prompt": [5, 6], "max_tokens": 1}
-    for name, status in [("davinci-002", 400), ("gpt-3.5-turbo-instruct", 400), ("gpt2", 200)]:
-        assert tiny_server.post(COMPLETE, ask | {"model": name}).status == status
+@pytest.mark.parametrize("path", [COMPLETE, LLAMA])
+def test_a_prompt_of_openais_token_ids_is_refused(tiny_server, path):
+    def status(name, prompt):
+        return tiny_server.post(path, {"model": name, "prompt": prompt, "max_tokens": 1}).status
+
+    closed = ["davinci-002", "gpt-3.5-turbo-instruct", "azure-text-davinci-003", "openai:gpt-4o"]
+    for name in [*closed, "azure_openai:o3", "ft:babbage-002:acme::7", "openai/gpt-4o:online"]:
+        assert [status(name, prompt) for prompt in ([5, 6], [[5], [6]], "x")] == [400, 400, 200]
+    for name in ["gpt2", "openai/gpt-oss-20b", "cerebras/Cerebras-GPT-6.7B", "a/daVinci-Dev-32B"]:
+        assert status(name, [5, 6]) == 200
+
+
+@everywhere
+def test_vllms_repetition_penalty_has_no_window(tiny_server, path):
+    def said(**penalty):
+        return text(tiny_server, path, **penalty, temperature=0, max_tokens=150, ignore_eos=True)
+
+    whole, recent = said(repeat_penalty=9, repeat_last_n=-1), said(repeat_penalty=9)
+    assert said(repetition_penalty=9) == whole != recent
+    assert said(repetition_penalty=9, repeat_last_n=64) == recent
 
 
 # ---- Conversations ----
@@ -343,6 +384,89 @@ def test_where_reasoning_goes_and_how_long_it_is(thinking_server):
     assert said(reasoning_format="none")["content"].startswith("<think>\naaa\n</think>")
     reply = response(thinking_server, input="x", **ladder(A), max_tokens=8, thinking_token_budget=2)
     assert reply["output"][0]["content"][0]["text"] == "aa"
+
+
+SWITCHES = [
+    ({"reasoning": {"enabled": True}}, {"reasoning": {"enabled": False}}),
+    ({"reasoning": {"effort": "high"}}, {"reasoning": {"effort": "none"}}),
+    ({"thinking": {"type": "enabled"}}, {"thinking": {"type": "disabled"}}),
+    ({"enable_thinking": True}, {"enable_thinking": False}),
+    ({"reasoning_effort": "high"}, {"reasoning_effort": "none"}),
+]
+
+
+def thinks(server, path, **fields):
+    body = body_for(path, {"logit_bias": {A: 100}}) | {"thinking_budget": 3, "regex": "b"}
+    return '"aaa"' in json.dumps(server.ask(path, **body | fields))
+
+
+@pytest.mark.parametrize("path", sorted(ROUTES.keys() - {COMPLETE, LLAMA}))
+def test_every_name_switches_reasoning_on_every_route(thinking_server, path):
+    for on, off in SWITCHES:
+        assert thinks(thinking_server, path, **on), on
+        assert not thinks(thinking_server, path, **off), off
+    assert not thinks(thinking_server, path, reasoning={"enabled": True, "exclude": True})
+    assert thinks(thinking_server, path, output_config={"effort": "high"}) == (path != MESSAGES)
+
+
+@pytest.mark.parametrize("name", ["reasoning", "thinking"])
+def test_a_switch_of_reasoning_may_be_a_boolean(thinking_server, name):
+    assert [thinks(thinking_server, CHAT, **{name: on}) for on in (True, False)] == [True, False]
+    assert thinking_server.post(CHAT, body_for(CHAT, {name: "off"})).status == 400
+
+
+@pytest.mark.parametrize("path", [COMPLETE, LLAMA, OLLAMA_GENERATE])
+def test_a_raw_prompt_refuses_settings_of_reasoning(tiny_server, path):
+    body = body_for(path, {}) | {"raw": True}
+    for fields in [*(off for _, off in SWITCHES), {"thinking_budget": 3}]:
+        reply = tiny_server.post(path, body | fields)
+        assert reply.status == 400 and f"'{next(iter(fields))}'".encode() in reply.data
+    assert tiny_server.post(path, body | {"reasoning_budget_tokens": -1}).status == 200
+
+
+def test_a_past_refusal_is_shown(tiny_server):
+    def shown(**said):
+        return prompt_of(tiny_server, messages=[{"role": "assistant"} | said, *user("y")])
+
+    assert shown(content=None, refusal="No.") == shown(content="No.")
+    assert shown(content="Hm.", refusal="No.") == shown(content="Hm.\nNo.")
+    assert shown(content="Hm.", refusal="") == shown(content="Hm.")
+    spoken = {"role": "assistant", "audio": {"id": "a"}}
+    assert b"'messages[0].audio'" in tiny_server.post(CHAT, {"messages": [spoken]}).data
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("wish", [{"prompt_cache_options": {"prewarm": True}}, {"generate": False}])
+def test_a_response_that_only_warms_the_cache(tiny_server, stream, wish):
+    ask = {"input": "tide " * 40, "max_output_tokens": 5, "cache_salt": f"{stream}{wish}"}
+    warm = response(tiny_server, stream, **ask, **wish)
+    assert (warm["status"], warm["output"], warm["usage"]["output_tokens"]) == ("completed", [], 0)
+    usage = response(tiny_server, **ask, prompt_cache_options={"prewarm": False})["usage"]
+    assert usage["output_tokens"] > 0
+    assert usage["input_tokens_details"]["cached_tokens"] == usage["input_tokens"] - 1
+
+
+def test_the_state_of_an_anthropic_tool_result_is_shown(tiny_server):
+    def history(status):
+        result = {"type": "tool_result", "tool_use_id": "t", "content": "ebb", "status": status}
+        return {"messages": [*user("x"), *user([result])]}
+
+    lines = {"completed": "", "failed": "Error:\n", "running": "Still running:\n"}
+    for status, line in lines.items():
+        seen = {"role": "tool", "tool_call_id": "t", "content": f"{line}ebb"}
+        assert_same_prompt(tiny_server, MESSAGES, history(status), messages=[*user("x"), seen])
+    reply = tiny_server.post(MESSAGES, history("lost"))
+    assert reply.status == 400 and b".status'" in reply.data
+
+
+def test_an_anthropic_tool_that_only_code_may_call_is_refused(tiny_server):
+    def ask(*callers):
+        tool = {"name": "tide", "input_schema": PORT, "allowed_callers": callers}
+        return tiny_server.post(MESSAGES, body_for(MESSAGES, {"tools": [tool]}))
+
+    assert ask("code_execution_20250825", "direct").status == 200
+    reply = ask("code_execution_20250825")
+    assert reply.status == 400 and b"'tools[0].allowed_callers' must hold" in reply.data
 
 
 def test_earlier_reasoning_is_cleared_on_request(thinking_server):

@@ -211,7 +211,7 @@ def test_each_sampling_field_reaches_the_sampler(tiny_server):
     assert text() != greedy
     assert text(top_k=1) == text(top_p=0) == text(min_p=1) == text(temperature=1e-40) == greedy
     penalised = text(temperature=0, repeat_penalty=2)
-    assert text(temperature=0, repetition_penalty=2) == penalised != greedy
+    assert text(temperature=0, repetition_penalty=2, repeat_last_n=64) == penalised != greedy
     assert text(temperature=0, repeat_penalty=2, repeat_last_n=0) == greedy
     assert text(temperature=0, presence_penalty=-2) != greedy
     assert text(temperature=0, frequency_penalty=-2) != greedy

@@ -1,6 +1,7 @@
 #include "server/anthropic/blocks.h"
 
 #include "base/base64.h"
+#include "base/numeric.h"
 #include "base/utf8.h"
 #include "server/settings.h"
 #include "server/turn.h"
@@ -93,23 +94,38 @@ static bool read_assistant_block(turn *message, field block)
     return field_equals(type, "redacted_thinking") || read_content_block(message, block);
 }
 
+/* Templates have no place for a result's state, so its first line says it. */
+static bool read_result_state(field block, chat_message *result)
+{
+    enum {
+        COMPLETED,
+        RUNNING,
+        FAILED
+    };
+    static const char *const states[] = {"completed", "running", "failed"};
+    static const char *const lines[] = {[RUNNING] = "Still running:", [FAILED] = "Error:"};
+    field status = field_member(&block, "status");
+    size_t state = COMPLETED;
+    bool failed = false;
+    if (!field_bool(field_member(&block, "is_error"), &failed) ||
+        (status.value && !field_one_of(status, states, COUNT_OF(states), &state)))
+        return false;
+    result->content = lines[failed ? FAILED : state];
+    result->content_length = result->content ? strlen(result->content) : 0;
+    return true;
+}
+
 /* Each result is a message of its own, and what the user says beside them is another. */
 static bool read_user_block(turn *message, field block)
 {
     field id = field_member(&block, "tool_use_id");
     if (!field_equals(field_member(&block, "type"), "tool_result"))
         return turn_continue(message, CHAT_ROLE_USER) && read_content_block(message, block);
-    bool failed = false;
-    if (!field_require(id, json_type_string) ||
-        !field_bool(field_member(&block, "is_error"), &failed) ||
-        !turn_begin(message, CHAT_ROLE_TOOL))
+    if (!field_require(id, json_type_string) || !turn_begin(message, CHAT_ROLE_TOOL))
         return false;
     message->message.tool_call_id = id.value;
-    if (failed) { /* Templates have no place for the flag, so the result itself says so. */
-        message->message.content = "Error:";
-        message->message.content_length = strlen(message->message.content);
-    }
-    return turn_add_content(message, field_member(&block, "content"), read_content_block);
+    return read_result_state(block, &message->message) &&
+           turn_add_content(message, field_member(&block, "content"), read_content_block);
 }
 
 static bool read_system_block(turn *message, field block)

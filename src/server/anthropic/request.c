@@ -53,7 +53,7 @@ static bool read_tool(field item, chat_conversation *conversation)
     if (!field_require(item, json_type_object) || !field_allow(type, json_type_string))
         return false;
     if (!type.value || field_equals(type, "custom"))
-        return settings_read_tool(item, "input_schema", &tool) &&
+        return settings_read_tool(item, "input_schema", &tool) && settings_check_callers(item) &&
                field_allow(examples, json_type_array) && add_tool(tool, examples, conversation);
     return is_hosted(json_object_get_string(type.value)) ||
            field_refuse(type, "names a tool with no schema; send it as a custom tool");
@@ -94,17 +94,20 @@ static bool read_tool_choice(field choice, chat_conversation *conversation)
     return true;
 }
 
-/* Thinking is off until it is asked for: clients that do not ask read the first block as text. */
-static bool read_thinking(field thinking, chat_conversation *conversation)
+/* Thinking is off until it is asked for: clients that do not ask read the first block as text.
+ * What `thinking` says is read with the extensions. */
+static bool check_thinking(const field *body, chat_conversation *conversation)
 {
-    field type = field_member(&thinking, "type");
-    bool off = thinking.value ? field_equals(type, "disabled")
-                              : conversation->model->options.thinking != CHAT_THINKING_ON;
-    conversation->thinking = off ? CHAT_THINKING_OFF : CHAT_THINKING_ON;
+    field thinking = field_member(body, "thinking");
+    int64_t budget = 0;
+    if (!extensions_name_an_effort(body))
+        conversation->thinking = conversation->model->options.thinking == CHAT_THINKING_ON
+                                     ? CHAT_THINKING_ON
+                                     : CHAT_THINKING_OFF;
     return !thinking.value ||
-           (field_allow(thinking, json_type_object) && field_require(type, json_type_string) &&
-            field_integer(field_member(&thinking, "budget_tokens"), 0, INT64_MAX,
-                          &conversation->thinking_budget));
+           (field_allow(thinking, json_type_object) &&
+            field_require(field_member(&thinking, "type"), json_type_string) &&
+            field_integer(field_member(&thinking, "budget_tokens"), 0, INT64_MAX, &budget));
 }
 
 static bool read_format(field format, const char *place, chat_conversation *conversation)
@@ -163,7 +166,7 @@ static bool read_conversation(exchange *call, chat_conversation *conversation)
            read_edits(field_member(body, "context_management"), conversation) &&
            read_tools(field_member(body, "tools"), conversation) &&
            read_tool_choice(field_member(body, "tool_choice"), conversation) &&
-           read_thinking(field_member(body, "thinking"), conversation);
+           check_thinking(body, conversation);
 }
 
 bool anthropic_read_request(exchange *call)

@@ -27,13 +27,13 @@ static const unsupported_field unsupported[] = {
     {"embd_normalize", "2|-1", " but as 2 or -1"},
 };
 
-/* Under llama-server's name, vLLM's, and baton's own, which wins. */
-static bool read_normalising(const field *body, baton_embed_params *params)
+bool batch_read_normalising(const field *body, baton_embed_params *params)
 {
     field norm = field_member(body, "embd_normalize");
     if (norm.value)
         params->normalise = json_object_get_int(norm.value) == 2;
-    return field_bool(field_member(body, "use_activation"), &params->normalise) &&
+    return field_bool(field_member(body, "activation"), &params->normalise) &&
+           field_bool(field_member(body, "use_activation"), &params->normalise) &&
            field_bool(field_member(body, "normalize"), &params->normalise);
 }
 
@@ -50,7 +50,7 @@ bool batch_start(exchange *call, baton_embed_params *params)
         !field_integer(limit_field, -1, INT32_MAX, &limit))
         return false;
     params->truncate_to = limit > 0 ? (uint32_t)limit : truncate || limit < 0 ? UINT32_MAX : 0;
-    return read_normalising(&call->body, params);
+    return batch_read_normalising(&call->body, params);
 }
 
 bool batch_read_dimensions(exchange *call, baton_embed_params *params)
@@ -70,7 +70,50 @@ static bool explain_foreign_tokens(baton_error *error)
     return false;
 }
 
-bool batch_read_input(exchange *call, field at, baton_input *input)
+/* The special tokens that the model puts around a text, of which `opening` go before it. */
+typedef struct {
+    baton_token *tokens;
+    size_t count;
+    size_t opening;
+} frame;
+
+static bool frame_find(const baton_engine *engine, frame *found, baton_error *error)
+{
+    baton_text nothing = {"", 0, .add_special = true}, word = {"a", 1, .add_special = true};
+    baton_token *tokens;
+    size_t count;
+    if (baton_tokenize(engine, &nothing, &found->tokens, &found->count, error) != BATON_OK ||
+        baton_tokenize(engine, &word, &tokens, &count, error) != BATON_OK)
+        return false;
+    while (found->opening < MIN(found->count, count) &&
+           found->tokens[found->opening] == tokens[found->opening])
+        found->opening++;
+    baton_free(tokens);
+    return true;
+}
+
+static bool is_framed(const baton_input *input, const frame *own)
+{
+    bool framed = own->count > 0 && input->length >= own->count;
+    for (size_t i = 0; framed && i < own->count; i++)
+        framed =
+            input->tokens[i < own->opening ? i : input->length - own->count + i] == own->tokens[i];
+    return framed;
+}
+
+/* Under another model's name, only the frame shows that ids are this one's. */
+static bool read_ids(exchange *call, field at, const frame *own, baton_input *input)
+{
+    baton_token *tokens = arena_alloc(&call->request.memory, input->length, sizeof *tokens);
+    if (!tokens)
+        return error_no_memory(&call->error);
+    input->tokens = tokens;
+    return (field_tokens(at, call->served->model.info->vocabulary_size, tokens) &&
+            (is_framed(input, own) || choice_owns_ids(call, at))) ||
+           (field_is(field_item(&at, 0), json_type_int) && explain_foreign_tokens(&call->error));
+}
+
+static bool read_input(exchange *call, field at, const frame *own, baton_input *input)
 {
     *input = (baton_input){.length = field_length(at)};
     if (field_is(at, json_type_string)) {
@@ -79,14 +122,7 @@ bool batch_read_input(exchange *call, field at, baton_input *input)
     }
     if (!field_is(at, json_type_array) || input->length == 0)
         return field_refuse(at, "must be a string, or an array of token ids that is not empty");
-    if (field_is(field_item(&at, 0), json_type_int) && !choice_allows_ids(call, at))
-        return explain_foreign_tokens(&call->error);
-    baton_token *tokens = arena_alloc(&call->request.memory, input->length, sizeof *tokens);
-    if (!tokens)
-        return error_no_memory(&call->error);
-    input->tokens = tokens;
-    return field_tokens(at, call->served->model.info->vocabulary_size, tokens) ||
-           (field_is(field_item(&at, 0), json_type_int) && explain_foreign_tokens(&call->error));
+    return read_ids(call, at, own, input);
 }
 
 bool batch_read_inputs(exchange *call, field at, size_t most, baton_embed_params *params)
@@ -103,10 +139,12 @@ bool batch_read_inputs(exchange *call, field at, size_t most, baton_embed_params
         return error_no_memory(&call->error);
     params->inputs = inputs;
     params->input_count = count;
-    for (size_t i = 0; i < count; i++)
-        if (!batch_read_input(call, is_list ? field_item(&at, i) : at, &inputs[i]))
-            return false;
-    return true;
+    frame own = {0};
+    bool ok = !is_array || frame_find(call->served->model.engine, &own, &call->error);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = read_input(call, is_list ? field_item(&at, i) : at, &own, &inputs[i]);
+    baton_free(own.tokens);
+    return ok;
 }
 
 typedef struct {

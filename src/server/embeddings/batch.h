@@ -6,10 +6,10 @@
 /* Takes the defaults from the model, and reads `truncate`, `truncate_prompt_tokens` and
  * `normalize`, which every route has. */
 bool batch_start(exchange *call, baton_embed_params *params);
+/* Under llama-server's name, vLLM's two, and baton's own, which wins. */
+bool batch_read_normalising(const field *body, baton_embed_params *params);
 bool batch_read_dimensions(exchange *call, baton_embed_params *params);
-/* A string, or an array of token ids. */
-bool batch_read_input(exchange *call, field at, baton_input *input);
-/* One input, or an array of at most `most`. */
+/* One input, or an array of at most `most`. An input is a string, or an array of token ids. */
 bool batch_read_inputs(exchange *call, field at, size_t most, baton_embed_params *params);
 
 typedef struct {

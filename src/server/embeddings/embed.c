@@ -85,7 +85,7 @@ static bool write_ollama(exchange *call, const batch_result *result, const void 
     return true;
 }
 
-/* Its vectors have unit length whatever the model. */
+/* Its vectors have unit length whatever the model, unless the request says otherwise. */
 bool ollama_embed(exchange *call)
 {
     field input = field_member(&call->body, "input");
@@ -94,8 +94,8 @@ bool ollama_embed(exchange *call)
     baton_embed_params params;
     if (!batch_start(call, &params))
         return false;
-    params.normalise |= !field_member(&call->body, "normalize").value;
-    return batch_read_dimensions(call, &params) &&
+    params.normalise = true;
+    return batch_read_normalising(&call->body, &params) && batch_read_dimensions(call, &params) &&
            batch_read_inputs(call, input, BATON_MAX_INPUTS, &params) &&
            batch_answer(call, &params, write_ollama, NULL);
 }
@@ -117,6 +117,7 @@ bool ollama_embeddings(exchange *call)
     if (is_empty(prompt))
         return write_one_vector(call, &(batch_result){0}, NULL);
     baton_embed_params params;
-    return batch_start(call, &params) && batch_read_inputs(call, prompt, 1, &params) &&
+    return batch_start(call, &params) && batch_read_dimensions(call, &params) &&
+           batch_read_inputs(call, prompt, 1, &params) &&
            batch_answer(call, &params, write_one_vector, NULL);
 }

@@ -63,10 +63,12 @@ static bool write_ranking(exchange *call, const batch_result *result, const void
 }
 
 /* A string, or an object with one as its `text`. */
-static bool read_text(exchange *call, field at, baton_input *input)
+static bool read_text(field at, baton_input *input)
 {
     field text = field_is(at, json_type_object) ? field_member(&at, "text") : at;
-    return field_require(text, json_type_string) && batch_read_input(call, text, input);
+    *input =
+        (baton_input){.bytes = json_object_get_string(text.value), .length = field_length(text)};
+    return field_require(text, json_type_string);
 }
 
 static bool read_documents(exchange *call, baton_embed_params *params)
@@ -82,7 +84,7 @@ static bool read_documents(exchange *call, baton_embed_params *params)
         return error_no_memory(&call->error);
     params->inputs = inputs;
     for (size_t i = 0; i < params->input_count; i++)
-        if (!read_text(call, field_item(&documents, i), &inputs[i]))
+        if (!read_text(field_item(&documents, i), &inputs[i]))
             return false;
     return true;
 }
@@ -97,7 +99,7 @@ bool rerank_documents(exchange *call)
     if (!batch_start(call, &request->params))
         return false;
     request->params.query = &request->query;
-    return read_text(call, field_member(body, "query"), &request->query) &&
+    return read_text(field_member(body, "query"), &request->query) &&
            read_documents(call, &request->params) &&
            field_integer(field_member(body, "top_n"), 1, INT32_MAX, &request->top_n) &&
            field_bool(field_member(body, "return_documents"), &request->return_documents) &&

@@ -1,4 +1,5 @@
 /* Reads the body of a /completion or /infill request into a chat_request. */
+#include "server/choice.h"
 #include "server/llama/llama.h"
 #include "server/output.h"
 #include "server/settings.h"
@@ -9,7 +10,8 @@
 static bool read_output(const field *body, chat_request *request)
 {
     chat_output output = {0};
-    return output_read(body, &output) && chat_request_constrain(request, &output, body->error);
+    return extensions_refuse_reasoning(body) && output_read(body, &output) &&
+           chat_request_constrain(request, &output, body->error);
 }
 
 static bool check_response_fields(field paths)
@@ -74,9 +76,20 @@ static bool append_piece(field piece, const chat_request *request, buffer *token
     return true;
 }
 
-/* A string, or an array of token ids and strings. */
-static bool read_prompt(field prompt, chat_request *request)
+static bool has_ids(field prompt)
 {
+    size_t count = field_is(prompt, json_type_array) ? field_length(prompt) : 0;
+    for (size_t i = 0; i < count; i++) {
+        if (field_is(field_item(&prompt, i), json_type_int))
+            return true;
+    }
+    return false;
+}
+
+/* A string, or an array of token ids and strings. */
+static bool read_prompt(exchange *call, field prompt)
+{
+    chat_request *request = &call->request;
     if (field_is(prompt, json_type_string)) {
         baton_text text = text_of(prompt, true);
         return chat_request_add_text(request, &text, prompt.error);
@@ -84,7 +97,7 @@ static bool read_prompt(field prompt, chat_request *request)
     if (!field_is(prompt, json_type_array))
         return field_refuse(prompt, "must be a string, or an array of token ids and strings");
     buffer tokens = {0};
-    bool ok = true;
+    bool ok = !has_ids(prompt) || choice_allows_ids(call, prompt);
     for (size_t i = 0; ok && i < field_length(prompt); i++)
         ok = append_piece(field_item(&prompt, i), request, &tokens);
     ok = ok && (!tokens.failed || error_no_memory(prompt.error)) &&
@@ -94,24 +107,14 @@ static bool read_prompt(field prompt, chat_request *request)
     return ok;
 }
 
-static bool is_batch(field prompt)
+static bool read_prompts(exchange *call, field prompt)
 {
-    size_t count = field_is(prompt, json_type_array) ? field_length(prompt) : 0;
-    for (size_t i = 0; i < count; i++) {
-        if (field_is(field_item(&prompt, i), json_type_int))
-            return false;
-    }
-    return count > 0;
-}
-
-static bool read_prompts(field prompt, chat_request *request)
-{
-    if (!is_batch(prompt))
-        return read_prompt(prompt, request);
-    if (field_length(prompt) * request->params.choices > BATON_MAX_BATCH_CHOICES)
+    if (!field_is(prompt, json_type_array) || field_length(prompt) == 0 || has_ids(prompt))
+        return read_prompt(call, prompt);
+    if (field_length(prompt) * call->request.params.choices > BATON_MAX_BATCH_CHOICES)
         return field_refuse(prompt, "times 'n_cmpl' must be at most %d", BATON_MAX_BATCH_CHOICES);
     for (size_t i = 0; i < field_length(prompt); i++) {
-        if (!read_prompt(field_item(&prompt, i), request))
+        if (!read_prompt(call, field_item(&prompt, i)))
             return false;
     }
     return true;
@@ -120,7 +123,7 @@ static bool read_prompts(field prompt, chat_request *request)
 bool llama_read_completion(exchange *call)
 {
     return read_settings(&call->body, &call->request) &&
-           read_prompts(field_member(&call->body, "prompt"), &call->request) &&
+           read_prompts(call, field_member(&call->body, "prompt")) &&
            read_output(&call->body, &call->request);
 }
 

@@ -249,7 +249,8 @@ static bool read_untemplated(exchange *call, field prompt, field suffix)
     return (gap.suffix.length > 0
                 ? infill_add_prompt(request, &call->served->infill, &gap, &call->error)
                 : chat_request_add_text(request, &text, &call->error)) &&
-           read_format(&call->body, &output) && output_read(&call->body, &output) &&
+           extensions_refuse_reasoning(&call->body) && read_format(&call->body, &output) &&
+           output_read(&call->body, &output) &&
            chat_request_constrain(request, &output, &call->error);
 }
 

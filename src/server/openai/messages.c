@@ -37,26 +37,27 @@ static bool read_part(field item, chat_conversation *conversation, chat_part *pa
                         "must be \"text\" or \"image_url\": audio and files are not supported");
 }
 
-static bool read_content(field content, chat_conversation *conversation, chat_message *message,
+static bool read_content(field item, chat_conversation *conversation, chat_message *message,
                          arena *memory)
 {
+    field content = field_member(&item, "content");
+    field refusal = field_member(&item, "refusal");
     bool is_text = field_is(content, json_type_string);
-    if (!content.value && message->role == CHAT_ROLE_ASSISTANT)
-        return true;
-    if (!is_text && !field_is(content, json_type_array))
+    if (!is_text && !field_is(content, json_type_array) &&
+        (content.value || message->role != CHAT_ROLE_ASSISTANT))
         return field_refuse(content, "must be a string or an array of parts");
     message->part_count = is_text ? 1 : field_length(content);
     chat_part *parts = arena_alloc(memory, message->part_count + 1, sizeof *parts);
     if (!parts)
         return error_no_memory(content.error);
     message->parts = parts;
-    if (is_text)
-        return read_text(content, parts);
     for (size_t i = 0; i < message->part_count; i++) {
-        if (!read_part(field_item(&content, i), conversation, &parts[i]))
+        if (!(is_text ? read_text(content, parts)
+                      : read_part(field_item(&content, i), conversation, &parts[i])))
             return false;
     }
-    return true;
+    return !refusal.value || field_equals(refusal, "") ||
+           read_text(refusal, &parts[message->part_count++]);
 }
 
 /* The shape that a tool and a call to it share. */
@@ -110,10 +111,11 @@ static bool read_string(const field *item, const char *key, json_object **result
 
 static bool read_message(field item, chat_conversation *conversation, arena *memory)
 {
+    static const unsupported_field audio = {"audio", NULL, "; send its transcript as 'content'"};
     chat_message message = {0};
-    return field_require(item, json_type_object) &&
+    return field_require(item, json_type_object) && settings_refuse(&item, &audio, 1) &&
            read_role(field_member(&item, "role"), &message.role) &&
-           read_content(field_member(&item, "content"), conversation, &message, memory) &&
+           read_content(item, conversation, &message, memory) &&
            read_string(&item, "name", &message.name) &&
            read_string(&item, "reasoning", &message.reasoning) &&
            read_string(&item, "reasoning_content", &message.reasoning) &&
@@ -182,28 +184,11 @@ static bool read_tools(const field *body, chat_conversation *conversation)
            field_bool(field_member(body, "parallel_tool_calls"), &conversation->parallel_calls);
 }
 
-/* OpenRouter's and Anthropic's names. Of two for one setting, the later here wins. */
-static bool read_reasoning(const field *body, chat_conversation *conversation)
-{
-    field reasoning = field_member(body, "reasoning");
-    field thinking = field_member(body, "thinking");
-    field type = field_member(&thinking, "type");
-    int64_t *budget = &conversation->thinking_budget;
-    if (type.value)
-        conversation->thinking =
-            field_equals(type, "disabled") ? CHAT_THINKING_OFF : CHAT_THINKING_ON;
-    return field_integer(field_member(&reasoning, "max_tokens"), -1, INT64_MAX, budget) &&
-           field_integer(field_member(&thinking, "budget_tokens"), -1, INT64_MAX, budget) &&
-           settings_read_thinking(field_member(&reasoning, "enabled"), conversation) &&
-           settings_read_effort(field_member(&reasoning, "effort"), conversation);
-}
-
 static bool read_conversation(exchange *call, chat_conversation *conversation)
 {
     const field *body = &call->body;
     return read_messages(field_member(body, "messages"), conversation, &call->request.memory) &&
            read_prefill(body, conversation) && read_tools(body, conversation) &&
-           read_reasoning(body, conversation) &&
            settings_read_verbosity(field_member(body, "verbosity"), conversation) &&
            field_bool(field_member(body, "add_generation_prompt"),
                       &conversation->add_generation_prompt);

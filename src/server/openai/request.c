@@ -124,7 +124,7 @@ bool openai_read_completion(exchange *call, openai_options *options)
     params->logprobs = logprobs.value || params->top_logprobs > 0;
     chat_output output = {0};
     return read_prompt_logprobs(&call->body, &call->request, options) &&
-           output_read(&call->body, &output) &&
+           extensions_refuse_reasoning(&call->body) && output_read(&call->body, &output) &&
            chat_request_constrain(&call->request, &output, &call->error) &&
            read_prompts(call, field_member(&call->body, "prompt"));
 }

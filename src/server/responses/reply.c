@@ -235,10 +235,15 @@ static void open_response(const reply *self, const char *key, const char *status
     write_settings(self->call, out);
 }
 
+static bool is_cut(const reply *self)
+{
+    return self->gathered.finish == BATON_FINISH_LENGTH && !responses_only_warms(&self->call->body);
+}
+
 static void write_ended_response(const reply *self, const char *key, const chat_event *done,
                                  buffer *out)
 {
-    bool cut = self->gathered.finish == BATON_FINISH_LENGTH;
+    bool cut = is_cut(self);
     open_response(self, key, cut ? "incomplete" : "completed", out);
     json_write_null(out, "error");
     if (cut) {
@@ -401,7 +406,7 @@ static void write_ending(reply *self, const chat_event *done, buffer *out)
         write_ended_response(self, NULL, done, out);
         return;
     }
-    bool cut = self->gathered.finish == BATON_FINISH_LENGTH;
+    bool cut = is_cut(self);
     start_event(self, cut ? "response.incomplete" : "response.completed", out);
     write_ended_response(self, "response", done, out);
     spell_event_end(out);
@@ -417,6 +422,8 @@ static void write_event(void *state, const chat_event *event, buffer *out)
     self->is_ending = event->kind == CHAT_EVENT_CHOICE_END;
     if (event->kind == CHAT_EVENT_DONE)
         write_ending(self, event, out);
+    else if (self->is_ending && responses_only_warms(&self->call->body))
+        return; /* It would add an empty message. */
     else if (event->kind == CHAT_EVENT_TOKEN && request->params.logprobs)
         spell_score(&self->scores, request->model->engine, event, false);
     else

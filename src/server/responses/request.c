@@ -38,8 +38,7 @@ static bool read_reasoning_settings(field reasoning, chat_conversation *conversa
     static const unsupported_field mode = {"mode", "\"standard\"", ""};
     if (field_equals(field_member(&reasoning, "context"), "current_turn"))
         chat_forget_reasoning(conversation, 0);
-    return field_allow(reasoning, json_type_object) && settings_refuse(&reasoning, &mode, 1) &&
-           settings_read_effort(field_member(&reasoning, "effort"), conversation);
+    return field_allow(reasoning, json_type_object) && settings_refuse(&reasoning, &mode, 1);
 }
 
 static bool read_conversation(exchange *call, chat_conversation *conversation)
@@ -65,6 +64,24 @@ static bool read_logprobs(const field *body, baton_params *params)
     return true;
 }
 
+bool responses_only_warms(const field *body)
+{
+    json_object *options = json_member(body->value, "prompt_cache_options");
+    json_object *generate = json_member(body->value, "generate");
+    return json_object_get_boolean(json_member(options, "prewarm")) ||
+           (generate && !json_object_get_boolean(generate));
+}
+
+static bool read_warming(const field *body, baton_params *params)
+{
+    field options = field_member(body, "prompt_cache_options");
+    if (responses_only_warms(body))
+        params->max_tokens = 0;
+    return field_allow(options, json_type_object) &&
+           field_allow(field_member(&options, "prewarm"), json_type_boolean) &&
+           field_allow(field_member(body, "generate"), json_type_boolean);
+}
+
 bool responses_read_request(exchange *call)
 {
     const field *body = &call->body;
@@ -73,6 +90,7 @@ bool responses_read_request(exchange *call)
               settings_read_common(body, request) &&
               settings_read_sampling(body, API_RESPONSES, request) &&
               settings_read_length(field_member(body, "max_output_tokens"), &request->params) &&
+              read_warming(body, &request->params) &&
               settings_read_stops(field_member(body, "stop"), request) &&
               read_logprobs(body, &request->params) && settings_render(call, read_conversation);
     request->prompt_field = "input";

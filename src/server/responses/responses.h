@@ -9,3 +9,5 @@ route_handler responses_count_tokens;
 
 /* Reads the exchange's body into its request, prompt and all. */
 bool responses_read_request(exchange *call);
+/* Whether the request only puts its prompt in the cache. */
+bool responses_only_warms(const field *body);

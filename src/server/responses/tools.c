@@ -59,19 +59,6 @@ static bool claim_name(offer *self, const listed_tool *tool, const char *name)
                         name);
 }
 
-static bool check_callers(field tool)
-{
-    field callers = field_member(&tool, "allowed_callers");
-    if (!field_allow(callers, json_type_array))
-        return false;
-    for (size_t i = 0; i < field_length(callers); i++) {
-        if (field_equals(field_item(&callers, i), "direct"))
-            return true;
-    }
-    return field_length(callers) == 0 ||
-           field_refuse(callers, "must hold \"direct\": baton runs no programs");
-}
-
 static void add_paragraph(buffer *text, const char *label, const char *words)
 {
     if (words && *words)
@@ -139,7 +126,7 @@ static bool read_tool(offer *self, const listed_tool *listed, chat_tool *tool, j
     if (!listed->builtin && !settings_read_tool(item, "parameters", tool))
         return false;
     tool->place = field_place(item, self->memory);
-    if (!tool->place || !check_callers(item))
+    if (!tool->place || !settings_check_callers(item))
         return false;
     if (field_equals(field_member(&item, "type"), "custom")) {
         tool->free_text = true;
