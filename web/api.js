@@ -28,7 +28,8 @@ export async function request(path, options = {}) {
     const response = await fetch(path, { ...options, headers });
     if (response.ok) return response;
     const body = await response.json().catch(() => null);
-    if (response.status !== 401) throw new Error(body?.error?.message ?? `HTTP ${response.status}`);
+    const { status } = response;
+    if (status !== 401) throw Object.assign(new Error(body?.error?.message ?? `HTTP ${status}`), { status });
     if (sent === key) await askForKey();
   }
 }

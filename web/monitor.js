@@ -34,6 +34,7 @@ const CHARTS = [
 
 let watched = null;
 let samples = [];
+let metricsRefused = false;
 
 const unescape = (text) => text.replace(/\\(.)/g, (_, next) => (next === "n" ? "\n" : next));
 
@@ -73,9 +74,11 @@ function drawSlots(slots) {
   drawTable("slots", ["Slot", "Phase", "Prompt", "Cached", "Generated"], busy.map((slot) => [
     slot.id,
     slot.phase,
-    `${Math.min(slot.computed_tokens, slot.prompt_tokens)} of ${slot.prompt_tokens}`,
-    slot.cached_tokens,
-    slot.generated_tokens,
+    ...("prompt_tokens" in slot ? [
+      `${Math.min(slot.computed_tokens, slot.prompt_tokens)} of ${slot.prompt_tokens}`,
+      slot.cached_tokens,
+      slot.generated_tokens,
+    ] : ["another key's", "", ""]),
   ]), `${slots.length - busy.length} of ${slots.length} are idle`);
 }
 
@@ -92,12 +95,33 @@ function drawStages(now, before) {
   }));
 }
 
+// Null for a key that may not see them, which is then not refused again at every poll.
+async function fetchMetrics() {
+  try {
+    return metricsRefused ? null : await (await request("metrics")).text();
+  } catch (error) {
+    if (error.status !== 403) throw error;
+    metricsRefused = true;
+    return null;
+  }
+}
+
+// A model that is not loaded has none.
+const fetchSlots = (model) => getJson(`slots?model=${encodeURIComponent(model)}`)
+  .catch((error) => (error.status === 404 ? [] : Promise.reject(error)));
+
 export async function refreshMonitor(model) {
-  const now = readMetrics(await (await request("metrics")).text(), model);
+  const metrics = await fetchMetrics();
+  if (metrics === null) {
+    byId("monitor-note").textContent = "The charts and the stages need a key given with --admin-key.";
+    drawSlots(await fetchSlots(model));
+    return;
+  }
+  const now = readMetrics(metrics, model);
   samples = [...(model === watched ? samples : []), now].slice(-CHART_POINTS);
   watched = model;
   byId("monitor-note").textContent = now.model_loaded ? "" : "This model is loaded when it is first used.";
   drawCharts();
   drawStages(now, samples.at(-2));
-  drawSlots(now.model_loaded ? await getJson(`slots?model=${encodeURIComponent(model)}`) : []);
+  drawSlots(now.model_loaded ? await fetchSlots(model) : []);
 }

@@ -72,7 +72,12 @@ static void write_key(const cli_settings *settings, buffer *key)
 {
     const char *keys = settings->http.api_keys ? settings->http.api_keys : getenv("BATON_API_KEY");
     keys = keys && *keys ? keys : "baton";
-    buffer_append(key, keys, strcspn(keys, ","));
+    keys += strspn(keys, " ,");
+    const char *close = *keys && strchr("\"'`", *keys) ? strchr(keys + 1, *keys) : NULL;
+    if (close)
+        buffer_append(key, keys + 1, (size_t)(close - keys - 1));
+    else
+        buffer_append(key, keys, strcspn(keys, ", "));
 }
 
 static json_object *first_generator(json_object *models)

@@ -43,6 +43,7 @@ static bool key_identify(const access_rules *rules, const char *offered, caller_
     if (!is_admin && !key_set_has(&rules->keys, hash))
         return false;
     who->is_admin = is_admin;
+    who->sees_totals |= is_admin;
     for (size_t i = 0; rules->keys.count > 0 && i < sizeof hash.bytes; i++)
         snprintf(who->tenant + 2 * i, 3, "%02x", hash.bytes[i]);
     return true;
@@ -55,7 +56,8 @@ bool access_check_key(const access_rules *rules, const caller *from, caller_iden
     bool is_bearer =
         from->authorization && strncasecmp(from->authorization, scheme, strlen(scheme)) == 0;
     const char *bearer = is_bearer ? from->authorization + strlen(scheme) : NULL;
-    *who = (caller_identity){.is_admin = rules->keys.count + rules->admin_keys.count == 0};
+    *who = (caller_identity){.is_admin = rules->keys.count + rules->admin_keys.count == 0,
+                             .sees_totals = !key_set_has_several(&rules->keys)};
     if (key_identify(rules, bearer, who) || key_identify(rules, from->api_key, who) ||
         rules->keys.count == 0)
         return true;

@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     char tenant[BATON_MAX_TENANT + 1]; /* Its key's hash. Empty on a server that needs no key. */
     bool is_admin;                     /* Everybody is, on a server with no key of either kind. */
+    bool sees_totals; /* The server's counters, which would show it another client's requests. */
 } caller_identity;
 
 /* `options` must outlive the rules. Close them even after a failure. */

@@ -4,11 +4,10 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "server/key_shape.h"
 
 #define BLANK " \t\r\n"
 #define QUOTES "\"'`"
-/* In a file, each of these may as well part a key from its name, a remark or another key. */
-#define PUNCTUATION "#,;:=[]{}<>|" QUOTES
 
 typedef struct {
     const char *start;
@@ -68,26 +67,20 @@ static const char *line_read(span *line)
         return NULL;
     line->end -= line->end[-1] == ',';
     *line = span_trim(*line);
-    span body = *line;
-    while (body.start < body.end && body.end[-1] == '=') /* Base64's padding. */
-        body.end--;
-    /* As in API_KEY=, a variable that has no value. */
-    bool is_name = body.end < line->end && strspn(body.start, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_") ==
-                                               (size_t)(body.end - body.start);
-    bool plain = body.start < body.end && strncmp(body.start, "//", 2) != 0 &&
-                 strncmp(body.start, "---", 3) != 0 && !is_name;
-    for (const char *at = body.start; plain && at < body.end; at++)
-        plain = *at > ' ' && *at <= '~' && !is_among(*at, PUNCTUATION);
-    return plain ? NULL : "may hold more than a key";
+    return key_fault_in_file(line->start, (size_t)(line->end - line->start));
 }
 
-static const char *item_read(span *item)
+/* The rest of its list follows it. */
+static const char *item_read(span item)
 {
-    for (const char *at = item->start; at < item->end; at++) {
-        if (is_among(*at, BLANK))
-            return "may hold more than a key";
-    }
-    return NULL;
+    static const char openers[] = "[({<", closers[] = "])}>";
+    if (item.start == item.end)
+        return NULL;
+    span list = span_trim((span){item.start, item.end + strlen(item.end)});
+    if (is_among(*item.start, openers) &&
+        list.end[-1] == closers[strchr(openers, *item.start) - openers])
+        return "is in brackets";
+    return key_fault_in_list(item.start, (size_t)(item.end - item.start));
 }
 
 static bool keys_add(key_set *keys, const char *text, bool is_file, const char *flag,
@@ -100,7 +93,7 @@ static bool keys_add(key_set *keys, const char *text, bool is_file, const char *
         text += length + (text[length] != '\0') + (strncmp(text + length, "\r\n", 2) == 0);
         const char *fault = key.start < key.end && is_among(*key.start, QUOTES) ? quoted_read(&key)
                             : is_file                                           ? line_read(&key)
-                                                                                : item_read(&key);
+                                                                                : item_read(key);
         if (fault)
             return error_invalid(error, flag,
                                  "%s %u %s; %s, and put a key that has blanks or punctuation in "
@@ -135,6 +128,15 @@ bool key_set_add_file(key_set *keys, const char *path, const char *flag, baton_e
 void key_set_free(key_set *keys)
 {
     free(keys->hashes);
+}
+
+bool key_set_has_several(const key_set *keys)
+{
+    for (size_t i = 1; i < keys->count; i++) {
+        if (memcmp(&keys->hashes[0], &keys->hashes[i], sizeof(digest)) != 0)
+            return true;
+    }
+    return false;
 }
 
 bool key_set_has(const key_set *keys, digest hash)

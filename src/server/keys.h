@@ -21,3 +21,5 @@ void key_set_free(key_set *keys);
 /* Without the blanks around it. */
 digest key_hash(const char *key, size_t length);
 bool key_set_has(const key_set *keys, digest hash);
+/* A key that was given twice is one. */
+bool key_set_has_several(const key_set *keys);

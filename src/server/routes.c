@@ -26,6 +26,7 @@ typedef struct {
     route_handler *handler;
     route_need need;
     bool for_admins;
+    bool shows_totals;
 } route;
 
 static const route routes[] = {
@@ -56,7 +57,7 @@ static const route routes[] = {
     {"GET", "/", page_serve, .need = NEEDS_NOTHING},
     {"GET", "/web/*", page_serve, .need = NEEDS_NOTHING},
     {"GET", "/openapi.json", page_serve_openapi, .need = NEEDS_NOTHING},
-    {"GET", "/metrics", metrics_serve, .need = NEEDS_CATALOG},
+    {"GET", "/metrics", metrics_serve, .need = NEEDS_CATALOG, .shows_totals = true},
     {"GET", "/health", native_health, .need = NEEDS_CATALOG},
     {"GET", "/topology", topology_show, .need = NEEDS_NOTHING},
     {"GET", "/slots", native_list_slots, .need = NEEDS_A_LOOK},
@@ -151,14 +152,21 @@ static bool run_handler(exchange *call, const route *row, size_t body_bytes)
            row->handler(call) && (!call->out.failed || error_no_memory(&call->error));
 }
 
+static bool check_sender(exchange *call, const route *row)
+{
+    bool may_change = !row->for_admins || call->sender.is_admin;
+    if (may_change && (!row->shows_totals || call->sender.sees_totals))
+        return true;
+    call->status = HTTP_FORBIDDEN;
+    return error_invalid(
+        &call->error, NULL, "this %s, so it needs a key that the server was given with --admin-key",
+        may_change ? "counts the tokens of other keys" : "changes the server for everybody");
+}
+
 static bool run_route(exchange *call, const route *row, buffer *body)
 {
-    if (row->for_admins && !call->sender.is_admin) {
-        call->status = HTTP_FORBIDDEN;
-        return error_invalid(&call->error, NULL,
-                             "this changes the server for everybody, so it needs a key that the "
-                             "server was given with --admin-key");
-    }
+    if (!check_sender(call, row))
+        return false;
     if (row->need != NEEDS_NOTHING && !call->models)
         return error_set(&call->error, BATON_ERROR_UNAVAILABLE, "the model is still loading");
     size_t body_bytes = body->length;

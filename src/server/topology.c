@@ -19,7 +19,7 @@ static void timings_write(buffer *out, const baton_stage *stage)
     json_close_object(out);
 }
 
-static void stage_write(buffer *out, const baton_stage *stage)
+static void stage_write(buffer *out, const baton_stage *stage, bool with_timings)
 {
     static const char *const states[] = {
         [BATON_STAGE_ABSENT] = "absent",
@@ -47,12 +47,14 @@ static void stage_write(buffer *out, const baton_stage *stage)
     json_write_integer(out, "kv_bytes", (int64_t)stage->kv_bytes);
     if (stage->state == BATON_STAGE_READY) {
         json_write_integer(out, "process_id", stage->process_id);
-        timings_write(out, stage);
+        if (with_timings)
+            timings_write(out, stage);
     }
     json_close_object(out);
 }
 
-void topology_write(const baton_topology *topology, buffer *out)
+/* The timings count steps, and so the tokens of whoever is being served. */
+static void pipeline_write(const baton_topology *topology, bool with_timings, buffer *out)
 {
     static const char *const states[] = {
         [BATON_PIPELINE_READY] = "ready",
@@ -67,9 +69,14 @@ void topology_write(const baton_topology *topology, buffer *out)
     json_write_integer(out, "launches", (int64_t)topology->launches);
     json_open_array(out, "stages");
     for (uint32_t i = 0; i < topology->stage_count; i++)
-        stage_write(out, &topology->stages[i]);
+        stage_write(out, &topology->stages[i], with_timings);
     json_close_array(out);
     json_close_object(out);
+}
+
+void topology_write(const baton_topology *topology, buffer *out)
+{
+    pipeline_write(topology, true, out);
 }
 
 void topology_notice_init(topology_notice *notice)
@@ -99,6 +106,6 @@ bool topology_show(exchange *call)
         pthread_mutex_unlock(&call->starting->lock);
     }
     call->routine = true;
-    topology_write(&topology, &call->out);
+    pipeline_write(&topology, call->sender.sees_totals, &call->out);
     return !call->out.failed || error_no_memory(&call->error);
 }

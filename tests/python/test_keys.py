@@ -1,6 +1,9 @@
 """Key files as people write them, and what one key can learn of another or do to it."""
 
+import base64
+import random
 import subprocess
+import uuid
 
 import pytest
 from serving import BUILD, COMPLETE, PATIENCE, Server, read_reply, wait_for
@@ -22,7 +25,8 @@ def test_lines_that_people_type(tiny_model, tmp_path):
         "sk-5,": "sk-5",
         "c2stNg==": "c2stNg==",
         '"a b,#c"': "a b,#c",
-        "p@ss!w0rd$": "p@ss!w0rd$",
+        "'p@ss!w0rd$'": "p@ss!w0rd$",
+        '"****"': "****",
     }
     (tmp_path / "keys").write_text("# Keys\n\n" + "\n".join(lines))
     flags = ["--api-key-file", tmp_path / "keys", "--api-key", "'sk-7', \"sk-8\""]
@@ -33,21 +37,73 @@ def test_lines_that_people_type(tiny_model, tmp_path):
             assert server.request("POST", COMPLETE, SHORT, bearer(key)).status == 401, key
 
 
+def generated_keys():
+    rng = random.Random(0)
+    for size in [16, 24, 32, 48] * 100:
+        data = rng.randbytes(size)
+        plain, safe = base64.b64encode(data).decode(), base64.urlsafe_b64encode(data).decode()
+        bare = safe.rstrip("=")
+        yield from [data.hex(), str(uuid.UUID(bytes=data[:16])), plain, plain.rstrip("="), safe]
+        yield from [bare, f"eyJhbGciOiJIUzI1NiJ9.e30.{bare}", f"sk-proj-{bare}", f"sk-{plain}"]
+
+
+def test_generated_keys_and_passwords_need_no_quotes(tiny_model, tmp_path):
+    keys = [*generated_keys(), "//79/Pv6+fj39vX08/Lx8A=="]
+    assert all(any(mark in key for key in keys) for mark in ["+", "//", "=="])
+    (tmp_path / "keys").write_text("\n".join(keys))
+    passwords = ["p@ss!w0rd$", "x7;K(q)#2", "$ecret1", "[open", "id:secret"]
+    flags = ["--api-key-file", tmp_path / "keys", "--api-key", ",".join([*passwords, "'a;b'"])]
+    with Server(tiny_model, "-c", 256, *flags) as server:
+        for key in [*keys, *passwords, "a;b"]:
+            assert server.request("GET", "/v1/models", headers=bearer(key)).status == 200, key
+
+
+def refusal_at_start(model, *flags, **options):
+    command = [BUILD / "baton", "serve", model, "--port", "0", *flags]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE / 6, **options)
+    assert done.returncode == 1 and "secret" not in done.stderr
+    return done.stderr
+
+
 @pytest.mark.parametrize(
     "line",
     [
         *["secret,laptop", "secret, other", "secret laptop", "secret#laptop", "secret // laptop"],
         *["laptop: secret", "laptop:secret", "API_KEY=secret", "API_KEY=", "Bearer secret"],
         *["- secret", '["secret"]', '"secret', '"secret" laptop', "“secret”", '""', "secret;"],
-        *["//laptop", "---", "secret\u00a0"],
+        *["//laptop", "---", "secret\u00a0", "secret(laptop)", "secret-1//laptop", "secret\\n"],
+        *["api_key=", "API_KEY_2=", "LITELLM_API_KEY=", "Credentials=", "key=", "====", "////"],
+        *[
+            "****",
+            "--",
+            "____",
+            "...",
+            "/*",
+            "*/",
+            "--old--",
+            "sk-...",
+            "sk-",
+            "/etc/baton/secrets",
+        ],
+        *["$MY_KEY", "${MY_KEY}", "%MY_KEY%", "<secret>", "AbCd" * 8 + "//laptop", "//MyOldKey12"],
     ],
 )
 def test_an_ambiguous_line_is_refused_by_number(tiny_model, tmp_path, line):
     (tmp_path / "keys").write_bytes(f"good\r\n\r\n{line}\r\n".encode())
-    command = [BUILD / "baton", "serve", tiny_model, "--port", "0"]
-    command += ["--api-key-file", tmp_path / "keys"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE / 6)
-    assert done.returncode == 1 and "line 3 " in done.stderr and "secret" not in done.stderr
+    assert "line 3 " in refusal_at_start(tiny_model, "--api-key-file", tmp_path / "keys")
+
+
+@pytest.mark.parametrize("variable", ["BATON_API_KEY", "BATON_ADMIN_KEY"])
+@pytest.mark.parametrize(
+    "items",
+    [
+        *["secret-1;secret-2", "secret|other", "secret;", "[secret-1,secret-2]", "{secret}"],
+        *['["secret","other"]', "(secret, other) ", "“secret”", "$MY_KEY", "${key}", "****"],
+    ],
+)
+def test_an_ambiguous_item_is_refused_by_number(tiny_model, variable, items):
+    assert "item 1 " in refusal_at_start(tiny_model, env={variable: items})
+    assert "item 2 " in refusal_at_start(tiny_model, env={variable: f"good,{items}"})
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +166,25 @@ def test_keys_take_turns_and_see_only_their_own_slots(team):
         for connection in held:
             connection.close()
     wait_for(lambda: not slots(team, "root"))
+
+
+def test_only_an_admin_sees_the_totals_of_several_keys(team, tiny_model):
+    def sees(server, key):
+        metrics = server.request("GET", "/metrics", headers=bearer(key))
+        (stage,) = server.request("GET", "/v1/topology", headers=bearer(key)).json["stages"]
+        assert metrics.status == 200 or (metrics.status == 403 and b"--admin-key" in metrics.data)
+        return b"generated_tokens_total" in metrics.data, "timings" in stage
+
+    assert [sees(team, key) for key in ("ann", "root")] == [(False, False), (True, True)]
+    for flags in (["--api-key", "ann,ann", "--admin-key", "root"], ["--admin-key", "root,toor"]):
+        with Server(tiny_model, "-c", 256, *flags) as server:
+            assert sees(server, "ann") == (True, True)
+
+
+def test_connect_needs_no_admin_and_reads_quotes(team):
+    command = [BUILD / "baton", "connect", "aider", "--port", str(team.port)]
+    env = {"BATON_API_KEY": '"ann", bob'}
+    assert "OPENAI_API_KEY='ann'" in subprocess.check_output(command, env=env, text=True)
 
 
 def test_only_an_admin_changes_the_slots(team, tiny_model):

@@ -190,6 +190,19 @@ def test_it_asks_for_a_key(browser, tiny_model):
         expect(visit.say("hello", "let in")).to_contain_text("let in")
 
 
+def test_one_of_several_keys_sees_the_slots_but_no_charts(browser, tiny_model):
+    flags = ["--api-key", "ann,bob", "-np", 2, "-c", 1 << 18]
+    with Server(tiny_model, *flags) as server, Visit(browser, server) as visit:
+        expect(visit.page.get_by_role("dialog")).to_contain_text("needs an API key")
+        visit.page.keyboard.type("ann\n")
+        expect(visit.page.locator("#monitor-note")).to_contain_text("--admin-key")
+        expect(visit.say("hello", "let in")).to_contain_text("let in")
+        long = {"prompt": [1] * 100_000, "max_tokens": 1}
+        with server.send("/v1/completions", long, headers="x-api-key: bob\r\n"):
+            expect(visit.page.locator("#slots")).to_contain_text("another key's")
+        expect(visit.page.get_by_role("status")).to_have_text("Ready")
+
+
 def brightness(page):
     return Image.open(io.BytesIO(page.screenshot())).convert("L").resize((1, 1)).getpixel((0, 0))
 
