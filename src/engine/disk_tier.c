@@ -1,5 +1,6 @@
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/condition.h"
 #include "base/log.h"
@@ -17,6 +18,7 @@
 
 struct disk_tier {
     /* Fixed once it is open. */
+    char *page_format; /* A copy, since the executor may go first. */
     uint8_t *staging;
     size_t pool_bytes[POOL_COUNT];
     size_t page_bytes;
@@ -34,7 +36,7 @@ struct disk_tier {
     /* Under the lock. */
     double taken_ms;  /* When the thread took its transfer; INFINITY while it has none. */
     double active_ms; /* When a sequence last ran. */
-    bool paused;      /* The stages' pages are not those of `identity`. */
+    bool paused;      /* The executor's pages are not those of `identity`. */
 };
 
 /* ---- What the pages are pages of ---- */
@@ -43,7 +45,7 @@ static bool identity_make(const baton_engine *engine, digest content, digest *id
 {
     buffer text = {0};
     buffer_printf(&text, "format %d\narithmetic %d\ndevice %s\nkeys %s\nvalues %s\n",
-                  DISK_FORMAT_VERSION, ARITHMETIC_VERSION, engine->runner->page_format,
+                  DISK_FORMAT_VERSION, ARITHMETIC_VERSION, engine->tier->page_format,
                   engine->info.key_type, engine->info.value_type);
     tower_describe(&engine->source->tower, &text);
     *identity = digest_extend(content, text.bytes, text.length);
@@ -169,7 +171,9 @@ static uint32_t least_tokens(const baton_options *options)
 /* The format changes only with a loss of all pages, so none that is due has the other one. */
 static void format_follow(baton_engine *engine, disk_tier *tier)
 {
-    if (tier->paused == engine->runner_status.pages_foreign)
+    bool foreign = engine->runner_status.pages_foreign ||
+                   strcmp(engine->runner->page_format, tier->page_format) != 0;
+    if (tier->paused == foreign)
         return;
     tier->paused = !tier->paused;
     engine->sched.disk.min_tokens = tier->paused ? UINT32_MAX : least_tokens(&engine->options);
@@ -206,6 +210,7 @@ static void tier_free(baton_engine *engine)
     disk_tier *tier = engine->tier;
     if (tier) {
         pages_free(tier->staging, MAX_TRANSFERS * tier->page_bytes);
+        free(tier->page_format);
         disk_store_close(&tier->store);
         pthread_cond_destroy(&tier->queued);
     }
@@ -223,7 +228,8 @@ static bool tier_start(baton_engine *engine, disk_tier *tier, const char *path, 
     if (!disk_store_open(&tier->store, path, (uint64_t)options->disk_cache_mib << 20, error))
         return false;
     tier->staging = pages_reserve(MAX_TRANSFERS * tier->page_bytes);
-    if (!tier->staging || tier->page_bytes > UINT32_MAX)
+    tier->page_format = strdup(engine->runner->page_format);
+    if (!tier->staging || !tier->page_format || tier->page_bytes > UINT32_MAX)
         return error_no_memory(error);
     for (uint32_t i = 0; i < engine->runner->depth; i++)
         engine->plans[i].moves.staging = tier->staging;
