@@ -66,9 +66,9 @@ def main(repository, *flags):
             errors = np.abs(ours - theirs)
             print(
                 f"chat template {chat}: accuracy {own:.3f} against {true:.3f}; {len(errors)} "
-                f"log-likelihoods (mean {theirs[:, 0].mean():.1f}) differ by {errors[:, 0].mean():.4f}"
-                f" on average and {errors[:, 0].max():.4f} at most; greedy flags differ in "
-                f"{errors[:, 1].sum():.0f}"
+                f"log-likelihoods (mean {theirs[:, 0].mean():.1f}) differ by "
+                f"{errors[:, 0].mean():.4f} on average and {errors[:, 0].max():.4f} at most; "
+                f"greedy flags differ in {errors[:, 1].sum():.0f}"
             )
 
 

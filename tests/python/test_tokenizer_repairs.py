@@ -203,7 +203,7 @@ SPACED = [f"{a}Hello{b}world.{c}" for a, b, c in itertools.product(GAPS, repeat=
 @pytest.fixture(scope="module")
 def flan():
     """Its folder, and the tokenizer that transformers' T5Tokenizer makes of that."""
-    folder = real.download(real.FLAN)
+    folder = download(real.FLAN)
     reference = Tokenizer.from_file(str(folder / "tokenizer.json"))
     reference.pre_tokenizer = pre.Sequence([pre.WhitespaceSplit(), pre.Metaspace()])
     return folder, reference
