@@ -49,8 +49,10 @@ bool claim_grow(claim *own, uint64_t bytes, baton_error *error)
 {
     uint64_t before = own->counted_bytes;
     claim_set(own, bytes);
-    return own->counted_bytes <= before ||
-           own->source->used_bytes <= OVERDRAFT * own->source->limit_bytes ||
+    if (own->counted_bytes <= before)
+        return true;
+    uint64_t others = own->source->used_bytes - own->counted_bytes;
+    return own->counted_bytes + others / 4 * 3 <= OVERDRAFT * own->source->limit_bytes ||
            error_set(error, BATON_ERROR_BUSY,
                      "Replies have outgrown the %" PRIu64 " MiB that requests may hold "
                      "(--request-memory-mib). Stream this one, or limit its length.",

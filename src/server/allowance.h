@@ -32,5 +32,6 @@ bool claim_resize(claim *own, uint64_t bytes, baton_error *error);
 /* For memory that is in use already: it counts against others, even beyond the limit. */
 void claim_set(claim *own, uint64_t bytes);
 /* The same for a reply that has been admitted and grows. It fails only when all claims together
- * are at twice the limit, and so no new request can bring that about. */
+ * are past twice the limit. The others weigh three quarters, so the largest fails well before any
+ * smaller one would. */
 bool claim_grow(claim *own, uint64_t bytes, baton_error *error);

@@ -44,7 +44,7 @@ def texts(reply):
 def test_a_short_request_does_not_wait_for_anothers_choices(tiny_model, many):
     with Server(tiny_model, "-c", 1 << 18, "-np", 4, "--admission-timeout", 5) as server:
         with server.send(COMPLETE, many | {"ignore_eos": True, "logprobs": 0}):
-            wait_for(lambda: len(server.busy_slots()) == 4)
+            wait_for(lambda: any(slot["generated_tokens"] > 9 for slot in server.busy_slots()))
             assert server.post(COMPLETE, SHORT).status == 200
             wait_for(lambda: len(server.busy_slots()) == 4)
 
@@ -138,6 +138,14 @@ def test_a_reply_counts_as_it_grows_and_fails_only_at_twice_the_limit(tiny_model
         reply = server.post(COMPLETE, ask)
         assert reply.status == 429 and "Stream this one" in reply.json["error"]["message"]
         assert len(server.stream(COMPLETE, **ask, max_tokens=2000)) > 1000
+
+
+def test_only_the_largest_reply_fails(tiny_model):
+    ask = {"prompt": "x", "ignore_eos": True, "max_tokens": 2500}
+    with Server(tiny_model, "-c", 8192, "--request-memory-mib", 2, "-np", 2, *GATHERING) as server:
+        with server.send(COMPLETE, ask | {"logprobs": 2}) as modest:
+            assert server.post(COMPLETE, ask | {"logprobs": 20}).status == 429
+            assert read_reply(modest).status == 200
 
 
 # ---- Work that nobody waits for ----
