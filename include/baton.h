@@ -317,10 +317,8 @@ typedef struct {
     uint64_t spec_late;     /* Queries that had no answer by their deadline. */
     uint64_t spec_failures; /* Errors from sources. */
     uint64_t image_tokens_encoded;
-    /* Requests that wait for nothing but their reader: they are paused for it, or have ended and
-     * are not yet released. */
-    uint32_t unread;
-    uint32_t active; /* All other requests. */
+    uint32_t held; /* Requests that have been submitted, and not yet released. */
+    bool has_work; /* Some request waits neither for its reader, nor for its session's turn. */
 } baton_engine_status;
 
 typedef enum {

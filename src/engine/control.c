@@ -21,8 +21,8 @@ void baton_get_status(baton_engine *engine, baton_engine_status *status)
     status->slots = sched->options.slots;
     status->running = sched->running_count;
     status->waiting = engine->open_requests - sched->running_requests;
-    status->active = engine->open_requests - engine->paused_requests;
-    status->unread = engine->held_requests - status->active;
+    status->held = engine->held_requests;
+    status->has_work = scheduler_has_work(sched);
     status->kv_tokens_used = MIN(sched->cache.held_count * PAGE_TOKENS, sched->options.budget);
     status->kv_tokens_reserved = scheduler_reserved(sched);
     status->kv_tokens_idle = sched->cache.idle_count * PAGE_TOKENS;

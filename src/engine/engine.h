@@ -105,11 +105,10 @@ struct baton_engine {
     pthread_mutex_t lock;
     scheduler sched;
     tenant *tenants;
-    uint32_t held_requests;   /* Submitted, and not yet released. */
-    uint32_t open_requests;   /* Of those, the ones without their last event. */
-    uint32_t paused_requests; /* Of those, the ones whose reader is behind. */
-    baton_request *sampling;  /* The loop is using this request without the lock. */
-    pthread_cond_t sampled;   /* Signalled when it stops. */
+    uint32_t held_requests;  /* Submitted, and not yet released. */
+    uint32_t open_requests;  /* Of those, the ones without their last event. */
+    baton_request *sampling; /* The loop is using this request without the lock. */
+    pthread_cond_t sampled;  /* Signalled when it stops. */
     uint32_t in_flight;
     baton_error file_fault;  /* Its status is BATON_OK until a mapped file changes. */
     double progress_ms;      /* When a step last finished, or was submitted with none in flight. */

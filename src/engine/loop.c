@@ -50,8 +50,7 @@ static void request_time_out(baton_request *request)
                "active %u, capacity %u; %u of %u slots are busy. Try again later.",
                request->engine->options.admission_timeout_ms / 1000,
                request->work->turns_ahead > 0 ? "the session's earlier request" : "admission",
-               budget_reservation(sched->options.budget, spec->prompt_count, spec->max_tokens,
-                                  spec->choices),
+               budget_reservation(sched->options.budget, spec->prompt_count, spec->max_tokens, 1),
                scheduler_reserved(sched), sched->options.budget, sched->running_count,
                sched->options.slots);
     request_fail(request, &error);

@@ -8,9 +8,7 @@
 
 static void request_pause(baton_request *request, bool paused)
 {
-    baton_engine *engine = request->engine;
-    engine->paused_requests += paused - request->work->paused;
-    scheduler_pause(&engine->sched, request->work, paused, clock_ms());
+    scheduler_pause(&request->engine->sched, request->work, paused, clock_ms());
 }
 
 bool request_emit(baton_request *request, const baton_event *event)
@@ -95,7 +93,6 @@ void request_end(baton_request *request, baton_event_kind kind)
         return;
     scheduler_cancel(&engine->sched, request->work);
     engine->open_requests--;
-    engine->paused_requests -= request->work->paused;
     speculation_forget(request, kind);
     baton_event event = {.kind = kind,
                          .usage = usage_measure(request, clock_ms()),

@@ -210,20 +210,17 @@ static bool job_blocks_others(const scheduler *sched, const job *item, double no
     return now_ms - item->waiting_since_ms >= sched->options.pass_over_ms;
 }
 
-static uint32_t sequence_reservation(const scheduler *sched, const sequence *seq, uint32_t choices)
+/* Room is found for one choice at a time: waiting for room for them all would hold up others. */
+static uint32_t sequence_reservation(const scheduler *sched, const sequence *seq)
 {
-    return budget_reservation(sched->options.budget, seq->known, sequence_tokens_left(seq),
-                              choices);
+    return budget_reservation(sched->options.budget, seq->known, sequence_tokens_left(seq), 1);
 }
 
-/* A job starts only when there is room for all its choices, which then take turns with others. */
 static shortfall sequence_shortfall(const scheduler *sched, const sequence *seq)
 {
-    uint32_t choices = seq->parent->started ? 1 : seq->parent->spec.choices;
     prefix_context context = sequence_context(sched, seq);
     prefix_match match = prefix_tree_match(&sched->cache, &context, seq->tokens, seq->wanted);
-    shortfall lack =
-        shortfall_of(sched, match, seq->known, sequence_reservation(sched, seq, choices));
+    shortfall lack = shortfall_of(sched, match, seq->known, sequence_reservation(sched, seq));
     lack.scope = context.scope;
     return lack;
 }
@@ -281,7 +278,7 @@ static void sequence_start(scheduler *sched, sequence *seq, double now_ms)
         job_start(sched, seq->parent, now_ms);
     slot_take(sched, seq);
     seq->planned_step = sched->cache.step;
-    seq->reserved = sequence_reservation(sched, seq, 1);
+    seq->reserved = sequence_reservation(sched, seq);
     seq->pages.context = sequence_context(sched, seq);
     prefix_tree_share(&sched->cache, &seq->pages, seq->tokens, seq->wanted);
     uint32_t shared = seq->pages.count * PAGE_TOKENS;
@@ -334,9 +331,10 @@ baton_fit_report scheduler_fit(const scheduler *sched, const job_spec *spec, dou
     uint32_t reusable = spec->scores_prompt ? 0 : spec->prompt_count - 1;
     prefix_context context = context_at_length(sched, spec, spec->prompt_count);
     prefix_match match = prefix_tree_match(&sched->cache, &context, spec->prompt, reusable);
-    uint32_t reservation = budget_reservation(sched->options.budget, spec->prompt_count,
-                                              spec->max_tokens, spec->choices);
-    shortfall lack = shortfall_of(sched, match, spec->prompt_count, reservation);
+    uint32_t budget = sched->options.budget;
+    uint32_t first = budget_reservation(budget, spec->prompt_count, spec->max_tokens, 1);
+    uint32_t all = budget_reservation(budget, spec->prompt_count, spec->max_tokens, spec->choices);
+    shortfall lack = shortfall_of(sched, match, spec->prompt_count, first);
     job newcomer = {.spec = *spec, .lead = &newcomer, .request.turn = UINT64_MAX};
     bool now = !is_short(&lack);
     for (job *item = sched->first; item && now; item = item->next) {
@@ -345,7 +343,7 @@ baton_fit_report scheduler_fit(const scheduler *sched, const job_spec *spec, dou
                 !turns_go_before(sched, &newcomer, item));
     }
     return (baton_fit_report){.prompt_tokens = spec->prompt_count,
-                              .reserved_tokens = reservation,
+                              .reserved_tokens = all,
                               .cached_tokens = match.cached,
                               .fits = true,
                               .fits_now = now};
@@ -360,6 +358,14 @@ void scheduler_pause(scheduler *sched, job *lead, bool paused, double now_ms)
         item->waiting_since_ms = now_ms;
         sched->may_admit = true;
     }
+}
+
+bool scheduler_has_work(const scheduler *sched)
+{
+    const job *item = sched->first;
+    while (item && (item->paused || item->turns_ahead > 0))
+        item = item->next;
+    return item != NULL;
 }
 
 static void job_remove(scheduler *sched, job *item)

@@ -97,6 +97,8 @@ void scheduler_admit(scheduler *sched, double now_ms);
 void scheduler_cancel(scheduler *sched, job *lead);
 /* A paused job is not planned, and gives up what it holds as soon as another needs it. */
 void scheduler_pause(scheduler *sched, job *lead, bool paused, double now_ms);
+/* Whether some job is neither paused nor behind another of its session. */
+bool scheduler_has_work(const scheduler *sched);
 /* Sequences in the slots that go away run on. */
 void scheduler_resize(scheduler *sched, uint32_t slots);
 /* The backend's KV is gone, and the plans in flight with it. Everything is computed again. */

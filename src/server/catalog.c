@@ -27,6 +27,7 @@ struct member {
     catalog *owner;
     const lineup_model *source;
     served_model served; /* The keeper's own while it is not open. */
+    bool drained;
 
     /* Under the lock. */
     bool open;
@@ -87,8 +88,22 @@ static void member_load(catalog *self, member *item)
     waiters_answer(self, item, loaded ? NULL : &error);
 }
 
+/* True if that is a change. */
+static bool sleepers_queue(catalog *self, member *item, bool queued)
+{
+    if (queued == (item->sleepers.wanted != NULL))
+        return false;
+    item->sleepers.wanted = queued ? item : NULL;
+    if (queued)
+        TAILQ_INSERT_TAIL(&self->queue, &item->sleepers, link);
+    else
+        TAILQ_REMOVE(&self->queue, &item->sleepers, link);
+    return true;
+}
+
 static void member_unload(catalog *self, member *item)
 {
+    sleepers_queue(self, item, false);
     item->open = item->loaded = item->leaving = false;
     pthread_mutex_unlock(&self->lock);
     served_close(&item->served);
@@ -107,22 +122,18 @@ static void member_sleep(catalog *self, member *item)
     pthread_mutex_lock(&self->lock);
 }
 
-/* For one that is held, and is leaving or asleep. True if it has put it to sleep. */
+/* For one that is held, and is leaving or asleep. True if it has changed anything. */
 static bool readers_check(catalog *self, member *item)
 {
     baton_engine_status status;
     baton_get_status(item->served.model.engine, &status);
-    if (status.unread != item->holders)
+    if (status.has_work || status.held != item->holders)
         item->read_ms = clock_ms();
     if (item->loaded && clock_ms() >= item->read_ms + READER_PATIENCE_MS) {
         member_sleep(self, item);
         return true;
     }
-    if (!item->loaded && status.active > 0 && !item->sleepers.wanted) {
-        item->sleepers = (waiter){.wanted = item};
-        TAILQ_INSERT_TAIL(&self->queue, &item->sleepers, link);
-    }
-    return false;
+    return sleepers_queue(self, item, !item->loaded && status.has_work);
 }
 
 static member *longest_wanted(const catalog *self)
@@ -362,13 +373,38 @@ static void keeper_stop(catalog *self)
         pthread_join(self->keeper, NULL);
 }
 
+static void member_drain(member *item, double deadline_ms)
+{
+    baton_drain(item->served.model.engine, fmax(deadline_ms - clock_ms(), 0));
+    item->drained = true;
+}
+
+/* In the keeper's place. All that are loaded have drained, so they may as well make room. */
+static void sleeper_drain(catalog *self, member *item, double deadline_ms)
+{
+    pthread_mutex_lock(&self->lock);
+    if (item->holders > 0 && clock_ms() < deadline_ms) {
+        for (member *other = self->members; other < self->members + self->count; other++) {
+            if (other->loaded)
+                member_sleep(self, other);
+        }
+        member_load(self, item);
+    }
+    pthread_mutex_unlock(&self->lock);
+    member_drain(item, deadline_ms);
+}
+
 void catalog_drain(catalog *self, double grace_ms)
 {
     double deadline_ms = clock_ms() + grace_ms;
     keeper_stop(self);
     for (member *item = self->members; item < self->members + self->count; item++) {
-        if (item->open)
-            baton_drain(item->served.model.engine, fmax(deadline_ms - clock_ms(), 0));
+        if (item->loaded)
+            member_drain(item, deadline_ms);
+    }
+    for (member *item = self->members; item < self->members + self->count; item++) {
+        if (item->open && !item->drained)
+            sleeper_drain(self, item, deadline_ms);
     }
 }
 

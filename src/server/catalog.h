@@ -23,7 +23,7 @@ typedef struct {
 
 /* Returns when the first model is loaded. Both arguments must outlive the catalog. */
 catalog *catalog_open(const lineup *models, const server_options *options, baton_error *error);
-/* Loads nothing more, and drains what is loaded as baton_drain does. */
+/* Takes no more requests, and drains each model as baton_drain does: those asleep last. */
 void catalog_drain(catalog *self, double grace_ms);
 /* Release everything first. Takes NULL. */
 void catalog_close(catalog *self);

@@ -1,5 +1,7 @@
 """Several models on one port."""
 
+import contextlib
+import os
 import re
 import shutil
 import socket
@@ -228,10 +230,50 @@ def test_names_that_no_request_could_tell_apart_are_refused(folder):
         server.process.wait()
 
 
+BULKY = "a" * 30_000  # As a name it is in each chunk, so a few tokens fill a socket's buffers.
+LONG = ENDLESS | {"max_tokens": 1500, "seed": 2, "logprobs": 1}
+
+
+@contextlib.contextmanager
+def unread_stream(model, other, *flags, **fields):
+    with (
+        Server(f"{BULKY}={model}", other, "--admission-timeout", 20, *flags) as server,
+        server.send(COMPLETE, LONG | fields) as unread,
+    ):
+        unread.recv(1, socket.MSG_PEEK)
+        yield server, unread
+
+
+def test_the_stream_of_a_sleeping_model_gets_its_grace(folder, room):
+    with unread_stream(folder / "a", folder / "b", *room(1), "--grace", 30) as (server, unread):
+        text(server, "b")
+        server.process.terminate()
+        wait_for(lambda: server.get("/health").status == 503)
+        *_, end, last = read_reply(unread).events
+        assert (last, end["choices"][0]["finish_reason"]) == ("[DONE]", "length")
+        assert server.process.wait(PATIENCE) == 0
+
+
+def test_a_sessions_next_turn_does_not_keep_an_unread_model(folder, room):
+    with unread_stream(folder / "a", folder / "b", *room(1), session_id="s") as (server, unread):
+        with server.send(COMPLETE, {"prompt": "x", "max_tokens": 1, "session_id": "s"}) as turn:
+            wait_for(lambda: re.search(rb"_waiting_requests\S* 1", server.get("/metrics").data))
+            assert text(server, "b")[0] == "b"
+            unread.close()
+            assert read_reply(turn).status == 200
+
+
+def test_a_model_may_sleep_while_its_file_is_hashed(folder, room, tmp_path):
+    file = tiny_models.write_gguf(tmp_path / "m.gguf", max_position_embeddings=1 << 18)
+    os.truncate(file, 3 << 30)
+    with unread_stream(file, folder / "b", *room(1), "-v") as (server, _):
+        text(server, "b")
+        wait_for(lambda: server.log.count("disk cache is ready") > 1 or server.process.poll())
+
+
 @pytest.mark.parametrize("stages", [[], ["--stages", 2]])
 def test_an_unread_stream_delays_only_itself_when_models_must_swap(folder, room, stages):
-    name = "a" * 30_000  # It is in each chunk, so a few tokens fill a socket's buffers.
-    ask = ENDLESS | {"max_tokens": 1500, "seed": 2, "logprobs": 1}
+    name, ask = BULKY, LONG
     flags = [*room(1), *stages, "--admission-timeout", 20]
     with Server(f"{name}={folder / 'a'}", folder / "b", *flags) as server:
         expected = [chunk["choices"] for chunk in server.stream(COMPLETE, **ask)]

@@ -180,11 +180,12 @@ static void a_reply_goes_on_after_any_number_of_sleeps(void **state)
         baton_sleep(engine);
         assert_int_equal(baton_wake(engine, NULL), BATON_OK);
     }
-    await(status_of(engine).unread == 1);
+    await(!status_of(engine).has_work);
+    assert_int_equal(status_of(engine).held, 1);
     baton_sleep(engine);
     assert_int_equal(status_of(engine).kv_tokens_used, 0);
     baton_request *late = request_start(engine, params_of(engine, 1, 0, 20, 10));
-    assert_int_equal(status_of(engine).active, 1);
+    assert_true(status_of(engine).has_work);
     assert_int_equal(baton_wake(engine, NULL), BATON_OK);
     expect_exact(late, params_of(engine, 1, 0, 20, 10));
     expect_exact(unread, params_of(engine, 0, 0, 20, 400));

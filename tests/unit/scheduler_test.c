@@ -236,6 +236,17 @@ static void choices_give_up_the_budget_only_when_that_is_enough(void **state)
     assert_int_equal(many->request.running, 2);
 }
 
+static void many_choices_start_without_room_for_them_all(void **state)
+{
+    (void)state;
+    rig_open(450, 99, 8);
+    add_choices(0, 1, NULL);
+    assert_int_equal(add_choices(1, 128, NULL)->request.running, 3);
+    assert_true(add_choices(2, 1, NULL)->started);
+    run_all();
+    assert_null(rig.sched.first);
+}
+
 static void one_slot_goes_round(void **state)
 {
     (void)state;
@@ -470,6 +481,7 @@ int main(void)
         RIG_TEST(a_paused_job_yields_only_when_another_waits),
         RIG_TEST(choices_give_up_slots_until_the_shares_are_even),
         RIG_TEST(choices_give_up_the_budget_only_when_that_is_enough),
+        RIG_TEST(many_choices_start_without_room_for_them_all),
         RIG_TEST(one_slot_goes_round),
         RIG_TEST(a_batch_takes_one_place_in_the_queue_and_turns_with_others),
         RIG_TEST(tenants_share_the_slots_and_the_queue),
