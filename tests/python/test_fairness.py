@@ -44,7 +44,8 @@ def texts(reply):
 def test_a_short_request_does_not_wait_for_anothers_choices(tiny_model, many):
     with Server(tiny_model, "-c", 1 << 18, "-np", 4, "--admission-timeout", 5) as server:
         with server.send(COMPLETE, many | {"ignore_eos": True, "logprobs": 0}):
-            wait_for(lambda: any(slot["generated_tokens"] > 9 for slot in server.busy_slots()))
+            # By then steps are too slow for the reader to lag, which would free a slot too.
+            wait_for(lambda: any(slot["generated_tokens"] > 3000 for slot in server.busy_slots()))
             assert server.post(COMPLETE, SHORT).status == 200
             wait_for(lambda: len(server.busy_slots()) == 4)
 
