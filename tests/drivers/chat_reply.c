@@ -73,7 +73,7 @@ static void read_tokens(const script *reply, bool cut, buffer *out)
     json_open_array(out, "events");
     for (size_t i = 0; i <= reply->count; i++) {
         chat_event event = {.kind = CHAT_EVENT_CHOICE_END,
-                            .token = {-1},
+                            .token = {.token = -1},
                             .finish = cut ? BATON_FINISH_LENGTH : BATON_FINISH_END_TOKEN};
         if (i < reply->count) {
             bool is_control;
