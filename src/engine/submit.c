@@ -236,7 +236,7 @@ static bool job_add(baton_request *request, job_spec spec, baton_error *error)
 {
     if (!has_encoder(request->engine))
         return request_add_job(request, spec, error);
-    baton_token *tokens = malloc(spec.prompt_count * sizeof *tokens);
+    baton_token *tokens = malloc((spec.whole + (size_t)1) * sizeof *tokens);
     if (!tokens)
         return error_no_memory(error);
     spec.prompt = memcpy(tokens, spec.prompt, spec.whole * sizeof *tokens);

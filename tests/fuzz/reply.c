@@ -178,7 +178,7 @@ static void read_tokens(const script *reply)
     require(reader);
     size_t ends = 0;
     for (size_t i = 0; i <= reply->count; i++) {
-        chat_event event = {.kind = CHAT_EVENT_CHOICE_END, .token = {-1}};
+        chat_event event = {.kind = CHAT_EVENT_CHOICE_END, .token = {.token = -1}};
         if (i < reply->count) {
             bool is_control;
             size_t length = token_text(reply, i, &is_control).length;
