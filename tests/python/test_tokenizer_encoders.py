@@ -88,19 +88,22 @@ def test_published_tokenizer(repository):
     assert_same_ids(Baton(folder), reference, texts, add_special=True)
 
 
-@pytest.mark.parametrize("style", ["uncased", "cased"])
-def test_wordpiece_in_gguf(tmp_path, style):
-    reference = trained(style)
+def wordpiece_keys(reference):
     tokens = [reference.id_to_token(i) for i in range(reference.get_vocab_size())]
-    keys = {
+    return {
         "model": "bert",
         "tokens": SPECIAL + [t[2:] if t.startswith("##") else "▁" + t for t in tokens[3:]],
         "token_type": [3 if token in SPECIAL else 1 for token in tokens],
-        "normalizer.lowercase": style == "uncased",
         "unknown_token_id": 0,
         "bos_token_id": 1,
         "seperator_token_id": 2,
     }
+
+
+@pytest.mark.parametrize("style", ["uncased", "cased"])
+def test_wordpiece_in_gguf(tmp_path, style):
+    reference = trained(style)
+    keys = wordpiece_keys(reference) | {"normalizer.lowercase": style == "uncased"}
     baton = Baton(write_gguf(tmp_path / "model.gguf", keys))
     texts = [text for text in TEXTS if "▁" not in text]  # The format cannot tell it from its mark.
     assert_same_ids(baton, reference, texts, add_special=True)

@@ -18,8 +18,8 @@ from test_tokenizer import (
     from_gguf,
     from_json,
 )
-from test_tokenizer_encoders import SPECIAL
 from test_tokenizer_encoders import trained as trained_encoder
+from test_tokenizer_encoders import wordpiece_keys
 from tokenizers import AddedToken, Tokenizer
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
@@ -148,15 +148,7 @@ def test_lower_case_outside_wordpiece(tmp_path):
 @pytest.mark.parametrize("style", ["uncased", "cased"])
 def test_wordpiece_that_does_not_say_whether_it_keeps_case(tmp_path, style):
     reference = trained_encoder(style)
-    tokens = [reference.id_to_token(i) for i in range(reference.get_vocab_size())]
-    keys = {
-        "model": "bert",
-        "tokens": SPECIAL + [t[2:] if t.startswith("##") else "▁" + t for t in tokens[3:]],
-        "token_type": [3 if token in SPECIAL else 1 for token in tokens],
-        "unknown_token_id": 0,
-        "bos_token_id": 1,
-        "seperator_token_id": 2,
-    }
+    keys = wordpiece_keys(reference)
     assert_same_ids(Baton(write_gguf(tmp_path / "m.gguf", keys)), reference, SAMPLES[:-1])
 
 
