@@ -21,6 +21,8 @@ void error_prepend(baton_error *error, const char *format, ...) PRINTF_LIKE(2, 3
     (error_fill(error, BATON_ERROR_INVALID, field, __VA_ARGS__), error_false())
 #define error_context(error, ...) (error_prepend(error, __VA_ARGS__), error_false())
 #define error_no_memory(error) error_set(error, BATON_ERROR_MEMORY, "out of memory")
+#define error_shutting_down(error) \
+    error_set(error, BATON_ERROR_UNAVAILABLE, "The server is shutting down.")
 
 static inline bool error_false(void)
 {

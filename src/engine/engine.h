@@ -148,9 +148,6 @@ static inline baton_status status_report(bool succeeded, const baton_error *caus
     return succeeded ? BATON_OK : cause->status;
 }
 
-#define error_shutting_down(error) \
-    error_set(error, BATON_ERROR_UNAVAILABLE, "The server is shutting down.")
-
 /* Refuses a request that is not what the model is for. */
 bool purpose_check(const baton_info *info, baton_purpose wanted, baton_error *error);
 

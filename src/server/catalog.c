@@ -217,14 +217,11 @@ static void *keeper_loop(void *argument)
 
 /* ---- Holding ---- */
 
-#define error_draining(error) \
-    error_set(error, BATON_ERROR_UNAVAILABLE, "The server is shutting down.")
-
 /* Needs the lock. */
 static bool await_load(catalog *self, member *item, int client, baton_error *error)
 {
     if (self->draining)
-        return error_draining(error);
+        return error_shutting_down(error);
     double patience_ms = item->source->options.admission_timeout_ms;
     /* With no wait at all, the keeper would never see the demand. */
     double deadline_ms = clock_ms() + fmax(patience_ms, HANG_UP_CHECK_MS);
@@ -243,7 +240,7 @@ static bool await_load(catalog *self, member *item, int client, baton_error *err
     if (own.error.status == BATON_OK)
         return true;
     if (self->draining)
-        return error_draining(error);
+        return error_shutting_down(error);
     log_line(LOG_ERROR, "%s", own.error.message);
     return error_set(error, BATON_ERROR_IO, "%s could not be loaded; the server's log says why",
                      item->entry.name);
@@ -362,7 +359,7 @@ catalog *catalog_open(const lineup *models, const server_options *options, baton
 static void keeper_stop(catalog *self)
 {
     baton_error error;
-    (void)error_draining(&error);
+    (void)error_shutting_down(&error);
     pthread_mutex_lock(&self->lock);
     bool running = !self->draining;
     self->draining = true;

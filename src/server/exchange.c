@@ -11,7 +11,7 @@ bool exchange_allows(void *context, uint64_t more_bytes, baton_error *error)
     if (socket_has_hung_up(call->socket))
         return error_set(error, BATON_ERROR_UNAVAILABLE, "the client has left");
     if (catalog_is_draining(call->models))
-        return error_set(error, BATON_ERROR_UNAVAILABLE, "The server is shutting down.");
+        return error_shutting_down(error);
     call->kept_bytes += more_bytes;
     return claim_resize(&call->memory, call->kept_bytes + call->work_bytes, error);
 }
