@@ -391,6 +391,11 @@ const char *json_member_string(const json_object *object, const char *key)
     return json_object_is_type(member, json_type_string) ? json_object_get_string(member) : NULL;
 }
 
+json_object *json_string_of(const buffer *text)
+{
+    return text->failed ? NULL : json_object_new_string_len(buffer_string(text), (int)text->length);
+}
+
 bool json_adopt(json_object *parent, const char *key, json_object *value, baton_error *error)
 {
     return value ? add_value(parent, key, value, error) : error_no_memory(error);

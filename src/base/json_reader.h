@@ -7,6 +7,7 @@
 
 #include <json.h>
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 #define JSON_MAX_DEPTH 256
@@ -27,6 +28,8 @@ json_object *json_read_object(const char *path, baton_error *error);
 json_object *json_member(const json_object *object, const char *key);
 /* NULL unless the member is a string. */
 const char *json_member_string(const json_object *object, const char *key);
+/* A copy of the text. NULL when memory runs out, now or while the text was built. */
+json_object *json_string_of(const buffer *text);
 /* Hands `value` to an object, or with a NULL key to an array. A NULL `value` stands for a failed
  * allocation, so a constructor's result can be passed straight in. On failure it is freed. */
 bool json_adopt(json_object *parent, const char *key, json_object *value, baton_error *error);

@@ -72,8 +72,7 @@ static bool add_message(chat_conversation *conversation, const chat_message *mes
     json_object *added = json_object_new_object();
     return json_adopt(conversation->messages, NULL, added, error) &&
            json_adopt(added, "role", jinja_trust(json_object_new_string(role)), error) &&
-           json_adopt(added, "content",
-                      json_object_new_string_len(buffer_string(text), (int)text->length), error) &&
+           json_adopt(added, "content", json_string_of(text), error) &&
            share(added, "name", message->name, error) &&
            share(added, "reasoning_content", message->reasoning, error) &&
            share(added, "tool_call_id", message->tool_call_id, error);
@@ -165,9 +164,7 @@ bool chat_add_instruction(chat_conversation *conversation, const char *text, bat
     buffer_append(&joined, json_object_get_string(content),
                   (size_t)json_object_get_string_len(content));
     buffer_printf(&joined, "\n\n%s", text);
-    bool ok = json_adopt(
-        first, "content",
-        joined.failed ? NULL : json_object_new_string_len(joined.bytes, (int)joined.length), error);
+    bool ok = json_adopt(first, "content", json_string_of(&joined), error);
     buffer_free(&joined);
     return ok;
 }

@@ -11,8 +11,7 @@ static bool add_example(json_object *messages, chat_example example, baton_error
     json_object *added = json_object_new_object();
     bool ok = json_adopt(messages, NULL, added, error) &&
               json_adopt(added, "role", jinja_trust(json_object_new_string(example.role)), error) &&
-              json_adopt(added, "content", text.failed ? NULL : json_object_new_string(text.bytes),
-                         error);
+              json_adopt(added, "content", json_string_of(&text), error);
     buffer_free(&text);
     return ok;
 }

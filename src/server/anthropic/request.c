@@ -36,8 +36,7 @@ static bool add_tool(chat_tool tool, field examples, chat_conversation *conversa
                   tool.description ? json_object_get_string(tool.description) : "",
                   tool.description ? "\n\n" : "");
     tool_text_json(&text, examples.value);
-    tool.description =
-        text.failed ? NULL : json_object_new_string_len(text.bytes, (int)text.length);
+    tool.description = json_string_of(&text);
     bool ok = (tool.description || error_no_memory(examples.error)) &&
               chat_add_tool(conversation, &tool, examples.error);
     json_object_put(tool.description);

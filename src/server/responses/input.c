@@ -98,8 +98,7 @@ static bool add_call(turn *message, json_object *kept, field id, const char *too
 
 static bool add_result(turn *message, json_object *kept, field id, const buffer *text)
 {
-    json_object *string =
-        text->failed ? NULL : json_object_new_string_len(buffer_string(text), (int)text->length);
+    json_object *string = json_string_of(text);
     if (!json_adopt(kept, NULL, string, id.error) || !field_allow(id, json_type_string) ||
         !turn_begin(message, CHAT_ROLE_TOOL))
         return false;

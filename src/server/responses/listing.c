@@ -95,8 +95,7 @@ static bool is_flat_name(const char *flat, const char *space, const char *name)
 
 json_object *listing_string_from(buffer *text, baton_error *error)
 {
-    json_object *string =
-        text->failed ? NULL : json_object_new_string_len(buffer_string(text), (int)text->length);
+    json_object *string = json_string_of(text);
     buffer_free(text);
     if (!string)
         (void)error_no_memory(error);
