@@ -357,27 +357,3 @@ json_object *history_adapt(json_object *messages, size_t count, const history_pl
     error_no_memory(error);
     return NULL;
 }
-
-json_object *history_complete_tools(json_object *tools, const template_quirks *quirks,
-                                    baton_error *error)
-{
-    if (!quirks->full_tools)
-        return json_object_get(tools);
-    json_object *completed = json_object_new_array();
-    builder self = {.failed = !completed};
-    for (size_t i = 0; i < json_object_array_length(tools); i++) {
-        json_object *tool = put_copy(&self, completed, NULL, json_object_array_get_idx(tools, i));
-        json_object *function = put_copy(&self, tool, "function", json_member(tool, "function"));
-        if (!json_member(function, "description"))
-            put(&self, function, "description", json_object_new_string(""));
-        json_object *parameters =
-            put_copy(&self, function, "parameters", json_member(function, "parameters"));
-        if (!json_member(parameters, "properties"))
-            put(&self, parameters, "properties", json_object_new_object());
-    }
-    if (!self.failed)
-        return completed;
-    json_object_put(completed);
-    error_no_memory(error);
-    return NULL;
-}

@@ -19,6 +19,3 @@ bool history_is_system(json_object *message);
 /* A new array, from the first `count` messages. It shares values with them. */
 json_object *history_adapt(json_object *messages, size_t count, const history_plan *plan,
                            baton_error *error);
-/* A new reference to the tools, with all that the template needs in each. */
-json_object *history_complete_tools(json_object *tools, const template_quirks *quirks,
-                                    baton_error *error);

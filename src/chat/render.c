@@ -9,6 +9,8 @@
 #include "chat/history.h"
 #include "chat/marked.h"
 #include "chat/omissions.h"
+#include "chat/tool_view.h"
+#include "chat/tools.h"
 #include "chat/variables.h"
 
 typedef struct {
@@ -24,45 +26,6 @@ typedef struct {
     baton_monitor monitor;
     baton_error *error;
 } rendering;
-
-/* ---- Tools ---- */
-
-static bool has_calls(json_object *messages)
-{
-    for (size_t i = 0; i < json_object_array_length(messages); i++) {
-        if (json_member(json_object_array_get_idx(messages, i), "tool_calls"))
-            return true;
-    }
-    return false;
-}
-
-static bool choose_tools(rendering *self, arena *memory)
-{
-    const chat_conversation *conversation = self->conversation;
-    chat_tool_choice choice = conversation->tool_choice;
-    size_t count = choice == CHAT_TOOLS_NONE ? 0 : conversation->callable_count;
-    chat_callable *tools = arena_alloc(memory, count + 1, sizeof *tools);
-    if (!tools)
-        return error_no_memory(self->error);
-    self->reading->tools = tools;
-    for (size_t i = 0; i < count; i++) {
-        const chat_callable *tool = &conversation->callables[i];
-        if (choice != CHAT_TOOLS_NAMED || strcmp(tool->name, conversation->named_tool) == 0)
-            tools[self->reading->tool_count++] = *tool;
-    }
-    /* An agent that ends its loop with "none" must still find its prompt in the cache. */
-    if (self->reading->tool_count > 0 ||
-        (choice == CHAT_TOOLS_NONE && has_calls(conversation->messages)))
-        self->tools = conversation->tools;
-    else if (choice == CHAT_TOOLS_REQUIRED)
-        return error_invalid(self->error, "tool_choice",
-                             "'tool_choice' demands a call, but 'tools' offers none");
-    else if (choice == CHAT_TOOLS_NAMED)
-        return error_invalid(self->error, "tool_choice",
-                             "'tool_choice' names \"%.100s\", which is not among 'tools'",
-                             conversation->named_tool);
-    return true;
-}
 
 /* ---- The template ---- */
 
@@ -84,7 +47,7 @@ static bool set_tools(rendering *self, bool shown, const template_quirks *quirks
     if (!shown && !quirks->lists_no_tools)
         return chat_set_variable(self->conversation, "tools", NULL, self->error);
     json_object *tools =
-        shown ? history_complete_tools(self->tools, quirks, self->error) : json_object_new_array();
+        shown ? tool_view_make(self->tools, quirks, self->error) : json_object_new_array();
     return json_adopt(self->conversation->variables, "tools", tools, self->error);
 }
 
@@ -327,7 +290,8 @@ bool chat_render(chat_conversation *conversation, chat_request *request, baton_e
         .error = error,
     };
     bool opens_reply = conversation->add_generation_prompt || self.prefill;
-    bool ok = add_preamble(conversation, error) && choose_tools(&self, &request->memory) &&
+    bool ok = add_preamble(conversation, error) &&
+              tools_choose(conversation, request, &self.tools, error) &&
               variables_fill(conversation, opens_reply, &self.thinking, error) &&
               render_messages(&self) && add_prompt(&self, request) &&
               chat_images_attach(&conversation->images, request, error) &&

@@ -35,12 +35,6 @@ bool settings_read_top_count(field count, baton_params *params);
 /* A required array of token ids, in the request's arena. NULL on failure. */
 const baton_token *settings_read_tokens(field list, chat_request *request);
 
-/* A tool's `name`, `description`, and schema under `schema_key`. */
-bool settings_read_tool(field holder, const char *schema_key, chat_tool *tool);
-/* Refuses a tool whose `allowed_callers` leaves the model out. */
-bool settings_check_callers(field tool);
-/* "auto", "none" or "required". */
-bool settings_read_tool_mode(field mode, chat_conversation *conversation);
 /* A boolean. */
 bool settings_read_thinking(field on, chat_conversation *conversation);
 /* Call it once the messages are in. */

@@ -4,6 +4,7 @@
 #include "server/anthropic/anthropic.h"
 #include "server/anthropic/blocks.h"
 #include "server/settings.h"
+#include "server/tool_list.h"
 
 static const unsupported_field unsupported[] = {
     {"stop", "[]", " here: use 'stop_sequences'"},
@@ -52,8 +53,9 @@ static bool read_tool(field item, chat_conversation *conversation)
     if (!field_require(item, json_type_object) || !field_allow(type, json_type_string))
         return false;
     if (!type.value || field_equals(type, "custom"))
-        return settings_read_tool(item, "input_schema", &tool) && settings_check_callers(item) &&
-               field_allow(examples, json_type_array) && add_tool(tool, examples, conversation);
+        return tool_list_read_function(item, "input_schema", &tool) &&
+               tool_list_check_callers(item) && field_allow(examples, json_type_array) &&
+               add_tool(tool, examples, conversation);
     return is_hosted(json_object_get_string(type.value)) ||
            field_refuse(type, "names a tool with no schema; send it as a custom tool");
 }

@@ -1,6 +1,7 @@
 /* Ollama's protocol. */
 #pragma once
 
+#include "chat/conversation.h"
 #include "server/exchange.h"
 
 route_handler ollama_chat;
@@ -17,4 +18,5 @@ error_writer ollama_write_error;
 /* Each reads the exchange's body into its request. A body with nothing to answer asks only that
  * the model be loaded, and leaves the request with no prompt. */
 bool ollama_read_chat(exchange *call);
+bool ollama_read_tools(const field *body, chat_conversation *conversation);
 bool ollama_read_generation(exchange *call);

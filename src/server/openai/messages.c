@@ -151,44 +151,11 @@ static bool read_prefill(const field *body, chat_conversation *conversation)
            field_refuse(asks, "needs a last message that is the assistant's, and has no calls");
 }
 
-static bool read_tool(field item, chat_conversation *conversation)
-{
-    field function = field_member(&item, "function");
-    chat_tool tool;
-    if (!check_function(item) || !settings_read_tool(function, "parameters", &tool))
-        return false;
-    tool.spelling = item.value;
-    return chat_add_tool(conversation, &tool, item.error);
-}
-
-static bool read_tool_choice(field choice, chat_conversation *conversation)
-{
-    if (!field_is(choice, json_type_object))
-        return settings_read_tool_mode(choice, conversation);
-    field function = field_member(&choice, "function");
-    conversation->tool_choice = CHAT_TOOLS_NAMED;
-    return check_function(choice) &&
-           field_name(field_member(&function, "name"), SIZE_MAX, &conversation->named_tool);
-}
-
-static bool read_tools(const field *body, chat_conversation *conversation)
-{
-    field tools = field_member(body, "tools");
-    if (!field_allow(tools, json_type_array))
-        return false;
-    for (size_t i = 0; i < field_length(tools); i++) {
-        if (!read_tool(field_item(&tools, i), conversation))
-            return false;
-    }
-    return read_tool_choice(field_member(body, "tool_choice"), conversation) &&
-           field_bool(field_member(body, "parallel_tool_calls"), &conversation->parallel_calls);
-}
-
 static bool read_conversation(exchange *call, chat_conversation *conversation)
 {
     const field *body = &call->body;
     return read_messages(field_member(body, "messages"), conversation, &call->request.memory) &&
-           read_prefill(body, conversation) && read_tools(body, conversation) &&
+           read_prefill(body, conversation) && openai_read_tools(body, conversation) &&
            settings_read_verbosity(field_member(body, "verbosity"), conversation) &&
            field_bool(field_member(body, "add_generation_prompt"),
                       &conversation->add_generation_prompt);

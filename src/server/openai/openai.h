@@ -1,6 +1,7 @@
 /* The OpenAI protocol: its routes, and the parts of it that other routes borrow. */
 #pragma once
 
+#include "chat/conversation.h"
 #include "server/exchange.h"
 
 route_handler openai_chat;
@@ -20,6 +21,7 @@ bool openai_read_chat(exchange *call, openai_options *options);
 bool openai_read_completion(exchange *call, openai_options *options);
 /* Only the fields that make up a chat's prompt. */
 bool openai_read_conversation(exchange *call);
+bool openai_read_tools(const field *body, chat_conversation *conversation);
 bool openai_read_prediction(field prediction, chat_request *request);
 
 error_writer openai_write_error;

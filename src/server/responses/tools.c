@@ -6,6 +6,7 @@
 #include "chat/tool_text.h"
 #include "server/responses/listing.h"
 #include "server/settings.h"
+#include "server/tool_list.h"
 
 typedef struct {
     chat_conversation *conversation;
@@ -123,10 +124,10 @@ static bool read_tool(offer *self, const listed_tool *listed, chat_tool *tool, j
 {
     field item = listed->item;
     field schema = field_member(&item, "parameters");
-    if (!listed->builtin && !settings_read_tool(item, "parameters", tool))
+    if (!listed->builtin && !tool_list_read_function(item, "parameters", tool))
         return false;
     tool->place = field_place(item, self->memory);
-    if (!tool->place || !settings_check_callers(item))
+    if (!tool->place || !tool_list_check_callers(item))
         return false;
     if (field_equals(field_member(&item, "type"), "custom")) {
         tool->free_text = true;
@@ -219,7 +220,7 @@ static bool read_choice(field choice, offer *self)
     field type = field_member(&choice, "type");
     const builtin_tool *builtin = builtin_of_tool(type);
     if (!field_is(choice, json_type_object))
-        return settings_read_tool_mode(choice, conversation);
+        return tool_list_read_mode(choice, conversation);
     if (field_equals(type, "function") || field_equals(type, "custom"))
         return read_named_choice(choice, conversation, self->memory);
     if (builtin) {
@@ -233,7 +234,7 @@ static bool read_choice(field choice, offer *self)
                             json_object_get_string(type.value));
     self->allowed = json_object_new_object();
     return (self->allowed || error_no_memory(choice.error)) &&
-           settings_read_tool_mode(field_member(&choice, "mode"), conversation) &&
+           tool_list_read_mode(field_member(&choice, "mode"), conversation) &&
            allow_tools(self, field_member(&choice, "tools"));
 }
 
