@@ -242,7 +242,35 @@ typedef struct {
     int32_t repeat_last_n;  /* Counts prompt tokens too. -1 means all of them. */
     float presence_penalty; /* These two count generated tokens only. */
     float frequency_penalty;
+    /* The rest are llama.cpp's; see docs/sampling.md. All zeros is off. */
+    float typical_p; /* 1 is off too. */
+    float top_n_sigma;
+    float xtc_probability;
+    float xtc_threshold;
+    int32_t min_keep;
+    float dynatemp_range;
+    float dynatemp_exponent;
+    float dry_multiplier;
+    float dry_base;
+    int32_t dry_allowed_length;
+    int32_t dry_penalty_last_n; /* Counts prompt tokens too. -1 means all of them. */
 } baton_sampling;
+
+#define BATON_MAX_SAMPLERS 16
+
+/* The steps that baton_sampling sets. */
+typedef enum {
+    BATON_SAMPLER_PENALTIES,
+    BATON_SAMPLER_TEMPERATURE,
+    BATON_SAMPLER_TOP_K,
+    BATON_SAMPLER_TOP_P,
+    BATON_SAMPLER_MIN_P,
+    BATON_SAMPLER_INFILL, /* llama.cpp's: it ends a reply that is in doubt. Only when named. */
+    BATON_SAMPLER_DRY,
+    BATON_SAMPLER_TOP_N_SIGMA,
+    BATON_SAMPLER_TYPICAL_P,
+    BATON_SAMPLER_XTC,
+} baton_sampler;
 
 typedef enum {
     BATON_PURPOSE_GENERATE, /* baton_submit */
@@ -282,6 +310,8 @@ typedef struct {
     baton_token image_token; /* Then: what stands for an image's rows in a prompt. */
     uint64_t device_bytes;   /* Of `weight_bytes` and `kv_bytes`, those on GPUs at opening. */
     const char *format;      /* Of its files: "gguf" or "safetensors". */
+    baton_sampler samplers[BATON_MAX_SAMPLERS]; /* Their order, if the model's files give one. */
+    size_t sampler_count;
 } baton_info;
 
 typedef struct {
@@ -509,23 +539,12 @@ BATON_API baton_status baton_tokenize_image(const baton_engine *engine, const ba
 #define BATON_MAX_CHOICES 128
 #define BATON_MAX_BATCH_CHOICES 2048 /* Prompts times choices. */
 #define BATON_MAX_TOP_LOGPROBS 20
-#define BATON_MAX_SAMPLERS 16
 #define BATON_MAX_BANNED_RUNS 2048
 
 typedef struct {
     const baton_token *tokens;
     size_t count;
 } baton_run;
-
-/* The steps that baton_sampling sets, in their usual order. */
-typedef enum {
-    BATON_SAMPLER_PENALTIES,
-    BATON_SAMPLER_TEMPERATURE,
-    BATON_SAMPLER_TOP_K,
-    BATON_SAMPLER_TOP_P,
-    BATON_SAMPLER_MIN_P,
-    BATON_SAMPLER_INFILL, /* llama.cpp's: it ends a reply that is in doubt. Only when named. */
-} baton_sampler;
 
 typedef struct {
     baton_token token;
@@ -595,6 +614,10 @@ typedef struct {
     size_t allowed_count;
     const baton_run *banned; /* No choice generates one of these runs. */
     size_t banned_count;
+    const char *const *dry_breakers; /* Texts that DRY does not look past. NULL is the usual. */
+    size_t dry_breaker_count;
+    uint32_t min_tokens;   /* Neither an end token nor a stop ends a choice within this many. */
+    bool sampled_logprobs; /* Logprobs are those of the draw, among what the samplers leave. */
 } baton_params;
 
 typedef struct {
