@@ -1,14 +1,18 @@
 #include "base/log.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/json_writer.h"
 
 static _Atomic log_level lowest_level = LOG_WARNING;
 static _Atomic log_format line_format = LOG_AS_TEXT;
+static FILE *copy;
 static _Thread_local const char *request_id;
 
 void log_set_level(log_level level)
@@ -19,6 +23,16 @@ void log_set_level(log_level level)
 void log_set_format(log_format format)
 {
     line_format = format;
+}
+
+bool log_set_file(const char *path, baton_error *error)
+{
+    int descriptor = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    copy = descriptor < 0 ? NULL : fdopen(descriptor, "a");
+    if (!copy)
+        return error_set(error, BATON_ERROR_IO, "%s: %s", path, strerror(errno));
+    setvbuf(copy, NULL, _IOLBF, 0);
+    return true;
 }
 
 void log_set_request(const char *id)
@@ -68,7 +82,10 @@ void log_record(log_level level, const char *message, const buffer *details)
         write_json(&line, level, message, details);
     else
         write_text(&line, level, message);
-    fprintf(stderr, "%s\n", line.failed ? "out of memory" : line.bytes);
+    const char *text = line.failed ? "out of memory" : line.bytes;
+    if (copy)
+        fprintf(copy, "%s\n", text);
+    fprintf(stderr, "%s\n", text);
     buffer_free(&line);
 }
 

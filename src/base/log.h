@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/error.h"
 
 typedef enum {
     LOG_DEBUG,
@@ -18,6 +19,9 @@ typedef enum {
 /* Lines below this level are dropped. It starts at LOG_WARNING, so the library is quiet. */
 void log_set_level(log_level level);
 void log_set_format(log_format format);
+/* Lines go to the end of this file too. A new one is for its owner alone, since it may come to
+ * hold prompts. Call it once, before any thread starts. */
+bool log_set_file(const char *path, baton_error *error);
 /* Names the request in this thread's lines, until it is set to NULL. `id` is borrowed. */
 void log_set_request(const char *id);
 

@@ -1,5 +1,6 @@
 #include "cli/flag.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -67,6 +68,8 @@ bool flag_assign(const flag *row, const char *text, cli_settings *settings, bato
         *(const char **)field = text;
         return true;
     }
+    if (row->kind == FLAG_TEXTS)
+        return text_list_add(field, text, &settings->memory) || error_no_memory(error);
     if (row->kind == FLAG_CHOICE)
         return parse_choice(row, text, field, error);
     double value;
@@ -100,9 +103,29 @@ static bool is_among(const char *value, const char *const *words)
     return *words;
 }
 
-bool foreign_is_off(const char *value)
+static bool is_off(const char *value)
 {
     return is_among(value, (const char *const[]){"0", "false", "off", "disabled", NULL});
+}
+
+/* "0" stands for "0.0" too. */
+static bool is_idle(const foreign_flag *row, const char *value)
+{
+    if (!value || !*value)
+        return false;
+    char *end, number[32];
+    snprintf(number, sizeof number, "%g", strtod(value, &end));
+    return flag_list_find(row->idle_values, *end ? value : number, " ");
+}
+
+/* False unless the row's target is a switch. */
+static bool switch_set(const foreign_flag *row, bool on, cli_settings *settings)
+{
+    const flag *target = row->target ? flag_named(row->target) : NULL;
+    if (!target || target->kind != FLAG_SWITCH)
+        return false;
+    *(bool *)((char *)settings + target->offset) = on != row->is_opposite;
+    return true;
 }
 
 bool foreign_ignore(const char *spelling, cli_settings *settings)
@@ -118,26 +141,33 @@ bool foreign_turn_off(const foreign_flag *row, const char *spelling, cli_setting
         return error_invalid(error, NULL, "%s turns off what stays on here: %s", spelling,
                              row->off_refusal);
     return row->off_value ? flag_assign(flag_named(row->target), row->off_value, settings, error)
-                          : foreign_ignore(spelling, settings);
+                          : switch_set(row, false, settings) || foreign_ignore(spelling, settings);
 }
 
 bool foreign_apply(const foreign_flag *row, const char *spelling, const char *value,
                    cli_settings *settings, baton_error *error)
 {
+    if (flag_list_find(row->negations, spelling, " "))
+        return value ? error_invalid(error, NULL, "%s: takes no value", spelling)
+                     : foreign_turn_off(row, spelling, settings, error);
     if (row->form == FOREIGN_SWITCH && value) {
-        if (foreign_is_off(value))
+        if (is_off(value))
             return foreign_turn_off(row, spelling, settings, error);
         if (!is_among(value, (const char *const[]){"1", "true", "on", "enabled", NULL}))
             return error_invalid(error, NULL, "%s: '%s' is neither on nor off", spelling, value);
     }
     if (row->refusal)
-        return error_invalid(error, NULL, "%s is not supported: %s", spelling, row->refusal);
+        return is_idle(row, value)
+                   ? foreign_ignore(spelling, settings)
+                   : error_invalid(error, NULL, "%s is not supported: %s", spelling, row->refusal);
+    if (switch_set(row, true, settings))
+        return true;
     if (row->form == FOREIGN_VALUE && (!value || !*value))
         return row->spellings ? error_invalid(error, NULL, "%s: needs a value", spelling)
                               : error_invalid(error, row->target, "needs a value");
     if (row->check && !row->check(value, error))
         return error_context(error, "%s", spelling);
-    if (foreign_is_ignored(row) || (row->off_value && !row->values))
+    if (foreign_is_ignored(row))
         return foreign_ignore(spelling, settings);
     const char *becomes =
         row->form == FOREIGN_VALUE ? flag_list_find(row->values, value, "=") : NULL;

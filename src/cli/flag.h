@@ -9,6 +9,7 @@ typedef enum {
     FLAG_WORD,    /* The same as a word without a flag. */
     FLAG_SWITCH,  /* bool */
     FLAG_TEXT,    /* const char * */
+    FLAG_TEXTS,   /* text_list, to which each use adds. */
     FLAG_CHOICE,  /* An enum. */
     FLAG_INTEGER, /* uint32_t */
     FLAG_LIMIT,   /* int64_t, and -1 for none. */
@@ -50,6 +51,10 @@ typedef enum {
     FOREIGN_ON_OFF, /* It may come with such a word, or bare. */
 } foreign_form;
 
+typedef bool foreign_translator(const char *value, cli_settings *settings, baton_error *error);
+/* False if this value of a flag that is otherwise ignored would protect something. */
+typedef bool foreign_checker(const char *value, baton_error *error);
+
 /* A flag or variable of llama-server's or vLLM's, for `baton serve`. With no `target`, `translate`
  * or `refusal` it cannot change the output, and is ignored. */
 typedef struct {
@@ -60,22 +65,22 @@ typedef struct {
     /* For a switch, the target's value. Otherwise pairs such as "-1=0 auto=0": a value, and what
      * it becomes. */
     const char *values;
-    bool (*translate)(const char *value, cli_settings *settings, baton_error *error);
-    const char *refusal; /* What to do instead. */
+    foreign_translator *translate;
+    const char *refusal;     /* What to do instead. */
+    const char *idle_values; /* Those that do nothing, and so are ignored in spite of `refusal`. */
+    const char *negations;   /* The spellings that turn a switch off. */
+    bool is_opposite;        /* Its target is a switch that is on when it is off. */
     /* For a switch that is off: the target's value, or what to do instead. With neither, it is
-     * ignored. */
+     * ignored, unless its target is a switch too. */
     const char *off_value;
     const char *off_refusal;
-    /* False if this value of a flag that is otherwise ignored would protect something. */
-    bool (*check)(const char *value, baton_error *error);
+    foreign_checker *check;
 } foreign_flag;
 
 /* It ends with a row that has no spellings, variable or target. */
 extern const foreign_flag foreign_flags[];
-/* Patterns for more of llama-server's variables, less the prefix. The first may be ignored, and the
- * second, for features that baton lacks, only if they are off. Both end in NULL. */
+/* Patterns for more of llama-server's variables that are ignored, less the prefix; then NULL. */
 extern const char *const foreign_idle_variables[];
-extern const char *const foreign_feature_variables[];
 
 /* `spelling` is the flag or variable as it was given, and `value` is NULL if it came with none. */
 bool foreign_apply(const foreign_flag *row, const char *spelling, const char *value,
@@ -84,7 +89,6 @@ bool foreign_turn_off(const foreign_flag *row, const char *spelling, cli_setting
                       baton_error *error);
 /* Adds it to the notice. Always true. */
 bool foreign_ignore(const char *spelling, cli_settings *settings);
-bool foreign_is_off(const char *value);
 
 static inline bool foreign_exists(const foreign_flag *row)
 {

@@ -9,6 +9,7 @@
 /* NOLINTEND(bugprone-macro-parentheses) */
 #define SWITCH(field) .kind = FLAG_SWITCH, FIELD(bool, field)
 #define TEXT(field, shown) .kind = FLAG_TEXT, FIELD(const char *, field), .placeholder = (shown)
+#define TEXTS(field, shown) .kind = FLAG_TEXTS, FIELD(text_list, field), .placeholder = (shown)
 #define CHOICE(field, names) .kind = FLAG_CHOICE, FIELD(unsigned, field), .choices = (names)
 #define INTEGER(field, low, high)                                                      \
     .kind = FLAG_INTEGER, FIELD(uint32_t, field), .placeholder = "N", .lowest = (low), \
@@ -51,6 +52,14 @@ static const char *const pooling_names[] = {
 
 static const char *const log_formats[] = {[LOG_AS_TEXT] = "text", [LOG_AS_JSON] = "json", NULL};
 
+static const char *const log_levels[] = {
+    [LOG_DEBUG] = "debug",
+    [LOG_INFO] = "info",
+    [LOG_WARNING] = "warning",
+    [LOG_ERROR] = "error",
+    NULL,
+};
+
 static const char *const thinking_names[] = {
     [CHAT_THINKING_DEFAULT] = "auto",
     [CHAT_THINKING_ON] = "on",
@@ -77,12 +86,18 @@ const flag flags[] = {
     HEADING("Models"),
     {"model", "m", "the same as MODEL",
      FOR_MODELS, .kind = FLAG_WORD, .placeholder = "MODEL"},
+    {"hf-file", "hff", "the GGUF file to take from the first model's repository",
+     FOR_MODELS, TEXT(hub_file, "FILE")},
+    {"offline", NULL, "download nothing",
+     FOR_MODELS, SWITCH(offline)},
     {"quant", NULL, "how safetensors weights are loaded; auto is q8_0",
      FOR_MODELS, CHOICE(engine.quant, hub_quant_names)},
     {"all-revisions", NULL, "remove it from older and pinned revisions too",
      FOR_REMOVE, SWITCH(all_revisions)},
-    {"alias", "a", "the model's name in the API",
-     FOR_SERVE | FOR_BENCH, TEXT(alias, "NAME")},
+    {"alias", "a", "the model's names in the API, with commas between",
+     FOR_SERVE | FOR_BENCH, TEXT(alias, "LIST")},
+    {"tags", NULL, "labels for it in /v1/models",
+     FOR_SERVE, TEXT(tags, "LIST")},
     {"chat-template-file", NULL, "a template in place of the model's: Jinja, Go, JSON or a Modelfile",
      FOR_CHATS, TEXT(chat_template_file, "FILE")},
     {"pooling", NULL, "how embeddings are pooled; auto goes by the model's files",
@@ -93,6 +108,8 @@ const flag flags[] = {
      FOR_SERVE, INTEGER(max_memory_mib, 0, 1 << 30)},
     {"idle-unload", NULL, "unload a model that is unused for this long; 0 never does",
      FOR_SERVE, TIME(http.idle_unload_s, "SECONDS", 0, 1)},
+    {"sleep-idle-seconds", NULL, "free only its weights and KV, so that /props and /metrics still answer",
+     FOR_SERVE, TIME(http.idle_sleep_s, "SECONDS", 0, 1)},
 
     HEADING("The conversation"),
     {"system", "sys", "the system message",
@@ -101,6 +118,14 @@ const flag flags[] = {
      FOR_RUN, TEXT(image_path, "FILE")},
     {"max-tokens", "n", "the longest reply; 0 sets no limit",
      FOR_RUN, INTEGER(max_tokens, 0, MOST_TOKENS)},
+
+    HEADING("Replies, unless a request says otherwise"),
+    {"n-predict", "n", "the longest reply; -1 sets no limit",
+     FOR_SERVE, LIMIT(http.max_tokens, INT32_MAX)},
+    {"reverse-prompt", "r", "a text that ends a reply; each use adds one",
+     FOR_CHATS, TEXTS(stops, "TEXT")},
+    {"no-escape", NULL, "take \\n and the like in such a text as they are",
+     FOR_CHATS, SWITCH(no_escape)},
 
     HEADING("Sampling, unless a request says otherwise; the defaults are the model's"),
     {"temp", NULL, "the temperature; 0 is greedy",
@@ -135,6 +160,8 @@ const flag flags[] = {
      FOR_SERVE, SWITCH(http.chat.lenient_tools)},
     {"mmproj", "mm", "the vision projector that lets a GGUF model read images",
      FOR_CHATS, TEXT(engine.projector_path, "FILE")},
+    {"no-mmproj", NULL, "fetch and load no projector, and take no images",
+     FOR_CHATS | FOR_PULL, SWITCH(no_projector)},
     {"image-max-tokens", NULL, "shrink an image that would take more tokens",
      FOR_CHATS, INTEGER(engine.image_max_tokens, 16, 16384)},
     {"image-max-megapixels", NULL, "refuse a larger image",
@@ -191,6 +218,8 @@ const flag flags[] = {
      FOR_SERVE | FOR_CONNECT, INTEGER(http.port, 0, 65535)},
     {"extra-ports", NULL, "more ports to listen on, such as Ollama's 11434",
      FOR_SERVE, TEXT(http.extra_ports, "LIST")},
+    {"api-prefix", NULL, "the path that the page and all routes are under",
+     FOR_SERVE, TEXT(http.path_prefix, "PATH")},
     {"max-connections", NULL, "connections that may be open at once",
      FOR_SERVE, INTEGER(http.max_connections, 1, 65536)},
     {"max-body-mib", NULL, "the largest request body",
@@ -227,6 +256,10 @@ const flag flags[] = {
      FOR_SERVE, TEXT(http.allowed_origins, "LIST")},
     {"allow-host", NULL, "names besides this machine's that the Host header may hold",
      FOR_SERVE, TEXT(http.allowed_hosts, "LIST")},
+    {"no-webui", NULL, "serve no page",
+     FOR_SERVE, SWITCH(http.no_page)},
+    {"no-slots", NULL, "turn off /slots",
+     FOR_SERVE, SWITCH(http.no_slots)},
 
     HEADING("Scheduling"),
     {"kv-reuse", NULL, "whose cached KV a request may start from",
@@ -297,6 +330,10 @@ const flag flags[] = {
      FOR_LIST, SWITCH(names_only)},
     {"log-format", NULL, "json has request ids and token counts as members",
      FOR_SERVE, CHOICE(log_format, log_formats)},
+    {"log-level", NULL, "the least that is logged",
+     FOR_SERVE, CHOICE(log_level, log_levels)},
+    {"log-file", NULL, "add the log to this file too",
+     FOR_SERVE, TEXT(log_file, "FILE")},
     {"log-prompts", NULL, "log the text of every prompt",
      FOR_SERVE, SWITCH(http.log_prompts)},
     {"verbose", "v", "log details too", FOR_ALL, SWITCH(verbose)},

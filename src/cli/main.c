@@ -23,8 +23,13 @@ static int run(const command *chosen, const cli_settings *settings)
     }
     if (settings->version)
         return print_version();
-    log_set_level(settings->verbose ? LOG_DEBUG : LOG_INFO);
+    log_set_level(settings->log_level);
     log_set_format(settings->log_format);
+    baton_error error = {0};
+    if (settings->log_file && !log_set_file(settings->log_file, &error)) {
+        log_line(LOG_ERROR, "--log-file: %s", error.message);
+        return EXIT_FAILED;
+    }
     if (settings->ignored.length > 0)
         log_line(LOG_INFO, "ignored, since baton needs no such setting: %s",
                  settings->ignored.bytes);
@@ -35,7 +40,6 @@ static int run(const command *chosen, const cli_settings *settings)
                  "only this node of the Slurm allocation is used; --hosts slurm takes all");
     signal(SIGPIPE, SIG_IGN);
     baton_catch_bus_errors();
-    baton_error error = {0};
     if ((settings->list_devices ? command_list_devices : chosen->run)(settings, &error))
         return 0;
     parse_name_flag_in_error(&error);

@@ -32,7 +32,15 @@ static bool resolve(const cli_settings *settings, const char *word, bool is_firs
 bool offer_first(const cli_settings *settings, lineup_model *item, arena *memory,
                  baton_error *error)
 {
-    *item = (lineup_model){.name = settings->alias, .options = settings->engine};
+    *item = (lineup_model){.options = settings->engine};
+    if (!text_list_split(&item->aliases, settings->alias, memory) ||
+        !text_list_split(&item->tags, settings->tags, memory))
+        return error_no_memory(error);
+    /* The one that llama-server would list. */
+    for (size_t i = 0; i < item->aliases.count; i++) {
+        if (!item->name || strcmp(item->aliases.items[i], item->name) < 0)
+            item->name = item->aliases.items[i];
+    }
     /* A fault in the flags is found before a long download. */
     return prompting_read_flags(settings, &(modelfile){0}, memory, error) &&
            resolve(settings, settings->model, true, item, memory, error);

@@ -31,7 +31,8 @@ static const foreign_flag *find_foreign(const char *spelling, const flag *own)
     for (const foreign_flag *row = foreign_flags; foreign_exists(row); row++) {
         if (own ? !row->spellings && row->form == FOREIGN_VALUE && row->target &&
                       strcmp(row->target, own->name) == 0
-                : flag_list_find(row->spellings, spelling, " ") != NULL)
+                : flag_list_find(row->spellings, spelling, " ") ||
+                      flag_list_find(row->negations, spelling, " "))
             return row;
     }
     return NULL;
@@ -146,7 +147,7 @@ bool parse_arguments(const command *chosen, char **arguments, cli_settings *sett
     }
     if (!ok || !words_settle_lists(lists, (size_t)(end - lists), settings, error) ||
         (serves && !variables_take_models(settings, error)) ||
-        !variables_take_allocation(settings, error))
+        !variables_take_allocation(settings, error) || !settings_settle(settings, error))
         return false;
     settings->model = settings->word_count > 0 ? settings->words[0] : DEFAULT_MODEL;
     return settings->help || settings->version || settings->list_devices ||

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/arena.h"
+#include "base/list.h"
 #include "base/log.h"
 #include "bench/workloads.h"
 #include "server/server.h"
@@ -40,7 +41,11 @@ typedef struct {
     uint32_t spaced_keys; /* Those that followed the first of --api-key. */
     bool has_idle_nodes;  /* It is in a Slurm allocation, and says nothing of the other nodes. */
 
+    const char *hub_file;
+    bool offline;
+    bool no_projector;
     const char *alias;
+    const char *tags;
     const char *chat_template_file;
     const char *chat_template; /* What such a file would hold. It counts only without one. */
     const char *models_folder;
@@ -51,6 +56,8 @@ typedef struct {
     const char *system_message;
     const char *image_path;
     uint32_t max_tokens;
+    text_list stops;
+    bool no_escape;
     bool no_disk_cache;
     bool list_devices;
     bool all_revisions;
@@ -58,10 +65,14 @@ typedef struct {
     bool json;
     bool names_only;
     log_format log_format;
+    log_level log_level;
+    const char *log_file;
     bool verbose;
     bool help;
     bool version;
 } cli_settings;
 
 void settings_init(cli_settings *settings);
+/* Once all flags are in: works out what follows from them. */
+bool settings_settle(cli_settings *settings, baton_error *error);
 void settings_free(cli_settings *settings);

@@ -23,7 +23,7 @@ static void append_meaning(const flag *row, buffer *out)
     settings_init(&defaults);
     const void *field = (const char *)&defaults + row->offset;
     buffer_append_string(out, row->help);
-    if (row->kind == FLAG_TEXT && *(const char *const *)field)
+    if (row->kind == FLAG_TEXT && *(const char *const *)field && **(const char *const *)field)
         buffer_printf(out, " [%s]", *(const char *const *)field);
     else if (row->kind == FLAG_CHOICE)
         buffer_printf(out, " [%s]", row->choices[*(const unsigned *)field]);
@@ -119,17 +119,23 @@ static void print_manual_foreign(const foreign_flag *row, FILE *out)
     if (!row->spellings && !row->variable)
         return;
     print_roff(".TP\n\\fB", row->spellings ? row->spellings : "", "", out);
+    if (row->negations)
+        print_roff(row->spellings ? " " : "", row->negations, "", out);
     if (row->variable)
-        fprintf(out, "%s$%s", row->spellings ? " " : "", row->variable);
+        fprintf(out, "%s$%s", row->spellings || row->negations ? " " : "", row->variable);
     fputs("\\fR\n", out);
-    if (row->off_refusal)
+    if (row->idle_values)
+        print_roff("ignored at ", row->idle_values, ", and otherwise\n", out);
+    if (row->refusal && row->form == FOREIGN_SWITCH && !row->off_refusal)
+        fputs("ignored if it is off, and otherwise\n", out);
+    if (row->refusal)
+        print_roff("refused: ", row->refusal, "\n", out);
+    else if (row->off_refusal)
         print_roff("refused if it is off: ", row->off_refusal, "\n", out);
     else if (row->check)
         fputs("ignored, unless it would keep a GPU or a part of its memory free\n", out);
     else if (row->target)
-        print_roff("sets \\-\\-", row->target, "\n", out);
-    else if (row->refusal)
-        print_roff("refused: ", row->refusal, "\n", out);
+        print_roff("sets \\-\\-", row->target, row->is_opposite ? " if it is off\n" : "\n", out);
     else
         fputs(row->translate ? "translated\n" : "ignored\n", out);
 }

@@ -51,8 +51,7 @@ static bool take_other_variable(const char *name, cli_settings *settings, baton_
     const foreign_flag *row = find_variable(subject);
     if (row && row->form == FOREIGN_SWITCH)
         return foreign_turn_off(row, name, settings, error);
-    if (fits_any(tail, foreign_idle_variables) || fits_any(subject, foreign_idle_variables) ||
-        (fits_any(subject, foreign_feature_variables) && (negates || foreign_is_off(value))))
+    if (fits_any(tail, foreign_idle_variables) || fits_any(subject, foreign_idle_variables))
         return foreign_ignore(name, settings);
     return error_invalid(error, NULL,
                          "%s is not supported, and may change the output or protect something; "

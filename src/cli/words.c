@@ -66,8 +66,8 @@ bool words_settle_lists(const spaced_list *lists, size_t count, cli_settings *se
     for (const spaced_list *list = lists; list < lists + count; list++) {
         if (!list->is_keys && list->count > 0 && settings->word_count > list->count)
             return error_invalid(error, NULL,
-                                 "--served-model-name: a model has one name here, and if it is the "
-                                 "only one it answers to any; put further models before the flag");
+                                 "--served-model-name: a word after its value could be a name or a "
+                                 "model; put commas between names, and models before the flag");
     }
     return true;
 }
@@ -81,6 +81,7 @@ static bool check_first_model(const cli_settings *settings, baton_error *error)
         bool given;
     } uses[] = {
         {"alias", settings->alias},
+        {"tags", settings->tags},
         {"chat-template-file", settings->chat_template_file || engine->chat_template},
         {"pooling", engine->pooling != BATON_POOLING_AUTO},
         {"mmproj", engine->projector_path},

@@ -7,30 +7,11 @@
 #include <strings.h>
 #include <unistd.h>
 
-#define SPACE " \t\r\n"
+#include "base/list.h"
 
 enum {
     LONGEST_NAME = 300
 };
-
-/* Steps to the next item of a list, and gives its length without the space around it. */
-static const char *list_next(const char **list, size_t *length)
-{
-    while (*list && **list) {
-        const char *item = *list;
-        *list += strcspn(item, ",");
-        const char *end = *list;
-        *list += **list != '\0';
-        while (item < end && strchr(SPACE, *item))
-            item++;
-        while (item < end && strchr(SPACE, end[-1]))
-            end--;
-        *length = (size_t)(end - item);
-        if (*length > 0)
-            return item;
-    }
-    return NULL;
-}
 
 /* ---- Keys ---- */
 

@@ -25,13 +25,13 @@ typedef struct waiter {
 struct member {
     catalog_entry entry;
     catalog *owner;
-    const lineup_model *source;
     served_model served; /* The keeper's own while it is not open. */
     bool drained;
 
     /* Under the lock. */
     bool open;
     bool loaded;  /* It is open, and its engine is not asleep. */
+    bool resting; /* Its engine is asleep for want of use, and it stays open. */
     bool leaving; /* It serves those who hold it, and takes no more. */
     uint32_t holders;
     double used_ms;
@@ -43,6 +43,7 @@ struct catalog {
     const server_options *options;
     uint64_t cap_bytes;
     double idle_ms;
+    double rest_ms;
     pthread_t keeper;
     pthread_mutex_t lock;
     pthread_cond_t demand; /* Wakes the keeper. */
@@ -79,13 +80,17 @@ static void member_load(catalog *self, member *item)
 {
     baton_error error = {0};
     pthread_mutex_unlock(&self->lock);
-    bool loaded = item->open ? baton_wake(item->served.model.engine, &error) == BATON_OK
-                             : served_open(&item->served, item->source, self->options, &error);
+    bool loaded = item->open
+                      ? baton_wake(item->served.model.engine, &error) == BATON_OK
+                      : served_open(&item->served, item->entry.source, self->options, &error);
     pthread_mutex_lock(&self->lock);
     item->open |= loaded;
     item->loaded = loaded;
     item->used_ms = clock_ms();
-    waiters_answer(self, item, loaded ? NULL : &error);
+    /* Its files may have been replaced while it rested. The next turns open it anew. */
+    if (loaded || !item->resting)
+        waiters_answer(self, item, loaded ? NULL : &error);
+    item->resting = false;
 }
 
 /* True if that is a change. */
@@ -104,7 +109,7 @@ static bool sleepers_queue(catalog *self, member *item, bool queued)
 static void member_unload(catalog *self, member *item)
 {
     sleepers_queue(self, item, false);
-    item->open = item->loaded = item->leaving = false;
+    item->open = item->loaded = item->resting = item->leaving = false;
     pthread_mutex_unlock(&self->lock);
     served_close(&item->served);
     pages_trim_heap();
@@ -118,7 +123,8 @@ static void member_sleep(catalog *self, member *item)
     pthread_mutex_unlock(&self->lock);
     baton_sleep(item->served.model.engine);
     pages_trim_heap();
-    log_line(LOG_INFO, "unloaded %s until its replies are read", item->entry.name);
+    log_line(LOG_INFO, "unloaded %s until %s", item->entry.name,
+             item->resting ? "it is asked for" : "its replies are read");
     pthread_mutex_lock(&self->lock);
 }
 
@@ -155,16 +161,33 @@ static bool is_missed_less(const member *item, const member *other)
 /* The next that must leave for `wanted` to fit, or NULL. */
 static member *next_to_leave(catalog *self, const member *wanted)
 {
-    uint64_t bytes = lineup_model_bytes(wanted->source);
+    uint64_t bytes = lineup_model_bytes(wanted->entry.source);
     member *found = NULL;
     for (member *item = self->members; item < self->members + self->count; item++) {
         if (!item->loaded || item->leaving)
             continue;
-        bytes += lineup_model_bytes(item->source);
+        bytes += lineup_model_bytes(item->entry.source);
         if (!found || is_missed_less(item, found))
             found = item;
     }
     return bytes > self->cap_bytes ? found : NULL;
+}
+
+/* For one that is open, and that nobody holds. Returns 0 if it has changed anything, or else when
+ * to look again. */
+static double unused_check(catalog *self, member *item)
+{
+    double unload_ms = item->used_ms + self->idle_ms;
+    double rest_ms = item->resting ? INFINITY : item->used_ms + self->rest_ms;
+    if (item->leaving || (!item->loaded && !item->resting) || clock_ms() >= unload_ms) {
+        member_unload(self, item);
+        return 0;
+    }
+    if (clock_ms() < rest_ms)
+        return fmin(unload_ms, rest_ms);
+    item->resting = true;
+    member_sleep(self, item);
+    return 0;
 }
 
 /* Loads or unloads one model and returns 0, or returns when to look again. */
@@ -188,13 +211,10 @@ static double keeper_turn(catalog *self)
                 return 0;
             next_ms = fmin(next_ms, clock_ms() + READER_CHECK_MS);
         }
-        if (!item->open || item->holders > 0)
-            continue;
-        if (item->leaving || !item->loaded || clock_ms() >= item->used_ms + self->idle_ms) {
-            member_unload(self, item);
+        if (item->open && item->holders == 0)
+            next_ms = fmin(next_ms, unused_check(self, item));
+        if (next_ms == 0)
             return 0;
-        }
-        next_ms = fmin(next_ms, item->used_ms + self->idle_ms);
     }
     if (!wanted || !room)
         return next_ms;
@@ -222,7 +242,7 @@ static bool await_load(catalog *self, member *item, int client, baton_error *err
 {
     if (self->draining)
         return error_shutting_down(error);
-    double patience_ms = item->source->options.admission_timeout_ms;
+    double patience_ms = item->entry.source->options.admission_timeout_ms;
     /* With no wait at all, the keeper would never see the demand. */
     double deadline_ms = clock_ms() + fmax(patience_ms, HANG_UP_CHECK_MS);
     waiter own = {.wanted = item};
@@ -261,10 +281,19 @@ const served_model *catalog_peek(catalog_entry *entry)
 {
     member *item = (member *)entry;
     pthread_mutex_lock(&item->owner->lock);
-    bool loaded = item->loaded;
-    item->holders += loaded;
+    bool answers = item->loaded || item->resting;
+    item->holders += answers;
     pthread_mutex_unlock(&item->owner->lock);
-    return loaded ? &item->served : NULL;
+    return answers ? &item->served : NULL;
+}
+
+bool catalog_is_sleeping(catalog_entry *entry)
+{
+    member *item = (member *)entry;
+    pthread_mutex_lock(&item->owner->lock);
+    bool resting = item->resting;
+    pthread_mutex_unlock(&item->owner->lock);
+    return resting;
 }
 
 void catalog_release(catalog_entry *entry, bool used)
@@ -274,7 +303,8 @@ void catalog_release(catalog_entry *entry, bool used)
     pthread_mutex_lock(&self->lock);
     if (used)
         item->used_ms = clock_ms();
-    if (--item->holders == 0 && (item->leaving || !item->loaded || isfinite(self->idle_ms)))
+    bool is_timed = isfinite(self->idle_ms) || isfinite(self->rest_ms);
+    if (--item->holders == 0 && (item->leaving || !item->loaded || is_timed))
         pthread_cond_signal(&self->demand);
     pthread_mutex_unlock(&self->lock);
 }
@@ -295,6 +325,10 @@ catalog_entry *catalog_find(const catalog *self, const char *name)
 {
     for (size_t i = 0; i < self->count; i++) {
         if (lineup_names_match(self->members[i].entry.name, name))
+            return catalog_at(self, i);
+    }
+    for (size_t i = 0; i < self->count; i++) {
+        if (lineup_has_alias(self->members[i].entry.source, name))
             return catalog_at(self, i);
     }
     return NULL;
@@ -325,9 +359,11 @@ static bool catalog_fill(catalog *self, const lineup *models, baton_error *error
     for (size_t i = 0; i < models->count; i++) {
         member *item = &self->members[i];
         item->owner = self;
-        item->source = &models->items[i];
-        item->entry.info = item->source->info ? item->source->info : first->served.model.info;
-        item->entry.name = item->source->name ? item->source->name : item->entry.info->name;
+        item->entry.source = &models->items[i];
+        item->entry.info =
+            item->entry.source->info ? item->entry.source->info : first->served.model.info;
+        item->entry.name =
+            item->entry.source->name ? item->entry.source->name : item->entry.info->name;
         item->entry.listed_at = time(NULL);
     }
     return pthread_create(&self->keeper, NULL, keeper_loop, self) == 0 ||
@@ -344,6 +380,7 @@ catalog *catalog_open(const lineup *models, const server_options *options, baton
     self->options = options;
     self->cap_bytes = models->cap_bytes;
     self->idle_ms = options->idle_unload_s > 0 ? options->idle_unload_s * 1e3 : INFINITY;
+    self->rest_ms = options->idle_sleep_s > 0 ? options->idle_sleep_s * 1e3 : INFINITY;
     self->count = models->count;
     self->has_several = models->offered > 1;
     TAILQ_INIT(&self->queue);

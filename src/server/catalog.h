@@ -14,6 +14,7 @@ typedef struct catalog catalog;
 /* All but the histograms is fixed once the catalog is open. */
 typedef struct {
     const char *name;
+    const lineup_model *source;
     const baton_info *info; /* As it is, or will be, when loaded. */
     int64_t listed_at;      /* Unix time. */
     histogram queue_time;
@@ -33,13 +34,15 @@ bool catalog_is_draining(catalog *self);
 bool catalog_has_several(const catalog *self);
 /* NULL past the last. */
 catalog_entry *catalog_at(const catalog *self, size_t index);
-/* In any letter case, and with or without Ollama's ":latest". NULL when there is none. */
+/* By a name or an alias, as lineup_names_match compares them. NULL when there is none. */
 catalog_entry *catalog_find(const catalog *self, const char *name);
 
 /* Holds the model, loading it first if need be. It gives up with BATON_ERROR_BUSY after the
  * admission timeout, or when the peer of the socket `client` hangs up. */
 const served_model *catalog_acquire(catalog_entry *entry, int client, baton_error *error);
-/* Holds the model only if it is loaded now. */
+/* Holds the model only if it is loaded now, or sleeps for want of use: then it answers all that
+ * needs no computing. */
 const served_model *catalog_peek(catalog_entry *entry);
+bool catalog_is_sleeping(catalog_entry *entry);
 /* `used` is false after a mere look, which does not keep a model loaded. */
 void catalog_release(catalog_entry *entry, bool used);

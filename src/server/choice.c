@@ -122,10 +122,11 @@ bool choice_make(exchange *call, route_need need)
         return false;
     if (need == NEEDS_GENERATOR && !chat_check_purpose(call->entry->info, &call->error))
         return false;
-    call->only_looks = need == NEEDS_A_LOOK;
-    call->served = call->only_looks ? catalog_peek(call->entry)
-                                    : catalog_acquire(call->entry, call->socket, &call->error);
-    if (call->served || !call->only_looks)
+    call->only_looks = need == NEEDS_A_LOOK || need == NEEDS_FACTS;
+    call->served = call->only_looks ? catalog_peek(call->entry) : NULL;
+    if (!call->served && need != NEEDS_A_LOOK)
+        call->served = catalog_acquire(call->entry, call->socket, &call->error);
+    if (call->served || need != NEEDS_A_LOOK)
         return call->served != NULL;
     call->status = HTTP_NOT_FOUND;
     return error_invalid(&call->error, "model", "%s is not loaded", call->entry->name);

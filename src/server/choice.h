@@ -9,6 +9,7 @@ typedef enum {
     NEEDS_EMBEDDER = BATON_PURPOSE_EMBED,
     NEEDS_RERANKER = BATON_PURPOSE_RERANK,
     NEEDS_ANY_MODEL,
+    NEEDS_FACTS,   /* Of any model. It loads one, but wakes none and keeps none awake. */
     NEEDS_A_LOOK,  /* At any model that is loaded. It loads none, and keeps none loaded. */
     NEEDS_CATALOG, /* Only that the server is ready. */
     NEEDS_NOTHING,

@@ -159,6 +159,7 @@ static bool add_headers(const transfer *self, struct MHD_Response *response)
         {"X-Request-Id", self->label.id.text},
         {"X-Accel-Buffering", call->relay ? "no" : NULL},
         {"Retry-After", retry_after},
+        {"Location", call->location},
         {"Allow", call->allowed_methods},
         {"WWW-Authenticate", call->status == HTTP_UNAUTHORIZED ? "Bearer" : NULL},
         {"Connection", self->turned_away ? "close" : NULL},
@@ -228,7 +229,7 @@ static bool check_headers(transfer *self, const char *method, const char *path)
     self->origin = from.origin;
     self->is_preflight = from.origin && strcmp(method, "OPTIONS") == 0 &&
                          header(self, "Access-Control-Request-Method");
-    if (!self->is_preflight && !routes_is_open(path) &&
+    if (!self->is_preflight && !routes_is_open(self->call.options, path) &&
         !access_check_key(rules, &from, &self->call.sender, error))
         return refuse_as(self, HTTP_UNAUTHORIZED);
     /* Room is taken only as bytes arrive, or a few mere headers could take all of it. */
@@ -286,7 +287,7 @@ static transfer *transfer_create(connection_context *context, struct MHD_Connect
                      MHD_lookup_connection_value(connection, MHD_GET_ARGUMENT_KIND, "model"),
                  .body = {.error = &self->call.error},
                  .memory = {.source = &context->totals.request_memory},
-                 .write_error = routes_error_writer(path),
+                 .write_error = routes_error_writer(&context->options, path),
                  .status = HTTP_OK},
         .context = context,
         .connection = connection,

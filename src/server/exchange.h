@@ -12,6 +12,7 @@
 enum {
     HTTP_OK = 200,
     HTTP_NO_CONTENT = 204,
+    HTTP_MOVED = 307,
     HTTP_BAD_REQUEST = 400,
     HTTP_UNAUTHORIZED = 401,
     HTTP_FORBIDDEN = 403,
@@ -21,6 +22,7 @@ enum {
     HTTP_TOO_MANY_REQUESTS = 429,
     HTTP_CLIENT_LEFT = 499, /* Only ever logged. */
     HTTP_SERVER_ERROR = 500,
+    HTTP_TURNED_OFF = 501,
     HTTP_UNAVAILABLE = 503,
     HTTP_STATUS_LIMIT = 600,
 };
@@ -61,6 +63,7 @@ struct exchange {
     baton_error error;
     error_writer *write_error;
     char allowed_methods[32]; /* For a 405. */
+    const char *location;     /* For a 307. */
     const char *content_type; /* Of a whole reply. NULL is JSON. */
     const char *stream_type;  /* The content type of a streamed reply. NULL for a whole one. */
     buffer out;               /* The body, or the part of it that is ready. */

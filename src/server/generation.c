@@ -155,6 +155,8 @@ bool generation_start(exchange *call, const reply_format *format, const void *fi
         return error_no_memory(&call->error);
     memcpy(state, first_state, format->state_bytes);
     *self = (generation){.call = call, .format = format, .state = state};
+    if (request->params.max_tokens < 0)
+        request->params.max_tokens = call->options->max_tokens;
     if (!memory_expect(self))
         return false;
     request_log_prompts(call);

@@ -43,6 +43,15 @@ bool lineup_names_match(const char *first, const char *second)
     return untagged_length(second) == length && strncasecmp(first, second, length) == 0;
 }
 
+bool lineup_has_alias(const lineup_model *item, const char *name)
+{
+    for (size_t i = 0; i < item->aliases.count; i++) {
+        if (lineup_names_match(item->aliases.items[i], name))
+            return true;
+    }
+    return false;
+}
+
 static const char *name_of(const lineup_model *item)
 {
     return item->name ? item->name : item->info->name;
@@ -53,7 +62,8 @@ static bool model_read(lineup *models, lineup_model *item, baton_error *error)
     if (baton_inspect(&item->options, &item->info, error) != BATON_OK)
         return false;
     for (const lineup_model *other = models->items; other < item; other++) {
-        if (lineup_names_match(name_of(other), name_of(item)))
+        if (lineup_names_match(name_of(other), name_of(item)) ||
+            lineup_has_alias(other, name_of(item)))
             return error_invalid(
                 error, NULL, "%s and %s are both named '%s'; give one as NAME=MODEL",
                 other->options.model_path, item->options.model_path, name_of(item));

@@ -2,10 +2,13 @@
  * Start from {0}, add the models, and then settle it. */
 #pragma once
 
+#include "base/list.h"
 #include "hub/modelfile.h"
 
 typedef struct {
-    const char *name; /* NULL takes the model's own. */
+    const char *name;  /* NULL takes the model's own. */
+    text_list aliases; /* Names that it answers to as well. */
+    text_list tags;
     baton_options options;
     modelfile modelfile; /* Defaults that come before the model's own. */
     bool optional;       /* If it cannot be served, it is left out with a warning. */
@@ -29,6 +32,7 @@ bool lineup_settle(lineup *models, uint32_t cap_mib, baton_error *error);
 void lineup_free(lineup *models);
 /* In any letter case, and with or without Ollama's ":latest". */
 bool lineup_names_match(const char *first, const char *second);
+bool lineup_has_alias(const lineup_model *item, const char *name);
 
 /* With its pool full. */
 static inline uint64_t lineup_model_bytes(const lineup_model *item)

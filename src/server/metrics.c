@@ -9,7 +9,7 @@ typedef struct {
     const catalog_entry *entry;
     buffer labels;
     bool loaded;
-    baton_info info; /* These three are zero unless it is loaded. */
+    baton_info info; /* These three are zero unless it is loaded or sleeps. */
     baton_engine_status status;
     baton_topology topology;
 } reading;
@@ -133,7 +133,7 @@ static void reading_take(reading *model, catalog_entry *entry)
     const served_model *served = catalog_peek(entry);
     if (!served)
         return;
-    model->loaded = true;
+    model->loaded = !catalog_is_sleeping(entry);
     model->info = *served->model.info;
     baton_get_status(served->model.engine, &model->status);
     baton_get_topology(served->model.engine, &model->topology);

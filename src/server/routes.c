@@ -53,7 +53,7 @@ static const route routes[] = {
     {"GET", "/api/version", ollama_version, .need = NEEDS_CATALOG},
     {"POST", "/completion", llama_completion, .need = NEEDS_GENERATOR},
     {"POST", "/infill", llama_infill, .need = NEEDS_GENERATOR},
-    {"GET", "/props", llama_properties, .need = NEEDS_ANY_MODEL},
+    {"GET", "/props", llama_properties, .need = NEEDS_FACTS},
     {"GET", "/", page_serve, .need = NEEDS_NOTHING},
     {"GET", "/web/*", page_serve, .need = NEEDS_NOTHING},
     {"GET", "/openapi.json", page_serve_openapi, .need = NEEDS_NOTHING},
@@ -82,7 +82,14 @@ static const char *match_path(const char *pattern, const char *path)
     return ended ? "" : NULL;
 }
 
-error_writer *routes_error_writer(const char *path)
+/* What follows the server's prefix. Outside that it is empty, which no route matches. */
+static const char *path_within(const server_options *options, const char *path)
+{
+    size_t length = strlen(options->path_prefix);
+    return strncmp(path, options->path_prefix, length) == 0 ? path + length : "";
+}
+
+error_writer *routes_error_writer(const server_options *options, const char *path)
 {
     static const struct {
         const char *path;
@@ -93,14 +100,23 @@ error_writer *routes_error_writer(const char *path)
         {"/infill", llama_write_error},       {"/props", llama_write_error},
     };
     for (size_t i = 0; i < COUNT_OF(protocols); i++) {
-        if (match_path(protocols[i].path, path))
+        if (match_path(protocols[i].path, path_within(options, path)))
             return protocols[i].writer;
     }
     return openai_write_error;
 }
 
-bool routes_is_open(const char *path)
+/* The page's links are relative, so it cannot be served there. */
+static bool is_bare_prefix(const server_options *options, const char *path)
 {
+    return !options->no_page && path[0] && strcmp(path, options->path_prefix) == 0;
+}
+
+bool routes_is_open(const server_options *options, const char *path)
+{
+    if (is_bare_prefix(options, path))
+        return true;
+    path = path_within(options, path);
     return match_path("/health", path) || match_path("/", path) || match_path("/web/*", path);
 }
 
@@ -109,8 +125,8 @@ static const route *find_route(exchange *call, const char *method, const char *p
     const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method;
     char allowed[sizeof call->allowed_methods] = "";
     for (const route *row = routes; row < routes + COUNT_OF(routes); row++) {
-        call->path_tail = match_path(row->path, path);
-        if (!call->path_tail)
+        call->path_tail = match_path(row->path, path_within(call->options, path));
+        if (!call->path_tail || (call->options->no_page && row->handler == page_serve))
             continue;
         if (strcmp(row->method, wanted) == 0)
             return row;
@@ -165,6 +181,11 @@ static bool check_sender(exchange *call, const route *row)
 
 static bool run_route(exchange *call, const route *row, buffer *body)
 {
+    if (call->options->no_slots && strncmp(row->path, "/slots", strlen("/slots")) == 0) {
+        call->status = HTTP_TURNED_OFF;
+        return error_set(&call->error, BATON_ERROR_UNSUPPORTED,
+                         "this server was started with --no-slots");
+    }
     if (!check_sender(call, row))
         return false;
     if (row->need != NEEDS_NOTHING && !call->models)
@@ -184,6 +205,11 @@ static bool run_route(exchange *call, const route *row, buffer *body)
 
 void routes_answer(exchange *call, const char *method, const char *path, buffer *body)
 {
+    if (is_bare_prefix(call->options, path)) {
+        call->status = HTTP_MOVED;
+        call->location = arena_printf(&call->request.memory, "%s/", path);
+        return;
+    }
     const route *row = find_route(call, method, path);
     if (row && run_route(call, row, body))
         return;

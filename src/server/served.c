@@ -64,9 +64,10 @@ bool served_open(served_model *served, const lineup_model *source, const server_
         .infill = infill_find_markers(engine),
         .sampling = sampling_choose(modelfile_sampling(file, info->sampling), &options->sampling),
         .seed = (int64_t)(isnan(seed) ? modelfile_number_or(file, MODELFILE_SEED, -1) : seed),
-        .max_tokens = longest < 1 ? -1 : (int64_t)longest,
-        .stops = file->stops,
-        .stop_count = file->stop_count,
+        .max_tokens =
+            options->max_tokens >= 0 || longest < 1 ? options->max_tokens : (int64_t)longest,
+        .stops = options->stop_count ? options->stops : file->stops,
+        .stop_count = options->stop_count ? options->stop_count : file->stop_count,
         .model_name = source->name ? source->name : info->name,
         .loaded_at = time(NULL)};
     chat_model_open(&served->model, engine);

@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -17,6 +18,7 @@ enum {
     FLUSH_MS = 2000,            /* For last events to reach their clients when the grace is over. */
     DESCRIPTORS_EACH = 3,       /* A connection's socket, and its request's pipe. */
     OVERFLOW_CONNECTIONS = 256, /* Accepted beyond the limit, so that they can be told of it. */
+    LONGEST_PREFIX = 200,
     DESCRIPTORS_SPARE = OVERFLOW_CONNECTIONS + 64,
 };
 
@@ -26,6 +28,8 @@ struct server {
     listener entrances[SERVER_MAX_PORTS];
     size_t entrance_count;
     acceptor door;
+    char prefix[LONGEST_PREFIX + 1];
+    char url[sizeof((listener *)0)->url + LONGEST_PREFIX];
 };
 
 void server_options_init(server_options *options)
@@ -33,6 +37,7 @@ void server_options_init(server_options *options)
     *options = (server_options){
         .host = "127.0.0.1",
         .port = 8080,
+        .path_prefix = "",
         .max_connections = 4096,
         .max_body_mib = 32,
         .request_memory_mib = 2048,
@@ -44,6 +49,7 @@ void server_options_init(server_options *options)
         .header_wait_s = 245,
         .heartbeat_s = 10,
         .grace_s = 20,
+        .max_tokens = -1,
         .sampling = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN},
         .chat = CHAT_DEFAULT_OPTIONS,
     };
@@ -118,14 +124,33 @@ static bool start_daemon(server *http, baton_error *error)
            error_set(error, BATON_ERROR_INTERNAL, "cannot start the HTTP server");
 }
 
+/* It gets one slash at its start, and none at its end. */
+static bool settle_prefix(server *http, baton_error *error)
+{
+    server_options *options = &http->context.options;
+    const char *given = options->path_prefix;
+    given += strspn(given, "/");
+    size_t length = strlen(given);
+    while (length > 0 && given[length - 1] == '/')
+        length--;
+    if (length >= LONGEST_PREFIX || strpbrk(given, "?#%:\\ \t\r\n"))
+        return error_invalid(error, "api-prefix", "'%.200s' is not a plain path, such as /llm",
+                             options->path_prefix);
+    snprintf(http->prefix, sizeof http->prefix, "%s%.*s", length ? "/" : "", (int)length, given);
+    options->path_prefix = http->prefix;
+    return true;
+}
+
 static bool server_open(server *http, baton_error *error)
 {
     connection_context *context = &http->context;
     const server_options *options = &context->options;
     context->secure = options->tls_certificate_file != NULL;
-    if (!tls_identity_read(&http->identity, options, error) || !open_entrances(http, error) ||
+    if (!settle_prefix(http, error) || !tls_identity_read(&http->identity, options, error) ||
+        !open_entrances(http, error) ||
         !access_open(&context->access, options, http->entrances[0].on_loopback, error))
         return false;
+    snprintf(http->url, sizeof http->url, "%s%s", http->entrances[0].url, http->prefix);
     if (!http->entrances[0].on_loopback && context->access.keys.count == 0)
         log_line(LOG_WARNING,
                  "anyone who can reach %s may use this server; set --api-key or BATON_API_KEY",
@@ -172,7 +197,7 @@ server *server_start(const server_options *options, baton_error *error)
 
 const char *server_url(const server *http)
 {
-    return http->entrances[0].url;
+    return http->url;
 }
 
 void server_note_starting(void *http, const baton_topology *topology)
@@ -184,7 +209,7 @@ bool server_load(server *http, const lineup *models, baton_error *error)
 {
     http->context.models = catalog_open(models, &http->context.options, error);
     for (size_t i = 1; http->context.models && i < http->entrance_count; i++)
-        log_line(LOG_INFO, "also at  %s", http->entrances[i].url);
+        log_line(LOG_INFO, "also at  %s%s", http->entrances[i].url, http->prefix);
     return http->context.models != NULL;
 }
 

@@ -30,6 +30,9 @@ typedef struct {
     const char *host;        /* A name, or an IPv4 or IPv6 address. */
     uint32_t port;           /* 0 takes any free port. */
     const char *extra_ports; /* More of them, with commas between, or NULL. */
+    const char *path_prefix; /* What every path starts with, such as "/llm", or "". */
+    bool no_page;
+    bool no_slots;
 
     /* Each may be NULL. Lists have commas, and hosts and origins may hold '*'. */
     const char *api_keys;
@@ -51,7 +54,11 @@ typedef struct {
     double heartbeat_s;          /* The silence after which a heartbeat is sent. 0 sends none. */
     double grace_s;              /* How long running requests get to finish in server_stop. */
     double idle_unload_s;        /* 0 keeps a model until its room is needed. */
+    double idle_sleep_s;         /* Likewise, but only its engine sleeps. */
     bool log_prompts;
+    int64_t max_tokens;      /* For a request that sets no limit. -1 leaves it to the model. */
+    const baton_stop *stops; /* For one that gives none. */
+    size_t stop_count;
     sampling_defaults sampling;
     chat_options chat;
 } server_options;
@@ -60,7 +67,7 @@ typedef struct {
 void server_options_init(server_options *options);
 /* The strings in `options` must outlive the server. */
 server *server_start(const server_options *options, baton_error *error);
-/* "http://127.0.0.1:8080", with the port that was really bound. */
+/* "http://127.0.0.1:8080", with the port that was really bound, and any prefix. */
 const char *server_url(const server *http);
 /* For baton_options.on_starting, with the server as the context. */
 void server_note_starting(void *http, const baton_topology *topology);

@@ -79,7 +79,7 @@ static void answer(const char *method, const char *path, buffer *body)
                      .models = models,
                      .socket = -1,
                      .body.error = &call.error,
-                     .write_error = routes_error_writer(path),
+                     .write_error = routes_error_writer(&options, path),
                      .status = HTTP_OK};
     routes_answer(&call, method, path, body);
     while (call.relay) {

@@ -89,16 +89,15 @@ def test_flags_win_over_variables(tiny_model):
         "YARN_EXT_FACTOR=1",
         "CONTEXT_SHIFT=1",
         "REASONING_EFFORT=low",
-        "MODEL_URL=http://127.0.0.1:1/m.gguf",
-        "API_PREFIX=/hidden",
+        "DOCKER_REPO=gemma3",
+        "STATIC_PATH=/srv",
+        "SPEC_SYNTH_LEN=2",
         "APIKEY=secret",
         "SKIP_CHAT_PARSING=true",
-        "JINJA=0",
         "JINJA=perhaps",
-        "ENDPOINT_SLOTS=false",
-        "NO_ENDPOINT_SLOTS=0",
+        "NO_ENDPOINT_METRICS=0",
         "ENDPOINT_METRICS=off",
-        "NO_WEBUI=1",
+        "NO_MODELS_AUTOLOAD=1",
         "SPLIT_MODE=none",
     ],
 )
@@ -110,7 +109,7 @@ def test_a_variable_that_may_matter_is_refused_by_name(setting):
 
 def test_a_variable_that_cannot_matter_gets_a_notice(tiny_model):
     settings = ["NO_MMAP=1", "NO_HOST=1", "CONTEXT_SHIFT=0", "AGENT=false", "NO_AGENT=1"]
-    settings += ["JINJA=1", "LOG_COLORS=on", "SPEC_DRAFT_P_MIN=0.5", "MMPROJ_AUTO=1"]
+    settings += ["JINJA=1", "LOG_COLORS=on", "SPEC_DRAFT_P_MIN=0.5", "ROPE_FREQ_BASE=0.0"]
     variables = dict(f"LLAMA_ARG_{setting}".split("=") for setting in settings)
     with Server(tiny_model, env=variables | {"LLAMA_ARG_UNHEARD_OF": ""}) as server:
         (notice,) = re.findall("no such setting: (.*)", server.log)
@@ -190,8 +189,8 @@ def test_server_defaults_sample_as_the_requests_fields_do(tiny_model, tiny_serve
         (["--speculative-config", "{"], "--speculative-config: "),
         (["--gpu-memory-utilization", "0.3", "x"], "utilization: baton cannot keep to a share"),
         (["-ts", "1,0", "x"], "-ts: '1,0' keeps some GPUs free"),
-        (["--slots=false", "x"], "--slots turns off what stays on here"),
-        (["x", "--served-model-name", "a", "b"], "a model has one name here"),
+        (["--metrics=false", "x"], "--metrics turns off what stays on here"),
+        (["x", "--served-model-name", "a", "b"], "could be a name or a model"),
         (["--models-dir=absent", "--chat-template-file=x"], "not for those of --models-dir"),
         (["--max-num-seqs"], "--max-num-seqs: needs a value"),
     ],

@@ -64,7 +64,7 @@ bool llama_properties(exchange *call)
     write_token(model, "bos_token", model->info->bos_token, out);
     write_token(model, "eos_token", model->info->eos_token, out);
     json_write_string(out, "build_info", "baton " BATON_VERSION);
-    json_write_bool(out, "is_sleeping", false);
+    json_write_bool(out, "is_sleeping", catalog_is_sleeping(call->entry));
     json_close_object(out);
     return true;
 }

@@ -90,7 +90,7 @@ static bool list(exchange *call, bool as_running)
     catalog_entry *entry;
     for (size_t i = 0; (entry = catalog_at(call->models, i)); i++) {
         const served_model *served = catalog_peek(entry);
-        if (served || !as_running)
+        if (!as_running || (served && !catalog_is_sleeping(entry)))
             write_listed(entry, served, as_running, &call->out);
         if (served)
             catalog_release(entry, false);

@@ -16,11 +16,21 @@ static void write_anthropic_members(buffer *out, const catalog_entry *entry)
     json_write_integer(out, "max_tokens", entry->info->context);
 }
 
+static void write_texts(buffer *out, const char *key, const text_list *texts)
+{
+    json_open_array(out, key);
+    for (size_t i = 0; i < texts->count; i++)
+        json_write_string(out, NULL, texts->items[i]);
+    json_close_array(out);
+}
+
 static void write_model(buffer *out, const catalog_entry *entry)
 {
     const baton_info *info = entry->info;
     json_open_object(out, NULL);
     json_write_string(out, "id", entry->name);
+    write_texts(out, "aliases", &entry->source->aliases);
+    write_texts(out, "tags", &entry->source->tags);
     json_write_string(out, "object", "model");
     json_write_integer(out, "created", entry->listed_at);
     json_write_string(out, "owned_by", "baton");
