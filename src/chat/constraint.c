@@ -83,7 +83,6 @@ static void write_syntax(buffer *out, const tool_format *format)
     if (quoted) {
         write_option(out, "quote", format->quote);
         json_write_bool(out, "bare_keys", true);
-        json_write_bool(out, "sort_keys", true);
     } else if (format->syntax == ARGUMENTS_TAGGED) {
         json_open_object(out, "tags");
         write_option(out, "before_key", format->before_key);
@@ -123,6 +122,7 @@ static void write_schema(buffer *out, const tool_format *format, const chat_call
         buffer_append_string(out, "{\"properties\": {}}");
     write_tool_options(out, tool);
     json_write_bool(out, "object", true);
+    json_write_bool(out, "any_order", true);
     write_syntax(out, format);
     buffer_append_string(out, "})");
 }

@@ -150,6 +150,11 @@ static term escaped_derive(term_store *store, term t, probe *by)
     return term_escaped(store, derive(store, t, by));
 }
 
+static term member_derive(term_store *store, term t, void *by)
+{
+    return derive(store, t, by);
+}
+
 static term node_derive(term_store *store, term t, probe *by)
 {
     term_node node = store->nodes[t];
@@ -187,6 +192,8 @@ static term node_derive(term_store *store, term t, probe *by)
         return term_greedy(store, term_prune(store, derive(store, node.a, by)));
     case NODE_ESCAPED:
         return escaped_derive(store, node.a, by);
+    case NODE_ANY_ORDER:
+        return term_any_order_derive(store, t, member_derive, by);
     default:
         return TERM_NOTHING;
     }

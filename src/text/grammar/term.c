@@ -78,6 +78,9 @@ static void wrapper_describe(const term_store *store, term_node *node)
     } else if (node->kind == NODE_FILTER) {
         node->in_budget = a->in_budget;
         node->nullable &= store->nodes[node->b].nullable;
+    } else if (node->kind == NODE_ANY_ORDER) {
+        node->nullable = false;
+        node->has_rule = true;
     } else if (node->kind == NODE_DISTINCT) {
         node->nullable &= store->nodes[node->b].c <= 1;
         node->has_rule = store->nodes[store->nodes[node->b].b].has_rule;
@@ -90,6 +93,8 @@ void term_describe(const term_store *store, term_node *node)
     switch ((node_kind)node->kind) {
     case NODE_NOTHING:
     case NODE_PLAN:
+    case NODE_MEMBERS:
+    case NODE_MEMBER:
         node->life = LIFE_DEAD;
         break;
     case NODE_EMPTY:
@@ -118,6 +123,7 @@ void term_describe(const term_store *store, term_node *node)
     case NODE_FILTER:
     case NODE_GREEDY:
     case NODE_ESCAPED:
+    case NODE_ANY_ORDER:
         wrapper_describe(store, node);
         break;
     }

@@ -50,6 +50,10 @@ typedef enum {
     NODE_FILTER,   /* term, filter */
     NODE_GREEDY,   /* term */
     NODE_ESCAPED,  /* term */
+    /* A term that lives if this does, a NODE_PLAN with a tree of the unused, one of candidates. */
+    NODE_ANY_ORDER,
+    NODE_MEMBERS, /* tree, tree, the lowest number that the second may hold, required members */
+    NODE_MEMBER,  /* term, -, its number, its member_use */
 } node_kind;
 
 typedef enum {
@@ -195,6 +199,27 @@ term term_expire(term_store *store, term t, uint32_t tokens_spent);
 
 /* What may follow a backslash in a term_escaped of `t` (escapes.c). */
 term term_after_backslash(term_store *store, term t, bool exact);
+
+/* ---- Members in any order (any_order.c) ---- */
+
+typedef enum {
+    MEMBER_OPTIONAL,
+    MEMBER_REQUIRED,
+    MEMBER_REPEATED, /* The others come once at most. */
+} member_use;
+
+typedef struct {
+    term text; /* It may hold rules. */
+    member_use use;
+} term_member;
+
+/* From one to `most` of the members, with the separator between them. It counts as holding a rule.
+ */
+term term_any_order(term_store *store, const term_member *members, uint32_t count, term separator,
+                    uint32_t most);
+/* Takes a term's derivative by the symbol that `context` stands for. */
+typedef term term_deriver(term_store *store, term t, void *context);
+term term_any_order_derive(term_store *store, term t, term_deriver *derive, void *context);
 
 /* ---- Analysis (analyse.c). Terms with rules need a sealed store. ---- */
 

@@ -12,7 +12,7 @@ typedef struct {
     term comma, colon;
     term quote;
     term raw_text; /* What quotes may hold unescaped; TERM_NOTHING where strings are JSON's. */
-    bool bare_keys, sort_keys;
+    bool bare_keys, sort_keys, any_order;
 
     /* The root object may be a run of tagged members instead. */
     bool tagged, python;

@@ -1,4 +1,5 @@
-/* A case's objects: the listed properties in their order, and then any others. */
+/* A case's objects: the listed properties in their order and then any others, or all in any order.
+ */
 #include <stdlib.h>
 #include <strings.h>
 
@@ -257,6 +258,37 @@ static term members_term(const object_plan *plan)
     return rests[0];
 }
 
+/* A minimum that the required members do not meet would need keys that are known to differ. */
+static bool takes_any_order(const object_plan *plan)
+{
+    return plan->c->style.any_order && plan->own->role != ROLE_DISTINCT && plan->listed.count > 0 &&
+           plan->count.most > 0 && plan->count.least <= MAX(plan->required_count, 1);
+}
+
+/* `lead` comes before each member, and the plan leaves it out of them so that they part sooner. */
+static term any_order_term(const object_plan *plan, term lead)
+{
+    compiler *c = plan->c;
+    term_member *members = arena_alloc(&c->pool.memory, plan->listed.count + 1, sizeof *members);
+    if (!members)
+        return term_store_fail(c->store, FAULT_SIZE);
+    uint32_t count = 0;
+    for (; count < plan->listed.count && !c->store->fault; count++) {
+        const property *item = &plan->listed.items[count];
+        const shape *blamed = c->blamed;
+        members[count] = (term_member){listed_member_term(plan, item->name),
+                                       item->required ? MEMBER_REQUIRED : MEMBER_OPTIONAL};
+        if (!item->required)
+            c->blamed = blamed;
+    }
+    if (plan->unlisted != TERM_NOTHING)
+        members[count++] = (term_member){plan->unlisted, MEMBER_REPEATED};
+    term separator = term_then(c->store, plan->comma, lead);
+    term some = term_then(c->store, lead,
+                          term_any_order(c->store, members, count, separator, plan->count.most));
+    return plan->required_count + plan->count.least > 0 ? some : term_optional(c->store, some);
+}
+
 term object_term(compiler *c, const value_case *own)
 {
     term_store *store = c->store;
@@ -276,11 +308,15 @@ term object_term(compiler *c, const value_case *own)
     plan_gather(&plan);
     if (MAX(plan.count.least, plan.required_count) > plan.count.most)
         return TERM_NOTHING;
+    bool any_order = takes_any_order(&plan);
+    term lead = plan.before_key;
+    if (any_order)
+        plan.before_key = TERM_EMPTY;
     const shape *blamed = c->blamed;
     if (plan.required_count < plan.count.most)
         unlisted_plan(&plan);
     c->blamed = blamed;
-    term members = members_term(&plan);
+    term members = any_order ? any_order_term(&plan, lead) : members_term(&plan);
     if (plan.tagged)
         return members;
     return term_sequence(store, term_string(store, "{"), style->space, members, style->space,

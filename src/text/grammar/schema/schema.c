@@ -60,6 +60,7 @@ static void notation_read(compiler *c, const token_index *index, json_object *so
         style->raw_text = marked_raw_term(store, index, option_text(options, "quote"));
     style->bare_keys = option_is_set(options, "bare_keys");
     style->sort_keys = option_is_set(options, "sort_keys");
+    style->any_order = option_is_set(options, "any_order");
 
     json_object *tags = json_member(options, "tags");
     if (!tags)
