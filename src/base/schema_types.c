@@ -4,6 +4,7 @@
 
 #include "base/json_reader.h"
 #include "base/numeric.h"
+#include "base/schema_repair.h"
 
 #define ANY_TYPE (~0U)
 #define NUMBER_TYPES (TYPE_BIT(json_type_int) | TYPE_BIT(json_type_double))
@@ -72,14 +73,10 @@ static unsigned own_types(json_object *schema)
 /* No valid text is this key. */
 const char schema_unlisted_key[] = "\xFF";
 
-/* Those of the member `key`, or with NULL of the value itself. */
-static unsigned types_in(walk *state, json_object *schema, const char *key, unsigned depth)
+static unsigned types_in(walk *state, json_object *source, const char *key, unsigned depth);
+
+static unsigned keywords_types(walk *state, json_object *schema, const char *key, unsigned depth)
 {
-    if (json_object_is_type(schema, json_type_boolean) && !json_object_get_boolean(schema))
-        return 0;
-    if (!json_object_is_type(schema, json_type_object) || depth++ > MAX_DEPTH ||
-        state->visits++ > MAX_VISITS)
-        return ANY_TYPE;
     unsigned types;
     if (key) {
         json_object *member = json_member(json_member(schema, "properties"), key);
@@ -109,6 +106,19 @@ static unsigned types_in(walk *state, json_object *schema, const char *key, unsi
         state->branches--;
         types &= some;
     }
+    return types;
+}
+
+/* Those of the member `key`, or with NULL of the value itself. */
+static unsigned types_in(walk *state, json_object *source, const char *key, unsigned depth)
+{
+    if (json_object_is_type(source, json_type_boolean))
+        return json_object_get_boolean(source) ? ANY_TYPE : 0;
+    if (!source || depth > MAX_DEPTH || state->visits++ > MAX_VISITS)
+        return ANY_TYPE;
+    json_object *schema = schema_repair(source);
+    unsigned types = keywords_types(state, schema, key, depth + 1);
+    json_object_put(schema);
     return types;
 }
 

@@ -6,7 +6,8 @@
 
 #define TYPE_BIT(type) (1U << (type))
 
-/* A TYPE_BIT for each json_type that the member `key` of the root object may have. */
+/* A TYPE_BIT for each json_type that the member `key` of the root object may have. A sloppy
+ * schema is read as it was meant. */
 unsigned schema_member_types(json_object *schema, const char *key);
 /* As the key, it gives at least the types of any member that a valid value's branch does not list.
  */

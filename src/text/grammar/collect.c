@@ -49,3 +49,14 @@ void term_store_collect(term_store *store, term first, term *const *roots, size_
     store->count = kept;
     term_store_reindex(store);
 }
+
+void term_store_rewind(term_store *store, term first)
+{
+    store->fault = FAULT_NONE;
+    store->count = first;
+    for (size_t i = 0; i < TERM_NOTES; i++) {
+        if (store->notes[i].result >= first)
+            store->notes[i].result = TERM_NOTHING;
+    }
+    term_store_collect(store, first, NULL, 0);
+}

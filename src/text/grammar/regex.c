@@ -19,6 +19,7 @@ typedef enum {
     PART_END,
     PART_AHEAD,
     PART_NOT_AHEAD,
+    PART_BEHIND, /* Only read to be passed over. */
     PART_REPEAT,
     PART_RUN, /* A repeat of one guarded character up to the end, as in ((?!--).)*$. */
     PART_SEQUENCE,
@@ -125,13 +126,18 @@ static void layout_skip(regex_reader *in)
 /* After "(?". `alone` is for flags that hold to the end of the enclosing group. */
 static bool group_options_read(regex_reader *in, part_kind *kind, bool *alone)
 {
-    if (regex_take(in, "<=") || regex_take(in, "<!"))
-        return regex_refuse(in, "a lookbehind, which is not supported,");
+    if (regex_take(in, "<=") || regex_take(in, "<!")) {
+        *kind = PART_BEHIND;
+        return in->modes.lenient || regex_refuse(in, "a lookbehind, which is not supported,");
+    }
+    if (in->modes.lenient && regex_take(in, ">"))
+        return true;
     if (regex_take(in, "=") || regex_take(in, "!")) {
         if (in->terminal)
             return regex_refuse(in, "a lookahead, which a terminal cannot have,");
         *kind = in->at[-1] == '=' ? PART_AHEAD : PART_NOT_AHEAD;
         in->modes.generous ^= *kind == PART_NOT_AHEAD;
+        in->modes.lenient &= *kind == PART_AHEAD;
         return true;
     }
     if (regex_take(in, "<") || regex_take(in, "P<")) {
@@ -162,7 +168,9 @@ static bool group_read(regex_reader *in, part *out)
         return false;
     in->depth--;
     in->modes = outer;
-    if (kind != PART_TERM)
+    if (kind == PART_BEHIND)
+        *out = (part){.plain = TERM_EMPTY};
+    else if (kind != PART_TERM)
         *out = (part){.kind = kind, .inner = part_keep(in, out)};
     return regex_take(in, ")") || regex_refuse(in, "a ( that is not closed");
 }
@@ -181,6 +189,14 @@ static bool end_take(regex_reader *in)
     return regex_take(in, "$") || regex_take(in, "\\Z") || regex_take(in, "\\z");
 }
 
+static bool backreference_take(regex_reader *in)
+{
+    bool found = in->end - in->at > 1 && *in->at == '\\' && in->at[1] >= '1' && in->at[1] <= '9';
+    uint32_t number;
+    in->at += found;
+    return found && regex_read_count(&in->at, in->end, &number);
+}
+
 static bool atom_read(regex_reader *in, part *out)
 {
     *out = (part){0};
@@ -194,6 +210,9 @@ static bool atom_read(regex_reader *in, part *out)
         out->kind = PART_START;
     } else if (end_take(in)) {
         out->kind = PART_END;
+    } else if (in->modes.lenient && backreference_take(in)) {
+        term any = charset_range_term(in->store, 0, CODE_POINT_LAST, in->style);
+        out->plain = term_repeat(in->store, any, 0, UNBOUNDED);
     } else {
         charset set = {0};
         bool read = regex_read_set(in, &set);
@@ -245,6 +264,8 @@ static bool repeat_read(regex_reader *in, part *out)
     /* A lazy repeat matches the same texts, but would end a terminal early. */
     if (regex_take(in, "?") && in->terminal)
         return regex_refuse(in, "a lazy repeat, which a terminal cannot have,");
+    if (in->modes.lenient)
+        regex_take(in, "+");
     layout_skip(in);
     if (count.least > count.most)
         return regex_refuse(in, "a repeat whose least count exceeds its most");
@@ -362,6 +383,8 @@ static ending part_build(term_store *store, const part *item, ending rest)
     switch (item->kind) {
     case PART_TERM:
         return ending_prepend(store, item->plain, rest);
+    case PART_BEHIND:
+        return rest;
     case PART_START:
         return (ending){rest.first, TERM_NOTHING};
     case PART_END:
@@ -404,7 +427,7 @@ bool regex_compile(term_store *store, const char *text, size_t length, regex_opt
                        .end = text + length,
                        .style = options.style,
                        .terminal = options.terminal,
-                       .modes.generous = options.generous,
+                       .modes = {.generous = options.generous, .lenient = options.lenient},
                        .memory.limit_bytes = TREE_LIMIT_BYTES,
                        .error = error};
     for (const char *flag = options.flags; flag && *flag; flag++)

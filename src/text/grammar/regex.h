@@ -14,6 +14,8 @@ typedef struct {
     /* A terminal of Lark, which Python and Rust read. What would depend on the text around it, or
      * on which match is preferred, is refused. */
     bool terminal;
+    /* What is not supported is read as something that matches more, where there is such a thing. */
+    bool lenient;
     const char *flags; /* Letters, as after "(?". May be NULL. */
 } regex_options;
 

@@ -6,6 +6,7 @@
 
 typedef struct {
     bool ignore_case, dot_all, multiline, verbose, generous;
+    bool lenient; /* Never where matching more would let the whole match less. */
 } regex_modes;
 
 typedef struct {

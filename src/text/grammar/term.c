@@ -170,7 +170,7 @@ static bool slots_grow(term_store *store)
 
 static term node_add(term_store *store, term_node node)
 {
-    if (store->count >= TERM_MAX_COUNT)
+    if (store->count >= store->most)
         return term_store_fail(store, FAULT_SIZE);
     if (store->count % MONITORED_NODES == MONITORED_NODES - 1 &&
         (store->fault ||
@@ -197,7 +197,7 @@ term term_intern(term_store *store, node_kind kind, uint32_t a, uint32_t b, uint
 
 void term_store_init(term_store *store, int64_t credit)
 {
-    *store = (term_store){.credit = credit};
+    *store = (term_store){.most = TERM_MAX_COUNT, .credit = credit};
     node_add(store, (term_node){.kind = NODE_NOTHING});
     term_intern(store, NODE_EMPTY, 0, 0, 0, 0);
     term_intern(store, NODE_NOT, TERM_NOTHING, 0, 0, 0);

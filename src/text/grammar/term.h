@@ -97,6 +97,7 @@ typedef struct {
 typedef struct {
     term_node *nodes;
     size_t count, capacity;
+    size_t most; /* At most TERM_MAX_COUNT. */
     term *slots; /* Open addressing; 0 is free. */
     size_t slot_mask;
     uint64_t *stack;
@@ -116,6 +117,8 @@ void term_store_free(term_store *store);
 /* Keeps the terms before `first`, which must hold all the rules, and what the roots need. Updates
  * the roots; all other later terms are void. No node may have a `state`. */
 void term_store_collect(term_store *store, term first, term *const *roots, size_t root_count);
+/* Drops the terms from `first` on, which no earlier rule may name, and lifts the fault. */
+void term_store_rewind(term_store *store, term first);
 /* Fills `slots` anew. */
 void term_store_reindex(term_store *store);
 /* Records the first fault. Always false. */

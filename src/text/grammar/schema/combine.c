@@ -12,6 +12,7 @@ enum {
 typedef struct compiled {
     struct compiled *next;
     term result;
+    bool open; /* It is being compiled. */
     uint32_t count;
     shape *shapes[];
 } compiled;
@@ -234,7 +235,7 @@ static void cases_push(compiler *c, value_case *own, uint32_t chosen, uint32_t n
     }
 }
 
-static term cases_term(compiler *c, shape *const *shapes, uint32_t count, value_role role)
+term cases_term(compiler *c, shape *const *shapes, uint32_t count, value_role role)
 {
     bool is_name = role == ROLE_JSON_NAME || role == ROLE_RAW_NAME;
     value_case own = {.types = is_name ? TYPE_STRING : TYPE_ANY, .role = role};
@@ -265,10 +266,19 @@ static bool sets_equal(const compiled *a, const compiled *b)
     return equal;
 }
 
-term value_term(compiler *c, const shape_list *shapes, value_role role)
+static term body_term(compiler *c, shape *const *shapes, uint32_t count, value_role role)
 {
-    if (role != ROLE_VALUE)
-        return cases_term(c, shapes->items, shapes->count, role);
+    shape_cost before = shape_pool_reserves(&c->pool);
+    term body = cases_term(c, shapes, count, role);
+    if (body == TERM_NOTHING && c->lenient)
+        body = loosened_term(c, shapes, count, role);
+    if (count > 0 && shapes[0])
+        shape_pool_account(&c->pool, shapes[0]->place, before);
+    return body;
+}
+
+static term rule_term(compiler *c, const shape_list *shapes, value_role role)
+{
     compiled *entry =
         arena_alloc(&c->pool.memory, 1, sizeof *entry + shapes->count * sizeof(shape *));
     if (!entry || !term_store_charge(c->store, (size_t)shapes->count * shapes->count / 16))
@@ -283,15 +293,32 @@ term value_term(compiler *c, const shape_list *shapes, value_role role)
     }
     for (const compiled *known = newest->compiled; known && term_store_charge(c->store, 1);
          known = known->next) {
-        if (sets_equal(known, entry))
-            return known->result;
+        if (!sets_equal(known, entry))
+            continue;
+        bool ends = known->open && c->ends_recursion;
+        return ends ? term_or(c->store, known->result, term_string(c->store, "null"))
+                    : known->result;
     }
     entry->next = newest->compiled;
     newest->compiled = entry;
     entry->result = term_rule(c->store);
-    term body = cases_term(c, entry->shapes, entry->count, role);
+    entry->open = true;
+    term body = body_term(c, entry->shapes, entry->count, role);
+    entry->open = false;
     term_define(c->store, entry->result, body);
     if (body == TERM_NOTHING)
         entry->result = TERM_NOTHING;
     return entry->result;
+}
+
+term value_term(compiler *c, const shape_list *shapes, value_role role)
+{
+    bool reconciles = c->reconciles;
+    c->reconciles = false;
+    term result = role == ROLE_VALUE ? rule_term(c, shapes, role)
+                                     : body_term(c, shapes->items, shapes->count, role);
+    if (result == TERM_NOTHING && reconciles)
+        result = reconciled_term(c, shapes, role);
+    c->reconciles = reconciles;
+    return result;
 }

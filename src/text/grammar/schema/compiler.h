@@ -42,8 +42,11 @@ typedef struct {
     term_store *store;
     notation style;
     bool lenient;
+    bool ends_recursion; /* A value that holds its own kind may hold null there. */
+    bool reconciles;     /* A member or an item whose shapes contradict may have any one. */
     uint32_t depth;
     shape *anything;
+    shape *root_object;  /* The demand that the root be an object. */
     term lookalikes;     /* For the tagged member that is being written. */
     const shape *blamed; /* The innermost shape that is known to have left no value. */
     bool refused;        /* `error` is filled. */
@@ -53,6 +56,12 @@ typedef struct {
 
 /* Values that have all the shapes, of which any may be NULL. */
 term value_term(compiler *c, const shape_list *shapes, value_role role);
+/* The same, without keeping the result or loosening the shapes. */
+term cases_term(compiler *c, shape *const *shapes, uint32_t count, value_role role);
+/* For a lenient compiler, and shapes that allow no value (loosen.c). The first gives up the least
+ * of a schema that contradicts itself; the second, that several agree. */
+term loosened_term(compiler *c, shape *const *shapes, uint32_t count, value_role role);
+term reconciled_term(compiler *c, const shape_list *shapes, value_role role);
 /* Records the first error. */
 void compiler_refuse(compiler *c, const shape *owner, const char *keyword, const char *cause);
 

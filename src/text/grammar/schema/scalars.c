@@ -17,8 +17,10 @@ static term regex_term(compiler *c, text_span text, regex_options options)
 
 term pattern_term(compiler *c, text_span pattern, spelling style, bool generous)
 {
-    return regex_term(c, pattern,
-                      (regex_options){.style = style, .search = true, .generous = generous});
+    return regex_term(
+        c, pattern,
+        (regex_options){
+            .style = style, .search = true, .generous = generous, .lenient = c->lenient});
 }
 
 static term constant_characters(compiler *c, json_object *string, spelling style)

@@ -5,6 +5,32 @@
 
 #include "base/numeric.h"
 
+void shape_pool_free(shape_pool *pool)
+{
+    for (size_t i = 0; pool->sources && i < json_object_array_length(pool->sources); i++) {
+        json_object *source = json_object_array_get_idx(pool->sources, i);
+        if (json_object_is_type(source, json_type_object))
+            json_object_set_userdata(source, NULL, NULL);
+    }
+    json_object_put(pool->sources);
+    arena_free(&pool->memory);
+}
+
+shape_cost shape_pool_reserves(const shape_pool *pool)
+{
+    return (shape_cost){pool->terms->credit,
+                        (int64_t)pool->terms->most - (int64_t)pool->terms->count};
+}
+
+void shape_pool_account(shape_pool *pool, const char *place, shape_cost before)
+{
+    shape_cost left = shape_pool_reserves(pool);
+    if (pool->terms->fault && !pool->culprit &&
+        (before.steps - left.steps > pool->allowance.steps / 2 ||
+         before.terms - left.terms > pool->allowance.terms / 2))
+        pool->culprit = place;
+}
+
 shape *shape_make(shape_pool *pool, const char *place, unsigned types)
 {
     shape *made =
@@ -70,6 +96,12 @@ property *property_find(shape_pool *pool, const property_list *list, text_span n
             return &list->items[i];
     }
     return NULL;
+}
+
+void shape_open(shape_pool *pool, shape *owner)
+{
+    if (!owner->other_properties)
+        owner->other_properties = shape_make(pool, owner->place, TYPE_ANY);
 }
 
 shape *shape_not(shape_pool *pool, shape *negated)
@@ -210,6 +242,8 @@ shape *shape_complement(shape_pool *pool, shape *original)
 {
     if (original->complement)
         return original->complement;
+    if (original->relaxed)
+        return original->complement = shape_make(pool, original->place, TYPE_ANY);
     failures list = {pool, original, {0}};
     shape *made = shape_make(pool, original->place, TYPE_ANY & ~original->types);
     if (original->constant) {

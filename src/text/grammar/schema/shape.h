@@ -49,6 +49,7 @@ struct shape {
     const char *place;   /* A JSON pointer. */
     json_object *source; /* NULL for a shape that was derived. */
     uint8_t types;
+    bool relaxed; /* It lacks some of its source's keywords, so any value may fail those. */
 
     json_object *constant; /* A string or a number. */
     bool inverted;         /* The value must differ from `constant`, or not match `pattern`. */
@@ -81,19 +82,35 @@ struct shape {
     uint32_t reading_at_nesting; /* Not 0 while it is being read. */
 };
 
+typedef struct {
+    int64_t steps, terms;
+} shape_cost;
+
 /* Owns the shapes of one schema. A failure to allocate fails `terms`, and yields `spare`. */
 typedef struct {
     term_store *terms;
     arena memory;
     uint32_t count;
     shape spare;
+    json_object *sources; /* An array of those that were read, and of their repairs. */
+    /* The place of the innermost schema that took over half of the `allowance` and then failed. */
+    const char *culprit;
+    shape_cost allowance;
 } shape_pool;
+
+void shape_pool_free(shape_pool *pool);
+/* What the store has left. */
+shape_cost shape_pool_reserves(const shape_pool *pool);
+/* Call it when done with a schema, with the reserves from before. */
+void shape_pool_account(shape_pool *pool, const char *place, shape_cost before);
 
 /* A shape that allows any value of these types. */
 shape *shape_make(shape_pool *pool, const char *place, unsigned types);
 void shape_list_add(shape_pool *pool, shape_list *list, shape *item);
 void property_add(shape_pool *pool, property_list *list, property item);
 property *property_find(shape_pool *pool, const property_list *list, text_span name);
+/* Generates members that it does not list, unless it forbids them. */
+void shape_open(shape_pool *pool, shape *owner);
 shape *shape_not(shape_pool *pool, shape *negated);
 /* Objects that have the property, or that lack it. */
 shape *shape_with_property(shape_pool *pool, const char *place, text_span name, shape *value);
@@ -106,8 +123,16 @@ long double constant_number(json_object *number);
 text_span constant_text(json_object *string);
 bool constants_equal(json_object *a, json_object *b);
 
-/* Reads all that the root can reach. `lenient` skips the keywords that would be errors. */
-shape *shape_read(shape_pool *pool, json_object *root, bool lenient, baton_error *error);
+/* How much of a schema is read. A plain schema keeps only the keywords that cost little. */
+typedef struct {
+    bool lenient;            /* Repairs or skips the keywords that would be errors. */
+    bool plain;              /* All schemas are. */
+    const char *plain_place; /* This one is. May be NULL. */
+    uint32_t most_nesting;   /* Deeper values may be anything; the root's is 1. 0 for no limit. */
+} read_options;
+
+/* Reads all that the root can reach. */
+shape *shape_read(shape_pool *pool, json_object *root, read_options options, baton_error *error);
 /* Whether the key is a keyword that restricts values. */
 bool keyword_asserts(const char *key);
 /* The target of a $ref, and the schema that references within it start from. */
