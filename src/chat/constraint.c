@@ -106,11 +106,8 @@ static const char *const shape_functions[] = {
 static void write_tool_options(buffer *out, const chat_callable *tool)
 {
     buffer_append_string(out, ", {");
-    if (tool->place)
-        json_write_string(out, "name", tool->place);
-    else
-        buffer_printf(out, "\"name\": \"tools[%zu]%s\"", tool->position, tool->schema_place);
-    json_write_bool(out, "lenient", tool->lenient);
+    json_write_string(out, "name", tool->place);
+    json_write_bool(out, "lenient", !tool->strict);
 }
 
 static void write_schema(buffer *out, const tool_format *format, const chat_callable *tool)
@@ -122,7 +119,7 @@ static void write_schema(buffer *out, const tool_format *format, const chat_call
         buffer_append_string(out, "{\"properties\": {}}");
     write_tool_options(out, tool);
     json_write_bool(out, "object", true);
-    json_write_bool(out, "any_order", true);
+    json_write_bool(out, "any_order", !tool->keeps_order);
     write_syntax(out, format);
     buffer_append_string(out, "})");
 }
@@ -182,7 +179,7 @@ static void write_call(buffer *out, const chat_reading *reading, const char *hea
     write_pattern(out, reading->calls->tail);
 }
 
-static void write_call_rules(buffer *out, const chat_reading *reading, bool one_call)
+static void write_call_rules(buffer *out, const chat_reading *reading, uint32_t max_calls)
 {
     const tool_format *format = reading->calls;
     buffer_append_string(out, "calls ::=");
@@ -192,18 +189,27 @@ static void write_call_rules(buffer *out, const chat_reading *reading, bool one_
         write_call(out, reading, format->openings[i].head);
     }
     buffer_append_string(out, " )");
-    if (format->next && !one_call) {
+    if (format->next && max_calls > 1) {
         buffer_append_string(out, " (");
         write_call(out, reading, format->next);
-        buffer_append_string(out, format->close || *format->next != SLOT_GAP ? " )*" : " )* gap");
+        if (max_calls < INT32_MAX)
+            buffer_printf(out, " ){0,%" PRIu32 "}", max_calls - 1);
+        else
+            buffer_append_string(out, " )*");
+        buffer_append_string(out, format->close || *format->next != SLOT_GAP ? "" : " gap");
         if (format->ends_at_talk)
             buffer_append_string(out,
                                  " ( \"\\n\" @budget(1, talk) )?\ntalk ::= ( [^<] @without() )?");
     }
     write_pattern(out, format->close);
     buffer_append_byte(out, '\n');
-    for (size_t i = 0; i < reading->tool_count; i++)
-        write_arguments_rule(out, reading, i);
+    /* The strict go first, since the others can do with what is left of the compiler's limits. */
+    for (int strict = 1; strict >= 0; strict--) {
+        for (size_t i = 0; i < reading->tool_count; i++) {
+            if (reading->tools[i].strict == strict)
+                write_arguments_rule(out, reading, i);
+        }
+    }
 }
 
 /* ---- The answer ---- */
@@ -401,5 +407,5 @@ void constraint_write(const chat_reading *reading, const chat_demands *demands, 
         buffer_append_byte(out, '\n');
     }
     if (reading->calls)
-        write_call_rules(out, reading, demands->one_call);
+        write_call_rules(out, reading, demands->max_calls);
 }

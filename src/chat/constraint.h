@@ -9,7 +9,7 @@
 typedef struct {
     const chat_output *output;
     bool must_call;
-    bool one_call;
+    uint32_t max_calls; /* At least 1, where there are calls. UINT32_MAX is no limit. */
     const tool_format *banned_calls; /* For a model that is shown tools, and may call none. */
     int64_t thinking_budget;         /* -1 is no limit. */
 } chat_demands;

@@ -20,7 +20,7 @@ bool chat_conversation_init(chat_conversation *conversation, const chat_model *m
         .messages = json_object_new_array(),
         .tool_names = json_object_new_object(),
         .variables = json_object_new_object(),
-        .parallel_calls = true,
+        .max_calls = CHAT_ANY_CALLS,
         .thinking_budget = model->options.thinking_budget,
         .add_generation_prompt = true,
     };
@@ -35,6 +35,8 @@ void chat_conversation_free(chat_conversation *conversation)
     json_object_put(conversation->messages);
     json_object_put(conversation->tools);
     json_object_put(conversation->tool_names);
+    json_object_put(conversation->allowed_tools);
+    arena_free(&conversation->memory);
     free(conversation->callables);
     chat_images_free(&conversation->images);
 }

@@ -39,44 +39,49 @@ typedef struct {
 } chat_message;
 
 typedef struct {
-    json_object *name;        /* A string. */
-    json_object *description; /* A string, or NULL. */
-    json_object *parameters;  /* A JSON Schema, or NULL for a tool that takes no arguments. */
-    bool free_text;           /* It takes one text, and has no `parameters`. */
-    chat_output text_shape;   /* A regular expression or Lark, for that text. */
-    const char
-        *place; /* What errors should call it, if not its number among the tools. Borrowed. */
-    json_object *spelling; /* The client's own OpenAI-style tool for the template, or NULL. */
-    bool lenient;          /* Keywords that cannot be enforced are skipped, and no error. */
+    json_object *name;        /* A string that is not empty and holds no NUL. */
+    json_object *description; /* Any value, or NULL. */
+    /* A JSON Schema, a string that holds one, or NULL for a tool that takes no arguments. Any
+     * other value is only told to the model. */
+    json_object *parameters;
+    json_object *examples;  /* Of its arguments, or NULL. */
+    bool free_text;         /* It takes one text, whatever its `parameters`. */
+    chat_output text_shape; /* A regular expression or Lark, for that text. */
+    const char *place;      /* What errors should call it. Borrowed. */
+    json_object *spelling;  /* The client's own OpenAI-style tool for the template, or NULL. */
+    bool strict;            /* What cannot be enforced is an error, and is not skipped. */
+    bool keeps_order; /* Its calls come back with their keys as declared, so they are made so. */
 } chat_tool;
 
 typedef enum {
     CHAT_TOOLS_AUTO,
     CHAT_TOOLS_NONE,
     CHAT_TOOLS_REQUIRED,
-    CHAT_TOOLS_NAMED, /* Exactly one call, of `named_tool`. */
 } chat_tool_choice;
+
+#define CHAT_ANY_CALLS UINT32_MAX
 
 typedef struct {
     const chat_model *model;
     json_object *messages;
-    json_object *variables;   /* The template's inputs. */
-    json_object *tools;       /* An array of OpenAI-style function tools, or NULL. */
-    json_object *tool_names;  /* An object, as a set. */
-    chat_callable *callables; /* Of two tools with one name, the first. */
+    json_object *variables;     /* The template's inputs. */
+    json_object *tools;         /* An array of OpenAI-style function tools, or NULL. */
+    json_object *tool_names;    /* An object, as a set. */
+    json_object *allowed_tools; /* The same, or NULL when all may be called. */
+    arena memory;               /* For an adapter's strings. */
+    chat_callable *callables;   /* Of two tools with one name, the first. */
     size_t callable_count;
     size_t callable_capacity;
     chat_images images;
     size_t fetched_bytes; /* What fetching them has cost so far. */
     double fetching_ms;
     baton_monitor monitor; /* Of reading and fetching them. */
-    size_t argument_bytes; /* What the arguments that came as strings take when parsed. */
+    size_t argument_bytes; /* What the arguments and schemas that came as strings take, parsed. */
 
     /* An adapter sets these as it likes before chat_render. Strings are borrowed. */
     chat_tool_choice tool_choice;
-    const char *named_tool;
-    bool parallel_calls; /* Starts true. */
-    chat_output output;  /* Binds the answer, not the reasoning or the calls. */
+    uint32_t max_calls; /* In a reply. Starts as CHAT_ANY_CALLS. */
+    chat_output output; /* Binds the answer, not the reasoning or the calls. */
     chat_thinking thinking;
     const char *reasoning_effort; /* "none" turns thinking off; "low", "high"... May be NULL. */
     int64_t thinking_budget;      /* In tokens; -1 is no limit. Starts as the server's. */
@@ -110,8 +115,11 @@ bool chat_add_instruction(chat_conversation *conversation, const char *text, bat
 /* Drops the reasoning of all but the last `turns` turns that have any, or with 0, of all that come
  * before the user's last message. A turn runs from one message of the user's to the next. */
 void chat_forget_reasoning(chat_conversation *conversation, size_t turns);
-/* Offers a tool. Errors about tools name the field "tools". */
+/* Offers a tool. */
 bool chat_add_tool(chat_conversation *conversation, const chat_tool *tool, baton_error *error);
+/* From the first call on, only the tools so named may be called. All are still shown, so that the
+ * prompt stays the same. `name` may be NULL. */
+bool chat_allow_tool(chat_conversation *conversation, const char *name, baton_error *error);
 /* Whether `name` is an input that chat_render sets itself. */
 bool chat_variable_is_reserved(const char *name);
 /* A further input for the template. A NULL `value` is none. */

@@ -28,7 +28,6 @@ typedef struct {
     chat_reasoning_place reasoning_place;
     chat_call_format call_format;
     bool prefill;        /* Continue a last message of the assistant's, even if not asked to. */
-    bool lenient_tools;  /* Treat every tool as one that says `"strict": false`. */
     uint32_t max_images; /* In a request. */
     bool fetches_images; /* An image may be an http or https URL. */
     chat_preamble preamble;

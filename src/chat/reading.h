@@ -15,10 +15,9 @@ typedef struct {
     json_object *parameters; /* NULL for no arguments. */
     bool free_text;
     chat_output text_shape; /* Of a free text. */
-    bool lenient;
-    size_t position;          /* For errors: among the request's tools... */
-    const char *schema_place; /* ...and from there to the schema... */
-    const char *place;        /* ...unless this is given. */
+    bool strict;
+    bool keeps_order;
+    const char *place; /* For errors. It lasts until the grammar is written. */
 } chat_callable;
 
 typedef enum {

@@ -212,12 +212,11 @@ static json_object *find_prefill(const chat_conversation *conversation)
 static bool constrain(rendering *self, chat_request *request)
 {
     const chat_conversation *conversation = self->conversation;
-    chat_tool_choice choice = conversation->tool_choice;
     chat_demands demands = {
         .output = &conversation->output,
-        .must_call = choice == CHAT_TOOLS_REQUIRED || choice == CHAT_TOOLS_NAMED,
-        .one_call = choice == CHAT_TOOLS_NAMED || !conversation->parallel_calls,
-        .banned_calls = choice == CHAT_TOOLS_NONE ? self->calls : NULL,
+        .must_call = conversation->tool_choice == CHAT_TOOLS_REQUIRED,
+        .max_calls = conversation->max_calls,
+        .banned_calls = self->reading->calls ? NULL : self->calls,
         /* Not every template has a switch. */
         .thinking_budget = self->thinking == CHAT_THINKING_OFF ? 0 : conversation->thinking_budget,
     };

@@ -20,8 +20,7 @@ static void suggest_leniency(baton_error *error)
 {
     baton_error cause = *error;
     error_fill(error, cause.status, cause.field,
-               "%.850s; to skip keywords that cannot be enforced, give the tool \"strict\": false, "
-               "or start the server with --lenient-tools",
+               "%.850s; to skip what cannot be enforced, drop the tool's \"strict\"",
                cause.message);
 }
 

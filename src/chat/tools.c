@@ -3,49 +3,132 @@
 #include <string.h>
 
 #include "base/json_reader.h"
+#include "base/schema_repair.h"
+#include "chat/tool_text.h"
 
-/* Leaves the member out when `value` is NULL, since templates ask whether it is defined. */
-static bool share(json_object *object, const char *key, json_object *value, baton_error *error)
+#define NO_ARGUMENTS "{\"type\":\"object\",\"properties\":{}}"
+#define ANY_ARGUMENTS "{\"type\":\"object\"}"
+#define ONE_TEXT                                                                           \
+    "{\"type\":\"object\",\"properties\":{\"input\":{\"type\":\"string\"}},\"required\":[" \
+    "\"input\"]}"
+
+/* ---- Offering ---- */
+
+/* NULL if it is no JSON. */
+static json_object *parse(const char *text)
 {
-    return !value || json_adopt(object, key, json_object_get(value), error);
+    json_object *parsed = NULL;
+    json_parse(text, strlen(text), &parsed, NULL);
+    return parsed;
 }
 
-static json_object *parameters_of(const chat_tool *tool)
+static bool is_empty(json_object *value)
 {
-    if (tool->parameters)
-        return json_object_get(tool->parameters);
-    const char *schema = tool->free_text ? "{\"type\":\"object\",\"properties\":{\"input\":"
-                                           "{\"type\":\"string\"}},\"required\":[\"input\"]}"
-                                         : "{\"type\":\"object\",\"properties\":{}}";
-    json_object *parsed;
-    json_parse(schema, strlen(schema), &parsed, NULL);
-    return parsed;
+    if (json_object_is_type(value, json_type_array))
+        return json_object_array_length(value) == 0;
+    if (json_object_is_type(value, json_type_object))
+        return json_object_object_length(value) == 0;
+    return !json_object_get_boolean(value);
+}
+
+static void add_paragraph(buffer *text, const char *label, json_object *value)
+{
+    if (is_empty(value))
+        return;
+    buffer_printf(text, "%s%s", text->length > 0 ? "\n\n" : "", label);
+    if (json_object_is_type(value, json_type_string))
+        buffer_append(text, json_object_get_string(value),
+                      (size_t)json_object_get_string_len(value));
+    else
+        tool_text_json(text, value);
+}
+
+/* As Qwen-Agent lists parameters: schemas that each have a name. */
+static json_object *schema_of_list(json_object *list)
+{
+    json_object *schema = parse(ANY_ARGUMENTS);
+    json_object *repaired = NULL;
+    if (schema && json_adopt(schema, "properties", json_object_get(list), NULL))
+        repaired = schema_repair(schema);
+    json_object_put(schema);
+    return repaired;
+}
+
+/* A new reference to an object. What is no schema goes into the description. */
+static json_object *parameters_of(const chat_tool *tool, size_t *parsed_bytes, buffer *description)
+{
+    json_object *given = tool->parameters;
+    if (tool->free_text)
+        return parse(ONE_TEXT);
+    if (json_object_is_type(given, json_type_object))
+        return json_object_get(given);
+    if (is_empty(given))
+        return parse(NO_ARGUMENTS);
+    if (json_object_is_type(given, json_type_array) &&
+        json_member_string(json_object_array_get_idx(given, 0), "name"))
+        return schema_of_list(given);
+    const char *text =
+        json_object_is_type(given, json_type_string) ? json_object_get_string(given) : "";
+    *parsed_bytes += json_measure(text, strlen(text));
+    json_object *parsed = *parsed_bytes >> 20 < JSON_MAX_TREE_MIB ? parse(text) : NULL;
+    if (json_object_is_type(parsed, json_type_object))
+        return parsed;
+    json_object_put(parsed);
+    if (!json_object_is_type(given, json_type_boolean))
+        add_paragraph(description, "Its parameters: ", given);
+    return parse(ANY_ARGUMENTS);
+}
+
+/* No template has a place for examples or a grammar, so they follow the description. */
+static bool fill_function(chat_conversation *conversation, json_object *function,
+                          const chat_tool *tool, baton_error *error)
+{
+    buffer text = {0};
+    add_paragraph(&text, "", tool->description);
+    json_object *parameters = parameters_of(tool, &conversation->argument_bytes, &text);
+    add_paragraph(&text, "Examples of its input: ", tool->examples);
+    add_paragraph(&text,
+                  tool->text_shape.kind == CHAT_OUTPUT_LARK
+                      ? "The input must match this Lark grammar:\n"
+                      : "The input must match this regular expression:\n",
+                  tool->text_shape.source);
+    bool described = tool->description || text.length > 0 || text.failed;
+    bool ok = json_adopt(function, "name", json_object_get(tool->name), error) &&
+              (!described || json_adopt(function, "description", json_string_of(&text), error)) &&
+              json_adopt(function, "parameters", json_object_get(parameters), error);
+    json_object_put(parameters);
+    buffer_free(&text);
+    return ok;
+}
+
+static bool holds_as(json_object *function, const char *key, json_object *value, json_type type)
+{
+    json_object *held;
+    if (!json_object_object_get_ex(function, key, &held))
+        return !value;
+    return held == value && json_object_is_type(value, type);
+}
+
+/* Whether the client's own spelling says it all, in the form that templates expect. */
+static bool is_well_spelt(const chat_tool *tool)
+{
+    json_object *function = json_member(tool->spelling, "function");
+    const char *type = json_member_string(tool->spelling, "type");
+    return type && strcmp(type, "function") == 0 && !tool->examples &&
+           holds_as(function, "name", tool->name, json_type_string) &&
+           holds_as(function, "description", tool->description, json_type_string) &&
+           holds_as(function, "parameters", tool->parameters, json_type_object);
 }
 
 static bool show_tool(chat_conversation *conversation, const chat_tool *tool, baton_error *error)
 {
-    if (tool->spelling)
+    if (is_well_spelt(tool))
         return json_adopt(conversation->tools, NULL, json_object_get(tool->spelling), error);
     json_object *added = json_object_new_object();
-    if (!json_adopt(conversation->tools, NULL, added, error) ||
-        !json_adopt(added, "type", json_object_new_string("function"), error))
-        return false;
-    json_object *function = json_object_new_object();
-    return json_adopt(added, "function", function, error) &&
-           share(function, "name", tool->name, error) &&
-           share(function, "description", tool->description, error) &&
-           json_adopt(function, "parameters", parameters_of(tool), error);
-}
-
-static bool is_name(json_object *name)
-{
-    const char *bytes = json_object_get_string(name);
-    int length = json_object_get_string_len(name);
-    for (int i = 0; i < length; i++) {
-        if ((uint8_t)bytes[i] < ' ')
-            return false;
-    }
-    return length > 0;
+    return json_adopt(conversation->tools, NULL, added, error) &&
+           json_adopt(added, "type", json_object_new_string("function"), error) &&
+           json_adopt(added, "function", json_object_new_object(), error) &&
+           fill_function(conversation, json_member(added, "function"), tool, error);
 }
 
 bool chat_add_tool(chat_conversation *conversation, const chat_tool *tool, baton_error *error)
@@ -57,9 +140,6 @@ bool chat_add_tool(chat_conversation *conversation, const chat_tool *tool, baton
                        conversation->callable_count + 1, sizeof *conversation->callables))
         return error_no_memory(error);
     size_t position = json_object_array_length(conversation->tools);
-    if (!is_name(tool->name))
-        return error_invalid(error, "tools", "'tools[%zu]' needs a name, with no control character",
-                             position);
     if (!show_tool(conversation, tool, error))
         return false;
     json_object *function =
@@ -72,12 +152,23 @@ bool chat_add_tool(chat_conversation *conversation, const chat_tool *tool, baton
         .parameters = json_member(function, "parameters"),
         .free_text = tool->free_text,
         .text_shape = tool->text_shape,
+        .strict = tool->strict,
+        .keeps_order = tool->keeps_order,
         .place = tool->place,
-        .lenient = tool->lenient || conversation->model->options.lenient_tools,
-        .position = position,
-        .schema_place = tool->spelling ? ".function.parameters" : "",
     };
     return json_adopt(conversation->tool_names, name, json_object_new_boolean(true), error);
+}
+
+/* ---- Choosing ---- */
+
+bool chat_allow_tool(chat_conversation *conversation, const char *name, baton_error *error)
+{
+    if (!conversation->allowed_tools)
+        conversation->allowed_tools = json_object_new_object();
+    if (!conversation->allowed_tools)
+        return error_no_memory(error);
+    return !name ||
+           json_adopt(conversation->allowed_tools, name, json_object_new_boolean(true), error);
 }
 
 static bool has_calls(json_object *messages)
@@ -89,30 +180,38 @@ static bool has_calls(json_object *messages)
     return false;
 }
 
+static bool refuse_demand(const chat_conversation *conversation, baton_error *error)
+{
+    json_object *allowed = conversation->allowed_tools;
+    struct lh_entry *first = allowed ? lh_table_head(json_object_get_object(allowed)) : NULL;
+    if (first && conversation->max_calls > 0)
+        return error_invalid(error, "tool_choice",
+                             "'tool_choice' names \"%.100s\", which is not among 'tools'",
+                             (const char *)lh_entry_k(first));
+    return error_invalid(error, "tool_choice", "'tool_choice' demands a call, but %s",
+                         conversation->callable_count > 0 ? "none is allowed"
+                                                          : "'tools' offers none");
+}
+
 bool tools_choose(const chat_conversation *conversation, chat_request *request, json_object **shown,
                   baton_error *error)
 {
     chat_reading *reading = &request->reading;
     chat_tool_choice choice = conversation->tool_choice;
-    size_t count = choice == CHAT_TOOLS_NONE ? 0 : conversation->callable_count;
+    bool may_call = choice != CHAT_TOOLS_NONE && conversation->max_calls > 0;
+    size_t count = may_call ? conversation->callable_count : 0;
     chat_callable *tools = arena_alloc(&request->memory, count + 1, sizeof *tools);
     if (!tools)
         return error_no_memory(error);
     reading->tools = tools;
     for (size_t i = 0; i < count; i++) {
         const chat_callable *tool = &conversation->callables[i];
-        if (choice != CHAT_TOOLS_NAMED || strcmp(tool->name, conversation->named_tool) == 0)
+        if (!conversation->allowed_tools || json_member(conversation->allowed_tools, tool->name))
             tools[reading->tool_count++] = *tool;
     }
     /* An agent that ends its loop with "none" must still find its prompt in the cache. */
-    if (reading->tool_count > 0 || (choice == CHAT_TOOLS_NONE && has_calls(conversation->messages)))
+    if (choice != CHAT_TOOLS_NONE || has_calls(conversation->messages))
         *shown = conversation->tools;
-    else if (choice == CHAT_TOOLS_REQUIRED)
-        return error_invalid(error, "tool_choice",
-                             "'tool_choice' demands a call, but 'tools' offers none");
-    else if (choice == CHAT_TOOLS_NAMED)
-        return error_invalid(error, "tool_choice",
-                             "'tool_choice' names \"%.100s\", which is not among 'tools'",
-                             conversation->named_tool);
-    return true;
+    return reading->tool_count > 0 || choice != CHAT_TOOLS_REQUIRED ||
+           refuse_demand(conversation, error);
 }

@@ -156,8 +156,6 @@ const flag flags[] = {
      FOR_CHATS, CHOICE(http.chat.reasoning_place, reasoning_place_names)},
     {"tool-format", NULL, "generic sets aside the template's own tool calls",
      FOR_SERVE, CHOICE(http.chat.call_format, call_format_names)},
-    {"lenient-tools", NULL, "skip the keywords of a tool's schema that cannot be enforced",
-     FOR_SERVE, SWITCH(http.chat.lenient_tools)},
     {"mmproj", "mm", "the vision projector that lets a GGUF model read images",
      FOR_CHATS, TEXT(engine.projector_path, "FILE")},
     {"no-mmproj", NULL, "fetch and load no projector, and take no images",

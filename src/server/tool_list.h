@@ -1,12 +1,21 @@
-/* Readers of tools, and of the choice among them, that the protocols share. */
+/* Reads tools. Clients and gateways mix the protocols' spellings, so every route takes them all. */
 #pragma once
 
 #include "chat/conversation.h"
 #include "server/field.h"
 
-/* A tool's `name`, `description`, and schema under `schema_key`. */
-bool tool_list_read_function(field holder, const char *schema_key, chat_tool *tool);
+/* What holds the name of a tool, or of a choice: its `function` or `custom`, or else itself. */
+field tool_list_unwrap(const field *item);
+/* Whether the provider would run it. Clients offer these unasked, so they are no error. */
+bool tool_list_is_hosted(field item);
+/* Whether it says that it is a function or a custom tool, or has no type. */
+bool tool_list_is_plain(field item);
+/* Refuses its type. */
+bool tool_list_refuse(field item);
 /* Refuses a tool whose `allowed_callers` leaves the model out. */
-bool tool_list_check_callers(field tool);
-/* "auto", "none" or "required". */
-bool tool_list_read_mode(field mode, chat_conversation *conversation);
+bool tool_list_check_callers(field item);
+
+/* A function, or with `free_text` a tool that takes one text. Its place is kept in `memory`. */
+bool tool_list_read_tool(field item, bool free_text, arena *memory, chat_tool *tool);
+/* Offers a list's tools. With `is_chat` they keep their spelling, and `custom` may mean a text. */
+bool tool_list_read(field list, bool is_chat, chat_conversation *conversation);

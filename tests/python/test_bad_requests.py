@@ -61,10 +61,10 @@ BAD_ON_CHAT = {
     "logprobs": NOT_BOOLS,
     "top_logprobs": [*NOT_INTEGERS, -1, 21, 1],
     "echo": [True],
-    "tools": [{}, [1], [{}], [{"type": "web_search"}], [{"function": {"name": 1}}]]
+    "tools": [{}, [1], [{}], [{"type": "unheard_of"}], [{"function": {"name": 1}}]]
     + [[{"function": {"name": name}}] for name in ("", "a\0b")],
     "tool_choice": ["required", TOOL, "other", 1],
-    "functions": [[{"name": "f"}]],
+    "functions": [{}, [{"name": ""}]],
     "parallel_tool_calls": NOT_BOOLS,
     "add_generation_prompt": NOT_BOOLS,
     "continue_final_message": [True],

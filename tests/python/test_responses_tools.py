@@ -231,17 +231,18 @@ def test_a_custom_tools_lark_grammar_is_enforced(tiny_server, stream):
 
 
 WEB = {"type": "web_search"}
-BROKEN = TIDE | {"parameters": NOTHING | {"contains": {}}}
+STRICT = {"strict": True}
+BROKEN = TIDE | STRICT | {"parameters": NOTHING | {"$ref": "#/$defs/absent"}}
 
 
 @pytest.mark.parametrize(
     ("tools", "words"),
     [
         (
-            [WEB, custom("lark", "start: a")],
+            [WEB, custom("lark", "start: a") | STRICT],
             "tools[1].format.definition: line 1, column 8: the name",
         ),
-        ([custom("regex", "a)|(b")], "tools[0].format.definition: a ) without a ("),
+        ([custom("regex", "a)|(b") | STRICT], "tools[0].format.definition: a ) without a ("),
         ([custom("ebnf", "a")], "'tools[0].format.syntax' must be"),
         ([WEB, {"type": "namespace", "name": "n", "tools": [BROKEN]}], "tools[1].tools[0]: "),
         ([TIDE | {"name": "shell"}, TOOLS["shell"]], "'tools[1]' would be called \"shell\""),

@@ -127,10 +127,11 @@ def test_a_cut_call_is_never_presented_as_finished(hermes):
 
 def test_a_schema_that_cannot_be_enforced(hermes):
     bad = tool("find", word={"type": "string", "pattern": "^[a-"})
+    bad["function"]["strict"] = True
     reply = hermes.post(CHAT, ASK | {"tools": [TIDE, bad], "stream": True})
     message = reply.json["error"]["message"]
     assert reply.status == 400 and all(w in message for w in ("tools[1]", "pattern", "word"))
-    bad["function"]["strict"] = False
+    del bad["function"]["strict"]
     assert hermes.ask(CHAT, **ASK | {"tools": [bad], "max_tokens": 1})
 
 

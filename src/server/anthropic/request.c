@@ -1,9 +1,9 @@
 /* Reads the body of a Messages request into a chat_request. */
 #include "base/numeric.h"
-#include "chat/tool_text.h"
 #include "server/anthropic/anthropic.h"
 #include "server/anthropic/blocks.h"
 #include "server/settings.h"
+#include "server/tool_choice.h"
 #include "server/tool_list.h"
 
 static const unsupported_field unsupported[] = {
@@ -14,86 +14,6 @@ static const unsupported_field unsupported[] = {
     {"compaction", NULL, ": ask for a summary in a message"},
     {"resumption", "{\"type\": \"disabled\"}", ": send the reply so far as the last message"},
 };
-
-/* Anthropic would run these, and clients offer them unasked. A client would miss any other. */
-static bool is_hosted(const char *type)
-{
-    static const char *const prefixes[] = {"web_search_",       "web_fetch_", "code_execution_",
-                                           "tool_search_tool_", "advisor_",   "mcp_toolset"};
-    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
-        if (strncmp(type, prefixes[i], strlen(prefixes[i])) == 0)
-            return true;
-    }
-    return false;
-}
-
-/* No template has a place for a tool's examples, so they follow its description. */
-static bool add_tool(chat_tool tool, field examples, chat_conversation *conversation)
-{
-    if (field_length(examples) == 0)
-        return chat_add_tool(conversation, &tool, examples.error);
-    buffer text = {0};
-    buffer_printf(&text, "%s%sExamples of its input: ",
-                  tool.description ? json_object_get_string(tool.description) : "",
-                  tool.description ? "\n\n" : "");
-    tool_text_json(&text, examples.value);
-    tool.description = json_string_of(&text);
-    bool ok = (tool.description || error_no_memory(examples.error)) &&
-              chat_add_tool(conversation, &tool, examples.error);
-    json_object_put(tool.description);
-    buffer_free(&text);
-    return ok;
-}
-
-static bool read_tool(field item, chat_conversation *conversation)
-{
-    field type = field_member(&item, "type");
-    field examples = field_member(&item, "input_examples");
-    chat_tool tool;
-    if (!field_require(item, json_type_object) || !field_allow(type, json_type_string))
-        return false;
-    if (!type.value || field_equals(type, "custom"))
-        return tool_list_read_function(item, "input_schema", &tool) &&
-               tool_list_check_callers(item) && field_allow(examples, json_type_array) &&
-               add_tool(tool, examples, conversation);
-    return is_hosted(json_object_get_string(type.value)) ||
-           field_refuse(type, "names a tool with no schema; send it as a custom tool");
-}
-
-static bool read_tools(field tools, chat_conversation *conversation)
-{
-    if (!field_allow(tools, json_type_array))
-        return false;
-    for (size_t i = 0; i < field_length(tools); i++) {
-        if (!read_tool(field_item(&tools, i), conversation))
-            return false;
-    }
-    return true;
-}
-
-static bool read_tool_choice(field choice, chat_conversation *conversation)
-{
-    static const char *const types[] = {
-        [CHAT_TOOLS_AUTO] = "auto",
-        [CHAT_TOOLS_NONE] = "none",
-        [CHAT_TOOLS_REQUIRED] = "any",
-        [CHAT_TOOLS_NAMED] = "tool",
-    };
-    field name = field_member(&choice, "name");
-    size_t type;
-    bool single = false;
-    if (!choice.value)
-        return true;
-    if (!field_allow(choice, json_type_object) ||
-        !field_one_of(field_member(&choice, "type"), types, COUNT_OF(types), &type) ||
-        !field_bool(field_member(&choice, "disable_parallel_tool_use"), &single) ||
-        (type == CHAT_TOOLS_NAMED && !field_require(name, json_type_string)))
-        return false;
-    conversation->tool_choice = (chat_tool_choice)type;
-    conversation->named_tool = json_object_get_string(name.value);
-    conversation->parallel_calls = !single;
-    return true;
-}
 
 /* Thinking is off until it is asked for: clients that do not ask read the first block as text.
  * What `thinking` says is read with the extensions. */
@@ -165,8 +85,8 @@ static bool read_conversation(exchange *call, chat_conversation *conversation)
     conversation->prefill = true;
     return read_output(body, conversation) && anthropic_read_messages(body, conversation) &&
            read_edits(field_member(body, "context_management"), conversation) &&
-           read_tools(field_member(body, "tools"), conversation) &&
-           read_tool_choice(field_member(body, "tool_choice"), conversation) &&
+           tool_list_read(field_member(body, "tools"), false, conversation) &&
+           tool_choice_read(body, field_member(body, "tool_choice"), conversation) &&
            check_thinking(body, conversation);
 }
 

@@ -1,5 +1,6 @@
 /* Reads the tools of an /api/chat request. */
 #include "server/ollama/ollama.h"
+#include "server/tool_choice.h"
 #include "server/tool_list.h"
 
 enum {
@@ -49,12 +50,11 @@ bool ollama_read_tools(const field *body, chat_conversation *conversation)
         return false;
     for (size_t i = 0; i < field_length(tools); i++) {
         field item = field_item(&tools, i);
-        chat_tool tool;
-        if (!tool_list_read_function(field_member(&item, "function"), "parameters", &tool) ||
-            !mend_types(tool.parameters, body->error) ||
-            !chat_add_tool(conversation, &tool, body->error))
+        json_object *schema = json_member(tool_list_unwrap(&item).value, "parameters");
+        if (!mend_types(schema, body->error))
             return false;
     }
-    return tool_list_read_mode(choice.value ? choice : field_member(&options, "tool_choice"),
-                               conversation);
+    return tool_list_read(tools, false, conversation) &&
+           tool_choice_read(body, choice.value ? choice : field_member(&options, "tool_choice"),
+                            conversation);
 }

@@ -3,18 +3,29 @@
 #include "server/openai/reply.h"
 #include "server/spelling.h"
 
-static void gather_call(const chat_event *event, bool streamed, buffer *out)
+/* A call's arguments come in one event, or in none if they are an empty text. */
+static bool gather_call(const chat_event *event, bool streamed, reply_choice *choice)
 {
+    const char *type = event->call.free_text ? "custom" : "function";
+    buffer *out = &choice->calls;
+    if (choice->call_count > event->call.index)
+        return false;
+    choice->call_count++;
     json_open_object(out, NULL);
-    if (streamed)
-        json_write_integer(out, "index", (int64_t)event->call.index);
-    json_write_string(out, "id", event->call.id);
-    json_write_string(out, "type", "function");
-    json_open_object(out, "function");
+    if (!choice->older_calls) {
+        if (streamed)
+            json_write_integer(out, "index", (int64_t)event->call.index);
+        json_write_string(out, "id", event->call.id);
+        json_write_string(out, "type", type);
+        json_open_object(out, type);
+    }
     json_write_string(out, "name", event->call.name);
-    json_write_bytes(out, "arguments", event->text, event->text_length);
+    json_write_bytes(out, event->call.free_text ? "input" : "arguments",
+                     event->text ? event->text : "", event->text_length);
+    if (!choice->older_calls)
+        json_close_object(out);
     json_close_object(out);
-    json_close_object(out);
+    return true;
 }
 
 static bool gather(const chat_request *request, const chat_event *event, reply_choice *choice)
@@ -28,8 +39,8 @@ static bool gather(const chat_request *request, const chat_event *event, reply_c
         buffer_append(&choice->reasoning, event->text, event->text_length);
         return true;
     case CHAT_EVENT_CALL_ARGUMENTS:
-        gather_call(event, request->streamed, &choice->calls);
-        return true;
+    case CHAT_EVENT_CALL_END:
+        return gather_call(event, request->streamed, choice);
     default:
         return event->kind == CHAT_EVENT_CHOICE_START;
     }
@@ -51,7 +62,9 @@ static void write_message(reply_choice *choice, bool streamed, buffer *out)
         json_write_bytes(out, "reasoning_content", reasoning->bytes, reasoning->length);
         json_write_bytes(out, "reasoning", reasoning->bytes, reasoning->length);
     }
-    if (calls->length > 0) {
+    if (calls->length > 0 && choice->older_calls) {
+        json_write_raw(out, "function_call", calls);
+    } else if (calls->length > 0) {
         json_open_array(out, "tool_calls");
         json_write_raw(out, NULL, calls);
         json_close_array(out);

@@ -12,6 +12,7 @@ route_handler openai_show_model;
 /* What a request says about its reply's shape. */
 typedef struct {
     bool include_usage;
+    bool older_calls;         /* As openai_uses_functions. */
     uint32_t top_count;       /* Alternatives under "logprobs"... */
     int64_t prompt_top_count; /* ...and under vLLM's "prompt_logprobs"; or -1 for no such member. */
 } openai_options;
@@ -22,6 +23,8 @@ bool openai_read_completion(exchange *call, openai_options *options);
 /* Only the fields that make up a chat's prompt. */
 bool openai_read_conversation(exchange *call);
 bool openai_read_tools(const field *body, chat_conversation *conversation);
+/* Whether it offers only the older `functions`, and so expects `function_call` in the reply. */
+bool openai_uses_functions(const field *body);
 bool openai_read_prediction(field prediction, chat_request *request);
 
 error_writer openai_write_error;

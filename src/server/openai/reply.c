@@ -169,11 +169,13 @@ static void write_ending(reply *self, const chat_event *done, buffer *out)
     buffer_append_string(out, "data: [DONE]\n\n");
 }
 
-static const char *finish_reason(const chat_event *end)
+static const char *finish_reason(const reply_choice *choice, const chat_event *end)
 {
     if (end->finish == BATON_FINISH_LENGTH)
         return "length";
-    return end->wants_tools ? "tool_calls" : "stop";
+    if (!end->wants_tools)
+        return "stop";
+    return choice->older_calls ? "function_call" : "tool_calls";
 }
 
 static void write_event(void *state, const chat_event *event, buffer *out)
@@ -185,6 +187,7 @@ static void write_event(void *state, const chat_event *event, buffer *out)
         return;
     }
     reply_choice *choice = &self->choices[event->choice];
+    choice->older_calls = self->options.older_calls;
     chat_event shown = *event;
     shown.top_count = MIN(event->top_count, self->options.top_count);
     gather_prompt_score(self, event, &choice->prompt_scores);
@@ -196,7 +199,7 @@ static void write_event(void *state, const chat_event *event, buffer *out)
         write_object(self, event->choice, 1, NULL, out);
     if (event->kind != CHAT_EVENT_CHOICE_END)
         return;
-    choice->finish_reason = finish_reason(event);
+    choice->finish_reason = finish_reason(choice, event);
     self->last_to_end = event->choice;
     /* The last finish reason waits for DONE, whose timings may go in the same chunk. */
     if (request->streamed && --self->unfinished > 0)

@@ -12,6 +12,8 @@ typedef struct {
     buffer text;
     buffer reasoning;
     buffer calls;                     /* The items of "tool_calls". */
+    size_t call_count;                /* With those that were sent. */
+    bool older_calls;                 /* There is one at most, and it is "function_call". */
     bool has_news;                    /* A stream should send a chunk. */
     buffer scores[REPLY_SCORE_LISTS]; /* The items of the JSON arrays under "logprobs". */
     buffer prompt_scores;             /* The items of "prompt_logprobs". */

@@ -7,8 +7,6 @@
 
 static const unsupported_field unsupported[] = {
     {"suffix", "\"\"", ""},
-    {"functions", "[]", "; use 'tools'"},
-    {"function_call", "\"none\"", "; use 'tool_choice'"},
     {"modalities", "[\"text\"]", "; the reply is text"},
     {"audio", NULL, "; the reply is text"},
     {"web_search_options", NULL, ""},
@@ -42,7 +40,7 @@ static bool read_settings(const field *body, chat_request *request, openai_optio
 {
     baton_params *params = &request->params;
     field stream_options = field_member(body, "stream_options");
-    *options = (openai_options){.prompt_top_count = -1};
+    *options = (openai_options){.older_calls = openai_uses_functions(body), .prompt_top_count = -1};
     return settings_read_common(body, request) &&
            field_allow(field_member(body, "user"), json_type_string) &&
            settings_refuse(body, unsupported, COUNT_OF(unsupported)) &&

@@ -3,59 +3,34 @@
 #include <string.h>
 
 #include "base/numeric.h"
+#include "server/tool_list.h"
 
 #define MOST_MADE_MIB 64
 
-/* Whether OpenAI's servers would run it. Codex always sends some of these, so they are no error. */
-static bool is_hosted(field tool)
+static bool visit_item(field item, listed_tool tool, tool_visitor *visit, void *context)
 {
-    static const char *const types[] = {
-        "file_search", "code_interpreter",         "image_generation", "mcp",
-        "clock",       "programmatic_tool_calling"};
-    field type = field_member(&tool, "type");
-    for (size_t i = 0; i < COUNT_OF(types); i++) {
-        if (field_equals(type, types[i]))
-            return true;
-    }
-    if (field_equals(type, "tool_search") || field_equals(type, "video_read"))
-        return !field_equals(field_member(&tool, "execution"), "client");
-    const char *place = json_member_string(json_member(tool.value, "environment"), "type");
-    if (field_equals(type, "shell"))
-        return place && strcmp(place, "local") != 0;
-    return strncmp(json_object_get_string(type.value), "web_search", strlen("web_search")) == 0;
+    field type = field_member(&item, "type");
+    tool.item = item;
+    tool.builtin = builtin_of_tool(type);
+    if (tool.builtin ? !tool.space.value : tool_list_is_plain(item))
+        return visit(context, &tool);
+    if (!field_equals(type, "namespace"))
+        return tool_list_refuse(item);
+    return (!tool.space.value || field_refuse(item, "is a namespace inside a namespace")) &&
+           field_require(field_member(&item, "name"), json_type_string) &&
+           listing_visit(field_member(&item, "tools"),
+                         (listed_tool){.space = item, .loaded = tool.loaded}, visit, context);
 }
 
 bool listing_visit(field list, listed_tool tool, tool_visitor *visit, void *context)
 {
-    if (!field_allow(list, json_type_array))
-        return false;
-    for (size_t i = 0; i < field_length(list); i++) {
+    bool ok = field_allow(list, json_type_array);
+    for (size_t i = 0; ok && i < field_length(list); i++) {
         field item = field_item(&list, i);
-        field type = field_member(&item, "type");
-        if (!field_require(item, json_type_object) || !field_require(type, json_type_string))
-            return false;
-        if (is_hosted(item))
-            continue;
-        tool.item = item;
-        tool.builtin = builtin_of_tool(type);
-        bool ok;
-        if (field_equals(type, "function") || field_equals(type, "custom") ||
-            (tool.builtin && !tool.space.value))
-            ok = visit(context, &tool);
-        else if (field_equals(type, "namespace"))
-            ok = (!tool.space.value || field_refuse(item, "is a namespace inside a namespace")) &&
-                 field_require(field_member(&item, "name"), json_type_string) &&
-                 listing_visit(field_member(&item, "tools"),
-                               (listed_tool){.space = item, .loaded = tool.loaded}, visit, context);
-        else
-            ok = field_refuse(type,
-                              "is \"%.60s\", a kind of tool that is not supported here: offer it "
-                              "as a function",
-                              json_object_get_string(type.value));
-        if (!ok)
-            return false;
+        ok = field_allow(item, json_type_object) &&
+             (!item.value || tool_list_is_hosted(item) || visit_item(item, tool, visit, context));
     }
-    return true;
+    return ok;
 }
 
 bool listing_visit_all(const field *body, tool_visitor *visit, void *context)
@@ -122,7 +97,8 @@ json_object *listing_flat_name(const listed_tool *tool)
 {
     if (tool->builtin)
         return json_object_get(json_member(tool->item.value, "type"));
-    return join_names(field_member(&tool->space, "name"), field_member(&tool->item, "name"));
+    field holder = tool_list_unwrap(&tool->item);
+    return join_names(field_member(&tool->space, "name"), field_member(&holder, "name"));
 }
 
 static responses_name client_name_of(const listed_tool *tool)
@@ -130,7 +106,7 @@ static responses_name client_name_of(const listed_tool *tool)
     if (tool->builtin)
         return (responses_name){NULL, tool->builtin->name, tool->builtin};
     return (responses_name){json_member_string(tool->space.value, "name"),
-                            json_member_string(tool->item.value, "name"), NULL};
+                            json_member_string(tool_list_unwrap(&tool->item).value, "name"), NULL};
 }
 
 static bool look_up(void *context, const listed_tool *tool)

@@ -164,15 +164,11 @@ static void write_settings(const exchange *call, buffer *out)
     static const struct {
         const char *key, *absent;
     } echoed[] = {
-        {"instructions", "null"},
-        {"max_output_tokens", "null"},
-        {"metadata", "{}"},
-        {"parallel_tool_calls", "true"},
-        {"prompt_cache_key", "null"},
-        {"reasoning", "null"},
-        {"text", "{\"format\":{\"type\":\"text\"}}"},
-        {"tool_choice", "\"auto\""},
-        {"tools", "[]"},
+        {"instructions", "null"},        {"max_output_tokens", "null"},
+        {"max_tool_calls", "null"},      {"metadata", "{}"},
+        {"parallel_tool_calls", "true"}, {"prompt_cache_key", "null"},
+        {"reasoning", "null"},           {"text", "{\"format\":{\"type\":\"text\"}}"},
+        {"tool_choice", "\"auto\""},     {"tools", "[]"},
     };
     for (size_t i = 0; i < COUNT_OF(echoed); i++)
         field_echo(field_member(&call->body, echoed[i].key), echoed[i].absent, out);

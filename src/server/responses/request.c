@@ -45,8 +45,7 @@ static bool read_conversation(exchange *call, chat_conversation *conversation)
 {
     const field *body = &call->body;
     field text = field_member(body, "text");
-    return responses_read_input(body, conversation) &&
-           responses_read_tools(body, conversation, &call->request.memory) &&
+    return responses_read_input(body, conversation) && responses_read_tools(body, conversation) &&
            read_format(text, conversation) &&
            settings_read_verbosity(field_member(&text, "verbosity"), conversation) &&
            read_reasoning_settings(field_member(body, "reasoning"), conversation);

@@ -5,4 +5,4 @@
 #include "server/field.h"
 
 /* Offers `tools`, and those that items of `input` add, as `tool_choice` allows. */
-bool responses_read_tools(const field *body, chat_conversation *conversation, arena *memory);
+bool responses_read_tools(const field *body, chat_conversation *conversation);
