@@ -140,6 +140,7 @@ typedef enum {
     BATON_POOLING_CLS,
     BATON_POOLING_LAST,
     BATON_POOLING_RANK, /* A classifier's score. */
+    BATON_POOLING_NONE, /* Each token has a vector of its own. */
 } baton_pooling;
 
 /* How keys or values are stored. */
@@ -310,6 +311,7 @@ typedef struct {
     baton_token image_token; /* Then: what stands for an image's rows in a prompt. */
     uint64_t device_bytes;   /* Of `weight_bytes` and `kv_bytes`, those on GPUs at opening. */
     const char *format;      /* Of its files: "gguf" or "safetensors". */
+    baton_pooling pooling;   /* As in the options. */
     baton_sampler samplers[BATON_MAX_SAMPLERS]; /* Their order, if the model's files give one. */
     size_t sampler_count;
 } baton_info;
@@ -521,7 +523,7 @@ BATON_API const char *baton_token_bytes(const baton_engine *engine, baton_token 
                                         size_t *length);
 BATON_API void baton_free(void *memory);
 
-/* The bytes of a JPEG or PNG file. */
+/* The bytes of a JPEG, PNG, WebP, GIF or BMP file. */
 typedef struct {
     const void *bytes;
     size_t length;
@@ -680,7 +682,8 @@ typedef struct {
     /* TOKEN: how many of its first bytes never become text. That is all of a control token's,
      * and the space that some tokenizers put before a text's first word. */
     size_t hidden_bytes;
-    /* COMPLETED, after baton_embed: each input's floats in turn. Valid until the release. */
+    /* COMPLETED, after baton_embed: each input's floats in turn, or with BATON_POOLING_NONE each
+     * token's. Valid until the release. */
     const float *vectors;
     uint32_t rank; /* PROMPT_TOKEN: 1 if no token was likelier. */
     uint32_t stop; /* CHOICE_END at a stop: its place among the request's. */
@@ -721,6 +724,18 @@ typedef struct {
     size_t length;
 } baton_input;
 
+/* In tokens, with the special ones and a reranker's query. */
+typedef struct {
+    uint32_t kept;
+    uint32_t cut;
+} baton_input_size;
+
+/* A text that a model was trained to see before inputs of one kind, such as "query: ". */
+typedef struct {
+    const char *name;
+    const char *text;
+} baton_input_prompt;
+
 /* baton_embed copies all that this points to. */
 typedef struct {
     const baton_input *inputs;
@@ -733,8 +748,18 @@ typedef struct {
     bool normalise;     /* A vector to unit length; a score through a sigmoid. */
     const char *tenant; /* These two are as in baton_params. */
     baton_monitor monitor;
+    uint32_t refuse_above; /* Without `truncate_to`: a lower limit than the context, or 0. */
+    /* Each input, and the query, is first cut to so many tokens of its own. 0 is no limit. */
+    uint32_t max_input_tokens;
+    uint32_t max_query_tokens;
+    bool cut_start;          /* Cutting drops a text's start rather than its end. */
+    bool omit_special;       /* A text that is no half of a pair gets no special tokens. */
+    const char *prompt;      /* Goes before each text, or the query. NULL is the model's default. */
+    baton_input_size *sizes; /* If not NULL, baton_embed fills in one for each input. */
 } baton_embed_params;
 
+/* Those that the model's files name. They last as long as the engine. */
+BATON_API const baton_input_prompt *baton_input_prompts(const baton_engine *engine, size_t *count);
 /* No inputs, and the model's own choice of `normalise`. */
 BATON_API void baton_embed_params_init(const baton_engine *engine, baton_embed_params *params);
 /* Tokenizes on the caller's thread, and queues a request as baton_submit does. Its events are

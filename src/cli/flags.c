@@ -46,8 +46,13 @@ static const char *const kv_type_names[] = {
 };
 
 static const char *const pooling_names[] = {
-    [BATON_POOLING_AUTO] = "auto", [BATON_POOLING_MEAN] = "mean", [BATON_POOLING_CLS] = "cls",
-    [BATON_POOLING_LAST] = "last", [BATON_POOLING_RANK] = "rank", NULL,
+    [BATON_POOLING_AUTO] = "auto",
+    [BATON_POOLING_MEAN] = "mean",
+    [BATON_POOLING_CLS] = "cls",
+    [BATON_POOLING_LAST] = "last",
+    [BATON_POOLING_RANK] = "rank",
+    [BATON_POOLING_NONE] = "none",
+    NULL,
 };
 
 static const char *const log_formats[] = {[LOG_AS_TEXT] = "text", [LOG_AS_JSON] = "json", NULL};
@@ -102,6 +107,10 @@ const flag flags[] = {
      FOR_CHATS, TEXT(chat_template_file, "FILE")},
     {"pooling", NULL, "how embeddings are pooled; auto goes by the model's files",
      FOR_SERVE | FOR_INSPECT, CHOICE(engine.pooling, pooling_names)},
+    {"auto-truncate", NULL, "cut inputs to embed that are too long, on every route",
+     FOR_SERVE, SWITCH(http.embedding.cuts)},
+    {"embd-normalize", NULL, "the norm of embeddings: -1 is none, and 2 is unit length",
+     FOR_SERVE, NUMBER(http.embedding.norm, -1, EMBEDDING_MAX_NORM)},
     {"models-dir", NULL, "also serve every model in this folder",
      FOR_SERVE, TEXT(models_folder, "DIR")},
     {"max-memory-mib", NULL, "the cap on the loaded models; 0 goes by what is available",

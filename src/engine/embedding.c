@@ -11,7 +11,8 @@
 struct embedding_batch {
     uint32_t dimensions;
     bool normalise;
-    float vectors[];
+    float *vectors;
+    size_t first_vectors[]; /* By input. There is one each, unless every token has its own. */
 };
 
 /* ---- Running ---- */
@@ -33,13 +34,16 @@ static bool vector_keep(const embedding_batch *batch, baton_purpose purpose, con
     return true;
 }
 
-static void input_finish(baton_engine *engine, sequence *seq, const float *row)
+static void row_commit(baton_engine *engine, sequence *seq, const float *row)
 {
     baton_request *request = seq->parent->owner;
     embedding_batch *batch = request->batch;
     size_t input = seq->parent->spec.number;
+    size_t number = batch->first_vectors[input];
+    if (seq->parent->spec.scores_prompt)
+        number += seq->wanted;
     if (!vector_keep(batch, engine->info.purpose, row,
-                     batch->vectors + input * batch->dimensions)) {
+                     batch->vectors + number * batch->dimensions)) {
         baton_error error;
         error_fill(&error, BATON_ERROR_INTERNAL, NULL,
                    "The model's output for input %zu is not finite; its weights may be damaged.",
@@ -47,18 +51,21 @@ static void input_finish(baton_engine *engine, sequence *seq, const float *row)
         request_fail(request, &error);
         return;
     }
-    request_complete(request, seq);
+    if (sequence_is_scoring(seq))
+        scheduler_commit(&engine->sched, seq, TOKEN_NONE);
+    else
+        request_complete(request, seq);
 }
 
 void embedding_commit(baton_engine *engine, const plan *batch, const float *rows)
 {
     for (uint32_t span = 0; span < batch->work->count.spans; span++) {
-        if (step_spans(batch->work)[span].outputs == 0)
-            continue;
-        sequence *seq = scheduler_span_owner(&engine->sched, batch, span);
-        if (seq)
-            input_finish(engine, seq, rows);
-        rows += engine->info.dimensions;
+        for (uint32_t row = 0; row < step_spans(batch->work)[span].outputs; row++) {
+            sequence *seq = scheduler_span_owner(&engine->sched, batch, span);
+            if (seq)
+                row_commit(engine, seq, rows);
+            rows += engine->info.dimensions;
+        }
     }
 }
 
@@ -67,7 +74,20 @@ const float *embedding_vectors(const embedding_batch *batch)
     return batch->vectors;
 }
 
+void embedding_free(embedding_batch *batch)
+{
+    if (batch)
+        free(batch->vectors);
+    free(batch);
+}
+
 /* ---- Building ---- */
+
+const baton_input_prompt *baton_input_prompts(const baton_engine *engine, size_t *count)
+{
+    *count = engine->source->prompts.named_count;
+    return engine->source->prompts.named;
+}
 
 void baton_embed_params_init(const baton_engine *engine, baton_embed_params *params)
 {
@@ -79,14 +99,19 @@ static const char *inputs_field(const baton_embed_params *params)
     return params->query ? "documents" : "input";
 }
 
-static bool params_check(const baton_info *info, const baton_embed_params *params,
+static bool params_check(const baton_engine *engine, const baton_embed_params *params,
                          baton_error *error)
 {
+    const baton_info *info = &engine->info;
     if (!purpose_check(info, params->query ? BATON_PURPOSE_RERANK : BATON_PURPOSE_EMBED, error))
         return false;
     if (!params->inputs || params->input_count == 0 || params->input_count > BATON_MAX_INPUTS)
         return error_invalid(error, inputs_field(params), "there must be from 1 to %d inputs",
                              BATON_MAX_INPUTS);
+    if (params->prompt && *params->prompt && engine->source->prompts.are_left_out)
+        return error_set(error, BATON_ERROR_UNSUPPORTED,
+                         "This model leaves its prompts out of the pooling (include_prompt is "
+                         "false), which baton cannot do; ask for none.");
     return params->dimensions <= info->dimensions ||
            error_invalid(error, "dimensions", "'dimensions' must be from 1 to %u, this model's own",
                          info->dimensions);
@@ -122,48 +147,80 @@ typedef struct {
     const baton_embed_params *params;
     token_run query;
     baton_token *framed; /* Room for a whole context. */
+    size_t vector_count;
 } batch_builder;
 
-static bool job_add(const batch_builder *build, uint32_t number, token_run body, baton_error *error)
+static size_t limit_or_none(uint32_t limit)
+{
+    return limit ? limit : UINT32_MAX;
+}
+
+static bool length_check(const baton_embed_params *params, uint32_t number, size_t count,
+                         size_t frame, size_t limit, baton_error *error)
+{
+    const char *field = inputs_field(params);
+    if (count == 0)
+        return error_invalid(error, field, "'%s[%u]' has no tokens", field, number);
+    if (count <= limit)
+        return true;
+    if (params->truncate_to)
+        return frame < limit ||
+               error_invalid(error, field,
+                             "'%s[%u]' cannot be cut to %zu tokens, since %zu are special", field,
+                             number, limit, frame);
+    error_fill(error, BATON_ERROR_CONTEXT, field,
+               "%s is %zu tokens, and '%s[%u]' has %zu%s, which is too large.",
+               limit == params->refuse_above ? "The request's limit"
+                                             : "This model's maximum context length",
+               limit, field, number, count, params->query ? " with the query" : "");
+    return false;
+}
+
+static bool job_add(batch_builder *build, uint32_t number, token_run body, baton_error *error)
 {
     const baton_engine *engine = build->request->engine;
     const baton_embed_params *params = build->params;
     const tokenizer *words = engine->source->tokenizer;
-    const char *field = inputs_field(params);
-    bool is_framed = params->query || params->inputs[number].bytes;
+    /* Tokens that come with the special ones around them keep those when they are cut. */
+    bool is_framed =
+        params->query ||
+        (params->inputs[number].bytes ? !params->omit_special : tokenizer_unframe(words, &body));
     size_t frame = is_framed ? tokenizer_frame_size(words, params->query != NULL) : 0;
-    size_t count = frame + build->query.count + body.count;
+    size_t whole_count = frame + build->query.count + body.count;
     size_t limit =
-        MIN(engine->info.context, params->truncate_to ? params->truncate_to : UINT32_MAX);
-    if (count == 0)
-        return error_invalid(error, field, "'%s[%u]' has no tokens", field, number);
-    if (count > limit && frame >= limit && params->truncate_to)
-        return error_invalid(error, field,
-                             "'%s[%u]' cannot be cut to %zu tokens, since %zu are special", field,
-                             number, limit, frame);
-    if (count > limit && !params->truncate_to) {
-        error_fill(error, BATON_ERROR_CONTEXT, field,
-                   "This model's maximum context length is %zu tokens, and '%s[%u]' has %zu%s. "
-                   "Shorten it, or set 'truncate'.",
-                   limit, field, number, count, params->query ? " with the query" : "");
+        MIN(engine->info.context,
+            limit_or_none(params->truncate_to ? params->truncate_to : params->refuse_above));
+    bool at_start = params->cut_start;
+    token_run query =
+        token_run_cut(build->query, limit_or_none(params->max_query_tokens), at_start);
+    body = token_run_cut(body, limit_or_none(params->max_input_tokens), at_start);
+    if (!length_check(params, number, frame + query.count + body.count, frame, limit, error))
         return false;
-    }
-    framed_input input = {.count = MIN(count, limit)};
+    framed_input input = {0};
     if (params->query)
-        input = tokenizer_frame(words, build->query, &body, limit, build->framed);
+        input = tokenizer_frame(words, query, &body, limit, at_start, build->framed);
     else if (is_framed)
-        input = tokenizer_frame(words, body, NULL, limit, build->framed);
+        input = tokenizer_frame(words, body, NULL, limit, at_start, build->framed);
+    token_run run =
+        is_framed ? (token_run){build->framed, input.count} : token_run_cut(body, limit, at_start);
     /* A tokenizer may know more tokens than the model has rows for. */
-    if (is_framed &&
-        !tokens_check(&engine->info, (baton_run){build->framed, input.count}, field, error))
+    if (!tokens_check(&engine->info, (baton_run){run.tokens, run.count}, inputs_field(params),
+                      error))
         return false;
-    job_spec spec = {.prompt = is_framed ? build->framed : body.tokens,
-                     .prompt_count = (uint32_t)input.count,
+    uint32_t count = (uint32_t)run.count;
+    job_spec spec = {.prompt = run.tokens,
+                     .prompt_count = count,
                      .choices = 1,
+                     .scores_prompt = engine->info.pooling == BATON_POOLING_NONE,
                      .scope = scope_of_own(build->request->id, number),
                      .keep = RETAIN_NONE,
-                     .whole = engine->source->tower.feed == FEED_WHOLE ? (uint32_t)input.count : 0,
+                     .whole = engine->source->tower.feed == FEED_WHOLE ? count : 0,
                      .boundary = (uint32_t)input.second_start};
+    if (params->sizes)
+        params->sizes[number] =
+            (baton_input_size){count, (uint32_t)MIN(whole_count - count, UINT32_MAX)};
+    build->request->batch->first_vectors[number] = build->vector_count;
+    build->vector_count += spec.scores_prompt ? count : 1;
     return request_add_job(build->request, spec, error);
 }
 
@@ -171,7 +228,7 @@ static bool jobs_add(batch_builder *build, baton_error *error)
 {
     const baton_engine *engine = build->request->engine;
     const baton_embed_params *params = build->params;
-    const char *prompt = engine->source->input_prompt;
+    const char *prompt = params->prompt ? params->prompt : engine->source->prompts.usual;
     baton_token *query = NULL;
     bool ok = !params->query || input_encode(engine, params->monitor, params->query, prompt,
                                              "query", &build->query, &query, error);
@@ -191,19 +248,22 @@ static bool jobs_add(batch_builder *build, baton_error *error)
 bool embedding_build(baton_request *request, const baton_embed_params *params, baton_error *error)
 {
     const baton_info *info = &request->engine->info;
-    if (!params_check(info, params, error))
+    if (!params_check(request->engine, params, error) ||
+        !monitor_allows(params->monitor, params->input_count * (sizeof(job) + sizeof(sequence)),
+                        error))
         return false;
-    uint32_t dimensions = params->dimensions ? params->dimensions : info->dimensions;
-    size_t vector_bytes = params->input_count * dimensions * sizeof(float);
-    size_t job_bytes = params->input_count * (sizeof(job) + sizeof(sequence));
-    if (!monitor_allows(params->monitor, vector_bytes + job_bytes, error))
-        return false;
-    request->batch = malloc(sizeof *request->batch + vector_bytes);
-    if (!request->batch)
+    embedding_batch *batch = malloc(sizeof *batch + params->input_count * sizeof(size_t));
+    request->batch = batch;
+    if (!batch)
         return error_no_memory(error);
-    *request->batch = (embedding_batch){dimensions, params->normalise};
+    *batch = (embedding_batch){params->dimensions ? params->dimensions : info->dimensions,
+                               params->normalise, NULL};
     batch_builder build = {request, params, .framed = malloc(info->context * sizeof(baton_token))};
     bool ok = (build.framed || error_no_memory(error)) && jobs_add(&build, error);
     free(build.framed);
-    return ok;
+    size_t vector_bytes = build.vector_count * batch->dimensions * sizeof(float);
+    if (!ok || !monitor_allows(params->monitor, vector_bytes, error))
+        return false;
+    batch->vectors = malloc(MAX(vector_bytes, 1));
+    return batch->vectors || error_no_memory(error);
 }

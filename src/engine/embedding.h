@@ -11,3 +11,4 @@ bool embedding_build(baton_request *request, const baton_embed_params *params, b
 /* Hands a finished step's output rows to their requests. It needs the engine's lock. */
 void embedding_commit(baton_engine *engine, const plan *batch, const float *rows);
 const float *embedding_vectors(const embedding_batch *batch);
+void embedding_free(embedding_batch *batch); /* NULL is allowed. */

@@ -53,7 +53,7 @@ static bool options_check(const baton_options *options, baton_error *error)
         {"parallel", options->slots, 0, BATON_MAX_SLOTS},
         {"threads", options->threads, 0, MAX_THREADS},
         {"quant", options->quant, BATON_QUANT_AUTO, BATON_QUANT_Q4_0},
-        {"pooling", options->pooling, BATON_POOLING_AUTO, BATON_POOLING_RANK},
+        {"pooling", options->pooling, BATON_POOLING_AUTO, BATON_POOLING_NONE},
         {"kv-reuse", options->kv_reuse, BATON_REUSE_PREFIX, BATON_REUSE_OFF},
         {"cache-type-k", options->key_type, BATON_KV_F16, BATON_KV_Q8_0},
         {"cache-type-v", options->value_type, BATON_KV_F16, BATON_KV_Q8_0},
@@ -112,6 +112,7 @@ static void sizes_fill(baton_engine *engine, const baton_options *options, tower
         .checkpoint_bytes = rules->checkpoints.limit_bytes,
         .sampling = source->sampling,
         .purpose = source->purpose,
+        .pooling = options->pooling,
         .dimensions = generates ? 0 : (uint32_t)tower_result_width(&source->tower),
         .active_share = cost.row_bytes / cost.weight_bytes,
         .reads_images = engine->sight.source != NULL,
@@ -241,6 +242,9 @@ static bool sizes_choose(baton_engine *engine, const baton_options *options, int
     engine->source = model_open(&files, error);
     if (!engine->source || !sight_open(engine, options, error))
         return false;
+    /* Every row of an input is then an output, and all are in one step. */
+    if (options->pooling == BATON_POOLING_NONE && engine->source->tower.feed == FEED_WHOLE)
+        rules->step_outputs = MAX(STEP_OUTPUTS, engine->source->trained_context);
     tower_cost cost = tower_measure(&engine->source->tower);
     if (aim != TO_DESCRIBE && !stages_open(engine, options, &devices, cost, aim, *rules, error))
         return false;

@@ -163,7 +163,7 @@ void request_clear(baton_request *request)
     sampler_free(request->rules);
     constraint_free(&request->form);
     request_speculation_clear(&request->speculating);
-    free(request->batch);
+    embedding_free(request->batch);
     for (job *work = request->work, *then; work; work = then) {
         then = work->then;
         job_free(work);

@@ -114,7 +114,7 @@ static bool describe(model *self, source *files, const model_options *options)
                            self->family);
     self->files = files->tensors->files;
     self->tokenizer = files->tokenizer;
-    self->input_prompt = files->recipe.prompt;
+    self->prompts = files->recipe.prompts;
     if (self->purpose != BATON_PURPOSE_GENERATE && files->recipe.max_tokens)
         self->trained_context = MIN(self->trained_context, files->recipe.max_tokens);
     self->vocabulary_size = count_usable_tokens(self);

@@ -6,6 +6,7 @@
 
 #include "compute/tower.h"
 #include "format/tensor_set.h"
+#include "model/recipe.h"
 #include "model/token_rules.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -39,7 +40,7 @@ typedef struct {
     bool quantised_on_load;
     baton_purpose purpose;
     bool normalises;           /* What baton_embed_params starts with. */
-    const char *input_prompt;  /* Goes before a text that is embedded, or is NULL. */
+    input_prompts prompts;     /* For texts that are embedded. */
     baton_token decoder_start; /* With FEED_ENCODER_FIRST: the token after the encoder's input. */
 } model;
 

@@ -6,13 +6,14 @@
 
 #define RECIPE_MAX_DENSE 4
 
-/* The values are GGUF's and baton_pooling's, but for the last. */
+/* The values are baton_pooling's, but for the last; and up to SUMMARY_RANK, GGUF's. */
 typedef enum {
     SUMMARY_NONE, /* The files do not say that it is an embedder. */
     SUMMARY_MEAN,
     SUMMARY_FIRST,
     SUMMARY_LAST,
     SUMMARY_RANK,
+    SUMMARY_EACH, /* There is none: each token keeps its vector. */
     SUMMARY_MAX,
 } summary_kind;
 
@@ -24,11 +25,18 @@ typedef struct {
 } dense_module;
 
 typedef struct {
+    const char *usual; /* Goes before each text unless a request has another, or is NULL. */
+    const baton_input_prompt *named;
+    size_t named_count;
+    bool are_left_out; /* Of the pooling, which baton cannot do. */
+} input_prompts;
+
+typedef struct {
     summary_kind summary;
     dense_module dense[RECIPE_MAX_DENSE];
     uint32_t dense_count;
     bool normalises;     /* To unit length. */
     bool squashes;       /* A reranker's score goes through a sigmoid. */
     uint32_t max_tokens; /* 0 when the files set no limit of their own. */
-    const char *prompt;  /* Goes before each text, or is NULL. */
+    input_prompts prompts;
 } embedding_recipe;

@@ -69,8 +69,10 @@ static bool read_pooling(source *files, const json_object *config, const char *f
     if (chosen != 1 || files->recipe.summary == SUMMARY_NONE)
         return error_set(files->error, BATON_ERROR_UNSUPPORTED,
                          "baton pools by exactly one of mean, cls, lasttoken and max");
-    return !files->recipe.prompt || !json_member(config, "include_prompt") ||
-           member_is_true(config, "include_prompt") ||
+    input_prompts *prompts = &files->recipe.prompts;
+    prompts->are_left_out =
+        json_member(config, "include_prompt") && !member_is_true(config, "include_prompt");
+    return !prompts->usual || !prompts->are_left_out ||
            error_set(files->error, BATON_ERROR_UNSUPPORTED,
                      "include_prompt is false, and baton pools over the prompt too");
 }
@@ -190,16 +192,45 @@ static void read_score_function(source *files, const json_object *config, const 
         files->recipe.squashes = !class_is(function, "Identity");
 }
 
+static const char *string_keep(source *files, const char *string)
+{
+    return arena_copy(&files->memory, string, strlen(string));
+}
+
+static bool read_prompts(source *files, json_object *table, const char *usual_name)
+{
+    input_prompts *prompts = &files->recipe.prompts;
+    if (!json_object_is_type(table, json_type_object) || json_object_object_length(table) == 0)
+        return true;
+    baton_input_prompt *named =
+        arena_alloc(&files->memory, (size_t)json_object_object_length(table), sizeof *named);
+    if (!named)
+        return error_no_memory(files->error);
+    prompts->named = named;
+    json_object_iter at;
+    json_object_object_foreachC(table, at)
+    {
+        const char *name = at.key;
+        json_object *value = at.val;
+        if (!json_object_is_type(value, json_type_string))
+            continue;
+        baton_input_prompt prompt = {string_keep(files, name),
+                                     string_keep(files, json_object_get_string(value))};
+        if (!prompt.name || !prompt.text)
+            return error_no_memory(files->error);
+        named[prompts->named_count++] = prompt;
+        if (usual_name && strcmp(name, usual_name) == 0 && *prompt.text)
+            prompts->usual = prompt.text;
+    }
+    return true;
+}
+
 static bool read_package_settings(source *files, const json_object *config, const char *folder)
 {
     (void)folder;
     read_score_function(files, config, "activation_fn");
-    const char *name = json_member_string(config, "default_prompt_name");
-    const char *prompt = name ? json_member_string(json_member(config, "prompts"), name) : NULL;
-    if (!prompt || !*prompt)
-        return true;
-    files->recipe.prompt = arena_copy(&files->memory, prompt, strlen(prompt));
-    return files->recipe.prompt || error_no_memory(files->error);
+    return read_prompts(files, json_member(config, "prompts"),
+                        json_member_string(config, "default_prompt_name"));
 }
 
 bool source_read_recipe(source *files)

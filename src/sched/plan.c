@@ -285,7 +285,8 @@ static void inputs_add(builder *build, line *prompts)
     for (uint32_t i = 0; i < sched->running_count && most > 0; i++) {
         sequence *seq = sched->running[i];
         uint32_t rows = seq->parent->spec.whole;
-        bool fits = build->count.rows == 0 || build->count.rows + rows <= ENCODER_STEP_ROWS;
+        bool fits = (build->count.rows == 0 || build->count.rows + rows <= ENCODER_STEP_ROWS) &&
+                    rows - MIN(rows, seq->wanted) <= build->outputs_left;
         if (seq->parent->paused || seq->restoring || !sequence_needs_encoding(seq) || !fits)
             continue;
         sequence_catch_up(sched, seq);

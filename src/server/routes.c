@@ -22,7 +22,8 @@
 
 typedef struct {
     const char *method;
-    const char *path; /* Also served under /v1. A final '*' matches the rest of the path. */
+    const char *path; /* Also served under /v1, unless it is there. A final '*' matches the rest of
+                         the path. */
     route_handler *handler;
     route_need need;
     bool for_admins;
@@ -32,9 +33,15 @@ typedef struct {
 static const route routes[] = {
     {"POST", "/chat/completions", openai_chat, .need = NEEDS_GENERATOR},
     {"POST", "/completions", openai_completion, .need = NEEDS_GENERATOR},
-    {"POST", "/embeddings", openai_embeddings, .need = NEEDS_EMBEDDER},
+    {"POST", "/v1/embeddings", openai_embeddings, .need = NEEDS_EMBEDDER},
+    {"POST", "/embeddings", openai_or_llama_embeddings, .need = NEEDS_EMBEDDER},
+    {"POST", "/embedding", llama_embedding, .need = NEEDS_EMBEDDER},
+    {"POST", "/embed", cohere_or_tei_embed, .need = NEEDS_EMBEDDER},
+    {"POST", "/v2/embed", cohere_embed, .need = NEEDS_EMBEDDER},
+    {"POST", "/embed_all", tei_embed_all, .need = NEEDS_EMBEDDER},
+    {"GET", "/info", tei_info, .need = NEEDS_EMBEDDER},
     {"POST", "/rerank", rerank_documents, .need = NEEDS_RERANKER},
-    {"POST", "/reranking", rerank_documents, .need = NEEDS_RERANKER},
+    {"POST", "/reranking", llama_reranking, .need = NEEDS_RERANKER},
     {"POST", "/v2/rerank", rerank_documents, .need = NEEDS_RERANKER},
     {"POST", "/api/embed", ollama_embed, .need = NEEDS_EMBEDDER},
     {"POST", "/api/embeddings", ollama_embeddings, .need = NEEDS_EMBEDDER},
@@ -72,7 +79,7 @@ static const route routes[] = {
 static const char *match_path(const char *pattern, const char *path)
 {
     size_t length = strcspn(pattern, "*");
-    if (strncmp(path, "/v1/", 4) == 0)
+    if (strncmp(path, "/v1/", 4) == 0 && strncmp(pattern, "/v1/", 4) != 0)
         path += 3;
     if (strncmp(path, pattern, length) != 0)
         return NULL;

@@ -51,6 +51,7 @@ void server_options_init(server_options *options)
         .grace_s = 20,
         .max_tokens = -1,
         .sampling = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN},
+        .embedding = {.norm = NAN},
         .chat = CHAT_DEFAULT_OPTIONS,
     };
 }

@@ -26,6 +26,14 @@ typedef struct {
     double seed; /* Negative: each request draws its own. */
 } sampling_defaults;
 
+#define EMBEDDING_MAX_NORM 64
+
+/* For the routes of OpenAI and llama-server. The other protocols have defaults of their own. */
+typedef struct {
+    bool cuts;   /* An input that is too long is cut, rather than refused. */
+    double norm; /* llama-server's `embd_normalize`. NAN leaves it to the route. */
+} embedding_defaults;
+
 typedef struct {
     const char *host;        /* A name, or an IPv4 or IPv6 address. */
     uint32_t port;           /* 0 takes any free port. */
@@ -60,6 +68,7 @@ typedef struct {
     const baton_stop *stops; /* For one that gives none. */
     size_t stop_count;
     sampling_defaults sampling;
+    embedding_defaults embedding;
     chat_options chat;
 } server_options;
 

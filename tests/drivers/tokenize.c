@@ -92,7 +92,8 @@ static void frame(const tokenizer *t, const json_object *request, buffer *out)
     baton_token *tokens = malloc(limit * sizeof *tokens);
     require(tokens);
     framed_input input =
-        tokenizer_frame(t, first, json_member(request, "second") ? &second : NULL, limit, tokens);
+        tokenizer_frame(t, first, json_member(request, "second") ? &second : NULL, limit,
+                        json_object_get_boolean(json_member(request, "cut_start")), tokens);
     json_open_array(out, "ids");
     for (size_t i = 0; i < input.count; i++)
         json_write_integer(out, NULL, tokens[i]);

@@ -34,6 +34,9 @@ DOCUMENTS = [
     "People eat kelp in soups and salads.",
     "",
 ]
+# Beyond both models' contexts, and unlike at its two ends.
+LONG = f"{PARAGRAPH} " * 3 + " ".join(DOCUMENTS[:1] * 45 + DOCUMENTS[2:])
+LONG_PAIRS = [(QUERY, LONG), (LONG, DOCUMENTS[2]), (f"{QUERY} " * 60, LONG)]
 PROMPTS = [
     "translate English to German: The house by the sea is very old, but we like it.",
     "Answer the question. What is the capital of France?",

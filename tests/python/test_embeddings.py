@@ -291,10 +291,11 @@ def test_truncation(bert):
         ({"input": 3}, "'input' must be a string"),
         ({"input": ["a", None]}, "'input[1]' must be"),
         ({"input": [[]]}, "'input[0]' must be"),
-        ({"input": [1, "a"]}, "'input[1]'"),
+        ({"input": [1, None]}, "'input[1]'"),
+        ({"input": ["a", 1]}, "'input[1]'"),
         ({"input": [[100257]]}, "check_embedding_ctx_length"),
         ({"input": "a", "encoding_format": "hex"}, "'encoding_format'"),
-        ({"input": "a", "dimensions": 0}, "'dimensions'"),
+        ({"input": "a", "dimensions": -2}, "'dimensions'"),
         ({"input": "a", "dimensions": 65}, "from 1 to 64"),
         ({"input": "a", "truncate": "yes"}, "'truncate'"),
         ({"input": "a", "truncate_prompt_tokens": 1}, "cannot be cut to 1 tokens"),
@@ -334,13 +335,13 @@ def test_rerank(reranker):
     assert np.allclose(1 / (1 + np.exp(-logits)), scores_of(reranker, tiny.QUERY, documents))
 
     words = tiny.prose(2100).split()
-    error = refusal(reranker, RERANK, query="kelp", documents=[" ".join(words)])
+    error = refusal(reranker, RERANK, query="kelp", documents=[" ".join(words)], truncate=False)
     assert error["code"] == "context_length_exceeded"
     cut = scores_of(reranker, "kelp", [" ".join(words)], truncate=True)
     assert cut == scores_of(reranker, "kelp", [" ".join(words[:2044])])
     for body in [
         {"documents": ["a"]},
-        {"query": "a", "documents": []},
+        {"query": "a"},
         {"query": "a", "documents": [3]},
     ]:
         assert refusal(reranker, RERANK, **body)["param"].startswith(("query", "documents"))
@@ -360,7 +361,7 @@ def test_ollama(tmp_path):
             == 5
         )
         with pytest.raises(ollama.ResponseError, match="maximum context length") as failure:
-            client.embed("any", tiny.prose(2100))
+            client.embed("any", tiny.prose(2100), truncate=False)
         assert failure.value.status_code == 400
         assert client.show("any").capabilities == ["embedding"]
 

@@ -286,8 +286,8 @@ def test_fields_of_embeddings(tmp_path):
 
         assert length(embd_normalize=2) == pytest.approx(1) == length(use_activation=True)
         assert length(embd_normalize=-1) == length(use_activation=False) != pytest.approx(1)
-        refused = {"embd_normalize": 1, "embed_dtype": "float16", "truncation_side": "left"}
-        for name, value in (refused | {"add_special_tokens": False}).items():
+        refused = {"embd_normalize": -2, "embed_dtype": "float16", "truncation_side": "both"}
+        for name, value in refused.items():
             reply = server.post("/embeddings", {"input": "kelp", name: value})
             assert (reply.status, reply.json["error"]["param"]) == (400, name)
 

@@ -28,7 +28,8 @@ def test_it_is_valid_and_is_what_the_server_gives(tiny_server):
 
 def test_it_has_every_route():
     table = re.findall(r'\{"(GET|POST)", "([^"]+)"', (ROOT / "src/server/routes.c").read_text())
-    assert set(table) - {("GET", "/web/*")} == {
+    routes = {(method, path.removeprefix("/v1")) for method, path in table}
+    assert routes - {("GET", "/web/*")} == {
         (method.upper(), path.removeprefix("/v1").replace("{id}", "*"))
         for path, methods in DOCUMENT["paths"].items()
         for method in methods

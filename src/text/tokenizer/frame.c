@@ -1,6 +1,8 @@
 /* An encoder's input: one text or a pair, cut to a length, with special tokens around them. */
 #include "text/tokenizer/description.h"
 
+#include <string.h>
+
 #include "base/numeric.h"
 
 bool tokenizer_has_pairs(const tokenizer *t)
@@ -30,22 +32,46 @@ static size_t put(baton_token *out, size_t at, const baton_token *tokens, size_t
     return at;
 }
 
+static bool has_tokens_at(token_run run, size_t at, const baton_token *tokens, size_t count)
+{
+    return count == 0 || memcmp(run.tokens + at, tokens, count * sizeof *tokens) == 0;
+}
+
+bool tokenizer_unframe(const tokenizer *t, token_run *run)
+{
+    size_t size = tokenizer_frame_size(t, false);
+    if (size == 0 || run->count < size ||
+        !has_tokens_at(*run, 0, t->opening.tokens, t->opening.count) ||
+        !has_tokens_at(*run, run->count - t->closing.count, t->closing.tokens, t->closing.count))
+        return false;
+    *run = (token_run){run->tokens + t->opening.count, run->count - size};
+    return true;
+}
+
+token_run token_run_cut(token_run run, size_t most, bool at_start)
+{
+    if (run.count <= most)
+        return run;
+    return (token_run){run.tokens + (at_start ? run.count - most : 0), most};
+}
+
 framed_input tokenizer_frame(const tokenizer *t, token_run first, const token_run *second,
-                             size_t limit, baton_token *out)
+                             size_t limit, bool cut_start, baton_token *out)
 {
     size_t room = limit - tokenizer_frame_size(t, second != NULL);
     if (!second) {
+        first = token_run_cut(first, room, cut_start);
         size_t at = put(out, 0, t->opening.tokens, t->opening.count);
-        at = put(out, at, first.tokens, MIN(first.count, room));
+        at = put(out, at, first.tokens, first.count);
         return (framed_input){put(out, at, t->closing.tokens, t->closing.count), 0};
     }
     const pair_frame *pair = &t->pair;
-    size_t second_count = second->count;
-    share_room(&first.count, &second_count, room);
+    size_t first_count = first.count, second_count = second->count;
+    share_room(&first_count, &second_count, room);
     size_t at = put(out, 0, pair->opening.tokens, pair->opening.count);
-    at = put(out, at, first.tokens, first.count);
+    at = put(out, at, token_run_cut(first, first_count, cut_start).tokens, first_count);
     size_t second_start = pair->is_typed ? at + pair->middle_of_first : 0;
     at = put(out, at, pair->middle.tokens, pair->middle.count);
-    at = put(out, at, second->tokens, second_count);
+    at = put(out, at, token_run_cut(*second, second_count, cut_start).tokens, second_count);
     return (framed_input){put(out, at, pair->closing.tokens, pair->closing.count), second_start};
 }

@@ -87,7 +87,11 @@ typedef struct {
 bool tokenizer_has_pairs(const tokenizer *t);
 /* How many special tokens go around one text, or around a pair. */
 size_t tokenizer_frame_size(const tokenizer *t, bool is_pair);
+/* If `*run` starts and ends with the special tokens of one text, takes them off. */
+bool tokenizer_unframe(const tokenizer *t, token_run *run);
+/* At most `most` of its tokens, without its end or else its start. */
+token_run token_run_cut(token_run run, size_t most, bool at_start);
 /* Writes texts that were encoded without special tokens, with those around them. `second` may be
- * NULL. The texts' ends are cut so that all fits in `limit`, which is at least the frame's size. */
+ * NULL. The texts are cut so that all fits in `limit`, which is at least the frame's size. */
 framed_input tokenizer_frame(const tokenizer *t, token_run first, const token_run *second,
-                             size_t limit, baton_token *out);
+                             size_t limit, bool cut_start, baton_token *out);

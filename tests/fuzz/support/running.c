@@ -61,7 +61,8 @@ static void frame(const tokenizer *words, token_run run, bool is_pair)
     size_t limit = tokenizer_frame_size(words, is_pair) + FRAMED_TOKENS;
     baton_token *framed = malloc(limit * sizeof *framed);
     require(framed);
-    framed_input input = tokenizer_frame(words, run, is_pair ? &run : NULL, limit, framed);
+    framed_input input =
+        tokenizer_frame(words, run, is_pair ? &run : NULL, limit, run.count % 2, framed);
     require(input.count <= limit && input.second_start <= input.count);
     for (size_t i = 0; i < input.count; i++)
         require((uint32_t)framed[i] < tokenizer_size(words));
