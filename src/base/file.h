@@ -40,7 +40,8 @@ void file_map_forget(const void *bytes, size_t size);
 /* Appends a whole regular file. */
 bool file_read(const char *path, buffer *out, baton_error *error);
 /* Reads what a person may have saved into an empty buffer, without its byte order mark and with
- * "\n" for every line end. Refuses UTF-16, and any other NUL, so the result is a C string. */
+ * "\n" for every line end. UTF-16 with its mark becomes UTF-8. Any other NUL is refused, so the
+ * result is a C string. */
 bool file_read_text(const char *path, buffer *out, baton_error *error);
 /* False unless all `size` bytes are there. */
 bool file_read_at(int descriptor, void *bytes, size_t size, uint64_t offset);

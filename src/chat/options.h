@@ -21,6 +21,13 @@ typedef enum {
     CHAT_CALLS_GENERIC, /* Whatever the template has. */
 } chat_call_format;
 
+/* The shape of answers whose request asks for none. */
+typedef struct {
+    const char *text; /* GBNF or a schema. NULL leaves them free. */
+    bool is_schema;
+    const char *field; /* What errors should call it. */
+} chat_default_output;
+
 typedef struct {
     const char *variables; /* A JSON object of further inputs for the template, or NULL. */
     chat_thinking thinking;
@@ -30,6 +37,8 @@ typedef struct {
     bool prefill;        /* Continue a last message of the assistant's, even if not asked to. */
     uint32_t max_images; /* In a request. */
     bool fetches_images; /* An image may be an http or https URL. */
+    const char *media_folder; /* Or a file:// URL within this, unless it is NULL. */
+    chat_default_output output;
     chat_preamble preamble;
 } chat_options;
 

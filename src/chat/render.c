@@ -290,6 +290,7 @@ bool chat_render(chat_conversation *conversation, chat_request *request, baton_e
     };
     bool opens_reply = conversation->add_generation_prompt || self.prefill;
     bool ok = add_preamble(conversation, error) &&
+              chat_request_settle_output(request, &conversation->output, error) &&
               tools_choose(conversation, request, &self.tools, error) &&
               variables_fill(conversation, opens_reply, &self.thinking, error) &&
               render_messages(&self) && add_prompt(&self, request) &&

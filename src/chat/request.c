@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_reader.h"
+
 void chat_request_init(chat_request *request, const chat_model *model)
 {
     *request = (chat_request){.model = model,
@@ -15,6 +17,7 @@ void chat_request_free(chat_request *request)
 {
     free(request->prompts);
     json_object_put(request->tools);
+    json_object_put(request->output_source);
     arena_free(&request->memory);
 }
 
@@ -72,9 +75,27 @@ bool chat_request_demand(chat_request *request, const chat_demands *demands, bat
     return kept || error_no_memory(error);
 }
 
+/* Each request has its own JSON, since json-c changes a value to print it. */
+bool chat_request_settle_output(chat_request *request, chat_output *output, baton_error *error)
+{
+    const chat_default_output *given = &request->model->options.output;
+    if (output->kind != CHAT_OUTPUT_TEXT || !given->text)
+        return true;
+    if (!request->output_source && !given->is_schema)
+        request->output_source = json_object_new_string(given->text);
+    else if (!request->output_source &&
+             !json_parse(given->text, strlen(given->text), &request->output_source, error))
+        return false;
+    *output = (chat_output){given->is_schema ? CHAT_OUTPUT_JSON_SCHEMA : CHAT_OUTPUT_GBNF,
+                            request->output_source, given->field};
+    return request->output_source || error_no_memory(error);
+}
+
 bool chat_request_constrain(chat_request *request, const chat_output *output, baton_error *error)
 {
-    return chat_request_demand(request, &(chat_demands){.output = output}, error);
+    chat_output settled = *output;
+    return chat_request_settle_output(request, &settled, error) &&
+           chat_request_demand(request, &(chat_demands){.output = &settled}, error);
 }
 
 size_t chat_request_choices(const chat_request *request)

@@ -30,8 +30,9 @@ typedef struct {
     bool echoed;       /* Each choice repeats its prompt. */
     line_limits lines; /* For replies that are not parsed. */
     chat_reasoning_place reasoning_place;
-    chat_reading reading; /* chat_render sets these two. */
-    json_object *tools;   /* What `reading` points into. */
+    chat_reading reading;       /* chat_render sets these two. */
+    json_object *tools;         /* What `reading` points into. */
+    json_object *output_source; /* What chat_request_settle_output has made. */
 } chat_request;
 
 /* No prompts yet, and the model's defaults. */
@@ -43,6 +44,8 @@ bool chat_request_add_text(chat_request *request, const baton_text *text, baton_
 bool chat_request_add_tokens(chat_request *request, const baton_token *tokens, size_t count,
                              baton_error *error);
 
+/* If `output` is free text, it becomes the model's default, which lasts as long as the request. */
+bool chat_request_settle_output(chat_request *request, chat_output *output, baton_error *error);
 /* Constrains the replies to raw prompts. A conversation has its own `output` instead. */
 bool chat_request_constrain(chat_request *request, const chat_output *output, baton_error *error);
 

@@ -1,19 +1,14 @@
 #include "chat/template.h"
 
 #include <string.h>
-#include <strings.h>
 
 #include "base/json_reader.h"
 #include "chat/gotemplate/gotemplate.h"
 #include "chat/marked.h"
+#include "chat/named_templates.h"
 #include "chat/probe.h"
 
 #define TEMPLATE_ADVICE "give one with --chat-template-file, or send a raw prompt"
-#define CHATML_NAME "chatml"
-#define CHATML                                                                        \
-    "{% for message in messages %}"                                                   \
-    "{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}" \
-    "{% endfor %}{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"
 
 static bool find_reasoning(chat_template *template, const char *source, const baton_engine *engine,
                            arena *memory)
@@ -55,18 +50,12 @@ bool chat_check_purpose(const baton_info *info, baton_error *error)
     return info->purpose == BATON_PURPOSE_GENERATE;
 }
 
-static bool is_chatml(const char *source)
-{
-    source += strspn(source, BLANKS);
-    size_t length = strlen(CHATML_NAME);
-    return strncasecmp(source, CHATML_NAME, length) == 0 &&
-           !source[length + strspn(source + length, BLANKS)];
-}
-
 /* Sets `compiled` and `is_go`, and leaves the Jinja in `jinja`. */
 static bool compile(chat_template *template, const char *source, buffer *jinja, baton_error *error)
 {
-    buffer_append_string(jinja, is_chatml(source) ? CHATML : source);
+    const char *named = named_template_find(source);
+    template->leaves_bos = named != NULL;
+    buffer_append_string(jinja, named ? named : source);
     template->compiled = jinja_compile(buffer_string(jinja), jinja->length, error);
     /* Some Go parses as Jinja too: `range .Messages` is an attribute there. */
     template->is_go =
@@ -107,7 +96,7 @@ bool chat_template_check(const char *source, const char *variables, baton_error 
     if (!ok && error->status == BATON_ERROR_INVALID)
         error_fill(error, BATON_ERROR_INVALID, NULL,
                    "%.100s: it must be Jinja that loops over 'messages', a Go template with "
-                   "{{ .Prompt }} or .Messages, or the word " CHATML_NAME,
+                   "{{ .Prompt }} or .Messages, or a name such as chatml",
                    error->message);
     chat_template_close(&trial);
     buffer_free(&jinja);
@@ -118,7 +107,7 @@ static bool study(chat_template *template, const char *jinja, bool tools,
                   const baton_engine *engine, arena *memory)
 {
     const tool_format *calls = probe_template(template->compiled, jinja, tools, &template->quirks);
-    template->leaves_bos = template->is_go || strcmp(baton_get_info(engine)->format, "gguf") == 0;
+    template->leaves_bos |= template->is_go || strcmp(baton_get_info(engine)->format, "gguf") == 0;
     template->needs_switch = lacks_default(jinja, "enable_thinking");
     if (calls)
         template->calls = *calls;

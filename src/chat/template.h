@@ -41,9 +41,9 @@ typedef struct {
     baton_token reasoning_end;  /* The token that spells its `close`, or -1. */
 } chat_template;
 
-/* A source is Jinja, a Go template as Ollama has them, or the word "chatml". This refuses one that
- * does not parse or does not show a user's message, in words that go after its name. `variables`
- * is as in chat_options. */
+/* A source is Jinja, a Go template as Ollama has them, or a name from named_templates.h. This
+ * refuses one that does not parse or does not show a user's message, in words that go after its
+ * name. `variables` is as in chat_options. */
 bool chat_template_check(const char *source, const char *variables, baton_error *error);
 /* `source` may be NULL. `tools` says whether the template will be given any. */
 void chat_template_open(chat_template *template, const char *source, bool tools,

@@ -24,7 +24,10 @@ static void drop_ending(buffer *text, const char *ending)
 /* A server that listens on every address is reached on loopback. */
 static void write_root(const cli_settings *settings, buffer *root)
 {
-    const char *host = settings->http.host;
+    char first[256];
+    snprintf(first, sizeof first, "%.*s", (int)strcspn(settings->http.host, ","),
+             settings->http.host);
+    const char *host = first;
     if (settings->word_count > 1) {
         const char *url = settings->words[1];
         buffer_printf(root, "%s%s", strstr(url, "://") ? "" : "http://", url);

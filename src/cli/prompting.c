@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/utf8.h"
+#include "chat/named_templates.h"
 #include "chat/template.h"
 #include "chat/template_file.h"
 #include "hub/ollama.h"
@@ -46,7 +47,8 @@ bool prompting_read_flags(const cli_settings *settings, modelfile *file, arena *
     return ok || error_invalid(error, path ? "chat-template-file" : NULL, "%s", error->message);
 }
 
-/* A GGUF file's own template is its publisher's, and comes before Ollama's if it works. */
+/* A GGUF file's own template is its publisher's, and comes before Ollama's if it works and is more
+ * than a name. */
 static bool adopt_stored_template(const modelfile *stored, lineup_model *item, arena *memory,
                                   baton_error *error)
 {
@@ -54,7 +56,8 @@ static bool adopt_stored_template(const modelfile *stored, lineup_model *item, a
     const char *own;
     if (!ollama_read_own_template(item->options.model_path, &own, memory, error))
         return false;
-    if (own && (!stored->template || chat_template_check(own, NULL, error)))
+    if (own &&
+        (!stored->template || (!named_template_find(own) && chat_template_check(own, NULL, error))))
         return true;
     if (stored->renderer)
         return error_set(error, BATON_ERROR_UNSUPPORTED,

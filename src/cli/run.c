@@ -6,6 +6,7 @@
 #include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/offer.h"
+#include "cli/replies.h"
 #include "cli/terminal.h"
 
 enum {
@@ -27,20 +28,28 @@ static bool read_input(buffer *input, baton_error *error)
     return !input->failed || error_no_memory(error);
 }
 
-/* What is piped in, and then the words after MODEL. */
-static bool read_prompt(const cli_settings *settings, buffer *prompt, baton_error *error)
+static void add_paragraph(buffer *prompt, const char *text)
+{
+    if (text)
+        buffer_printf(prompt, "%s%s", prompt->length ? "\n\n" : "", text);
+}
+
+/* What is piped in, then the file, and then --prompt and the words after MODEL. */
+static bool read_prompt(const cli_settings *settings, buffer *prompt, arena *memory,
+                        baton_error *error)
 {
     buffer input = {0};
-    bool ok = isatty(STDIN_FILENO) || read_input(&input, error);
+    const char *path = settings->prompt_file, *saved = NULL;
+    bool ok = (!path || replies_read_file("file", path, &saved, memory, error)) &&
+              (isatty(STDIN_FILENO) || read_input(&input, error));
     size_t start = utf8_bom_length(buffer_string(&input), input.length);
     buffer_append(prompt, buffer_string(&input) + start, input.length - start);
     buffer_free(&input);
-    for (size_t i = 1; i < settings->word_count; i++)
-        buffer_printf(prompt, "%s%s",
-                      i > 1            ? " "
-                      : prompt->length ? "\n\n"
-                                       : "",
-                      settings->words[i]);
+    add_paragraph(prompt, saved);
+    add_paragraph(prompt, settings->prompt);
+    add_paragraph(prompt, settings->word_count > 1 ? settings->words[1] : NULL);
+    for (size_t i = 2; i < settings->word_count; i++)
+        buffer_printf(prompt, " %s", settings->words[i]);
     return ok && (prompt->length > 0 || error_invalid(error, NULL, "the prompt is empty"));
 }
 
@@ -87,12 +96,13 @@ static bool run_model(const cli_settings *settings, const served_model *served,
 
 bool command_run(const cli_settings *settings, baton_error *error)
 {
-    bool once = settings->word_count > 1 || !isatty(STDIN_FILENO);
+    bool once = settings->word_count > 1 || settings->prompt || settings->prompt_file ||
+                !isatty(STDIN_FILENO);
     buffer prompt = {0};
     arena memory = {0};
     served_model served;
-    bool ok =
-        (!once || read_prompt(settings, &prompt, error)) && load(settings, &served, &memory, error);
+    bool ok = (!once || read_prompt(settings, &prompt, &memory, error)) &&
+              load(settings, &served, &memory, error);
     if (ok) {
         ok = run_model(settings, &served, once ? &prompt : NULL, error);
         served_close(&served);

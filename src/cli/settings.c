@@ -1,7 +1,9 @@
 #include "cli/settings.h"
 
-#include <ctype.h>
 #include <stdlib.h>
+
+#include "base/file.h"
+#include "cli/replies.h"
 
 void settings_init(cli_settings *settings)
 {
@@ -9,46 +11,6 @@ void settings_init(cli_settings *settings)
     baton_options_init(&settings->engine);
     server_options_init(&settings->http);
     bench_options_init(&settings->bench);
-}
-
-/* As llama.cpp does: a backslash before anything else stays. */
-static size_t unescape(const char *text, char *out)
-{
-    static const char letters[] = "nrt'\"\\", meanings[] = "\n\r\t'\"\\";
-    size_t length = 0;
-    while (*text) {
-        const char *letter = text[0] == '\\' && text[1] ? strchr(letters, text[1]) : NULL;
-        if (letter) {
-            out[length++] = meanings[letter - letters];
-            text += 2;
-        } else if (strncmp(text, "\\x", 2) == 0 && isxdigit((unsigned char)text[2]) &&
-                   isxdigit((unsigned char)text[3])) {
-            out[length++] = (char)strtoul((char[]){text[2], text[3], '\0'}, NULL, 16);
-            text += 4;
-        } else {
-            out[length++] = *text++;
-        }
-    }
-    return length;
-}
-
-static bool settle_stops(cli_settings *settings, baton_error *error)
-{
-    const text_list *texts = &settings->stops;
-    baton_stop *stops = arena_alloc(&settings->memory, texts->count + 1, sizeof *stops);
-    if (!stops)
-        return error_no_memory(error);
-    for (size_t i = 0; i < texts->count; i++) {
-        const char *text = texts->items[i];
-        char *bytes = arena_printf(&settings->memory, "%s", text);
-        if (!bytes)
-            return error_no_memory(error);
-        stops[i] = (baton_stop){bytes, .length = settings->no_escape ? strlen(text)
-                                                                     : unescape(text, bytes)};
-    }
-    settings->http.stops = stops;
-    settings->http.stop_count = texts->count;
-    return true;
 }
 
 bool settings_settle(cli_settings *settings, baton_error *error)
@@ -66,9 +28,18 @@ bool settings_settle(cli_settings *settings, baton_error *error)
         settings->words[0] = arena_printf(&settings->memory, "%.*s:%s", (int)strcspn(name, ":"),
                                           name, settings->hub_file);
     }
+    const char *media = settings->http.chat.media_folder;
+    if (media && !file_is_folder(media))
+        return error_invalid(error, "media-path", "%s: is no folder", media);
+    if (settings->system_file && settings->system_message)
+        return error_invalid(error, "system-prompt-file", "cannot be combined with --system");
+    if (settings->system_file &&
+        !replies_read_file("system-prompt-file", settings->system_file, &settings->system_message,
+                           &settings->memory, error))
+        return false;
     if (settings->offline)
         setenv("HF_HUB_OFFLINE", "1", 1);
-    return settle_stops(settings, error);
+    return replies_settle(settings, error);
 }
 
 void settings_free(cli_settings *settings)

@@ -54,10 +54,18 @@ typedef struct {
     server_options http;
     bench_options bench;
     const char *system_message;
+    const char *system_file;
+    const char *prompt;
+    const char *prompt_file;
     const char *image_path;
     uint32_t max_tokens;
     text_list stops;
     bool no_escape;
+    const char *grammar;
+    const char *grammar_file;
+    const char *schema;
+    const char *schema_file;
+    const char *reasoning_effort;
     bool no_disk_cache;
     bool list_devices;
     bool all_revisions;

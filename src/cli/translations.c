@@ -3,12 +3,12 @@
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "base/file.h"
 #include "base/json_reader.h"
 #include "base/list.h"
 #include "base/numeric.h"
+#include "chat/named_templates.h"
 #include "cli/words.h"
 
 static bool assign_copy(const char *name, const char *text, cli_settings *settings,
@@ -25,11 +25,17 @@ bool translate_template(const char *value, cli_settings *settings, baton_error *
         return flag_assign(flag_named("chat-template-file"), value, settings, error);
     settings->chat_template_file = NULL;
     settings->chat_template = value;
-    return strchr(value, '{') || strcasecmp(value, "chatml") == 0 ||
-           error_invalid(error, NULL,
-                         "'%s' is neither a file nor a template, and only chatml is built in; "
-                         "leave the flag out to use the model's own",
-                         value);
+    if (strchr(value, '{') || named_template_find(value))
+        return true;
+    buffer names = {0};
+    named_templates_list(&names);
+    error_invalid(
+        error, NULL,
+        "'%.200s' is neither a file nor a template; leave the flag out to use the model's "
+        "own, or name one of %s",
+        value, buffer_string(&names));
+    buffer_free(&names);
+    return false;
 }
 
 bool translate_speculation(const char *value, cli_settings *settings, baton_error *error)

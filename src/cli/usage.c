@@ -84,7 +84,9 @@ void usage_print_command(const command *chosen, FILE *out)
         fputs("MODEL defaults to " DEFAULT_MODEL ".\n", out);
     print_flags(chosen->audience, print_help_flag, out);
     if (chosen->audience == FOR_SERVE)
-        fputs("\nllama-server's and vLLM's usual flags work too; 'man baton' lists them.\n", out);
+        fputs(
+            "\nIt also knows llama-server's flags and vLLM's usual ones; 'man baton' lists them.\n",
+            out);
 }
 
 /* ---- The man page ---- */

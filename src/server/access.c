@@ -92,7 +92,7 @@ static bool host_is_allowed(const access_rules *rules, const char *host)
 {
     char name[LONGEST_NAME];
     name_of(host, name);
-    return is_address(name) || is_localhost(name) || strcasecmp(name, rules->options->host) == 0 ||
+    return is_address(name) || is_localhost(name) || list_matches(rules->options->host, name) ||
            list_matches("host.docker.internal,host.containers.internal", name) ||
            list_matches(rules->machine, name) ||
            list_matches(rules->options->allowed_hosts, name) ||

@@ -7,6 +7,7 @@
 #include "base/base64.h"
 #include "base/clock.h"
 #include "base/monitor.h"
+#include "server/media_folder.h"
 
 #define BASE64_FLAG ";base64"
 
@@ -136,6 +137,9 @@ static bool read_file(field source, image_spelling spelling, chat_conversation *
     const char *text = json_object_get_string(source.value);
     if (starts_with(text, "data:"))
         return read_data_url(text, field_length(source), file, error);
+    if (starts_with(text, "file://"))
+        return media_folder_read(conversation->model->options.media_folder,
+                                 text + strlen("file://"), file, error);
     return spelling == IMAGE_URL ? fetch(text, conversation, file, error)
                                  : read_base64(text, field_length(source), file, error);
 }

@@ -48,6 +48,24 @@ static baton_sampling sampling_choose(baton_sampling own, const sampling_default
     return own;
 }
 
+/* A grammar that cannot be enforced is the operator's to mend, and no client's. */
+static bool check_output(const served_model *served, baton_error *error)
+{
+    const chat_model *model = &served->model;
+    if (!model->options.output.text || model->info->purpose != BATON_PURPOSE_GENERATE)
+        return true;
+    chat_request request;
+    chat_request_init(&request, model);
+    bool ok = chat_request_constrain(&request, &(chat_output){0}, error);
+    baton_params params = request.params;
+    params.prompt = &(baton_token){0};
+    params.prompt_count = 1;
+    baton_fit_report report;
+    ok = ok && baton_fit(model->engine, &params, &report, error) == BATON_OK;
+    chat_request_free(&request);
+    return ok;
+}
+
 bool served_open(served_model *served, const lineup_model *source, const server_options *options,
                  baton_error *error)
 {
@@ -73,6 +91,10 @@ bool served_open(served_model *served, const lineup_model *source, const server_
     chat_model_open(&served->model, engine);
     served->model.options = options->chat;
     served->model.options.preamble = file->preamble;
+    if (!check_output(served, error)) {
+        served_close(served);
+        return false;
+    }
     describe(info, &source->options, served->model_name, clock_ms() - start_ms);
     if (info->purpose == BATON_PURPOSE_GENERATE && served->model.plain.compiled)
         log_line(LOG_INFO, "tool calls are in the %s format",

@@ -1,6 +1,7 @@
 #include "server/server.h"
 
 #include <limits.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,19 +73,41 @@ static unsigned make_room(uint32_t connections)
     return MIN(room, connections);
 }
 
-static bool add_entrance(server *http, uint32_t port, baton_error *error)
+/* One for each host. With 0, they all get the port that the first gets. */
+static bool add_entrances(server *http, uint32_t port, baton_error *error)
 {
-    if (!listener_open(&http->entrances[http->entrance_count], http->context.secure,
-                       http->context.options.host, port, error))
-        return false;
-    http->entrance_count++;
-    return true;
+    const char *hosts = http->context.options.host;
+    listener_place place = {
+        .secure = http->context.secure, .port = port, .has_company = strchr(hosts, ',')};
+    size_t length, before = http->entrance_count;
+    for (const char *item; (item = list_next(&hosts, &length)); http->entrance_count++) {
+        if (http->entrance_count == SERVER_MAX_PORTS)
+            return error_invalid(error, "host", "baton listens at up to %d addresses and ports",
+                                 SERVER_MAX_PORTS);
+        char host[NI_MAXHOST];
+        snprintf(host, sizeof host, "%.*s", (int)length, item);
+        place.host = host;
+        if (!listener_open(&http->entrances[http->entrance_count], &place, error))
+            return false;
+        place.port = http->entrances[http->entrance_count].port;
+    }
+    return http->entrance_count > before || error_invalid(error, "host", "names no address");
+}
+
+/* The first that other machines can reach, or NULL. */
+static const listener *find_exposed(const server *http)
+{
+    for (size_t i = 0; i < http->entrance_count; i++) {
+        if (!http->entrances[i].on_loopback)
+            return &http->entrances[i];
+    }
+    return NULL;
 }
 
 static bool open_entrances(server *http, baton_error *error)
 {
     const server_options *options = &http->context.options;
-    if (!add_entrance(http, options->port, error))
+    if (!add_entrances(http, options->port, error))
         return false;
     for (const char *at = options->extra_ports; at && *at;) {
         size_t digits = strspn(at, "0123456789");
@@ -92,7 +115,7 @@ static bool open_entrances(server *http, baton_error *error)
             http->entrance_count == SERVER_MAX_PORTS)
             return error_invalid(error, "extra-ports", "'%s' is not a list of up to %d ports",
                                  options->extra_ports, SERVER_MAX_PORTS - 1);
-        if (!add_entrance(http, (uint32_t)strtoul(at, NULL, 10), error))
+        if (!add_entrances(http, (uint32_t)strtoul(at, NULL, 10), error))
             return error_invalid(error, "extra-ports", "%s", error->message);
         at += digits + (at[digits] == ',');
     }
@@ -149,13 +172,13 @@ static bool server_open(server *http, baton_error *error)
     context->secure = options->tls_certificate_file != NULL;
     if (!settle_prefix(http, error) || !tls_identity_read(&http->identity, options, error) ||
         !open_entrances(http, error) ||
-        !access_open(&context->access, options, http->entrances[0].on_loopback, error))
+        !access_open(&context->access, options, !find_exposed(http), error))
         return false;
     snprintf(http->url, sizeof http->url, "%s%s", http->entrances[0].url, http->prefix);
-    if (!http->entrances[0].on_loopback && context->access.keys.count == 0)
+    if (find_exposed(http) && context->access.keys.count == 0)
         log_line(LOG_WARNING,
                  "anyone who can reach %s may use this server; set --api-key or BATON_API_KEY",
-                 server_url(http));
+                 find_exposed(http)->url);
     double shortest_s = fmin(options->header_timeout_s, options->body_timeout_s);
     context->dog = watchdog_start(fmin(shortest_s, options->client_timeout_s), error);
     http->door = (acceptor){http->entrances, http->entrance_count, .context = context,

@@ -35,7 +35,7 @@ typedef struct {
 } embedding_defaults;
 
 typedef struct {
-    const char *host;        /* A name, or an IPv4 or IPv6 address. */
+    const char *host;        /* Names, or IPv4 or IPv6 addresses, with commas between. */
     uint32_t port;           /* 0 takes any free port. */
     const char *extra_ports; /* More of them, with commas between, or NULL. */
     const char *path_prefix; /* What every path starts with, such as "/llm", or "". */

@@ -99,7 +99,7 @@ def test_keys_from_the_environment(tiny_model, variable):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [(b"# none\n", "holds no key"), ("key".encode("utf-16"), "UTF-16")]
+    ("content", "message"), [(b"# none\n", "holds no key"), ("key".encode("utf-16-le"), "UTF-16")]
 )
 def test_a_key_file_without_keys_never_opens_the_server(tiny_model, tmp_path, content, message):
     (tmp_path / "keys").write_bytes(content)

@@ -492,7 +492,7 @@ def test_only_a_download_needs_a_sound_token(pull, environment):
 
 
 def test_bad_variables(pull, tmp_path):
-    (tmp_path / "token").write_text("wide", encoding="utf-16")
+    (tmp_path / "token").write_text("wide", encoding="utf-16-le")
     pull(fails="token: is UTF-16", HF_HOME=str(tmp_path), HF_TOKEN="")
     pull(fails="HF_TOKEN", HF_TOKEN="a\r\nHeader: b")
     pull(fails="HF_ENDPOINT", HF_ENDPOINT="nonsense")

@@ -76,7 +76,7 @@ def test_every_text_file_of_a_model(tmp_path, kind):
 
     for file in text_files(clean):
         kept = file.read_bytes()
-        file.write_text(laid_out(file), encoding="utf-16")
+        file.write_text(laid_out(file), encoding="utf-16-le")
         done = baton("inspect", "-v", clean)
         assert any(f"{file}: " in line and "UTF-16" in line for line in done.stderr.splitlines())
         # A model whose eyes cannot be read still serves text.
@@ -162,7 +162,7 @@ def test_a_hostfile(tiny_model, tmp_path, save):
     "flag", ["--api-key-file", "--chat-template-file", "--hostfile", "--ssl-cert-file"]
 )
 def test_a_flags_file_in_a_wide_encoding(tiny_model, tmp_path, flag):
-    for encoding in WIDE:
+    for encoding in set(WIDE) - {"utf-16"}:  # With its mark, that one is read.
         (tmp_path / "file").write_text("localhost\n", encoding=encoding)
         done = baton("serve", tiny_model, "--port", 0, flag, tmp_path / "file")
         assert done.returncode == 1

@@ -55,7 +55,7 @@ UNREADABLE = {
     "USER: {{ prompt }}": "does not show the user's message",
     "{{ 'USER: ' + prompt }}": "does not show the user's message",
     "{% for m in messages %}{{ m.text }}{% endfor %}": "does not show the user's message",
-    "llama3": "or the word chatml",
+    "llama9": "or a name such as chatml",
     "{{ .System }}": "does not show the user's message",
     "{{ raise_exception('never') }}": "fails on a user's message (never)",
     "{% for m in messages %}": "does not parse as Jinja",
@@ -174,7 +174,7 @@ def test_a_models_own_may_be_a_name_or_in_go(tmp_path, source):
         assert_chatml(server)
 
 
-@pytest.mark.parametrize("source", ["USER: {prompt}", "mistral-v7-tekken"])
+@pytest.mark.parametrize("source", ["USER: {prompt}", "rwkv-world"])
 def test_a_models_own_that_drops_the_message_is_never_used(tmp_path, source):
     model = embedding(tmp_path, source)
     with Server(model) as server:
