@@ -35,7 +35,8 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc
-                  libcrypto libxxhash libjpeg libpng)
+                  libcrypto libxxhash libjpeg libpng libwebp libwebpdemux)
+find_package(GIF 5.1 REQUIRED) # Only Debian's has a file for pkg-config.
 pkg_check_modules(FRONT_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd libcurl libedit)
 
 function(collect_sources result)
@@ -89,7 +90,7 @@ add_custom_command(OUTPUT build_name.c
 
 add_library(engine_objects OBJECT ${engine_sources} build_name.c)
 target_include_directories(engine_objects PUBLIC include src)
-target_link_libraries(engine_objects PUBLIC PkgConfig::ENGINE_DEPS Threads::Threads m
+target_link_libraries(engine_objects PUBLIC PkgConfig::ENGINE_DEPS GIF::GIF Threads::Threads m
                       ${CMAKE_DL_LIBS})
 add_library(engine STATIC)
 target_link_libraries(engine PUBLIC engine_objects)

@@ -129,7 +129,7 @@ const flag flags[] = {
      FOR_RUN, TEXT(prompt, "TEXT")},
     {"file", "f", "a file that holds the prompt, or its start",
      FOR_RUN, TEXT(prompt_file, "FILE")},
-    {"image", NULL, "a PNG or JPEG file that goes before the first message",
+    {"image", NULL, "an image file that goes before the first message",
      FOR_RUN, TEXT(image_path, "FILE")},
     {"max-tokens", "n", "the longest reply; 0 sets no limit",
      FOR_RUN, INTEGER(max_tokens, 0, MOST_TOKENS)},

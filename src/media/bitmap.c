@@ -15,6 +15,8 @@ enum {
 bool reading_accept_size(image_reading *reading, uint32_t width, uint32_t height, size_t channels)
 {
     uint64_t pixels = (uint64_t)width * height;
+    if (pixels == 0)
+        return error_invalid(reading->error, NULL, "the image has no pixels");
     if (pixels > reading->file->most_pixels || MAX(width, height) > BITMAP_MAX_SIDE)
         return error_invalid(reading->error, NULL,
                              "the image is %u x %u pixels, and the limits are %g megapixels "
@@ -40,6 +42,27 @@ bool reading_narrow(image_reading *reading,
                 image->pixels + row * image->width * BITMAP_CHANNELS, image->width);
     }
     return true;
+}
+
+void lay_on_white(const uint8_t *from, uint8_t *to, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint8_t pixel[WITH_ALPHA];
+        memcpy(pixel, from + i * WITH_ALPHA, WITH_ALPHA);
+        for (size_t channel = 0; channel < BITMAP_CHANNELS; channel++)
+            to[i * BITMAP_CHANNELS + channel] =
+                255 - ((255 - pixel[channel]) * pixel[3] + 127) / 255;
+    }
+}
+
+bool reading_paint_row(image_reading *reading, size_t row, const uint8_t *indexes,
+                       const palette *colours)
+{
+    const bitmap *image = &reading->stored;
+    uint8_t *to = image->pixels + row * reading->row_step;
+    for (size_t x = 0; reading->depth == READ_PIXELS && x < image->width; x++)
+        memcpy(to + x * BITMAP_CHANNELS, colours->items[indexes[x]], BITMAP_CHANNELS);
+    return pace_allows(&reading->going, (size_t)image->width * BITMAP_CHANNELS);
 }
 
 static uint32_t tiff_number(const uint8_t *tiff, size_t at, size_t size)
@@ -79,18 +102,27 @@ static bool read_any(image_reading *reading)
         size_t at;
         const char *signature;
         const char *name;
-    } others[] = {{0, "GIF8", "GIF"},     {8, "WEBP", "WebP"}, {4, "ftypavif", "AVIF"},
-                  {4, "ftyphei", "HEIC"}, {0, "BM", "BMP"},    {0, "%PDF", "PDF"}};
-    if (holds(reading->file, 0, "\xFF\xD8\xFF"))
-        return read_jpeg(reading);
-    if (holds(reading->file, 0, "\x89PNG"))
-        return read_png(reading);
-    for (size_t i = 0; i < COUNT_OF(others); i++) {
-        if (holds(reading->file, others[i].at, others[i].signature))
-            return error_invalid(reading->error, NULL, "the image is %s; convert it to JPEG or PNG",
-                                 others[i].name);
+        bool (*read)(image_reading *reading);
+    } formats[] = {
+        {0, "\xFF\xD8\xFF", "JPEG", read_jpeg},
+        {0, "\x89PNG", "PNG", read_png},
+        {0, "GIF8", "GIF", read_gif},
+        {0, "BM", "BMP", read_bmp},
+        {8, "WEBP", "WebP", read_webp},
+        {4, "ftypavif", "AVIF", NULL},
+        {4, "ftyphei", "HEIC", NULL},
+        {0, "II*", "TIFF", NULL},
+        {0, "%PDF", "PDF", NULL},
+    };
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        if (!holds(reading->file, formats[i].at, formats[i].signature))
+            continue;
+        return formats[i].read
+                   ? formats[i].read(reading)
+                   : error_invalid(reading->error, NULL,
+                                   "the image is %s; convert it to JPEG or PNG", formats[i].name);
     }
-    return error_invalid(reading->error, NULL, "the image is neither JPEG nor PNG");
+    return error_invalid(reading->error, NULL, "the image is not JPEG, PNG, WebP, GIF or BMP");
 }
 
 static bitmap upright_size(const image_reading *reading)

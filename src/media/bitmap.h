@@ -1,4 +1,4 @@
-/* Pictures as pixels: reading JPEG and PNG files, and resizing. Thread-safe. */
+/* Pictures as pixels: reading their files, and resizing. Thread-safe. */
 #pragma once
 
 #include "base/error.h"
@@ -23,9 +23,9 @@ typedef struct {
 /* Both give the picture upright, as a viewer shows it. A bad file is BATON_ERROR_INVALID.
  * Measuring reads only the header, and leaves `pixels` NULL. */
 bool bitmap_measure(const image_file *file, bitmap *out, baton_error *error);
-/* What is transparent is laid on white. */
+/* What is transparent is laid on white. An animation gives its first frame. */
 bool bitmap_decode(const image_file *file, bitmap *out, baton_error *error);
-/* Whether it can be decoded. It keeps one row, though a JPEG of several scans is buffered whole. */
+/* Whether it can be decoded. It keeps one row, but all of a WebP or a JPEG of several scans. */
 bool bitmap_check(const image_file *file, baton_error *error);
 
 typedef enum {

@@ -4,7 +4,6 @@
 #include "media/formats.h"
 
 enum {
-    WITH_ALPHA = 4,
     /* libpng inflates all that follows the last row, so a row may not read much more than itself.
      */
     ROW_SLACK_BYTES = 64 << 10,
@@ -43,17 +42,6 @@ static void on_read(png_structp png, png_bytep bytes, size_t count)
         png_longjmp(png, 1);
     memcpy(bytes, file->bytes + self->offset, count);
     self->offset += count;
-}
-
-static void lay_on_white(const uint8_t *from, uint8_t *to, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        uint8_t pixel[WITH_ALPHA];
-        memcpy(pixel, from + i * WITH_ALPHA, WITH_ALPHA);
-        for (size_t channel = 0; channel < BITMAP_CHANNELS; channel++)
-            to[i * BITMAP_CHANNELS + channel] =
-                255 - ((255 - pixel[channel]) * pixel[3] + 127) / 255;
-    }
 }
 
 static bool decode(png_structp png, png_infop info, png_reader *self)

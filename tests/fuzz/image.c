@@ -1,4 +1,4 @@
-/* An input is a JPEG or PNG file. It is decoded, and cut up in both ways. */
+/* An input is an image's file. It is decoded, and cut up in both ways. */
 #include "fuzz/support/fuzzing.h"
 #include "media/layout.h"
 

@@ -25,6 +25,7 @@ import family_models
 import gguf
 import go_templates
 import hybrid_models
+import image_files
 import jinja_chats
 import jinja_random
 import random_schemas
@@ -288,6 +289,7 @@ def image():
     for mode in ["RGB", "L", "CMYK"]:
         yield vision_models.file_of(picture.convert(mode), "JPEG", exif=turned)
         yield vision_models.file_of(picture.convert(mode), "JPEG", progressive=True)
+    yield from image_files.FILES.values()
 
 
 # ---- Replies and requests ----
@@ -428,7 +430,12 @@ def request_bodies():
     yield "/v1/embeddings", [], [*vectors, {"dimensions": 4, "truncate_prompt_tokens": 3}]
     yield "/api/embed", [], vectors[:1]
     yield "/api/embeddings", [], [{"prompt": "kelp"}]
-    yield "/rerank", [], [{"query": "a", "documents": ["b", {"text": "c"}], "top_n": 1}]
+    yield "/embedding", [], [{"content": [[5, "a"], {"prompt_string": "b"}], "embd_normalize": 3}]
+    yield "/embed", [], [{"inputs": "a", "truncation_direction": "left", "prompt_name": "query"}]
+    yield "/v2/embed", [], [{"texts": ["a"], "embedding_types": ["int8", "binary", "base64"]}]
+    ranking = {"query": "a", "documents": ["b", {"text": "c"}], "top_n": 1}
+    cutting = {"rank_fields": ["text"], "max_tokens_per_doc": 1, "return_documents": True}
+    yield "/rerank", [], [ranking, ranking | cutting, {"query": "a", "texts": ["b"]}]
     yield "/tokenize", [], [{"content": "a<|im_end|>", "with_pieces": True}]
     yield "/detokenize", [], [{"tokens": [1, 200]}]
     yield "/slots", [], [{"count": 3}]
@@ -550,7 +557,11 @@ TARGETS = {
     "gguf": (gguf_seeds, ["model", "text/tokenizer/from_gguf.c"], ""),
     "safetensors": (safetensors, ["model", "format/safetensors.c"], ""),
     "tokenizer": (tokenizer, ["text/tokenizer"], f"▁ Ġ ## <0x41> {REGEX}"),
-    "image": (image, ["media"], "IHDR PLTE tRNS eXIf gAMA IDAT IEND Exif II* MM"),
+    "image": (
+        image,
+        ["media"],
+        "IHDR PLTE tRNS eXIf gAMA IDAT IEND Exif II* MM VP8X VP8L ALPH",
+    ),
     "reply": (reply, ["chat/formats", "chat/arguments.c"], 'get get_all "a": "input": Stop !?'),
     "request": (request, ["server", "chat"], "chat-model marker-model vision-model"),
     "stage": (stage, [], "batn"),

@@ -228,6 +228,9 @@ FILES = {
     "grey-alpha": with_alpha("LA"),
     "16-bit": file_of(Image.fromarray(np.array(picture(72, 40).convert("L"), np.uint16) * 257)),
     "exif-png": rotated("PNG", 6),
+    "webp": rotated("WEBP", 6),
+    "gif": file_of(picture(72, 40), "GIF"),
+    "bmp": file_of(picture(72, 40), "BMP"),
 } | {f"exif-{orientation}": rotated("JPEG", orientation) for orientation in range(2, 9)}
 
 
@@ -254,8 +257,8 @@ def claiming(width, height):
 @pytest.mark.parametrize(
     ("url", "words"),
     [
-        (data_url(b""), "neither JPEG nor PNG"),
-        (data_url(file_of(picture(9, 9), "GIF")), "is GIF"),
+        (data_url(b""), "not JPEG, PNG, WebP, GIF or BMP"),
+        (data_url(file_of(picture(9, 9), "TIFF")), "is TIFF"),
         (data_url(FIRST[:2000]), "cut short"),
         (data_url(FILES["baseline"][:-300]), "JPEG that cannot be read"),
         (data_url(FILES["progressive"][:-300]), "JPEG that cannot be read"),
