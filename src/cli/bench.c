@@ -1,6 +1,5 @@
 /* baton bench: runs workloads on a model in this process, or on a server, and prints the figures.
  */
-#include <strings.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -9,9 +8,9 @@
 #include "cli/commands.h"
 #include "cli/model.h"
 
-static bool is_url(const char *text)
+static bool is_server(const char *word)
 {
-    return strncasecmp(text, "http://", 7) == 0 || strncasecmp(text, "https://", 8) == 0;
+    return model_is_elsewhere(word) && !strstr(word, ".gguf");
 }
 
 /* A server's cache outlives us, so no two invocations may send the same prompts. */
@@ -31,7 +30,7 @@ static bench_client *open_model(const cli_settings *settings, const bench_plan *
     options.slots = options.slots ? options.slots : plan->most_streams;
     options.queue_limit = plan->most_streams;
     found_models found;
-    if (!model_find(settings->model, &found, &options, error))
+    if (!model_find(settings, settings->model, HUB_MISSING, &found, &options, error))
         return NULL;
     return engine_client_open(&options, error);
 }
@@ -47,7 +46,7 @@ static bool print_report(bench_report *report, const char *subject, bool json, b
 
 bool command_bench(const cli_settings *settings, baton_error *error)
 {
-    bool remote = is_url(settings->model);
+    bool remote = is_server(settings->model);
     bench_options options = settings->bench;
     if (!options.workloads)
         options.workloads = remote ? BENCH_SERVER_WORKLOADS : BENCH_MODEL_WORKLOADS;

@@ -7,17 +7,17 @@
 
 /* clang-format off */
 const command commands[] = {
-    {"serve", "[MODEL...]", "Serve models over HTTP: GGUF files, safetensors folders or owner/repo[:quant]",
+    {"serve", "[MODEL...]", "Serve models over HTTP: GGUF files, safetensors folders, owner/repo[:quant] or URLs",
      FOR_SERVE, command_serve, .most_words = SIZE_MAX},
     {"run", "[MODEL [PROMPT]]", "Chat in the terminal, or answer one prompt from the arguments or a pipe",
      FOR_RUN, command_run, .most_words = SIZE_MAX},
-    {"pull", "[MODEL]", "Download or update owner/repo[:quant] from the Hugging Face Hub",
+    {"pull", "[MODEL]", "Download or update owner/repo[:quant] from the Hugging Face Hub, or a GGUF at a URL",
      FOR_PULL, command_pull, .most_words = 1},
-    {"list", "", "List the models in the Hugging Face cache and in Ollama's store",
+    {"list", "", "List the models that were downloaded, here or by Ollama",
      FOR_LIST, command_list, .most_words = 0},
     {"inspect", "[MODEL]", "Show what a model is, and the memory that it needs",
      FOR_INSPECT, command_inspect, .most_words = 1},
-    {"rm", "MODEL...", "Remove models from the Hugging Face cache",
+    {"rm", "MODEL...", "Remove downloaded models",
      FOR_REMOVE, command_remove, .least_words = 1, .most_words = SIZE_MAX},
     {"connect", "CLIENT [URL]", "Print the settings for a client of a running server: " RECIPE_NAMES,
      FOR_CONNECT, command_connect, 1, 2, RECIPE_NAMES},

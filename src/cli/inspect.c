@@ -113,7 +113,7 @@ static bool inspect(const cli_settings *settings, arena *memory, baton_error *er
     const baton_options *options = &item.options;
     found_models places;
     findings found = {.available_bytes = system_available_memory()};
-    if (!model_find_stored(settings->model, &places, &item.options, error) ||
+    if (!model_find(settings, settings->model, HUB_CACHED, &places, &item.options, error) ||
         !prompting_settle(settings, places.name, false, &item, memory, error) ||
         baton_inspect(options, &found.info, error) != BATON_OK)
         return false;

@@ -5,9 +5,11 @@
 #include "base/numeric.h"
 #include "base/units.h"
 #include "cli/commands.h"
+#include "cli/model.h"
 #include "hub/ollama.h"
 #include "hub/removal.h"
 #include "hub/shelf.h"
+#include "hub/web.h"
 
 static void write_table(const stored_models *models, buffer *out)
 {
@@ -57,7 +59,7 @@ bool command_list(const cli_settings *settings, baton_error *error)
 {
     stored_models models = {0};
     buffer text = {0};
-    bool ok = shelf_list(&models, error) && ollama_list(&models, error);
+    bool ok = shelf_list(&models, error) && web_list(&models, error) && ollama_list(&models, error);
     stored_sort(&models);
     if (settings->json || settings->names_only)
         (settings->json ? write_json : write_names)(&models, &text);
@@ -76,7 +78,9 @@ bool command_remove(const cli_settings *settings, baton_error *error)
     for (size_t i = 0; i < settings->word_count; i++) {
         const char *name = settings->words[i];
         removal_report report = {0};
-        bool ok = removal_run(name, settings->all_revisions, &report, error);
+        bool ok = model_is_elsewhere(name)
+                      ? web_remove(name, &report, error)
+                      : removal_run(name, settings->all_revisions, &report, error);
         if (ok || report.details.length > 0)
             printf("removed %s%s, freeing %s\n%s", ok ? "" : "part of ", name,
                    format_bytes(report.freed_bytes).text, buffer_string(&report.details));

@@ -14,16 +14,14 @@
 static bool resolve(const cli_settings *settings, const char *word, bool is_first,
                     lineup_model *item, arena *memory, baton_error *error)
 {
-    size_t name_length = strcspn(word, "=");
-    if (name_length > 0 && word[name_length] && !file_exists(word)) {
-        item->name = arena_copy(memory, word, name_length);
-        word += name_length + 1;
-    }
+    item->origin = model_in_word(word);
+    if (item->origin != word)
+        item->name = arena_copy(memory, word, (size_t)(item->origin - word - 1));
     found_models *found = arena_alloc(memory, 1, sizeof *found);
     if (!found)
         return error_no_memory(error);
     item->options.disk_cache_path = settings->no_disk_cache ? NULL : settings_own_cache(memory);
-    if (!model_find(word, found, &item->options, error))
+    if (!model_find(settings, item->origin, HUB_MISSING, found, &item->options, error))
         return false;
     item->name = item->name ? item->name : found->name;
     return prompting_settle(settings, found->name, is_first, item, memory, error);

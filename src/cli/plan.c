@@ -38,7 +38,7 @@ bool command_plan(const cli_settings *settings, baton_error *error)
     options.join_timeout_ms = 0;
     found_models found;
     baton_topology topology;
-    if (!model_find(settings->model, &found, &options, error) ||
+    if (!model_find(settings, settings->model, HUB_MISSING, &found, &options, error) ||
         baton_plan(&options, settings->measure, &topology, error) != BATON_OK)
         return false;
     buffer text = {0};

@@ -1,11 +1,12 @@
 /* baton pull: brings a model in the cache up to date. */
 #include "cli/commands.h"
-#include "hub/hub.h"
+#include "cli/model.h"
 
 bool command_pull(const cli_settings *settings, baton_error *error)
 {
     hub_model model;
-    if (!hub_fetch(settings->model, settings->engine.quant, HUB_NEWEST, &model, error))
+    hub_wish wish = model_wish(settings, HUB_NEWEST);
+    if (!model_download(settings->model, &wish, &model, error))
         return false;
     puts(model.path);
     return true;

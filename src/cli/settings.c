@@ -1,8 +1,7 @@
 #include "cli/settings.h"
 
-#include <stdlib.h>
-
 #include "base/file.h"
+#include "cli/model.h"
 #include "cli/replies.h"
 
 void settings_init(cli_settings *settings)
@@ -21,13 +20,6 @@ bool settings_settle(cli_settings *settings, baton_error *error)
         settings->engine.projector_path = NULL;
         settings->http.chat.max_images = 0;
     }
-    if (settings->hub_file) {
-        const char *name = settings->word_count > 0 ? settings->words[0] : "";
-        if (!strchr(name, '/'))
-            return error_invalid(error, "hf-file", "needs a model that is named owner/repo");
-        settings->words[0] = arena_printf(&settings->memory, "%.*s:%s", (int)strcspn(name, ":"),
-                                          name, settings->hub_file);
-    }
     const char *media = settings->http.chat.media_folder;
     if (media && !file_is_folder(media))
         return error_invalid(error, "media-path", "%s: is no folder", media);
@@ -37,9 +29,7 @@ bool settings_settle(cli_settings *settings, baton_error *error)
         !replies_read_file("system-prompt-file", settings->system_file, &settings->system_message,
                            &settings->memory, error))
         return false;
-    if (settings->offline)
-        setenv("HF_HUB_OFFLINE", "1", 1);
-    return replies_settle(settings, error);
+    return model_settle_word(settings, error) && replies_settle(settings, error);
 }
 
 void settings_free(cli_settings *settings)

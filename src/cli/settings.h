@@ -42,6 +42,7 @@ typedef struct {
     bool has_idle_nodes;  /* It is in a Slurm allocation, and says nothing of the other nodes. */
 
     const char *hub_file;
+    const char *revision;
     bool offline;
     bool no_projector;
     const char *alias;

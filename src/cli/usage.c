@@ -150,8 +150,10 @@ bool command_manual(const cli_settings *settings, baton_error *error)
          ".SH SYNOPSIS\n.B baton\n.I COMMAND\n.RI [ MODEL \"] [\" FLAGS ]\n"
          ".SH DESCRIPTION\n"
          "baton answers OpenAI, Anthropic and Ollama clients.\n"
-         "MODEL is a GGUF file, a folder of safetensors, owner/repo[:quant] on the Hugging Face "
-         "Hub, or the name of a model that Ollama has downloaded.");
+         "MODEL is a GGUF file, a folder of safetensors, owner/repo[:quant][@revision] on the "
+         "Hugging Face "
+         "Hub, a URL there or of a GGUF file elsewhere, or the name of a model that Ollama has "
+         "downloaded.");
     print_roff("It defaults to ", DEFAULT_MODEL, ".\n.SH COMMANDS\n", stdout);
     for (const command *row = commands; row->name; row++) {
         printf(".TP\n\\fB%s\\fR", row->name);

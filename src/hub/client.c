@@ -1,5 +1,6 @@
 #include "hub/client.h"
 
+#include <ctype.h>
 #include <curl/curl.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -26,6 +27,7 @@ struct hub_client {
     const hub_settings *settings;
     CURL *curl;
     buffer origin;
+    bool is_elsewhere;                /* That is not the Hub's. */
     struct curl_slist *authorization; /* NULL without a token. */
     const char *token_source;
     bool token_refused;
@@ -54,6 +56,8 @@ typedef struct {
     progress *bar;
     uint64_t length; /* Received so far. */
     uint64_t limit;
+    const char *validator;  /* What the reply must have, or NULL. */
+    remote_file *described; /* If it is set, it is filled, and no body is read. */
     buffer next_page;
     reply latest;
     outcome body_outcome; /* Why the body was abandoned, if it was. */
@@ -80,6 +84,13 @@ static bool find_origin(const char *url, buffer *origin)
     curl_free(port);
     curl_url_cleanup(parsed);
     return ok && !origin->failed;
+}
+
+void hub_append_escaped(buffer *url, const char *text, const char *kept)
+{
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
+        buffer_printf(
+            url, isalnum(*at) || strchr("-._~", *at) || strchr(kept, *at) ? "%c" : "%%%02X", *at);
 }
 
 /* Puts the URL in front of the message, without a password or a query, which may be a signature. */
@@ -178,6 +189,10 @@ static outcome refuse_range(transfer *job)
 static outcome begin_body(transfer *job, long status)
 {
     job->latest.body_started = true;
+    if (job->validator && strcmp(job->validator, job->latest.headers.validator) != 0) {
+        error_set(job->error, BATON_ERROR_IO, "the file changed on the server; try again");
+        return OUTCOME_FAILED;
+    }
     if (status == 200)
         return start_over(job) ? OUTCOME_DONE : OUTCOME_FAILED;
     return job->latest.headers.range_start == job->length ? OUTCOME_DONE : refuse_range(job);
@@ -189,6 +204,8 @@ static size_t on_body(char *bytes, size_t one, size_t length, void *context)
     long status = reply_status(job);
     if (status != 200 && status != 206)
         return length;
+    if (job->described)
+        return 0;
     if (!job->latest.body_started)
         job->body_outcome = begin_body(job, status);
     if (job->body_outcome == OUTCOME_DONE && !append(job, bytes, one * length))
@@ -203,7 +220,11 @@ static outcome judge_status(transfer *job, long status)
     bool barred = status == 401 || status == 403 || gated ||
                   strcmp(job->latest.headers.error_code, "RepoNotFound") == 0;
     const char *advice = "";
-    if (gated)
+    if (client->is_elsewhere)
+        advice = status == 404 ? ": not found" : "";
+    else if (strcmp(job->latest.headers.error_code, "RevisionNotFound") == 0)
+        advice = ": there is no such branch, tag or commit";
+    else if (gated)
         advice = ": the model is gated; accept its terms on the Hub, and set HF_TOKEN";
     else if (barred)
         advice = client->authorization
@@ -236,6 +257,14 @@ static outcome judge_failure(transfer *job, CURLcode code)
 static outcome judge(transfer *job, CURLcode code)
 {
     long status = reply_status(job);
+    if (job->described && status == 200) {
+        curl_off_t size = -1;
+        curl_easy_getinfo(job->client->curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &size);
+        job->described->size = size < 0 ? REMOTE_SIZE_UNKNOWN : (uint64_t)size;
+        snprintf(job->described->validator, sizeof job->described->validator, "%s",
+                 job->latest.headers.validator);
+        return OUTCOME_DONE;
+    }
     if (job->body_outcome != OUTCOME_DONE)
         return job->body_outcome;
     if (code != CURLE_OK)
@@ -244,7 +273,7 @@ static outcome judge(transfer *job, CURLcode code)
         return refuse_range(job);
     if (status != 200 && status != 206)
         return judge_status(job, status);
-    if (job->text || job->length == job->limit)
+    if (job->text || job->length == job->limit || job->limit == REMOTE_SIZE_UNKNOWN)
         return OUTCOME_DONE;
     error_set(job->error, BATON_ERROR_IO, "the server sent only %" PRIu64 " of %" PRIu64 " bytes",
               job->length, job->limit);
@@ -347,14 +376,25 @@ bool hub_get_page(hub_client *client, buffer *url, buffer *text, baton_error *er
     return ok && (!url->failed || error_no_memory(error));
 }
 
-bool hub_get_file(hub_client *client, const char *url, int descriptor, uint64_t have, uint64_t size,
-                  progress *bar, baton_error *error)
+bool hub_describe(hub_client *client, const char *url, remote_file *file, baton_error *error)
+{
+    buffer unread = {0};
+    *file = (remote_file){.size = REMOTE_SIZE_UNKNOWN};
+    transfer job = {.client = client, .text = &unread, .described = file, .error = error};
+    bool ok = persist(&job, url);
+    buffer_free(&job.next_page);
+    return ok;
+}
+
+bool hub_get_file(hub_client *client, const char *url, int descriptor, uint64_t have,
+                  const remote_file *file, progress *bar, baton_error *error)
 {
     transfer job = {.client = client,
                     .descriptor = descriptor,
                     .bar = bar,
                     .length = have,
-                    .limit = size,
+                    .limit = file->size,
+                    .validator = file->validator[0] ? file->validator : NULL,
                     .error = error};
     bool ok = persist(&job, url);
     buffer_free(&job.next_page);
@@ -377,14 +417,15 @@ static bool authorize(hub_client *client, baton_error *error)
 }
 
 /* libcurl reads the proxy variables itself. */
-static bool configure(hub_client *client, baton_error *error)
+static bool configure(hub_client *client, const char *url, baton_error *error)
 {
     const hub_settings *settings = client->settings;
-    if (!find_origin(settings->endpoint, &client->origin)) {
-        error_set(error, BATON_ERROR_INVALID, "HF_ENDPOINT is not an http or https URL");
-        return fail_at(settings->endpoint, error);
+    if (!find_origin(url, &client->origin)) {
+        error_set(error, BATON_ERROR_INVALID, "%s is not an http or https URL",
+                  client->is_elsewhere ? "this" : "HF_ENDPOINT");
+        return fail_at(url, error);
     }
-    if (!authorize(client, error))
+    if (!client->is_elsewhere && !authorize(client, error))
         return false;
     CURL *curl = client->curl = curl_easy_init();
     if (!curl)
@@ -405,7 +446,8 @@ static bool configure(hub_client *client, baton_error *error)
     return true;
 }
 
-hub_client *hub_client_open(const hub_settings *settings, baton_error *error)
+/* `url` is NULL for the Hub. */
+static hub_client *client_open(const hub_settings *settings, const char *url, baton_error *error)
 {
     hub_client *client = calloc(1, sizeof *client);
     if (!client || curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) {
@@ -414,10 +456,22 @@ hub_client *hub_client_open(const hub_settings *settings, baton_error *error)
         return NULL;
     }
     client->settings = settings;
-    if (configure(client, error))
+    client->is_elsewhere = url != NULL;
+    if (configure(client, url ? url : settings->endpoint, error))
         return client;
     hub_client_close(client);
     return NULL;
+}
+
+hub_client *hub_client_open(const hub_settings *settings, baton_error *error)
+{
+    return client_open(settings, NULL, error);
+}
+
+hub_client *hub_client_open_elsewhere(const hub_settings *settings, const char *url,
+                                      baton_error *error)
+{
+    return client_open(settings, url, error);
 }
 
 void hub_client_close(hub_client *client)

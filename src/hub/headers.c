@@ -70,6 +70,9 @@ void reply_headers_read(reply_headers *headers, const char *line, buffer *next_p
     const char *quotas = header_value(line, "ratelimit");
     const char *code = header_value(line, "x-error-code");
     const char *links = header_value(line, "link");
+    const char *tag = header_value(line, "etag"), *date = header_value(line, "last-modified");
+    if (tag || (date && !headers->validator[0]))
+        snprintf(headers->validator, sizeof headers->validator, "%s", tag ? tag : date);
     if (range && strncmp(range, "bytes ", 6) == 0)
         headers->range_start = strtoull(range + 6, NULL, 10);
     if (wait)

@@ -8,6 +8,7 @@ typedef struct {
     double retry_after_s; /* Negative without a Retry-After. */
     double reset_s;       /* Until a quota that is used up returns. Negative if none is. */
     char error_code[32];
+    char validator[128]; /* The ETag, or else Last-Modified, or empty. */
 } reply_headers;
 
 #define REPLY_HEADERS_NONE \

@@ -1,7 +1,6 @@
 #include "hub/hub.h"
 
-#include <ctype.h>
-#include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -17,10 +16,6 @@
 #include "model/model.h"
 #include "model/vision/projector.h"
 
-enum {
-    LONGEST_NAME_PART = 96
-};
-
 const char *const hub_quant_names[] = {
     [BATON_QUANT_AUTO] = "auto",
     [BATON_QUANT_NONE] = "none",
@@ -33,7 +28,9 @@ const char *const hub_quant_names[] = {
 typedef struct {
     hub_store store;
     const hub_listing *listing;
-    const char *quant; /* What followed the colon, or NULL. */
+    const char *quant;    /* What followed the colon, or NULL. */
+    const char *revision; /* NULL is the main branch. */
+    hub_part part;
     hub_model *found;
     const char *gguf; /* The chosen file, or NULL for safetensors. */
     bool has_vision;  /* By the safetensors' configuration. */
@@ -49,38 +46,6 @@ typedef enum {
     HOLDS_ENOUGH,       /* It lacks a projector, or may lack that or a file that few models have. */
     HOLDS_ALL,
 } holding;
-
-/* ---- Names ---- */
-
-/* The length of an owner's or repository's name at the start of `text`; 0 if it is not one. A
- * double dash would be ambiguous in the cache's folder names. */
-static size_t name_part_length(const char *text)
-{
-    size_t length = 0;
-    for (; isalnum((unsigned char)text[length]) || (text[length] && strchr("_.-", text[length]));
-         length++) {
-        if (strchr(".-", text[length]) && (length == 0 || text[length - 1] == text[length]))
-            return 0;
-    }
-    return length <= LONGEST_NAME_PART ? length : 0;
-}
-
-bool hub_is_well_formed(const char *text)
-{
-    size_t owner = name_part_length(text);
-    size_t repository = owner && text[owner] == '/' ? name_part_length(text + owner + 1) : 0;
-    if (repository == 0)
-        return false;
-    const char *rest = text + owner + 1 + repository;
-    return !rest[0] || (rest[0] == ':' && rest[1]);
-}
-
-bool hub_is_name(const char *text)
-{
-    bool looks_like_file = !strchr(text, ':') && (fnmatch("*.gguf", text, 0) == 0 ||
-                                                  fnmatch("*.safetensors", text, 0) == 0);
-    return hub_is_well_formed(text) && !looks_like_file && !file_exists(text);
-}
 
 /* ---- Which files ---- */
 
@@ -205,9 +170,23 @@ static bool refuse_quant(const plan *job, bool has_safetensors, baton_error *err
     return false;
 }
 
+/* Unless one is named, it is the one for the model that the name stands for. */
+static bool plan_projector(plan *job, const char *named, baton_error *error)
+{
+    job->gguf = named && quants_is_side_file(named)
+                    ? named
+                    : quants_choose_projector(job->listing, named ? named : "");
+    if (!job->gguf || (job->quant && !named))
+        return error_set(error, BATON_ERROR_INVALID,
+                         "it has no such projector; after the name, put a colon and its file");
+    return plan_gguf(job, job->gguf, error);
+}
+
 static bool plan_files(plan *job, baton_error *error)
 {
     job->gguf = quants_choose(job->listing, job->quant);
+    if (job->part == HUB_PROJECTOR)
+        return plan_projector(job, job->gguf, error);
     if (job->gguf)
         return plan_gguf(job, job->gguf, error);
     if (!listing_find(job->listing, WEIGHTS_FILE, NULL) &&
@@ -263,7 +242,8 @@ static holding projector_add(plan *job, baton_error *problem)
     const char *name = quants_choose_projector(job->listing, job->gguf);
     char *path = job->found->projector_path;
     hub_file file;
-    if ((!name && !job->listing->is_partial) || !vision_suits_file(job->found->path))
+    if (job->part != HUB_MODEL || (!name && !job->listing->is_partial) ||
+        !vision_suits_file(job->found->path))
         return HOLDS_ALL;
     if (!name || !listing_find(job->listing, name, &file))
         error_fill(problem, BATON_ERROR_IO, NULL, "none is in the cache");
@@ -314,18 +294,21 @@ static bool download(plan *job, baton_error *error)
     const hub_store *store = &job->store;
     char snapshot[PATH_MAX];
     hub_listing older = {0};
-    bool has_older = listing_load(&older, store->folder, NULL);
+    bool has_older = listing_load(&older, store->folder, job->revision);
     bool moves = has_older && strcmp(older.commit, store->commit) != 0;
     bool ok = check_room(job, error) && store_path(store, "", snapshot, error) &&
               disk_make_folder(snapshot, error);
     /* A cache that we may only read can still have all the files. */
     if (ok && !listing_save(job->listing, store->folder, error))
         ok = has_older && !moves;
-    ok = ok && (has_older || listing_make_main(job->listing, store->folder, error));
+    ok = ok && (has_older || listing_label(job->listing, store->folder, job->revision, error));
+    /* A commit that was here already has a label only if it has been asked for by itself. */
+    if (ok && job->revision && strcmp(job->revision, store->commit) == 0)
+        listing_label(job->listing, store->folder, job->revision, NULL);
     for (size_t i = 0; ok && i < job->file_count; i++)
         ok = store_add(store, &job->files[i], error);
     ok = ok && (!moves || (store_carry_over(store, job->listing, older.commit, error) &&
-                           listing_make_main(job->listing, store->folder, error)));
+                           listing_label(job->listing, store->folder, job->revision, error)));
     listing_free(&older);
     return ok;
 }
@@ -359,8 +342,8 @@ static holding complete_from_hub(plan job, const hub_settings *settings, const c
     baton_error failure = {0};
     snprintf(listing.commit, sizeof listing.commit, "%s", commit);
     job.store.client = hub_client_open(settings, &failure);
-    if (job.store.client &&
-        listing_fetch(&listing, job.store.client, settings->endpoint, job.store.name, &failure))
+    if (job.store.client && listing_fetch(&listing, job.store.client, settings->endpoint,
+                                          job.store.name, job.revision, &failure))
         held = complete(job, &listing, problem);
     else if (held == HOLDS_TOO_LITTLE)
         *problem = failure;
@@ -377,7 +360,7 @@ static bool fetch(plan job, const hub_settings *settings, hub_reach reach, baton
     holding held = HOLDS_TOO_LITTLE;
     baton_error problem;
     error_fill(&problem, BATON_ERROR_IO, NULL, "it is not in the cache");
-    if (reach != HUB_NEWEST && listing_load(&cached, job.store.folder, NULL))
+    if (reach != HUB_NEWEST && listing_load(&cached, job.store.folder, job.revision))
         held = complete(job, &cached, &problem);
     if (reach != HUB_CACHED && held != HOLDS_ALL)
         held = complete_from_hub(job, settings, held == HOLDS_TOO_LITTLE ? "" : cached.commit, held,
@@ -391,20 +374,24 @@ static bool fetch(plan job, const hub_settings *settings, hub_reach reach, baton
     return true;
 }
 
-bool hub_fetch(const char *name, baton_quant quant, hub_reach reach, hub_model *found,
-               baton_error *error)
+bool hub_fetch(const char *text, const hub_wish *wish, hub_model *found, baton_error *error)
 {
-    if (!hub_is_well_formed(name))
-        return error_set(error, BATON_ERROR_INVALID, "%s: is not of the form owner/repo[:quant]",
-                         name);
-    size_t length = strcspn(name, ":");
-    *found = (hub_model){.quant = quant};
-    memcpy(found->name, name, length);
-    plan job = {.quant = name[length] ? name + length + 1 : NULL, .found = found};
+    hub_name name;
+    if (!hub_name_parse(text, &name))
+        return error_set(error, BATON_ERROR_INVALID, "%s: is not of the form " HUB_NAME_FORM, text);
+    *found = (hub_model){.quant = wish->quant};
+    snprintf(found->name, sizeof found->name, "%s", name.repository);
+    plan job = {.quant = name.quant[0] ? name.quant : NULL,
+                .revision = name.revision[0] ? name.revision : NULL,
+                .part = wish->part,
+                .found = found};
+    hub_reach reach = wish->reach;
     arena memory = {0};
     hub_settings settings;
     bool ok = hub_settings_read(&settings, &memory, error) &&
-              store_locate(&job.store, name, &settings, &memory, error);
+              store_locate(&job.store, name.repository, &settings, &memory, error);
+    if (wish->offline)
+        settings.offline = "--offline";
     if (ok && settings.offline)
         ok = fetch(job, &settings, HUB_CACHED, error) ||
              error_context(error, "%s (%s is set)", found->name, settings.offline);

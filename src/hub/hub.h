@@ -5,6 +5,7 @@
 #include <limits.h>
 
 #include "base/error.h"
+#include "hub/name.h"
 
 typedef struct {
     char path[PATH_MAX]; /* A GGUF file, the first of its parts, or a folder of safetensors. */
@@ -16,17 +17,24 @@ typedef struct {
 /* By baton_quant, and then NULL. */
 extern const char *const hub_quant_names[];
 
-/* True for "owner/repo[:quant]". */
-bool hub_is_well_formed(const char *text);
-/* The same, unless that is, or looks like, a file or folder here. */
-bool hub_is_name(const char *text);
-
 typedef enum {
     HUB_CACHED,  /* It never uses the network. */
     HUB_MISSING, /* It does only when the cache lacks some of the model. */
     HUB_NEWEST,
 } hub_reach;
 
-/* `quant` applies when the name gives none. */
-bool hub_fetch(const char *name, baton_quant quant, hub_reach reach, hub_model *found,
-               baton_error *error);
+typedef enum {
+    HUB_MODEL, /* With its projector, if it has one. */
+    HUB_WEIGHTS,
+    HUB_PROJECTOR,
+} hub_part;
+
+typedef struct {
+    hub_part part;
+    baton_quant quant; /* It applies when the name gives none. */
+    hub_reach reach;
+    bool offline; /* As HF_HUB_OFFLINE. */
+} hub_wish;
+
+/* `name` is in a form of name.h's. */
+bool hub_fetch(const char *name, const hub_wish *wish, hub_model *found, baton_error *error);

@@ -19,8 +19,7 @@ static bool is_hex(const char *text, size_t digits)
     return text && strspn(text, "0123456789abcdef") == digits && text[digits] == '\0';
 }
 
-/* Relative, with no way out of its folder, and fit to print. */
-static bool is_safe_path(const char *path)
+bool listing_is_safe_path(const char *path)
 {
     for (const char *at = path; *at; at++) {
         if ((unsigned char)*at < ' ' || *at == 0x7F)
@@ -39,7 +38,7 @@ static bool is_safe_path(const char *path)
 static bool is_valid_entry(const char *path, const json_object *entry)
 {
     const json_object *size = json_member(entry, "size");
-    return path && is_safe_path(path) && json_object_is_type(size, json_type_int) &&
+    return path && listing_is_safe_path(path) && json_object_is_type(size, json_type_int) &&
            json_object_get_int64(size) >= 0;
 }
 
@@ -145,10 +144,11 @@ static bool fetch_pages(hub_listing *listing, hub_client *client, buffer *url, b
 }
 
 bool listing_fetch(hub_listing *listing, hub_client *client, const char *endpoint, const char *name,
-                   baton_error *error)
+                   const char *revision, baton_error *error)
 {
     buffer url = {0};
-    buffer_printf(&url, "%s/api/models/%s/revision/main", endpoint, name);
+    buffer_printf(&url, "%s/api/models/%s/revision/", endpoint, name);
+    hub_append_escaped(&url, revision ? revision : "main", "");
     bool ok = listing->commit[0] || fetch_commit(listing, client, &url, error);
     buffer_truncate(&url, 0);
     buffer_printf(&url, "%s/api/models/%s/tree/%s?recursive=true", endpoint, name, listing->commit);
@@ -161,13 +161,19 @@ bool listing_fetch(hub_listing *listing, hub_client *client, const char *endpoin
 
 /* ---- In the cache ---- */
 
-static bool load_commit(hub_listing *listing, const char *folder, const char *commit)
+static bool label_locate(char path[PATH_MAX], const char *folder, const char *revision,
+                         baton_error *error)
+{
+    return path_format(path, error, "%s/refs/%s", folder, revision ? revision : "main");
+}
+
+static bool load_commit(hub_listing *listing, const char *folder, const char *revision)
 {
     char path[PATH_MAX];
     buffer text = {0};
-    if (commit)
-        buffer_append_string(&text, commit);
-    else if (path_format(path, NULL, "%s/refs/main", folder) && file_read(path, &text, NULL))
+    if (is_hex(revision, SHA1_DIGITS))
+        buffer_append_string(&text, revision);
+    else if (label_locate(path, folder, revision, NULL) && file_read(path, &text, NULL))
         buffer_truncate(&text, strcspn(buffer_string(&text), " \r\n"));
     bool ok = is_hex(buffer_string(&text), SHA1_DIGITS);
     if (ok)
@@ -206,7 +212,7 @@ static bool add_folder(hub_listing *listing, const char *folder, size_t root_len
     for (const struct dirent *item; ok && (item = readdir(entries));) {
         char path[PATH_MAX];
         struct stat status;
-        if (!is_safe_path(item->d_name) ||
+        if (!listing_is_safe_path(item->d_name) ||
             !path_format(path, NULL, "%s/%s", folder, item->d_name) || stat(path, &status) != 0)
             continue;
         if (S_ISDIR(status.st_mode)) {
@@ -239,9 +245,9 @@ bool listing_may_lack(const hub_listing *listing, const char *folder, const char
              file_exists(mark));
 }
 
-bool listing_load(hub_listing *listing, const char *folder, const char *commit)
+bool listing_load(hub_listing *listing, const char *folder, const char *revision)
 {
-    return load_commit(listing, folder, commit) &&
+    return load_commit(listing, folder, revision) &&
            (load_tree(listing, folder) || load_snapshot(listing, folder));
 }
 
@@ -259,9 +265,9 @@ bool listing_save(const hub_listing *listing, const char *folder, baton_error *e
     return ok;
 }
 
-bool listing_make_main(const hub_listing *listing, const char *folder, baton_error *error)
+bool listing_label(const hub_listing *listing, const char *folder, const char *revision,
+                   baton_error *error)
 {
     char path[PATH_MAX];
-    return path_format(path, error, "%s/refs/main", folder) &&
-           disk_write(path, listing->commit, error);
+    return label_locate(path, folder, revision, error) && disk_write(path, listing->commit, error);
 }

@@ -32,6 +32,9 @@ static void show(progress *bar, uint64_t done)
     char figures[64], line[256];
     snprintf(figures, sizeof figures, "%3d%% of %s, %s/s", (int)(fraction * 100),
              format_bytes(bar->total).text, format_bytes(speed).text);
+    if (bar->total == 0 && done > 0) /* The server has not said. */
+        snprintf(figures, sizeof figures, "%s, %s/s", format_bytes(done).text,
+                 format_bytes(speed).text);
     if (!bar->on_terminal) {
         fprintf(stderr, "%s: %s\n", bar->name, figures);
         return;

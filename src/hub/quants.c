@@ -137,7 +137,7 @@ static bool ends_with_words(const char *path, size_t end, const char *words)
            (length == end || strchr("-./", path[end - length - 1]));
 }
 
-static bool matches(const char *path, const char *quant)
+bool quants_match(const char *path, const char *quant)
 {
     span label = find_label(path);
     return (label.length == strlen(quant) && strncasecmp(label.start, quant, label.length) == 0) ||
@@ -182,7 +182,7 @@ static const char *find_match(const hub_listing *listing, const char *quant, siz
     json_object_iter item;
     json_object_object_foreachC(listing->files, item)
     {
-        if (!quants_is_model(item.key) || (quant && !matches(item.key, quant)) ||
+        if (!quants_is_model(item.key) || (quant && !quants_match(item.key, quant)) ||
             count_draft_words(item.key) > most_words)
             continue;
         ++*count;
@@ -285,7 +285,7 @@ const char *quants_choose_projector(const hub_listing *listing, const char *mode
         json_object_object_foreachC(listing->files, item)
         {
             if (fnmatch("*mmproj*" EXTENSION, item.key, FNM_CASEFOLD) != 0 ||
-                (types[i] && !matches(item.key, types[i])))
+                (types[i] && !quants_match(item.key, types[i])))
                 continue;
             int found = nearness(listing, item.key, model);
             best = found > best_nearness ? item.key : best;

@@ -11,6 +11,8 @@ bool quants_is_model(const char *path);
  * by the end of its file name. A whole path names even a side file. With a NULL `quant`, the best
  * default. NULL when there is none. */
 const char *quants_choose(const hub_listing *listing, const char *quant);
+/* Whether `quant` names this GGUF file in one of those ways. */
+bool quants_match(const char *path, const char *quant);
 /* Appends the shortest `quant` for which quants_choose gives this file of the listing. */
 void quants_name(const hub_listing *listing, const char *path, buffer *out);
 /* Appends what there is to choose from, with commas. */

@@ -34,10 +34,11 @@ typedef struct {
     entry *entries;
     size_t entry_count;
     size_t entry_capacity;
-    hub_listing *revisions; /* The main branch's first, if it is known. */
+    hub_listing *revisions; /* The one that was named first, if it is known. */
     size_t revision_count;
     size_t revision_capacity;
-    bool has_main;
+    const char *named; /* A revision, or NULL for the main branch. */
+    bool has_named;
     bool owns_blobs; /* Their folder is no link, behind which others' could be too. */
     bool is_busy;    /* Some program is downloading into the repository. */
     removal_report *report;
@@ -90,14 +91,14 @@ static bool note_lock(const char *path, const struct stat *status, void *context
     return true;
 }
 
-/* A NULL `commit` is the main branch's. What is no revision is passed over. */
-static bool revision_add(removal *job, const char *commit)
+/* What is no revision is passed over. */
+static bool revision_add(removal *job, const char *revision)
 {
     hub_listing listing = {0};
     if (!array_reserve(&job->revisions, &job->revision_capacity, job->revision_count + 1,
                        sizeof listing))
         return error_no_memory(job->error);
-    if (listing_load(&listing, job->store.folder, commit))
+    if (listing_load(&listing, job->store.folder, revision))
         job->revisions[job->revision_count++] = listing;
     else
         listing_free(&listing);
@@ -112,11 +113,12 @@ static bool survey(removal *job)
                       lstat(blobs, &status) == 0 && S_ISDIR(status.st_mode);
     bool ok = path_format(snapshots, job->error, "%s/snapshots", job->store.folder) &&
               disk_walk(snapshots, note_file, job, job->error) &&
-              disk_walk(job->store.locks, note_lock, job, job->error) && revision_add(job, NULL);
-    job->has_main = job->revision_count > 0;
+              disk_walk(job->store.locks, note_lock, job, job->error) &&
+              revision_add(job, job->named);
+    job->has_named = job->revision_count > 0;
     DIR *commits = ok ? opendir(snapshots) : NULL;
     for (const struct dirent *item; ok && commits && (item = readdir(commits));) {
-        if (!job->has_main || strcmp(item->d_name, job->revisions[0].commit) != 0)
+        if (!job->has_named || strcmp(item->d_name, job->revisions[0].commit) != 0)
             ok = revision_add(job, item->d_name);
     }
     if (commits)
@@ -152,13 +154,13 @@ static bool choose_in(removal *job, const hub_listing *revision, const char *nam
     if (!chosen->name[0] && colon && fnmatch("*.gguf", colon, 0) == 0 &&
         strlen(colon) < sizeof chosen->file && listing_find(revision, colon + 1, NULL) &&
         entry_find(job, revision->commit, colon + 1)) {
-        snprintf(chosen->name, sizeof chosen->name, "%s", name);
+        snprintf(chosen->name, sizeof chosen->name, "%.*s", (int)sizeof chosen->name - 1, name);
         snprintf(chosen->file, sizeof chosen->file, "%s", colon + 1);
     }
     return ok;
 }
 
-/* Other revisions are asked only for a name that the main branch's models do not answer to. */
+/* Other revisions are asked only for a name that the first one's models do not answer to. */
 static bool choose(removal *job, const char *name, bool all_revisions, stored_model *chosen)
 {
     buffer choices = {0};
@@ -171,12 +173,14 @@ static bool choose(removal *job, const char *name, bool all_revisions, stored_mo
         ok = choose_in(job, &job->revisions[at], name, chosen, choices.length ? &more : &choices);
         buffer_free(&more);
     }
-    bool is_in_main = job->has_main && at == 1;
-    if (ok && chosen->name[0] && !is_in_main && !all_revisions)
+    bool is_in_named = job->has_named && at == 1;
+    if (ok && chosen->name[0] && !is_in_named && !all_revisions)
         ok = error_set(job->error, BATON_ERROR_INVALID,
-                       "%s: is not on the main branch, but in revision %s, which another program "
-                       "may ask for; --all-revisions removes it from there",
-                       name, job->revisions[at - 1].commit);
+                       "%s: is not on %s, but in revision %s, which another program "
+                       "may ask for; --all-revisions removes it from there, as does a name with @ "
+                       "and that revision",
+                       name, job->named ? job->named : "the main branch",
+                       job->revisions[at - 1].commit);
     else if (ok && !chosen->name[0] && choices.length > 0)
         ok = error_set(job->error, BATON_ERROR_INVALID, "%s: name one of %s", name, choices.bytes);
     else if (ok && !chosen->name[0] && file_exists(job->store.folder))
@@ -389,18 +393,22 @@ static bool tidy(removal *job)
            disk_walk(job->store.folder, delete_visited, job->error, job->error);
 }
 
-bool removal_run(const char *name, bool all_revisions, removal_report *report, baton_error *error)
+bool removal_run(const char *text, bool all_revisions, removal_report *report, baton_error *error)
 {
-    if (!hub_is_well_formed(name))
+    hub_name parts;
+    if (!hub_name_parse(text, &parts))
         return error_set(error, BATON_ERROR_INVALID,
-                         "%s: is not of the form owner/repo[:quant]; 'baton list' shows the names",
-                         name);
-    removal job = {.report = report, .error = error};
+                         "%s: is not of the form " HUB_NAME_FORM "; 'baton list' shows the names",
+                         text);
+    char name[sizeof parts.repository + sizeof parts.quant];
+    snprintf(name, sizeof name, "%s%s%s", parts.repository, parts.quant[0] ? ":" : "", parts.quant);
+    removal job = {
+        .named = parts.revision[0] ? parts.revision : NULL, .report = report, .error = error};
     hub_settings settings;
     stored_model chosen = {0};
     bool ok = hub_settings_read(&settings, &job.memory, error) &&
-              store_locate(&job.store, name, &settings, &job.memory, error) && survey(&job) &&
-              choose(&job, name, all_revisions, &chosen);
+              store_locate(&job.store, parts.repository, &settings, &job.memory, error) &&
+              survey(&job) && choose(&job, name, all_revisions, &chosen);
     for (size_t i = 0; ok && i < (all_revisions ? job.revision_count : 1); i++)
         ok = mark_model(&job, &job.revisions[i], chosen.file[0] ? chosen.file : NULL);
     ok = ok && marked_delete(&job) && tidy(&job);

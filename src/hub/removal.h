@@ -10,7 +10,7 @@ typedef struct {
 } removal_report;
 
 /* `name` is one that shelf_list gives, a repository that holds one model, or a repository and the
- * path of a GGUF file. The model goes from the main branch's revision, or from all of them.
+ * path of a GGUF file. The model goes from the revision that it names, or from all of them.
  *
  * Its weights go. Its projector, or its configuration and tokenizer, go unless something that stays
  * in that revision may need them. A blob goes with the last link to it, and the repository's folder

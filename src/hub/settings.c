@@ -86,25 +86,34 @@ bool hub_settings_token(const hub_settings *settings, buffer *token, const char 
     return !token->failed || error_no_memory(error);
 }
 
-bool hub_settings_read(hub_settings *settings, arena *memory, baton_error *error)
+const char *hub_settings_endpoint(size_t *length)
 {
     const char *endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
-    size_t length = strlen(endpoint);
-    while (length > 0 && endpoint[length - 1] == '/')
-        length--;
+    *length = strlen(endpoint);
+    while (*length > 0 && endpoint[*length - 1] == '/')
+        --*length;
+    return endpoint;
+}
+
+bool hub_settings_read(hub_settings *settings, arena *memory, baton_error *error)
+{
+    size_t length;
+    const char *endpoint = hub_settings_endpoint(&length);
     const char *home = path_variable(memory, "HF_HOME", user_caches(memory), "/huggingface");
     const char *cache = path_variable(memory, "HUGGINGFACE_HUB_CACHE", home, "/hub");
+    const char *assets = path_variable(memory, "HF_ASSETS_CACHE", home, "/assets");
     const char *offline =
         variable("HF_HUB_OFFLINE", NULL) ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
     *settings = (hub_settings){
         .endpoint = arena_copy(memory, endpoint, length),
         .cache = path_variable(memory, "HF_HUB_CACHE", cache, ""),
+        .downloads = assets ? arena_printf(memory, "%s/baton", assets) : NULL,
         .token_path = path_variable(memory, "HF_TOKEN_PATH", home, "/token"),
         .ca_file = variable("REQUESTS_CA_BUNDLE",
                             variable("CURL_CA_BUNDLE", variable("SSL_CERT_FILE", NULL))),
         .ca_folder = variable("SSL_CERT_DIR", NULL),
         .offline = is_true(variable(offline, "")) ? offline : NULL,
     };
-    return (settings->endpoint && settings->cache && settings->token_path) ||
+    return (settings->endpoint && settings->cache && settings->downloads && settings->token_path) ||
            error_no_memory(error);
 }

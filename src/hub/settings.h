@@ -7,6 +7,7 @@
 typedef struct {
     const char *endpoint; /* With no slash at its end. */
     const char *cache;
+    const char *downloads; /* For files from elsewhere. */
     const char *token_path;
     const char *ca_file; /* These three may be NULL. */
     const char *ca_folder;
@@ -15,6 +16,8 @@ typedef struct {
 
 /* The strings live in `memory` or in the environment. */
 bool hub_settings_read(hub_settings *settings, arena *memory, baton_error *error);
+/* The endpoint alone, which is the first `length` bytes of the result. */
+const char *hub_settings_endpoint(size_t *length);
 /* Appends the token, if there is one. `source` is set to the variable or file that it is from. */
 bool hub_settings_token(const hub_settings *settings, buffer *token, const char **source,
                         baton_error *error);

@@ -8,6 +8,8 @@
 #include "base/file.h"
 #include "base/numeric.h"
 #include "hub/contents.h"
+#include "hub/disk.h"
+#include "hub/name.h"
 #include "hub/quants.h"
 #include "model/model.h"
 
@@ -75,6 +77,37 @@ bool shelf_list_revision(hub_store store, const hub_listing *listing, stored_mod
     return stored_add(models, &tensors, error);
 }
 
+typedef struct {
+    const hub_store *store;
+    const char *main_commit;
+    size_t labels_length; /* Of the path of their folder, with its slash. */
+    stored_models *models;
+    baton_error *error;
+} label_walk;
+
+/* What the main branch has too is listed as that. */
+static bool list_label(const char *path, const struct stat *status, void *context)
+{
+    const label_walk *walk = context;
+    if (!S_ISREG(status->st_mode) || strlen(path) < walk->labels_length)
+        return true;
+    const char *revision = path + walk->labels_length;
+    stored_models *models = walk->models;
+    size_t first = models->count;
+    hub_listing listing = {0};
+    bool ok = !hub_name_set_revision(&(hub_name){0}, revision, strlen(revision)) ||
+              !listing_load(&listing, walk->store->folder, revision) ||
+              strcmp(listing.commit, walk->main_commit) == 0 ||
+              shelf_list_revision(*walk->store, &listing, models, walk->error);
+    for (size_t i = first; i < models->count; i++) {
+        stored_model *item = &models->items[i];
+        size_t length = strlen(item->name);
+        snprintf(item->name + length, sizeof item->name - length, "@%s", revision);
+    }
+    listing_free(&listing);
+    return ok;
+}
+
 /* `entry` is a name in the cache's folder, which may be no repository of models. */
 static bool list_entry(const hub_settings *settings, const char *entry, arena *memory,
                        stored_models *models, baton_error *error)
@@ -89,6 +122,10 @@ static bool list_entry(const hub_settings *settings, const char *entry, arena *m
               store_locate(&store, name, settings, memory, error) &&
               (!listing_load(&listing, store.folder, NULL) ||
                shelf_list_revision(store, &listing, models, error));
+    char labels[PATH_MAX];
+    ok = ok && path_format(labels, error, "%s/refs", store.folder) &&
+         disk_walk(labels, list_label,
+                   &(label_walk){&store, listing.commit, strlen(labels) + 1, models, error}, error);
     listing_free(&listing);
     return ok;
 }

@@ -1,6 +1,5 @@
 #include "hub/store.h"
 
-#include <ctype.h>
 #include <fnmatch.h>
 #include <openssl/evp.h>
 #include <stdio.h>
@@ -18,7 +17,7 @@ enum {
 bool store_locate(hub_store *store, const char *name, const hub_settings *settings, arena *memory,
                   baton_error *error)
 {
-    int owner = (int)strcspn(name, "/"), length = (int)strcspn(name, ":");
+    int owner = (int)strcspn(name, "/"), length = (int)strlen(name);
     const char *folder = arena_printf(memory, "models--%.*s--%.*s", owner, name, length - owner - 1,
                                       name + owner + 1);
     if (!folder)
@@ -141,12 +140,12 @@ static bool receive(const hub_store *store, const hub_file *file, int descriptor
 {
     buffer url = {0};
     buffer_printf(&url, "%s/resolve/%s/", store->url, store->commit);
-    for (const unsigned char *at = (const unsigned char *)file->path; *at; at++)
-        buffer_printf(&url, isalnum(*at) || strchr("/-._~", *at) ? "%c" : "%%%02X", *at);
+    hub_append_escaped(&url, file->path, "/");
     progress bar;
     progress_start(&bar, file->path, have, file->size);
     bool ok = (!url.failed || error_no_memory(error)) &&
-              hub_get_file(store->client, url.bytes, descriptor, have, file->size, &bar, error);
+              hub_get_file(store->client, url.bytes, descriptor, have,
+                           &(remote_file){.size = file->size}, &bar, error);
     buffer_free(&url);
     return ok;
 }

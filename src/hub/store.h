@@ -27,7 +27,7 @@ typedef struct {
     char lock[PATH_MAX];
 } store_places;
 
-/* Starts a store with no commit and no client. `name` may go on with a colon and a quant. */
+/* Starts a store with no commit and no client. */
 bool store_locate(hub_store *store, const char *name, const hub_settings *settings, arena *memory,
                   baton_error *error);
 /* Where the file is in the snapshot, or the snapshot itself for "". */

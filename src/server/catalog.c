@@ -5,6 +5,7 @@
 
 #include "base/condition.h"
 #include "base/log.h"
+#include "base/numeric.h"
 #include "base/pages.h"
 #include "base/wait.h"
 
@@ -331,7 +332,15 @@ catalog_entry *catalog_find(const catalog *self, const char *name)
         if (lineup_has_alias(self->members[i].entry.source, name))
             return catalog_at(self, i);
     }
-    return NULL;
+    catalog_entry *found = NULL;
+    unsigned best = 0;
+    for (size_t i = 0; i < self->count; i++) {
+        unsigned fit = lineup_match_origin(self->members[i].entry.source, name);
+        if (fit >= best)
+            found = fit > best ? catalog_at(self, i) : NULL;
+        best = MAX(best, fit);
+    }
+    return found;
 }
 
 /* ---- Opening and closing ---- */

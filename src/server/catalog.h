@@ -34,7 +34,8 @@ bool catalog_is_draining(catalog *self);
 bool catalog_has_several(const catalog *self);
 /* NULL past the last. */
 catalog_entry *catalog_at(const catalog *self, size_t index);
-/* By a name or an alias, as lineup_names_match compares them. NULL when there is none. */
+/* By a name or an alias, as lineup_names_match compares them, or else by its origin if that fits
+ * one model best. NULL when there is none. */
 catalog_entry *catalog_find(const catalog *self, const char *name);
 
 /* Holds the model, loading it first if need be. It gives up with BATON_ERROR_BUSY after the

@@ -1,5 +1,6 @@
 #include "server/lineup.h"
 
+#include <fnmatch.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,8 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "base/units.h"
+#include "hub/name.h"
+#include "hub/quants.h"
 
 #define DEFAULT_CAP 0.8 /* Of the available memory. */
 #define LEAST_POOL_TOKENS 2048
@@ -50,6 +53,24 @@ bool lineup_has_alias(const lineup_model *item, const char *name)
             return true;
     }
     return false;
+}
+
+unsigned lineup_match_origin(const lineup_model *item, const char *name)
+{
+    hub_name own, asked;
+    if (!item->origin || !hub_name_parse(name, &asked))
+        return item->origin && hub_is_url(name) && strcmp(item->origin, name) == 0 ? 2 : 0;
+    const char *path = item->options.model_path;
+    if (path == item->origin || !hub_name_parse(item->origin, &own) ||
+        strcasecmp(own.repository, asked.repository) != 0)
+        return 0;
+    bool has_quant =
+        strcasecmp(own.quant, asked.quant) == 0 ||
+        (asked.quant[0] && fnmatch("*.gguf", path, 0) == 0 && quants_match(path, asked.quant));
+    bool has_revision = strcmp(own.revision, asked.revision) == 0;
+    if (has_quant && has_revision)
+        return 2;
+    return (has_quant || !asked.quant[0]) && (has_revision || !asked.revision[0]);
 }
 
 static const char *name_of(const lineup_model *item)

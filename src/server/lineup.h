@@ -6,8 +6,9 @@
 #include "hub/modelfile.h"
 
 typedef struct {
-    const char *name;  /* NULL takes the model's own. */
-    text_list aliases; /* Names that it answers to as well. */
+    const char *name;   /* NULL takes the model's own. */
+    const char *origin; /* How the operator named it, such as on the Hub. May be NULL. */
+    text_list aliases;  /* Names that it answers to as well. */
     text_list tags;
     baton_options options;
     modelfile modelfile; /* Defaults that come before the model's own. */
@@ -33,6 +34,9 @@ void lineup_free(lineup *models);
 /* In any letter case, and with or without Ollama's ":latest". */
 bool lineup_names_match(const char *first, const char *second);
 bool lineup_has_alias(const lineup_model *item, const char *name);
+/* How well `name` fits where it came from: 0 not at all, 1 with a quant or revision left out, and
+ * 2 wholly. */
+unsigned lineup_match_origin(const lineup_model *item, const char *name);
 
 /* With its pool full. */
 static inline uint64_t lineup_model_bytes(const lineup_model *item)

@@ -69,7 +69,10 @@ class Handler(BaseHTTPRequestHandler):
                 return faults.pop(0)(self)
         if origin == "cdn":
             self.send_file(path[1:])
-        elif path == f"/api/models/{REPO}/revision/main":
+        elif path.startswith(f"/api/models/{REPO}/revision/"):
+            # As on the Hub, a slash in a revision must be encoded.
+            if unquote(url.path.split("/")[6]) not in [*hub.revisions, hub.commit]:
+                return self.reply(404, headers={"X-Error-Code": "RevisionNotFound"})
             siblings = [{"rfilename": name} for name in hub.files]
             info = {"id": REPO, "sha": hub.commit, "siblings": siblings}
             self.reply(200, json.dumps(info).encode())
@@ -121,6 +124,7 @@ class MockHub:
     def __init__(self, tls=None):
         self.files = {}
         self.commit = "a" * 40
+        self.revisions = ["main"]  # Those that stand for the commit.
         self.faults = defaultdict(list)
         self.overrides = {}
         self.refused_tokens = []
