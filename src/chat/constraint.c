@@ -83,6 +83,7 @@ static void write_syntax(buffer *out, const tool_format *format)
     if (quoted) {
         write_option(out, "quote", format->quote);
         json_write_bool(out, "bare_keys", true);
+        json_write_bool(out, "sort_keys", true);
     } else if (format->syntax == ARGUMENTS_TAGGED) {
         json_open_object(out, "tags");
         write_option(out, "before_key", format->before_key);

@@ -46,9 +46,11 @@ static bool set_tools(rendering *self, bool shown, const template_quirks *quirks
 {
     if (!shown && !quirks->lists_no_tools)
         return chat_set_variable(self->conversation, "tools", NULL, self->error);
+    json_object *variables = self->conversation->variables;
     json_object *tools =
-        shown ? tool_view_make(self->tools, quirks, self->error) : json_object_new_array();
-    return json_adopt(self->conversation->variables, "tools", tools, self->error);
+        shown ? tool_view_make(self->tools, self->template, variables, self->monitor, self->error)
+              : json_object_new_array();
+    return (tools || !shown) && json_adopt(variables, "tools", tools, self->error);
 }
 
 static bool is_awaited(void *context)
