@@ -37,7 +37,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc
                   libcrypto libxxhash libjpeg libpng libwebp libwebpdemux)
 find_package(GIF 5.1 REQUIRED) # Only Debian's has a file for pkg-config.
-pkg_check_modules(FRONT_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd libcurl libedit)
+pkg_check_modules(FRONT_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd libcurl libedit zlib libzstd)
 
 function(collect_sources result)
   list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/src/")

@@ -1,6 +1,8 @@
 #include "chat/infill.h"
 
+#include "base/json_reader.h"
 #include "base/numeric.h"
+#include "chat/gotemplate/gotemplate.h"
 
 enum {
     MOST_SPELLINGS = 8
@@ -43,10 +45,13 @@ static marker_role role_of(const char *bytes, size_t length)
     return ROLE_COUNT;
 }
 
-infill_markers infill_find_markers(const baton_engine *engine)
+infill_markers infill_find_markers(const chat_model *model)
 {
+    const baton_engine *engine = model->engine;
     infill_markers markers = {
         .prefix = -1, .suffix = -1, .middle = -1, .repository = -1, .file = -1};
+    markers.templated = model->plain.compiled && model->plain.is_go &&
+                        strstr(model->info->chat_template, ".Suffix");
     baton_token *const places[OTHER_END] = {&markers.prefix, &markers.suffix, &markers.middle,
                                             &markers.repository, &markers.file};
     baton_token count = (baton_token)baton_get_info(engine)->vocabulary_size;
@@ -62,9 +67,14 @@ infill_markers infill_find_markers(const baton_engine *engine)
     return markers;
 }
 
-bool infill_is_supported(const infill_markers *markers)
+static bool has_markers(const infill_markers *markers)
 {
     return markers->prefix >= 0 && markers->suffix >= 0 && markers->middle >= 0;
+}
+
+bool infill_is_supported(const infill_markers *markers)
+{
+    return markers->templated || has_markers(markers);
 }
 
 /* ---- The prompt ---- */
@@ -85,6 +95,7 @@ static bool add_tokenized(builder *self, baton_text text, size_t most)
 {
     baton_token *tokens;
     size_t count;
+    text.monitor = self->request->params.monitor;
     if (baton_tokenize(self->request->model->engine, &text, &tokens, &count, self->error) !=
         BATON_OK)
         return false;
@@ -134,13 +145,9 @@ static bool add_ends(chat_request *request, const infill_markers *markers, baton
     return true;
 }
 
-bool infill_add_prompt(chat_request *request, const infill_markers *markers, const infill_gap *gap,
+static bool add_marked(chat_request *request, const infill_markers *markers, const infill_gap *gap,
                        baton_error *error)
 {
-    if (!infill_is_supported(markers))
-        return error_set(error, BATON_ERROR_UNSUPPORTED,
-                         "this model cannot fill in the middle: it has no tokens for that, such "
-                         "as <|fim_prefix|>");
     builder self = {.request = request, .error = error};
     bool ok = add_tokenized(&self, (baton_text){"", .add_special = true}, 1) &&
               (gap->file_count == 0 || add_files(&self, markers, gap)) &&
@@ -148,8 +155,55 @@ bool infill_add_prompt(chat_request *request, const infill_markers *markers, con
               add_text(&self, gap->typed) && add_marker(&self, markers->suffix) &&
               add_text(&self, gap->suffix) && add_marker(&self, markers->middle) &&
               chat_request_add_tokens(request, (const void *)self.tokens.bytes,
-                                      self.tokens.length / sizeof(baton_token), error) &&
-              (request->params.ignore_eos || add_ends(request, markers, error));
+                                      self.tokens.length / sizeof(baton_token), error);
     buffer_free(&self.tokens);
     return ok;
+}
+
+static bool set_text(json_object *variables, const char *key, infill_text text, infill_text more,
+                     baton_error *error)
+{
+    buffer both = {0};
+    buffer_append(&both, text.bytes, text.length);
+    buffer_append(&both, more.bytes, more.length);
+    bool ok = json_adopt(variables, key, json_string_of(&both), error);
+    buffer_free(&both);
+    return ok;
+}
+
+static bool add_rendered(chat_request *request, const infill_gap *gap, baton_error *error)
+{
+    json_object *variables = json_object_new_object();
+    jinja_output prompt = {0};
+    bool ok = (variables || error_no_memory(error)) &&
+              set_text(variables, GOTEMPLATE_PREFIX, gap->prefix, gap->typed, error) &&
+              set_text(variables, GOTEMPLATE_SUFFIX, gap->suffix, (infill_text){0}, error) &&
+              jinja_render(request->model->plain.compiled, variables, NULL, &prompt, error);
+    if (!ok && error->status == BATON_ERROR_MODEL)
+        error_invalid(error, gap->field, "the template fails to fill in the middle: %.900s",
+                      error->message);
+    baton_text text = {buffer_string(&prompt.text), prompt.text.length, .add_special = true,
+                       .parse_special = true,       prompt.plain,       prompt.plain_count};
+    ok = ok && chat_request_add_text(request, &text, error);
+    jinja_output_free(&prompt);
+    json_object_put(variables);
+    return ok;
+}
+
+bool infill_add_prompt(chat_request *request, const infill_markers *markers, const infill_gap *gap,
+                       baton_error *error)
+{
+    /* A template has no place for other files, and takes an empty suffix for none. */
+    bool renders = markers->templated && gap->file_count == 0 && gap->suffix.length > 0;
+    if (!renders && !has_markers(markers)) {
+        error_fill(error, BATON_ERROR_UNSUPPORTED, gap->field,
+                   "this model cannot fill in the middle, before '%s': it has no tokens for that, "
+                   "such as <|fim_prefix|>",
+                   gap->field);
+        return false;
+    }
+    bool has_ends = request->prompt_count > 0 || request->params.ignore_eos;
+    return (renders ? add_rendered(request, gap, error)
+                    : add_marked(request, markers, gap, error)) &&
+           (has_ends || add_ends(request, markers, error));
 }

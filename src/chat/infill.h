@@ -14,6 +14,7 @@ typedef struct {
     baton_token file;
     baton_token ends[INFILL_MAX_ENDS]; /* Tokens after which the middle is over. */
     size_t end_count;
+    bool templated; /* Its template is one of Ollama's, and has a place for a suffix. */
 } infill_markers;
 
 typedef struct {
@@ -33,10 +34,11 @@ typedef struct {
     infill_text prefix;
     infill_text typed; /* It follows the prefix, and is tokenized apart from it. */
     infill_text suffix;
+    const char *field; /* What errors should call the suffix. */
 } infill_gap;
 
 /* Reads the whole vocabulary, so keep the result. */
-infill_markers infill_find_markers(const baton_engine *engine);
+infill_markers infill_find_markers(const chat_model *model);
 bool infill_is_supported(const infill_markers *markers);
 
 /* Adds the prompt, and adds the markers' ends to the stops that the request has by now. */

@@ -20,6 +20,7 @@ typedef struct {
     bool ended;
     bool stopped; /* By a stop that the engine does not know... */
     bool limited; /* ...or by the request's line limits. */
+    uint32_t token_count;
     line_state lines;
     const baton_stop *stop;
     stop_matcher *strings; /* Each is made when it is first needed. */
@@ -107,10 +108,13 @@ bool chat_reader_next(chat_reader *reader, chat_event *event)
 
 /* ---- The answer and its stops ---- */
 
-static bool have_matcher(chat_reader *reader, stop_matcher **matcher, const stop_set *set)
+static bool have_matcher(choice_reader *choice, stop_matcher **matcher, const stop_set *set)
 {
+    chat_reader *reader = choice->reader;
     if (!*matcher)
         *matcher = stop_matcher_create(set);
+    if (*matcher)
+        stop_matcher_mute(*matcher, choice->token_count <= reader->request->params.min_tokens);
     reader->text.failed |= !*matcher;
     return *matcher != NULL;
 }
@@ -118,7 +122,7 @@ static bool have_matcher(chat_reader *reader, stop_matcher **matcher, const stop
 static void match_strings(choice_reader *choice, slice piece, bool hidden, buffer *out)
 {
     chat_reader *reader = choice->reader;
-    if (choice->stop || !have_matcher(reader, &choice->strings, reader->strings))
+    if (choice->stop || !have_matcher(choice, &choice->strings, reader->strings))
         return;
     if ((hidden ? stop_matcher_push_hidden : stop_matcher_push)(choice->strings, 0, piece.bytes,
                                                                 piece.length, out))
@@ -267,7 +271,7 @@ static void parse_held(choice_reader *choice, size_t count)
 static void hold_token(choice_reader *choice, const chat_event *event)
 {
     chat_reader *reader = choice->reader;
-    if (!have_matcher(reader, &choice->runs, reader->runs) ||
+    if (!have_matcher(choice, &choice->runs, reader->runs) ||
         !array_reserve(&choice->held, &choice->held_capacity, choice->held_count + 1,
                        sizeof *choice->held)) {
         reader->text.failed = true;
@@ -305,6 +309,10 @@ static void end_choice(choice_reader *choice, const chat_event *last)
         show_reasoning(choice, false);
         end_answer(choice);
     }
+    slice stop = choice->stop ? (slice){choice->stop->bytes, choice->stop->length}
+                              : (slice){last->stop, last->stop_length};
+    if (reader->request->shows_stop)
+        add_text(choice, CHAT_EVENT_TEXT, stop);
     baton_finish finish = choice->stopped ? BATON_FINISH_STOP : last->finish;
     if (cut || choice->limited)
         finish = BATON_FINISH_LENGTH;
@@ -313,8 +321,8 @@ static void end_choice(choice_reader *choice, const chat_event *last)
                           .kind = CHAT_EVENT_CHOICE_END,
                           .finish = finish,
                           .wants_tools = choice->calls > 0 && finish != BATON_FINISH_LENGTH,
-                          .stop = choice->stop ? choice->stop->bytes : last->stop,
-                          .stop_length = choice->stop ? choice->stop->length : last->stop_length,
+                          .stop = stop.bytes,
+                          .stop_length = stop.length,
                       });
     choice_free(choice);
     *choice = (choice_reader){.ended = true};
@@ -338,6 +346,7 @@ bool chat_reader_take(chat_reader *reader, const chat_event *event)
         if (ends)
             token.hidden_bytes = token_bytes(reader, event->token.token).length;
         reader->generated_tokens++;
+        choice->token_count++;
         add_event(choice, token);
     }
     if (!reader->parses) {

@@ -28,6 +28,7 @@ typedef struct {
     const char *prompt_field; /* What errors about a prompt should call it. */
     bool streamed;
     bool echoed;       /* Each choice repeats its prompt. */
+    bool shows_stop;   /* A stop string stays at the end of the text. */
     line_limits lines; /* For replies that are not parsed. */
     chat_reasoning_place reasoning_place;
     chat_reading reading;       /* chat_render sets these two. */

@@ -122,6 +122,9 @@ const foreign_flag foreign_flags[] = {
     SAME("top-k", LLAMA "TOP_K"),
     SAME("top-p", LLAMA "TOP_P"),
     SAME("min-p", LLAMA "MIN_P"),
+    ALIAS("--typical", NULL, "typical-p"),
+    ALIAS("--top-nsigma", NULL, "top-n-sigma"),
+    ALIAS("--sampler-seq", NULL, "sampling-seq"),
     SAME("repeat-penalty", LLAMA "REPEAT_PENALTY"),
     SAME("mmproj", LLAMA "MMPROJ"),
     ALIAS("-mmu --mmproj-url", LLAMA "MMPROJ_URL", "mmproj"),
@@ -219,7 +222,7 @@ const foreign_flag foreign_flags[] = {
     IGNORED("--log-prefix --no-log-prefix --log-timestamps --no-log-timestamps",
             NULL, FOREIGN_SWITCH),
     IGNORED("--ui-config --webui-config --ui-config-file --webui-config-file", NULL, FOREIGN_VALUE),
-    IGNORED("--keep --mirostat-lr --mirostat-ent --dynatemp-exp --adaptive-decay "
+    IGNORED("--keep --mirostat-lr --mirostat-ent --adaptive-decay "
             "--video-fps --video-timestamp-interval --video-ffmpeg-dir", NULL, FOREIGN_VALUE),
     IGNORED("--props", LLAMA "ENDPOINT_PROPS", FOREIGN_SWITCH),
     IGNORED("--allow-unauthenticated-tools --ui-mcp-proxy-allow-private-urls "
@@ -239,7 +242,7 @@ const foreign_flag foreign_flags[] = {
     ONLY_AT("--yarn-attn-factor", LLAMA "YARN_ATTN_FACTOR", "-1", OWN_ROPE),
     ONLY_AT("--yarn-beta-slow", LLAMA "YARN_BETA_SLOW", "-1", OWN_ROPE),
     ONLY_AT("--yarn-beta-fast", LLAMA "YARN_BETA_FAST", "-1", OWN_ROPE),
-    ONLY_AT("--mirostat --dynatemp-range", NULL, "0", OTHER_SAMPLER),
+    ONLY_AT("--mirostat", NULL, "0", OTHER_SAMPLER),
     ONLY_AT("--adaptive-target", NULL, "-1", OTHER_SAMPLER),
     ONLY_AT("--image-min-tokens", LLAMA "IMAGE_MIN_TOKENS", "-1 0",
             "images are sized as the model's files say; send larger ones"),

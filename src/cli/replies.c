@@ -43,6 +43,16 @@ static size_t unescape(const char *text, char *out)
     return length;
 }
 
+char *replies_unescape(cli_settings *settings, const char *text, size_t *length)
+{
+    char *bytes = arena_printf(&settings->memory, "%s", text);
+    if (!bytes)
+        return NULL;
+    *length = settings->no_escape ? strlen(text) : unescape(text, bytes);
+    bytes[*length] = '\0';
+    return bytes;
+}
+
 static bool settle_stops(cli_settings *settings, baton_error *error)
 {
     const text_list *texts = &settings->stops;
@@ -50,12 +60,9 @@ static bool settle_stops(cli_settings *settings, baton_error *error)
     if (!stops)
         return error_no_memory(error);
     for (size_t i = 0; i < texts->count; i++) {
-        const char *text = texts->items[i];
-        char *bytes = arena_printf(&settings->memory, "%s", text);
-        if (!bytes)
+        stops[i].bytes = replies_unescape(settings, texts->items[i], &stops[i].length);
+        if (!stops[i].bytes)
             return error_no_memory(error);
-        stops[i] = (baton_stop){bytes, .length = settings->no_escape ? strlen(text)
-                                                                     : unescape(text, bytes)};
     }
     settings->http.stops = stops;
     settings->http.stop_count = texts->count;

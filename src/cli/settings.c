@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "cli/model.h"
 #include "cli/replies.h"
+#include "cli/sampling.h"
 
 void settings_init(cli_settings *settings)
 {
@@ -29,7 +30,8 @@ bool settings_settle(cli_settings *settings, baton_error *error)
         !replies_read_file("system-prompt-file", settings->system_file, &settings->system_message,
                            &settings->memory, error))
         return false;
-    return model_settle_word(settings, error) && replies_settle(settings, error);
+    return model_settle_word(settings, error) && replies_settle(settings, error) &&
+           sampling_flags_settle(settings, error);
 }
 
 void settings_free(cli_settings *settings)

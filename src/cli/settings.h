@@ -61,6 +61,10 @@ typedef struct {
     const char *image_path;
     uint32_t max_tokens;
     text_list stops;
+    text_list dry_breakers;
+    text_list biases;
+    const char *sampler_names;
+    const char *sampler_letters;
     bool no_escape;
     const char *grammar;
     const char *grammar_file;

@@ -44,7 +44,10 @@ static bool row_read(baton_engine *engine, const sequence *seq, const float *log
     pthread_mutex_unlock(&engine->lock);
 
     bool valid = scoring || token_pick(engine, request, logits, &history, out);
-    if (valid && (scoring || request->logprobs)) {
+    if (valid && !scoring && request->logprobs && request->sampled_logprobs) {
+        event->top_count = sampler_last_logprobs(engine->scratch, event->token, &event->logprob,
+                                                 out->top, request->top_logprobs);
+    } else if (valid && (scoring || request->logprobs)) {
         event->top_count = MIN(request->top_logprobs, engine->vocabulary.size);
         valid = logprobs_compute(logits, engine->vocabulary.size, event->token, &event->logprob,
                                  out->top, event->top_count, &out->error);
@@ -101,6 +104,8 @@ static bool text_advance(baton_engine *engine, const sequence *seq, size_t *hidd
     baton_token token = seq->tokens[seq->known - 1];
     size_t length;
     const char *bytes = tokenizer_bytes(words, token, &length);
+    const baton_request *request = seq->parent->owner;
+    stop_matcher_mute(matcher, seq->known - seq->parent->spec.prompt_count <= request->min_tokens);
     *hidden_bytes = length;
     if (tokenizer_kind(words, token) == TOKEN_CONTROL)
         return stop_matcher_push_hidden(matcher, token, bytes, length, &engine->text);

@@ -49,7 +49,9 @@ struct baton_request {
     constraint form;
     stop_set *stops;
     bool logprobs;
+    bool sampled_logprobs;
     uint32_t top_logprobs;
+    uint32_t min_tokens;
     request_speculation speculating;
     request_images images;
 

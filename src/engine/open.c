@@ -118,6 +118,8 @@ static void sizes_fill(baton_engine *engine, const baton_options *options, tower
         .reads_images = engine->sight.source != NULL,
         .image_token = engine->sight.source ? engine->sight.source->placeholder : -1,
     };
+    memcpy(engine->info.samplers, source->order.steps, sizeof source->order.steps);
+    engine->info.sampler_count = source->order.count;
     if (options->max_context > 0)
         engine->info.context = MIN(engine->info.context, options->max_context);
     if (engine->info.reads_images)

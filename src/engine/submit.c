@@ -9,7 +9,12 @@
 
 void baton_params_init(const baton_engine *engine, baton_params *params)
 {
-    *params = (baton_params){.max_tokens = -1, .choices = 1, .sampling = engine->info.sampling};
+    const baton_info *info = &engine->info;
+    *params = (baton_params){.max_tokens = -1,
+                             .choices = 1,
+                             .sampling = info->sampling,
+                             .samplers = info->sampler_count > 0 ? info->samplers : NULL,
+                             .sampler_count = info->sampler_count};
 }
 
 bool purpose_check(const baton_info *info, baton_purpose wanted, baton_error *error)
@@ -172,6 +177,8 @@ static bool request_prepare(baton_request *request, const baton_params *params, 
         return false;
     request->logprobs = params->logprobs;
     request->top_logprobs = params->top_logprobs;
+    request->sampled_logprobs = params->sampled_logprobs;
+    request->min_tokens = params->min_tokens;
     request->rules =
         sampler_create(params, seed_choose(params, request->id), &engine->vocabulary, error);
     if (!request->rules)

@@ -9,28 +9,20 @@
 
 #define LARGEST_EXACT 0x1p53
 
-static const struct {
-    const char *name;
-    double lowest, highest;
-    bool whole;
-} numbers[MODELFILE_NUMBER_COUNT] = {
-    [MODELFILE_TEMPERATURE] = {"temperature", 0, 100, false},
-    [MODELFILE_TOP_K] = {"top_k", -1, INT32_MAX, true},
-    [MODELFILE_TOP_P] = {"top_p", 0, 1, false},
-    [MODELFILE_MIN_P] = {"min_p", 0, 1, false},
-    [MODELFILE_REPEAT_PENALTY] = {"repeat_penalty", 0.01, 100, false},
-    [MODELFILE_REPEAT_LAST_N] = {"repeat_last_n", -1, INT32_MAX, true},
-    [MODELFILE_PRESENCE_PENALTY] = {"presence_penalty", -2, 2, false},
-    [MODELFILE_FREQUENCY_PENALTY] = {"frequency_penalty", -2, 2, false},
-    [MODELFILE_SEED] = {"seed", -LARGEST_EXACT, LARGEST_EXACT, true},
-    [MODELFILE_NUM_PREDICT] = {"num_predict", -2, INT32_MAX, true},
-};
+static const sampling_field *number_row(size_t which)
+{
+    static const sampling_field others[] = {
+        {"seed", .whole = true, .lowest = -LARGEST_EXACT, .highest = LARGEST_EXACT},
+        {"num_predict", .whole = true, .lowest = -2, .highest = INT32_MAX},
+    };
+    return which < MODELFILE_SEED ? &sampling_fields[which] : &others[which - MODELFILE_SEED];
+}
 
 /* Samplers that baton lacks, each with the value that turns it off. */
 static const struct {
     const char *name;
     double off;
-} lacking[] = {{"typical_p", 1}, {"tfs_z", 1}, {"mirostat", 0}};
+} lacking[] = {{"tfs_z", 1}, {"mirostat", 0}};
 
 /* clang-format off */
 static const char *const without_effect[] = {
@@ -92,14 +84,15 @@ static bool read_parameter(modelfile *file, const char *name, json_object *value
     double number = as_number(value);
     if (strcmp(name, "stop") == 0)
         return read_stops(file, value, memory, error);
-    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
-        if (strcmp(name, numbers[i].name) != 0)
+    for (size_t i = 0; i < MODELFILE_NUMBER_COUNT; i++) {
+        const sampling_field *row = number_row(i);
+        if (strcmp(name, row->name) != 0)
             continue;
-        if (!(number >= numbers[i].lowest && number <= numbers[i].highest) ||
-            (numbers[i].whole && number != floor(number)))
-            return error_set(
-                error, BATON_ERROR_MODEL, "PARAMETER %s must be a %snumber from %.16g to %.16g",
-                name, numbers[i].whole ? "whole " : "", numbers[i].lowest, numbers[i].highest);
+        if (!(number >= row->lowest && number <= row->highest) ||
+            (row->whole && number != floor(number)))
+            return error_set(error, BATON_ERROR_MODEL,
+                             "PARAMETER %s must be a %snumber from %.16g to %.16g", name,
+                             row->whole ? "whole " : "", row->lowest, row->highest);
         file->has[i] = true;
         file->numbers[i] = number;
         return true;
@@ -175,18 +168,9 @@ double modelfile_number_or(const modelfile *file, modelfile_number which, double
 
 baton_sampling modelfile_sampling(const modelfile *file, baton_sampling otherwise)
 {
-    return (baton_sampling){
-        .temperature = modelfile_number_or(file, MODELFILE_TEMPERATURE, otherwise.temperature),
-        .top_k = modelfile_number_or(file, MODELFILE_TOP_K, otherwise.top_k),
-        .top_p = modelfile_number_or(file, MODELFILE_TOP_P, otherwise.top_p),
-        .min_p = modelfile_number_or(file, MODELFILE_MIN_P, otherwise.min_p),
-        .repeat_penalty =
-            modelfile_number_or(file, MODELFILE_REPEAT_PENALTY, otherwise.repeat_penalty),
-        .repeat_last_n =
-            modelfile_number_or(file, MODELFILE_REPEAT_LAST_N, otherwise.repeat_last_n),
-        .presence_penalty =
-            modelfile_number_or(file, MODELFILE_PRESENCE_PENALTY, otherwise.presence_penalty),
-        .frequency_penalty =
-            modelfile_number_or(file, MODELFILE_FREQUENCY_PENALTY, otherwise.frequency_penalty),
-    };
+    for (sampling_number which = 0; which < SAMPLING_NUMBER_COUNT; which++) {
+        if (file->has[which])
+            sampling_set(&otherwise, which, file->numbers[which]);
+    }
+    return otherwise;
 }

@@ -6,19 +6,13 @@
 #include <json.h>
 
 #include "base/arena.h"
+#include "base/sampling.h"
 #include "chat/preamble.h"
 
+/* They follow those of sampling_number. */
 typedef enum {
-    MODELFILE_TEMPERATURE,
-    MODELFILE_TOP_K,
-    MODELFILE_TOP_P,
-    MODELFILE_MIN_P,
-    MODELFILE_REPEAT_PENALTY,
-    MODELFILE_REPEAT_LAST_N,
-    MODELFILE_PRESENCE_PENALTY,
-    MODELFILE_FREQUENCY_PENALTY,
-    MODELFILE_SEED,        /* Negative: each request draws its own. */
-    MODELFILE_NUM_PREDICT, /* Below 1: no limit. */
+    MODELFILE_SEED = SAMPLING_NUMBER_COUNT, /* Negative: each request draws its own. */
+    MODELFILE_NUM_PREDICT,                  /* Below 1: no limit. */
     MODELFILE_NUMBER_COUNT,
 } modelfile_number;
 

@@ -4,10 +4,10 @@
 
 #include "base/numeric.h"
 
-#define SAMPLING(folder, gguf) NAMES(folder, "general.sampling." gguf)
-/* At 1, with no filter, a small model often wanders off the question. */
-#define USUAL_TEMPERATURE 0.6
-#define USUAL_PENALTY_WINDOW 64
+#define SAMPLING(folder, gguf)           \
+    {                                    \
+        folder, "general.sampling." gguf \
+    }
 
 static json_object *setting(const source *files, names key)
 {
@@ -41,23 +41,30 @@ static uint32_t read_count(source *files, const char *key)
 
 /* ---- Sampling defaults ---- */
 
-/* transformers' repetition penalty looks at the whole sequence. */
 static baton_sampling read_sampling(source *files)
 {
-    const number_range temperature = {0, 100, false}, share = {0, 1, false};
-    const number_range penalty = {0.01, 100, false}, limit = {-1, INT32_MAX, true};
-    baton_sampling sampling = {
-        .temperature =
-            read_number(files, SAMPLING("temperature", "temp"), USUAL_TEMPERATURE, temperature),
-        .top_k = read_number(files, SAMPLING("top_k", "top_k"), 0, limit),
-        .top_p = read_number(files, SAMPLING("top_p", "top_p"), 1, share),
-        .min_p = read_number(files, SAMPLING("min_p", "min_p"), 0, share),
-        .repeat_penalty =
-            read_number(files, SAMPLING("repetition_penalty", "penalty_repeat"), 1, penalty),
+    static const names keys[SAMPLING_NUMBER_COUNT] = {
+        [SAMPLING_TEMPERATURE] = SAMPLING("temperature", "temp"),
+        [SAMPLING_TOP_K] = SAMPLING("top_k", "top_k"),
+        [SAMPLING_TOP_P] = SAMPLING("top_p", "top_p"),
+        [SAMPLING_MIN_P] = SAMPLING("min_p", "min_p"),
+        [SAMPLING_REPEAT_PENALTY] = SAMPLING("repetition_penalty", "penalty_repeat"),
+        [SAMPLING_REPEAT_LAST_N] = SAMPLING(NULL, "penalty_last_n"),
+        [SAMPLING_TYPICAL_P] = {"typical_p", NULL},
+        [SAMPLING_XTC_PROBABILITY] = SAMPLING(NULL, "xtc_probability"),
+        [SAMPLING_XTC_THRESHOLD] = SAMPLING(NULL, "xtc_threshold"),
     };
-    sampling.repeat_last_n =
-        read_number(files, SAMPLING(NULL, "penalty_last_n"),
-                    sampling.repeat_penalty == 1 ? USUAL_PENALTY_WINDOW : -1, limit);
+    baton_sampling sampling = sampling_usual();
+    for (sampling_number which = 0; which < SAMPLING_NUMBER_COUNT; which++) {
+        const sampling_field *row = &sampling_fields[which];
+        number_range range = {row->lowest, row->highest, row->whole};
+        if (which == SAMPLING_REPEAT_PENALTY)
+            range.least = 0.01; /* In a model's files 0 is a mistake. */
+        sampling_set(&sampling, which, read_number(files, keys[which], row->usual, range));
+    }
+    /* transformers' repetition penalty looks at the whole sequence. */
+    if (sampling.repeat_penalty != 1 && !setting(files, keys[SAMPLING_REPEAT_LAST_N]))
+        sampling.repeat_last_n = -1;
     names key = NAMES("do_sample", NULL);
     json_object *samples = setting(files, key);
     if (samples && !json_object_is_type(samples, json_type_boolean))
@@ -65,6 +72,16 @@ static baton_sampling read_sampling(source *files)
     else if (samples && !json_object_get_boolean(samples))
         sampling.temperature = 0;
     return sampling;
+}
+
+static sampler_order read_order(source *files, const baton_sampling *sampling)
+{
+    names key = SAMPLING(NULL, "sequence");
+    json_object *list = setting(files, key);
+    sampler_order order = {0};
+    if (list && !sampler_order_add_names(&order, json_object_get_string(list)))
+        refuse(files, BATON_ERROR_UNSUPPORTED, key, "and baton's samplers are " SAMPLER_NAMES);
+    return sampling->typical_p < 1 ? sampler_order_of_transformers : order;
 }
 
 /* ---- Tokens ---- */
@@ -182,7 +199,6 @@ static void refuse_others(source *files)
         names key;
         double neutral;
     } others[] = {
-        {{"typical_p", NULL}, 1},
         {{"top_h", NULL}, 1},
         {{"epsilon_cutoff", NULL}, 0},
         {{"eta_cutoff", NULL}, 0},
@@ -195,8 +211,6 @@ static void refuse_others(source *files)
         {{"token_healing", NULL}, false},
         {{"watermarking_config", NULL}, 0},
         {{NULL, "general.sampling.mirostat"}, 0},
-        {{NULL, "general.sampling.xtc_probability"}, 0},
-        {{NULL, "general.sampling.sequence"}, 0},
     };
     for (size_t i = 0; i < COUNT_OF(others); i++) {
         json_object *value = setting(files, others[i].key);
@@ -213,6 +227,7 @@ bool generation_read(model *self, source *files)
         files->generation = NULL;
     }
     self->sampling = read_sampling(files);
+    self->order = read_order(files, &self->sampling);
     token_run suppressed = read_suppressed(files);
     self->suppressed = suppressed.tokens;
     self->suppressed_count = suppressed.count;

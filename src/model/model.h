@@ -4,6 +4,7 @@
  * all that it points to, mapped weights included, and never changes once open. */
 #pragma once
 
+#include "base/sampling.h"
 #include "compute/tower.h"
 #include "format/tensor_set.h"
 #include "model/recipe.h"
@@ -28,6 +29,7 @@ typedef struct {
     const char *chat_template; /* NULL when there is none. */
     const char *tool_template; /* The variant for requests with tools, or NULL. */
     baton_sampling sampling;
+    sampler_order order; /* It has no steps unless the files give one. */
     uint32_t trained_context;
     /* The ids that have both a token and a logit; only these may be read or sampled. A row of
      * logits, tower.value_widths[tower.result], may be longer. */

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/log_f64.h"
 #include "sample/row.h"
 
 enum {
@@ -54,6 +55,24 @@ bool logprobs_compute(const float *logits, uint32_t count, baton_token token, fl
     for (uint32_t i = 0; i < top_count; i++)
         top[i].logprob = normalise(top[i].logprob, peak, offset);
     return true;
+}
+
+uint32_t logprobs_of_draw(const shortlist *tokens, baton_token token, float *logprob,
+                          baton_logprob *top, uint32_t top_count)
+{
+    double total = row_sum(tokens->weights, tokens->count);
+    for (uint32_t i = 0; i < tokens->count; i++) {
+        if (tokens->ids[i] == (uint32_t)token)
+            *logprob = (float)log_f64(tokens->weights[i] / total);
+    }
+    top_count = MIN(top_count, tokens->count);
+    if (top_count > 0)
+        find_top(tokens->weights, tokens->count, top, top_count);
+    uint32_t count = 0;
+    for (; count < top_count && top[count].logprob > 0; count++)
+        top[count] = (baton_logprob){(baton_token)tokens->ids[top[count].token],
+                                     (float)log_f64(top[count].logprob / total)};
+    return count;
 }
 
 uint32_t logprobs_rank(const float *logits, uint32_t count, baton_token token)

@@ -6,14 +6,15 @@
 #include <stdlib.h>
 
 #include "sample/bans.h"
-#include "sample/infill.h"
+#include "sample/candidates.h"
+#include "sample/dry.h"
+#include "sample/logprobs.h"
 #include "sample/model_rules.h"
 #include "sample/row.h"
-#include "sample/shortlist.h"
+#include "sample/settings.h"
 
 enum {
-    BLOCK_SIZE = 64,
-    LARGEST_BIAS = 100,
+    BLOCK_SIZE = 64
 };
 
 struct sampler {
@@ -23,21 +24,24 @@ struct sampler {
     uint32_t vocabulary_size;
     const tokenizer *words;
     baton_run end_tokens;
-    const token_rules *model_rules;
-    bool penalises_first; /* Before all the steps, and so only once however often it chooses. */
+    token_rules model_rules; /* With the request's `min_tokens`. */
+    uint32_t early_count;    /* The penalties that lead the steps: a second choice keeps those. */
     uint32_t step_count;
     baton_sampler steps[BATON_MAX_SAMPLERS]; /* Without those that would do nothing. */
     bool has_bans;
     size_t bytes;
-    size_t bans_offset; /* Of a token_bans, from the start of this. */
+    size_t bans_offset;     /* Of a token_bans, from the start of this. */
+    size_t breakers_offset; /* Likewise, of a dry_breakers. */
     size_t bias_count;
     baton_bias biases[]; /* One for each token that has any, bans included. */
 };
 
 struct sampler_scratch {
     uint32_t capacity;
-    float *scores;    /* By token: the logit after biases and penalties. */
-    float *later;     /* The same after penalties that follow a filter. */
+    float *scores;  /* By token: the logit after biases and penalties. */
+    float *changed; /* These three are for `candidates`. */
+    float *ranks;
+    uint32_t *spare;
     uint32_t *counts; /* By token; all 0 between calls. */
     float *peaks;     /* By block of BLOCK_SIZE tokens: its highest score. */
     shortlist blocks;
@@ -45,55 +49,6 @@ struct sampler_scratch {
 };
 
 /* ---- A request's settings ---- */
-
-bool sampling_validate(const baton_sampling *sampling, baton_error *error)
-{
-    const struct {
-        const char *field;
-        double value, lowest, highest;
-        const char *expected;
-    } rows[] = {
-        {"temperature", sampling->temperature, 0, FLT_MAX, "0 or more"},
-        {"top_k", sampling->top_k, -1, INT32_MAX, "positive, or 0 or -1 for no limit"},
-        {"top_p", sampling->top_p, 0, 1, "from 0 to 1"},
-        {"min_p", sampling->min_p, 0, 1, "from 0 to 1"},
-        {"repeat_penalty", sampling->repeat_penalty, FLT_TRUE_MIN, FLT_MAX, "more than 0"},
-        {"repeat_last_n", sampling->repeat_last_n, -1, INT32_MAX, "0 or more, or -1 for all"},
-        {"presence_penalty", sampling->presence_penalty, -2, 2, "from -2 to 2"},
-        {"frequency_penalty", sampling->frequency_penalty, -2, 2, "from -2 to 2"},
-    };
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        if (!(rows[i].value >= rows[i].lowest && rows[i].value <= rows[i].highest))
-            return error_invalid(error, rows[i].field, "%s is %g, but must be %s", rows[i].field,
-                                 rows[i].value, rows[i].expected);
-    }
-    return true;
-}
-
-static bool params_validate(const baton_params *params, uint32_t size, baton_error *error)
-{
-    if (params->top_logprobs > BATON_MAX_TOP_LOGPROBS)
-        return error_invalid(error, "top_logprobs", "top_logprobs is %u, but must be at most %d",
-                             params->top_logprobs, BATON_MAX_TOP_LOGPROBS);
-    for (size_t i = 0; i < params->bias_count; i++) {
-        baton_bias entry = params->biases[i];
-        if ((uint32_t)entry.token >= size)
-            return error_invalid(error, "logit_bias",
-                                 "logit_bias names token %d, but ids run from 0 to %u", entry.token,
-                                 size - 1);
-        if (!(fabsf(entry.bias) <= LARGEST_BIAS || entry.bias == -INFINITY))
-            return error_invalid(error, "logit_bias",
-                                 "logit_bias for token %d is %g, but must be from -%d to %d",
-                                 entry.token, entry.bias, LARGEST_BIAS, LARGEST_BIAS);
-    }
-    if (params->samplers && params->sampler_count > BATON_MAX_SAMPLERS)
-        return error_invalid(error, "samplers", "samplers may have %d steps", BATON_MAX_SAMPLERS);
-    for (size_t i = 0; params->samplers && i < params->sampler_count; i++) {
-        if ((uint32_t)params->samplers[i] > BATON_SAMPLER_INFILL)
-            return error_invalid(error, "samplers", "samplers holds an unknown step");
-    }
-    return sampling_validate(&params->sampling, error);
-}
 
 static int compare_biases(const void *left, const void *right)
 {
@@ -128,55 +83,39 @@ static void add_bans(sampler *rules, const baton_token *tokens, size_t count)
     }
 }
 
-static bool step_is_on(const baton_sampling *sampling, baton_sampler step)
-{
-    switch (step) {
-    case BATON_SAMPLER_PENALTIES:
-        return sampling->repeat_penalty != 1 || sampling->presence_penalty != 0 ||
-               sampling->frequency_penalty != 0;
-    case BATON_SAMPLER_TEMPERATURE:
-        return sampling->temperature != 1;
-    case BATON_SAMPLER_TOP_K:
-        return sampling->top_k > 0;
-    case BATON_SAMPLER_TOP_P:
-        return sampling->top_p < 1;
-    case BATON_SAMPLER_MIN_P:
-        return sampling->min_p > 0;
-    default:
-        return true;
-    }
-}
-
-static void steps_choose(sampler *rules, const baton_params *params)
-{
-    size_t count = params->samplers ? params->sampler_count : BATON_SAMPLER_MIN_P + 1;
-    for (size_t i = 0; i < count; i++) {
-        baton_sampler step = params->samplers ? params->samplers[i] : (baton_sampler)i;
-        if (!step_is_on(&rules->sampling, step))
-            continue;
-        if (step == BATON_SAMPLER_PENALTIES && rules->step_count == 0 && !rules->penalises_first)
-            rules->penalises_first = true;
-        else
-            rules->steps[rules->step_count++] = step;
-    }
-}
-
 static const token_bans *bans_of(const sampler *rules)
 {
     return (const token_bans *)((const char *)rules + rules->bans_offset);
 }
 
+static const dry_breakers *breakers_of(const sampler *rules)
+{
+    return (const dry_breakers *)((const char *)rules + rules->breakers_offset);
+}
+
+static void steps_choose(sampler *rules, const baton_params *params)
+{
+    sampler_order order = sampling_steps(params);
+    for (size_t i = 0; i < order.count; i++) {
+        baton_sampler step = order.steps[i];
+        bool penalises = step == BATON_SAMPLER_PENALTIES || step == BATON_SAMPLER_DRY;
+        rules->early_count += penalises && rules->early_count == i;
+        rules->steps[rules->step_count++] = step;
+    }
+}
+
 sampler *sampler_create(const baton_params *params, uint64_t seed,
                         const sampler_vocabulary *vocabulary, baton_error *error)
 {
-    size_t bans_bytes;
-    if (!params_validate(params, vocabulary->size, error) ||
+    size_t bans_bytes, breakers_bytes;
+    if (!sampling_check(params, vocabulary->size, error) ||
+        !dry_measure(params, vocabulary->size, &breakers_bytes, error) ||
         !bans_measure(params, vocabulary->size, &bans_bytes, error))
         return NULL;
     size_t ends = params->ignore_eos ? vocabulary->end_count : 0;
     size_t bans = ends + vocabulary->suppressed_count;
     size_t bans_offset = sizeof(sampler) + (params->bias_count + bans) * sizeof(baton_bias);
-    sampler *rules = calloc(1, bans_offset + bans_bytes);
+    sampler *rules = calloc(1, bans_offset + bans_bytes + breakers_bytes);
     if (!rules) {
         error_no_memory(error);
         return NULL;
@@ -188,12 +127,17 @@ sampler *sampler_create(const baton_params *params, uint64_t seed,
                        .vocabulary_size = vocabulary->size,
                        .words = vocabulary->words,
                        .end_tokens = {vocabulary->end_tokens, vocabulary->end_count},
-                       .model_rules = vocabulary->rules,
+                       .model_rules = vocabulary->rules ? *vocabulary->rules : (token_rules){0},
                        .has_bans = params->allowed_count + params->banned_count > 0,
-                       .bytes = bans_offset + bans_bytes,
-                       .bans_offset = bans_offset};
+                       .bytes = bans_offset + bans_bytes + breakers_bytes,
+                       .bans_offset = bans_offset,
+                       .breakers_offset = bans_offset + bans_bytes};
+    rules->model_rules.least_generated =
+        MAX(rules->model_rules.least_generated, params->min_tokens);
     steps_choose(rules, params);
     bans_fill((token_bans *)bans_of(rules), params, vocabulary->size);
+    if (breakers_bytes > 0)
+        dry_fill((dry_breakers *)breakers_of(rules), params, vocabulary->words, vocabulary->size);
     for (size_t i = 0; i < params->bias_count; i++)
         rules->biases[rules->bias_count++] = params->biases[i];
     add_bans(rules, vocabulary->end_tokens, ends);
@@ -228,7 +172,9 @@ sampler_scratch *sampler_scratch_create(uint32_t vocabulary_size)
     *scratch = (sampler_scratch){
         .capacity = vocabulary_size,
         .scores = calloc(vocabulary_size, sizeof(float)),
-        .later = calloc(vocabulary_size, sizeof(float)),
+        .changed = calloc(vocabulary_size, sizeof(float)),
+        .ranks = calloc(vocabulary_size, sizeof(float)),
+        .spare = calloc(vocabulary_size, sizeof(uint32_t)),
         .counts = calloc(vocabulary_size, sizeof(uint32_t)),
         .peaks = calloc(blocks, sizeof(float)),
         .blocks.ids = calloc(blocks, sizeof(uint32_t)),
@@ -236,9 +182,9 @@ sampler_scratch *sampler_scratch_create(uint32_t vocabulary_size)
         .tokens.ids = calloc(vocabulary_size, sizeof(uint32_t)),
         .tokens.weights = calloc(vocabulary_size, sizeof(float)),
     };
-    if (scratch->scores && scratch->later && scratch->counts && scratch->peaks &&
-        scratch->blocks.ids && scratch->blocks.weights && scratch->tokens.ids &&
-        scratch->tokens.weights)
+    if (scratch->scores && scratch->changed && scratch->ranks && scratch->spare &&
+        scratch->counts && scratch->peaks && scratch->blocks.ids && scratch->blocks.weights &&
+        scratch->tokens.ids && scratch->tokens.weights)
         return scratch;
     sampler_scratch_free(scratch);
     return NULL;
@@ -249,7 +195,9 @@ void sampler_scratch_free(sampler_scratch *scratch)
     if (!scratch)
         return;
     free(scratch->scores);
-    free(scratch->later);
+    free(scratch->changed);
+    free(scratch->ranks);
+    free(scratch->spare);
     free(scratch->counts);
     free(scratch->peaks);
     free(scratch->blocks.ids);
@@ -288,20 +236,49 @@ static void penalise(const sampler *rules, sampler_scratch *scratch, float *scor
     }
 }
 
-/* `temperature` is what the scores are yet to be divided by, though its step has passed. */
+static size_t window_start(const sampler_history *history, int32_t last_n)
+{
+    return last_n < 0 ? 0 : history->count - MIN((size_t)last_n, history->count);
+}
+
 static void penalties_apply(const sampler *rules, sampler_scratch *scratch, float *scores,
                             const sampler_history *history, float temperature)
 {
     const baton_sampling *sampling = &rules->sampling;
-    if (sampling->repeat_penalty != 1) {
-        size_t window = sampling->repeat_last_n < 0 ? SIZE_MAX : (size_t)sampling->repeat_last_n;
-        penalise(rules, scratch, scores, history, history->count - MIN(window, history->count),
+    if (sampling->repeat_penalty != 1)
+        penalise(rules, scratch, scores, history, window_start(history, sampling->repeat_last_n),
                  (penalties){sampling->repeat_penalty, 0, 0});
-    }
     if (sampling->presence_penalty != 0 || sampling->frequency_penalty != 0)
         penalise(rules, scratch, scores, history, history->prompt_count,
                  (penalties){1, sampling->presence_penalty * temperature,
                              sampling->frequency_penalty * temperature});
+}
+
+static void dry_apply(const sampler *rules, sampler_scratch *scratch, float *scores,
+                      const sampler_history *history, float temperature)
+{
+    const baton_sampling *sampling = &rules->sampling;
+    size_t first = window_start(history, sampling->dry_penalty_last_n);
+    dry_find_repeats(breakers_of(rules), rules->words,
+                     (baton_run){history->tokens + first, history->count - first},
+                     (uint32_t)sampling->dry_allowed_length, scratch->counts);
+    for (size_t i = first; i < history->count; i++) {
+        uint32_t id = (uint32_t)history->tokens[i];
+        if (id >= rules->vocabulary_size || scratch->counts[id] == 0)
+            continue;
+        double score = scores[id] - dry_penalty(sampling, scratch->counts[id] - 1) * temperature;
+        if (isfinite(scores[id]))
+            scores[id] = (float)MAX(-FLT_MAX, score);
+        scratch->counts[id] = 0;
+    }
+}
+
+/* `temperature` is what the scores are yet to be divided by, though its step has passed. */
+static void penalty_step(const sampler *rules, sampler_scratch *scratch, baton_sampler step,
+                         float *scores, const sampler_history *history, float temperature)
+{
+    (step == BATON_SAMPLER_DRY ? dry_apply : penalties_apply)(rules, scratch, scores, history,
+                                                              temperature);
 }
 
 static void compute_scores(const sampler *rules, sampler_scratch *scratch, const float *logits,
@@ -314,8 +291,8 @@ static void compute_scores(const sampler *rules, sampler_scratch *scratch, const
     baton_run reply = {history->tokens + history->prompt_count,
                        history->count - history->prompt_count};
     bans_apply(bans_of(rules), reply, scratch->scores, rules->vocabulary_size);
-    if (rules->penalises_first)
-        penalties_apply(rules, scratch, scratch->scores, history, 1);
+    for (uint32_t i = 0; i < rules->early_count; i++)
+        penalty_step(rules, scratch, rules->steps[i], scratch->scores, history, 1);
 }
 
 /* ---- The choice ---- */
@@ -341,105 +318,54 @@ static float list_best(sampler_scratch *scratch, uint32_t size, uint32_t limit)
     return row_peak(scratch->peaks, block_count);
 }
 
-/* The tokens that the steps so far have left. */
-typedef struct {
-    shortlist *tokens;
-    const float *scores;
-    float peak;
-    float temperature;
-    bool weighed; /* Their weights are their chances, with the best at exactly 1. */
-} candidates;
-
-static void candidates_weigh(candidates *left)
+/* From 0 up to 1. The odd constant keeps zeros away from mix64's fixed point. Each position has a
+ * number for the draw, and another for each step. */
+static double random_fraction(const sampler *rules, const sampler_history *history, uint32_t use)
 {
-    shortlist *tokens = left->tokens;
-    if (left->weighed)
-        return;
-    for (uint32_t i = 0; i < tokens->count; i++)
-        tokens->weights[i] = left->scores[tokens->ids[i]];
-    row_weigh(tokens->weights, tokens->count, left->peak, left->temperature);
-    left->weighed = true;
-}
-
-static void keep_count(candidates *left, uint32_t count)
-{
-    shortlist *tokens = left->tokens;
-    if (count >= tokens->count)
-        return;
-    for (uint32_t i = 0; i < tokens->count; i++)
-        tokens->weights[i] = 1;
-    shortlist_keep_best(tokens, left->scores, count);
-    left->weighed = false;
-}
-
-static void keep_share(candidates *left, float top_p)
-{
-    shortlist *tokens = left->tokens;
-    candidates_weigh(left);
-    double total = row_sum(tokens->weights, tokens->count);
-    /* All the tokens below this come to less than top_p leaves out, and most tokens are. */
-    shortlist_drop_lighter(tokens, (float)((1.0 - top_p) * total / tokens->count / 2));
-    shortlist_keep_best(tokens, left->scores, MAX(1, top_p * total));
-}
-
-static void peak_find(candidates *left)
-{
-    left->peak = -INFINITY;
-    for (uint32_t i = 0; i < left->tokens->count; i++)
-        left->peak = MAX(left->peak, left->scores[left->tokens->ids[i]]);
-    left->weighed = false;
-}
-
-/* Where the reply should end and may not, the likeliest token goes on. */
-static void keep_sure(const sampler *rules, candidates *left)
-{
-    shortlist *tokens = left->tokens;
-    uint32_t best = 0;
-    while (left->scores[tokens->ids[best]] < left->peak)
-        best++;
-    uint32_t fallback = tokens->ids[best];
-    candidates_weigh(left);
-    infill_filter(tokens, rules->words);
-    float end_score = -INFINITY;
-    for (size_t i = 0; i < rules->end_tokens.count; i++) {
-        uint32_t end = (uint32_t)rules->end_tokens.tokens[i];
-        fallback = left->scores[end] > end_score ? end : fallback;
-        end_score = MAX(end_score, left->scores[end]);
-    }
-    if (tokens->count == 0)
-        shortlist_add(tokens, fallback, 1);
-    peak_find(left);
-}
-
-static void penalise_later(const sampler *rules, sampler_scratch *scratch,
-                           const sampler_history *history, candidates *left)
-{
-    left->scores = memmove(scratch->later, left->scores, rules->vocabulary_size * sizeof(float));
-    penalties_apply(rules, scratch, scratch->later, history, left->temperature);
-    peak_find(left);
+    const uint64_t step = 0x9e3779b97f4a7c15U;
+    uint64_t choice = history->choice % rules->streams + ((uint64_t)use << 32);
+    uint64_t stream = mix64(mix64(rules->seed + step) + step * (choice + 1));
+    return (double)(mix64(stream + step * (history->count + 1ULL)) >> 11) * 0x1p-53;
 }
 
 static void step_apply(const sampler *rules, sampler_scratch *scratch,
-                       const sampler_history *history, baton_sampler step, candidates *left)
+                       const sampler_history *history, uint32_t place, candidates *left)
 {
     const baton_sampling *sampling = &rules->sampling;
-    if (step == BATON_SAMPLER_PENALTIES) {
-        penalise_later(rules, scratch, history, left);
-    } else if (step == BATON_SAMPLER_TOP_K) {
-        keep_count(left, (uint32_t)sampling->top_k);
-    } else if (step == BATON_SAMPLER_TOP_P) {
-        keep_share(left, sampling->top_p);
-    } else if (step == BATON_SAMPLER_MIN_P) {
-        candidates_weigh(left);
-        shortlist_drop_lighter(left->tokens, sampling->min_p);
-    } else if (step == BATON_SAMPLER_INFILL) {
-        keep_sure(rules, left);
-    } else if (sampling->temperature == 0) {
-        keep_count(left, 1);
-    } else {
-        float product = left->temperature * sampling->temperature;
-        left->temperature = MAX(FLT_TRUE_MIN, MIN(product, FLT_MAX));
-        left->weighed = false;
+    baton_sampler step = rules->steps[place];
+    switch (step) {
+    case BATON_SAMPLER_PENALTIES:
+    case BATON_SAMPLER_DRY:
+        penalty_step(rules, scratch, step, candidates_change(left), history, left->temperature);
+        candidates_find_peak(left);
+        break;
+    case BATON_SAMPLER_TEMPERATURE:
+        candidates_temperature(left, sampling->dynatemp_range > 0
+                                         ? candidates_dynamic_temperature(left, sampling)
+                                         : sampling->temperature);
+        break;
+    case BATON_SAMPLER_TOP_K:
+        candidates_top_k(left, (uint32_t)sampling->top_k);
+        break;
+    case BATON_SAMPLER_TOP_P:
+        candidates_top_p(left, sampling->top_p);
+        break;
+    case BATON_SAMPLER_MIN_P:
+        candidates_min_p(left, sampling->min_p);
+        break;
+    case BATON_SAMPLER_TYPICAL_P:
+        candidates_typical_p(left, sampling->typical_p);
+        break;
+    case BATON_SAMPLER_TOP_N_SIGMA:
+        candidates_top_n_sigma(left, sampling->top_n_sigma);
+        break;
+    case BATON_SAMPLER_XTC:
+        if (random_fraction(rules, history, 1 + place) < sampling->xtc_probability)
+            candidates_xtc(left, sampling->xtc_threshold);
+        break;
+    case BATON_SAMPLER_INFILL:
+        candidates_infill(left, rules->words, rules->end_tokens);
+        break;
     }
 }
 
@@ -448,23 +374,15 @@ static uint32_t first_limit(const sampler *rules)
 {
     const baton_sampling *sampling = &rules->sampling;
     uint32_t limit = UINT32_MAX;
-    for (uint32_t i = 0; i < rules->step_count; i++) {
+    for (uint32_t i = rules->early_count; i < rules->step_count; i++) {
         if (rules->steps[i] == BATON_SAMPLER_TOP_K)
             limit = MIN(limit, (uint32_t)sampling->top_k);
-        else if (rules->steps[i] != BATON_SAMPLER_TEMPERATURE)
+        else if (rules->steps[i] != BATON_SAMPLER_TEMPERATURE || sampling->dynatemp_range > 0)
             break;
         else if (sampling->temperature == 0)
             limit = 1;
     }
     return limit;
-}
-
-/* From 0 up to 1. The odd constant keeps zeros away from mix64's fixed point. */
-static double random_fraction(uint64_t seed, uint32_t choice, size_t position)
-{
-    const uint64_t step = 0x9e3779b97f4a7c15U;
-    uint64_t stream = mix64(mix64(seed + step) + step * (choice + 1ULL));
-    return (double)(mix64(stream + step * (position + 1ULL)) >> 11) * 0x1p-53;
 }
 
 /* Chooses by the scores. Returns the highest, and no token unless that is finite. */
@@ -474,13 +392,19 @@ static float choose(const sampler *rules, sampler_scratch *scratch, const sample
     float peak = list_best(scratch, rules->vocabulary_size, first_limit(rules));
     if (!isfinite(peak))
         return peak;
-    candidates left = {&scratch->tokens, scratch->scores, peak, .temperature = 1};
-    for (uint32_t i = 0; i < rules->step_count && left.tokens->count > 1; i++)
-        step_apply(rules, scratch, history, rules->steps[i], &left);
+    candidates left = {.tokens = &scratch->tokens,
+                       .scores = scratch->scores,
+                       .peak = peak,
+                       .temperature = 1,
+                       .min_keep = (uint32_t)rules->sampling.min_keep,
+                       .changed = scratch->changed,
+                       .ranks = scratch->ranks,
+                       .spare = scratch->spare,
+                       .size = rules->vocabulary_size};
+    for (uint32_t i = rules->early_count; i < rules->step_count && left.tokens->count > 1; i++)
+        step_apply(rules, scratch, history, i, &left);
     candidates_weigh(&left);
-    double fraction =
-        random_fraction(rules->seed, history->choice % rules->streams, history->count);
-    *token = (baton_token)shortlist_draw(left.tokens, fraction);
+    *token = (baton_token)shortlist_draw(left.tokens, random_fraction(rules, history, 0));
     return peak;
 }
 
@@ -499,7 +423,7 @@ static void allowed_scores(const sampler *rules, const token_rules *own, sampler
 bool sampler_pick(const sampler *rules, sampler_scratch *scratch, const float *logits,
                   const sampler_history *history, baton_token *token, baton_error *error)
 {
-    allowed_scores(rules, rules->model_rules, scratch, logits, history, NULL);
+    allowed_scores(rules, &rules->model_rules, scratch, logits, history, NULL);
     float peak = choose(rules, scratch, history, token);
     if (peak == -INFINITY && rules->has_bans)
         return error_invalid(error, "allowed_token_ids",
@@ -515,7 +439,7 @@ bool sampler_pick_allowed(const sampler *rules, sampler_scratch *scratch, const 
     const uint64_t *mask = grammar_mask(syntax, *cursor, error);
     if (!mask)
         return false;
-    const token_rules *own = rules->model_rules;
+    const token_rules *own = &rules->model_rules;
     allowed_scores(rules, own, scratch, logits, history, mask);
     do {
         float peak = choose(rules, scratch, history, token);
@@ -536,4 +460,10 @@ bool sampler_pick_allowed(const sampler *rules, sampler_scratch *scratch, const 
         scratch->scores[*token] = -INFINITY;
     } while (grammar_is_sound(syntax, error));
     return false;
+}
+
+uint32_t sampler_last_logprobs(const sampler_scratch *scratch, baton_token token, float *logprob,
+                               baton_logprob *top, uint32_t top_count)
+{
+    return logprobs_of_draw(&scratch->tokens, token, logprob, top, top_count);
 }

@@ -1,9 +1,7 @@
 /* Choosing the next token from a row of logits.
  *
- * In order: biases and bans, the repeat penalty, the presence and frequency penalties, a grammar,
- * temperature, top_k, top_p, min_p, the draw. That is the order and the meaning that they have in
- * transformers, except that a tie at a filter's edge goes to the lower id. A request may put the
- * penalties, the temperature and the filters in another.
+ * Biases, bans and a grammar come first, then the steps that docs/sampling.md describes, then the
+ * draw. A tie at a filter's edge goes to the lower id.
  *
  * A sampler holds one request's settings and never changes. The token depends only on those, the
  * logits and the history, so any position can be sampled again, in any order. */
@@ -22,7 +20,7 @@ typedef struct {
     size_t end_count;
     const baton_token *suppressed; /* Always banned. */
     size_t suppressed_count;
-    const tokenizer *words; /* For BATON_SAMPLER_INFILL. It and the end tokens outlive samplers. */
+    const tokenizer *words;   /* For infill and DRY. It and the end tokens outlive samplers. */
     const token_rules *rules; /* So do these, which may be NULL. A grammar overrides them. */
 } sampler_vocabulary;
 
@@ -42,8 +40,6 @@ sampler *sampler_create(const baton_params *params, uint64_t seed,
 /* NULL when memory runs out. */
 sampler *sampler_copy(const sampler *rules);
 void sampler_free(sampler *rules);
-/* The part of those checks that suits a model's own defaults. */
-bool sampling_validate(const baton_sampling *sampling, baton_error *error);
 
 /* NULL when memory runs out. */
 sampler_scratch *sampler_scratch_create(uint32_t vocabulary_size);
@@ -57,3 +53,6 @@ bool sampler_pick(const sampler *rules, sampler_scratch *scratch, const float *l
 bool sampler_pick_allowed(const sampler *rules, sampler_scratch *scratch, const float *logits,
                           const sampler_history *history, grammar *syntax, grammar_cursor *cursor,
                           baton_token *token, baton_error *error);
+/* After a pick, the logprobs of its draw. Returns how many of `top` it filled. */
+uint32_t sampler_last_logprobs(const sampler_scratch *scratch, baton_token token, float *logprob,
+                               baton_logprob *top, uint32_t top_count);

@@ -31,6 +31,7 @@ struct stop_matcher {
     size_t *token_starts; /* By token pushed: where its bytes start in `text`. */
     size_t token_count;
     size_t token_capacity;
+    bool muted;
     uint32_t matched[]; /* By pattern: how many of its symbols end the input so far. */
 };
 
@@ -136,6 +137,11 @@ void stop_matcher_free(stop_matcher *matcher)
     free(matcher);
 }
 
+void stop_matcher_mute(stop_matcher *matcher, bool muted)
+{
+    matcher->muted = muted;
+}
+
 /* Where in the text the part of a pattern that is matched starts, if that part ends at `end`. */
 static size_t match_start(const stop_matcher *matcher, size_t index, size_t end)
 {
@@ -155,7 +161,13 @@ static size_t feed(stop_matcher *matcher, bool is_token, int32_t symbol, size_t 
         if (stop->of_tokens != is_token)
             continue;
         matcher->matched[i] = pattern_advance(stop, matcher->matched[i], symbol);
-        if (matcher->matched[i] == stop->length)
+        if (matcher->matched[i] < stop->length)
+            continue;
+        if (matcher->muted) /* Its end may be the start of another. */
+            matcher->matched[i] =
+                stop->length == 1 ? 0
+                                  : pattern_advance(stop, stop->fallback[stop->length - 1], symbol);
+        else
             start = MIN(start, match_start(matcher, i, end));
     }
     return start;

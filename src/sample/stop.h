@@ -27,6 +27,8 @@ void stop_set_free(stop_set *set);
 stop_matcher *stop_matcher_create(const stop_set *set);
 void stop_matcher_free(stop_matcher *matcher);
 
+/* While it is muted, a stop that is completed is only text. */
+void stop_matcher_mute(stop_matcher *matcher, bool muted);
 /* Takes the next generated token and appends to `out` the text that has become final. True when
  * it completed a stop: all the text is then out, and no more tokens may be pushed. Running out of
  * memory sets `out->failed`. */

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/numeric.h"
 #include "base/pages.h"
+#include "server/decompress.h"
 #include "server/relay.h"
 #include "server/request_log.h"
 #include "server/routes.h"
@@ -37,11 +38,14 @@ typedef struct {
     request_label label;
     const char *origin; /* A page that may read the reply, or NULL. */
     bool is_preflight;
+    decompressor *decoder; /* NULL unless a compressed body is arriving. */
     buffer body;
     uint64_t received_bytes;
+    uint64_t decoded_bytes;
     double body_deadline_ms;
     bool refused;     /* For its headers, so its body is left unread. */
-    bool crowded_out; /* Its body found no room, so the rest is read and dropped. */
+    bool dropped;     /* Its body is too large, damaged or found no room, so the rest is read and
+                         dropped. */
     bool turned_away; /* There were too many connections, so this one is to be closed. */
     bool answered;
     bool was_large;
@@ -163,6 +167,8 @@ static bool add_headers(const transfer *self, struct MHD_Response *response)
         {"X-Truncated-Inputs", call->cut_inputs},
         {"Allow", call->allowed_methods},
         {"WWW-Authenticate", call->status == HTTP_UNAUTHORIZED ? "Bearer" : NULL},
+        {"Accept-Encoding",
+         call->status == HTTP_UNSUPPORTED_MEDIA_TYPE ? DECOMPRESS_CODINGS : NULL},
         {"Connection", self->turned_away ? "close" : NULL},
         {"Vary", "Origin"},
         {"Access-Control-Allow-Origin", self->origin},
@@ -234,10 +240,27 @@ static bool check_headers(transfer *self, const char *method, const char *path)
     if (!self->is_preflight && !routes_is_open(self->call.options, path) &&
         !access_check_key(rules, &from, &self->call.sender, error))
         return refuse_as(self, HTTP_UNAUTHORIZED);
+    if (!decompressor_open(header(self, "Content-Encoding"), &self->decoder, error))
+        return error->status == BATON_ERROR_UNSUPPORTED &&
+               refuse_as(self, HTTP_UNSUPPORTED_MEDIA_TYPE);
     /* Room is taken only as bytes arrive, or a few mere headers could take all of it. */
     const char *length = header(self, "Content-Length");
     uint64_t bytes = length ? strtoull(length, NULL, 10) : 0;
     return check_size(self, bytes) && claim_check(&self->call.memory, bytes, error);
+}
+
+static void decoder_drop(transfer *self)
+{
+    decompressor_free(self->decoder);
+    self->decoder = NULL;
+}
+
+static bool check_body(transfer *self)
+{
+    bool whole = check_size(self, self->received_bytes) && !self->dropped &&
+                 (!self->decoder || decompressor_finish(self->decoder, &self->call.error));
+    decoder_drop(self);
+    return whole;
 }
 
 static bool check_crowd(transfer *self)
@@ -260,8 +283,7 @@ static enum MHD_Result answer(transfer *self, const char *method, const char *pa
     call->models = context->models;
     call->starting = &context->starting;
     watch_suspend(self->timer);
-    if (self->refused || !check_size(self, self->received_bytes) || self->crowded_out ||
-        !check_crowd(self))
+    if (self->refused || !check_body(self) || !check_crowd(self))
         routes_refuse(call);
     else if (self->is_preflight)
         call->status = HTTP_NO_CONTENT;
@@ -303,17 +325,33 @@ static transfer *transfer_create(connection_context *context, struct MHD_Connect
     return self;
 }
 
+static bool keep(void *state, const char *bytes, size_t length)
+{
+    transfer *self = state;
+    exchange *call = &self->call;
+    self->decoded_bytes += length;
+    uint64_t window_bytes = decompressor_bytes(self->decoder, self->decoded_bytes);
+    if (!check_size(self, self->decoded_bytes) ||
+        !claim_resize(&call->memory, self->decoded_bytes + window_bytes, &call->error))
+        return false;
+    buffer_append(&self->body, bytes, length);
+    return true;
+}
+
 static void gather(transfer *self, const char *bytes, size_t length)
 {
-    exchange *call = &self->call;
     self->received_bytes += length;
-    if (self->crowded_out || self->received_bytes > body_limit(self))
+    if (self->dropped)
         return;
-    self->crowded_out = !claim_resize(&call->memory, self->received_bytes, &call->error);
-    if (self->crowded_out)
+    self->dropped = !check_size(self, self->received_bytes) ||
+                    !(self->decoder ? decompressor_feed(self->decoder, bytes, length, keep, self,
+                                                        &self->call.error)
+                                    : keep(self, bytes, length));
+    if (self->dropped) {
         buffer_free(&self->body);
-    else
-        buffer_append(&self->body, bytes, length);
+        decoder_drop(self);
+        claim_set(&self->call.memory, 0);
+    }
 }
 
 /* Called when the headers have come, for each piece of the body, and once more after it. A reply
@@ -379,8 +417,9 @@ void connection_request_ended(void *context, struct MHD_Connection *connection, 
         linger(call->socket);
     watch_idle(self->timer, silence_deadline(shared));
     bool was_large = self->was_large ||
-                     MAX(self->received_bytes, call->memory.counted_bytes) >= LARGE_REQUEST_BYTES;
+                     MAX(self->decoded_bytes, call->memory.counted_bytes) >= LARGE_REQUEST_BYTES;
     buffer_free(&self->body);
+    decoder_drop(self);
     exchange_free(call);
     if (was_large)
         pages_trim_heap();

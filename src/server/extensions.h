@@ -1,4 +1,4 @@
-/* The fields that llama-server and vLLM add to the protocols. Their clients send them on any route,
+/* The fields that other servers add to the protocols. Their clients send them on any route,
  * so each is honoured there or refused by name. */
 #pragma once
 
@@ -13,10 +13,14 @@ typedef enum {
     API_LLAMA = 16,
 } api_kind;
 
+/* Ollama runs llama-server, so the two read a value alike. */
+static inline bool api_is_llama_like(api_kind api)
+{
+    return api == API_LLAMA || api == API_OLLAMA;
+}
+
 /* Refuses those that this protocol's reader does not honour. */
 bool extensions_refuse(const field *object, api_kind api);
-/* `samplers`, `do_sample`, `allowed_token_ids` and `bad_words`. */
-bool extensions_read_sampling(const field *object, chat_request *request);
 /* Whether one of them gives an effort, which also says whether to think. */
 bool extensions_name_an_effort(const field *body);
 /* For a prompt that is no conversation. */

@@ -3,6 +3,14 @@
 #include "base/numeric.h"
 #include "server/settings.h"
 
+bool output_is_blank(field given)
+{
+    if (field_is(given, json_type_object))
+        return json_object_object_length(given.value) == 0;
+    return !given.value || field_equals(given, "") ||
+           (field_is(given, json_type_array) && field_length(given) == 0);
+}
+
 static bool check_choices(field list)
 {
     if (!field_require(list, json_type_array))
@@ -11,13 +19,13 @@ static bool check_choices(field list)
         if (!field_require(field_item(&list, i), json_type_string))
             return false;
     }
-    return field_length(list) > 0 || field_refuse(list, "must hold at least one string");
+    return true;
 }
 
 /* `name` is the field's, for errors that come after it is gone. */
 static bool choose(field source, chat_output_kind kind, const char *name, chat_output *output)
 {
-    if (!source.value || (kind == CHAT_OUTPUT_GBNF && field_equals(source, "")))
+    if (output_is_blank(source) && !field_is(source, json_type_object))
         return true;
     if (output->kind != CHAT_OUTPUT_TEXT)
         return field_refuse(source, "cannot be combined with '%s'", output->field);
@@ -35,7 +43,7 @@ static bool read_response_format(field format, chat_output *output)
     field wrapper = field_member(&format, "json_schema");
     field wrapped = field_member(&wrapper, "schema");
     field schema = field_member(&format, "schema");
-    if (!format.value || field_equals(type, "text"))
+    if (output_is_blank(format) || field_equals(type, "text") || field_equals(type, ""))
         return true;
     if (!field_require(format, json_type_object) || !field_allow(wrapper, json_type_object))
         return false;
@@ -79,7 +87,7 @@ static bool read_structured(field object, chat_output *output)
         if (!choose(source, rows[i].kind, rows[i].name, output))
             return false;
     }
-    return has_one || !object.value ||
+    return has_one || output_is_blank(object) ||
            field_refuse(object, "must hold 'json', 'json_object', 'regex', 'grammar' or 'choice'");
 }
 
@@ -93,15 +101,27 @@ bool output_read(const field *body, chat_output *output)
         {"guided_json", CHAT_OUTPUT_JSON_SCHEMA},
         {"grammar", CHAT_OUTPUT_GBNF},
         {"guided_grammar", CHAT_OUTPUT_GBNF},
+        {"ebnf", CHAT_OUTPUT_GBNF},
         {"regex", CHAT_OUTPUT_REGEX},
+        {"regex_pattern", CHAT_OUTPUT_REGEX},
         {"guided_regex", CHAT_OUTPUT_REGEX},
         {"guided_choice", CHAT_OUTPUT_CHOICE},
     };
     if (!read_response_format(field_member(body, "response_format"), output))
         return false;
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        if (!choose(field_member(body, rows[i].key), rows[i].kind, rows[i].key, output))
+        field source = field_member(body, rows[i].key);
+        bool is_empty_schema = rows[i].kind == CHAT_OUTPUT_JSON_SCHEMA && output_is_blank(source);
+        if (!is_empty_schema && !choose(source, rows[i].kind, rows[i].key, output))
             return false;
     }
-    return read_structured(field_member(body, "structured_outputs"), output);
+    if (!read_structured(field_member(body, "structured_outputs"), output))
+        return false;
+    /* To llama-server an empty schema is any object, but it gives way even to an empty grammar. */
+    field schema = field_member(body, "json_schema");
+    bool has_grammar =
+        json_member(body->value, "grammar") || json_member(body->value, "grammar_string");
+    if (field_is(schema, json_type_object) && output->kind == CHAT_OUTPUT_TEXT && !has_grammar)
+        *output = (chat_output){CHAT_OUTPUT_JSON_OBJECT, NULL, "json_schema"};
+    return true;
 }

@@ -31,20 +31,12 @@ static void describe(const baton_info *info, const baton_options *options, const
         log_line(LOG_INFO, "disk     off");
 }
 
-static float chosen_or(double chosen, float otherwise)
-{
-    return isnan(chosen) ? otherwise : (float)chosen;
-}
-
 static baton_sampling sampling_choose(baton_sampling own, const sampling_defaults *chosen)
 {
-    own.temperature = chosen_or(chosen->temperature, own.temperature);
-    own.top_k = isnan(chosen->top_k) ? own.top_k : (int32_t)chosen->top_k;
-    own.top_p = chosen_or(chosen->top_p, own.top_p);
-    own.min_p = chosen_or(chosen->min_p, own.min_p);
-    own.repeat_penalty = chosen_or(chosen->repeat_penalty, own.repeat_penalty);
-    own.presence_penalty = chosen_or(chosen->presence_penalty, own.presence_penalty);
-    own.frequency_penalty = chosen_or(chosen->frequency_penalty, own.frequency_penalty);
+    for (sampling_number which = 0; which < SAMPLING_NUMBER_COUNT; which++) {
+        if (!isnan(chosen->numbers[which]))
+            sampling_set(&own, which, chosen->numbers[which]);
+    }
     return own;
 }
 
@@ -66,6 +58,17 @@ static bool check_output(const served_model *served, baton_error *error)
     return ok;
 }
 
+static bool check_biases(const sampling_defaults *chosen, const baton_info *info,
+                         baton_error *error)
+{
+    for (size_t i = 0; info->purpose == BATON_PURPOSE_GENERATE && i < chosen->bias_count; i++) {
+        if ((uint32_t)chosen->biases[i].token >= info->vocabulary_size)
+            return error_invalid(error, "logit-bias", "names token %d, but %s's ids end at %u",
+                                 chosen->biases[i].token, info->name, info->vocabulary_size - 1);
+    }
+    return true;
+}
+
 bool served_open(served_model *served, const lineup_model *source, const server_options *options,
                  baton_error *error)
 {
@@ -79,7 +82,7 @@ bool served_open(served_model *served, const lineup_model *source, const server_
     double seed = options->sampling.seed;
     double longest = modelfile_number_or(file, MODELFILE_NUM_PREDICT, -1);
     *served = (served_model){
-        .infill = infill_find_markers(engine),
+        .chosen = options->sampling,
         .sampling = sampling_choose(modelfile_sampling(file, info->sampling), &options->sampling),
         .seed = (int64_t)(isnan(seed) ? modelfile_number_or(file, MODELFILE_SEED, -1) : seed),
         .max_tokens =
@@ -89,9 +92,10 @@ bool served_open(served_model *served, const lineup_model *source, const server_
         .model_name = source->name ? source->name : info->name,
         .loaded_at = time(NULL)};
     chat_model_open(&served->model, engine);
+    served->infill = infill_find_markers(&served->model);
     served->model.options = options->chat;
     served->model.options.preamble = file->preamble;
-    if (!check_output(served, error)) {
+    if (!check_biases(&served->chosen, info, error) || !check_output(served, error)) {
         served_close(served);
         return false;
     }
@@ -114,7 +118,17 @@ void served_close(served_model *served)
 
 void served_request_init(const served_model *served, chat_request *request)
 {
+    const sampling_defaults *chosen = &served->chosen;
     chat_request_init(request, &served->model);
+    if (chosen->has_order) {
+        request->params.samplers = chosen->order.steps;
+        request->params.sampler_count = chosen->order.count;
+    }
+    request->params.ignore_eos = chosen->ignore_eos;
+    request->params.dry_breakers = chosen->dry_breakers;
+    request->params.dry_breaker_count = chosen->dry_breaker_count;
+    request->params.biases = chosen->biases;
+    request->params.bias_count = chosen->bias_count;
     request->params.sampling = served->sampling;
     request->params.max_tokens = served->max_tokens;
     request->params.stops = served->stops;

@@ -7,9 +7,10 @@
 typedef struct {
     chat_model model; /* Its engine belongs to this. */
     infill_markers infill;
-    int64_t seed;            /* Of requests that name none, or negative. */
-    baton_sampling sampling; /* The defaults, with the operator's own. */
-    int64_t max_tokens;      /* Likewise; -1 is no limit. */
+    int64_t seed;             /* Of requests that name none, or negative. */
+    baton_sampling sampling;  /* The defaults, with the operator's own. */
+    sampling_defaults chosen; /* The operator's, for what is no number. */
+    int64_t max_tokens;       /* Likewise; -1 is no limit. */
     const baton_stop *stops;
     size_t stop_count;
     const char *model_name;

@@ -51,10 +51,12 @@ void server_options_init(server_options *options)
         .heartbeat_s = 10,
         .grace_s = 20,
         .max_tokens = -1,
-        .sampling = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN},
+        .sampling.seed = NAN,
         .embedding = {.norm = NAN},
         .chat = CHAT_DEFAULT_OPTIONS,
     };
+    for (size_t i = 0; i < SAMPLING_NUMBER_COUNT; i++)
+        options->sampling.numbers[i] = NAN;
 }
 
 /* Raises the limit on descriptors, which usually starts at 1,024, and returns how many of the

@@ -7,6 +7,7 @@
  * The server's threads inherit the caller's signal mask, so block signals before starting it. */
 #pragma once
 
+#include "base/sampling.h"
 #include "chat/options.h"
 #include "server/lineup.h"
 
@@ -14,16 +15,17 @@
 
 typedef struct server server;
 
-/* What a request gets unless it says otherwise. NAN leaves one to the model. */
+/* What a request gets unless it says otherwise. NAN leaves a number to the model. */
 typedef struct {
-    double temperature;
-    double top_k;
-    double top_p;
-    double min_p;
-    double repeat_penalty;
-    double presence_penalty;
-    double frequency_penalty;
+    double numbers[SAMPLING_NUMBER_COUNT];
     double seed; /* Negative: each request draws its own. */
+    bool ignore_eos;
+    bool has_order;
+    sampler_order order;
+    const char *const *dry_breakers; /* NULL is the usual ones. */
+    size_t dry_breaker_count;
+    const baton_bias *biases;
+    size_t bias_count;
 } sampling_defaults;
 
 #define EMBEDDING_MAX_NORM 64

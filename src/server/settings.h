@@ -8,24 +8,27 @@
 /* A field that would change the reply, and that baton cannot honour. */
 typedef struct {
     const char *key;
-    const char *off; /* The JSON values that turn it off, with '|' between. NULL: there is none. */
+    const char *off; /* The JSON values besides "" that turn it off, with '|' between, or NULL.
+                      * "<0" is any negative number. */
     const char *advice;
 } unsupported_field;
 
+/* A member that counts as absent when it is "", as a form sends a box that was left empty. */
+field settings_member(const field *object, const char *key);
 /* Refuses the first of these that `object` has and does not turn off. */
 bool settings_refuse(const field *object, const unsupported_field *rows, size_t count);
 
-/* Temperature, filters, penalties, `seed`, `logit_bias`, `ignore_eos`, the usual names for a length
- * limit, and the extensions. For llama-server and Ollama a seed of -1, signed or in 32 bits, asks
- * for a random one, and `logit_bias` may be an array of [id, bias] pairs. */
+/* All that steers sampling and ends a reply: the samplers, the seed, biases, limits and stops. It
+ * refuses other servers' fields that are not honoured. For llama-server and Ollama a seed of -1,
+ * signed or in 32 bits, asks for a random one. */
 bool settings_read_sampling(const field *object, api_kind api, chat_request *request);
 /* `n`, or llama-server's `n_cmpl`. */
 bool settings_read_choices(const field *body, baton_params *params);
 /* The most tokens to generate; -1 is no limit. */
 bool settings_read_length(field limit, baton_params *params);
-/* A string, or an array whose items are strings or arrays of token ids. They replace the model's
- * stops, unless there are none. */
-bool settings_read_stops(field list, chat_request *request);
+/* The part of settings_read_sampling that reads stops. `stop` and its other names replace the
+ * default ones, unless they hold none, and `stop_token_ids` adds to them. */
+bool settings_read_stops(const field *object, api_kind api, chat_request *request);
 /* `session_id`, `prompt_cache_key` and `cache_salt`. */
 bool settings_read_cache_names(const field *body, baton_params *params);
 /* Those, `model` and `stream`. */

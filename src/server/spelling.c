@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/exp.h"
 #include "base/json_writer.h"
 
 void spell_event_start(buffer *out, const char *type)
@@ -17,28 +18,46 @@ void spell_event_end(buffer *out)
     buffer_append_string(out, "}\n\n");
 }
 
-static void open_score(buffer *out, const baton_engine *engine, baton_logprob score, bool with_id)
+typedef struct {
+    bool with_ids;
+    bool as_chances;
+} score_form;
+
+static void open_score(buffer *out, const baton_engine *engine, baton_logprob score,
+                       score_form form)
 {
     size_t length;
     const char *bytes = baton_token_bytes(engine, score.token, &length);
     json_open_object(out, NULL);
-    if (with_id)
+    if (form.with_ids)
         json_write_integer(out, "id", score.token);
     json_write_bytes(out, "token", bytes, length);
-    json_write_number(out, "logprob", score.logprob);
+    json_write_number(out, form.as_chances ? "prob" : "logprob",
+                      form.as_chances ? exp_f32(score.logprob) : score.logprob);
     json_write_byte_values(out, "bytes", bytes, length);
 }
 
-void spell_score(buffer *out, const baton_engine *engine, const chat_event *event, bool with_ids)
+static void write_score(buffer *out, const baton_engine *engine, const chat_event *event,
+                        score_form form)
 {
-    open_score(out, engine, event->token, with_ids);
-    json_open_array(out, "top_logprobs");
+    open_score(out, engine, event->token, form);
+    json_open_array(out, form.as_chances ? "top_probs" : "top_logprobs");
     for (size_t i = 0; i < event->top_count; i++) {
-        open_score(out, engine, event->top[i], with_ids);
+        open_score(out, engine, event->top[i], form);
         json_close_object(out);
     }
     json_close_array(out);
     json_close_object(out);
+}
+
+void spell_score(buffer *out, const baton_engine *engine, const chat_event *event, bool with_ids)
+{
+    write_score(out, engine, event, (score_form){.with_ids = with_ids});
+}
+
+void spell_chance(buffer *out, const baton_engine *engine, const chat_event *event)
+{
+    write_score(out, engine, event, (score_form){.with_ids = true, .as_chances = true});
 }
 
 void spell_timings(buffer *out, const chat_event *done)

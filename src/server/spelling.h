@@ -10,6 +10,8 @@ void spell_event_end(buffer *out);
 
 /* A TOKEN event as an item of an array: its text, bytes and logprob, and the likeliest others'. */
 void spell_score(buffer *out, const baton_engine *engine, const chat_event *event, bool with_ids);
+/* The same as llama-server spells it for `post_sampling_probs`. */
+void spell_chance(buffer *out, const baton_engine *engine, const chat_event *event);
 /* The member "timings" of a DONE event, under llama-server's names where it has them. */
 void spell_timings(buffer *out, const chat_event *done);
 /* A call's id, with the prefix that the protocol's own have. */

@@ -252,7 +252,6 @@ BAD_PATTERN = {"type": "json_schema", "schema": {"type": "string", "pattern": "^
         ({"max_tokens": -2}, "'max_tokens'"),
         ({"tools": [{"input_schema": {}}]}, "'tools[0].name' is required"),
         ({"tools": [{"type": "browser_toolset_20260801"}]}, "offer it as a function"),
-        ({"stop": ["x"]}, "use 'stop_sequences'"),
         ({"tools": [TIDE], "tool_choice": {"type": "tool", "name": "moon"}}, "moon"),
         ({"tool_choice": {"type": "some"}}, 'names "some"'),
         ({"thinking": {"type": "enabled", "budget_tokens": -5}}, "'thinking.budget_tokens'"),

@@ -95,7 +95,8 @@ def test_settings_that_are_off_or_the_callers_are_accepted(tmp_path):
         ("suppress_tokens", 7, DAMAGED),
         ("bad_words_ids", [7], DAMAGED),
         ("forced_bos_token_id", 9999, DAMAGED),
-        ("typical_p", 0.9, UNSUPPORTED),
+        ("typical_p", 1.5, DAMAGED),
+        ("eta_cutoff", 0.1, UNSUPPORTED),
         ("guidance_scale", 3, UNSUPPORTED),
         ("sequence_bias", [[[7], -2.0]], UNSUPPORTED),
         ("watermarking_config", {"bias": 2.0}, UNSUPPORTED),
@@ -110,3 +111,18 @@ def test_any_other_setting_is_refused(tmp_path, key, value, status):
 def test_a_sampler_in_gguf_that_baton_lacks(tmp_path):
     model = tiny.write_gguf(tmp_path / "m.gguf", metadata={"general.sampling.mirostat": 2})
     assert_refused(model, UNSUPPORTED, "general.sampling.mirostat")
+
+
+def test_llamas_samplers_and_their_order_come_from_the_files(tmp_path):
+    def defaults(model):
+        with Server(model, "-c", 256) as server:
+            return server.get("/props").json["default_generation_settings"]["params"]
+
+    own = {"xtc_probability": 0.5, "xtc_threshold": 0.25, "sequence": "xtc;temp"}
+    metadata = {f"general.sampling.{key}": value for key, value in own.items()}
+    found = defaults(tiny.write_gguf(tmp_path / "m.gguf", metadata=metadata))
+    assert (found["xtc_probability"], found["xtc_threshold"]) == (0.5, 0.25)
+    assert found["samplers"] == ["xtc", "temperature"]
+    found = defaults(configured(tmp_path / "folder", {"typical_p": 0.5}))
+    steps = [step for step in found["samplers"] if step in ("temperature", "top_p", "typ_p")]
+    assert (found["typical_p"], steps) == (0.5, ["temperature", "top_p", "typ_p"])

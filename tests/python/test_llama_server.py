@@ -111,6 +111,20 @@ def test_ollama_fills_in_the_middle_too(coder):
     assert (reply["response"], reply["prompt_eval_count"]) == (same["content"], 5)
 
 
+def test_a_completion_with_a_suffix_fills_in_the_middle(coder):
+    def texts(**body):
+        reply = coder.client().completions.create(model="any", max_tokens=20, seed=5, **body)
+        return [choice.text for choice in reply.choices]
+
+    endless = {"extra_body": {"ignore_eos": True}}
+    marked = [f"{PREFIX}{prefix}{SUFFIX}C{MIDDLE}" for prefix in ("A", "")]
+    assert texts(prompt=["A", ""], suffix="C", **endless) == texts(prompt=marked, **endless)
+    ending = {str(len(TOKENS) + MARKERS.index(FILE)): 100}
+    assert texts(prompt=["A"] * 60, suffix="C", logit_bias=ending) == [""] * 60
+    usage = coder.ask(COMPLETE, prompt="A", suffix=MIDDLE, max_tokens=1)["usage"]
+    assert usage["prompt_tokens"] == 4 + len(MIDDLE)
+
+
 @both_ways
 def test_overflow_has_both_counts(tiny_server, stream):
     reply = tiny_server.post(LLAMA, {"prompt": "x" * 3000, "stream": stream})
@@ -125,10 +139,13 @@ def test_overflow_has_both_counts(tiny_server, stream):
         (LLAMA, {}, "'prompt' must be"),
         (LLAMA, {"prompt": [1, None]}, "'prompt[1]'"),
         (LLAMA, {"prompt": [1, 10**6]}, "'prompt[1]'"),
-        (LLAMA, {"prompt": "x", "logit_bias": [["x", 1]]}, "'logit_bias[0][0]'"),
+        (LLAMA, {"prompt": "x", "logit_bias": [[-1, 1]]}, "'logit_bias[0][0]'"),
         (LLAMA, {"prompt": "x", "lora": [{"id": 0}]}, "'lora' is not supported"),
         (LLAMA, {"prompt": "x", "grammar": "root ::= missing"}, "missing"),
-        (LLAMA, {"prompt": "x", "grammar": "x", "json_schema": {}}, "combined"),
+        (LLAMA, {"prompt": "x", "grammar": "x", "json_schema": PORT}, "combined"),
+        (COMPLETE, {"prompt": "x", "suffix": "y"}, "before 'suffix': it has no tokens"),
+        (COMPLETE, {"prompt": [1], "suffix": "y"}, "'prompt' must be a string"),
+        (COMPLETE, {"prompt": "x", "suffix": "y", "echo": True}, "combined with 'echo'"),
         ("/infill", {"input_prefix": "x"}, "'input_suffix' is required"),
         ("/infill", {"input_prefix": "x", "input_suffix": ""}, "cannot fill in the middle"),
     ],

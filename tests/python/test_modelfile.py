@@ -180,7 +180,7 @@ def test_baton_run_and_inspect(store):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"params": {"typical_p": 0.5}}, "PARAMETER typical_p is not supported"),
+        ({"params": {"tfs_z": 0.5}}, "PARAMETER tfs_z is not supported"),
         ({"params": {"unheard_of": 1}}, "PARAMETER unheard_of is not supported"),
         ({"params": {"top_k": 1.5}}, "PARAMETER top_k must be a whole number"),
         ({"params": {"stop": [""]}}, "PARAMETER stop"),
@@ -202,3 +202,17 @@ def test_a_template_replaces_a_files_broken_one_and_gets_bos(store, tmp_path):
     weights = tiny_models.write_gguf(tmp_path / "m.gguf", metadata=metadata).read_bytes()
     with store.serve(store.create("bos", weights, template="{{ .Prompt }}")) as server:
         assert generated_prompt(server, prompt="x") == "<|endoftext|>x"
+
+
+def test_a_template_with_a_suffix_fills_in_the_middle(store):
+    chat = "{{ range .Messages }}U: {{ .Content }}{{ end }}"
+    fill = "<|im_start|>{{ .Prompt }}<|im_end|>{{ .Suffix }}!"
+    template = f"{{{{ if .Suffix }}}}{fill}{{{{ else }}}}{chat}{{{{ end }}}}"
+    with store.serve(store.create("coder", template=template, params={"typical_p": 0.5})) as server:
+        assert generated_prompt(server, prompt="A", suffix="C") == "<|im_start|>A<|im_end|>C!"
+        assert generated_prompt(server, prompt="A") == "U: A"
+        reply = server.ask("/v1/completions", prompt="A", suffix="<|im_end|>", max_tokens=1)
+        assert reply["usage"]["prompt_tokens"] == 4 + len("<|im_end|>")
+        shown = server.ask("/api/show", model="coder")
+        assert shown["template"] == template and "insert" in shown["capabilities"]
+        assert "typical_p 0.5" in shown["parameters"].split("\n")

@@ -326,7 +326,7 @@ def test_routes_answer_with_and_without_the_prefix(tiny_server):
 def test_each_request_logs_one_line_without_its_text(tiny_model):
     with Server(tiny_model, "-c", 256) as server:
         start = len(server.log)
-        server.post(CHAT, {"messages": user("secret"), "logit_bias": {"secret": 1}})
+        server.post(CHAT, {"messages": user("secret"), "logit_bias": {"secret": 101}})
         server.wait_for_log(f"POST {CHAT} 400 in \\d+ ms: refused logit_bias")
         server.stream(CHAT, messages=user("secret"), stop="B", **spell(b"ABC"))
         server.wait_for_log(f"POST {CHAT} 200 .* generated 2 at .* stop sequence")

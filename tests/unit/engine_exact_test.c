@@ -171,6 +171,39 @@ static void a_slow_reader_pauses_only_itself(void **state)
     baton_close(engine);
 }
 
+static baton_params with_llamas_samplers(baton_params params)
+{
+    params.sampling.dry_multiplier = 0.8f;
+    params.sampling.dry_base = 1.75f;
+    params.sampling.dry_allowed_length = 1;
+    params.sampling.dry_penalty_last_n = -1;
+    params.sampling.top_n_sigma = 3;
+    params.sampling.typical_p = 0.9f;
+    params.sampling.xtc_probability = 0.5f;
+    params.sampling.xtc_threshold = 0.02f;
+    params.sampling.dynatemp_range = 0.5f;
+    params.sampling.dynatemp_exponent = 1;
+    params.sampled_logprobs = true;
+    return params;
+}
+
+static void llamas_samplers_keep_no_state_that_a_pause_or_a_cache_could_lose(void **state)
+{
+    (void)state;
+    baton_options options = tiny_options();
+    options.slots = 2;
+    baton_engine *engine = engine_start(options);
+    baton_request *unread =
+        request_start(engine, with_llamas_samplers(params_of(engine, 0, 64, 70, 300)));
+    await(!status_of(engine).has_work);
+    baton_params other = with_llamas_samplers(params_of(engine, 1, 64, 70, 20));
+    other.choices = 2;
+    assert_true(run_exact(engine, other) > 0);
+    assert_int_equal(status_of(engine).pauses, 1);
+    expect_exact(unread, with_llamas_samplers(params_of(engine, 0, 64, 70, 300)));
+    baton_close(engine);
+}
+
 static void a_reply_goes_on_after_any_number_of_sleeps(void **state)
 {
     (void)state;
@@ -297,6 +330,7 @@ int main(void)
         cmocka_unit_test(a_prefix_in_progress_is_computed_once),
         cmocka_unit_test(replies_that_outgrow_the_pool_are_paused_and_resumed),
         cmocka_unit_test(a_slow_reader_pauses_only_itself),
+        cmocka_unit_test(llamas_samplers_keep_no_state_that_a_pause_or_a_cache_could_lose),
         cmocka_unit_test(a_reply_goes_on_after_any_number_of_sleeps),
         cmocka_unit_test(choices_share_a_prompt_and_differ),
         cmocka_unit_test(prompt_scores_cover_every_row_even_when_cached),

@@ -2,7 +2,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/log_f64.h"
 #include "base/numeric.h"
+#include "base/sampling.h"
 #include "sample/logprobs.h"
 #include "sample/sampler.h"
 #include "support/testing.h"
@@ -102,7 +104,7 @@ static double observe_fraction(uint64_t seed, sampler_history history)
 
 static baton_sampling random_sampling(random_source *source)
 {
-    baton_sampling sampling;
+    baton_sampling sampling = {0};
     sampling.temperature = ONE_OF(source, 0, 0.05f, 0.7f, 1, 1, 3, 50);
     sampling.top_k = (int32_t)ONE_OF(source, -1, 0, 0, 1, 2, 7, 40, 200, 5000);
     sampling.top_p = ONE_OF(source, 1, 1, 0, 0.3137f, 0.9013f, 0.9991f);
@@ -241,15 +243,120 @@ static void test_validation_names_the_field(void **state)
     assert_setting_refused(min_p, -1);
     assert_setting_refused(repeat_penalty, 0);
     assert_setting_refused(repeat_last_n, -2);
-    assert_setting_refused(presence_penalty, 2.5f);
-    assert_setting_refused(frequency_penalty, -2.5f);
+    assert_setting_refused(presence_penalty, 101);
+    assert_setting_refused(frequency_penalty, -101);
+    assert_setting_refused(typical_p, 1.5f);
+    assert_setting_refused(xtc_threshold, NAN);
+    assert_setting_refused(min_keep, -1);
+    assert_setting_refused(dry_multiplier, -1);
+    assert_setting_refused(dry_allowed_length, DRY_LONGEST_REPEAT + 1);
     assert_refused((baton_params){.sampling = plain, .top_logprobs = 21}, "top_logprobs");
-    const baton_bias bad[] = {{3, 1}, {-1, 1}, {0, 101}, {0, NAN}, {0, INFINITY}, {0, -INFINITY}};
+    const baton_bias bad[] = {{3, 1}, {-1, 1}, {0, 2e9f}, {0, NAN}, {0, INFINITY}, {0, -INFINITY}};
     for (size_t i = 0; i < COUNT_OF(bad); i++)
         assert_refused(
             (baton_params){
                 .sampling = plain, .biases = &bad[i], .bias_count = 1, .ignore_eos = true},
             "logit_bias");
+}
+
+static const char *const no_breakers[1];
+
+/* The length of the longest repeat that `next` would go on with, or -1. */
+static int longest_repeat(const baton_token *tokens, size_t count, baton_token next)
+{
+    int longest = -1;
+    for (size_t at = 1; at < count; at++) {
+        size_t length = 0;
+        while (tokens[at] == next && length < MIN(at, DRY_LONGEST_REPEAT) &&
+               tokens[at - 1 - length] == tokens[count - 1 - length])
+            length++;
+        longest = tokens[at] == next ? MAX(longest, (int)length) : longest;
+    }
+    return longest;
+}
+
+static void test_dry_agrees_with_a_search(void **state)
+{
+    (void)state;
+    static baton_token tokens[3 * DRY_LONGEST_REPEAT];
+    random_source source = {3};
+    for (int round = 0; round < 600; round++) {
+        size_t count = 1 + random_below(&source, round % 30 ? 60 : COUNT_OF(tokens));
+        size_t period = 1 + random_below(&source, 7);
+        for (size_t i = 0; i < count; i++) {
+            bool is_new = i < period || random_below(&source, (uint32_t)count) < 2;
+            tokens[i] = is_new ? (baton_token)random_below(&source, 3) : tokens[i - period];
+        }
+        baton_params params = {.sampling = plain, .dry_breakers = no_breakers};
+        params.sampling.dry_multiplier = 0.5f;
+        params.sampling.dry_base = count > 60 ? 1.002f : 1.05f;
+        params.sampling.dry_allowed_length = (int32_t)random_below(&source, 4);
+        params.sampling.dry_penalty_last_n = round % 3 ? -1 : 1 + round % 40;
+        size_t window = round % 3 ? count : MIN(count, 1 + (size_t)round % 40);
+        baton_token token = pick(&params, (float[4]){0}, 4, (sampler_history){tokens, count, 0, 0});
+        baton_logprob top[4];
+        float own;
+        assert_int_equal(sampler_last_logprobs(scratch, token, &own, top, 4), 4);
+        for (size_t i = 0; i < 4; i++) { /* Token 3 is never penalised. */
+            int beyond = longest_repeat(tokens + count - window, window, top[i].token) -
+                         params.sampling.dry_allowed_length;
+            double penalty = beyond < 0 ? 0 : 0.5 * pow(params.sampling.dry_base, beyond);
+            assert_true(fabs(top[0].logprob - top[i].logprob - penalty) < 1e-4);
+        }
+    }
+}
+
+/* A search from each position would take hours. */
+static void test_dry_on_a_long_repeat_and_with_extreme_settings(void **state)
+{
+    (void)state;
+    enum {
+        COUNT = 1 << 22
+    };
+    baton_token *tokens = calloc(COUNT, sizeof *tokens);
+    require(tokens);
+    baton_params params = {.sampling = sampling_usual(), .dry_breakers = no_breakers};
+    params.sampling.dry_multiplier = params.sampling.dry_base = 1e6f;
+    params.sampling.dry_penalty_last_n = -1;
+    sampler_history history = {tokens, COUNT, 0, 0};
+    assert_int_equal(pick(&params, (float[]){99, 0}, 2, history), 1);
+    assert_int_equal(pick(&params, (float[]){99, -INFINITY}, 2, history), 0);
+    free(tokens);
+}
+
+static void test_any_steps_leave_a_token_that_is_allowed(void **state)
+{
+    (void)state;
+    random_source source = {4};
+    for (int round = 0; round < 20000; round++) {
+        float logits[12];
+        baton_token tokens[12];
+        baton_sampler steps[8];
+        for (size_t i = 0; i < 12; i++) {
+            logits[i] = i == 5 ? 0 : ONE_OF(&source, 0, 0, 1, -200, -INFINITY, FLT_MAX, -FLT_MAX);
+            tokens[i] = (baton_token)random_below(&source, 4) * 5 - 5;
+        }
+        for (size_t i = 0; i < 8; i++)
+            steps[i] = sampler_order_of_llama.steps[random_below(&source, 9)];
+        baton_params params = {.samplers = steps, .sampler_count = 8, .dry_breakers = no_breakers};
+        params.seed = random_bits(&source);
+        for (sampling_number which = 0; which < SAMPLING_NUMBER_COUNT; which++) {
+            const sampling_field *row = &sampling_fields[which];
+            double values[] = {row->lowest, row->highest, row->usual, row->whole ? 3 : 1e-30, 0.5};
+            sampling_set(&params.sampling, which, values[random_below(&source, 5)]);
+        }
+        baton_token token = pick(&params, logits, 12, (sampler_history){tokens, 12, 3, 0});
+        assert_in_range(token, 0, 11);
+        assert_true(logits[token] > -INFINITY);
+    }
+}
+
+static void test_our_logarithm_agrees_with_the_librarys(void **state)
+{
+    (void)state;
+    assert_true(log_f64(1) == 0);
+    for (int power = -7000; power <= 7000; power++)
+        assert_true(fabs(log_f64(exp(power / 10.0)) - power / 10.0) < 1e-12);
 }
 
 static void test_biases_for_one_token_add_up(void **state)
@@ -296,6 +403,10 @@ int main(void)
         cmocka_unit_test(test_extreme_settings_stay_finite),
         cmocka_unit_test(test_bad_logits_fail),
         cmocka_unit_test(test_validation_names_the_field),
+        cmocka_unit_test(test_dry_agrees_with_a_search),
+        cmocka_unit_test(test_dry_on_a_long_repeat_and_with_extreme_settings),
+        cmocka_unit_test(test_any_steps_leave_a_token_that_is_allowed),
+        cmocka_unit_test(test_our_logarithm_agrees_with_the_librarys),
         cmocka_unit_test(test_biases_for_one_token_add_up),
         cmocka_unit_test(test_logprobs_agree_with_a_sort),
     };

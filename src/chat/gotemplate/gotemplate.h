@@ -5,6 +5,10 @@
 
 #include "base/buffer.h"
 
+/* With these two variables, and no others, the Jinja renders `.Prompt` and `.Suffix`. */
+#define GOTEMPLATE_PREFIX "ollama_prefix"
+#define GOTEMPLATE_SUFFIX "ollama_suffix"
+
 /* Whether it has an action with a field such as `.Prompt`. */
 bool gotemplate_is_one(const char *source);
 /* Appends the Jinja, whose lines are numbered as the source's are. Fails with BATON_ERROR_MODEL

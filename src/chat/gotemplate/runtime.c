@@ -1,5 +1,6 @@
 /* The Jinja around a translation, which is the body of the macro `body(root, last)`: Go's way of
  * printing, and Ollama's way of handing over a conversation. */
+#include "chat/gotemplate/gotemplate.h"
 #include "chat/gotemplate/translator.h"
 
 /* clang-format off */
@@ -53,6 +54,11 @@ const char go_prologue[] =
 
     "{% set v = namespace() %}{% macro body(root, last) %}";
 
+static const char fill_or_chat[] =
+    "{% if messages is not defined %}"
+      "{{ body(dict(prompt=" GOTEMPLATE_PREFIX ", suffix=" GOTEMPLATE_SUFFIX "), false) }}"
+    "{% else %}";
+
 /* Neighbours of one role become one message. It ends with the inputs that both forms have. */
 static const char collation[] =
     "{% if add_generation_prompt is false %}"
@@ -96,7 +102,7 @@ void go_write_epilogue(translator *self)
     if (!self->reads_messages && self->responses == 0)
         buffer_append_string(&self->out, "{{ root.response }}");
     /* Ollama has a model think unless told not to, if its template shows reasoning. */
-    buffer_printf(&self->out, "{%% endmacro %%}{%% set thinks = %s %%}%s%s",
-                  self->reads_thinking ? "true" : "false", collation,
+    buffer_printf(&self->out, "{%% endmacro %%}{%% set thinks = %s %%}%s%s%s{%% endif %%}",
+                  self->reads_thinking ? "true" : "false", fill_or_chat, collation,
                   self->reads_messages ? all_at_once : exchange_by_exchange);
 }

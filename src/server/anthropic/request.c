@@ -2,12 +2,12 @@
 #include "base/numeric.h"
 #include "server/anthropic/anthropic.h"
 #include "server/anthropic/blocks.h"
+#include "server/output.h"
 #include "server/settings.h"
 #include "server/tool_choice.h"
 #include "server/tool_list.h"
 
 static const unsupported_field unsupported[] = {
-    {"stop", "[]", " here: use 'stop_sequences'"},
     {"thread", NULL, ": nothing is stored, so send the whole conversation"},
     {"container", NULL, ": nothing is stored, and no code is run"},
     {"mcp_servers", "[]", ": connect to them from the client, and send their tools"},
@@ -35,7 +35,7 @@ static bool read_format(field format, const char *place, chat_conversation *conv
 {
     field type = field_member(&format, "type");
     field schema = field_member(&format, "schema");
-    if (!format.value)
+    if (output_is_blank(format))
         return true;
     conversation->output = (chat_output){CHAT_OUTPUT_JSON_SCHEMA, schema.value, place};
     return field_allow(format, json_type_object) &&
@@ -98,6 +98,5 @@ bool anthropic_read_request(exchange *call)
            settings_read_common(body, request) &&
            settings_read_sampling(body, API_ANTHROPIC, request) &&
            settings_read_length(field_member(body, "max_tokens"), &request->params) &&
-           settings_read_stops(field_member(body, "stop_sequences"), request) &&
            settings_render(call, read_conversation);
 }

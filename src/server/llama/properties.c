@@ -1,5 +1,6 @@
 /* GET /props. */
 #include "base/json_writer.h"
+#include "base/sampling.h"
 #include "server/llama/llama.h"
 
 void llama_write_settings(const baton_params *params, buffer *out)
@@ -7,14 +8,20 @@ void llama_write_settings(const baton_params *params, buffer *out)
     const baton_sampling *sampling = &params->sampling;
     json_write_integer(out, "n_predict", params->max_tokens);
     json_write_integer(out, "seed", params->has_seed ? (int64_t)params->seed : UINT32_MAX);
-    json_write_number(out, "temperature", sampling->temperature);
-    json_write_integer(out, "top_k", sampling->top_k);
-    json_write_number(out, "top_p", sampling->top_p);
-    json_write_number(out, "min_p", sampling->min_p);
-    json_write_integer(out, "repeat_last_n", sampling->repeat_last_n);
-    json_write_number(out, "repeat_penalty", sampling->repeat_penalty);
-    json_write_number(out, "presence_penalty", sampling->presence_penalty);
-    json_write_number(out, "frequency_penalty", sampling->frequency_penalty);
+    for (sampling_number which = 0; which < SAMPLING_NUMBER_COUNT; which++) {
+        const sampling_field *row = &sampling_fields[which];
+        if (row->whole)
+            json_write_integer(out, row->name, (int64_t)sampling_get(sampling, which));
+        else
+            json_write_number(out, row->name, sampling_get(sampling, which));
+    }
+    const sampler_order *usual = sampler_order_usual(sampling);
+    json_open_array(out, "samplers");
+    for (size_t i = 0; i < (params->samplers ? params->sampler_count : usual->count); i++)
+        json_write_string(out, NULL,
+                          sampler_name((params->samplers ? params->samplers : usual->steps)[i]));
+    json_close_array(out);
+    json_write_bool(out, "post_sampling_probs", params->sampled_logprobs);
     json_write_bool(out, "ignore_eos", params->ignore_eos);
     json_write_integer(out, "n_probs", params->top_logprobs);
 }

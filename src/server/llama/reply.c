@@ -125,7 +125,9 @@ static void write_event(void *state, const chat_event *event, buffer *out)
         gathered->generated_tokens++;
         if (self->lists_tokens)
             json_write_integer(&gathered->tokens, NULL, event->token.token);
-        if (request->params.logprobs)
+        if (request->params.logprobs && request->params.sampled_logprobs)
+            spell_chance(&gathered->scores, request->model->engine, event);
+        else if (request->params.logprobs)
             spell_score(&gathered->scores, request->model->engine, event, true);
     } else if (event->kind == CHAT_EVENT_TEXT) {
         buffer_append(&gathered->text, event->text, event->text_length);

@@ -33,13 +33,13 @@ static bool read_settings(const field *body, chat_request *request)
     bool ok =
         settings_read_common(body, request) && settings_read_sampling(body, API_LLAMA, request) &&
         settings_read_length(field_member(body, "n_predict"), params) &&
-        settings_read_stops(field_member(body, "stop"), request) &&
         (field_is(logprobs, json_type_boolean) || settings_read_top_count(logprobs, params)) &&
         settings_read_top_count(field_member(body, "n_probs"), params) &&
         settings_read_choices(body, params) &&
         field_integer(field_member(body, "n_indent"), 0, INT32_MAX, &request->lines.least_indent) &&
         field_integer(field_member(body, "t_max_predict_ms"), -1, INT64_MAX,
                       &request->lines.most_ms) &&
+        field_bool(field_member(body, "post_sampling_probs"), &params->sampled_logprobs) &&
         check_response_fields(field_member(body, "response_fields")) &&
         field_allow(field_member(body, "return_tokens"), json_type_boolean);
     params->logprobs = params->top_logprobs > 0 || json_object_get_boolean(logprobs.value);
@@ -160,7 +160,7 @@ bool llama_read_infill(exchange *call)
 {
     const field *body = &call->body;
     chat_request *request = &call->request;
-    infill_gap gap = {0};
+    infill_gap gap = {.field = "input_suffix"};
     request->prompt_field = "input_prefix";
     return read_settings(body, request) && read_text(body, "input_prefix", true, &gap.prefix) &&
            read_text(body, "input_suffix", true, &gap.suffix) &&

@@ -122,14 +122,15 @@ static void write_buffer(buffer *out, const char *key, buffer *text)
 static void write_template(const served_model *served, buffer *out)
 {
     const char *source = served->model.info->chat_template;
-    if (served->model.plain.is_go) {
-        json_write_string(out, "template", source);
-        return;
-    }
+    bool fills = infill_is_supported(&served->infill);
     buffer text = {0};
-    buffer_printf(&text, "{#- Takes .Prompt%s%s #}%s",
-                  served->model.with_tools.compiled ? " .Tools" : "",
-                  infill_is_supported(&served->infill) ? " .Suffix" : "", source ? source : "");
+    if (served->model.plain.is_go)
+        buffer_append_string(&text,
+                             fills && !served->infill.templated ? "{{/* Takes .Suffix */}}" : "");
+    else
+        buffer_printf(&text, "{#- Takes .Prompt%s%s #}",
+                      served->model.with_tools.compiled ? " .Tools" : "", fills ? " .Suffix" : "");
+    buffer_append_string(&text, source ? source : "");
     write_buffer(out, "template", &text);
 }
 
@@ -144,6 +145,8 @@ static void write_parameters(const served_model *served, buffer *out)
     buffer_printf(&text, "repeat_penalty %g", sampling->repeat_penalty);
     buffer_printf(&text, "\nrepeat_last_n %d\npresence_penalty %g\nfrequency_penalty %g",
                   sampling->repeat_last_n, sampling->presence_penalty, sampling->frequency_penalty);
+    if (sampling->typical_p < 1)
+        buffer_printf(&text, "\ntypical_p %g", sampling->typical_p);
     if (served->seed >= 0)
         buffer_printf(&text, "\nseed %" PRId64, served->seed);
     if (served->max_tokens >= 0)

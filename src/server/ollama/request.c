@@ -5,25 +5,11 @@
 #include "server/settings.h"
 #include "server/turn.h"
 
-enum {
-    UNTIL_CONTEXT_IS_FULL = -2,
-};
-
 /* Those about loading, such as `num_ctx` and `num_gpu`, are the server's business. */
 static bool read_options(field options, chat_request *request)
 {
-    baton_params *params = &request->params;
-    /* Here even an empty list replaces the Modelfile's. */
-    if (field_member(&options, "stop").value)
-        params->stop_count = 0;
-    if (!field_allow(options, json_type_object) ||
-        !settings_read_sampling(&options, API_OLLAMA, request) ||
-        !settings_read_stops(field_member(&options, "stop"), request) ||
-        !field_integer(field_member(&options, "num_predict"), UNTIL_CONTEXT_IS_FULL, INT64_MAX,
-                       &params->max_tokens))
-        return false;
-    params->max_tokens = MAX(params->max_tokens, -1);
-    return true;
+    return (output_is_blank(options) || field_allow(options, json_type_object)) &&
+           settings_read_sampling(&options, API_OLLAMA, request);
 }
 
 static bool read_settings(const field *body, chat_request *request)
@@ -189,7 +175,7 @@ static bool read_untemplated(exchange *call, field prompt, field suffix)
 {
     chat_request *request = &call->request;
     chat_output output = {0};
-    infill_gap gap = {.prefix = text_of(prompt), .suffix = text_of(suffix)};
+    infill_gap gap = {.prefix = text_of(prompt), .suffix = text_of(suffix), .field = "suffix"};
     baton_text text = {gap.prefix.bytes, gap.prefix.length, .add_special = true,
                        .parse_special = true};
     return (gap.suffix.length > 0

@@ -6,7 +6,6 @@
 #include "server/settings.h"
 
 static const unsupported_field unsupported[] = {
-    {"suffix", "\"\"", ""},
     {"modalities", "[\"text\"]", "; the reply is text"},
     {"audio", NULL, "; the reply is text"},
     {"web_search_options", NULL, ""},
@@ -17,7 +16,7 @@ static bool read_choices(const field *body, baton_params *params)
     field best_of = field_member(body, "best_of");
     int64_t candidates = 1;
     return settings_read_choices(body, params) &&
-           field_integer(best_of, 1, INT32_MAX, &candidates) &&
+           field_integer(best_of, 0, INT32_MAX, &candidates) &&
            (candidates <= params->choices || field_refuse(best_of, "above 'n' is not supported"));
 }
 
@@ -46,7 +45,7 @@ static bool read_settings(const field *body, chat_request *request, openai_optio
            settings_refuse(body, unsupported, COUNT_OF(unsupported)) &&
            settings_read_sampling(body, API_OPENAI, request) &&
            settings_read_top_count(field_member(body, "n_probs"), params) &&
-           read_choices(body, params) && settings_read_stops(field_member(body, "stop"), request) &&
+           read_choices(body, params) &&
            openai_read_prediction(field_member(body, "prediction"), request) &&
            field_bool(field_member(body, "echo"), &request->echoed) &&
            field_allow(stream_options, json_type_object) &&
@@ -58,12 +57,16 @@ bool openai_read_chat(exchange *call, openai_options *options)
     const field *body = &call->body;
     baton_params *params = &call->request.params;
     field top = field_member(body, "top_logprobs");
-    static const unsupported_field framed = {"add_special_tokens", "false",
-                                             " in a chat, whose template writes them"};
-    if (!read_settings(body, &call->request, options) || !settings_refuse(body, &framed, 1))
+    field logprobs = field_member(body, "logprobs");
+    static const unsupported_field raw[] = {
+        {"add_special_tokens", "false", " in a chat, whose template writes them"},
+        {"suffix", NULL, " in a chat; send it to /v1/completions"},
+    };
+    if (!read_settings(body, &call->request, options) || !settings_refuse(body, raw, COUNT_OF(raw)))
         return false;
     params->logprobs = params->top_logprobs > 0;
-    if (!field_bool(field_member(body, "logprobs"), &params->logprobs) ||
+    bool is_zero = field_is(logprobs, json_type_int) && json_object_get_int64(logprobs.value) == 0;
+    if ((!is_zero && !field_bool(logprobs, &params->logprobs)) ||
         !settings_read_top_count(top, params))
         return false;
     if (params->top_logprobs > 0 && !params->logprobs)
@@ -73,15 +76,32 @@ bool openai_read_chat(exchange *call, openai_options *options)
     return read_prompt_logprobs(body, &call->request, options) && openai_read_conversation(call);
 }
 
+static bool read_gap(exchange *call, field prefix, field suffix)
+{
+    infill_gap gap = {.prefix = {json_object_get_string(prefix.value), field_length(prefix)},
+                      .suffix = {json_object_get_string(suffix.value), field_length(suffix)},
+                      .field = "suffix"};
+    if (call->request.echoed)
+        return field_refuse(suffix, "cannot be combined with 'echo'");
+    return field_require(suffix, json_type_string) &&
+           (field_is(prefix, json_type_string) ||
+            field_refuse(prefix, "must be a string, to go with 'suffix'")) &&
+           infill_add_prompt(&call->request, &call->served->infill, &gap, &call->error);
+}
+
 static bool read_prompt(exchange *call, field prompt)
 {
     chat_request *request = &call->request;
+    field suffix = settings_member(&call->body, "suffix");
+    if (suffix.value)
+        return read_gap(call, prompt, suffix);
     if (field_is(prompt, json_type_string)) {
         baton_text text = {.bytes = json_object_get_string(prompt.value),
                            .length = field_length(prompt),
                            .add_special = true,
                            .parse_special = true};
-        return field_bool(field_member(&call->body, "add_special_tokens"), &text.add_special) &&
+        return field_bool(field_member(&call->body, "add_bos_token"), &text.add_special) &&
+               field_bool(field_member(&call->body, "add_special_tokens"), &text.add_special) &&
                chat_request_add_text(request, &text, prompt.error);
     }
     if (!field_is(prompt, json_type_array))
@@ -114,12 +134,17 @@ bool openai_read_completion(exchange *call, openai_options *options)
     baton_params *params = &call->request.params;
     field logprobs = field_member(&call->body, "logprobs");
     field top = field_member(&call->body, "top_logprobs");
+    static const unsupported_field counted = {"top_logprobs", "0",
+                                              " here, where 'logprobs' is the count"};
+    bool is_switch = field_is(logprobs, json_type_boolean); /* As in a chat. */
+    bool wanted = is_switch ? json_object_get_boolean(logprobs.value) : logprobs.value != NULL;
     if (!read_settings(&call->body, &call->request, options) ||
-        !settings_read_top_count(logprobs, params))
+        !settings_read_top_count(is_switch && wanted ? top : (field){0}, params) ||
+        !settings_read_top_count(is_switch ? (field){0} : logprobs, params))
         return false;
-    if (top.value)
-        return field_refuse(top, "is only for chats: here, 'logprobs' is the count");
-    params->logprobs = logprobs.value || params->top_logprobs > 0;
+    if (!(is_switch && wanted) && !settings_refuse(&call->body, &counted, 1))
+        return false;
+    params->logprobs = wanted || params->top_logprobs > 0;
     chat_output output = {0};
     return read_prompt_logprobs(&call->body, &call->request, options) &&
            extensions_refuse_reasoning(&call->body) && output_read(&call->body, &output) &&

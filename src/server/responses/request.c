@@ -1,5 +1,6 @@
 /* Reads the body of a Responses request into a chat_request. */
 #include "base/numeric.h"
+#include "server/output.h"
 #include "server/responses/input.h"
 #include "server/responses/responses.h"
 #include "server/responses/tools.h"
@@ -10,7 +11,7 @@ static const unsupported_field unsupported[] = {
     {"conversation", NULL, RESPONSES_STATELESS},
     {"prompt", NULL, RESPONSES_STATELESS},
     {"background", "false", ": nothing is stored, so wait for the reply"},
-    {"response_format", NULL, " here: use 'text.format'"},
+    {"response_format", "{}|{\"type\": \"text\"}", " here: use 'text.format'"},
     {"context_management", "[]", ": a prompt is never cut or summarised"},
 };
 
@@ -25,7 +26,7 @@ static bool read_format(field text, chat_conversation *conversation)
     field schema = field_member(&format, "schema");
     size_t type = CHAT_OUTPUT_TEXT;
     if (!field_allow(text, json_type_object) || !field_allow(format, json_type_object) ||
-        (format.value &&
+        (!output_is_blank(format) &&
          !field_one_of(field_member(&format, "type"), types, COUNT_OF(types), &type)))
         return false;
     conversation->output =
@@ -89,9 +90,8 @@ bool responses_read_request(exchange *call)
               settings_read_common(body, request) &&
               settings_read_sampling(body, API_RESPONSES, request) &&
               settings_read_length(field_member(body, "max_output_tokens"), &request->params) &&
-              read_warming(body, &request->params) &&
-              settings_read_stops(field_member(body, "stop"), request) &&
-              read_logprobs(body, &request->params) && settings_render(call, read_conversation);
+              read_warming(body, &request->params) && read_logprobs(body, &request->params) &&
+              settings_render(call, read_conversation);
     request->prompt_field = "input";
     return ok;
 }
