@@ -43,7 +43,7 @@ static bool write_embeddings(const embed_batch *batch, buffer *out)
     json_write_string(out, "response_type",
                       types->count ? "embeddings_by_type" : "embeddings_floats");
     if (types->count == 0) {
-        vectors_write(batch, 0, count, (vector_format){VECTOR_FLOAT}, "embeddings", out);
+        vectors_write(batch, 0, count, PLAIN_FLOATS, "embeddings", out);
     } else {
         json_open_object(out, "embeddings");
         for (size_t i = 0; i < types->count; i++)
@@ -63,7 +63,7 @@ static bool read_types(field list, embedding_types *types)
         return false;
     for (size_t i = 0; i < field_length(list); i++) {
         field name = field_item(&list, i);
-        vector_format format = {VECTOR_FLOAT};
+        vector_format format = PLAIN_FLOATS;
         if (!field_require(name, json_type_string) || !vector_format_read(name, &format))
             return false;
         size_t at = 0;

@@ -13,7 +13,7 @@ static bool write_items(const embed_batch *batch, buffer *out)
         size_t count = vectors_of_input(batch, index);
         json_open_object(out, NULL);
         json_write_integer(out, "index", (int64_t)index);
-        vectors_write(batch, first, count, (vector_format){VECTOR_FLOAT}, "embedding", out);
+        vectors_write(batch, first, count, PLAIN_FLOATS, "embedding", out);
         batch_write_cut(batch, index, out);
         json_close_object(out);
         first += count;

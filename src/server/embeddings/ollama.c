@@ -34,8 +34,7 @@ static bool write_many(const embed_batch *batch, buffer *out)
     const char *asked = json_member_string(call->body.value, "model");
     json_open_object(out, NULL);
     json_write_string(out, "model", asked ? asked : call->served->model_name);
-    vectors_write(batch, 0, batch->params.input_count, (vector_format){VECTOR_FLOAT}, "embeddings",
-                  out);
+    vectors_write(batch, 0, batch->params.input_count, PLAIN_FLOATS, "embeddings", out);
     json_write_integer(out, "total_duration",
                        (int64_t)((batch->usage.queue_ms + batch->usage.prefill_ms) * 1e6));
     json_write_integer(out, "load_duration", 0);
@@ -54,9 +53,9 @@ static bool write_one(const embed_batch *batch, buffer *out)
 {
     json_open_object(out, NULL);
     if (batch->params.input_count == 0)
-        vectors_write(batch, 0, 0, (vector_format){VECTOR_FLOAT}, "embedding", out);
+        vectors_write(batch, 0, 0, PLAIN_FLOATS, "embedding", out);
     else
-        vector_write(batch, 0, (vector_format){VECTOR_FLOAT}, "embedding", out);
+        vector_write(batch, 0, PLAIN_FLOATS, "embedding", out);
     batch_write_cuts(batch, out);
     json_close_object(out);
     return true;

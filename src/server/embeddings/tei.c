@@ -25,7 +25,7 @@ static embed_batch *read_request(exchange *call)
 
 static bool write_pooled(const embed_batch *batch, buffer *out)
 {
-    vectors_write(batch, 0, batch->params.input_count, (vector_format){VECTOR_FLOAT}, NULL, out);
+    vectors_write(batch, 0, batch->params.input_count, PLAIN_FLOATS, NULL, out);
     return true;
 }
 
@@ -40,7 +40,7 @@ static bool write_by_token(const embed_batch *batch, buffer *out)
     json_open_array(out, NULL);
     for (size_t index = 0, first = 0; index < batch->params.input_count; index++) {
         size_t count = vectors_of_input(batch, index);
-        vectors_write(batch, first, count, (vector_format){VECTOR_FLOAT}, NULL, out);
+        vectors_write(batch, first, count, PLAIN_FLOATS, NULL, out);
         first += count;
     }
     json_close_array(out);

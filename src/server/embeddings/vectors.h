@@ -16,6 +16,8 @@ typedef struct {
     bool in_base64; /* Its bytes, rather than an array. */
 } vector_format;
 
+#define PLAIN_FLOATS ((vector_format){.type = VECTOR_FLOAT})
+
 /* One of the words that Cohere, Jina, OpenAI and Voyage have for these, if `at` is present. */
 bool vector_format_read(field at, vector_format *format);
 
