@@ -91,9 +91,8 @@ static void frame(const tokenizer *t, const json_object *request, buffer *out)
     size_t limit = (size_t)json_object_get_int64(json_member(request, "limit"));
     baton_token *tokens = malloc(limit * sizeof *tokens);
     require(tokens);
-    framed_input input =
-        tokenizer_frame(t, first, json_member(request, "second") ? &second : NULL, limit,
-                        json_object_get_boolean(json_member(request, "cut_start")), tokens);
+    framed_input input = tokenizer_frame(t, first, json_member(request, "second") ? &second : NULL,
+                                         limit, false, tokens);
     json_open_array(out, "ids");
     for (size_t i = 0; i < input.count; i++)
         json_write_integer(out, NULL, tokens[i]);
