@@ -351,6 +351,13 @@ typedef struct {
     uint64_t image_tokens_encoded;
     uint32_t held; /* Requests that have been submitted, and not yet released. */
     bool has_work; /* Some request waits neither for its reader, nor for its session's turn. */
+    uint64_t step_sequences; /* The sequences of each step, added up. */
+    uint64_t spec_drafts;    /* Runs of guesses that the model checked. */
+    uint64_t prefill_tokens; /* From here on, of the requests that have completed. */
+    uint64_t decode_tokens;  /* Not a choice's first, which prefill made. */
+    double prefill_ms;
+    double decode_ms;
+    uint32_t longest_sequence;
 } baton_engine_status;
 
 typedef enum {
@@ -387,6 +394,16 @@ BATON_API const baton_info *baton_get_info(const baton_engine *engine);
  * Free `*info` with baton_free. */
 BATON_API baton_status baton_inspect(const baton_options *options, baton_info **info,
                                      baton_error *error);
+
+typedef struct {
+    uint8_t bytes[32];
+} baton_fingerprint;
+
+/* Engines with the same fingerprint give the same reply to the same request and seed. The first
+ * call starts a thread that hashes the weights. False until it is done, unless `wait`; and false
+ * where replies are not exact, as on a GPU. */
+BATON_API bool baton_get_fingerprint(baton_engine *engine, bool wait,
+                                     baton_fingerprint *fingerprint);
 /* Never waits for a step. */
 BATON_API void baton_get_status(baton_engine *engine, baton_engine_status *status);
 /* Fills up to `capacity` slots and returns how many there are, at most BATON_MAX_SLOTS. */
@@ -620,6 +637,7 @@ typedef struct {
     size_t dry_breaker_count;
     uint32_t min_tokens;   /* Neither an end token nor a stop ends a choice within this many. */
     bool sampled_logprobs; /* Logprobs are those of the draw, among what the samplers leave. */
+    bool reports_progress; /* It gets PROGRESS events, and its TOKEN events have `usage`. */
 } baton_params;
 
 typedef struct {
@@ -638,6 +656,7 @@ typedef enum {
     BATON_EVENT_COMPLETED, /* Every request ends with exactly one of these three. */
     BATON_EVENT_CANCELLED,
     BATON_EVENT_FAILED,
+    BATON_EVENT_PROGRESS, /* With `reports_progress`: as prefill starts, and after each chunk. */
 } baton_event_kind;
 
 typedef enum {
@@ -661,6 +680,7 @@ typedef struct {
     double first_token_ms;    /* From submission. */
     uint32_t accepted_tokens; /* Guesses, from any source. They are among the generated tokens... */
     uint32_t rejected_tokens; /* ...and these are not. */
+    uint32_t processed_tokens; /* With `reports_progress`: of the prompt, cached or computed. */
 } baton_usage;
 
 typedef struct {
@@ -677,7 +697,7 @@ typedef struct {
     const baton_logprob *top; /* Likeliest first. */
     uint32_t top_count;
     baton_finish finish;      /* CHOICE_END. */
-    baton_usage usage;        /* The three last events. */
+    baton_usage usage;        /* The three last events; and so far, in PROGRESS. */
     const baton_error *error; /* FAILED. */
     /* TOKEN: how many of its first bytes never become text. That is all of a control token's,
      * and the space that some tokenizers put before a text's first word. */

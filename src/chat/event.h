@@ -1,6 +1,6 @@
 /* What a generation reports, in no protocol's terms. A choice's events come in this order:
  *
- *     CHOICE_START  PROMPT_TOKEN*  (REASONING | TEXT | call)*  CHOICE_END
+ *     CHOICE_START  (PROGRESS | PROMPT_TOKEN)*  (REASONING | TEXT | call)*  CHOICE_END
  *     call = CALL_START  CALL_ARGUMENTS?  CALL_END
  *
  * with a TOKEN anywhere between them for each token generated, an end token too. Nothing is heard
@@ -11,6 +11,7 @@
 
 typedef enum {
     CHAT_EVENT_CHOICE_START, /* Its prompt has been admitted. */
+    CHAT_EVENT_PROGRESS,     /* With `shows_progress`. Of all prompts, though its choice is 0. */
     CHAT_EVENT_PROMPT_TOKEN, /* With `prompt_logprobs`: every token but the first. */
     CHAT_EVENT_TOKEN,        /* A token and its scores. What it says follows in other events. */
     CHAT_EVENT_TEXT,         /* A piece of the answer. */
@@ -55,9 +56,9 @@ typedef struct {
     const char *stop;    /* The stop string that ended it, or NULL. */
     size_t stop_length;
 
-    /* DONE. */
+    /* DONE; and so far, in any event of a request that shows its progress or its timings. */
     baton_usage usage;         /* Counts and work add up over the prompts; waits are the first's. */
-    uint32_t reasoning_tokens; /* Of `usage.generated_tokens`. */
+    uint32_t reasoning_tokens; /* DONE only: of `usage.generated_tokens`. */
     double decode_rate; /* Tokens a second, leaving out each choice's first: prefill made it. */
 
     const baton_error *error; /* FAILED. */

@@ -109,6 +109,16 @@ bool chat_images_show(chat_images *images, json_object *messages, bool always, b
 
 /* ---- The prompt ---- */
 
+bool chat_images_meet_all(chat_images *images, baton_error *error)
+{
+    images->order = calloc(images->count + 1, sizeof *images->order);
+    if (!images->order)
+        return error_no_memory(error);
+    for (; images->met < images->count; images->met++)
+        images->order[images->met] = images->met;
+    return true;
+}
+
 bool chat_images_attach(const chat_images *images, chat_request *request, baton_error *error)
 {
     if (images->count == 0)

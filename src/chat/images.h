@@ -35,5 +35,7 @@ void chat_images_mark(buffer *text, size_t number);
 
 /* Turns the content of each message with images into parts; or with `always`, that of all. */
 bool chat_images_show(chat_images *images, json_object *messages, bool always, baton_error *error);
+/* In place of that, for a prompt that no template makes: it has them in their own order. */
+bool chat_images_meet_all(chat_images *images, baton_error *error);
 /* Puts the images into the request's last prompt. */
 bool chat_images_attach(const chat_images *images, chat_request *request, baton_error *error);

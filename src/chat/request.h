@@ -27,9 +27,11 @@ typedef struct {
     size_t prompt_capacity;
     const char *prompt_field; /* What errors about a prompt should call it. */
     bool streamed;
-    bool echoed;       /* Each choice repeats its prompt. */
-    bool shows_stop;   /* A stop string stays at the end of the text. */
-    line_limits lines; /* For replies that are not parsed. */
+    bool shows_progress; /* A stream says how far its prefill has come... */
+    bool shows_timings;  /* ...and each of its pieces has the timings so far. */
+    bool echoed;         /* Each choice repeats its prompt. */
+    bool shows_stop;     /* A stop string stays at the end of the text. */
+    line_limits lines;   /* For replies that are not parsed. */
     chat_reasoning_place reasoning_place;
     chat_reading reading;       /* chat_render sets these two. */
     json_object *tools;         /* What `reading` points into. */

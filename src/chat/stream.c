@@ -12,6 +12,7 @@ struct chat_stream {
     chat_event repeated; /* The request's or a prompt's, which each of its choices gets in turn. */
     size_t repeats_left;
     chat_reader *reader;
+    baton_usage usage; /* The latest that the engine gave. */
     baton_error error;
 };
 
@@ -44,6 +45,7 @@ static bool submit(chat_stream *stream, baton_error *error)
     for (size_t i = 0; i < request->prompt_count; i++)
         batch[i] = (baton_run){request->prompts[i].tokens, request->prompts[i].count};
     baton_params params = chat_request_params(request);
+    params.reports_progress = request->shows_progress || request->shows_timings;
     params.batch = batch;
     params.batch_count = request->prompt_count;
     if (baton_submit(request->model->engine, &params, &stream->running, error) != BATON_OK)
@@ -127,7 +129,12 @@ static bool take_event(chat_stream *stream, chat_event *event)
         return repeat(stream, CHAT_EVENT_CHOICE_START, chat_request_choices(request), event);
     case BATON_EVENT_PROMPT_TOKEN:
         return repeat(stream, CHAT_EVENT_PROMPT_TOKEN, request->params.choices, event);
+    case BATON_EVENT_PROGRESS:
+        stream->usage = from->usage;
+        event->kind = CHAT_EVENT_PROGRESS;
+        return request->shows_progress;
     case BATON_EVENT_TOKEN:
+        stream->usage = from->usage;
         return read_event(stream, CHAT_EVENT_TOKEN, event);
     case BATON_EVENT_CHOICE_END:
         if (from->finish == BATON_FINISH_STOP) {
@@ -137,10 +144,9 @@ static bool take_event(chat_stream *stream, chat_event *event)
         return read_event(stream, CHAT_EVENT_CHOICE_END, event);
     case BATON_EVENT_COMPLETED:
     case BATON_EVENT_CANCELLED:
-        *event = (chat_event){.kind = CHAT_EVENT_DONE,
-                              .usage = from->usage,
-                              .decode_rate = decode_rate(request, &from->usage)};
+        *event = (chat_event){.kind = CHAT_EVENT_DONE, .usage = from->usage};
         chat_reader_count(stream->reader, event);
+        stream->usage = event->usage;
         return true;
     case BATON_EVENT_FAILED:
         *event = (chat_event){.kind = CHAT_EVENT_FAILED, .error = from->error};
@@ -150,7 +156,7 @@ static bool take_event(chat_stream *stream, chat_event *event)
     }
 }
 
-chat_wait chat_stream_next(chat_stream *stream, int client, double deadline_ms, chat_event *event)
+static chat_wait await_event(chat_stream *stream, int client, double deadline_ms, chat_event *event)
 {
     if (chat_reader_next(stream->reader, event))
         return CHAT_WAIT_EVENT;
@@ -174,4 +180,12 @@ chat_wait chat_stream_next(chat_stream *stream, int client, double deadline_ms, 
             return CHAT_WAIT_EVENT;
     } while (clock_ms() < deadline_ms);
     return CHAT_WAIT_TIMEOUT;
+}
+
+chat_wait chat_stream_next(chat_stream *stream, int client, double deadline_ms, chat_event *event)
+{
+    chat_wait result = await_event(stream, client, deadline_ms, event);
+    event->usage = stream->usage;
+    event->decode_rate = decode_rate(stream->request, &stream->usage);
+    return result;
 }

@@ -320,6 +320,8 @@ const flag flags[] = {
      FOR_SERVE, SWITCH(http.no_page)},
     {"no-slots", NULL, "turn off /slots",
      FOR_SERVE, SWITCH(http.no_slots)},
+    {"metrics", NULL, "give /metrics under llama-server's names too",
+     FOR_SERVE, SWITCH(http.llama_metrics)},
 
     HEADING("Scheduling"),
     {"kv-reuse", NULL, "whose cached KV a request may start from",

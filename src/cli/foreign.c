@@ -72,6 +72,7 @@ const foreign_flag foreign_flags[] = {
     OPPOSITE("--ui --webui", "--no-ui", LLAMA "UI", "no-webui"),
     OPPOSITE(NULL, NULL, LLAMA "WEBUI", "no-webui"),
     OPPOSITE("--slots", NULL, LLAMA "ENDPOINT_SLOTS", "no-slots"),
+    SAME("metrics", LLAMA "ENDPOINT_METRICS"),
     SAME("timeout", LLAMA "TIMEOUT"),
     {"--sse-ping-interval", LLAMA "SSE_PING_INTERVAL", "heartbeat", .values = "-1=0"},
     SAME("api-key", "VLLM_API_KEY"),
@@ -209,8 +210,6 @@ const foreign_flag foreign_flags[] = {
     /* What baton always does. Without Jinja, llama-server imitates the model's template. */
     IGNORED("--jinja --no-jinja", LLAMA "JINJA", FOREIGN_SWITCH),
     IGNORED("--embedding --embeddings", LLAMA "EMBEDDINGS", FOREIGN_SWITCH),
-    ALWAYS_ON("--metrics", NULL, LLAMA "ENDPOINT_METRICS",
-              "baton always has that route; --api-key guards it"),
     ALWAYS_ON("--models-autoload", "--no-models-autoload", LLAMA "MODELS_AUTOLOAD",
               "baton loads a model when a request names it; offer only those that may be loaded"),
     IGNORED("--lenient-tools", NULL, FOREIGN_SWITCH),

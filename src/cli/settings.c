@@ -15,6 +15,7 @@ void settings_init(cli_settings *settings)
 
 bool settings_settle(cli_settings *settings, baton_error *error)
 {
+    settings->http.verbose = settings->verbose;
     if (settings->verbose)
         settings->log_level = LOG_DEBUG;
     if (settings->no_projector) {

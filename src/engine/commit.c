@@ -127,6 +127,8 @@ static void token_deliver(baton_engine *engine, sequence *seq, baton_event *even
         choice_end(engine, seq, BATON_FINISH_END_TOKEN, event);
         return;
     }
+    if (request->reports_progress)
+        event->usage = request_usage(request);
     bool stopped = text_advance(engine, seq, &event->hidden_bytes);
     if (!text_emit(engine, request, event))
         return;
@@ -172,6 +174,8 @@ void engine_commit(baton_engine *engine, const plan *batch, const float *logits)
     size_t width = shape->value_widths[shape->result];
     for (uint32_t span = 0; span < batch->work->count.spans; span++) {
         uint32_t outputs = step_spans(batch->work)[span].outputs;
+        const sequence *seq = scheduler_span_owner(&engine->sched, batch, span);
+        engine->status.spec_drafts += seq && seq->drafted > 0;
         for (uint32_t row = 0; row < outputs; row++) {
             if (!row_commit(engine, batch, span, logits + row * width))
                 break;

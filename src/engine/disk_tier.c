@@ -54,14 +54,14 @@ static bool identity_make(const baton_engine *engine, digest content, digest *id
     return made;
 }
 
-static void model_identify(const baton_engine *engine, disk_tier *tier)
+static void model_identify(baton_engine *engine, disk_tier *tier)
 {
     const mapped_file *files = engine->source->files;
-    tier->identified = fingerprint_compute(files, &tier->stopping, &tier->content) &&
+    tier->identified = signature_hash_files(engine, &tier->content) &&
                        identity_make(engine, tier->content, &tier->identity);
     if (tier->identified)
         fingerprint_remember(&tier->store, files, tier->content);
-    else if (!tier->stopping)
+    else if (!engine->signing.stopping)
         log_line(LOG_WARNING, "the disk cache is off: the model's files could not be hashed");
 }
 
@@ -237,6 +237,8 @@ static bool tier_start(baton_engine *engine, disk_tier *tier, const char *path, 
     /* Here, so that the very first request can be restored. */
     tier->identified = fingerprint_recall(&tier->store, engine->source->files, &tier->content) &&
                        identity_make(engine, tier->content, &tier->identity);
+    if (tier->identified)
+        signature_recall_files(engine, tier->content);
     bool chooses = options->disk_cache_min_tokens == 0;
     const size_t *sizes = engine->runner->pool_bytes;
     size_t affordable = STAGING_BYTES / MAX(MAX(sizes[POOL_PAGED], sizes[POOL_WINDOW]), 1);

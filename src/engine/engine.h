@@ -12,8 +12,10 @@
 #include "engine/disk_tier.h"
 #include "engine/embedding.h"
 #include "engine/event_queue.h"
+#include "engine/progress.h"
 #include "engine/recovery.h"
 #include "engine/sight.h"
+#include "engine/signature.h"
 #include "engine/speculation.h"
 #include "engine/tenant.h"
 #include "exec/cluster.h"
@@ -36,6 +38,7 @@ typedef struct {
     double started_ms;
     double first_token_ms;
     double ended_ms;
+    uint32_t processed; /* For progress.c: the positions that it has reported. */
 } prompt_times;
 
 struct baton_request {
@@ -52,6 +55,7 @@ struct baton_request {
     bool sampled_logprobs;
     uint32_t top_logprobs;
     uint32_t min_tokens;
+    bool reports_progress;
     request_speculation speculating;
     request_images images;
 
@@ -63,6 +67,7 @@ struct baton_request {
     event_queue events;
     baton_error error;
     bool admitted;
+    bool has_progress; /* Some has been reported. */
     double submitted_ms;
     double admitted_ms;
     uint32_t losses; /* Of the executor's state, since its last event. */
@@ -91,6 +96,7 @@ struct baton_engine {
     atomic_uint_fast64_t last_id;
     shared_token_index grammar_tokens;
     sight sight;
+    signature signing;
 
     /* The loop's own. */
     executor *runner; /* NULL while it sleeps. */
@@ -199,6 +205,8 @@ void engine_commit(baton_engine *engine, const plan *batch, const float *logits)
 /* Queues an event, and pauses the request if its reader is behind. If memory runs out, the request
  * fails and this is false. */
 bool request_emit(baton_request *request, const baton_event *event);
+/* So far. The waits are those of the first prompt, and the work of all is added up. */
+baton_usage request_usage(const baton_request *request);
 /* Completes a running sequence, and its request if that was the last. */
 void request_complete(baton_request *request, sequence *seq);
 /* Each takes the request out of the scheduler and queues its last event, unless it has ended. */

@@ -88,6 +88,7 @@ static void step_submit(baton_engine *engine, double now_ms)
     if (engine->in_flight++ == 0)
         engine->progress_ms = now_ms;
     engine->runner->submit(engine->runner, batch->work, &batch->moves);
+    progress_note_submitted(engine, batch);
 }
 
 static void steps_submit(baton_engine *engine, double now_ms)
@@ -156,9 +157,11 @@ static bool step_collect(baton_engine *engine)
         return true;
     }
     engine->status.steps += batch->work->count.spans > 0;
+    engine->status.step_sequences += batch->work->count.spans;
     engine->status.computed_tokens += batch->work->count.rows;
     scheduler_learn(&engine->sched, batch, result.timing);
     speculation_step_done(engine, batch);
+    progress_note_done(engine, batch);
     if (engine->info.purpose == BATON_PURPOSE_GENERATE)
         engine_commit(engine, batch, result.logits);
     else
@@ -208,6 +211,7 @@ static double engine_turn(baton_engine *engine)
     recovery_watch_files(engine);
     double now_ms = clock_ms();
     recovery_watch(engine);
+    signature_follow(engine);
     speculation_settle(engine);
     engine_admit(engine, now_ms);
     double idle_until_ms = fmin(queue_expire(engine, now_ms), disk_tier_update(engine, now_ms));

@@ -288,7 +288,7 @@ static bool parts_open(baton_engine *engine, const baton_options *options, baton
         !plans_open(engine, error))
         return false;
     if (!recovery_check_files(engine, error) || !speculation_open(engine, options, error) ||
-        !sight_start(engine, options, error))
+        !sight_start(engine, options, error) || !signature_open(engine, options, error))
         return false;
     disk_tier_open(engine, options->disk_cache_path);
     return engine_loop_start(engine, error);
@@ -304,6 +304,7 @@ baton_engine *engine_open(const baton_options *options, backend_opener *open_bac
     }
     pthread_mutex_init(&engine->lock, NULL);
     pthread_cond_init(&engine->sampled, NULL);
+    signature_init(&engine->signing);
     engine->options = *options;
     engine->open_backend = open_backend;
     if (parts_open(engine, options, error))
@@ -357,6 +358,7 @@ void baton_close(baton_engine *engine)
     if (!engine)
         return;
     engine_loop_stop(engine);
+    signature_stop(engine);
     sight_stop(engine);
     speculation_close(engine);
     /* The executor goes first: steps in flight may name the disk tier's buffers. */
@@ -375,6 +377,7 @@ void baton_close(baton_engine *engine)
     token_index_free(engine->grammar_tokens);
     sight_close(engine);
     model_close(engine->source);
+    signature_free(&engine->signing);
     pthread_cond_destroy(&engine->sampled);
     pthread_mutex_destroy(&engine->lock);
     free(engine);

@@ -45,9 +45,9 @@ static double time_or(double time_ms, double now_ms)
     return time_ms > 0 ? time_ms : now_ms;
 }
 
-/* The waits are those of the first prompt. The work of all is added up. */
-static baton_usage usage_measure(const baton_request *request, double now_ms)
+baton_usage request_usage(const baton_request *request)
 {
+    double now_ms = clock_ms();
     double admitted_ms = request->admitted ? request->admitted_ms : now_ms;
     baton_usage usage = {
         .queue_ms = admitted_ms - request->submitted_ms,
@@ -57,14 +57,14 @@ static baton_usage usage_measure(const baton_request *request, double now_ms)
         .accepted_tokens = request->speculating.accepted,
         .rejected_tokens = request->speculating.proposed - request->speculating.accepted};
     for (const job *work = request->work; work; work = work->then) {
-        uint32_t count = work->spec.whole ? work->spec.whole : work->spec.prompt_count;
-        usage.prompt_tokens += MIN(count, UINT32_MAX - usage.prompt_tokens);
+        usage.prompt_tokens += MIN(job_prompt_tokens(work), UINT32_MAX - usage.prompt_tokens);
         usage.cached_tokens += work->sequences[0].cached;
         for (uint32_t choice = 0; choice < work->spec.choices; choice++)
             usage.generated_tokens += sequence_generated(&work->sequences[choice]);
         if (request->batch)
             continue;
         const prompt_times *times = &request->times[work->spec.number];
+        usage.processed_tokens += MAX(times->processed, work->sequences[0].cached);
         double ended_ms = time_or(times->ended_ms, now_ms);
         double first_token_ms = time_or(times->first_token_ms, ended_ms);
         usage.prefill_ms += first_token_ms - time_or(times->started_ms, first_token_ms);
@@ -86,6 +86,20 @@ void request_complete(baton_request *request, sequence *seq)
         request_end(request, BATON_EVENT_COMPLETED);
 }
 
+static void totals_add(const baton_request *request, const baton_usage *usage)
+{
+    baton_engine_status *totals = &request->engine->status;
+    totals->prefill_tokens += usage->prompt_tokens - usage->cached_tokens;
+    totals->decode_tokens +=
+        usage->generated_tokens - MIN(usage->generated_tokens, request->choice_count);
+    totals->prefill_ms += usage->prefill_ms;
+    totals->decode_ms += usage->decode_ms;
+    for (const job *work = request->work; work; work = work->then) {
+        for (uint32_t choice = 0; choice < work->spec.choices; choice++)
+            totals->longest_sequence = MAX(totals->longest_sequence, work->sequences[choice].known);
+    }
+}
+
 void request_end(baton_request *request, baton_event_kind kind)
 {
     baton_engine *engine = request->engine;
@@ -95,13 +109,14 @@ void request_end(baton_request *request, baton_event_kind kind)
     engine->open_requests--;
     speculation_forget(request, kind);
     baton_event event = {.kind = kind,
-                         .usage = usage_measure(request, clock_ms()),
+                         .usage = request_usage(request),
                          .error = kind == BATON_EVENT_FAILED ? &request->error : NULL};
     if (request->batch && kind == BATON_EVENT_COMPLETED)
         event.vectors = embedding_vectors(request->batch);
     event_queue_end(&request->events, &event);
     engine->status.cached_tokens += event.usage.cached_tokens;
     if (kind == BATON_EVENT_COMPLETED) {
+        totals_add(request, &event.usage);
         double service_ms = clock_ms() - request->admitted_ms;
         engine->service_ms += (service_ms - engine->service_ms) / (engine->service_ms > 0 ? 8 : 1);
     }

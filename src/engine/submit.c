@@ -175,6 +175,7 @@ static bool request_prepare(baton_request *request, const baton_params *params, 
     const baton_engine *engine = request->engine;
     if (!request_speculation_init(&request->speculating, params, &engine->info, error))
         return false;
+    request->reports_progress = params->reports_progress;
     request->logprobs = params->logprobs;
     request->top_logprobs = params->top_logprobs;
     request->sampled_logprobs = params->sampled_logprobs;

@@ -113,6 +113,7 @@ static bool describe(model *self, source *files, const model_options *options)
         return source_fail(files, BATON_ERROR_UNSUPPORTED, "baton cannot pool a %s model's output",
                            self->family);
     self->files = files->tensors->files;
+    self->texts = files->texts;
     self->tokenizer = files->tokenizer;
     self->prompts = files->recipe.prompts;
     if (self->purpose != BATON_PURPOSE_GENERATE && files->recipe.max_tokens)

@@ -4,6 +4,7 @@
  * all that it points to, mapped weights included, and never changes once open. */
 #pragma once
 
+#include "base/digest.h"
 #include "base/sampling.h"
 #include "compute/tower.h"
 #include "format/tensor_set.h"
@@ -44,6 +45,7 @@ typedef struct {
     bool normalises;           /* What baton_embed_params starts with. */
     input_prompts prompts;     /* For texts that are embedded. */
     baton_token decoder_start; /* With FEED_ENCODER_FIRST: the token after the encoder's input. */
+    digest texts; /* Of the settings and the tokenizer, where `files` do not hold them. */
 } model;
 
 /* It generates text and has no encoder, so a prefix has the same KV whatever follows it. */

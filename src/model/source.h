@@ -4,6 +4,7 @@
  * harmless values, so a caller reads straight through and checks once. Owned by the model. */
 #pragma once
 
+#include "base/digest.h"
 #include "base/json_reader.h"
 #include "format/gguf.h"
 #include "model/recipe.h"
@@ -34,6 +35,7 @@ typedef struct {
     const char *chat_template;
     const char *tool_template;
     embedding_recipe recipe;
+    digest texts; /* As in the model. */
 
     gguf_file gguf;
     tensor_set safetensors;

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <math.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/numeric.h"
 #include "base/pages.h"
@@ -214,6 +215,23 @@ static bool mark_all_unread(source *files)
     return !files->failed;
 }
 
+/* Templates are left out, since an option may replace them. */
+static bool hash_texts(source *files)
+{
+    static const char *const texts[] = {"config.json", "generation_config.json", "tokenizer.json",
+                                        "tokenizer_config.json", "special_tokens_map.json"};
+    bool ok = true;
+    for (size_t i = 0; ok && i < COUNT_OF(texts); i++) {
+        const char *path = path_in(files, texts[i]);
+        buffer text = {0};
+        ok = !file_exists(path) || file_read(path, &text, files->error);
+        XXH128_hash_t hash = XXH3_128bits(text.bytes, text.length);
+        files->texts = digest_extend(files->texts, &hash, sizeof hash);
+        buffer_free(&text);
+    }
+    return ok;
+}
+
 bool folder_source_load(source *files)
 {
     files->tensors = &files->safetensors;
@@ -221,7 +239,7 @@ bool folder_source_load(source *files)
         !safetensors_open(&files->safetensors, files->path, files->error))
         return false;
     files->tokenizer = tokenizer_open_folder(files->path, files->error);
-    if (!files->tokenizer)
+    if (!files->tokenizer || !hash_texts(files))
         return false;
     pages_trim_heap();
     return add_end_tokens(files, files->settings, files->settings_path) &&

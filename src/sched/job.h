@@ -123,6 +123,12 @@ static inline bool job_is_queued(const job *item)
     return !item->lead->started;
 }
 
+/* As its request's usage counts them: not the token that starts a decoder. */
+static inline uint32_t job_prompt_tokens(const job *item)
+{
+    return item->spec.whole ? item->spec.whole : item->spec.prompt_count;
+}
+
 static inline bool sequence_needs_encoding(const sequence *seq)
 {
     return seq->computed < seq->parent->spec.whole;

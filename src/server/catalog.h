@@ -11,7 +11,13 @@
 
 typedef struct catalog catalog;
 
-/* All but the histograms is fixed once the catalog is open. */
+/* Two totals, as they were when /metrics last showed them. */
+typedef struct {
+    atomic_uint_fast64_t tokens;
+    _Atomic double ms;
+} scrape_mark;
+
+/* All but the histograms and the marks is fixed once the catalog is open. */
 typedef struct {
     const char *name;
     const lineup_model *source;
@@ -20,6 +26,8 @@ typedef struct {
     histogram queue_time;
     histogram first_token_time;
     histogram token_gap;
+    scrape_mark prefill_scraped;
+    scrape_mark decode_scraped;
 } catalog_entry;
 
 /* Returns when the first model is loaded. Both arguments must outlive the catalog. */

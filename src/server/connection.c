@@ -163,6 +163,7 @@ static bool add_headers(const transfer *self, struct MHD_Response *response)
         {"X-Request-Id", self->label.id.text},
         {"X-Accel-Buffering", call->relay ? "no" : NULL},
         {"Retry-After", retry_after},
+        {"Process-Start-Time-Unix", call->counted_since},
         {"Location", call->location},
         {"X-Truncated-Inputs", call->cut_inputs},
         {"Allow", call->allowed_methods},

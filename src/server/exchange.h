@@ -66,6 +66,7 @@ struct exchange {
     char allowed_methods[32]; /* For a 405. */
     const char *location;     /* For a 307. */
     char cut_inputs[12];      /* For a header: how many inputs to embed were cut, if any were. */
+    char counted_since[24];   /* For /metrics: the Unix time at which its counters began. */
     const char *content_type; /* Of a whole reply. NULL is JSON. */
     const char *stream_type;  /* The content type of a streamed reply. NULL for a whole one. */
     buffer out;               /* The body, or the part of it that is ready. */

@@ -1,8 +1,10 @@
 #include "server/metrics.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/numeric.h"
+#include "server/llama/metrics.h"
 
 /* One model at one moment. */
 typedef struct {
@@ -12,6 +14,7 @@ typedef struct {
     baton_info info; /* These three are zero unless it is loaded or sleeps. */
     baton_engine_status status;
     baton_topology topology;
+    llama_reading as_llama;
 } reading;
 
 typedef enum {
@@ -137,6 +140,7 @@ static void reading_take(reading *model, catalog_entry *entry)
     model->info = *served->model.info;
     baton_get_status(served->model.engine, &model->status);
     baton_get_topology(served->model.engine, &model->topology);
+    model->as_llama = llama_reading_take(entry, &model->status);
     catalog_release(entry, false);
 }
 
@@ -173,6 +177,17 @@ static void write_stages(buffer *out, const metric *row, const reading *models, 
     }
 }
 
+/* llama-server has one model, and no label for it. */
+static void write_as_llama(buffer *out, const reading *models, size_t count)
+{
+    for (size_t i = 0; i < LLAMA_METRIC_COUNT; i++) {
+        llama_metric_write_heading(i, out);
+        for (const reading *model = models; model < models + count; model++)
+            llama_metric_write(i, &model->as_llama,
+                               count > 1 ? buffer_string(&model->labels) : NULL, out);
+    }
+}
+
 static void write_server(buffer *out, const http_totals *totals)
 {
     write_heading(out, "build_info", "The version, as a label.");
@@ -205,12 +220,16 @@ bool metrics_serve(exchange *call)
     write_stages(&call->out, NULL, models, count);
     for (size_t i = 0; i < COUNT_OF(stage_metrics); i++)
         write_stages(&call->out, &stage_metrics[i], models, count);
+    if (call->options->llama_metrics)
+        write_as_llama(&call->out, models, count);
     for (size_t i = 0; i < count; i++) {
         call->out.failed |= models[i].labels.failed;
         buffer_free(&models[i].labels);
     }
     free(models);
     call->content_type = "text/plain; version=0.0.4; charset=utf-8";
+    snprintf(call->counted_since, sizeof call->counted_since, "%lld",
+             (long long)catalog_at(call->models, 0)->listed_at);
     call->routine = true;
     return true;
 }

@@ -1,6 +1,7 @@
 #include "server/native.h"
 
 #include "base/json_writer.h"
+#include "base/numeric.h"
 #include "base/utf8.h"
 #include "server/openai/openai.h"
 
@@ -36,9 +37,26 @@ bool native_health(exchange *call)
     return true;
 }
 
-static void write_slot(buffer *out, uint32_t id, const baton_slot *slot,
-                       const caller_identity *sender)
+static void write_as_llama(buffer *out, const baton_slot *slot)
 {
+    uint32_t computed = MIN(slot->computed_tokens, slot->prompt_tokens);
+    json_write_integer(out, "id_task", (int64_t)slot->request_id);
+    json_write_integer(out, "n_prompt_tokens", slot->prompt_tokens);
+    json_write_integer(out, "n_prompt_tokens_cache", slot->cached_tokens);
+    json_write_integer(out, "n_prompt_tokens_processed",
+                       computed - MIN(computed, slot->cached_tokens));
+    json_open_array(out, "next_token");
+    json_open_object(out, NULL);
+    json_write_bool(out, "has_next_token", true);
+    json_write_integer(out, "n_decoded", slot->generated_tokens);
+    json_close_object(out);
+    json_close_array(out);
+}
+
+static void write_slot(exchange *call, uint32_t id, const baton_slot *slot)
+{
+    const caller_identity *sender = &call->sender;
+    buffer *out = &call->out;
     static const char *const phases[] = {
         [BATON_SLOT_IDLE] = "idle",
         [BATON_SLOT_ADMITTED] = "admitted",
@@ -47,6 +65,7 @@ static void write_slot(buffer *out, uint32_t id, const baton_slot *slot,
     };
     json_open_object(out, NULL);
     json_write_integer(out, "id", id);
+    json_write_integer(out, "n_ctx", call->served->model.info->context);
     json_write_string(out, "phase", phases[slot->phase]);
     json_write_bool(out, "is_processing", slot->phase != BATON_SLOT_IDLE);
     bool is_visible = sender->is_admin || strcmp(slot->tenant, sender->tenant) == 0;
@@ -57,6 +76,7 @@ static void write_slot(buffer *out, uint32_t id, const baton_slot *slot,
         json_write_integer(out, "cached_tokens", slot->cached_tokens);
         json_write_integer(out, "computed_tokens", slot->computed_tokens);
         json_write_integer(out, "generated_tokens", slot->generated_tokens);
+        write_as_llama(out, slot);
     }
     json_close_object(out);
 }
@@ -70,7 +90,7 @@ bool native_list_slots(exchange *call)
     call->routine = true;
     json_open_array(&call->out, NULL);
     for (uint32_t i = 0; i < count; i++)
-        write_slot(&call->out, i, &slots[i], &call->sender);
+        write_slot(call, i, &slots[i]);
     json_close_array(&call->out);
     return true;
 }
@@ -88,6 +108,15 @@ bool native_resize_slots(exchange *call)
     json_write_integer(&call->out, "count", count);
     json_close_object(&call->out);
     return true;
+}
+
+bool native_refuse_slot_action(exchange *call)
+{
+    call->status = HTTP_TURNED_OFF;
+    return error_set(&call->error, BATON_ERROR_UNSUPPORTED,
+                     "a slot holds no KV to save, restore or erase: any slot finds a cached "
+                     "prefix, which the disk cache keeps across restarts. To start from nothing, "
+                     "send a new 'cache_salt'");
 }
 
 bool native_fit(exchange *call)

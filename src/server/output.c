@@ -49,7 +49,7 @@ static bool read_response_format(field format, chat_output *output)
         return false;
     if (!field_equals(type, "json_object") && !field_equals(type, "json_schema"))
         return field_refuse(type, "must be \"text\", \"json_object\" or \"json_schema\"");
-    if ((field_equals(type, "json_schema") || wrapped.value) && !schema.value)
+    if (wrapped.value || (field_equals(type, "json_schema") && !schema.value))
         return (wrapped.value || field_require(wrapped, json_type_object)) &&
                choose(wrapped, CHAT_OUTPUT_JSON_SCHEMA, "response_format.json_schema.schema",
                       output);

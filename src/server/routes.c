@@ -28,10 +28,12 @@ typedef struct {
     route_need need;
     bool for_admins;
     bool shows_totals;
+    bool ignores_body;
 } route;
 
 static const route routes[] = {
     {"POST", "/chat/completions", openai_chat, .need = NEEDS_GENERATOR},
+    {"POST", "/chat/completions/input_tokens", openai_count_tokens, .need = NEEDS_GENERATOR},
     {"POST", "/completions", openai_completion, .need = NEEDS_GENERATOR},
     {"POST", "/v1/embeddings", openai_embeddings, .need = NEEDS_EMBEDDER},
     {"POST", "/embeddings", openai_or_llama_embeddings, .need = NEEDS_EMBEDDER},
@@ -69,6 +71,7 @@ static const route routes[] = {
     {"GET", "/topology", topology_show, .need = NEEDS_NOTHING},
     {"GET", "/slots", native_list_slots, .need = NEEDS_A_LOOK},
     {"POST", "/slots", native_resize_slots, .need = NEEDS_ANY_MODEL, .for_admins = true},
+    {"POST", "/slots/*", native_refuse_slot_action, .need = NEEDS_CATALOG, .ignores_body = true},
     {"POST", "/fit", native_fit, .need = NEEDS_GENERATOR},
     {"POST", "/tokenize", native_tokenize, .need = NEEDS_ANY_MODEL},
     {"POST", "/detokenize", native_detokenize, .need = NEEDS_ANY_MODEL},
@@ -198,7 +201,7 @@ static bool run_route(exchange *call, const route *row, buffer *body)
     if (row->need != NEEDS_NOTHING && !call->models)
         return error_set(&call->error, BATON_ERROR_UNAVAILABLE, "the model is still loading");
     size_t body_bytes = body->length;
-    if (strcmp(row->method, "POST") == 0 && !read_body(call, body))
+    if (strcmp(row->method, "POST") == 0 && !row->ignores_body && !read_body(call, body))
         return false;
     if (row->need < NEEDS_CATALOG) {
         if (!choice_make(call, row->need))

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "server/system_fingerprint.h"
 
 static void describe(const baton_info *info, const baton_options *options, const char *name,
                      double load_ms)
@@ -95,7 +96,8 @@ bool served_open(served_model *served, const lineup_model *source, const server_
     served->infill = infill_find_markers(&served->model);
     served->model.options = options->chat;
     served->model.options.preamble = file->preamble;
-    if (!check_biases(&served->chosen, info, error) || !check_output(served, error)) {
+    if (!check_biases(&served->chosen, info, error) || !check_output(served, error) ||
+        !system_fingerprint_prepare(served, error)) {
         served_close(served);
         return false;
     }

@@ -1,6 +1,7 @@
 /* A loaded model, with all that the routes need of it. It never changes while it is open. */
 #pragma once
 
+#include "base/digest.h"
 #include "chat/infill.h"
 #include "server/server.h"
 
@@ -15,6 +16,8 @@ typedef struct {
     size_t stop_count;
     const char *model_name;
     int64_t loaded_at; /* Unix time. */
+    digest defaults;   /* These two are for system_fingerprint.c. */
+    bool is_dated;     /* Its template shows today's date. */
 } served_model;
 
 /* Logs what was loaded. A chat template that does not parse is only a warning, and a 400 for chat

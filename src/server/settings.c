@@ -167,11 +167,21 @@ bool settings_read_cache_names(const field *body, baton_params *params)
            field_name(field_member(body, "cache_salt"), MAX_NAME_BYTES, &params->cache_salt);
 }
 
+/* A whole reply has nowhere to show them. */
+static bool read_measures(const field *body, chat_request *request)
+{
+    bool ok = field_bool(field_member(body, "return_progress"), &request->shows_progress) &&
+              field_bool(field_member(body, "timings_per_token"), &request->shows_timings);
+    request->shows_progress &= request->streamed;
+    request->shows_timings &= request->streamed;
+    return ok;
+}
+
 bool settings_read_common(const field *body, chat_request *request)
 {
     return field_allow(field_member(body, "model"), json_type_string) &&
            field_bool(field_member(body, "stream"), &request->streamed) &&
-           settings_read_cache_names(body, &request->params);
+           read_measures(body, request) && settings_read_cache_names(body, &request->params);
 }
 
 bool settings_read_top_count(field count, baton_params *params)

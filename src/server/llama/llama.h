@@ -3,6 +3,9 @@
 
 #include "server/exchange.h"
 
+/* What stands for an image in a prompt that has `multimodal_data`. */
+#define LLAMA_MEDIA_MARKER "<__media__>"
+
 route_handler llama_completion;
 route_handler llama_infill;
 route_handler llama_properties;
@@ -11,5 +14,6 @@ error_writer llama_write_error;
 /* Each reads the exchange's body into its request, prompts and all. */
 bool llama_read_completion(exchange *call);
 bool llama_read_infill(exchange *call);
-/* The members that give a request's sampling and length, for an object that is open. */
-void llama_write_settings(const baton_params *params, buffer *out);
+bool llama_read_prompts(exchange *call, field prompt);
+/* The object that gives a request's sampling and length. */
+void llama_write_settings(const char *key, const chat_request *request, buffer *out);

@@ -12,6 +12,7 @@ typedef struct {
     uint32_t generated_tokens;
     baton_finish finish;
     buffer stop;
+    bool has_new_line;
 } choice;
 
 typedef struct {
@@ -41,14 +42,12 @@ static void write_ending(const exchange *call, const choice *ended, const chat_p
 {
     json_write_string(out, "model", call->served->model_name);
     json_write_bytes(out, "prompt", prompt->text, prompt->text_length);
+    json_write_bool(out, "has_new_line", ended->has_new_line);
     json_write_bool(out, "truncated", false);
     json_write_string(out, "stop_type", stop_type(ended));
     json_write_bytes(out, "stopping_word", ended->stop.bytes, ended->stop.length);
     json_write_integer(out, "tokens_cached", done->usage.cached_tokens);
-    json_open_object(out, "generation_settings");
-    llama_write_settings(&call->request.params, out);
-    json_close_object(out);
-    spell_timings(out, done);
+    llama_write_settings("generation_settings", &call->request, out);
 }
 
 /* Each path, such as "timings/prompt_n", becomes a key. */
@@ -67,9 +66,9 @@ static void write_selection(json_object *paths, const buffer *whole, buffer *out
     json_object_put(object);
 }
 
-/* `done` is NULL for a piece of a stream. */
-static void write_object(reply *self, size_t index, const chat_event *done, buffer *out)
+static void write_object(reply *self, size_t index, const chat_event *cause, buffer *out)
 {
+    bool is_last = cause->kind == CHAT_EVENT_DONE;
     const chat_request *request = &self->call->request;
     const chat_prompt *prompt = &request->prompts[index / request->params.choices];
     choice *gathered = &self->choices[index];
@@ -81,26 +80,28 @@ static void write_object(reply *self, size_t index, const chat_event *done, buff
     write_list(out, "tokens", &gathered->tokens);
     if (request->params.logprobs)
         write_list(out, "completion_probabilities", &gathered->scores);
-    json_write_bool(out, "stop", done != NULL);
+    json_write_integer(out, "id_slot", -1); /* None is pinned: any slot finds the cached KV. */
+    json_write_bool(out, "stop", is_last);
     json_write_integer(out, "tokens_predicted", gathered->generated_tokens);
     json_write_integer(out, "tokens_evaluated", (int64_t)prompt->count);
-    if (done)
-        write_ending(self->call, gathered, prompt, done, out);
+    if (is_last)
+        write_ending(self->call, gathered, prompt, cause, out);
+    spell_measures(out, request, cause);
     json_close_object(out);
 }
 
-static void write_choice(reply *self, size_t index, const chat_event *done, buffer *out)
+static void write_choice(reply *self, size_t index, const chat_event *cause, buffer *out)
 {
     bool streamed = self->call->request.streamed;
     field paths = field_member(&self->call->body, "response_fields");
     buffer_append_string(out, streamed ? "data: " : "");
-    if (done && field_length(paths) > 0) {
+    if (cause->kind == CHAT_EVENT_DONE && field_length(paths) > 0) {
         buffer whole = {0};
-        write_object(self, index, done, &whole);
+        write_object(self, index, cause, &whole);
         write_selection(paths.value, &whole, out);
         buffer_free(&whole);
     } else {
-        write_object(self, index, done, out);
+        write_object(self, index, cause, out);
     }
     buffer_append_string(out, streamed ? "\n\n" : "");
 }
@@ -131,8 +132,11 @@ static void write_event(void *state, const chat_event *event, buffer *out)
             spell_score(&gathered->scores, request->model->engine, event, true);
     } else if (event->kind == CHAT_EVENT_TEXT) {
         buffer_append(&gathered->text, event->text, event->text_length);
+        gathered->has_new_line |= memchr(event->text, '\n', event->text_length) != NULL;
         if (request->streamed)
-            write_choice(self, event->choice, NULL, out);
+            write_choice(self, event->choice, event, out);
+    } else if (event->kind == CHAT_EVENT_PROGRESS) {
+        write_choice(self, event->choice, event, out);
     } else if (event->kind == CHAT_EVENT_CHOICE_END) {
         gathered->finish = event->finish;
         if (event->stop)

@@ -1,5 +1,4 @@
 /* Reads the body of a /completion or /infill request into a chat_request. */
-#include "server/choice.h"
 #include "server/llama/llama.h"
 #include "server/output.h"
 #include "server/settings.h"
@@ -47,83 +46,10 @@ static bool read_settings(const field *body, chat_request *request)
     return ok;
 }
 
-/* ---- Prompts ---- */
-
-static baton_text text_of(field string, bool is_first)
-{
-    return (baton_text){json_object_get_string(string.value), field_length(string),
-                        .add_special = is_first, .parse_special = true};
-}
-
-static bool append_piece(field piece, const chat_request *request, buffer *tokens)
-{
-    const chat_model *model = request->model;
-    if (!field_is(piece, json_type_string)) {
-        int64_t id = 0;
-        bool ok = piece.value ? field_integer(piece, 0, model->info->vocabulary_size - 1, &id)
-                              : field_refuse(piece, "must be a string or a token id");
-        buffer_append(tokens, &(baton_token){(baton_token)id}, sizeof(baton_token));
-        return ok;
-    }
-    baton_text text = text_of(piece, piece.index == 0);
-    text.monitor = request->params.monitor;
-    baton_token *more;
-    size_t count;
-    if (!chat_model_tokenize(model, &text, &more, &count, piece.error))
-        return false;
-    buffer_append(tokens, more, count * sizeof *more);
-    baton_free(more);
-    return true;
-}
-
-static bool has_ids(field prompt)
-{
-    size_t count = field_is(prompt, json_type_array) ? field_length(prompt) : 0;
-    for (size_t i = 0; i < count; i++) {
-        if (field_is(field_item(&prompt, i), json_type_int))
-            return true;
-    }
-    return false;
-}
-
-/* A string, or an array of token ids and strings. */
-static bool read_prompt(exchange *call, field prompt)
-{
-    chat_request *request = &call->request;
-    if (field_is(prompt, json_type_string)) {
-        baton_text text = text_of(prompt, true);
-        return chat_request_add_text(request, &text, prompt.error);
-    }
-    if (!field_is(prompt, json_type_array))
-        return field_refuse(prompt, "must be a string, or an array of token ids and strings");
-    buffer tokens = {0};
-    bool ok = !has_ids(prompt) || choice_allows_ids(call, prompt);
-    for (size_t i = 0; ok && i < field_length(prompt); i++)
-        ok = append_piece(field_item(&prompt, i), request, &tokens);
-    ok = ok && (!tokens.failed || error_no_memory(prompt.error)) &&
-         chat_request_add_tokens(request, (const void *)tokens.bytes,
-                                 tokens.length / sizeof(baton_token), prompt.error);
-    buffer_free(&tokens);
-    return ok;
-}
-
-static bool read_prompts(exchange *call, field prompt)
-{
-    if (!field_is(prompt, json_type_array) || field_length(prompt) == 0 || has_ids(prompt))
-        return read_prompt(call, prompt);
-    if (field_length(prompt) * call->request.params.choices > BATON_MAX_BATCH_CHOICES)
-        return field_refuse(prompt, "times 'n_cmpl' must be at most %d", BATON_MAX_BATCH_CHOICES);
-    for (size_t i = 0; i < field_length(prompt); i++) {
-        if (!read_prompt(call, field_item(&prompt, i)))
-            return false;
-    }
-    return true;
-}
-
 bool llama_read_completion(exchange *call)
 {
     return read_settings(&call->body, &call->request) &&
-           read_prompts(call, field_member(&call->body, "prompt")) &&
+           llama_read_prompts(call, field_member(&call->body, "prompt")) &&
            read_output(&call->body, &call->request);
 }
 

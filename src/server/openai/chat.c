@@ -1,4 +1,4 @@
-/* POST /v1/chat/completions. */
+/* POST /v1/chat/completions, and llama-server's /v1/chat/completions/input_tokens. */
 #include "base/json_writer.h"
 #include "server/openai/reply.h"
 #include "server/spelling.h"
@@ -49,14 +49,15 @@ static bool gather(const chat_request *request, const chat_event *event, reply_c
 static void write_message(reply_choice *choice, bool streamed, buffer *out)
 {
     const buffer *text = &choice->text, *reasoning = &choice->reasoning, *calls = &choice->calls;
-    bool says_else = calls->length > 0 || reasoning->length > 0 || choice->finish_reason;
+    /* A reply with neither text nor calls has an empty text, streamed or not. */
+    bool ends_silent = choice->finish_reason && !choice->has_spoken && calls->length == 0;
     json_open_object(out, streamed ? "delta" : "message");
     if (!choice->started)
         json_write_string(out, "role", "assistant");
-    if (!streamed && calls->length > 0 && text->length == 0)
-        json_write_null(out, "content");
-    else if (!choice->started || text->length > 0 || !says_else)
+    if (text->length > 0 || ends_silent)
         json_write_bytes(out, "content", text->bytes, text->length);
+    else if (!streamed)
+        json_write_null(out, "content");
     /* Clients differ in which name they read. */
     if (reasoning->length > 0) {
         json_write_bytes(out, "reasoning_content", reasoning->bytes, reasoning->length);
@@ -85,5 +86,17 @@ bool openai_chat(exchange *call)
         .has_one_prompt = true,
     };
     openai_options options;
-    return openai_read_chat(call, &options) && reply_start(call, &shape, &options);
+    if (!openai_read_chat(call, &options))
+        return false;
+    options.verbose = call->options->verbose;
+    return field_bool(field_member(&call->body, "verbose"), &options.verbose) &&
+           reply_start(call, &shape, &options);
+}
+
+bool openai_count_tokens(exchange *call)
+{
+    if (!openai_read_conversation(call))
+        return false;
+    spell_input_tokens(&call->out, &call->request);
+    return true;
 }

@@ -1,6 +1,7 @@
 #include "base/json_writer.h"
 #include "base/numeric.h"
 #include "server/openai/openai.h"
+#include "server/spelling.h"
 
 void openai_write_error_member(const exchange *call, buffer *out)
 {
@@ -28,6 +29,8 @@ void openai_write_error_member(const exchange *call, buffer *out)
     json_write_string(out, "type", kinds[kind].type);
     json_write_string(out, "param", error->field[0] ? error->field : NULL);
     json_write_string(out, "code", overflow ? "context_length_exceeded" : kinds[kind].code);
+    if (overflow)
+        spell_overflow(out, &call->request);
     json_close_object(out);
 }
 

@@ -43,8 +43,33 @@ static void write_model(buffer *out, const catalog_entry *entry)
     json_write_integer(out, "n_vocab", info->vocabulary_size);
     json_write_integer(out, "n_params", (int64_t)info->parameters);
     json_write_integer(out, "size", (int64_t)info->weight_bytes);
+    json_write_string(out, "ftype", info->weight_type);
+    if (info->purpose == BATON_PURPOSE_EMBED)
+        json_write_integer(out, "n_embd", info->dimensions);
     json_close_object(out);
     json_close_object(out);
+}
+
+/* llama-server's second list, where its clients look for what a model can do. */
+static void write_capabilities(catalog *models, buffer *out)
+{
+    static const char *const purposes[] = {[BATON_PURPOSE_GENERATE] = "completion",
+                                           [BATON_PURPOSE_EMBED] = "embedding",
+                                           [BATON_PURPOSE_RERANK] = "rerank"};
+    const catalog_entry *entry;
+    json_open_array(out, "models");
+    for (size_t i = 0; (entry = catalog_at(models, i)); i++) {
+        json_open_object(out, NULL);
+        json_write_string(out, "name", entry->name);
+        json_write_string(out, "model", entry->name);
+        json_open_array(out, "capabilities");
+        json_write_string(out, NULL, purposes[entry->info->purpose]);
+        if (entry->info->reads_images)
+            json_write_string(out, NULL, "multimodal");
+        json_close_array(out);
+        json_close_object(out);
+    }
+    json_close_array(out);
 }
 
 bool openai_list_models(exchange *call)
@@ -56,6 +81,7 @@ bool openai_list_models(exchange *call)
     for (const catalog_entry *entry; (entry = catalog_at(call->models, count)); count++)
         write_model(&call->out, entry);
     json_close_array(&call->out);
+    write_capabilities(call->models, &call->out);
     json_write_bool(&call->out, "has_more", false);
     json_write_string(&call->out, "first_id", catalog_at(call->models, 0)->name);
     json_write_string(&call->out, "last_id", catalog_at(call->models, count - 1)->name);

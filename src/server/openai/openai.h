@@ -5,6 +5,7 @@
 #include "server/exchange.h"
 
 route_handler openai_chat;
+route_handler openai_count_tokens;
 route_handler openai_completion;
 route_handler openai_list_models;
 route_handler openai_show_model;
@@ -13,6 +14,7 @@ route_handler openai_show_model;
 typedef struct {
     bool include_usage;
     bool older_calls;         /* As openai_uses_functions. */
+    bool verbose;             /* llama-server's "__verbose". */
     uint32_t top_count;       /* Alternatives under "logprobs"... */
     int64_t prompt_top_count; /* ...and under vLLM's "prompt_logprobs"; or -1 for no such member. */
 } openai_options;

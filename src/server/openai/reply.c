@@ -7,7 +7,9 @@
 #include "base/numeric.h"
 #include "server/generation.h"
 #include "server/identifier.h"
+#include "server/llama/llama.h"
 #include "server/spelling.h"
+#include "server/system_fingerprint.h"
 
 typedef struct {
     const exchange *call;
@@ -15,6 +17,8 @@ typedef struct {
     openai_options options;
     identifier id;
     int64_t created;
+    system_fingerprint fingerprint;
+    bool has_begun; /* It has written an object, and so settled its fingerprint. */
     size_t unfinished;
     size_t last_to_end;
     size_t choice_count;
@@ -126,32 +130,55 @@ static void write_choice(reply *self, size_t index, buffer *out)
     json_write_string(out, "finish_reason", choice->finish_reason);
     json_close_object(out);
     choice->started = true;
+    choice->has_spoken |= choice->text.length > 0 || choice->calls.length > 0;
     choice_clear(choice);
 }
 
-/* A whole reply or one chunk, with `count` choices from `first`. The last one gets `done`. */
-static void write_object(reply *self, size_t first, size_t count, const chat_event *done,
+static void write_verbose(const chat_request *request, buffer *out)
+{
+    json_open_object(out, "__verbose");
+    json_write_bytes(out, "prompt", request->prompts[0].text, request->prompts[0].text_length);
+    llama_write_settings("generation_settings", request, out);
+    json_close_object(out);
+}
+
+/* As late as can be, since the weights of a model that has just loaded are still being hashed. */
+static void write_fingerprint(reply *self, buffer *out)
+{
+    if (!self->has_begun)
+        self->fingerprint = system_fingerprint_of(self->call->served);
+    self->has_begun = true;
+    json_write_string(out, "system_fingerprint",
+                      self->fingerprint.text[0] ? self->fingerprint.text : NULL);
+}
+
+/* A whole reply or one chunk, with `count` choices from `first`. `cause` may be NULL. */
+static void write_object(reply *self, size_t first, size_t count, const chat_event *cause,
                          buffer *out)
 {
     bool streamed = self->call->request.streamed;
+    bool is_last = cause && cause->kind == CHAT_EVENT_DONE;
     buffer_append_string(out, streamed ? "data: " : "");
     json_open_object(out, NULL);
     json_write_string(out, "id", self->id.text);
     json_write_string(out, "object", streamed ? self->shape->chunk_object : self->shape->object);
     json_write_integer(out, "created", self->created);
     json_write_string(out, "model", self->call->served->model_name);
+    write_fingerprint(self, out);
     if (self->shape->has_one_prompt)
         write_prompt_scores(self->choices, out);
     json_open_array(out, "choices");
     for (size_t i = first; i < first + count; i++)
         write_choice(self, i, out);
     json_close_array(out);
-    if (done && (!streamed || self->options.include_usage))
-        write_usage(out, done);
+    if (is_last && (!streamed || self->options.include_usage))
+        write_usage(out, cause);
     else if (self->options.include_usage)
         json_write_null(out, "usage");
-    if (done)
-        spell_timings(out, done);
+    if (is_last && self->options.verbose)
+        write_verbose(&self->call->request, out);
+    if (cause)
+        spell_measures(out, &self->call->request, cause);
     json_close_object(out);
     buffer_append_string(out, streamed ? "\n\n" : "");
 }
@@ -194,9 +221,9 @@ static void write_event(void *state, const chat_event *event, buffer *out)
     choice->has_news |= self->shape->gather(request, &shown, choice);
     if (event->kind == CHAT_EVENT_TEXT)
         buffer_append(&choice->text, event->text, event->text_length);
-    choice->has_news |= event->text_length > 0;
+    choice->has_news |= event->text_length > 0 || event->kind == CHAT_EVENT_PROGRESS;
     if (request->streamed && choice->has_news && !event->more)
-        write_object(self, event->choice, 1, NULL, out);
+        write_object(self, event->choice, 1, event, out);
     if (event->kind != CHAT_EVENT_CHOICE_END)
         return;
     choice->finish_reason = finish_reason(choice, event);

@@ -19,6 +19,7 @@ typedef struct {
     buffer prompt_scores;             /* The items of "prompt_logprobs". */
     const char *finish_reason;        /* NULL until it ends. */
     bool started;                     /* Some of it has been sent. */
+    bool has_spoken;                  /* That includes text or a call. */
     size_t echoed_bytes;              /* Completions: how far the scored tokens have come... */
     size_t characters;                /* ...and the next token's offset in the choice's text. */
     char last_character[5];           /* The bytes of the one counted last, and room for another. */

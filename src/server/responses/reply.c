@@ -268,9 +268,12 @@ static void start_event(reply *self, const char *type, buffer *out)
     json_write_integer(out, "sequence_number", self->sent_events++);
 }
 
-static void send_progress(reply *self, const char *type, buffer *out)
+/* `cause` may be NULL. */
+static void send_progress(reply *self, const char *type, const chat_event *cause, buffer *out)
 {
     start_event(self, type, out);
+    if (cause)
+        spell_measures(out, &self->call->request, cause);
     open_response(self, "response", "in_progress", out);
     json_write_null(out, "error");
     json_write_null(out, "incomplete_details");
@@ -284,8 +287,8 @@ static void write_heartbeat(void *state, buffer *out)
 {
     reply *self = state;
     if (self->sent_events == 0)
-        send_progress(self, "response.created", out);
-    send_progress(self, "response.in_progress", out);
+        send_progress(self, "response.created", NULL, out);
+    send_progress(self, "response.in_progress", NULL, out);
 }
 
 static void send_item(reply *self, const char *type, const transcript_item *item, buffer *out)
@@ -369,6 +372,7 @@ static void grow_item(void *state, transcript_item *item, const chat_event *even
         start_text_event(self, shape_of(item)->delta_event, item, out);
         json_write_bytes(out, "delta", event->text, event->text_length);
         write_scores(item, &self->scores, out);
+        spell_measures(out, &self->call->request, event);
         spell_event_end(out);
     }
     buffer_truncate(&self->scores, 0);
@@ -405,6 +409,8 @@ static void write_ending(reply *self, const chat_event *done, buffer *out)
     bool cut = is_cut(self);
     start_event(self, cut ? "response.incomplete" : "response.completed", out);
     write_ended_response(self, "response", done, out);
+    if (self->call->request.shows_timings)
+        spell_timings(out, done);
     spell_event_end(out);
 }
 
@@ -418,6 +424,8 @@ static void write_event(void *state, const chat_event *event, buffer *out)
     self->is_ending = event->kind == CHAT_EVENT_CHOICE_END;
     if (event->kind == CHAT_EVENT_DONE)
         write_ending(self, event, out);
+    else if (event->kind == CHAT_EVENT_PROGRESS)
+        send_progress(self, "response.in_progress", event, out);
     else if (self->is_ending && responses_only_warms(&self->call->body))
         return; /* It would add an empty message. */
     else if (event->kind == CHAT_EVENT_TOKEN && request->params.logprobs)
@@ -431,7 +439,7 @@ static void write_stream_error(void *state, buffer *out)
 {
     reply *self = state;
     if (self->sent_events == 0)
-        send_progress(self, "response.created", out);
+        send_progress(self, "response.created", NULL, out);
     start_event(self, "response.failed", out);
     open_response(self, "response", "failed", out);
     json_open_object(out, "error");
@@ -472,9 +480,6 @@ bool responses_count_tokens(exchange *call)
 {
     if (!responses_read_request(call))
         return false;
-    json_open_object(&call->out, NULL);
-    json_write_string(&call->out, "object", "response.input_tokens");
-    json_write_integer(&call->out, "input_tokens", (int64_t)call->request.prompts[0].count);
-    json_close_object(&call->out);
+    spell_input_tokens(&call->out, &call->request);
     return true;
 }

@@ -1,0 +1,184 @@
+"""What llama-server's clients read of a reply: progress, timings, overflow, slots and metrics."""
+
+import itertools
+import json
+import math
+import uuid
+
+import pytest
+import vision_models
+from serving import CHAT, COMPLETE, Server, user, wait_for
+
+TEXT = "ebb and flow " * 50
+ENDLESS = {"max_tokens": 6, "logit_bias": {"97": 100}}
+ROUTES = {
+    "/completion": {"prompt": TEXT},
+    COMPLETE: {"prompt": TEXT},
+    CHAT: {"messages": user(TEXT)},
+    "/v1/responses": {"input": TEXT, "max_output_tokens": 6},
+}
+on_each_route = pytest.mark.parametrize("path", ROUTES)
+
+
+def events(server, path, **more):
+    reply = server.post(path, ROUTES[path] | ENDLESS | {"stream": True} | more)
+    assert reply.status == 200, reply.data
+    lines = reply.data.splitlines()
+    return [json.loads(line[6:]) for line in lines if line.startswith(b"data: {")]
+
+
+def members(chunks, key):
+    return [chunk[key] for chunk in chunks if key in chunk]
+
+
+@on_each_route
+def test_progress_rises_from_the_cached_tokens_to_the_whole_prompt(tiny_server, path):
+    ask = {"return_progress": True, "cache_salt": uuid.uuid4().hex}
+    cold, warm = (members(events(tiny_server, path, **ask), "prompt_progress") for _ in range(2))
+    assert len(cold) > 2 and cold[0]["cache"] == 0 < warm[0]["cache"]
+    for steps in cold, warm:
+        assert steps[0]["processed"] == steps[0]["cache"]
+        assert steps[-1]["processed"] == steps[0]["total"] > 500
+        for before, after in itertools.pairwise(steps):
+            assert before["processed"] < after["processed"]
+            assert before["time_ms"] <= after["time_ms"]
+            assert (before["total"], before["cache"]) == (after["total"], after["cache"])
+
+
+@on_each_route
+def test_a_stream_has_neither_unless_it_asks(tiny_server, path):
+    chunks = events(tiny_server, path)
+    assert members(chunks, "prompt_progress") == members(chunks[:-1], "timings") == []
+    whole = tiny_server.ask(path, **ROUTES[path], **ENDLESS, return_progress=True)
+    assert "prompt_progress" not in whole
+
+
+@on_each_route
+def test_timings_per_token_count_the_tokens_so_far(tiny_server, path):
+    chunks = events(tiny_server, path, timings_per_token=True)
+    timings = members(chunks, "timings")
+    assert [each["predicted_n"] for each in timings] == [1, 2, 3, 4, 5, 6, 6]
+    assert len({each["prompt_n"] + each["cache_n"] for each in timings}) == 1
+    assert members(chunks, "prompt_progress") == []
+
+
+def test_progress_covers_a_batch_and_counts_a_prompt_once_for_its_choices(tiny_server):
+    ask = {"prompt": ["x" * 300, "y" * 200], "n": 3, "cache_salt": uuid.uuid4().hex}
+    steps = members(events(tiny_server, COMPLETE, **ask, return_progress=True), "prompt_progress")
+    counts = [step["processed"] for step in steps]
+    assert counts == sorted(set(counts)) and (counts[0], counts[-1]) == (0, 500)
+
+
+def test_the_official_client_reads_a_stream_with_progress(tiny_server):
+    ask = {"model": "any", "messages": user(TEXT), **ENDLESS}
+    extra = {"return_progress": True, "timings_per_token": True}
+    with tiny_server.client().chat.completions.stream(**ask, stop="b", extra_body=extra) as stream:
+        assert "".join(event.delta for event in stream if event.type == "content.delta") == "a" * 6
+
+
+def test_only_an_empty_reply_has_an_empty_delta(tiny_server):
+    def contents(**more):
+        chunks = events(tiny_server, CHAT, **more)
+        return [chunk["choices"][0]["delta"].get("content", "absent") for chunk in chunks]
+
+    assert contents(max_tokens=2) == ["absent", "a", "a", "absent"]
+    assert contents(stop="a") == ["absent", ""]
+
+
+def test_times_per_token_are_the_rates_inverses(tiny_server):
+    timings = tiny_server.ask(COMPLETE, prompt="x", **ENDLESS)["timings"]
+    assert timings["predicted_per_token_ms"] == pytest.approx(timings["predicted_ms"] / 5)
+    assert timings["prompt_per_token_ms"] * timings["prompt_per_second"] == pytest.approx(1000)
+    timings = tiny_server.ask(COMPLETE, prompt="x", max_tokens=1)["timings"]
+    assert timings["predicted_per_token_ms"] == timings["predicted_per_second"] == 0
+
+
+@on_each_route
+def test_an_overflow_gives_both_sizes(tiny_server, path):
+    body = json.loads(json.dumps(ROUTES[path]).replace(TEXT, "x" * 3000))
+    error = tiny_server.post(path, body).json["error"]
+    assert error["n_ctx"] == 2048 and 3000 <= error["n_prompt_tokens"] < 3030
+
+
+def test_a_chats_tokens_are_counted_and_its_prompt_shown(tiny_server):
+    ask = {"messages": user("ebb"), "max_tokens": 1}
+    reply = tiny_server.ask(CHAT, **ask, verbose=True)
+    counted = tiny_server.ask(f"{CHAT}/input_tokens", **ask)
+    assert counted["input_tokens"] == reply["usage"]["prompt_tokens"]
+    assert reply["__verbose"]["prompt"] == tiny_server.ask("/apply-template", **ask)["prompt"]
+    assert "__verbose" not in tiny_server.ask(CHAT, **ask)
+
+
+def test_probabilities_of_the_draw(tiny_server):
+    ask = {"prompt": "ebb", "n_predict": 1, "n_probs": 3, "temperature": 1, "top_k": 3}
+    (own,) = tiny_server.ask("/completion", **ask)["completion_probabilities"]
+    reply = tiny_server.ask("/completion", **ask, post_sampling_probs=True)
+    weights = [math.exp(each["logprob"]) for each in own["top_logprobs"]]
+    drawn = [each["prob"] for each in reply["completion_probabilities"][0]["top_probs"]]
+    assert drawn == pytest.approx([weight / sum(weights) for weight in weights], rel=1e-4)
+
+
+@pytest.mark.parametrize("token", "a\n")
+def test_has_new_line(tiny_server, token):
+    reply = tiny_server.ask("/completion", prompt="\n", n_predict=2, logit_bias=[[ord(token), 100]])
+    assert reply["has_new_line"] is (token == "\n")
+
+
+def test_a_busy_slot_has_llama_servers_names(tiny_model):
+    endless = {"prompt": "x" * 40, "ignore_eos": True}
+    with Server(tiny_model, "-c", 1 << 17) as server, server.send("/completion", endless):
+        (slot,) = wait_for(lambda: [s for s in server.busy_slots() if s["generated_tokens"]])
+    assert slot["n_ctx"] == 1 << 17 and slot["id_task"] == slot["request_id"]
+    assert slot["n_prompt_tokens"] == slot["n_prompt_tokens_processed"] == 40
+    assert slot["next_token"][0]["n_decoded"] == slot["generated_tokens"]
+
+
+def test_a_slot_action_says_what_to_do_instead(tiny_server):
+    reply = tiny_server.post("/slots/0?action=erase", b"")
+    assert reply.status == 501 and "cache_salt" in reply.json["error"]["message"]
+
+
+def test_llama_servers_metrics_add_up_the_replies(tiny_model, tiny_server):
+    def scrape(server):
+        lines = server.get("/metrics").data.decode().splitlines()
+        pairs = (line[9:].split() for line in lines if line.startswith("llamacpp:"))
+        return {name: float(value) for name, value in pairs}
+
+    with Server(tiny_model, "--metrics", "--spec-fixed") as server:
+        replies = [server.ask("/completion", prompt="a" * 70, **ENDLESS) for _ in range(2)]
+        first, second = scrape(server), scrape(server)
+    total = {key: sum(reply["timings"][key] for reply in replies) for key in replies[0]["timings"]}
+    assert first["prompt_tokens_total"] == total["prompt_n"]
+    assert first["prompt_tokens_cached_total"] == total["cache_n"] == 69
+    assert (first["tokens_predicted_total"], first["n_tokens_max"]) == (12, 76)
+    assert first["predicted_tokens_seconds"] == pytest.approx(10e3 / total["predicted_ms"])
+    assert 0 < first["spec_decode_num_drafts_total"] <= total["draft_n"]
+    assert first["spec_decode_num_draft_tokens_total"] == total["draft_n"]
+    assert second == first | {"predicted_tokens_seconds": 0, "prompt_tokens_seconds": 0}
+    assert scrape(tiny_server) == {}
+
+
+def test_a_raw_prompt_with_images_is_the_chats(tmp_path, tiny_server):
+    files = [vision_models.file_of(vision_models.picture(30, 20, seed)) for seed in range(2)]
+    parts = [{"type": "image_url", "image_url": {"url": vision_models.data_url(f)}} for f in files]
+    ask = {"messages": user([*parts, {"type": "text", "text": "Which?"}])}
+    greedy = {"temperature": 0, "max_tokens": 4, "ignore_eos": True}
+    with Server(vision_models.write_folder(tmp_path / "eyes", "smolvlm")) as server:
+        marker = server.get("/props").json["media_marker"]
+        text = server.ask("/apply-template", **ask)["prompt"].replace("<image>", marker)
+        prompt = {"prompt_string": text, "multimodal_data": list(map(vision_models.encoded, files))}
+        chat = server.ask(CHAT, **ask, **greedy, logprobs=True)["choices"][0]["logprobs"]["content"]
+        raw = server.ask("/completion", prompt=prompt, **greedy, n_probs=1)
+        scores = [each["logprob"] for each in raw["completion_probabilities"]]
+        assert scores == [each["logprob"] for each in chat]
+        assert server.get("/models").json["models"][0]["capabilities"][1] == "multimodal"
+        for wrong, cause in [
+            (prompt | {"prompt_string": marker}, "for each image"),
+            (prompt | {"multimodal_data": ["AAAA", "AAAA"]}, "multimodal_data[0]"),
+            (prompt | {"multimodal_data": ["?"]}, "base64"),
+            ([prompt, "more"], "the only one"),
+        ]:
+            reply = server.post("/completion", {"prompt": wrong})
+            assert reply.status == 400 and cause in reply.json["error"]["message"]
+    assert "does not read images" in tiny_server.post("/completion", {"prompt": prompt}).data.decode()
+    assert tiny_server.ask("/completion", prompt={"prompt_string": "x"}, **greedy)["prompt"] == "x"
