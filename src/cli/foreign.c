@@ -10,7 +10,6 @@
 #define OWN_CORS "baton allows what its routes need; --allow-origin says from where"
 #define OWN_SWITCH "give the template's own switch in --chat-template-kwargs"
 #define OTHER_SAMPLER "baton lacks that sampler; use --temp with --min-p or --top-p"
-#define LEVELS "0=error 1=error 2=warning 3=info 4=debug 5=debug"
 #define ON_OFF "1=on true=on enabled=on 0=off false=off disabled=off -1=auto"
 #define SAME(name, env)                     \
     {                                       \
@@ -134,16 +133,16 @@ const foreign_flag foreign_flags[] = {
     SAME("frequency-penalty", LLAMA "FREQUENCY_PENALTY"),
     ALIAS("--spec-draft-model", LLAMA "SPEC_DRAFT_MODEL", "model-draft"),
     ALIAS("-hfd -hfrd --hf-repo-draft --spec-draft-hf", LLAMA "SPEC_DRAFT_HF_REPO", "model-draft"),
-    ALIAS("--draft --draft-n --draft-max", LLAMA "DRAFT_MAX", "spec-max"),
-    ALIAS("--spec-draft-n-max", LLAMA "SPEC_DRAFT_N_MAX", "spec-max"),
+    {"--draft --draft-n --draft-max", LLAMA "DRAFT_MAX", .translate = translate_guesses},
+    {"--spec-draft-n-max", LLAMA "SPEC_DRAFT_N_MAX", .translate = translate_guesses},
     {"--spec-type", LLAMA "SPEC_TYPE", .translate = translate_spec_type},
     {"--speculative-config", .translate = translate_speculation},
     SAME("log-file", LLAMA "LOG_FILE"),
     SAME("log-file", "LLAMA_LOG_FILE"),
     {"--log-jsonl", LLAMA "LOG_JSONL", "log-format", FOREIGN_SWITCH, "json",
      .negations = "--no-log-jsonl", .off_value = "text"},
-    {"-lv --verbosity --log-verbosity", LLAMA "LOG_VERBOSITY", "log-level", .values = LEVELS},
-    {.variable = "LLAMA_LOG_VERBOSITY", .target = "log-level", .values = LEVELS},
+    {"-lv --verbosity --log-verbosity", LLAMA "LOG_VERBOSITY", .translate = translate_verbosity},
+    {.variable = "LLAMA_LOG_VERBOSITY", .translate = translate_verbosity},
     SETS("--log-disable", "log-level", "error"),
     SETS("--log-verbose", "verbose", NULL),
     SETS("--usage", "help", NULL),

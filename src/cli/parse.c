@@ -90,7 +90,7 @@ static bool takes_next(const flag *own, const foreign_flag *foreign, const char 
         return own->kind != FLAG_SWITCH;
     return foreign->form == FOREIGN_VALUE ||
            (foreign->form == FOREIGN_ON_OFF &&
-            flag_list_find("on off auto 1 0 true false", next, " "));
+            flag_list_find("on off auto 1 0 true false enabled disabled", next, " "));
 }
 
 /* Takes a flag, and its value if that is the next argument. If vLLM would take the words after

@@ -83,6 +83,29 @@ bool translate_length(const char *value, cli_settings *settings, baton_error *er
     return flag_assign(flag_named("max-model-len"), unit ? plain : value, settings, error);
 }
 
+static bool is_whole_number(const char *value)
+{
+    return !value[strspn(value, "0123456789")];
+}
+
+/* More guesses than baton makes would change no reply. */
+bool translate_guesses(const char *value, cli_settings *settings, baton_error *error)
+{
+    if (!is_whole_number(value) || strtod(value, NULL) <= BATON_MAX_PROPOSAL)
+        return flag_assign(flag_named("spec-max"), value, settings, error);
+    settings->engine.spec_max = BATON_MAX_PROPOSAL;
+    return true;
+}
+
+bool translate_verbosity(const char *value, cli_settings *settings, baton_error *error)
+{
+    static const log_level levels[] = {LOG_ERROR, LOG_ERROR, LOG_WARNING, LOG_INFO, LOG_DEBUG};
+    if (!is_whole_number(value))
+        return error_invalid(error, NULL, "'%s' is not a level from 0 up", value);
+    settings->log_level = levels[MIN(strtoul(value, NULL, 10), COUNT_OF(levels) - 1)];
+    return true;
+}
+
 bool translate_token(const char *value, cli_settings *settings, baton_error *error)
 {
     const char *token = words_conceal(value, &settings->memory);

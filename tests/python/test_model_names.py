@@ -104,6 +104,11 @@ def test_bad_names(run, tmp_path, words, message):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_token_from_the_command_line(hub, run):
+    run("serve", REPO, "--port", 0, "-hft", "flagged", fails="tiny-Q4_K_M.gguf")
+    assert {r.token for r in hub.requests if r.origin == "hub"} == {"Bearer flagged"}
+
+
 def test_revisions_leave_each_other_alone(hub, run):
     main = run("pull", REPO)
     hub.commit, hub.revisions, hub.files = OTHER_COMMIT, ["v2"], {"tiny-Q4_K_M.gguf": b"new"}
@@ -125,7 +130,8 @@ def test_every_command_and_a_request_take_such_names(hub, run, environment, tmp_
         names = {f"hf.co/{REPO}": "one", f"{REPO}:q8_0": "one", SITE: "one", file: "two"}
         for name, listed in (names | {f"{REPO}@v2": "two", f"hf.co/{REPO}:F32": "two"}).items():
             assert server.ask(COMPLETE, model=name, prompt="x", max_tokens=1)["model"] == listed
-        assert server.ask(COMPLETE, model=url, prompt="x", max_tokens=1)["model"] not in "one two"
+        third = server.get("/v1/models").json["data"][0]["id"]  # Flags' models come first.
+        assert server.ask(COMPLETE, model=url, prompt="x", max_tokens=1)["model"] == third
         hub.requests.clear()
         for name in [f"{REPO}:Q2_K", f"{REPO}@v3", "hf.co/acme/other", hub.cdn_url + "/m.gguf"]:
             assert server.post(COMPLETE, {"model": name, "prompt": "x"}).status == 404

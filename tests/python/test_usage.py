@@ -39,7 +39,8 @@ def settings(server):
 def test_a_llama_server_script(tiny_model):
     flags = "-c 512 -np -1 -ngl 99 -fa --jinja -b 2048 -ub=512 --flash_attn on --cache-ram -1 "
     flags += "--n-cpu-moe 3 -ot exps=CPU -ts 1,1 --no-warmup --cont-batching --metrics -t -1 "
-    flags += "--temp 0.25 --top_p 0.5 --top-k 7 --min-p 0.125 --reasoning-budget 0 -a pet"
+    flags += "--temp 0.25 --top_p 0.5 --top-k 7 --min-p 0.125 --reasoning-budget 0 -a pet "
+    flags += "--draft-max 99 -lv 10 -dev none -n -2 --sleep-idle-seconds -1 --no-jinja --keep 5"
     with Server(tiny_model, *flags.split()) as server:
         expected = {"temperature": 0.25, "top_p": 0.5, "top_k": 7, "min_p": 0.125, "n_ctx": 512}
         assert settings(server).items() >= (expected | {"model_alias": "pet"}).items()
