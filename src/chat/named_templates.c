@@ -27,8 +27,8 @@
     "{{ '" cue "' if add_generation_prompt }}"
 
 #define LLAMA2_OPEN(again) "('[INST] ' if loop.first else '" again "[INST] ' if opens else '') + "
-#define LLAMA2(filter, again, system)                                                  \
-    BY_ROLE(filter, LLAMA2_OPEN(again) system, LLAMA2_OPEN(again) "text + ' [/INST]'", \
+#define LLAMA2(filter, again, system)                                                     \
+    BY_ROLE(filter, LLAMA2_OPEN(again) "" system, LLAMA2_OPEN(again) "text + ' [/INST]'", \
             "text + '</s>'", "''")
 #define LLAMA2_SYSTEM "'<<SYS>>\\n' + text + '\\n<</SYS>>\\n\\n'"
 #define MISTRAL(open, close, answer)                                     \
@@ -49,7 +49,8 @@ static const struct {
     const char *name;
     const char *source;
 } templates[] = {
-    {"chatml", FRAMED(AS_GIVEN, "<|im_start|>", "\\n", "<|im_end|>\\n", "<|im_start|>assistant\\n")},
+    {"chatml", FRAMED(AS_GIVEN, "<|im_start|>", "\\n", "<|im_end|>\\n",
+                      "<|im_start|>assistant\\n")},
     {"command-r", BY_ROLE(TRIMMED, COMMAND_R_TURN("SYSTEM"), COMMAND_R_TURN("USER"),
                           COMMAND_R_TURN("CHATBOT"), COMMAND_R("CHATBOT"))},
     {"deepseek", BY_ROLE(AS_GIVEN, "text", "'### Instruction:\\n' + text + '\\n'",

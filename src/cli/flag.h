@@ -62,6 +62,7 @@ typedef struct {
     const char *variable;  /* Or NULL. */
     const char *target;    /* One of baton's own. */
     foreign_form form;
+    bool is_opposite; /* Its target is a switch that is on when it is off. */
     /* For a switch, the target's value. Otherwise pairs such as "-1=0 auto=0": a value, and what
      * it becomes. */
     const char *values;
@@ -69,7 +70,6 @@ typedef struct {
     const char *refusal;     /* What to do instead. */
     const char *idle_values; /* Those that do nothing, and so are ignored in spite of `refusal`. */
     const char *negations;   /* The spellings that turn a switch off. */
-    bool is_opposite;        /* Its target is a switch that is on when it is off. */
     /* For a switch that is off: the target's value, or what to do instead. With neither, it is
      * ignored, unless its target is a switch too. */
     const char *off_value;

@@ -5,6 +5,7 @@
 #define ALL_LAYERS "auto=-1 all=-1 -2=-1"
 #define OWN_ROPE "RoPE is as the model's files say; change it there"
 #define MERGE "merge the adapter into the model first"
+#define NO_FAKES "baton verifies every guess; use 'baton bench'"
 #define NO_AGENT "baton runs no tools itself; give them to the client"
 #define NO_SPEECH "baton makes no speech; use another server for that"
 #define OWN_CORS "baton allows what its routes need; --allow-origin says from where"
@@ -96,7 +97,8 @@ const foreign_flag foreign_flags[] = {
     {"--dtype", .target = "quant",
      .values = "auto=none half=none float16=none bfloat16=none float=none float32=none"},
     {"--enable-prefix-caching --cache-prompt", LLAMA "CACHE_PROMPT", "kv-reuse", FOREIGN_SWITCH,
-     "prefix", .negations = "--no-enable-prefix-caching --no-cache-prompt", .off_value = "off"},
+     .values = "prefix",
+     .negations = "--no-enable-prefix-caching --no-cache-prompt", .off_value = "off"},
     {"--rerank --reranking", LLAMA "RERANKING", "pooling", FOREIGN_SWITCH, .values = "rank"},
     {NULL, LLAMA "PREFILL_ASSISTANT", "prefill-assistant", FOREIGN_SWITCH,
      .negations = "--no-prefill-assistant"},
@@ -139,7 +141,7 @@ const foreign_flag foreign_flags[] = {
     {"--speculative-config", .translate = translate_speculation},
     SAME("log-file", LLAMA "LOG_FILE"),
     SAME("log-file", "LLAMA_LOG_FILE"),
-    {"--log-jsonl", LLAMA "LOG_JSONL", "log-format", FOREIGN_SWITCH, "json",
+    {"--log-jsonl", LLAMA "LOG_JSONL", "log-format", FOREIGN_SWITCH, .values = "json",
      .negations = "--no-log-jsonl", .off_value = "text"},
     {"-lv --verbosity --log-verbosity", LLAMA "LOG_VERBOSITY", .translate = translate_verbosity},
     {.variable = "LLAMA_LOG_VERBOSITY", .translate = translate_verbosity},
@@ -256,12 +258,14 @@ const foreign_flag foreign_flags[] = {
              "text never shows control tokens; ask /completion for return_tokens"),
     ONLY_OFF("--spm-infill", NULL, NULL,
              "/infill puts the prefix first; write the other order yourself, for /completion"),
-    REFUSED("--spec-synth-len", LLAMA "SPEC_SYNTH_LEN", "baton verifies every guess; use 'baton bench'"),
-    REFUSED("--spec-synth-rates", LLAMA "SPEC_SYNTH_RATES", "baton verifies every guess; use 'baton bench'"),
+    REFUSED("--spec-synth-len", LLAMA "SPEC_SYNTH_LEN", NO_FAKES),
+    REFUSED("--spec-synth-rates", LLAMA "SPEC_SYNTH_RATES", NO_FAKES),
 
     /* Other ways to name models. */
-    REFUSED("--ple --shard", LLAMA "SHARD", "put a model's parts in one folder, and name the first"),
-    REFUSED("-dr --docker-repo", LLAMA "DOCKER_REPO", "name the model on Hugging Face, or its file"),
+    REFUSED("--ple --shard", LLAMA "SHARD",
+            "put a model's parts in one folder, and name the first"),
+    REFUSED("-dr --docker-repo", LLAMA "DOCKER_REPO",
+            "name the model on Hugging Face, or its file"),
     REFUSED("--models-preset", LLAMA "MODELS_PRESET", "name each model, as NAME=MODEL"),
     REFUSED("--embd-gemma-default --fim-qwen-1.5b-default --fim-qwen-3b-default "
             "--fim-qwen-7b-default --fim-qwen-30b-default --fim-qwen-7b-spec --fim-qwen-14b-spec "

@@ -114,13 +114,13 @@ static bool parse_suffixes(const char *rest, hub_name *name)
     for (bool has_revision = false; *rest;) {
         const char *value = rest + 1;
         size_t length = strcspn(value, *rest == ':' ? "@" : ":");
-        if (*rest == ':' && !name->quant[0] && copy(name->quant, sizeof name->quant, value, length))
-            rest = value + length;
-        else if (*rest == '@' && !has_revision &&
-                 (has_revision = hub_name_set_revision(name, value, length)))
-            rest = value + length;
-        else
+        bool ok = *rest == ':'
+                      ? !name->quant[0] && copy(name->quant, sizeof name->quant, value, length)
+                      : *rest == '@' && !has_revision && hub_name_set_revision(name, value, length);
+        if (!ok)
             return false;
+        has_revision |= *rest == '@';
+        rest = value + length;
     }
     if (strcmp(name->quant, "latest") == 0) /* Ollama's word for the default. */
         name->quant[0] = '\0';

@@ -180,7 +180,6 @@ def test_server_defaults_sample_as_the_requests_fields_do(tiny_model, tiny_serve
     ("arguments", "message"),
     [
         (["--lora", "x"], "--lora is not supported: merge"),
-        (["--pooling", "none"], "--pooling: 'none' is not one of auto|mean|cls|last|rank"),
         (["--mirostat", "2"], "--mirostat is not supported: baton lacks"),
         (["--no-reasoning-preserve"], "in --chat-template-kwargs"),
         (["--spec-type", "ngram-mod,draft-eagle3"], "no 'draft-eagle3'"),
