@@ -47,7 +47,7 @@ static const struct {
     {.row = {"repetition_penalty_range", "0", SEE("repeat_last_n")}, .twin = "repeat_last_n"},
     {.row = {"penalty_range", "-1|0", SEE("repeat_last_n")}, .twin = "repeat_last_n"},
     {.row = {"dry_range", "0", SEE("dry_penalty_last_n")}, .twin = "dry_penalty_last_n"},
-    {.row = {"rep_pen_slope", "0|1", ""}, .twin = "repeat_last_n"},
+    {.row = {"rep_pen_slope", "0|1", SEE("repeat_last_n")}, .twin = "repeat_last_n"},
     {.row = {"repetition_decay", "0", ""}},
     {.row = {"encoder_repetition_penalty", "1", ""}},
     {.row = {"no_repeat_ngram_size", "0", SEE("dry_multiplier")}},

@@ -113,10 +113,9 @@ def test_ollama_fills_in_the_middle_too(coder):
 
 def test_a_completion_with_a_suffix_fills_in_the_middle(coder):
     def texts(**body):
-        reply = coder.client().completions.create(model="any", max_tokens=20, seed=5, **body)
-        return [choice.text for choice in reply.choices]
+        return [c["text"] for c in coder.ask(COMPLETE, max_tokens=20, seed=5, **body)["choices"]]
 
-    endless = {"extra_body": {"ignore_eos": True}}
+    endless = {"ignore_eos": True}
     marked = [f"{PREFIX}{prefix}{SUFFIX}C{MIDDLE}" for prefix in ("A", "")]
     assert texts(prompt=["A", ""], suffix="C", **endless) == texts(prompt=marked, **endless)
     ending = {str(len(TOKENS) + MARKERS.index(FILE)): 100}

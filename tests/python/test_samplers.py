@@ -108,7 +108,9 @@ def test_xtcs_coin_is_fair_and_apart_from_the_draw(tiny_server):
     draws = [reply["completion_probabilities"][0] for reply in replies]
     spared = [draw["id"] for draw in draws if draw["prob"] < 1]
     assert len(spared) / len(draws) == pytest.approx(0.75, abs=0.05)
-    assert [spared.count(t) / len(spared) for t in (A, B, C)] == pytest.approx([1 / 3] * 3, abs=0.07)
+    assert [spared.count(t) / len(spared) for t in (A, B, C)] == pytest.approx(
+        [1 / 3] * 3, abs=0.07
+    )
 
 
 @everywhere
