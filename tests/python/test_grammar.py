@@ -74,6 +74,28 @@ def test_seeded_regular_expressions(checker):
     assert matched > 1500
 
 
+def test_word_boundaries_and_anchors_in_repeats(checker):
+    texts = ["".join(text) for n in range(1, 5) for text in itertools.product("an \n", repeat=n)]
+    texts = [text for text in texts if not text.endswith("\n")]  # Python's $ may stand before it.
+    bounded = [r"\b", r"\B", "a", "n*", r"\W", ".?", r"(?!\b)", r"(a|\b){2}", "^", "$"]
+    repeated = ["(a|^n)*", "(a+( |$))+", "(^|a|n$){2,}", "(^ |n|$){0,99}", "a", "^", "$"]
+    matched = 0
+    for seed in range(120):
+        chance = random.Random(seed)
+        pattern = "".join(chance.choices(bounded if seed % 3 else repeated, k=3))
+        pattern += r"((?!\bn).)*$" if seed % 10 == 1 else ""
+        found = [bool(re.search(pattern, text)) for text in texts]
+        schema = {"type": ["string", "null"], "pattern": pattern}
+        assert checker.matches(SCHEMA, schema, map(json.dumps, texts)) == found, pattern
+        matched += 0 < sum(found) < len(texts)
+    assert matched > 60
+
+
+def test_a_boundary_that_dialects_dispute_neither_holds_nor_fails(checker):
+    for schema in {"pattern": r"a\b"}, {"not": {"pattern": r"a\b"}}:
+        assert checker.matches(SCHEMA, schema, ['"aé"']) == [False]
+
+
 def test_a_guarded_character_repeats_without_limit(checker):
     texts = ["".join(text) for n in range(5) for text in itertools.product("ab1 ", repeat=n)]
     matched = 0
@@ -175,7 +197,7 @@ def test_a_budget_closes_the_thinking_and_the_answer_is_constrained(checker):
         (REGEX, "(" * 5000, "too deeply"),
         (REGEX, "a**", "nothing to repeat"),
         (REGEX, "(?<=a)b", "lookbehind"),
-        (REGEX, r"a\b", "word boundary"),
+        (REGEX, r"(\ba)*", "long repeat"),
         (REGEX, "[[:alpha:]]", "POSIX"),
         (REGEX, "((?!ab).)*c", "long repeat"),
         (REGEX, "((?!ab)..)*$", "long repeat"),

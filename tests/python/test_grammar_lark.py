@@ -166,7 +166,7 @@ def test_forms(checker, grammar, good, bad):
         ("start: A\n%import common.A", 'the terminal "A" is not in common'),
         ("start[max_tokens=3]: /a+/", 'the option "max_tokens" is not supported'),
         ('start: %regex {"substring_chars": "a"}', "only %json"),
-        ('start: %json {"contains": {}}', '"contains" at # cannot be enforced'),
+        ('start: %json {"$ref": "#/a"}', '"$ref" at # points to no schema'),
         ('start: "a" & "b"', "only a terminal"),
         ('start: "a"~3..2', "n at most m"),
         ('start: "ab".."c"', "one character at each end"),

@@ -4,7 +4,7 @@
 #include "text/grammar/term.h"
 
 enum {
-    DEEPEST_COUNT = 64
+    DEEPEST_COUNT = 1024
 };
 
 /* ---- Liveness ---- */
@@ -59,6 +59,28 @@ static bool search(term_store *store, term start)
     return found;
 }
 
+static bool is_exclusion(const term_store *store, term t)
+{
+    return store->nodes[t].kind == NODE_BOTH && store->nodes[t].has_rule;
+}
+
+/* An item of a term_unique, less the values that are used. Those are few and end, so this is a
+ * matter of finding a way to leave them. Lists within the item must remember their own items, or
+ * a repeat would seem to be such a way. No text needs a tab or a line break to go on. */
+static bool exclusion_is_live(term_store *store, term t)
+{
+    for (int stays = 0; stays < 2; stays++) {
+        for (term_edge edge = {.low = SYMBOL_LAST}; edge.low > ' ' && !store->fault;) {
+            uint32_t symbol = edge.low - 1;
+            edge = term_derive(store, t, symbol);
+            term next = edge.next ? term_derive_exactly(store, t, symbol) : TERM_NOTHING;
+            if (is_exclusion(store, next) == stays && term_is_live(store, next))
+                return true;
+        }
+    }
+    return false;
+}
+
 /* A sequence lives if all its parts do, and a choice if any does. */
 static bool chain_is_live(term_store *store, term t)
 {
@@ -82,6 +104,8 @@ bool term_is_live(term_store *store, term t)
     store->depth++;
     if (kind == NODE_SEQUENCE || kind == NODE_CHOICE)
         lives = chain_is_live(store, t);
+    else if (is_exclusion(store, t))
+        lives = exclusion_is_live(store, t);
     else if (kind == NODE_BOTH || kind == NODE_NOT || kind == NODE_MULTIPLE)
         lives = search(store, t);
     else

@@ -9,7 +9,7 @@ static const uint8_t operand_counts[] = {
     [NODE_NOT] = 1,       [NODE_SEQUENCE] = 2, [NODE_CHOICE] = 2, [NODE_BOTH] = 2,
     [NODE_REPEAT] = 1,    [NODE_RULE] = 1,     [NODE_BUDGET] = 1, [NODE_DISTINCT] = 3,
     [NODE_PLAN] = 2,      [NODE_FILTER] = 2,   [NODE_GREEDY] = 1, [NODE_ESCAPED] = 1,
-    [NODE_ANY_ORDER] = 3, [NODE_MEMBERS] = 2,  [NODE_MEMBER] = 1,
+    [NODE_ANY_ORDER] = 3, [NODE_MEMBERS] = 2,  [NODE_MEMBER] = 1, [NODE_PLACE] = 2,
 };
 
 static term *operand(term_node *node, int at)

@@ -114,14 +114,6 @@ static term multiple_derive(term_store *store, const term_node *node, probe *by)
     return term_intern(store, NODE_MULTIPLE, node->a, remainder, node->c - after_point, node->d);
 }
 
-static term sequence_reverse(term_store *store, term t)
-{
-    term reversed = TERM_EMPTY;
-    for (; store->nodes[t].kind == NODE_SEQUENCE; t = store->nodes[t].b)
-        reversed = term_then(store, store->nodes[t].a, reversed);
-    return term_then(store, t, reversed);
-}
-
 static term distinct_derive(term_store *store, const term_node *node, probe *by)
 {
     term_node plan = store->nodes[node->b];
@@ -129,15 +121,15 @@ static term distinct_derive(term_store *store, const term_node *node, probe *by)
     term within = derive(store, node->a, by);
     if (by->exact && within != TERM_NOTHING) {
         term spelt = term_then(store, term_range(store, by->symbol, by->symbol, 0), node->c);
-        within = term_intern(store, NODE_DISTINCT, within, node->b, spelt, 0);
-    } else {
-        term others = term_repeat(store, term_then(store, plan.b, plan.a), more.least, more.most);
-        within = term_then(store, within, others);
+        within = term_intern(store, NODE_DISTINCT, within, node->b, spelt, node->d);
+    } else if (within != TERM_NOTHING) {
+        term other = term_then(store, plan.b, term_distinct_later(store, node));
+        within = term_then(store, within, term_repeat(store, other, more.least, more.most));
     }
-    if (!term_is_nullable(store, node->a))
+    if (!term_is_nullable(store, node->a) ||
+        (!term_is_nullable(store, plan.b) && derive(store, plan.b, by) == TERM_NOTHING))
         return within;
-    term unused = term_except(store, plan.a, sequence_reverse(store, node->c));
-    term next = term_then(store, plan.b, term_distinct(store, unused, plan.b, more));
+    term next = term_then(store, plan.b, term_distinct_next(store, node));
     return term_or(store, within, derive(store, next, by));
 }
 

@@ -277,3 +277,9 @@ term number_term(term_store *store, number_range range, number_step step, unsign
         magnitudes_term(store, (number_range){-range.high, -range.low}, step, forms, true);
     return term_or(store, positive, term_then(store, term_string(store, "-"), negative));
 }
+
+term number_multiples_term(term_store *store, number_step step)
+{
+    return term_then(store, term_optional(store, term_string(store, "-")),
+                     term_multiple(store, step.digits, step.decimals));
+}

@@ -23,6 +23,9 @@ typedef enum {
 
 term number_term(term_store *store, number_range range, number_step step, unsigned forms);
 
+/* Among NUMBER_INTEGERS and NUMBER_FRACTIONS, the multiples. It matches other texts too. */
+term number_multiples_term(term_store *store, number_step step);
+
 /* The nearest bounds that exclude the value. */
 long double number_above(long double value);
 long double number_below(long double value);

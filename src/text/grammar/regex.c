@@ -1,5 +1,5 @@
 /* A part without assertions becomes a term as it is read. Anchors and lookaheads depend on what
- * follows them, so parts that hold any stay a tree, which is built from the end backwards. */
+ * follows them, so parts that hold any stay a tree, for regex_build.c. */
 #include "text/grammar/regex.h"
 
 #include <ctype.h>
@@ -12,27 +12,6 @@ enum {
     MOST_UNROLLED = 64,
     TREE_LIMIT_BYTES = 32 << 20,
 };
-
-typedef enum {
-    PART_TERM,
-    PART_START,
-    PART_END,
-    PART_AHEAD,
-    PART_NOT_AHEAD,
-    PART_BEHIND, /* Only read to be passed over. */
-    PART_REPEAT,
-    PART_RUN, /* A repeat of one guarded character up to the end, as in ((?!--).)*$. */
-    PART_SEQUENCE,
-    PART_CHOICE,
-} part_kind;
-
-typedef struct part {
-    part_kind kind;
-    term plain; /* For a run: any character. */
-    count_range count;
-    const struct part *inner;    /* The last, where there are several. */
-    const struct part *previous; /* In the sequence or choice that holds this. */
-} part;
 
 bool regex_take(regex_reader *in, const char *text)
 {
@@ -210,6 +189,9 @@ static bool atom_read(regex_reader *in, part *out)
         out->kind = PART_START;
     } else if (end_take(in)) {
         out->kind = PART_END;
+    } else if (!in->terminal && (regex_take(in, "\\b") || regex_take(in, "\\B"))) {
+        out->kind = in->at[-1] == 'b' ? PART_BOUNDARY : PART_NOT_BOUNDARY;
+        out->generous = in->modes.generous;
     } else if (in->modes.lenient && backreference_take(in)) {
         term any = charset_range_term(in->store, 0, CODE_POINT_LAST, in->style);
         out->plain = term_repeat(in->store, any, 0, UNBOUNDED);
@@ -253,9 +235,32 @@ static bool end_is_next(const regex_reader *in)
     return end_take(&ahead) && !quantifier_read(&ahead, &count);
 }
 
+/* What the part matches away from both ends of the text. False if it looks around. */
+static bool middle_find(term_store *store, const part *item, term *middle)
+{
+    *middle = item->kind == PART_TERM ? item->plain : TERM_NOTHING;
+    if (item->kind == PART_REPEAT || item->kind == PART_LONG_REPEAT) {
+        bool found = middle_find(store, item->inner, middle);
+        *middle = term_repeat(store, *middle, item->count.least, item->count.most);
+        return found;
+    }
+    if (item->kind != PART_SEQUENCE && item->kind != PART_CHOICE)
+        return item->kind == PART_TERM || item->kind == PART_START || item->kind == PART_END;
+    *middle = item->kind == PART_SEQUENCE ? TERM_EMPTY : TERM_NOTHING;
+    for (const part *inner = item->inner; inner; inner = inner->previous) {
+        term own;
+        if (!term_store_charge(store, 1) || !middle_find(store, inner, &own))
+            return false;
+        *middle = item->kind == PART_SEQUENCE ? term_then(store, own, *middle)
+                                              : term_or(store, own, *middle);
+    }
+    return true;
+}
+
 static bool repeat_read(regex_reader *in, part *out)
 {
     count_range count;
+    term middle;
     if (!atom_read(in, out))
         return false;
     layout_skip(in);
@@ -274,10 +279,12 @@ static bool repeat_read(regex_reader *in, part *out)
     else if (count.most <= MOST_UNROLLED)
         *out = (part){.kind = PART_REPEAT, .count = count, .inner = part_keep(in, out)};
     else if (part_width(in->store, out) == 1 && end_is_next(in))
-        *out = (part){PART_RUN, charset_range_term(in->store, 0, CODE_POINT_LAST, in->style), count,
-                      .inner = part_keep(in, out)};
+        *out = (part){PART_RUN, charset_range_term(in->store, 0, CODE_POINT_LAST, in->style),
+                      .count = count, .inner = part_keep(in, out)};
+    else if (count.least <= MOST_UNROLLED && middle_find(in->store, out, &middle))
+        *out = (part){PART_LONG_REPEAT, middle, .count = count, .inner = part_keep(in, out)};
     else
-        return regex_refuse(in, "a long repeat of an anchor or lookahead, which is not supported,");
+        return regex_refuse(in, "a long repeat of an assertion, which is not supported,");
     return true;
 }
 
@@ -335,89 +342,6 @@ static bool choice_read(regex_reader *in, part *out)
     return !in->store->fault;
 }
 
-/* ---- Assertions ---- */
-
-/* What matches the rest of the text: at its very start, and anywhere later. */
-typedef struct {
-    term first, later;
-} ending;
-
-static ending ending_or(term_store *store, ending a, ending b)
-{
-    return (ending){term_or(store, a.first, b.first), term_or(store, a.later, b.later)};
-}
-
-static ending ending_both(term_store *store, ending a, ending b)
-{
-    return (ending){term_both(store, a.first, b.first), term_both(store, a.later, b.later)};
-}
-
-static ending ending_prepend(term_store *store, term head, ending rest)
-{
-    term later = term_then(store, head, rest.later);
-    if (rest.first == rest.later || !term_is_nullable(store, head))
-        return (ending){later, later};
-    term moved = term_then(store, term_except(store, head, TERM_EMPTY), rest.later);
-    return (ending){term_or(store, moved, rest.first), later};
-}
-
-/* Texts in which `step`, which takes one character, matches at every character. */
-static ending run_build(term_store *store, const part *run, ending step, ending rest)
-{
-    term some = term_repeat(store, run->plain, 1, UNBOUNDED);
-    /* With an open end, a text that has gone wrong is seen to be dead without a search. */
-    term fault = term_except(store, term_then(store, run->plain, TERM_ANYTHING), step.later);
-    term head = term_except(
-        store, term_repeat(store, run->plain, MAX(run->count.least, 1), run->count.most),
-        term_then(store, some, fault));
-    ending built = {term_then(store, term_both(store, head, step.first), rest.later),
-                    term_then(store, term_both(store, head, step.later), rest.later)};
-    return run->count.least == 0 ? ending_or(store, built, rest) : built;
-}
-
-static ending part_build(term_store *store, const part *item, ending rest)
-{
-    ending built = {TERM_NOTHING, TERM_NOTHING};
-    if (!term_store_charge(store, 1))
-        return built;
-    switch (item->kind) {
-    case PART_TERM:
-        return ending_prepend(store, item->plain, rest);
-    case PART_BEHIND:
-        return rest;
-    case PART_START:
-        return (ending){rest.first, TERM_NOTHING};
-    case PART_END:
-        return ending_both(store, rest, (ending){TERM_EMPTY, TERM_EMPTY});
-    case PART_AHEAD:
-    case PART_NOT_AHEAD:
-        built = part_build(store, item->inner, (ending){TERM_ANYTHING, TERM_ANYTHING});
-        if (item->kind == PART_NOT_AHEAD)
-            built = (ending){term_not(store, built.first), term_not(store, built.later)};
-        return ending_both(store, rest, built);
-    case PART_REPEAT:
-        built = rest;
-        for (uint32_t left = item->count.most; left > 0; left--) {
-            built = part_build(store, item->inner, built);
-            if (left > item->count.least)
-                built = ending_or(store, built, rest);
-        }
-        return built;
-    case PART_RUN:
-        built = part_build(store, item->inner, (ending){TERM_ANYTHING, TERM_ANYTHING});
-        return run_build(store, item, built, rest);
-    case PART_SEQUENCE:
-        for (const part *inner = item->inner; inner; inner = inner->previous)
-            rest = part_build(store, inner, rest);
-        return rest;
-    case PART_CHOICE:
-        for (const part *inner = item->inner; inner; inner = inner->previous)
-            built = ending_or(store, built, part_build(store, inner, rest));
-        return built;
-    }
-    return built;
-}
-
 bool regex_compile(term_store *store, const char *text, size_t length, regex_options options,
                    term *result, baton_error *error)
 {
@@ -437,16 +361,7 @@ bool regex_compile(term_store *store, const char *text, size_t length, regex_opt
     bool read =
         choice_read(&in, &whole) && (in.at == in.end || regex_refuse(&in, "a ) without a ("));
     store->stack_count = from;
-    *result = TERM_NOTHING;
-    if (read) {
-        term after = options.search ? TERM_ANYTHING : TERM_EMPTY;
-        ending built = part_build(store, &whole, (ending){after, after});
-        if (options.search && built.later != TERM_NOTHING) {
-            term any = charset_range_term(store, 0, CODE_POINT_LAST, options.style);
-            built = ending_prepend(store, term_repeat(store, any, 0, UNBOUNDED), built);
-        }
-        *result = built.first;
-    }
+    *result = read ? regex_build(store, &whole, options) : TERM_NOTHING;
     arena_free(&in.memory);
     return read || store->fault;
 }

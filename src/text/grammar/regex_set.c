@@ -44,12 +44,77 @@ static void shorthand_add(const regex_reader *in, charset *set, char letter, boo
     }
 }
 
+/* Unicode's long names, each with the general categories that it stands for. */
+static const char *const category_names[][2] = {
+    {"Letter", "L"},
+    {"Cased_Letter", "Lu Ll Lt"},
+    {"LC", "Lu Ll Lt"},
+    {"Uppercase_Letter", "Lu"},
+    {"Lowercase_Letter", "Ll"},
+    {"Titlecase_Letter", "Lt"},
+    {"Modifier_Letter", "Lm"},
+    {"Other_Letter", "Lo"},
+    {"Mark", "M"},
+    {"Combining_Mark", "M"},
+    {"Nonspacing_Mark", "Mn"},
+    {"Spacing_Mark", "Mc"},
+    {"Enclosing_Mark", "Me"},
+    {"Number", "N"},
+    {"Decimal_Number", "Nd"},
+    {"digit", "Nd"},
+    {"Letter_Number", "Nl"},
+    {"Other_Number", "No"},
+    {"Punctuation", "P"},
+    {"punct", "P"},
+    {"Connector_Punctuation", "Pc"},
+    {"Dash_Punctuation", "Pd"},
+    {"Open_Punctuation", "Ps"},
+    {"Close_Punctuation", "Pe"},
+    {"Initial_Punctuation", "Pi"},
+    {"Final_Punctuation", "Pf"},
+    {"Other_Punctuation", "Po"},
+    {"Symbol", "S"},
+    {"Math_Symbol", "Sm"},
+    {"Currency_Symbol", "Sc"},
+    {"Modifier_Symbol", "Sk"},
+    {"Other_Symbol", "So"},
+    {"Separator", "Z"},
+    {"Space_Separator", "Zs"},
+    {"Line_Separator", "Zl"},
+    {"Paragraph_Separator", "Zp"},
+    {"Other", "C"},
+    {"Control", "Cc"},
+    {"cntrl", "Cc"},
+    {"Format", "Cf"},
+    {"Surrogate", "Cs"},
+    {"Private_Use", "Co"},
+    {"Unassigned", "Cn"},
+    {"Any", "L M N P S Z C"},
+};
+
+static bool category_add(term_store *store, charset *set, const char *name, size_t length)
+{
+    for (size_t i = 0; i < COUNT_OF(category_names); i++) {
+        if (strlen(category_names[i][0]) != length ||
+            memcmp(category_names[i][0], name, length) != 0)
+            continue;
+        for (const char *at = category_names[i][1]; *at; at += strspn(at, " ")) {
+            charset_add_category(store, set, at, strcspn(at, " "));
+            at += strcspn(at, " ");
+        }
+        return true;
+    }
+    return charset_add_category(store, set, name, length);
+}
+
 static bool category_read(regex_reader *in, charset *set)
 {
     bool braced = regex_take(in, "{");
+    if (braced && !regex_take(in, "General_Category="))
+        regex_take(in, "gc=");
     const char *close = braced ? memchr(in->at, '}', (size_t)(in->end - in->at)) : NULL;
     size_t length = close ? (size_t)(close - in->at) : !braced && in->at < in->end;
-    if (!charset_add_category(in->store, set, in->at, length))
+    if (!category_add(in->store, set, in->at, length))
         return regex_refuse(in, "a Unicode property that is no general category, such as L or Nd,");
     in->at += length + braced;
     return true;

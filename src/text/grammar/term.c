@@ -83,7 +83,7 @@ static void wrapper_describe(const term_store *store, term_node *node)
         node->has_rule = true;
     } else if (node->kind == NODE_DISTINCT) {
         node->nullable &= store->nodes[node->b].c <= 1;
-        node->has_rule = store->nodes[store->nodes[node->b].b].has_rule;
+        node->has_rule = store->nodes[node->b].has_rule;
     }
 }
 
@@ -91,8 +91,12 @@ void term_describe(const term_store *store, term_node *node)
 {
     node->length = (count_range){0, UNBOUNDED};
     switch ((node_kind)node->kind) {
-    case NODE_NOTHING:
     case NODE_PLAN:
+    case NODE_PLACE:
+        node->has_rule = store->nodes[node->a].has_rule || store->nodes[node->b].has_rule;
+        node->life = LIFE_DEAD;
+        break;
+    case NODE_NOTHING:
     case NODE_MEMBERS:
     case NODE_MEMBER:
         node->life = LIFE_DEAD;
@@ -449,14 +453,6 @@ term term_budget(term_store *store, term t, uint32_t tokens)
 term term_multiple(term_store *store, uint32_t divisor, uint32_t decimals)
 {
     return term_intern(store, NODE_MULTIPLE, divisor, 0, decimals, false);
-}
-
-term term_distinct(term_store *store, term item, term separator, count_range count)
-{
-    if (item == TERM_NOTHING || count.most == 0 || count.least > count.most)
-        return TERM_NOTHING;
-    term plan = term_intern(store, NODE_PLAN, item, separator, MAX(count.least, 1), count.most);
-    return term_intern(store, NODE_DISTINCT, item, plan, TERM_EMPTY, 0);
 }
 
 term term_filter(term_store *store, term t, term filter)

@@ -45,11 +45,14 @@ typedef enum {
     NODE_RULE,     /* body */
     NODE_BUDGET,   /* term, -, tokens, whether it has begun */
     NODE_MULTIPLE, /* divisor, remainder, decimals left, whether the point has been seen */
-    NODE_DISTINCT, /* the rest of this item, a NODE_PLAN, this item's symbols from the last back */
-    NODE_PLAN,     /* unused items, separator, least, most; the counts include this item */
-    NODE_FILTER,   /* term, filter */
-    NODE_GREEDY,   /* term */
-    NODE_ESCAPED,  /* term */
+    /* The rest of this item, a NODE_PLAN, this item's symbols from the last back, and whether items
+     * are compared as values. */
+    NODE_DISTINCT,
+    NODE_PLAN,    /* unused items, separator, least, most; the counts include this item */
+    NODE_PLACE,   /* As unused items: those for this place, and those for the later ones. */
+    NODE_FILTER,  /* term, filter */
+    NODE_GREEDY,  /* term */
+    NODE_ESCAPED, /* term */
     /* A term that lives if this does, a NODE_PLAN with a tree of the unused, one of candidates. */
     NODE_ANY_ORDER,
     NODE_MEMBERS, /* tree, tree, the lowest number that the second may hold, required members */
@@ -156,6 +159,10 @@ term term_budget(term_store *store, term t, uint32_t tokens);
 term term_multiple(term_store *store, uint32_t divisor, uint32_t decimals);
 /* One or more items, no two spelt alike. `item` holds no rule, and has `count.least` spellings. */
 term term_distinct(term_store *store, term item, term separator, count_range count);
+/* The same for JSON values, of which no two are equal; see term_equals. They may hold rules. The
+ * last of the places is repeated. Each of the first `count.least` must always have a value left. */
+term term_unique(term_store *store, const term *places, uint32_t place_count, term separator,
+                 count_range count);
 /* The texts of `t`, which may hold rules, that match the filter, which holds none and matches each
  * start of its matches. It counts as live while both are, so it has a dead end where all that `t`
  * can do is leave the filter. */
@@ -199,6 +206,15 @@ term_edge term_derive(term_store *store, term t, uint32_t symbol);
 term term_derive_exactly(term_store *store, term t, uint32_t symbol);
 term term_derive_bytes(term_store *store, term t, const char *bytes, size_t length);
 term term_expire(term_store *store, term t, uint32_t tokens_spent);
+
+/* What follows the separator after a NODE_DISTINCT's item, which has ended (distinct.c). */
+term term_distinct_next(term_store *store, const term_node *node);
+/* Any one item that a NODE_DISTINCT may have later. */
+term term_distinct_later(term_store *store, const term_node *node);
+/* The texts that are the same JSON value as the symbols, whatever their blanks, the order of their
+ * keys and the zeros that end their decimals (equals.c). Strings are compared as they are spelt,
+ * and may stand between two of a token; keys may be bare, and must differ. */
+term term_equals(term_store *store, const uint32_t *symbols, size_t count);
 
 /* What may follow a backslash in a term_escaped of `t` (escapes.c). */
 term term_after_backslash(term_store *store, term t, bool exact);

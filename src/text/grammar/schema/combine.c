@@ -12,6 +12,7 @@ enum {
 typedef struct compiled {
     struct compiled *next;
     term result;
+    value_role role;
     bool open; /* It is being compiled. */
     uint32_t count;
     shape *shapes[];
@@ -163,10 +164,19 @@ static void reason_find(compiler *c, const value_case *own, const shape *negated
         reason_find(c, own, negated->all.items[i], depth + 1, best);
 }
 
+/* Whether values may be left out to save work. */
+static bool shortcut_take(compiler *c)
+{
+    c->cut_short = true;
+    return !c->thorough;
+}
+
 static bool case_negate(compiler *c, value_case *own, shape *negated)
 {
     reason best = {REASON_NONE, {0}};
     reason_find(c, own, negated, 0, &best);
+    if (best.kind == REASON_OMIT || best.kind == REASON_INCLUDE)
+        best.kind = shortcut_take(c) ? best.kind : REASON_NONE;
     switch (best.kind) {
     case REASON_HOLDS:
         return true;
@@ -187,14 +197,12 @@ static term case_term(compiler *c, value_case own)
         return characters_term(c, &own, own.role == ROLE_JSON_NAME ? SPELLING_JSON : SPELLING_UTF8);
     /* Whoever lists properties and forgets the type means an object. */
     for (uint32_t i = 0; own.types == TYPE_ANY && i < own.shapes.count; i++) {
-        if (own.shapes.items[i]->lists_properties)
+        if (own.shapes.items[i]->lists_properties && shortcut_take(c))
             own.types = TYPE_OBJECT;
     }
     term scalars = scalars_term(c, &own), containers = TERM_NOTHING;
-    if (own.role == ROLE_DISTINCT) {
-        /* TERM_ANYTHING tells the array that its items can only be containers. */
-        return own.types & ~(TYPE_ARRAY | TYPE_OBJECT) ? scalars : TERM_ANYTHING;
-    }
+    if (role_within(own.role) != ROLE_VALUE && !c->style.comparable)
+        return scalars;
     if (own.types & TYPE_ARRAY)
         containers = array_term(c, &own);
     if (own.types & TYPE_OBJECT)
@@ -209,33 +217,40 @@ static term case_term(compiler *c, value_case own)
 static void cases_push(compiler *c, value_case *own, uint32_t chosen, uint32_t negated)
 {
     const shape_list *shapes = &own->shapes;
-    for (;; negated++) {
+    for (;;) {
         while (chosen < shapes->count && shapes->items[chosen]->any.count == 0)
             chosen++;
         if (chosen < shapes->count)
             break;
-        if (negated == shapes->count) {
+        if (negated < shapes->count) {
+            shape *unwanted = shapes->items[negated++]->negated;
+            if (unwanted && !case_negate(c, own, unwanted))
+                return;
+        } else if (own->expanded < shapes->count) {
+            shape *more = shape_expansion(c, own, shapes->items[own->expanded++]);
+            if (more && !case_add(c, own, more))
+                return;
+        } else {
             term_store_charge(c->store, shapes->count);
             term_push(c->store, case_term(c, *own));
             return;
         }
-        shape *unwanted = shapes->items[negated]->negated;
-        if (unwanted && !case_negate(c, own, unwanted))
-            return;
     }
     const shape_list *branches = &shapes->items[chosen]->any;
     value_case before = *own;
     for (uint32_t i = 0; i < branches->count && depth_enter(c); i++) {
-        if (case_add(c, own, branches->items[i]))
+        shape *branch = branches->items[i];
+        if (!(branch->last_resort && shortcut_take(c)) && case_add(c, own, branch))
             cases_push(c, own, chosen + 1, negated);
         c->depth--;
         own->shapes.count = before.shapes.count;
         own->types = before.types;
         own->constant = before.constant;
+        own->expanded = before.expanded;
     }
 }
 
-term cases_term(compiler *c, shape *const *shapes, uint32_t count, value_role role)
+static term cases_try(compiler *c, shape *const *shapes, uint32_t count, value_role role)
 {
     bool is_name = role == ROLE_JSON_NAME || role == ROLE_RAW_NAME;
     value_case own = {.types = is_name ? TYPE_STRING : TYPE_ANY, .role = role};
@@ -258,9 +273,22 @@ term cases_term(compiler *c, shape *const *shapes, uint32_t count, value_role ro
     return result;
 }
 
+term cases_term(compiler *c, shape *const *shapes, uint32_t count, value_role role)
+{
+    bool thorough = c->thorough, cut_short = c->cut_short;
+    c->thorough = c->cut_short = false;
+    term result = cases_try(c, shapes, count, role);
+    c->thorough = true;
+    if (result == TERM_NOTHING && c->cut_short)
+        result = cases_try(c, shapes, count, role);
+    c->thorough = thorough;
+    c->cut_short = cut_short;
+    return result;
+}
+
 static bool sets_equal(const compiled *a, const compiled *b)
 {
-    bool equal = a->count == b->count;
+    bool equal = a->count == b->count && a->role == b->role;
     for (uint32_t i = 0; equal && i < a->count; i++)
         equal = list_holds(b->shapes, b->count, a->shapes[i]);
     return equal;
@@ -283,6 +311,7 @@ static term rule_term(compiler *c, const shape_list *shapes, value_role role)
         arena_alloc(&c->pool.memory, 1, sizeof *entry + shapes->count * sizeof(shape *));
     if (!entry || !term_store_charge(c->store, (size_t)shapes->count * shapes->count / 16))
         return term_store_fail(c->store, FAULT_SIZE);
+    entry->role = role;
     shape *newest = c->anything;
     for (uint32_t i = 0; i < shapes->count; i++) {
         shape *item = shapes->items[i];
@@ -301,13 +330,14 @@ static term rule_term(compiler *c, const shape_list *shapes, value_role role)
     }
     entry->next = newest->compiled;
     newest->compiled = entry;
-    entry->result = term_rule(c->store);
+    entry->result = role == ROLE_COUNTED ? TERM_NOTHING : term_rule(c->store);
     entry->open = true;
     term body = body_term(c, entry->shapes, entry->count, role);
     entry->open = false;
-    term_define(c->store, entry->result, body);
-    if (body == TERM_NOTHING)
-        entry->result = TERM_NOTHING;
+    if (entry->result != TERM_NOTHING)
+        term_define(c->store, entry->result, body);
+    if (entry->result == TERM_NOTHING || body == TERM_NOTHING)
+        entry->result = body;
     return entry->result;
 }
 
@@ -315,8 +345,8 @@ term value_term(compiler *c, const shape_list *shapes, value_role role)
 {
     bool reconciles = c->reconciles;
     c->reconciles = false;
-    term result = role == ROLE_VALUE ? rule_term(c, shapes, role)
-                                     : body_term(c, shapes->items, shapes->count, role);
+    term result = role == role_within(role) ? rule_term(c, shapes, role)
+                                            : body_term(c, shapes->items, shapes->count, role);
     if (result == TERM_NOTHING && reconciles)
         result = reconciled_term(c, shapes, role);
     c->reconciles = reconciles;

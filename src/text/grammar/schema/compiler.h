@@ -13,6 +13,7 @@ typedef struct {
     term quote;
     term raw_text; /* What quotes may hold unescaped; TERM_NOTHING where strings are JSON's. */
     bool bare_keys, sort_keys, any_order;
+    bool comparable; /* term_equals can take its arrays and objects apart. */
 
     /* The root object may be a run of tagged members instead. */
     bool tagged, python;
@@ -23,7 +24,8 @@ typedef struct {
 
 typedef enum {
     ROLE_VALUE,
-    ROLE_DISTINCT, /* An item that must be unique: no container, and one spelling for each value. */
+    ROLE_DISTINCT, /* In an item that must be unique, and is spelt so that term_equals can tell. */
+    ROLE_COUNTED,  /* Some of those, without rules and in one spelling each. */
     ROLE_TAGGED_ROOT,
     ROLE_TAGGED_MEMBER, /* With the tag that comes before it. */
     ROLE_JSON_NAME,     /* A key's characters alone. */
@@ -35,6 +37,7 @@ typedef struct {
     unsigned types;
     json_object *constant;
     value_role role;
+    uint32_t expanded; /* The shapes before this have had their expansions added. */
 } value_case;
 
 typedef struct {
@@ -42,6 +45,8 @@ typedef struct {
     term_store *store;
     notation style;
     bool lenient;
+    bool thorough;       /* Takes no shortcut that leaves out values, for the value at hand... */
+    bool cut_short;      /* ...or has taken one. */
     bool ends_recursion; /* A value that holds its own kind may hold null there. */
     bool reconciles;     /* A member or an item whose shapes contradict may have any one. */
     uint32_t depth;
@@ -65,6 +70,15 @@ term reconciled_term(compiler *c, const shape_list *shapes, value_role role);
 /* Records the first error. */
 void compiler_refuse(compiler *c, const shape *owner, const char *keyword, const char *cause);
 
+/* The shapes of the case that `whole` is made of, itself too, in the order of the document. */
+shape_list case_parts(compiler *c, const value_case *own, shape *whole);
+/* What follows from a shape once the rest of the case is known, or NULL (expand.c). */
+shape *shape_expansion(compiler *c, const value_case *own, shape *item);
+/* The keys, without quotes, that can meet the demand. */
+term demand_keys_term(compiler *c, const member_demand *demand, spelling style);
+/* The properties that any of the shapes lists, in the order of their declarations (order.c). */
+property_list case_properties(compiler *c, const value_case *own);
+
 term scalars_term(compiler *c, const value_case *own);
 /* A string's characters, without quotes. */
 term characters_term(compiler *c, const value_case *own, spelling style);
@@ -77,6 +91,12 @@ term noted_regex_term(compiler *c, const char *regex, spelling style);
 term lookalikes_term(compiler *c, const shape_list *shapes, const char *key);
 term array_term(compiler *c, const value_case *own);
 term object_term(compiler *c, const value_case *own);
+
+/* The role of the members or items of a value. */
+static inline value_role role_within(value_role role)
+{
+    return role == ROLE_DISTINCT || role == ROLE_COUNTED ? role : ROLE_VALUE;
+}
 
 static inline void count_narrow(count_range *count, count_range by)
 {

@@ -1,11 +1,12 @@
 /* What the readers of a schema's keywords share. */
 #pragma once
 
-#include "text/grammar/schema/shape.h"
+#include "text/grammar/schema/reference.h"
 
 typedef struct {
     shape_pool *pool;
-    json_object *root, *base;
+    schema_document *document;
+    json_object *base;
     read_options options;
     bool plain;       /* For the value that is being described. */
     uint32_t depth;   /* Of schemas. */

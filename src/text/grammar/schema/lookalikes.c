@@ -24,10 +24,11 @@ static bool takes_all(compiler *c, const shape *item, unsigned type, uint32_t de
 {
     bool plain = type == TYPE_ARRAY
                      ? is_any_count(item->item_count) && item->prefix.count == 0 && !item->unique &&
+                           !item->contains.wanted && !item->unevaluated_items &&
                            is_free(item->other_items)
                      : is_any_count(item->member_count) && item->properties.count == 0 &&
                            item->pattern_properties.count == 0 && is_free(item->names) &&
-                           is_free(item->other_properties);
+                           is_free(item->other_properties) && !item->unevaluated_properties;
     if (!plain || !(item->types & type) || item->negated || depth == DEEPEST_GLANCE ||
         !term_store_charge(c->store, 1))
         return false;

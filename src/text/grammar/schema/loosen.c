@@ -18,6 +18,8 @@ typedef enum {
     CONCEDE_PATTERN,
     CONCEDE_RANGE,
     CONCEDE_COUNTS,
+    CONCEDE_CONTAINS,
+    CONCEDE_UNEVALUATED,
     CONCEDE_UNIQUE,
     CONCEDE_STEP,
     CONCEDE_FORMAT,
@@ -67,6 +69,9 @@ static shape *shape_loosen(compiler *c, const shape *tight, uint32_t concessions
     CONCEDE(CONCEDE_COUNTS, length);
     CONCEDE(CONCEDE_COUNTS, item_count);
     CONCEDE(CONCEDE_COUNTS, member_count);
+    CONCEDE(CONCEDE_CONTAINS, contains);
+    CONCEDE(CONCEDE_UNEVALUATED, unevaluated_items);
+    CONCEDE(CONCEDE_UNEVALUATED, unevaluated_properties);
     CONCEDE(CONCEDE_UNIQUE, unique);
     CONCEDE(CONCEDE_STEP, step);
     CONCEDE(CONCEDE_FORMAT, format);

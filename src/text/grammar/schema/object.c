@@ -8,7 +8,8 @@
 #include "text/grammar/schema/compiler.h"
 
 enum {
-    MOST_PATTERNS = 64
+    MOST_PATTERNS = 64,
+    MOST_DEMANDS = 8,
 };
 
 typedef struct {
@@ -33,6 +34,10 @@ typedef struct {
     term unlisted;       /* Any one member that is not listed. */
     term unlisted_key;   /* Keys that may all take `unlisted_value`. */
     term unlisted_value;
+    const member_demand *demands[MOST_DEMANDS]; /* On members that are not listed. */
+    term demanded_keys[MOST_DEMANDS];
+    uint32_t demand_count;
+    term *meeting; /* By a set of demands: a member that meets just those. */
 } object_plan;
 
 static int compare_names(const void *left, const void *right)
@@ -40,26 +45,11 @@ static int compare_names(const void *left, const void *right)
     return strcasecmp(((const property *)left)->name.bytes, ((const property *)right)->name.bytes);
 }
 
-/* Names that come with a schema first, so that `required` does not set the order. */
 static void listed_gather(object_plan *plan)
 {
-    shape_pool *pool = &plan->c->pool;
-    for (int pass = 0; pass < 2; pass++) {
-        for (uint32_t i = 0; i < plan->own->shapes.count; i++) {
-            const property_list *list = &plan->own->shapes.items[i]->properties;
-            for (uint32_t j = 0; j < list->count; j++) {
-                property item = list->items[j];
-                if ((item.value == NULL) != pass)
-                    continue;
-                property *known = property_find(pool, &plan->listed, item.name);
-                plan->required_count += item.required && !(known && known->required);
-                if (known)
-                    known->required |= item.required;
-                else
-                    property_add(pool, &plan->listed, item);
-            }
-        }
-    }
+    plan->listed = case_properties(plan->c, plan->own);
+    for (uint32_t i = 0; i < plan->listed.count; i++)
+        plan->required_count += plan->listed.items[i].required;
     if (plan->c->style.sort_keys && plan->listed.count > 1)
         qsort(plan->listed.items, plan->listed.count, sizeof(property), compare_names);
 }
@@ -92,16 +82,22 @@ static void plan_gather(object_plan *plan)
         invites |= item->other_properties != NULL;
         if (item->names)
             shape_list_add(&c->pool, &names, item->names);
+        if (item->demand.kind == DEMAND_UNLISTED && plan->demand_count++ < MOST_DEMANDS)
+            plan->demands[plan->demand_count - 1] = &item->demand;
     }
     listed_gather(plan);
-    plan->wants_unlisted = !lists || invites || plan->count.least > plan->listed.count;
+    c->cut_short |= lists && !invites && plan->count.least > plan->required_count;
+    plan->wants_unlisted =
+        !lists || invites || c->thorough || plan->count.least > plan->listed.count;
     if (names.count > 0)
         plan->names = value_term(c, &names,
                                  plan->key_style == SPELLING_JSON ? ROLE_JSON_NAME : ROLE_RAW_NAME);
 }
 
-/* What follows a key. `name` is NULL for one that is not listed; `matches` has a bit a pattern. */
-static term member_value_term(const object_plan *plan, const text_span *name, uint64_t matches)
+/* What follows a key. `name` is NULL for one that is not listed; `matches` has a bit a pattern,
+ * and `met` a bit a demand. */
+static term member_value_term(const object_plan *plan, const text_span *name, uint64_t matches,
+                              uint32_t met)
 {
     compiler *c = plan->c;
     shape_list shapes = {0};
@@ -118,11 +114,21 @@ static term member_value_term(const object_plan *plan, const text_span *name, ui
         if (shapes.count == before && item->other_properties)
             shape_list_add(&c->pool, &shapes, item->other_properties);
     }
+    for (uint32_t i = 0; met >> i; i++) {
+        if (met >> i & 1 && plan->demands[i]->value)
+            shape_list_add(&c->pool, &shapes, plan->demands[i]->value);
+    }
     term_store_charge(c->store, plan->own->shapes.count);
     if (plan->tagged && c->style.tagged_schema)
         c->lookalikes = lookalikes_term(c, &shapes, name ? name->bytes : NULL);
-    term value = value_term(c, &shapes, plan->tagged ? ROLE_TAGGED_MEMBER : ROLE_VALUE);
+    term value =
+        value_term(c, &shapes, plan->tagged ? ROLE_TAGGED_MEMBER : role_within(plan->own->role));
     return term_sequence(c->store, plan->after_key, value, plan->after_value);
+}
+
+static bool keys_must_differ(const object_plan *plan)
+{
+    return role_within(plan->own->role) != ROLE_VALUE;
 }
 
 static term name_term(const object_plan *plan, text_span name)
@@ -158,7 +164,35 @@ static term listed_member_term(const object_plan *plan, text_span name)
         matches |= (uint64_t)term_is_live(store, term_both(store, key, pattern)) << i;
     }
     return term_sequence(store, plan->before_key, key_guard(plan, name, key),
-                         member_value_term(plan, &name, matches));
+                         member_value_term(plan, &name, matches, 0));
+}
+
+/* Splits the keys by which of the demands from `at` on they can meet. A member whose key can meet
+ * one does so, and it then matters not if a key is repeated. */
+static void members_add(object_plan *plan, term keys, uint64_t matches, uint32_t at, uint32_t met)
+{
+    term_store *store = plan->c->store;
+    if (!term_is_live(store, keys))
+        return;
+    if (at < plan->demand_count) {
+        term demanded = plan->demanded_keys[at];
+        members_add(plan, term_both(store, keys, demanded), matches, at + 1, met | 1U << at);
+        members_add(plan, term_except(store, keys, demanded), matches, at + 1, met);
+        return;
+    }
+    term value = matches || plan->wants_unlisted ? member_value_term(plan, NULL, matches, met)
+                                                 : TERM_NOTHING;
+    if (value == TERM_NOTHING)
+        return;
+    term member = term_sequence(store, plan->before_key, keys, value);
+    if (met)
+        plan->meeting[met] = term_or(store, plan->meeting[met], member);
+    /* Where keys are counted or compared, no later one may be the key that met a demand. */
+    if (met && (plan->count.least > plan->required_count + 1 || keys_must_differ(plan)))
+        return;
+    plan->unlisted = term_or(store, plan->unlisted, member);
+    plan->unlisted_key = keys;
+    plan->unlisted_value = value;
 }
 
 /* Splits the keys by which of the patterns from `at` on they match. */
@@ -177,22 +211,20 @@ static void unlisted_add(object_plan *plan, term keys, uint32_t at, uint64_t mat
                      at + 1, matches);
         return;
     }
-    term value =
-        matches || plan->wants_unlisted ? member_value_term(plan, NULL, matches) : TERM_NOTHING;
-    if (value == TERM_NOTHING)
-        return;
-    plan->unlisted =
-        term_or(store, plan->unlisted, term_sequence(store, plan->before_key, keys, value));
-    plan->unlisted_key = keys;
-    plan->unlisted_value = value;
+    members_add(plan, keys, matches, 0, 0);
+}
+
+static bool may_have_unlisted(const object_plan *plan)
+{
+    return plan->pattern_count > 0 ||
+           (plan->wants_unlisted && member_value_term(plan, NULL, 0, 0) != TERM_NOTHING);
 }
 
 static void unlisted_plan(object_plan *plan)
 {
     compiler *c = plan->c;
     term_store *store = c->store;
-    if (plan->pattern_count == 0 &&
-        (!plan->wants_unlisted || member_value_term(plan, NULL, 0) == TERM_NOTHING))
+    if (!may_have_unlisted(plan))
         return;
     term keys = c->style.raw_text;
     if (plan->tagged || c->style.bare_keys) {
@@ -205,6 +237,11 @@ static void unlisted_plan(object_plan *plan)
     for (uint32_t i = 0; i < plan->listed.count; i++)
         term_push(store, name_term(plan, plan->listed.items[i].name));
     keys = term_except(store, keys, term_join_choice(store, from));
+    for (uint32_t i = 0; i < plan->demand_count; i++)
+        plan->demanded_keys[i] = demand_keys_term(c, plan->demands[i], plan->key_style);
+    if (plan->demand_count > 0 &&
+        !(plan->meeting = shape_pool_alloc(&c->pool, 1U << plan->demand_count, sizeof(term))))
+        return;
     unlisted_add(plan, term_both(store, keys, plan->names), 0, 0);
 }
 
@@ -216,19 +253,42 @@ static term unlisted_run_term(const object_plan *plan, uint32_t used)
     term lead = used > 0 ? plan->comma : TERM_EMPTY;
     if (more.most == 0)
         return TERM_EMPTY;
-    if (more.least > 1) {
+    if (plan->own->role == ROLE_COUNTED)
+        more.most = MAX(more.least, 1);
+    term run;
+    if (more.least > 1 || keys_must_differ(plan)) {
         /* A key that is repeated counts once, so these must differ. */
         if (term_count_texts(store, plan->unlisted_key, more.least) < more.least)
             return TERM_NOTHING;
         term separator = term_sequence(store, plan->unlisted_value, plan->comma, plan->before_key);
-        return term_sequence(store, lead, plan->before_key,
-                             term_distinct(store, plan->unlisted_key, separator, more),
-                             plan->unlisted_value);
+        run = term_sequence(store, lead, plan->before_key,
+                            term_distinct(store, plan->unlisted_key, separator, more),
+                            plan->unlisted_value);
+    } else {
+        term others = term_repeat(store, term_then(store, plan->comma, plan->unlisted), 0,
+                                  count_after(more, 1).most);
+        run = term_sequence(store, lead, plan->unlisted, others);
     }
-    term others = term_repeat(store, term_then(store, plan->comma, plan->unlisted), 0,
-                              count_after(more, 1).most);
-    term run = term_sequence(store, lead, plan->unlisted, others);
     return more.least == 0 ? term_optional(store, run) : run;
+}
+
+/* The same, beginning with members that meet the demands which are not yet `met`, in turn. */
+static term demanded_run_term(const object_plan *plan, uint32_t used, uint32_t met)
+{
+    term_store *store = plan->c->store;
+    uint32_t all = (1U << plan->demand_count) - 1, next = ~met & (met + 1);
+    if (met == all)
+        return unlisted_run_term(plan, used);
+    if (!plan->meeting || used >= plan->count.most || !term_store_charge(store, all))
+        return TERM_NOTHING;
+    size_t from = store->stack_count;
+    for (uint32_t set = 1; set <= all; set++) {
+        if (set & next && plan->meeting[set] != TERM_NOTHING)
+            term_push(store, term_then(store, plan->meeting[set],
+                                       demanded_run_term(plan, used + 1, met | set)));
+    }
+    term run = term_join_choice(store, from);
+    return term_then(store, used > 0 ? plan->comma : TERM_EMPTY, run);
 }
 
 /* Works backwards. `rests[n]` is what may follow once n members are written; where no maximum
@@ -242,7 +302,7 @@ static term members_term(const object_plan *plan)
     if (!rests)
         return term_store_fail(store, FAULT_SIZE);
     for (uint32_t used = 0; used <= last; used++)
-        rests[used] = unlisted_run_term(plan, used);
+        rests[used] = demanded_run_term(plan, used, 0);
     for (uint32_t i = plan->listed.count; i-- > 0 && term_store_charge(store, last);) {
         const property *item = &plan->listed.items[i];
         const shape *blamed = plan->c->blamed;
@@ -261,8 +321,9 @@ static term members_term(const object_plan *plan)
 /* A minimum that the required members do not meet would need keys that are known to differ. */
 static bool takes_any_order(const object_plan *plan)
 {
-    return plan->c->style.any_order && plan->own->role != ROLE_DISTINCT && plan->listed.count > 0 &&
-           plan->count.most > 0 && plan->count.least <= MAX(plan->required_count, 1);
+    return plan->c->style.any_order && plan->listed.count > 0 && plan->demand_count == 0 &&
+           !(keys_must_differ(plan) && may_have_unlisted(plan)) && plan->count.most > 0 &&
+           plan->count.least <= MAX(plan->required_count, 1);
 }
 
 /* `lead` comes before each member, and the plan leaves it out of them so that they part sooner. */
@@ -306,7 +367,8 @@ term object_term(compiler *c, const value_case *own)
     plan.after_value = plan.tagged ? style->after_value : TERM_EMPTY;
     plan.comma = plan.tagged ? style->between : style->comma;
     plan_gather(&plan);
-    if (MAX(plan.count.least, plan.required_count) > plan.count.most)
+    if (MAX(plan.count.least, plan.required_count) > plan.count.most ||
+        plan.demand_count > MOST_DEMANDS)
         return TERM_NOTHING;
     bool any_order = takes_any_order(&plan);
     term lead = plan.before_key;

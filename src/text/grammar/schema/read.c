@@ -159,11 +159,6 @@ static bool enum_read(const occurrence *at)
     return true;
 }
 
-static bool unsupported_read(const occurrence *at)
-{
-    return keyword_refuse(at, "cannot be enforced");
-}
-
 /* ---- Combinations ---- */
 
 static bool reference_read(const occurrence *at)
@@ -173,8 +168,7 @@ static bool reference_read(const occurrence *at)
     if (!json_object_is_type(at->value, json_type_string))
         return keyword_refuse(at, "must be a string");
     const char *reference = json_object_get_string(at->value);
-    if (!reference_resolve(in->pool->terms, in->root, reference, &base, &target) ||
-        !is_schema(target))
+    if (!document_resolve(in->document, reference, &base, &target) || !is_schema(target))
         return keyword_refuse(at, "points to no schema in this document");
     in->base = base;
     shape *found = schema_read(in, target, reference);
@@ -184,6 +178,14 @@ static bool reference_read(const occurrence *at)
     if (found)
         shape_list_add(in->pool, &at->owner->all, found);
     return found != NULL;
+}
+
+/* Where there is one base, the way to a dynamic reference cannot change its target. */
+static bool dynamic_reference_read(const occurrence *at)
+{
+    return document_has_one_base(at->in->document)
+               ? reference_read(at)
+               : keyword_refuse(at, "cannot be enforced where a schema within has an $id");
 }
 
 static bool all_read(const occurrence *at)
@@ -262,8 +264,8 @@ static bool if_read(const occurrence *at)
 static const keyword keywords[] = {
     {"type", type_read, 0, KEYWORD_PLAIN},
     {"$ref", reference_read, 0, KEYWORD_PLAIN | KEYWORD_MEMBERS},
-    {"$dynamicRef", unsupported_read, 0, KEYWORD_MEMBERS},
-    {"$recursiveRef", unsupported_read, 0, KEYWORD_MEMBERS},
+    {"$dynamicRef", dynamic_reference_read, 0, KEYWORD_MEMBERS},
+    {"$recursiveRef", dynamic_reference_read, 0, KEYWORD_MEMBERS},
     {"allOf", all_read, 0, KEYWORD_MEMBERS},
     {"const", const_read, 0, 0},
     {"enum", enum_read, 0, KEYWORD_PLAIN},
@@ -295,18 +297,33 @@ bool keyword_asserts(const char *key)
     return keyword_find(key) >= 0;
 }
 
+/* Bits, by keyword_find. */
+typedef struct {
+    uint64_t present, before_properties;
+} keyword_set;
+
 /* A keyword that is null counts as absent, as Go's encoder writes them, except for `const`. */
+static keyword_set keywords_gather(const schema_reader *in, json_object *source)
+{
+    keyword_set set = {0};
+    bool alone = in->document->ignores_siblings && json_member_string(source, "$ref");
+    for_each_member(entry, source)
+    {
+        const char *key = lh_entry_k(entry);
+        int index = alone && strcmp(key, "$ref") != 0 ? -1 : keyword_find(key);
+        if (strcmp(key, "properties") == 0)
+            set.before_properties = set.present;
+        if (index >= 0 && (lh_entry_v(entry) || keyword_at(index)->read == const_read))
+            set.present |= UINT64_C(1) << index;
+    }
+    return set;
+}
+
 static bool keywords_read(schema_reader *in, shape *owner)
 {
-    uint64_t present = 0;
-    for_each_member(entry, owner->source)
-    {
-        int index = keyword_find(lh_entry_k(entry));
-        if (index >= 0 && (lh_entry_v(entry) || keyword_at(index)->read == const_read))
-            present |= UINT64_C(1) << index;
-    }
-    for (size_t i = 0; present; i++, present >>= 1) {
-        if (!(present & 1))
+    keyword_set set = keywords_gather(in, owner->source);
+    for (size_t i = 0; set.present >> i; i++) {
+        if (!(set.present >> i & 1))
             continue;
         const keyword *row = keyword_at(i);
         occurrence at = {in, owner, row, json_member(owner->source, row->name)};
@@ -314,6 +331,9 @@ static bool keywords_read(schema_reader *in, shape *owner)
             keyword_skip(&at);
         else if (!row->read(&at) || in->pool->terms->fault)
             return false;
+        if (set.before_properties >> i & 1 &&
+            (row->read == reference_read || row->read == all_read))
+            owner->leading_parts = owner->all.count;
     }
     return true;
 }
@@ -348,7 +368,7 @@ static bool shape_fill(schema_reader *in, shape *made, json_object *source)
     shape_cost before = shape_pool_reserves(in->pool);
     made->reading_at_nesting = in->nesting;
     in->plain |= plain_place && strcmp(plain_place, made->place) == 0;
-    in->base = reference_is_base(source) ? source : in->base;
+    in->base = document_is_base(in->document, source) ? source : in->base;
     in->depth++;
     bool read = source_attach(in, made, source) && keywords_read(in, made);
     *in = outer;
@@ -377,6 +397,7 @@ static shape *schema_read(schema_reader *in, json_object *source, const char *pl
 
 shape *shape_read(shape_pool *pool, json_object *root, read_options options, baton_error *error)
 {
-    schema_reader in = {pool, root, root, options, options.plain, 0, 1, error};
+    schema_document document = document_open(pool, root);
+    schema_reader in = {pool, &document, root, options, options.plain, 0, 1, error};
     return schema_read(&in, root, "#");
 }

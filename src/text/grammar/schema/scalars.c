@@ -112,6 +112,11 @@ static bool excludes_number(const shape *item)
            !json_object_is_type(item->constant, json_type_string);
 }
 
+static bool excludes_multiples(const shape *item)
+{
+    return item->inverted && item->step.digits;
+}
+
 static term constant_number_term(compiler *c, const value_case *own, number_range range,
                                  number_step step)
 {
@@ -119,10 +124,12 @@ static term constant_number_term(compiler *c, const value_case *own, number_rang
     bool allowed = value >= range.low && value <= range.high && number_is_multiple(value, step);
     for (uint32_t i = 0; allowed && i < own->shapes.count; i++) {
         const shape *item = own->shapes.items[i];
-        allowed = !excludes_number(item) || !constants_equal(item->constant, own->constant);
+        allowed = excludes_multiples(item)
+                      ? !number_is_multiple(value, item->step)
+                      : !excludes_number(item) || !constants_equal(item->constant, own->constant);
     }
     term result = allowed ? number_constant_term(c->store, value) : TERM_NOTHING;
-    if (own->types == TYPE_INTEGER && own->role != ROLE_DISTINCT && fabsl(value) < 0x1p53L &&
+    if (own->types == TYPE_INTEGER && own->role != ROLE_COUNTED && fabsl(value) < 0x1p53L &&
         json_object_is_type(own->constant, json_type_double))
         result = term_then(c->store, result, term_optional(c->store, term_string(c->store, ".0")));
     return result;
@@ -163,18 +170,31 @@ static term numbers_term(compiler *c, const value_case *own)
 {
     number_range range = {-INFINITY, INFINITY};
     number_step step = {0};
+    term multiples = TERM_NOTHING; /* Those that are excluded. */
     for (uint32_t i = 0; i < own->shapes.count; i++) {
         const shape *item = own->shapes.items[i];
         range = (number_range){MAX(range.low, item->range.low), MIN(range.high, item->range.high)};
-        if (!number_step_combine(&step, item->step) && !c->lenient)
+        if (excludes_multiples(item))
+            multiples = term_or(c->store, multiples, number_multiples_term(c->store, item->step));
+        else if (!number_step_combine(&step, item->step) && !c->lenient)
             compiler_refuse(c, item, "multipleOf", "needs over nine digits beside another");
     }
     if (own->constant)
         return constant_number_term(c, own, range, step);
     unsigned forms = own->types & TYPE_INTEGER ? NUMBER_INTEGERS : 0;
     if (own->types & TYPE_FRACTION)
-        forms |= own->role == ROLE_DISTINCT ? NUMBER_FRACTIONS : NUMBER_ANY_FORM;
-    return gaps_term(c, own, range, step, forms);
+        forms |= own->role == ROLE_COUNTED || multiples ? NUMBER_FRACTIONS : NUMBER_ANY_FORM;
+    term numbers = gaps_term(c, own, range, step, forms);
+    /* Decimals this short are equal as doubles only if their digits are. */
+    static const char short_form[] = "-?(?:\\d+|[\\d.]{1,16})";
+    if (own->role == ROLE_DISTINCT && forms & NUMBER_ANY_FORM)
+        numbers = term_both(c->store, numbers, noted_regex_term(c, short_form, SPELLING_UTF8));
+    /* A reader may divide in floating point, which finds large numbers to be multiples. */
+    static const char small_form[] = "-?\\d{1,9}(?:\\.\\d+)?";
+    if (multiples)
+        numbers = term_both(c->store, term_except(c->store, numbers, multiples),
+                            noted_regex_term(c, small_form, SPELLING_UTF8));
+    return term_prune(c->store, numbers);
 }
 
 term scalars_term(compiler *c, const value_case *own)

@@ -35,6 +35,13 @@ static text_span option_text(json_object *options, const char *key)
                                             : (text_span){0};
 }
 
+/* Whether it is absent, or is the mark with only spaces after it. */
+static bool option_is_spaced(json_object *options, const char *key, const char *mark)
+{
+    text_span text = option_text(options, key);
+    return !text.bytes || (*text.bytes == *mark && 1 + strspn(text.bytes + 1, " ") == text.length);
+}
+
 static term option_term(compiler *c, const token_index *index, json_object *options,
                         const char *key, term otherwise)
 {
@@ -68,6 +75,12 @@ static void notation_read(compiler *c, const token_index *index, json_object *so
     style->bare_keys = option_is_set(options, "bare_keys");
     style->sort_keys = option_is_set(options, "sort_keys");
     style->any_order = option_is_set(options, "any_order");
+
+    bool quotes_by_token = store->nodes[style->quote].kind == NODE_RANGE &&
+                           store->nodes[style->quote].a >= SYMBOL_FIRST_TOKEN;
+    style->comparable = (!style->raw_text || quotes_by_token) &&
+                        option_is_spaced(options, "comma", ",") &&
+                        option_is_spaced(options, "colon", ":");
 
     json_object *tags = json_member(options, "tags");
     if (!tags)

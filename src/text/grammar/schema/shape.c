@@ -16,6 +16,14 @@ void shape_pool_free(shape_pool *pool)
     arena_free(&pool->memory);
 }
 
+void *shape_pool_alloc(shape_pool *pool, size_t count, size_t item_size)
+{
+    void *items = arena_alloc(&pool->memory, MAX(count, 1), item_size);
+    if (!items)
+        term_store_fail(pool->terms, FAULT_SIZE);
+    return items;
+}
+
 shape_cost shape_pool_reserves(const shape_pool *pool)
 {
     return (shape_cost){pool->terms->credit,
@@ -56,11 +64,9 @@ static void *list_grow(shape_pool *pool, void *items, uint32_t count, uint32_t *
 {
     if (count < *capacity)
         return items;
-    void *larger = arena_alloc(&pool->memory, 2 * count + 2, item_size);
-    if (!larger) {
-        term_store_fail(pool->terms, FAULT_SIZE);
+    void *larger = shape_pool_alloc(pool, 2 * count + 2, item_size);
+    if (!larger)
         return NULL;
-    }
     *capacity = 2 * count + 2;
     return count > 0 ? memcpy(larger, items, count * item_size) : larger;
 }
@@ -182,11 +188,28 @@ static void scalar_fail(failures *list)
         way->pattern = original->pattern;
         way->inverted = !original->inverted;
     }
+    if (original->step.digits) {
+        shape *way = way_add(list, TYPE_NUMBER);
+        way->step = original->step;
+        way->inverted = !original->inverted;
+    }
     if (isfinite(original->range.low))
         way_add(list, TYPE_NUMBER)->range.high = number_below(original->range.low);
     if (isfinite(original->range.high))
         way_add(list, TYPE_NUMBER)->range.low = number_above(original->range.high);
     count_fail(list, TYPE_STRING, offsetof(shape, length));
+}
+
+static void contains_fail(failures *list)
+{
+    item_demand demand = list->original->contains;
+    count_range count = demand.count;
+    demand.count = (count_range){0, count.least - 1};
+    if (count.least > 0)
+        way_add(list, TYPE_ARRAY)->contains = demand;
+    demand.count = (count_range){count.most + 1, UNBOUNDED};
+    if (count.most != UNBOUNDED)
+        way_add(list, TYPE_ARRAY)->contains = demand;
 }
 
 static void array_fail(failures *list)
@@ -204,6 +227,49 @@ static void array_fail(failures *list)
             shape_list_add(list->pool, &way->prefix, NULL);
         shape_list_add(list->pool, &way->prefix, shape_not(list->pool, item));
     }
+    if (original->other_items) {
+        shape *way = way_add(list, TYPE_ARRAY);
+        way->contains = (item_demand){shape_not(list->pool, original->other_items),
+                                      original->other_items,
+                                      {1, UNBOUNDED},
+                                      original->prefix.count};
+        way->last_resort = true;
+    }
+    if (original->contains.wanted)
+        contains_fail(list);
+}
+
+static void demand_add(failures *list, shape *key, shape *failed, const property_list *other_than)
+{
+    shape *way = way_add(list, TYPE_OBJECT);
+    way->demand =
+        (member_demand){DEMAND_ANY, key, failed ? shape_not(list->pool, failed) : NULL, other_than};
+    way->last_resort = true;
+}
+
+static shape *pattern_shape(const failures *list, text_span pattern, bool inverted)
+{
+    shape *made = shape_make(list->pool, list->original->place, TYPE_STRING);
+    made->pattern = pattern;
+    made->inverted = inverted;
+    return made;
+}
+
+static void unlisted_fail(failures *list)
+{
+    const shape *original = list->original;
+    const property_list *patterns = &original->pattern_properties;
+    for (uint32_t i = 0; i < patterns->count; i++)
+        demand_add(list, pattern_shape(list, patterns->items[i].name, false),
+                   patterns->items[i].value, NULL);
+    if (original->names)
+        demand_add(list, shape_not(list->pool, original->names), NULL, NULL);
+    if (!original->other_properties)
+        return;
+    shape *key = shape_make(list->pool, original->place, TYPE_STRING);
+    for (uint32_t i = 0; i < patterns->count; i++)
+        shape_list_add(list->pool, &key->all, pattern_shape(list, patterns->items[i].name, true));
+    demand_add(list, key, original->other_properties, &original->properties);
 }
 
 static void object_fail(failures *list)
@@ -257,10 +323,11 @@ shape *shape_complement(shape_pool *pool, shape *original)
     scalar_fail(&list);
     array_fail(&list);
     object_fail(&list);
+    unlisted_fail(&list);
     combination_fail(&list);
-    if (list.ways.count == 1) {
+    if (list.ways.count == 1 && !list.ways.items[0]->last_resort) {
         made = list.ways.items[0];
-    } else if (list.ways.count > 1) {
+    } else if (list.ways.count > 0) {
         made = shape_make(pool, original->place, TYPE_ANY);
         made->any = list.ways;
     }

@@ -42,6 +42,26 @@ typedef struct {
     uint32_t count, capacity;
 } property_list;
 
+/* So many of the items from `from` on must have a shape. */
+typedef struct {
+    shape *wanted; /* NULL for no demand. */
+    shape *unwanted;
+    count_range count;
+    uint32_t from;
+} item_demand;
+
+typedef enum {
+    DEMAND_NONE,
+    DEMAND_ANY,      /* Some member must have such a key and value. */
+    DEMAND_UNLISTED, /* It must be one that no shape lists. */
+} demand_kind;
+
+typedef struct {
+    demand_kind kind;
+    shape *key, *value;
+    const property_list *other_than; /* May be NULL. Those that have a value. */
+} member_demand;
+
 /* A NULL shape allows anything.
  * NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): fields are grouped by JSON type. */
 struct shape {
@@ -52,7 +72,7 @@ struct shape {
     bool relaxed; /* It lacks some of its source's keywords, so any value may fail those. */
 
     json_object *constant; /* A string or a number. */
-    bool inverted;         /* The value must differ from `constant`, or not match `pattern`. */
+    bool inverted;         /* The value must miss `constant`, `pattern` or `step`. */
 
     number_range range;
     number_step step;
@@ -64,21 +84,28 @@ struct shape {
     count_range item_count;
     shape_list prefix;
     shape *other_items;
+    shape *unevaluated_items;
+    item_demand contains;
     bool unique;
 
     count_range member_count;
     property_list properties;
     property_list pattern_properties;
     shape *other_properties;
+    shape *unevaluated_properties;
     shape *names;
+    member_demand demand;
     bool lists_properties; /* Generate no others unless some shape asks for them. */
 
     shape_list all;
-    shape_list any; /* No constraint when it is empty. */
+    uint32_t leading_parts; /* Those of `all` that the source has before its properties. */
+    shape_list any;         /* No constraint when it is empty. */
     shape *negated;
+    bool last_resort; /* A branch that is taken only where no other leaves a value. */
 
     shape *complement;           /* Made on first use. */
     struct compiled *compiled;   /* The combinations whose newest shape this is. */
+    bool unvisited;              /* For case_parts. */
     uint32_t reading_at_nesting; /* Not 0 while it is being read. */
 };
 
@@ -99,6 +126,8 @@ typedef struct {
 } shape_pool;
 
 void shape_pool_free(shape_pool *pool);
+/* Zeroed. NULL on failure. */
+void *shape_pool_alloc(shape_pool *pool, size_t count, size_t item_size);
 /* What the store has left. */
 shape_cost shape_pool_reserves(const shape_pool *pool);
 /* Call it when done with a schema, with the reserves from before. */
@@ -116,7 +145,7 @@ shape *shape_not(shape_pool *pool, shape *negated);
 shape *shape_with_property(shape_pool *pool, const char *place, text_span name, shape *value);
 shape *shape_without_property(shape_pool *pool, const char *place, text_span name);
 /* Values that fail the shape, with `negated` only further down. Those that could only fail by a
- * format, a step, a duplicate or an unlisted member or item are left out. */
+ * format, a duplicate or what is unevaluated are left out. */
 shape *shape_complement(shape_pool *pool, shape *original);
 
 long double constant_number(json_object *number);
@@ -135,8 +164,3 @@ typedef struct {
 shape *shape_read(shape_pool *pool, json_object *root, read_options options, baton_error *error);
 /* Whether the key is a keyword that restricts values. */
 bool keyword_asserts(const char *key);
-/* The target of a $ref, and the schema that references within it start from. */
-bool reference_resolve(term_store *store, json_object *root, const char *reference,
-                       json_object **base, json_object **target);
-/* Whether the schema is the start for references within it. */
-bool reference_is_base(json_object *schema);

@@ -125,18 +125,21 @@ static bool unique_read(const occurrence *at)
 
 static bool contains_read(const occurrence *at)
 {
-    return keyword_refuse(at, "cannot be enforced");
+    item_demand *demand = &at->owner->contains;
+    if (!keyword_read_single(at))
+        return false;
+    demand->unwanted = shape_not(at->in->pool, demand->wanted);
+    demand->count = (count_range){1, UNBOUNDED};
+    return true;
 }
 
-/* With nothing combined in, what is unevaluated is what is additional. */
 static bool unevaluated_read(const occurrence *at)
 {
-    if (*(shape **)field_of(at) ||
-        (json_object_is_type(at->value, json_type_boolean) && json_object_get_boolean(at->value)))
-        return true;
-    return at->owner->all.count == 0
-               ? keyword_read_single(at)
-               : keyword_refuse(at, "cannot be enforced beside other schemas");
+    bool allows =
+        json_object_is_type(at->value, json_type_boolean) && json_object_get_boolean(at->value);
+    if (at->owner->relaxed)
+        return keyword_refuse(at, "would apply to what has been skipped");
+    return allows || keyword_read_single(at);
 }
 
 static bool properties_read(const occurrence *at)
@@ -217,7 +220,7 @@ static bool dependencies_read(const occurrence *at)
     return true;
 }
 
-/* `required` needs `properties`, and the unevaluated need all others. */
+/* `required` needs `properties`, the counts of `contains` need it, and the unevaluated need all. */
 const keyword typed_keywords[] = {
     {"minimum", bound_read, offsetof(shape, range.low), 0},
     {"maximum", bound_read, offsetof(shape, range.high), 0},
@@ -235,7 +238,9 @@ const keyword typed_keywords[] = {
     {"items", items_read, offsetof(shape, other_items), KEYWORD_NESTED | KEYWORD_PLAIN},
     {"additionalItems", additional_items_read, offsetof(shape, other_items), KEYWORD_NESTED},
     {"uniqueItems", unique_read, 0, 0},
-    {"contains", contains_read, 0, KEYWORD_NESTED},
+    {"contains", contains_read, offsetof(shape, contains.wanted), KEYWORD_NESTED},
+    {"minContains", count_read, offsetof(shape, contains.count.least), 0},
+    {"maxContains", count_read, offsetof(shape, contains.count.most), 0},
     {"minProperties", count_read, offsetof(shape, member_count.least), 0},
     {"maxProperties", count_read, offsetof(shape, member_count.most), 0},
     {"properties", properties_read, offsetof(shape, properties),
@@ -249,8 +254,9 @@ const keyword typed_keywords[] = {
     {"dependencies", dependencies_read, 0, KEYWORD_MEMBERS},
     {"dependentRequired", dependencies_read, 0, 0},
     {"dependentSchemas", dependencies_read, 0, KEYWORD_MEMBERS},
-    {"unevaluatedItems", unevaluated_read, offsetof(shape, other_items), KEYWORD_NESTED},
-    {"unevaluatedProperties", unevaluated_read, offsetof(shape, other_properties), KEYWORD_NESTED},
+    {"unevaluatedItems", unevaluated_read, offsetof(shape, unevaluated_items), KEYWORD_NESTED},
+    {"unevaluatedProperties", unevaluated_read, offsetof(shape, unevaluated_properties),
+     KEYWORD_NESTED},
 };
 
 const size_t typed_keyword_count = COUNT_OF(typed_keywords);
