@@ -48,7 +48,8 @@ def test_the_manual_has_every_flag_and_default():
     rows = re.findall(
         r"^  (?:-\w+, )?(--[\w-]+).*?(?:\[(.*)\])?$", baton("serve", "-h").stdout, re.M
     )
-    assert {name for name, _ in rows} == set(re.findall(r"^\| `[^|]*?(--[\w-]+)", manual, re.M))
+    first_cells = " ".join(re.findall(r"^\| (`[^|]*)", manual, re.M))
+    assert {name for name, _ in rows} == set(re.findall(r"--[\w-]+", first_cells))
     for name, default in rows:
         assert not default or re.search(rf"`{name}\b[^|]*\| {re.escape(default)} \|", manual), name
 

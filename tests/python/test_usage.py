@@ -194,7 +194,7 @@ def test_server_defaults_sample_as_the_requests_fields_do(tiny_model, tiny_serve
         (["--speculative-config", "{"], "--speculative-config: "),
         (["--gpu-memory-utilization", "0.3", "x"], "utilization: baton cannot keep to a share"),
         (["-ts", "1,0", "x"], "-ts: '1,0' keeps some GPUs free"),
-        (["--metrics=false", "x"], "--metrics turns off what stays on here"),
+        (["--no-models-autoload", "x"], "-autoload turns off what stays on here"),
         (["x", "--served-model-name", "a", "b"], "could be a name or a model"),
         (["--models-dir=absent", "--chat-template-file=x"], "not for those of --models-dir"),
         (["--max-num-seqs"], "--max-num-seqs: needs a value"),
