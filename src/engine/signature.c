@@ -33,7 +33,7 @@ bool signature_open(baton_engine *engine, const baton_options *options, baton_er
     self->settings = digest_extend(engine->source->texts, text.bytes, text.length);
     self->devices = devices_hash(engine->runner);
     self->has_projector = eyes && options->projector_path;
-    if (engine->stages && cluster_offloads(engine->stages))
+    if (info->device_bytes > 0 || (engine->stages && cluster_offloads(engine->stages)))
         self->state = SIGNATURE_UNKNOWABLE;
     bool made = !text.failed;
     buffer_free(&text);

@@ -112,7 +112,6 @@ bool native_resize_slots(exchange *call)
 
 bool native_refuse_slot_action(exchange *call)
 {
-    call->status = HTTP_TURNED_OFF;
     return error_set(&call->error, BATON_ERROR_UNSUPPORTED,
                      "a slot holds no KV to save, restore or erase: any slot finds a cached "
                      "prefix, which the disk cache keeps across restarts. To start from nothing, "

@@ -123,6 +123,19 @@ void spell_overflow(buffer *out, const chat_request *request)
         json_write_integer(out, "n_ctx", request->model->info->context);
 }
 
+void spell_prompt(buffer *out, const chat_request *request, const chat_prompt *prompt)
+{
+    buffer text = {0};
+    for (size_t i = 0; i < prompt->count; i++) {
+        size_t length;
+        const char *bytes = baton_token_bytes(request->model->engine, prompt->tokens[i], &length);
+        buffer_append(&text, bytes, length);
+    }
+    json_write_bytes(out, "prompt", text.bytes, text.length);
+    out->failed |= text.failed;
+    buffer_free(&text);
+}
+
 void spell_input_tokens(buffer *out, const chat_request *request)
 {
     json_open_object(out, NULL);

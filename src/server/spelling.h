@@ -19,6 +19,8 @@ void spell_timings(buffer *out, const chat_event *event);
 void spell_measures(buffer *out, const chat_request *request, const chat_event *event);
 /* llama-server's members of an error about a prompt that is too long. */
 void spell_overflow(buffer *out, const chat_request *request);
+/* The member "prompt" as llama-server shows it: what the model read, BOS and all. */
+void spell_prompt(buffer *out, const chat_request *request, const chat_prompt *prompt);
 /* The whole reply of OpenAI's routes that count a conversation's tokens. */
 void spell_input_tokens(buffer *out, const chat_request *request);
 /* A call's id, with the prefix that the protocol's own have. */

@@ -422,6 +422,9 @@ def request_bodies():
     yield "/api/generate", [], [options | {"prompt": "a"}, *generating]
     native = [{"prompt": ["a", 1], "n_predict": 3}, sampling | {"n_probs": 2}]
     native += [{"grammar": 'root ::= "a"', "logit_bias": [[97, 1], [98, False]]}]
+    native += [seeing | {"prompt": {"prompt_string": "a<__media__>", "multimodal_data": [data]}}]
+    native += [{"stream": True, "return_progress": True, "timings_per_token": True}]
+    yield "/v1/chat/completions/input_tokens", [], [{"messages": said}]
     yield "/completion", ["test_llama_server.py"], native
     gap = {"input_prefix": "a", "input_suffix": "b", "n_predict": 3, "model": "marker-model"}
     yield "/infill", [], [gap, {"input_extra": [{"filename": "a", "text": "b"}]}]

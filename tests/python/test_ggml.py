@@ -231,6 +231,11 @@ def test_an_mpi_rank_is_measured_and_placed(llama, tmp_path):
         assert rank["offloaded"] and rank["speed"] > 0 and rank["timings"]["steps"] > 0
 
 
+def test_a_reply_that_is_not_exact_has_no_fingerprint(llama):
+    with serve(llama, "ggml-cpu", *SMALL) as server:
+        assert server.ask(COMPLETE, **forced(0, 4, 1))["system_fingerprint"] is None
+
+
 def test_pausing(llama):
     """A request's choices advance together, so two that outgrow the pool always bring a pause."""
     body = forced(0, 20, 620)

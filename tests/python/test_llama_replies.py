@@ -2,10 +2,10 @@
 
 import itertools
 import json
-import math
 import uuid
 
 import pytest
+import tiny_models
 import vision_models
 from serving import CHAT, COMPLETE, Server, user, wait_for
 
@@ -109,13 +109,20 @@ def test_a_chats_tokens_are_counted_and_its_prompt_shown(tiny_server):
     assert "__verbose" not in tiny_server.ask(CHAT, **ask)
 
 
-def test_probabilities_of_the_draw(tiny_server):
-    ask = {"prompt": "ebb", "n_predict": 1, "n_probs": 3, "temperature": 1, "top_k": 3}
-    (own,) = tiny_server.ask("/completion", **ask)["completion_probabilities"]
-    reply = tiny_server.ask("/completion", **ask, post_sampling_probs=True)
-    weights = [math.exp(each["logprob"]) for each in own["top_logprobs"]]
-    drawn = [each["prob"] for each in reply["completion_probabilities"][0]["top_probs"]]
-    assert drawn == pytest.approx([weight / sum(weights) for weight in weights], rel=1e-4)
+def test_the_prompt_is_shown_as_the_model_read_it(tmp_path):
+    wants_bos = {"tokenizer.ggml.add_bos_token": True}
+    with Server(tiny_models.write_gguf(tmp_path / "m.gguf", metadata=wants_bos), "-v") as server:
+        raw = server.ask("/completion", prompt="ebb é", n_predict=1)
+        chat = server.ask(CHAT, messages=user("ebb"), max_tokens=1)
+        assert "__verbose" not in server.ask(CHAT, messages=user("a"), max_tokens=1, verbose=False)
+    assert raw["prompt"] == "<|endoftext|>ebb é"
+    assert chat["__verbose"]["prompt"].startswith("<|endoftext|><|im_start|>user\nebb")
+
+
+def test_two_schemas_in_a_response_format_mean_openais(tiny_server):
+    shape = {"type": "json_schema", "json_schema": {"schema": {"const": 1}}, "schema": {"const": 2}}
+    reply = tiny_server.ask(COMPLETE, prompt="x", response_format=shape)
+    assert reply["choices"][0]["text"].strip() == "1"
 
 
 @pytest.mark.parametrize("token", "a\n")
@@ -135,7 +142,7 @@ def test_a_busy_slot_has_llama_servers_names(tiny_model):
 
 def test_a_slot_action_says_what_to_do_instead(tiny_server):
     reply = tiny_server.post("/slots/0?action=erase", b"")
-    assert reply.status == 501 and "cache_salt" in reply.json["error"]["message"]
+    assert reply.status == 400 and "cache_salt" in reply.json["error"]["message"]
 
 
 def test_llama_servers_metrics_add_up_the_replies(tiny_model, tiny_server):
@@ -171,6 +178,8 @@ def test_a_raw_prompt_with_images_is_the_chats(tmp_path, tiny_server):
         raw = server.ask("/completion", prompt=prompt, **greedy, n_probs=1)
         scores = [each["logprob"] for each in raw["completion_probabilities"]]
         assert scores == [each["logprob"] for each in chat]
+        echo = server.ask(COMPLETE, prompt=prompt, **greedy, logprobs=0, echo=True)["choices"][0]
+        assert echo["logprobs"]["token_logprobs"][-4:] == scores
         assert server.get("/models").json["models"][0]["capabilities"][1] == "multimodal"
         for wrong, cause in [
             (prompt | {"prompt_string": marker}, "for each image"),

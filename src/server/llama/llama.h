@@ -15,5 +15,7 @@ error_writer llama_write_error;
 bool llama_read_completion(exchange *call);
 bool llama_read_infill(exchange *call);
 bool llama_read_prompts(exchange *call, field prompt);
+/* `prompt_string`, and any `multimodal_data`, which only a request's sole prompt may have. */
+bool llama_read_prompt_object(chat_request *request, field prompt, bool is_alone);
 /* The object that gives a request's sampling and length. */
 void llama_write_settings(const char *key, const chat_request *request, buffer *out);

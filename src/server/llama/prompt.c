@@ -90,7 +90,7 @@ static bool add_with_images(chat_request *request, field string, chat_images *im
     return ok;
 }
 
-static bool read_object(chat_request *request, field prompt, bool is_alone)
+bool llama_read_prompt_object(chat_request *request, field prompt, bool is_alone)
 {
     field string = field_member(&prompt, "prompt_string");
     field files = field_member(&prompt, "multimodal_data");
@@ -118,7 +118,7 @@ static bool read_prompt(exchange *call, field prompt, bool is_alone)
         return chat_request_add_text(request, &text, prompt.error);
     }
     if (field_is(prompt, json_type_object))
-        return read_object(request, prompt, is_alone);
+        return llama_read_prompt_object(request, prompt, is_alone);
     if (!field_is(prompt, json_type_array))
         return field_refuse(prompt, "must be a string, or an array of token ids and strings");
     buffer tokens = {0};

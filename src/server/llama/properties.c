@@ -24,6 +24,10 @@ void llama_write_settings(const char *key, const chat_request *request, buffer *
         json_write_string(out, NULL,
                           sampler_name((params->samplers ? params->samplers : usual->steps)[i]));
     json_close_array(out);
+    /* Samplers that baton lacks are off. */
+    json_write_integer(out, "mirostat", 0);
+    json_write_integer(out, "adaptive_target", -1);
+    json_write_number(out, "adaptive_decay", 0.9);
     json_write_bool(out, "ignore_eos", params->ignore_eos);
     json_write_integer(out, "n_probs", params->top_logprobs);
     json_write_bool(out, "post_sampling_probs", params->sampled_logprobs);

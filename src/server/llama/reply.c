@@ -41,7 +41,7 @@ static void write_ending(const exchange *call, const choice *ended, const chat_p
                          const chat_event *done, buffer *out)
 {
     json_write_string(out, "model", call->served->model_name);
-    json_write_bytes(out, "prompt", prompt->text, prompt->text_length);
+    spell_prompt(out, &call->request, prompt);
     json_write_bool(out, "has_new_line", ended->has_new_line);
     json_write_bool(out, "truncated", false);
     json_write_string(out, "stop_type", stop_type(ended));

@@ -137,7 +137,7 @@ static void write_choice(reply *self, size_t index, buffer *out)
 static void write_verbose(const chat_request *request, buffer *out)
 {
     json_open_object(out, "__verbose");
-    json_write_bytes(out, "prompt", request->prompts[0].text, request->prompts[0].text_length);
+    spell_prompt(out, request, request->prompts);
     llama_write_settings("generation_settings", request, out);
     json_close_object(out);
 }

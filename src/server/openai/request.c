@@ -1,6 +1,7 @@
 /* Reads the body of a chat or completion request into a chat_request. */
 #include "base/numeric.h"
 #include "server/choice.h"
+#include "server/llama/llama.h"
 #include "server/openai/openai.h"
 #include "server/output.h"
 #include "server/settings.h"
@@ -117,6 +118,8 @@ static bool read_prompts(exchange *call, field prompt)
     size_t count = field_is(prompt, json_type_array) ? field_length(prompt) : 0;
     bool is_batch = count > 0 && (field_is(field_item(&prompt, 0), json_type_string) ||
                                   field_is(field_item(&prompt, 0), json_type_array));
+    if (field_is(prompt, json_type_object) && !settings_member(&call->body, "suffix").value)
+        return llama_read_prompt_object(&call->request, prompt, true);
     if (!is_batch)
         return read_prompt(call, prompt);
     if (count * call->request.params.choices > BATON_MAX_BATCH_CHOICES)
