@@ -119,6 +119,14 @@ def test_the_prompt_is_shown_as_the_model_read_it(tmp_path):
     assert chat["__verbose"]["prompt"].startswith("<|endoftext|><|im_start|>user\nebb")
 
 
+def test_a_turn_cannot_be_both_continued_and_new(tiny_server):
+    begun = [*user("ebb"), {"role": "assistant", "content": "So"}]
+    ask = {"messages": begun, "continue_final_message": True}
+    assert tiny_server.post("/apply-template", ask | {"add_generation_prompt": False}).status == 200
+    reply = tiny_server.post("/apply-template", ask | {"add_generation_prompt": True})
+    assert (reply.status, reply.json["error"]["param"]) == (400, "add_generation_prompt")
+
+
 def test_two_schemas_in_a_response_format_mean_openais(tiny_server):
     shape = {"type": "json_schema", "json_schema": {"schema": {"const": 1}}, "schema": {"const": 2}}
     reply = tiny_server.ask(COMPLETE, prompt="x", response_format=shape)
@@ -178,8 +186,8 @@ def test_a_raw_prompt_with_images_is_the_chats(tmp_path, tiny_server):
         raw = server.ask("/completion", prompt=prompt, **greedy, n_probs=1)
         scores = [each["logprob"] for each in raw["completion_probabilities"]]
         assert scores == [each["logprob"] for each in chat]
-        echo = server.ask(COMPLETE, prompt=prompt, **greedy, logprobs=0, echo=True)["choices"][0]
-        assert echo["logprobs"]["token_logprobs"][-4:] == scores
+        same = server.ask(COMPLETE, prompt=prompt, **greedy, logprobs=0)["choices"][0]
+        assert same["logprobs"]["token_logprobs"] == scores
         assert server.get("/models").json["models"][0]["capabilities"][1] == "multimodal"
         for wrong, cause in [
             (prompt | {"prompt_string": marker}, "for each image"),
@@ -189,5 +197,7 @@ def test_a_raw_prompt_with_images_is_the_chats(tmp_path, tiny_server):
         ]:
             reply = server.post("/completion", {"prompt": wrong})
             assert reply.status == 400 and cause in reply.json["error"]["message"]
-    assert "does not read images" in tiny_server.post("/completion", {"prompt": prompt}).data.decode()
+    assert (
+        "does not read images" in tiny_server.post("/completion", {"prompt": prompt}).data.decode()
+    )
     assert tiny_server.ask("/completion", prompt={"prompt_string": "x"}, **greedy)["prompt"] == "x"

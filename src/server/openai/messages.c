@@ -145,6 +145,9 @@ static bool read_prefill(const field *body, chat_conversation *conversation)
     conversation->prefill = conversation->model->options.prefill;
     if (!field_bool(asks, &conversation->prefill))
         return false;
+    field opens = field_member(body, "add_generation_prompt");
+    if (json_object_get_boolean(continues.value) && json_object_get_boolean(opens.value))
+        return field_refuse(opens, "asks for a new turn, and 'continue_final_message' for none");
     bool can_continue = field_equals(field_member(&last, "role"), "assistant") &&
                         field_length(field_member(&last, "tool_calls")) == 0;
     return can_continue || !asks.value || !conversation->prefill ||
