@@ -4,31 +4,33 @@
 
 #include "base/numeric.h"
 
-#define REAL(field) #field, offsetof(baton_sampling, field), false
-#define WHOLE(field) #field, offsetof(baton_sampling, field), true
-#define CLAMPED true
+#define IS_WHOLE(value) _Generic(value, int32_t : true, float : false)
+#define FIELD(field, low, high, value)                                                             \
+    .name = #field, .offset = offsetof(baton_sampling, field), .lowest = (low), .highest = (high), \
+    .usual = (value), .whole = IS_WHOLE((baton_sampling){0}.field)
+#define CLAMPED .clamped = true
 
 const sampling_field sampling_fields[SAMPLING_NUMBER_COUNT] = {
     /* At 1, with no filter, a small model often wanders off the question. */
-    [SAMPLING_TEMPERATURE] = {REAL(temperature), 0, 100, 0.6, CLAMPED},
-    [SAMPLING_TOP_K] = {WHOLE(top_k), -1, INT32_MAX, 0, CLAMPED},
-    [SAMPLING_TOP_P] = {REAL(top_p), 0, 1, 1, CLAMPED},
-    [SAMPLING_MIN_P] = {REAL(min_p), 0, 1, 0, CLAMPED},
-    [SAMPLING_REPEAT_PENALTY] = {REAL(repeat_penalty), 0, 100, 1},
-    [SAMPLING_REPEAT_LAST_N] = {WHOLE(repeat_last_n), -1, INT32_MAX, 64},
-    [SAMPLING_PRESENCE_PENALTY] = {REAL(presence_penalty), -100, 100, 0},
-    [SAMPLING_FREQUENCY_PENALTY] = {REAL(frequency_penalty), -100, 100, 0},
-    [SAMPLING_TYPICAL_P] = {REAL(typical_p), 0, 1, 1, CLAMPED},
-    [SAMPLING_TOP_N_SIGMA] = {REAL(top_n_sigma), -1, 1000, -1, CLAMPED},
-    [SAMPLING_XTC_PROBABILITY] = {REAL(xtc_probability), 0, 1, 0, CLAMPED},
-    [SAMPLING_XTC_THRESHOLD] = {REAL(xtc_threshold), 0, 1, 0.1, CLAMPED},
-    [SAMPLING_MIN_KEEP] = {WHOLE(min_keep), 0, INT32_MAX, 0},
-    [SAMPLING_DYNATEMP_RANGE] = {REAL(dynatemp_range), 0, 100, 0, CLAMPED},
-    [SAMPLING_DYNATEMP_EXPONENT] = {REAL(dynatemp_exponent), 0, 100, 1},
-    [SAMPLING_DRY_MULTIPLIER] = {REAL(dry_multiplier), 0, 1e6, 0},
-    [SAMPLING_DRY_BASE] = {REAL(dry_base), 0, 1e6, 1.75},
-    [SAMPLING_DRY_ALLOWED_LENGTH] = {WHOLE(dry_allowed_length), 0, DRY_LONGEST_REPEAT, 2},
-    [SAMPLING_DRY_PENALTY_LAST_N] = {WHOLE(dry_penalty_last_n), -1, INT32_MAX, 64},
+    [SAMPLING_TEMPERATURE] = {FIELD(temperature, 0, 100, 0.6), CLAMPED},
+    [SAMPLING_TOP_K] = {FIELD(top_k, -1, INT32_MAX, 0), CLAMPED},
+    [SAMPLING_TOP_P] = {FIELD(top_p, 0, 1, 1), CLAMPED},
+    [SAMPLING_MIN_P] = {FIELD(min_p, 0, 1, 0), CLAMPED},
+    [SAMPLING_REPEAT_PENALTY] = {FIELD(repeat_penalty, 0, 100, 1)},
+    [SAMPLING_REPEAT_LAST_N] = {FIELD(repeat_last_n, -1, INT32_MAX, 64)},
+    [SAMPLING_PRESENCE_PENALTY] = {FIELD(presence_penalty, -100, 100, 0)},
+    [SAMPLING_FREQUENCY_PENALTY] = {FIELD(frequency_penalty, -100, 100, 0)},
+    [SAMPLING_TYPICAL_P] = {FIELD(typical_p, 0, 1, 1), CLAMPED},
+    [SAMPLING_TOP_N_SIGMA] = {FIELD(top_n_sigma, -1, 1000, -1), CLAMPED},
+    [SAMPLING_XTC_PROBABILITY] = {FIELD(xtc_probability, 0, 1, 0), CLAMPED},
+    [SAMPLING_XTC_THRESHOLD] = {FIELD(xtc_threshold, 0, 1, 0.1), CLAMPED},
+    [SAMPLING_MIN_KEEP] = {FIELD(min_keep, 0, INT32_MAX, 0)},
+    [SAMPLING_DYNATEMP_RANGE] = {FIELD(dynatemp_range, 0, 100, 0), CLAMPED},
+    [SAMPLING_DYNATEMP_EXPONENT] = {FIELD(dynatemp_exponent, 0, 100, 1)},
+    [SAMPLING_DRY_MULTIPLIER] = {FIELD(dry_multiplier, 0, 1e6, 0)},
+    [SAMPLING_DRY_BASE] = {FIELD(dry_base, 0, 1e6, 1.75)},
+    [SAMPLING_DRY_ALLOWED_LENGTH] = {FIELD(dry_allowed_length, 0, DRY_LONGEST_REPEAT, 2)},
+    [SAMPLING_DRY_PENALTY_LAST_N] = {FIELD(dry_penalty_last_n, -1, INT32_MAX, 64)},
 };
 
 baton_sampling sampling_usual(void)

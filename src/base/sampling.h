@@ -35,9 +35,9 @@ typedef enum {
 typedef struct {
     const char *name;
     size_t offset;
-    bool whole;
     double lowest, highest;
     double usual;
+    bool whole;
     bool clamped; /* llama-server takes a value out of range as the nearest one. */
 } sampling_field;
 

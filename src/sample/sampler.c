@@ -408,14 +408,15 @@ static float choose(const sampler *rules, sampler_scratch *scratch, const sample
     return peak;
 }
 
-/* `own` and `mask` may be NULL. */
-static void allowed_scores(const sampler *rules, const token_rules *own, sampler_scratch *scratch,
+/* `mask` may be NULL. */
+static void allowed_scores(const sampler *rules, bool with_rules, sampler_scratch *scratch,
                            const float *logits, const sampler_history *history,
                            const uint64_t *mask)
 {
     compute_scores(rules, scratch, logits, history);
-    if (own)
-        model_rules_apply(own, rules->end_tokens, history, scratch->scores, rules->vocabulary_size);
+    if (with_rules)
+        model_rules_apply(&rules->model_rules, rules->end_tokens, history, scratch->scores,
+                          rules->vocabulary_size);
     if (mask)
         row_mask(scratch->scores, rules->vocabulary_size, mask);
 }
@@ -423,7 +424,7 @@ static void allowed_scores(const sampler *rules, const token_rules *own, sampler
 bool sampler_pick(const sampler *rules, sampler_scratch *scratch, const float *logits,
                   const sampler_history *history, baton_token *token, baton_error *error)
 {
-    allowed_scores(rules, &rules->model_rules, scratch, logits, history, NULL);
+    allowed_scores(rules, true, scratch, logits, history, NULL);
     float peak = choose(rules, scratch, history, token);
     if (peak == -INFINITY && rules->has_bans)
         return error_invalid(error, "allowed_token_ids",
@@ -439,13 +440,13 @@ bool sampler_pick_allowed(const sampler *rules, sampler_scratch *scratch, const 
     const uint64_t *mask = grammar_mask(syntax, *cursor, error);
     if (!mask)
         return false;
-    const token_rules *own = &rules->model_rules;
-    allowed_scores(rules, own, scratch, logits, history, mask);
+    bool with_rules = true;
+    allowed_scores(rules, with_rules, scratch, logits, history, mask);
     do {
         float peak = choose(rules, scratch, history, token);
-        if (peak == -INFINITY && own) { /* The model's rules give way to the request's. */
-            own = NULL;
-            allowed_scores(rules, own, scratch, logits, history, mask);
+        if (peak == -INFINITY && with_rules) { /* The model's rules give way to the request's. */
+            with_rules = false;
+            allowed_scores(rules, with_rules, scratch, logits, history, mask);
             continue;
         }
         if (peak == -INFINITY)
