@@ -720,6 +720,11 @@ BATON_API baton_status baton_fit(baton_engine *engine, const baton_params *param
  * ADMITTED before it. */
 BATON_API baton_status baton_submit(baton_engine *engine, const baton_params *params,
                                     baton_request **request, baton_error *error);
+/* Decodes the whole file as baton_submit would, to find a damaged one before a prompt is built
+ * around it. It reads the tenant, salt and monitor of `params`, whose request then need not decode
+ * the file again. */
+BATON_API baton_status baton_check_image(baton_engine *engine, const baton_image *image,
+                                         const baton_params *params, baton_error *error);
 /* Waits up to `timeout_ms` (-1: for ever). NULL on a timeout, and after the last event. The
  * event is valid until the next call. One thread at a time may read a request. */
 BATON_API const baton_event *baton_next_event(baton_request *request, int timeout_ms);

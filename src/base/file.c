@@ -167,14 +167,7 @@ bool file_read_text(const char *path, buffer *out, baton_error *error)
         return error_invalid(error, NULL, "%s: is UTF-16 or UTF-32; save it as UTF-8", path);
     if (memchr(out->bytes, 0, out->length))
         return error_invalid(error, NULL, "%s: holds a NUL, so it is not UTF-8 text", path);
-    char *text = out->bytes;
-    size_t kept = 0;
-    for (size_t at = utf8_bom_length(text, out->length); at < out->length; at++) {
-        bool is_return = text[at] == '\r';
-        text[kept++] = is_return ? '\n' : text[at];
-        at += is_return && at + 1 < out->length && text[at + 1] == '\n';
-    }
-    buffer_truncate(out, kept);
+    utf8_tidy(out);
     return true;
 }
 

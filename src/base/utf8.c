@@ -90,3 +90,15 @@ bool utf8_looks_wide(const char *text, size_t length)
     return length >= 4 && (memcmp(text, "\xFF\xFE", 2) == 0 || memcmp(text, "\xFE\xFF", 2) == 0 ||
                            (!text[0] && !text[2]) || (!text[1] && !text[3]));
 }
+
+void utf8_tidy(buffer *text)
+{
+    char *bytes = text->bytes;
+    size_t kept = 0;
+    for (size_t at = utf8_bom_length(bytes, text->length); at < text->length; at++) {
+        bool is_return = bytes[at] == '\r';
+        bytes[kept++] = is_return ? '\n' : bytes[at];
+        at += is_return && at + 1 < text->length && bytes[at + 1] == '\n';
+    }
+    buffer_truncate(text, kept);
+}

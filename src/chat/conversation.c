@@ -156,6 +156,15 @@ bool chat_add_text_call(chat_conversation *conversation, json_object *id, json_o
     return ok;
 }
 
+json_object *chat_open_reply(const chat_conversation *conversation)
+{
+    size_t count = json_object_array_length(conversation->messages);
+    json_object *last = count ? json_object_array_get_idx(conversation->messages, count - 1) : NULL;
+    bool is_open = last && strcmp(json_member_string(last, "role"), "assistant") == 0 &&
+                   !json_member(last, "tool_calls");
+    return is_open ? last : NULL;
+}
+
 bool chat_add_instruction(chat_conversation *conversation, const char *text, baton_error *error)
 {
     json_object *first = json_object_array_get_idx(conversation->messages, 0);

@@ -73,9 +73,10 @@ typedef struct {
     size_t callable_count;
     size_t callable_capacity;
     chat_images images;
-    size_t fetched_bytes; /* What fetching them has cost so far. */
+    size_t offered_images; /* Those too that could not be read. */
+    size_t fetched_bytes;  /* What fetching them has cost so far. */
     double fetching_ms;
-    baton_monitor monitor; /* Of reading and fetching them. */
+    const baton_params *params; /* The request's, for reading and fetching them. */
     size_t argument_bytes; /* What the arguments and schemas that came as strings take, parsed. */
 
     /* An adapter sets these as it likes before chat_render. Strings are borrowed. */
@@ -84,6 +85,7 @@ typedef struct {
     chat_output output; /* Binds the answer, not the reasoning or the calls. */
     chat_thinking thinking;
     const char *reasoning_effort; /* "none" turns thinking off; "low", "high"... May be NULL. */
+    const char *updated_effort;   /* One that a turn has set. It overrules the request's. */
     int64_t thinking_budget;      /* In tokens; -1 is no limit. Starts as the server's. */
     /* If the last message is the assistant's and has no calls, the reply continues it, and does
      * not repeat it. */
@@ -110,6 +112,8 @@ bool chat_add_tool_call(chat_conversation *conversation, json_object *id, json_o
 /* The same for a call of a free-text tool. `text` is a string. */
 bool chat_add_text_call(chat_conversation *conversation, json_object *id, json_object *name,
                         json_object *text, baton_error *error);
+/* The last message, if a reply could continue it; otherwise NULL. */
+json_object *chat_open_reply(const chat_conversation *conversation);
 /* Adds a paragraph to the first message, where later turns will find it too. */
 bool chat_add_instruction(chat_conversation *conversation, const char *text, baton_error *error);
 /* Drops the reasoning of all but the last `turns` turns that have any, or with 0, of all that come

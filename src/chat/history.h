@@ -9,7 +9,6 @@ typedef struct {
     const tool_format *format;
     bool joins_systems; /* The leading ones, even if the template would take several. */
     bool writes_calls;  /* Calls and results become text, in `format`. */
-    bool links_results; /* Each call gets an id, and each result its call's id and name. */
     bool explains;      /* The system message says how to call... */
     json_object *tools; /* ...and lists these, unless NULL. */
 } history_plan;

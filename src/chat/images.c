@@ -4,10 +4,13 @@
 #include <string.h>
 
 #include "base/json_reader.h"
+#include "base/numeric.h"
 #include "chat/marked.h"
 
 /* It stands on both sides of an image's number. No UTF-8 holds it, so no client can write one. */
 #define IMAGE_MARK '\xFD'
+
+#define UNSHOWN_NOTE "[An image was attached here, where this model cannot see one.]"
 
 void chat_images_free(chat_images *images)
 {
@@ -86,8 +89,40 @@ static bool split(chat_images *images, slice text, json_object *parts, baton_err
            add_part(parts, text.bytes, text.length, error);
 }
 
-bool chat_images_show(chat_images *images, json_object *messages, bool always, baton_error *error)
+static bool is_blind(const template_quirks *quirks, json_object *message)
 {
+    const char *role = json_member_string(message, "role");
+    role = strcmp(role, "developer") == 0 ? "system" : role;
+    for (size_t i = 0; i < COUNT_OF(quirks->blind_roles); i++) {
+        if (quirks->blind_roles[i] && strcmp(quirks->blind_roles[i], role) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool note_images(json_object *message, baton_error *error)
+{
+    json_object *content = json_member(message, "content");
+    slice text = {json_object_get_string(content), (size_t)json_object_get_string_len(content)};
+    buffer noted = {0};
+    bool in_mark = false;
+    for (size_t i = 0; i < text.length; i++) {
+        in_mark ^= text.bytes[i] == IMAGE_MARK;
+        if (!in_mark && text.bytes[i] == IMAGE_MARK)
+            buffer_append_string(&noted, UNSHOWN_NOTE);
+        else if (!in_mark)
+            buffer_append_byte(&noted, text.bytes[i]);
+    }
+    bool ok = !content ||
+              json_adopt(message, "content", jinja_trust_spans(json_string_of(&noted)), error);
+    buffer_free(&noted);
+    return ok;
+}
+
+bool chat_images_show(chat_images *images, json_object *messages, const template_quirks *quirks,
+                      baton_error *error)
+{
+    bool always = quirks->only_parts;
     if (images->count == 0 && !always)
         return true;
     free(images->order);
@@ -96,9 +131,10 @@ bool chat_images_show(chat_images *images, json_object *messages, bool always, b
     bool ok = images->order || error_no_memory(error);
     for (size_t i = 0; ok && i < json_object_array_length(messages); i++) {
         json_object *message = json_object_array_get_idx(messages, i);
+        ok = images->count == 0 || !is_blind(quirks, message) || note_images(message, error);
         json_object *content = json_object_get(json_member(message, "content"));
         slice text = {json_object_get_string(content), (size_t)json_object_get_string_len(content)};
-        if (content && (always || memchr(text.bytes, IMAGE_MARK, text.length))) {
+        if (ok && content && (always || memchr(text.bytes, IMAGE_MARK, text.length))) {
             json_object *parts = json_object_new_array();
             ok = json_adopt(message, "content", parts, error) && split(images, text, parts, error);
         }
@@ -128,11 +164,10 @@ bool chat_images_attach(const chat_images *images, chat_request *request, baton_
     size_t written = 0, most = prompt->count;
     for (size_t i = 0; i < prompt->count; i++)
         written += prompt->tokens[i] == placeholder;
-    if (written != images->count || images->met != images->count)
+    if (written != images->met)
         return error_invalid(error, "messages",
-                             "'messages' holds %zu images, but the chat template shows %zu; put "
-                             "images in the user's messages or in tools' results",
-                             images->count, written);
+                             "'messages' holds %zu images, but the chat template shows %zu",
+                             images->met, written);
     for (size_t i = 0; i < images->count; i++)
         most += images->items[i].token_count;
     baton_token *tokens = arena_alloc(&request->memory, most, sizeof *tokens);
@@ -157,6 +192,6 @@ bool chat_images_attach(const chat_images *images, chat_request *request, baton_
     prompt->tokens = tokens;
     prompt->count = count;
     prompt->images = files;
-    prompt->image_count = images->count;
+    prompt->image_count = images->met;
     return true;
 }

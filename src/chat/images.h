@@ -33,8 +33,10 @@ bool chat_images_add(chat_images *images, const chat_model *model, buffer *file,
                      baton_error *error);
 void chat_images_mark(buffer *text, size_t number);
 
-/* Turns the content of each message with images into parts; or with `always`, that of all. */
-bool chat_images_show(chat_images *images, json_object *messages, bool always, baton_error *error);
+/* Turns the content of each message with images into parts, or that of all if the template wants
+ * that. An image that it has no place for becomes a note. */
+bool chat_images_show(chat_images *images, json_object *messages, const template_quirks *quirks,
+                      baton_error *error);
 /* In place of that, for a prompt that no template makes: it has them in their own order. */
 bool chat_images_meet_all(chat_images *images, baton_error *error);
 /* Puts the images into the request's last prompt. */

@@ -73,7 +73,8 @@ bool omissions_check(jinja_wanted *wanted, void *context, const jinja_template *
               copy_members(trial, variables, error) &&
               json_adopt(trial, "messages", json_object_new_array(), error) &&
               add_stand_ins(json_member(trial, "messages"), messages, missing, error) &&
-              chat_images_show(&none, json_member(trial, "messages"), as_parts, error);
+              chat_images_show(&none, json_member(trial, "messages"),
+                               &(template_quirks){.only_parts = as_parts}, error);
     if (ok && jinja_render_while(wanted, context, compiled, trial, NULL, &output, &failure))
         ok = check_words(buffer_string(&output.text), messages, missing, error);
     if (failure.status == BATON_ERROR_MEMORY || failure.status == BATON_ERROR_UNAVAILABLE) {

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/json_reader.h"
 #include "base/numeric.h"
@@ -24,7 +25,11 @@
 #define SECOND_CALL CALL("xCallId02", "#")
 #define CALLING(more, calls) "{'role':'assistant','content':@" more ",'tool_calls':[" calls "]}"
 #define RESULT(id) "{'role':'tool','content':'xResult','name':'xTool','tool_call_id':'" id "'}"
-#define ROUND CALLING("", FIRST_CALL) "," RESULT("xCallId01")
+#define LONE_CALL CALLING("", FIRST_CALL)
+#define LONE_RESULT RESULT("xCallId01")
+#define ROUND LONE_CALL "," LONE_RESULT
+#define SHOWING(role, parts) "{'role':'" role "','content':[" parts "{'type':'text','text':'x'}]}"
+#define IMAGE "{'type':'image'},"
 #define DOUBLE_ROUND \
     CALLING("", FIRST_CALL "," SECOND_CALL) "," RESULT("xCallId01") "," RESULT("xCallId02")
 #define PROPERTIES "{'xKey':{'type':'string','description':'x'}}"
@@ -34,6 +39,7 @@
 
 enum {
     MOST_MISSING_INPUTS = 8,
+    LONG_LOOP_ROUNDS = 16, /* More results than a template that saves tokens would keep. */
     LONG_CHAT_TURNS = 128, /* More than a template with a window would keep. */
 };
 
@@ -44,6 +50,7 @@ typedef struct {
     const char *arguments; /* # */
     json_object *inputs;   /* Further ones, or NULL. */
     bool as_parts;
+    bool needs_functions;
     jinja_output output;
     baton_error error; /* Of the last render. */
 } probe;
@@ -52,7 +59,7 @@ static void add_inputs(probe *self, json_object *variables)
 {
     json_object *messages = json_member(variables, "messages");
     chat_images none = {0};
-    chat_images_show(&none, messages, self->as_parts, NULL);
+    chat_images_show(&none, messages, &(template_quirks){.only_parts = self->as_parts}, NULL);
     chat_images_free(&none);
     if (!self->inputs)
         return;
@@ -69,8 +76,8 @@ static json_object *make_variables(probe *self, const char *messages)
     buffer text = {0};
     buffer_printf(&text,
                   "{'bos_token':'','eos_token':'','add_generation_prompt':true,'documents':null,"
-                  "'tools':%s,'messages':[",
-                  self->tools);
+                  "'datetime':'',%s'tools':%s,'messages':[",
+                  self->needs_functions ? "'functions':''," : "", self->tools);
     for (; *messages; messages++) {
         if (*messages == '@' || *messages == '#')
             buffer_append_string(&text, *messages == '@' ? self->content : self->arguments);
@@ -124,6 +131,23 @@ static bool loses_any(probe *self, const char *messages)
                                               &self->error);
     json_object_put(variables);
     return !whole;
+}
+
+static bool takes(probe *self, const char *messages)
+{
+    return !refuses(self, messages) && !loses_any(self, messages);
+}
+
+/* Some keep only the last few. */
+static bool loses_results(probe *self)
+{
+    buffer chat = {0};
+    buffer_append_string(&chat, USER);
+    for (int i = 0; i < LONG_LOOP_ROUNDS; i++)
+        buffer_append_string(&chat, "," ROUND);
+    bool any = loses_any(self, buffer_string(&chat));
+    buffer_free(&chat);
+    return any;
 }
 
 static void note_call(void *context, chat_event_kind kind, slice text, const chat_callable *tool)
@@ -198,12 +222,18 @@ static void probe_calls(probe *self, template_quirks *quirks)
     quirks->hides_calls = !find_spelling(self, OBJECT_ARGUMENTS, quirks);
     quirks->string_arguments = quirks->hides_calls && find_spelling(self, STRING_ARGUMENTS, quirks);
     quirks->hides_calls &= !quirks->string_arguments;
+    quirks->hides_calls = quirks->hides_calls || loses_results(self);
     if (quirks->hides_calls)
         return;
     const char *first = strstr(render(self, USER "," DOUBLE_ROUND), "xValue");
     quirks->one_call = !first || !strstr(first + 1, "xValue");
     quirks->no_user_after_result = refuses(self, USER "," ROUND "," USER_AGAIN);
-    quirks->no_lone_results = !shows(self, USER "," RESULT("xCallId01"), "xResult");
+    quirks->no_call_after_reply = !takes(self, USER "," REPLY "," ROUND "," REPLY "," USER);
+    quirks->needs_results = !takes(self, USER "," LONE_CALL "," USER) ||
+                            !takes(self, USER "," LONE_CALL "," REPLY "," USER);
+    quirks->no_lone_results =
+        !shows(self, USER "," LONE_RESULT, "xResult") ||
+        !shows(self, USER "," REPLY "," LONE_RESULT "," REPLY "," USER, "xResult");
     quirks->short_ids = refuses(self, USER "," CALLING("", CALL("x", "#")) "," RESULT("x"));
     quirks->object_arguments = refuses(self, USER "," CALLING("", CALL("xCallId01", "'{'")));
     for (size_t i = COUNT_OF(thinking); i-- > 0;) {
@@ -224,7 +254,43 @@ static void probe_roles(probe *self, const char *source, bool in_tool_loop, temp
         (strstr(source, "'developer'") || strstr(source, "\"developer\"")) &&
         shows(self, DEVELOPER "," USER, "xSystem") &&
         (quirks->one_system || shows(self, USER "," REPLY "," DEVELOPER "," USER_AGAIN, "xSystem"));
-    quirks->alternates = refuses(self, USER "," USER_AGAIN) || loses_any(self, USER "," USER_AGAIN);
+    quirks->alternates =
+        !takes(self, USER "," USER_AGAIN) || refuses(self, USER "," REPLY "," REPLY "," USER_AGAIN);
+    quirks->user_first =
+        !takes(self, REPLY "," USER) ||
+        (!quirks->no_system && !quirks->system_needs_user && !takes(self, SYSTEM)) ||
+        (!quirks->hides_calls && !shows(self, ROUND, "xValue"));
+}
+
+static const char *find_least_text(probe *self)
+{
+    static const char *const trials[][2] = {
+        {NULL, SAYS("user", "") "," SAYS("assistant", "") "," USER},
+        {" ", SAYS("user", " ") "," SAYS("assistant", " ") "," USER},
+        {"...", SAYS("user", "...") "," SAYS("assistant", "...") "," USER},
+    };
+    for (size_t i = 0; i < COUNT_OF(trials); i++) {
+        if (!refuses(self, trials[i][1]))
+            return trials[i][0];
+    }
+    return NULL;
+}
+
+static void probe_images(probe *self, template_quirks *quirks)
+{
+    static const char *const trials[][3] = {
+        {"system", SHOWING("system", "") "," USER, SHOWING("system", IMAGE) "," USER},
+        {"assistant", USER "," SHOWING("assistant", "") "," USER,
+         USER "," SHOWING("assistant", IMAGE) "," USER},
+        {"tool", USER "," LONE_CALL "," SHOWING("tool','tool_call_id':'xCallId01", ""),
+         USER "," LONE_CALL "," SHOWING("tool','tool_call_id':'xCallId01", IMAGE)},
+    };
+    for (size_t i = 0; i < COUNT_OF(trials); i++) {
+        size_t without = strlen(render(self, trials[i][1]));
+        const char *with = render(self, trials[i][2]);
+        bool prints_part = strstr(with, "'type': 'image'") || strstr(with, "\"type\": \"image\"");
+        quirks->blind_roles[i] = strlen(with) <= without || prints_part ? trials[i][0] : NULL;
+    }
 }
 
 /* Only in conversations that can reach it, given its other quirks. */
@@ -239,16 +305,40 @@ static bool forgets(probe *self, const template_quirks *quirks)
             any = any || loses_any(self, buffer_string(&chat));
     }
     buffer_free(&chat);
-    return any || loses_any(self, REPLY "," USER) ||
-           (!quirks->alternates && loses_any(self, USER "," REPLY "," REPLY "," USER)) ||
+    return any || (!quirks->alternates && loses_any(self, USER "," REPLY "," REPLY "," USER)) ||
            (!quirks->hides_calls && loses_any(self, USER "," ROUND "," REPLY "," USER));
 }
 
-const tool_format *probe_template(const jinja_template *compiled, const char *source, bool tools,
-                                  template_quirks *quirks)
+/* A hash of what it renders with this effort, or with none. 0 when it refuses. */
+static uint64_t render_effort(void *context, const char *effort)
 {
-    probe self = {
-        .compiled = compiled, .tools = "null", .content = "''", .arguments = OBJECT_ARGUMENTS};
+    probe *self = context;
+    json_object_object_del(self->inputs, "reasoning_effort");
+    if (effort)
+        json_adopt(self->inputs, "reasoning_effort", json_object_new_string(effort), NULL);
+    const char *text = render(self, USER);
+    return *text ? XXH3_64bits(text, self->output.text.length) | 1 : 0;
+}
+
+static void probe_efforts(probe *self, const char *source, effort_map *efforts)
+{
+    static const char switches[] = "{\"enable_thinking\": true, \"thinking\": true}";
+    if (!strstr(source, "reasoning_effort") ||
+        !json_parse(switches, strlen(switches), &self->inputs, NULL))
+        return;
+    effort_map_make(efforts, source, render_effort, self);
+    json_object_put(self->inputs);
+    self->inputs = NULL;
+}
+
+const tool_format *probe_template(chat_template *template, const char *source, bool tools)
+{
+    template_quirks *quirks = &template->quirks;
+    probe self = {.compiled = template->compiled,
+                  .tools = "null",
+                  .content = "''",
+                  .arguments = OBJECT_ARGUMENTS,
+                  .needs_functions = template->needs_functions};
     if (!shows(&self, USER, "xUser")) {
         self.as_parts = true;
         self.as_parts = shows(&self, USER, "xUser");
@@ -268,6 +358,9 @@ const tool_format *probe_template(const jinja_template *compiled, const char *so
     if (shows(&self, USER, "xUser")) {
         probe_calls(&self, quirks);
         probe_roles(&self, source, tools && !quirks->hides_calls, quirks);
+        probe_images(&self, quirks);
+        probe_efforts(&self, source, &template->efforts);
+        quirks->least_text = find_least_text(&self);
         quirks->may_forget = forgets(&self, quirks);
         format = recognise(&self, source, quirks->hides_calls);
     }

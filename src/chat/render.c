@@ -9,9 +9,12 @@
 #include "chat/history.h"
 #include "chat/marked.h"
 #include "chat/omissions.h"
+#include "chat/quoting.h"
 #include "chat/tool_view.h"
 #include "chat/tools.h"
 #include "chat/variables.h"
+
+#define MOST_WASTED_STEPS 100000000 /* A render that fails after so many is not tried again. */
 
 typedef struct {
     chat_conversation *conversation;
@@ -22,6 +25,7 @@ typedef struct {
     json_object *prefill;     /* The message that the reply continues, or NULL. */
     chat_thinking thinking;
     const chat_template *template;
+    bool hides_markers;
     jinja_output prompt;
     baton_monitor monitor;
     baton_error *error;
@@ -58,17 +62,46 @@ static bool is_awaited(void *context)
     return monitor_allows(((const rendering *)context)->monitor, 0, &(baton_error){0});
 }
 
-/* `generic` tells the template nothing of tools, calls or results. */
-static bool run_template(rendering *self, bool generic)
+/* Each asks less of a template than the one before. */
+typedef enum {
+    ATTEMPT_NATIVE,
+    ATTEMPT_GENERIC,  /* It is told nothing of tools, calls or results. */
+    ATTEMPT_PLAINEST, /* And sees only a user and an assistant in turn, who use no markers. */
+} attempt;
+
+static const chat_template *template_for(const rendering *self, attempt way)
 {
+    return self->tools && way == ATTEMPT_NATIVE ? &self->model->with_tools : &self->model->plain;
+}
+
+static size_t count_past(const rendering *self)
+{
+    return json_object_array_length(self->conversation->messages) - (self->prefill != NULL);
+}
+
+static template_quirks quirks_for(const chat_template *template, attempt way)
+{
+    template_quirks quirks = template->quirks;
+    if (way == ATTEMPT_PLAINEST) {
+        quirks.no_system = quirks.one_system = quirks.alternates = quirks.user_first = true;
+        quirks.may_forget = true;
+        quirks.least_text = "...";
+    }
+    return quirks;
+}
+
+static bool run_template(rendering *self, attempt way)
+{
+    bool generic = way != ATTEMPT_NATIVE;
     const chat_model *model = self->model;
     chat_conversation *conversation = self->conversation;
-    const chat_template *template = self->tools && !generic ? &model->with_tools : &model->plain;
+    const chat_template *template = template_for(self, way);
     if (!template->compiled) {
         *self->error = template->problem;
         return false;
     }
-    const template_quirks *quirks = &template->quirks;
+    template_quirks assumed = quirks_for(template, way);
+    const template_quirks *quirks = &assumed;
     const tool_format *format = generic ? &model->generic_calls : chat_model_calls(model);
     bool foreign = format == &model->generic_calls;
     bool shows_tools = self->tools && !generic && !quirks->hides_tools;
@@ -77,7 +110,6 @@ static bool run_template(rendering *self, bool generic)
         .format = format,
         .joins_systems = conversation->joins_systems,
         .writes_calls = generic || quirks->hides_calls || (self->tools && foreign),
-        .links_results = self->tools != NULL,
         .explains = self->tools && (foreign || !shows_tools),
         .tools = shows_tools ? NULL : self->tools,
     };
@@ -88,34 +120,44 @@ static bool run_template(rendering *self, bool generic)
     self->reading->calls = self->reading->tool_count > 0 ? format : NULL;
 
     json_object *variables = conversation->variables;
-    size_t count = json_object_array_length(conversation->messages) - (self->prefill != NULL);
-    return json_adopt(variables, "messages",
+    size_t count = count_past(self);
+    return (way != ATTEMPT_PLAINEST ||
+            quoting_hide_all(conversation->messages, count, &self->hides_markers, self->error)) &&
+           json_adopt(variables, "messages",
                       history_adapt(conversation->messages, count, &plan, self->error),
                       self->error) &&
            set_tools(self, shows_tools, quirks) &&
            (!quirks->may_forget || omissions_check(is_awaited, self, template->compiled, variables,
                                                    quirks->only_parts, self->error)) &&
-           chat_images_show(&conversation->images, json_member(variables, "messages"),
-                            quirks->only_parts, self->error) &&
+           chat_images_show(&conversation->images, json_member(variables, "messages"), quirks,
+                            self->error) &&
            jinja_render_while(is_awaited, self, template->compiled, variables, NULL, &self->prompt,
                               self->error);
 }
 
+/* The probes cannot foresee all that a template trips over, such as some valid schemas. */
 static bool render_messages(rendering *self)
 {
-    baton_error *error = self->error;
-    bool generic = self->model->options.call_format == CHAT_CALLS_GENERIC;
-    if (run_template(self, generic))
-        return true;
-    if (!self->template || error->status == BATON_ERROR_MEMORY ||
-        error->status == BATON_ERROR_UNAVAILABLE)
+    baton_error *error = self->error, first = {0};
+    attempt way =
+        self->model->options.call_format == CHAT_CALLS_GENERIC ? ATTEMPT_GENERIC : ATTEMPT_NATIVE;
+    if (!quoting_hide_markers(self->conversation->messages, count_past(self),
+                              &template_for(self, way)->reasoning, &self->hides_markers, error))
         return false;
-    /* Many templates walk a schema, and trip over some that are valid. */
-    baton_error first = *error;
-    if (self->tools && !generic && first.status == BATON_ERROR_MODEL && run_template(self, true))
-        return true;
-    if (error->status == BATON_ERROR_UNAVAILABLE)
-        return false;
+    for (; way <= ATTEMPT_PLAINEST; way++) {
+        if (run_template(self, way)) {
+            if (self->hides_markers)
+                quoting_restore(&self->prompt);
+            return true;
+        }
+        if (!self->template || error->status == BATON_ERROR_MEMORY ||
+            error->status == BATON_ERROR_UNAVAILABLE)
+            return false;
+        if (first.status == BATON_OK)
+            first = *error;
+        if (self->prompt.steps > MOST_WASTED_STEPS)
+            break;
+    }
     return error_invalid(error, "messages", "the chat template %s 'messages': %.900s",
                          first.status == BATON_ERROR_INVALID ? "refuses" : "fails on",
                          first.message);
@@ -198,17 +240,6 @@ static void add_prefill(rendering *self)
     reading->start = READING_IN_ANSWER;
 }
 
-static json_object *find_prefill(const chat_conversation *conversation)
-{
-    size_t count = json_object_array_length(conversation->messages);
-    if (!conversation->prefill || count == 0)
-        return NULL;
-    json_object *last = json_object_array_get_idx(conversation->messages, count - 1);
-    bool continues = strcmp(json_member_string(last, "role"), "assistant") == 0 &&
-                     !json_member(last, "tool_calls");
-    return continues ? last : NULL;
-}
-
 /* ---- The request ---- */
 
 static bool constrain(rendering *self, chat_request *request)
@@ -286,7 +317,7 @@ bool chat_render(chat_conversation *conversation, chat_request *request, baton_e
         .conversation = conversation,
         .model = conversation->model,
         .reading = &request->reading,
-        .prefill = find_prefill(conversation),
+        .prefill = conversation->prefill ? chat_open_reply(conversation) : NULL,
         .monitor = request->params.monitor,
         .error = error,
     };
@@ -294,7 +325,8 @@ bool chat_render(chat_conversation *conversation, chat_request *request, baton_e
     bool ok = add_preamble(conversation, error) &&
               chat_request_settle_output(request, &conversation->output, error) &&
               tools_choose(conversation, request, &self.tools, error) &&
-              variables_fill(conversation, opens_reply, &self.thinking, error) &&
+              variables_fill(conversation, template_for(&self, ATTEMPT_NATIVE), opens_reply,
+                             &self.thinking, error) &&
               render_messages(&self) && add_prompt(&self, request) &&
               chat_images_attach(&conversation->images, request, error) &&
               constrain(&self, request);

@@ -106,7 +106,8 @@ bool chat_template_check(const char *source, const char *variables, baton_error 
 static bool study(chat_template *template, const char *jinja, bool tools,
                   const baton_engine *engine, arena *memory)
 {
-    const tool_format *calls = probe_template(template->compiled, jinja, tools, &template->quirks);
+    template->needs_functions = lacks_default(jinja, "functions");
+    const tool_format *calls = probe_template(template, jinja, tools);
     template->leaves_bos |= template->is_go || strcmp(baton_get_info(engine)->format, "gguf") == 0;
     template->needs_switch = lacks_default(jinja, "enable_thinking");
     if (calls)

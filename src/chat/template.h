@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "chat/effort.h"
 #include "chat/formats/format.h"
 #include "text/jinja/jinja.h"
 
@@ -19,14 +20,19 @@ typedef struct {
     bool may_forget;           /* It may lose messages, so each conversation is checked. */
     bool alternates;           /* It refuses or loses two messages of one role in a row... */
     bool no_user_after_result; /* ...or a user's message after a tool's. */
+    bool no_call_after_reply;  /* ...or calls after a reply, with no user's message between. */
+    bool needs_results;        /* It refuses or loses what follows a call that has none. */
+    bool user_first;           /* It refuses or loses a conversation that another starts. */
     bool short_ids;
-    bool object_arguments;     /* It refuses a string. */
-    bool string_arguments;     /* It refuses an object. */
-    bool lists_no_tools;       /* `tools` must be an array, even when there are none. */
-    bool full_tools;           /* Each needs a description and parameters. */
-    bool null_beside_calls;    /* Any other content displaces them, or becomes a turn. */
-    bool only_parts;           /* It loses content that is a string, and not a list of parts. */
-    const char *reasoning_key; /* Its name for `reasoning_content`, or NULL. */
+    bool object_arguments;      /* It refuses a string. */
+    bool string_arguments;      /* It refuses an object. */
+    bool lists_no_tools;        /* `tools` must be an array, even when there are none. */
+    bool full_tools;            /* Each needs a description and parameters. */
+    bool null_beside_calls;     /* Any other content displaces them, or becomes a turn. */
+    bool only_parts;            /* It loses content that is a string, and not a list of parts. */
+    const char *reasoning_key;  /* Its name for `reasoning_content`, or NULL. */
+    const char *least_text;     /* What it takes for a message with no text; NULL is "". */
+    const char *blind_roles[3]; /* It shows no image in their messages. Any may be NULL. */
 } template_quirks;
 
 typedef struct {
@@ -34,8 +40,10 @@ typedef struct {
     baton_error problem;
     template_quirks quirks;
     bool is_go;
-    bool leaves_bos;            /* It was written for servers that add BOS themselves. */
-    bool needs_switch;          /* It reads `enable_thinking`, and has no default for it. */
+    bool leaves_bos;      /* It was written for servers that add BOS themselves. */
+    bool needs_switch;    /* It reads `enable_thinking`, and has no default for it. */
+    bool needs_functions; /* The same for `functions`, its own name for the tools. */
+    effort_map efforts;
     tool_format calls;          /* These two are marked, and have no name or clue... */
     reasoning_format reasoning; /* ...when the template has none that baton knows. */
     baton_token reasoning_end;  /* The token that spells its `close`, or -1. */

@@ -12,33 +12,40 @@ static void write_string(buffer *out, const char *bytes, size_t length)
     buffer_append_byte(out, '"');
 }
 
-static void write_members(buffer *out, json_object *object)
+static void write_members(buffer *out, json_object *object, member_test *left_out)
 {
     const char *separator = "";
     struct json_object_iter at;
     json_object_object_foreachC(object, at)
     {
+        if (left_out && left_out(at.key, at.val))
+            continue;
         buffer_append_string(out, separator);
         write_string(out, at.key, strlen(at.key));
         buffer_append_string(out, ": ");
-        tool_text_json(out, at.val);
+        tool_text_json_without(out, at.val, left_out);
         separator = ", ";
     }
 }
 
 void tool_text_json(buffer *out, json_object *value)
 {
+    tool_text_json_without(out, value, NULL);
+}
+
+void tool_text_json_without(buffer *out, json_object *value, member_test *left_out)
+{
     if (json_object_is_type(value, json_type_string)) {
         write_string(out, json_object_get_string(value), (size_t)json_object_get_string_len(value));
     } else if (json_object_is_type(value, json_type_object)) {
         buffer_append_byte(out, '{');
-        write_members(out, value);
+        write_members(out, value, left_out);
         buffer_append_byte(out, '}');
     } else if (json_object_is_type(value, json_type_array)) {
         buffer_append_byte(out, '[');
         for (size_t i = 0; i < json_object_array_length(value); i++) {
             buffer_append_string(out, i > 0 ? ", " : "");
-            tool_text_json(out, json_object_array_get_idx(value, i));
+            tool_text_json_without(out, json_object_array_get_idx(value, i), left_out);
         }
         buffer_append_byte(out, ']');
     } else {

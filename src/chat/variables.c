@@ -6,6 +6,8 @@
 #include "base/json_reader.h"
 #include "base/numeric.h"
 
+#define EFFORT "reasoning_effort"
+
 /* The names that templates have for the switch. */
 static const char *const thinking_switches[] = {"enable_thinking", "thinking", NULL};
 
@@ -19,13 +21,21 @@ static chat_thinking thinking_in(json_object *variables)
     return CHAT_THINKING_DEFAULT;
 }
 
+/* NULL if the request names none. */
+static const char *effort_of(const chat_conversation *conversation)
+{
+    const char *effort = conversation->updated_effort ? conversation->updated_effort
+                                                      : conversation->reasoning_effort;
+    return effort_is_default(effort) ? NULL : effort;
+}
+
 /* The request's word comes before the server's, and a template's own input before a setting. */
 static chat_thinking choose_thinking(const chat_conversation *conversation, json_object *defaults)
 {
-    const char *effort = conversation->reasoning_effort;
+    const char *effort = effort_of(conversation);
     chat_thinking by_effort = CHAT_THINKING_DEFAULT;
     if (effort)
-        by_effort = strcmp(effort, "none") == 0 ? CHAT_THINKING_OFF : CHAT_THINKING_ON;
+        by_effort = effort_is_none(effort) ? CHAT_THINKING_OFF : CHAT_THINKING_ON;
     const chat_thinking wishes[] = {thinking_in(conversation->variables), conversation->thinking,
                                     by_effort, thinking_in(defaults)};
     for (size_t i = 0; i < COUNT_OF(wishes); i++) {
@@ -49,10 +59,6 @@ static bool suggest_thinking(const chat_conversation *conversation, chat_thinkin
                              baton_error *error)
 {
     json_object *variables = conversation->variables;
-    const char *effort = conversation->reasoning_effort;
-    if (effort && strcmp(effort, "none") != 0 &&
-        !suggest(variables, "reasoning_effort", json_object_new_string(effort), error))
-        return false;
     /* Such a template counts on llama-server, which always says. Unset, it would read as off. */
     const chat_model *model = conversation->model;
     if (thinking == CHAT_THINKING_DEFAULT)
@@ -66,6 +72,26 @@ static bool suggest_thinking(const chat_conversation *conversation, chat_thinkin
     return true;
 }
 
+/* An input of the template's own is changed only if it would be refused. */
+static bool set_effort(const chat_conversation *conversation, const effort_map *efforts,
+                       json_object *defaults, baton_error *error)
+{
+    json_object *variables = conversation->variables;
+    const char *effort = effort_of(conversation);
+    json_object *input = json_member(variables, EFFORT);
+    if (input || !effort) {
+        input = json_object_get(input ? input : json_member(defaults, EFFORT));
+        bool stays = input && !effort_map_refuses(efforts, json_object_get_string(input));
+        if (stays || !input)
+            return !input || json_adopt(variables, EFFORT, input, error);
+        effort = json_object_get_string(input);
+    }
+    effort = effort_map_find(efforts, effort);
+    json_object_put(input);
+    json_object_object_del(variables, EFFORT);
+    return !effort || json_adopt(variables, EFFORT, json_object_new_string(effort), error);
+}
+
 static bool suggest_defaults(json_object *variables, json_object *defaults, baton_error *error)
 {
     if (!defaults)
@@ -73,7 +99,8 @@ static bool suggest_defaults(json_object *variables, json_object *defaults, bato
     struct json_object_iter at;
     json_object_object_foreachC(defaults, at)
     {
-        if (at.val && !suggest(variables, at.key, json_object_get(at.val), error))
+        if (at.val && strcmp(at.key, EFFORT) != 0 &&
+            !suggest(variables, at.key, json_object_get(at.val), error))
             return false;
     }
     return true;
@@ -107,8 +134,8 @@ static bool set_token(const chat_conversation *conversation, const char *name, b
     return json_adopt(conversation->variables, name, jinja_trust(value), error);
 }
 
-bool variables_fill(chat_conversation *conversation, bool opens_reply, chat_thinking *thinking,
-                    baton_error *error)
+bool variables_fill(chat_conversation *conversation, const chat_template *template,
+                    bool opens_reply, chat_thinking *thinking, baton_error *error)
 {
     const chat_model *model = conversation->model;
     json_object *variables = conversation->variables;
@@ -120,7 +147,10 @@ bool variables_fill(chat_conversation *conversation, bool opens_reply, chat_thin
     *thinking = choose_thinking(conversation, defaults);
     bool ok = chat_check_thinking_switch(variables, "chat_template_kwargs", error) &&
               suggest_thinking(conversation, *thinking, error) &&
+              set_effort(conversation, &template->efforts, defaults, error) &&
               suggest_defaults(variables, defaults, error) && suggest_date(variables, error) &&
+              (!template->needs_functions ||
+               suggest(variables, "functions", json_object_new_string(""), error)) &&
               json_adopt(variables, "add_generation_prompt", json_object_new_boolean(opens_reply),
                          error) &&
               set_token(conversation, "bos_token", model->info->bos_token, error) &&

@@ -69,6 +69,27 @@ static picture *picture_get(baton_engine *engine, const image_outline *image, di
     return item;
 }
 
+static void picture_put(baton_engine *engine, picture *item)
+{
+    pthread_mutex_lock(&engine->lock);
+    sight_review(engine);
+    gallery_release(&engine->sight.pictures, item);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+bool request_images_check(baton_engine *engine, const baton_image *image, baton_monitor monitor,
+                          digest scope, baton_error *error)
+{
+    image_outline outline;
+    digest name;
+    picture *item = outline_read(engine, image, monitor, &outline, error)
+                        ? picture_get(engine, &outline, scope, &name, error)
+                        : NULL;
+    if (item)
+        picture_put(engine, item);
+    return item != NULL;
+}
+
 static bool refuse_prompt(baton_error *error)
 {
     return error_invalid(error, "prompt",
@@ -138,12 +159,8 @@ bool request_images_build(request_images *images, baton_engine *engine, const ba
 
 void request_images_clear(request_images *images, baton_engine *engine)
 {
-    for (size_t i = 0; i < images->picture_count; i++) {
-        pthread_mutex_lock(&engine->lock);
-        sight_review(engine);
-        gallery_release(&engine->sight.pictures, images->pictures[i]);
-        pthread_mutex_unlock(&engine->lock);
-    }
+    for (size_t i = 0; i < images->picture_count; i++)
+        picture_put(engine, images->pictures[i]);
     free(images->pictures);
     free(images->names);
     free(images->insets);

@@ -51,3 +51,5 @@ void sight_review(baton_engine *engine);
 bool request_images_build(request_images *images, baton_engine *engine, const baton_params *params,
                           digest scope, baton_error *error);
 void request_images_clear(request_images *images, baton_engine *engine);
+bool request_images_check(baton_engine *engine, const baton_image *image, baton_monitor monitor,
+                          digest scope, baton_error *error);

@@ -110,6 +110,19 @@ static digest name_hash(digest owner, const char *name)
     return digest_extend(owner, name ? name : "", name ? strlen(name) : 0);
 }
 
+static digest owner_of(const baton_params *params)
+{
+    return name_hash(name_hash(digest_start("tenant"), params->tenant), params->cache_salt);
+}
+
+baton_status baton_check_image(baton_engine *engine, const baton_image *image,
+                               const baton_params *params, baton_error *error)
+{
+    baton_error cause = {0};
+    bool ok = request_images_check(engine, image, params->monitor, owner_of(params), &cause);
+    return status_report(ok, &cause, error);
+}
+
 /* Odd, so never 0. */
 static uint64_t name_number(digest name)
 {
@@ -135,7 +148,7 @@ static job_spec spec_make(const baton_request *request, const baton_params *para
     const baton_engine *engine = request->engine;
     baton_run prompt = params->batch[number];
     uint64_t left = engine->info.context - prompt.count - has_encoder(engine);
-    digest owner = name_hash(name_hash(digest_start("tenant"), params->tenant), params->cache_salt);
+    digest owner = owner_of(params);
     job_spec spec = {
         .prompt = prompt.tokens,
         .prompt_count = prompt.count,

@@ -22,6 +22,15 @@ field field_member(const field *object, const char *key)
     return (field){json_member(object->value, key), object, key, 0, object->error};
 }
 
+field field_first(const field *object, const char *const *keys)
+{
+    for (const char *const *key = keys; *key; key++) {
+        if (json_member(object->value, *key))
+            return field_member(object, *key);
+    }
+    return field_member(object, keys[0]);
+}
+
 field field_item(const field *array, size_t index)
 {
     return (field){json_object_array_get_idx(array->value, index), array, NULL, index,

@@ -18,6 +18,9 @@ typedef struct field {
 } field;
 
 field field_member(const field *object, const char *key);
+/* The first of these members that is there; or else the first. `keys` ends with NULL. */
+field field_first(const field *object, const char *const *keys);
+#define FIELD_FIRST(object, ...) field_first(object, (const char *const[]){__VA_ARGS__, NULL})
 field field_item(const field *array, size_t index);
 bool field_is(field at, json_type type);
 /* An array's items or a string's bytes; otherwise 0. */

@@ -2,14 +2,11 @@
 
 #include <curl/curl.h>
 #include <string.h>
-#include <strings.h>
 
-#include "base/base64.h"
 #include "base/clock.h"
 #include "base/monitor.h"
+#include "server/attachment.h"
 #include "server/media_folder.h"
-
-#define BASE64_FLAG ";base64"
 
 enum {
     FETCH_MAX_MIB = 32, /* These two are for all of a request's URLs together. */
@@ -17,36 +14,6 @@ enum {
     FETCH_MAX_REDIRECTS = 3,
     MONITOR_MS = 50,
 };
-
-static bool starts_with(const char *text, const char *start)
-{
-    return strncasecmp(text, start, strlen(start)) == 0;
-}
-
-/* Many tools wrap base64 in lines. */
-static bool read_base64(const char *text, size_t length, buffer *file, baton_error *error)
-{
-    buffer joined = {0};
-    for (size_t at = 0, run; at < length; at += run + 1) {
-        run = strcspn(text + at, "\r\n ");
-        buffer_append(&joined, text + at, run);
-    }
-    bool ok = joined.failed ? error_no_memory(error)
-                            : base64_decode(file, buffer_string(&joined), joined.length) ||
-                                  error_invalid(error, NULL, "the image is not valid base64");
-    buffer_free(&joined);
-    return ok;
-}
-
-/* The media type is not read: it is often wrong, and the file says what it is. */
-static bool read_data_url(const char *url, size_t length, buffer *file, baton_error *error)
-{
-    size_t comma = strcspn(url, ","), flag = strlen(BASE64_FLAG);
-    if (url[comma] != ',' || comma < flag || !starts_with(url + comma - flag, BASE64_FLAG))
-        return error_invalid(error, NULL,
-                             "an image's data URL must start like \"data:image/png;base64,\"");
-    return read_base64(url + comma + 1, length - comma - 1, file, error);
-}
 
 typedef struct {
     buffer *file;
@@ -103,7 +70,7 @@ static bool transfer(CURL *client, baton_monitor monitor, CURLcode *result, bato
 static bool fetch(const char *url, chat_conversation *conversation, buffer *file,
                   baton_error *error)
 {
-    if (!starts_with(url, "http://") && !starts_with(url, "https://"))
+    if (!attachment_has_scheme(url, "http://") && !attachment_has_scheme(url, "https://"))
         return error_invalid(error, NULL,
                              "an image must be a data URL, such as \"data:image/png;base64,...\"");
     if (!conversation->model->options.fetches_images)
@@ -117,7 +84,7 @@ static bool fetch(const char *url, chat_conversation *conversation, buffer *file
     double start_ms = clock_ms();
     client_prepare(client, url, &into, (long)(FETCH_SECONDS * 1000.0 - conversation->fetching_ms));
     CURLcode result;
-    bool allowed = transfer(client, conversation->monitor, &result, error);
+    bool allowed = transfer(client, conversation->params->monitor, &result, error);
     curl_easy_cleanup(client);
     if (!allowed)
         return false;
@@ -134,38 +101,40 @@ static bool fetch(const char *url, chat_conversation *conversation, buffer *file
 static bool read_file(field source, image_spelling spelling, chat_conversation *conversation,
                       buffer *file, baton_error *error)
 {
-    const char *text = json_object_get_string(source.value);
-    if (starts_with(text, "data:"))
-        return read_data_url(text, field_length(source), file, error);
-    if (starts_with(text, "file://"))
+    if (!field_is(source, json_type_string))
+        return error_invalid(error, NULL, "an image must be sent itself, as a string");
+    slice text = {json_object_get_string(source.value), field_length(source)};
+    if (attachment_has_scheme(text.bytes, "file://"))
         return media_folder_read(conversation->model->options.media_folder,
-                                 text + strlen("file://"), file, error);
-    return spelling == IMAGE_URL ? fetch(text, conversation, file, error)
-                                 : read_base64(text, field_length(source), file, error);
+                                 text.bytes + strlen("file://"), file, error);
+    bool is_link = attachment_is_link(text.bytes) ||
+                   (spelling == IMAGE_URL && !attachment_has_scheme(text.bytes, "data:"));
+    return is_link ? fetch(text.bytes, conversation, file, error)
+                   : attachment_decode(text, file, error);
 }
 
-bool image_read(field source, image_spelling spelling, field detail,
-                chat_conversation *conversation, chat_part *part)
+static bool check_whole(const chat_conversation *conversation, const buffer *file, bool low_detail,
+                        baton_error *error)
 {
-    if (!field_require(source, json_type_string))
-        return false;
-    bool low = field_equals(detail, "low");
-    if (detail.value && !low && !field_equals(detail, "auto") && !field_equals(detail, "high") &&
-        !field_equals(detail, "original"))
-        return field_refuse(detail, "must be \"auto\", \"low\", \"high\" or \"original\"");
-    chat_images *images = &conversation->images;
-    baton_error cause = {0};
+    baton_image image = {file->bytes, file->length, low_detail};
+    return baton_check_image(conversation->model->engine, &image, conversation->params, error) ==
+           BATON_OK;
+}
+
+bool image_read(const image_source *source, chat_conversation *conversation, chat_part *part,
+                baton_error *error)
+{
+    const chat_model *model = conversation->model;
+    baton_monitor monitor = conversation->params->monitor;
     buffer file = {0};
-    *part = (chat_part){.kind = CHAT_PART_IMAGE, .image = images->count};
-    bool ok = monitor_allows(conversation->monitor, 0, &cause) &&
-              chat_images_check_room(images, conversation->model, &cause) &&
-              read_file(source, spelling, conversation, &file, &cause) &&
-              monitor_allows(conversation->monitor, file.length, &cause) &&
-              chat_images_add(images, conversation->model, &file, low, &cause);
+    *part = (chat_part){.kind = CHAT_PART_IMAGE, .image = conversation->images.count};
+    bool ok =
+        monitor_allows(monitor, 0, error) &&
+        chat_images_check_room(&conversation->images, model, error) &&
+        read_file(source->data, source->spelling, conversation, &file, error) &&
+        monitor_allows(monitor, file.length, error) &&
+        (!source->checks_whole || check_whole(conversation, &file, source->low_detail, error)) &&
+        chat_images_add(&conversation->images, model, &file, source->low_detail, error);
     buffer_free(&file);
-    if (cause.status == BATON_ERROR_INVALID)
-        return field_refuse(source, "cannot be used: %s", cause.message);
-    if (!ok)
-        *source.error = cause;
     return ok;
 }

@@ -236,7 +236,7 @@ bool settings_render(exchange *call, bool (*read)(exchange *call, chat_conversat
 {
     chat_conversation conversation;
     bool ok = chat_conversation_init(&conversation, &call->served->model, &call->error);
-    conversation.monitor = call->request.params.monitor;
+    conversation.params = &call->request.params;
     ok = ok && read(call, &conversation) &&
          extensions_read_conversation(&call->body, &conversation, &call->request) &&
          read_variables(field_member(&call->body, "chat_template_kwargs"), &conversation) &&

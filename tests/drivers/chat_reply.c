@@ -2,8 +2,9 @@
  *
  *     chat_reply MODEL TEMPLATE-SOURCE < requests
  *
- * Each line is a chat or Responses request, with the reply's text in "reply"; "cut": true ends it
- * by the length limit. Each gets one line back; replying.py writes and reads them. */
+ * Each line is a chat or Responses request, or one of the "protocol" that it names. The reply's
+ * text is in "reply", and "cut": true ends it by the length limit; with none, only the prompt is
+ * made. Each gets one line back; replying.py writes and reads them. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,8 @@
 #include "chat/parser.h"
 #include "chat/reader.h"
 #include "engine/engine.h"
+#include "server/anthropic/anthropic.h"
+#include "server/ollama/ollama.h"
 #include "server/openai/openai.h"
 #include "server/responses/responses.h"
 #include "support/testing.h"
@@ -161,6 +164,23 @@ static void write_tokens(buffer *out, const char *key, const baton_token *tokens
     json_close_array(out);
 }
 
+static void write_prompt(const chat_prompt *prompt, buffer *out)
+{
+    json_write_bytes(out, "prompt", prompt->text, prompt->text_length);
+    write_tokens(out, "prompt_tokens", prompt->tokens, prompt->count);
+}
+
+static bool read_request(exchange *call)
+{
+    field protocol = field_member(&call->body, "protocol");
+    if (field_equals(protocol, "anthropic"))
+        return anthropic_read_request(call);
+    if (field_equals(protocol, "ollama"))
+        return ollama_read_chat(call);
+    return json_member(call->body.value, "input") ? responses_read_request(call)
+                                                  : openai_read_chat(call, &(openai_options){0});
+}
+
 static void answer(exchange *call, random_source *random, buffer *out)
 {
     const chat_request *request = &call->request;
@@ -182,8 +202,7 @@ static void answer(exchange *call, random_source *random, buffer *out)
     require(baton_tokenize(request->model->engine, &text, &reply.tokens, &reply.count,
                            &call->error) == BATON_OK);
     json_write_string(out, "format", request->reading.calls ? request->reading.calls->name : NULL);
-    json_write_bytes(out, "prompt", request->prompts[0].text, request->prompts[0].text_length);
-    write_tokens(out, "prompt_tokens", request->prompts[0].tokens, request->prompts[0].count);
+    write_prompt(request->prompts, out);
     json_write_string(out, "grammar", request->params.grammar.text);
     json_write_bool(out, "allowed", is_allowed(&reply));
     read_tokens(&reply, json_object_get_boolean(json_member(body, "cut")), out);
@@ -217,11 +236,12 @@ int main(int count, char **arguments)
         require(json_parse(line, (size_t)length, &call.body.value, &error));
         buffer out = {0};
         json_open_object(&out, NULL);
-        if (json_member(call.body.value, "input") ? responses_read_request(&call)
-                                                  : openai_read_chat(&call, &(openai_options){0}))
+        if (!read_request(&call))
+            json_write_string(&out, "error", call.error.message);
+        else if (json_member(call.body.value, "reply"))
             answer(&call, &random, &out);
         else
-            json_write_string(&out, "error", call.error.message);
+            write_prompt(call.request.prompts, &out);
         json_close_object(&out);
         puts(buffer_string(&out));
         fflush(stdout);

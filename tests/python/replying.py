@@ -192,7 +192,9 @@ class Reader:
         assert self.process.returncode == 0
 
     def run(self, reply="", **body):
-        request = {"messages": user("Go"), "stream": True, "reply": reply} | body
+        return self.send({"messages": user("Go"), "stream": True, "reply": reply} | body)
+
+    def send(self, request):
         self.process.stdin.write(json.dumps(request).encode() + b"\n")
         self.process.stdin.flush()
         return json.loads(self.process.stdout.readline())

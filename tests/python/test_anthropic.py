@@ -240,14 +240,9 @@ BAD_PATTERN = {"type": "json_schema", "schema": {"type": "string", "pattern": "^
     ("body", "words"),
     [
         ({"messages": []}, "'messages' must hold"),
-        ({"messages": [{"role": "tool", "content": "x"}]}, "'messages[0].role'"),
-        ({"messages": [{"role": "user"}]}, "'messages[0].content' is required"),
+        ({"messages": [{"role": "robot", "content": "x"}]}, "'messages[0].role'"),
+        ({"messages": [{"role": "user", "text": "x"}]}, "'messages[0].content' is required"),
         ({"messages": user([IMAGE])}, "'messages[0].content[0].source.data' cannot be used"),
-        (
-            {"messages": user([{"type": "tool_result", "tool_use_id": "a", "content": [IMAGE]}])},
-            "'messages[0].content[0].content[0].source.data' cannot be used",
-        ),
-        ({"messages": user([{"type": "document", "source": {"type": "url"}}])}, "files are not"),
         ({"system": 5}, "'system' must be a string or an array"),
         ({"max_tokens": -2}, "'max_tokens'"),
         ({"tools": [{"input_schema": {}}]}, "'tools[0].name' is required"),

@@ -116,16 +116,14 @@ def test_a_bad_value_is_named(tiny_server, path, key, values):
     [
         ({"role": "robot", "content": "x"}, "role"),
         ({"role": "user\0", "content": "x"}, "role"),
-        ({"role": "user"}, "content"),
+        ({"role": "user", "contents": "x"}, "content"),
         ({"role": "user", "content": 1}, "content"),
-        ({"role": "user", "content": ["x"]}, "content[0]"),
+        ({"role": "user", "content": [1]}, "content[0]"),
         ({"role": "user", "content": [IMAGE]}, "content[0].image_url.url"),
-        ({"role": "user", "content": [{"type": "text"}]}, "content[0].text"),
-        ({"role": "user", "content": "x", "name": 1}, "name"),
+        ({"role": "user", "content": [{"type": "text", "txt": "x"}]}, "content[0].text"),
         ({"role": "user", "content": "x", "tool_calls": [TOOL]}, "tool_calls"),
-        ({"role": "assistant", "tool_calls": [{}]}, "tool_calls[0].function"),
-        ({"role": "assistant", "tool_calls": [TOOL | {"id": 1}]}, "tool_calls[0].id"),
-        ({"role": "assistant", "function_call": {"name": "f"}}, "function_call"),
+        ({"role": "assistant", "tool_calls": ["f"]}, "tool_calls[0]"),
+        ({"role": "user", "function_call": {"name": "f"}}, "function_call"),
     ],
 )
 def test_a_bad_message_is_named_in_full(tiny_server, message, place):

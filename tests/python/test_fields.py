@@ -440,8 +440,6 @@ def test_a_past_refusal_is_shown(tiny_server):
     assert shown(content=None, refusal="No.") == shown(content="No.")
     assert shown(content="Hm.", refusal="No.") == shown(content="Hm.\nNo.")
     assert shown(content="Hm.", refusal="") == shown(content="Hm.")
-    spoken = {"role": "assistant", "audio": {"id": "a"}}
-    assert b"'messages[0].audio'" in tiny_server.post(CHAT, {"messages": [spoken]}).data
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -464,8 +462,6 @@ def test_the_state_of_an_anthropic_tool_result_is_shown(tiny_server):
     for status, line in lines.items():
         seen = {"role": "tool", "tool_call_id": "t", "content": f"{line}ebb"}
         assert_same_prompt(tiny_server, MESSAGES, history(status), messages=[*user("x"), seen])
-    reply = tiny_server.post(MESSAGES, history("lost"))
-    assert reply.status == 400 and b".status'" in reply.data
 
 
 def test_an_anthropic_tool_that_only_code_may_call_is_refused(tiny_server):

@@ -266,7 +266,7 @@ def claiming(width, height):
         (data_url(claiming(9000, 9000)), "--image-max-megapixels"),
         (data_url(file_of(picture(500, 2))), "over 200 times"),
         ("data:image/png;base64,@@@@", "not valid base64"),
-        ("data:image/png,plain", "data URL must start"),
+        ("data:image/png;base64", "data URL must start"),
         ("picture.png", "must be a data URL"),
     ],
     ids=range(11),

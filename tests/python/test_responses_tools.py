@@ -202,12 +202,11 @@ def test_no_kind_of_item_vanishes(prompt):
     item |= dict.fromkeys(["action", "operation", "arguments"], mark) | {"queries": ["MARK"]}
     item |= {"content": [{"type": "input_text", "text": "MARK"}], "id": "i", "call_id": "c"}
     item |= {"tools": [TIDE | {"name": "MARK"}]}
-    read = 0
-    for name in type_names(types.ResponseInputItemParam) - {"item_reference"}:
-        text = prompt(item | {"type": name})
-        assert "MARK" in text or f"'input[1].type' is \"{name}\"" in text, name
-        read += "MARK" in text
-    assert read == 19
+    item |= {"current_time": "MARK", "revised_prompt": "MARK"}
+    names = type_names(types.ResponseInputItemParam) | {"agent_message", "not_invented_yet"}
+    unshown = {name for name in names if "MARK" not in prompt(item | {"type": name})}
+    refused = {"item_reference", "compaction_trigger"}
+    assert unshown == refused | {"configuration_update", "mcp_list_tools"} and len(names) > 35
 
 
 def test_a_past_web_search_is_shown_with_its_results(prompt):

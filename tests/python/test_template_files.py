@@ -206,11 +206,9 @@ FORGETFUL = [
     ),
     (loop("messages if m.role in ['user', 'bot']"), {"uu": "<u><u>"}, "uau", EARLIER + "assistant"),
     (loop("messages if m.role != 'assistant'"), {}, "sua", "drop the latest"),
-    (loop("messages[-3:]"), {"uau": "<u><a><u>"}, "suau", EARLIER + "system"),
+    (loop("messages[-3:]"), {"suau": "<s\n\nu><a><u>"}, "uauau", EARLIER + "assistant"),
     (loop("messages[-3:]", "content[0].text"), {"uau": "<u><a><u>"}, "uauau", EARLIER),
     (loop("messages[-99:]"), {"ua" * 49 + "u": "<u><a>" * 49 + "<u>"}, "ua" * 50 + "u", EARLIER),
-    (loop("messages if m.role != 'system' or messages | length < 3"), {}, "suau", "is system"),
-    (loop("messages[(messages[0].role == 'assistant') | int:]"), {}, "au", EARLIER + "assistant"),
     ("{{ needed.strip() }}" + loop("messages[-1:]"), {}, "uau", EARLIER),
     (
         '{{ range .Messages }}{{ if eq .Role "user" }}<{{ .Content }}>{{ end }}{{ end }}',
@@ -230,12 +228,24 @@ def test_a_conversation_that_would_lose_text_is_refused(tmp_path, source, shown,
         assert words in reader.run(messages=chat_of(lost), **inputs)["error"]
 
 
-def test_a_lost_result_is_refused(tmp_path):
+@pytest.mark.parametrize(
+    ("over", "roles", "prompt"),
+    [
+        ("messages if m.role != 'system' or messages | length < 3", "suau", "<s\n\nu><a><u>"),
+        ("messages[(messages[0].role == 'assistant') | int:]", "au", "<><a><u>"),
+    ],
+)
+def test_a_message_that_would_be_lost_is_moved_if_that_helps(tmp_path, over, roles, prompt):
+    with Reader(tmp_path, loop(over)) as reader:
+        assert reader.prompt(chat_of(roles)) == prompt
+
+
+def test_a_result_that_would_be_lost_becomes_the_users_text(tmp_path):
     source = "{% for m in messages if m.role != 'tool' %}{{ m | tojson }}{% endfor %}"
     calling = {"role": "assistant", "tool_calls": [call("tide", "{}")]}
     with Reader(tmp_path, source) as reader:
         result = reader.run(messages=[*user("x"), calling, {"role": "tool", "content": "y"}])
-        assert "drop the latest message, whose role is tool" in result["error"]
+        assert '"user", "content": "<tool_response>\\ny\\n' in result["prompt"]
 
 
 def test_reasoning_may_be_dropped(tmp_path):

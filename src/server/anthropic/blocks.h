@@ -4,7 +4,4 @@
 #include "chat/conversation.h"
 #include "server/field.h"
 
-/* Thinking that is not to be shown travels in its signature, as base64 after this. */
-#define OMITTED_THINKING "omitted:"
-
 bool anthropic_read_messages(const field *body, chat_conversation *conversation);

@@ -2,7 +2,7 @@
 #include "base/base64.h"
 #include "base/json_writer.h"
 #include "server/anthropic/anthropic.h"
-#include "server/anthropic/blocks.h"
+#include "server/content.h"
 #include "server/generation.h"
 #include "server/identifier.h"
 #include "server/spelling.h"

@@ -1,9 +1,9 @@
 /* Reads the body of an /api/chat or /api/generate request into a chat_request. */
 #include "base/numeric.h"
+#include "server/message.h"
 #include "server/ollama/ollama.h"
 #include "server/output.h"
 #include "server/settings.h"
-#include "server/turn.h"
 
 /* Those about loading, such as `num_ctx` and `num_gpu`, are the server's business. */
 static bool read_options(field options, chat_request *request)
@@ -51,72 +51,13 @@ static bool read_think(field think, chat_conversation *conversation)
     return settings_read_effort(think, conversation);
 }
 
-static bool read_images(turn *message, field images)
-{
-    bool ok = field_allow(images, json_type_array);
-    for (size_t i = 0; ok && i < field_length(images); i++)
-        ok = turn_add_image(message, field_item(&images, i), IMAGE_BASE64, (field){0});
-    return ok;
-}
-
 /* ---- Chats ---- */
-
-static bool read_calls(turn *message, field calls)
-{
-    if (!field_allow(calls, json_type_array))
-        return false;
-    if (field_length(calls) > 0 && message->message.role != CHAT_ROLE_ASSISTANT)
-        return field_refuse(calls, "belongs in an assistant's message");
-    for (size_t i = 0; i < field_length(calls); i++) {
-        field call = field_item(&calls, i);
-        field id = field_member(&call, "id");
-        field function = field_member(&call, "function");
-        field name = field_member(&function, "name");
-        field arguments = field_member(&function, "arguments");
-        if (!field_allow(id, json_type_string) || !field_require(name, json_type_string) ||
-            !(field_is(arguments, json_type_string) || field_allow(arguments, json_type_object)) ||
-            !turn_add_call(message, (turn_call){id.value, name.value, arguments.value, false}))
-            return false;
-    }
-    return true;
-}
-
-static bool read_message(turn *message, field item)
-{
-    field content = field_member(&item, "content");
-    field thinking = field_member(&item, "thinking");
-    field tool_name = field_member(&item, "tool_name");
-    field id = field_member(&item, "tool_call_id");
-    size_t role;
-    if (!field_require(item, json_type_object) ||
-        !field_one_of(field_member(&item, "role"), chat_role_names, CHAT_ROLE_COUNT, &role) ||
-        !field_allow(tool_name, json_type_string) || !field_allow(id, json_type_string) ||
-        !turn_begin(message, (chat_role)role))
-        return false;
-    message->message.name = field_length(tool_name) > 0 ? tool_name.value : NULL;
-    message->message.tool_call_id = field_length(id) > 0 ? id.value : NULL;
-    return read_images(message, field_member(&item, "images")) &&
-           (!content.value || turn_add_text(message, content)) &&
-           (!thinking.value || turn_add_reasoning(message, thinking)) &&
-           read_calls(message, field_member(&item, "tool_calls"));
-}
-
-static bool read_messages(field messages, chat_conversation *conversation)
-{
-    turn message = {.conversation = conversation, .error = messages.error};
-    bool ok = true;
-    for (size_t i = 0; ok && i < field_length(messages); i++)
-        ok = read_message(&message, field_item(&messages, i));
-    ok = ok && turn_end(&message);
-    turn_free(&message);
-    return ok;
-}
 
 static bool read_chat(exchange *call, chat_conversation *conversation)
 {
     const field *body = &call->body;
     conversation->prefill = true;
-    return read_messages(field_member(body, "messages"), conversation) &&
+    return message_read_list(field_member(body, "messages"), conversation) &&
            ollama_read_tools(body, conversation) && read_format(body, &conversation->output) &&
            read_think(field_member(body, "think"), conversation);
 }
@@ -134,14 +75,15 @@ static bool read_question(exchange *call, chat_conversation *conversation)
 {
     const field *body = &call->body;
     field system = field_member(body, "system");
-    turn message = {.conversation = conversation, .error = body->error};
+    field prompt = field_member(body, "prompt");
+    turn message = {.conversation = conversation, .error = body->error, .is_latest = true};
     conversation->resumes = field_length(field_member(body, "context")) > 0;
     bool ok = field_allow(system, json_type_string) &&
               (field_length(system) == 0 ||
                (turn_begin(&message, CHAT_ROLE_SYSTEM) && turn_add_text(&message, system))) &&
               turn_begin(&message, CHAT_ROLE_USER) &&
-              read_images(&message, field_member(body, "images")) &&
-              turn_add_text(&message, field_member(body, "prompt")) && turn_end(&message);
+              message_read_images(&message, field_member(body, "images")) &&
+              (!prompt.value || turn_add_text(&message, prompt)) && turn_end(&message);
     turn_free(&message);
     return ok && read_format(body, &conversation->output) &&
            read_think(field_member(body, "think"), conversation);

@@ -22,7 +22,8 @@ void target_assign(render *run, const node *target, value assigned)
     }
     if (target->kind == NODE_ATTRIBUTE) {
         value owner = expression_evaluate(run, target->subject);
-        if (owner.kind != VALUE_NAMESPACE)
+        /* Templates that were written for llama.cpp assign to their messages. */
+        if (owner.kind != VALUE_NAMESPACE && owner.kind != VALUE_DICT)
             value_refuse(run, owner, "a namespace to set a field of");
         dict_set(run, owner.list, value_string(target->name), assigned);
         return;

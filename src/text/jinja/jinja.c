@@ -76,7 +76,6 @@ static void export_output(render *run, jinja_output *output)
     buffer_append(&output->text, rendered.bytes, rendered.length);
     if (output->text.failed)
         guard_no_memory(&run->guard);
-    output->steps = run->steps;
 }
 
 static void render_body(void *context)
@@ -131,6 +130,7 @@ bool jinja_render_while(jinja_wanted *wanted, void *context, const jinja_templat
     json_object_put(job.run.parsed);
     if (!ok)
         jinja_output_free(output);
+    output->steps = job.run.steps;
     return ok;
 }
 

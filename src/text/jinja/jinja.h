@@ -15,7 +15,7 @@ typedef struct {
     buffer text;        /* Valid UTF-8; may hold NUL. */
     baton_range *plain; /* The bytes that came from the request: ascending, and never touching. */
     size_t plain_count;
-    size_t steps; /* The work that it took, in the unit of the step limit. */
+    size_t steps; /* The work that it took, in the unit of the step limit; after a failure too. */
 } jinja_output;
 
 /* Keeps no pointer into `source`. NULL with BATON_ERROR_MODEL and "line N: cause" if the source
