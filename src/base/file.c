@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <iconv.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -134,33 +133,11 @@ bool file_read(const char *path, buffer *out, baton_error *error)
     return ok;
 }
 
-/* PowerShell and Notepad save it with a byte order mark. What does not convert stays as it is. */
-static void narrow_utf16(buffer *text)
-{
-    const char *start = buffer_string(text);
-    bool is_marked = strncmp(start, "\xFF\xFE", 2) == 0 || strncmp(start, "\xFE\xFF", 2) == 0;
-    size_t left = text->length, room = text->length / 2 * 3;
-    char *narrow = is_marked ? malloc(room) : NULL, *in = text->bytes, *out = narrow;
-    if (!narrow)
-        return;
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    if ((intptr_t)converter != -1) {
-        /* UTF-32 has the same mark, and converts to text with NULs. */
-        if (iconv(converter, &in, &left, &out, &room) == 0 &&
-            !memchr(narrow, 0, (size_t)(out - narrow))) {
-            buffer_truncate(text, 0);
-            buffer_append(text, narrow, (size_t)(out - narrow));
-        }
-        iconv_close(converter);
-    }
-    free(narrow);
-}
-
 bool file_read_text(const char *path, buffer *out, baton_error *error)
 {
     if (!file_read(path, out, error))
         return false;
-    narrow_utf16(out);
+    utf8_from_utf16(out);
     if (out->failed)
         return error_no_memory(error);
     if (utf8_looks_wide(out->bytes, out->length))

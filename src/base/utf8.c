@@ -1,5 +1,7 @@
 #include "base/utf8.h"
 
+#include <iconv.h>
+#include <stdlib.h>
 #include <string.h>
 
 size_t utf8_decode(const char *text, size_t length, int32_t *code_point)
@@ -101,4 +103,25 @@ void utf8_tidy(buffer *text)
         at += is_return && at + 1 < text->length && bytes[at + 1] == '\n';
     }
     buffer_truncate(text, kept);
+}
+
+void utf8_from_utf16(buffer *text)
+{
+    const char *start = buffer_string(text);
+    bool is_marked = strncmp(start, "\xFF\xFE", 2) == 0 || strncmp(start, "\xFE\xFF", 2) == 0;
+    size_t left = text->length, room = text->length / 2 * 3;
+    char *narrow = is_marked ? malloc(room) : NULL, *in = text->bytes, *out = narrow;
+    if (!narrow)
+        return;
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)converter != -1) {
+        /* UTF-32 has the same mark, and converts to text with NULs. */
+        if (iconv(converter, &in, &left, &out, &room) == 0 &&
+            !memchr(narrow, 0, (size_t)(out - narrow))) {
+            buffer_truncate(text, 0);
+            buffer_append(text, narrow, (size_t)(out - narrow));
+        }
+        iconv_close(converter);
+    }
+    free(narrow);
 }

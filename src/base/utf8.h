@@ -27,6 +27,9 @@ void utf8_append(buffer *out, int32_t code_point);
 void utf8_append_mended(buffer *out, const char *text, size_t length);
 /* 3 if the text opens with a byte order mark, otherwise 0. */
 size_t utf8_bom_length(const char *text, size_t length);
+/* Converts text with the byte order mark of UTF-16, as PowerShell and Notepad save it. What does
+ * not convert stays as it is. */
+void utf8_from_utf16(buffer *text);
 /* Drops a byte order mark, and makes every line end "\n". */
 void utf8_tidy(buffer *text);
 /* Whether the text opens as UTF-16 or UTF-32 does: with their byte order mark, or a wide ASCII

@@ -68,6 +68,8 @@ typedef struct {
     json_object *tools;         /* An array of OpenAI-style function tools, or NULL. */
     json_object *tool_names;    /* An object, as a set. */
     json_object *allowed_tools; /* The same, or NULL when all may be called. */
+    json_object *offers;        /* By name, whether a turn has left it on offer; or NULL. */
+    bool withdraws_rest;        /* Those that `offers` does not name are no longer on offer. */
     arena memory;               /* For an adapter's strings. */
     chat_callable *callables;   /* Of two tools with one name, the first. */
     size_t callable_count;
@@ -124,6 +126,10 @@ bool chat_add_tool(chat_conversation *conversation, const chat_tool *tool, baton
 /* From the first call on, only the tools so named may be called. All are still shown, so that the
  * prompt stays the same. `name` may be NULL. */
 bool chat_allow_tool(chat_conversation *conversation, const char *name, baton_error *error);
+/* A turn's word on whether a tool may be called from then on. It is still shown. A NULL `name`
+ * stands for all. */
+bool chat_set_offer(chat_conversation *conversation, const char *name, bool offered,
+                    baton_error *error);
 /* Whether `name` is an input that chat_render sets itself. */
 bool chat_variable_is_reserved(const char *name);
 /* A further input for the template. A NULL `value` is none. */

@@ -171,6 +171,28 @@ bool chat_allow_tool(chat_conversation *conversation, const char *name, baton_er
            json_adopt(conversation->allowed_tools, name, json_object_new_boolean(true), error);
 }
 
+bool chat_set_offer(chat_conversation *conversation, const char *name, bool offered,
+                    baton_error *error)
+{
+    if (!name || !conversation->offers) {
+        json_object_put(conversation->offers);
+        conversation->offers = json_object_new_object();
+    }
+    if (!conversation->offers)
+        return error_no_memory(error);
+    if (name)
+        return json_adopt(conversation->offers, name, json_object_new_boolean(offered), error);
+    conversation->withdraws_rest = !offered;
+    return true;
+}
+
+static bool may_be_called(const chat_conversation *conversation, const char *name)
+{
+    json_object *offer = json_member(conversation->offers, name);
+    return (offer ? json_object_get_boolean(offer) : !conversation->withdraws_rest) &&
+           (!conversation->allowed_tools || json_member(conversation->allowed_tools, name));
+}
+
 static bool has_calls(json_object *messages)
 {
     for (size_t i = 0; i < json_object_array_length(messages); i++) {
@@ -206,7 +228,7 @@ bool tools_choose(const chat_conversation *conversation, chat_request *request, 
     reading->tools = tools;
     for (size_t i = 0; i < count; i++) {
         const chat_callable *tool = &conversation->callables[i];
-        if (!conversation->allowed_tools || json_member(conversation->allowed_tools, tool->name))
+        if (may_be_called(conversation, tool->name))
             tools[reading->tool_count++] = *tool;
     }
     /* An agent that ends its loop with "none" must still find its prompt in the cache. */

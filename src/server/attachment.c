@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <curl/curl.h>
-#include <iconv.h>
 #include <limits.h>
 #include <string.h>
 #include <strings.h>
@@ -75,31 +74,10 @@ static bool opens_with(const buffer *file, const char *signature)
            memcmp(file->bytes, signature, strlen(signature)) == 0;
 }
 
-/* As Windows saves "Unicode". The file stays as it is unless all of it converts. */
-static void convert_utf16(buffer *file)
-{
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    if ((intptr_t)converter == -1)
-        return;
-    buffer text = {0};
-    size_t unread = file->length, room = file->length / 2 * 3;
-    if (buffer_reserve(&text, room)) {
-        char *from = file->bytes, *to = text.bytes;
-        if (iconv(converter, &from, &unread, &to, &room) != (size_t)-1) {
-            buffer_truncate(file, 0);
-            buffer_append(file, text.bytes, (size_t)(to - text.bytes));
-        }
-    }
-    file->failed |= text.failed;
-    buffer_free(&text);
-    iconv_close(converter);
-}
-
 attachment_kind attachment_classify(buffer *file)
 {
     static const char *const images[] = {"\xFF\xD8\xFF", "\x89PNG", "GIF8", "BM"};
-    if (opens_with(file, "\xFF\xFE") || opens_with(file, "\xFE\xFF"))
-        convert_utf16(file);
+    utf8_from_utf16(file);
     const char *bytes = buffer_string(file);
     /* A PDF may be all ASCII, and is still no text to read. */
     if (!opens_with(file, "%PDF-") && strlen(bytes) == file->length &&

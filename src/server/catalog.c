@@ -31,9 +31,10 @@ struct member {
 
     /* Under the lock. */
     bool open;
-    bool loaded;  /* It is open, and its engine is not asleep. */
-    bool resting; /* Its engine is asleep for want of use, and it stays open. */
-    bool leaving; /* It serves those who hold it, and takes no more. */
+    bool loaded;    /* It is open, and its engine is not asleep. */
+    bool resting;   /* Its engine is asleep for want of use, and it stays open. */
+    bool leaving;   /* It serves those who hold it, and takes no more. */
+    bool dismissed; /* It is to be unloaded once nobody holds it. */
     uint32_t holders;
     double used_ms;
     double read_ms;  /* When it was last seen to have a holder that is not waiting for a reader. */
@@ -110,7 +111,7 @@ static bool sleepers_queue(catalog *self, member *item, bool queued)
 static void member_unload(catalog *self, member *item)
 {
     sleepers_queue(self, item, false);
-    item->open = item->loaded = item->resting = item->leaving = false;
+    item->open = item->loaded = item->resting = item->leaving = item->dismissed = false;
     pthread_mutex_unlock(&self->lock);
     served_close(&item->served);
     pages_trim_heap();
@@ -178,7 +179,7 @@ static member *next_to_leave(catalog *self, const member *wanted)
  * to look again. */
 static double unused_check(catalog *self, member *item)
 {
-    double unload_ms = item->used_ms + self->idle_ms;
+    double unload_ms = item->dismissed ? 0 : item->used_ms + self->idle_ms;
     double rest_ms = item->resting ? INFINITY : item->used_ms + self->rest_ms;
     if (item->leaving || (!item->loaded && !item->resting) || clock_ms() >= unload_ms) {
         member_unload(self, item);
@@ -273,6 +274,7 @@ const served_model *catalog_acquire(catalog_entry *entry, int client, baton_erro
     pthread_mutex_lock(&item->owner->lock);
     bool ready = item->loaded && !item->leaving && !item->owner->draining;
     item->holders += ready;
+    item->dismissed = false;
     ready = ready || await_load(item->owner, item, client, error);
     pthread_mutex_unlock(&item->owner->lock);
     return ready ? &item->served : NULL;
@@ -305,9 +307,18 @@ void catalog_release(catalog_entry *entry, bool used)
     if (used)
         item->used_ms = clock_ms();
     bool is_timed = isfinite(self->idle_ms) || isfinite(self->rest_ms);
-    if (--item->holders == 0 && (item->leaving || !item->loaded || is_timed))
+    if (--item->holders == 0 && (item->leaving || item->dismissed || !item->loaded || is_timed))
         pthread_cond_signal(&self->demand);
     pthread_mutex_unlock(&self->lock);
+}
+
+void catalog_dismiss(catalog_entry *entry)
+{
+    member *item = (member *)entry;
+    pthread_mutex_lock(&item->owner->lock);
+    item->dismissed = item->open;
+    pthread_cond_signal(&item->owner->demand);
+    pthread_mutex_unlock(&item->owner->lock);
 }
 
 /* ---- The list ---- */

@@ -55,3 +55,5 @@ const served_model *catalog_peek(catalog_entry *entry);
 bool catalog_is_sleeping(catalog_entry *entry);
 /* `used` is false after a mere look, which does not keep a model loaded. */
 void catalog_release(catalog_entry *entry, bool used);
+/* Unloads the model once nobody holds it, unless it is asked for again before that. */
+void catalog_dismiss(catalog_entry *entry);

@@ -118,8 +118,8 @@ bool choice_owns_ids(const exchange *call, field ids)
 bool choice_make(exchange *call, route_need need)
 {
     call->entry = choose(call, need);
-    if (!call->entry)
-        return false;
+    if (!call->entry || need == NEEDS_A_NAME)
+        return call->entry != NULL;
     if (need == NEEDS_GENERATOR && !chat_check_purpose(call->entry->info, &call->error))
         return false;
     call->only_looks = need == NEEDS_A_LOOK || need == NEEDS_FACTS;

@@ -11,6 +11,7 @@ typedef enum {
     NEEDS_ANY_MODEL,
     NEEDS_FACTS,   /* Of any model. It loads one, but wakes none and keeps none awake. */
     NEEDS_A_LOOK,  /* At any model that is loaded. It loads none, and keeps none loaded. */
+    NEEDS_A_NAME,  /* Of any model. It leaves the exchange with no `served`. */
     NEEDS_CATALOG, /* Only that the server is ready. */
     NEEDS_NOTHING,
 } route_need;

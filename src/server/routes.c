@@ -29,6 +29,7 @@ typedef struct {
     bool for_admins;
     bool shows_totals;
     bool ignores_body;
+    bool may_unload; /* Its body may ask for that alone. */
 } route;
 
 static const route routes[] = {
@@ -53,8 +54,8 @@ static const route routes[] = {
     {"POST", "/responses/input_tokens", responses_count_tokens, .need = NEEDS_GENERATOR},
     {"POST", "/messages", anthropic_messages, .need = NEEDS_GENERATOR},
     {"POST", "/messages/count_tokens", anthropic_count_tokens, .need = NEEDS_GENERATOR},
-    {"POST", "/api/chat", ollama_chat, .need = NEEDS_GENERATOR},
-    {"POST", "/api/generate", ollama_generate, .need = NEEDS_GENERATOR},
+    {"POST", "/api/chat", ollama_chat, .need = NEEDS_GENERATOR, .may_unload = true},
+    {"POST", "/api/generate", ollama_generate, .need = NEEDS_GENERATOR, .may_unload = true},
     {"GET", "/api/tags", ollama_list_models, .need = NEEDS_CATALOG},
     {"GET", "/api/ps", ollama_list_running, .need = NEEDS_CATALOG},
     {"POST", "/api/show", ollama_show_model, .need = NEEDS_ANY_MODEL},
@@ -203,7 +204,10 @@ static bool run_route(exchange *call, const route *row, buffer *body)
     size_t body_bytes = body->length;
     if (strcmp(row->method, "POST") == 0 && !row->ignores_body && !read_body(call, body))
         return false;
-    if (row->need < NEEDS_CATALOG) {
+    if (row->may_unload && ollama_asks_to_unload(&call->body)) {
+        if (!check_sender(call, &(route){.for_admins = true}) || !choice_make(call, NEEDS_A_NAME))
+            return false;
+    } else if (row->need < NEEDS_CATALOG) {
         if (!choice_make(call, row->need))
             return false;
         served_request_init(call->served, &call->request);

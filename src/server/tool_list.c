@@ -155,13 +155,16 @@ static bool read_item(field item, bool is_chat, chat_conversation *conversation)
     return chat_add_tool(conversation, &tool, item.error);
 }
 
+bool tool_list_read_item(field item, bool is_chat, chat_conversation *conversation)
+{
+    return field_allow(item, json_type_object) &&
+           (!item.value || tool_list_is_hosted(item) || read_item(item, is_chat, conversation));
+}
+
 bool tool_list_read(field list, bool is_chat, chat_conversation *conversation)
 {
     bool ok = field_allow(list, json_type_array);
-    for (size_t i = 0; ok && i < field_length(list); i++) {
-        field item = field_item(&list, i);
-        ok = field_allow(item, json_type_object) &&
-             (!item.value || tool_list_is_hosted(item) || read_item(item, is_chat, conversation));
-    }
+    for (size_t i = 0; ok && i < field_length(list); i++)
+        ok = tool_list_read_item(field_item(&list, i), is_chat, conversation);
     return ok;
 }

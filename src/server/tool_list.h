@@ -19,3 +19,4 @@ bool tool_list_check_callers(field item);
 bool tool_list_read_tool(field item, bool free_text, arena *memory, chat_tool *tool);
 /* Offers a list's tools. With `is_chat` they keep their spelling, and `custom` may mean a text. */
 bool tool_list_read(field list, bool is_chat, chat_conversation *conversation);
+bool tool_list_read_item(field item, bool is_chat, chat_conversation *conversation);

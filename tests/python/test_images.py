@@ -525,3 +525,34 @@ def test_an_image_that_starts_at_the_end_of_a_page_shares_no_row_with_another(se
         ask(server, first, 1, cache_salt="edges")
         fresh = scores(ask(server, second, 1, cache_salt=f"edge {length}"))
         assert scores(ask(server, second, 1, cache_salt="edges")) == fresh
+
+
+def test_an_image_that_cannot_be_read_does_not_end_a_conversation(server):
+    later = [{"role": "assistant", "content": "No."}, *question(FIRST)]
+    note = "[An image was attached here, but it could not be read.]\n"
+    noted = scores(ask(server, user(note + QUESTION) + later))
+    for file in (SECOND[: len(SECOND) // 2], b"<svg/>"):
+        assert server.post(CHAT, {"messages": question(file)}).status == 400
+        assert scores(ask(server, question(file) + later)) == noted
+
+
+def test_an_image_may_come_as_a_file(server):
+    part = {"type": "file", "file": {"filename": "a.png", "file_data": data_url(FIRST)}}
+    as_file = user([part, {"type": "text", "text": QUESTION}])
+    assert scores(ask(server, as_file)) == scores(ask(server, question(FIRST)))
+
+
+def test_an_image_where_the_template_has_no_place_for_one_becomes_a_note(folders):
+    template = (
+        "{% for m in messages %}{% if m.content is string %}{{ m.content }}{% else %}"
+        "{{ raise_exception('no') if m.role != 'user' }}{% for part in m.content %}"
+        "{{ part.text or '<|image_pad|>' }}{% endfor %}{% endif %}{% endfor %}"
+    )
+    note = "[An image was attached here, where this model cannot see one.]"
+    with Server(folders["qwen35"], *EXACT, "--chat-template", template) as server:
+        for role in ("system", "assistant"):
+            shown, noted = (
+                scores(ask(server, [{"role": role, "content": content}, *question(FIRST)]))
+                for content in ([by_url(data_url(SECOND))], note)
+            )
+            assert shown == noted

@@ -16,7 +16,7 @@ from protocols import (
     ollama_client,
     ollama_reply,
 )
-from serving import CHAT, COMPLETE, user
+from serving import CHAT, COMPLETE, Server, user, wait_for
 from tiny_models import IM_END
 
 SAMPLED = {"seed": 5, "temperature": 1.5, "top_k": 50, "ignore_eos": True}
@@ -203,3 +203,28 @@ def test_the_clients_own_description_of_a_function(tiny_server):
     options = {"tool_choice": "required", "seed": 1, "logit_bias": quotes, "num_predict": 150}
     reply = ollama_client(tiny_server).chat("any", user("x"), tools=[moor], options=options)
     assert isinstance(reply.message.tool_calls[0].function.arguments["berth"], int)
+
+
+def test_a_request_to_unload_does_so(tiny_model):
+    with Server(tiny_model) as server:
+        client = ollama_client(server)
+        for keep_alive in (0, "0s", "0m0.0s"):
+            assert client.generate("any", keep_alive="30m").done_reason == "load"
+            assert client.ps().models
+            assert client.generate("any", keep_alive=keep_alive).done_reason == "unload"
+            wait_for(lambda: not client.ps().models)
+        assert client.chat("any", [], keep_alive=0).done_reason == "unload"
+        assert not client.ps().models and server.get("/health").status == 200
+        answer = client.generate("any", "x", keep_alive=0, options={"num_predict": 2})
+        assert answer.eval_count == 2
+
+
+def test_only_an_admin_may_unload(tiny_model):
+    with Server(tiny_model, "--api-key", "user", "--admin-key", "admin") as server:
+        statuses = [
+            server.request(
+                "POST", OLLAMA_CHAT, {"keep_alive": 0}, {"Authorization": f"Bearer {key}"}
+            ).status
+            for key in ("user", "admin")
+        ]
+        assert statuses == [403, 200]

@@ -3,6 +3,7 @@
 #include "server/content.h"
 #include "server/message.h"
 #include "server/settings.h"
+#include "server/tool_list.h"
 
 /* Each block is a paragraph. */
 static bool read_system(turn *message, field system)
@@ -54,4 +55,38 @@ bool anthropic_read_messages(const field *body, chat_conversation *conversation)
     ok = ok && turn_end(&message);
     turn_free(&message);
     return ok;
+}
+
+/* The latest first: of two words on one tool, the first that is read counts. */
+static bool read_changes(field blocks, chat_conversation *conversation)
+{
+    bool ok = true;
+    for (size_t i = field_is(blocks, json_type_array) ? field_length(blocks) : 0; ok && i-- > 0;) {
+        field block = field_item(&blocks, i);
+        field type = field_member(&block, "type");
+        field tool = field_member(&block, "tool");
+        field definition = field_member(&tool, "definition");
+        const char *name =
+            json_member_string(definition.value ? definition.value : tool.value, "name");
+        bool adds = field_equals(type, "tool_addition");
+        if (!name || !(adds || field_equals(type, "tool_removal")))
+            ok = read_changes(field_member(&block, "tool_changes"), conversation);
+        else
+            ok = (json_member(conversation->offers, name) ||
+                  chat_set_offer(conversation, name, adds, block.error)) &&
+                 (json_member(conversation->tool_names, name) ||
+                  tool_list_read_item(definition, false, conversation));
+    }
+    return ok;
+}
+
+bool anthropic_read_tool_changes(const field *body, chat_conversation *conversation)
+{
+    field messages = field_member(body, "messages");
+    for (size_t i = field_length(messages); i-- > 0;) {
+        field item = field_item(&messages, i);
+        if (!read_changes(field_member(&item, "content"), conversation))
+            return false;
+    }
+    return true;
 }

@@ -85,6 +85,7 @@ static bool read_conversation(exchange *call, chat_conversation *conversation)
     conversation->prefill = true;
     return read_output(body, conversation) && anthropic_read_messages(body, conversation) &&
            read_edits(field_member(body, "context_management"), conversation) &&
+           anthropic_read_tool_changes(body, conversation) &&
            tool_list_read(field_member(body, "tools"), false, conversation) &&
            tool_choice_read(body, field_member(body, "tool_choice"), conversation) &&
            check_thinking(body, conversation);

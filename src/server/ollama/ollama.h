@@ -15,6 +15,9 @@ error_writer ollama_write_error;
 
 #define OLLAMA_STREAM "application/x-ndjson"
 
+/* Whether a body has nothing to answer, and a `keep_alive` of 0. Its handler then needs only the
+ * exchange's `entry`. */
+bool ollama_asks_to_unload(const field *body);
 /* Each reads the exchange's body into its request. A body with nothing to answer asks only that
  * the model be loaded, and leaves the request with no prompt. */
 bool ollama_read_chat(exchange *call);

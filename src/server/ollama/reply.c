@@ -44,7 +44,7 @@ static void write_text(buffer *out, const char *key, buffer *text)
 static void open_line(reply *self, bool done, buffer *out)
 {
     json_open_object(out, NULL);
-    json_write_string(out, "model", self->call->served->model_name);
+    json_write_string(out, "model", self->call->entry->name);
     spell_date(out, "created_at", clock_date_ns());
     if (self->is_chat) {
         json_open_object(out, "message");
@@ -197,12 +197,17 @@ static bool answer(exchange *call, bool is_chat)
         .free_state = reply_free,
     };
     reply first = {.call = call, .is_chat = is_chat, .started_ms = clock_ms()};
-    if (!(is_chat ? ollama_read_chat : ollama_read_generation)(call))
+    bool unloads = ollama_asks_to_unload(&call->body);
+    call->request.streamed = true;
+    if (unloads ? !field_bool(field_member(&call->body, "stream"), &call->request.streamed)
+                : !(is_chat ? ollama_read_chat : ollama_read_generation)(call))
         return false;
+    if (unloads)
+        catalog_dismiss(call->entry);
     if (call->request.prompt_count > 0)
         return generation_start(call, &format, &first);
     open_line(&first, true, &call->out);
-    json_write_string(&call->out, "done_reason", "load");
+    json_write_string(&call->out, "done_reason", unloads ? "unload" : "load");
     close_line(&first, &call->out);
     call->stream_type = call->request.streamed ? OLLAMA_STREAM : NULL;
     return true;

@@ -16,7 +16,6 @@ static bool read_settings(const field *body, chat_request *request)
 {
     baton_params *params = &request->params;
     field top = field_member(body, "top_logprobs");
-    request->streamed = true;
     return settings_read_common(body, request) && extensions_refuse(body, API_OLLAMA) &&
            read_options(field_member(body, "options"), request) &&
            field_bool(field_member(body, "logprobs"), &params->logprobs) &&
@@ -49,6 +48,17 @@ static bool read_think(field think, chat_conversation *conversation)
     if (think.value && !field_equals(think, "none"))
         conversation->thinking = CHAT_THINKING_ON;
     return settings_read_effort(think, conversation);
+}
+
+bool ollama_asks_to_unload(const field *body)
+{
+    static const char *const inputs[] = {"messages", "prompt", "suffix", "images"};
+    json_object *duration = json_member(body->value, "keep_alive");
+    const char *text = duration ? json_object_get_string(duration) : "";
+    bool asks = *text == '0' && !strpbrk(text, "123456789");
+    for (size_t i = 0; i < COUNT_OF(inputs); i++)
+        asks &= field_length(field_member(body, inputs[i])) == 0;
+    return asks;
 }
 
 /* ---- Chats ---- */

@@ -208,8 +208,11 @@ static bool read_time(turn *message, field item)
 static bool read_update(turn *message, field item)
 {
     field reasoning = field_member(&item, "reasoning");
+    json_object *tools = json_member(item.value, "tools");
     return field_name(field_member(&reasoning, "effort"), LONGEST_EFFORT,
-                      &message->conversation->updated_effort);
+                      &message->conversation->updated_effort) &&
+           (!tools || (add_remark(message, CHAT_ROLE_SYSTEM, "Your tools change from here on:") &&
+                       content_add_json(message, tools)));
 }
 
 static bool refuse_reference(turn *message, field item)

@@ -33,10 +33,39 @@ bool listing_visit(field list, listed_tool tool, tool_visitor *visit, void *cont
     return ok;
 }
 
+bool listing_is_update(field item)
+{
+    return field_equals(field_member(&item, "type"), "configuration_update");
+}
+
+bool listing_visit_definition(field entry, tool_visitor *visit, void *context)
+{
+    field item = field_member(&entry, "definition");
+    return field_allow(item, json_type_object) &&
+           (!item.value || tool_list_is_hosted(item) ||
+            visit_item(item, (listed_tool){.loaded = true}, visit, context));
+}
+
+/* The latest first, since the first tool of a name counts. */
+static bool visit_updates(field input, tool_visitor *visit, void *context)
+{
+    bool ok = true;
+    for (size_t i = field_is(input, json_type_array) ? field_length(input) : 0; ok && i-- > 0;) {
+        field item = field_item(&input, i);
+        field tools = field_member(&item, "tools");
+        field entries = FIELD_FIRST(&tools, "replace", "add");
+        ok = field_allow(entries, json_type_array);
+        for (size_t j = 0; ok && listing_is_update(item) && j < field_length(entries); j++)
+            ok = listing_visit_definition(field_item(&entries, j), visit, context);
+    }
+    return ok;
+}
+
 bool listing_visit_all(const field *body, tool_visitor *visit, void *context)
 {
     field input = field_member(body, "input");
-    bool ok = listing_visit(field_member(body, "tools"), (listed_tool){0}, visit, context);
+    bool ok = visit_updates(input, visit, context) &&
+              listing_visit(field_member(body, "tools"), (listed_tool){0}, visit, context);
     for (size_t i = 0; ok && field_is(input, json_type_array) && i < field_length(input); i++) {
         field item = field_item(&input, i);
         field type = field_member(&item, "type");

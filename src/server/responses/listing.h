@@ -19,6 +19,11 @@ bool listing_visit(field list, listed_tool tool, tool_visitor *visit, void *cont
 /* The same for `tools`, and then for those that items of `input` add. */
 bool listing_visit_all(const field *body, tool_visitor *visit, void *context);
 
+/* Whether an item of `input` changes the settings from there on. */
+bool listing_is_update(field item);
+/* Visits what an entry of such a change defines, if anything. */
+bool listing_visit_definition(field entry, tool_visitor *visit, void *context);
+
 /* A new reference; NULL on failure. */
 json_object *listing_flat_name(const listed_tool *tool);
 /* Frees `text`. NULL when memory ran out. */

@@ -2,6 +2,7 @@
 #include "base/numeric.h"
 #include "server/output.h"
 #include "server/responses/input.h"
+#include "server/responses/listing.h"
 #include "server/responses/responses.h"
 #include "server/responses/tools.h"
 #include "server/settings.h"
@@ -34,6 +35,17 @@ static bool read_format(field text, chat_conversation *conversation)
     return type != CHAT_OUTPUT_JSON_SCHEMA || field_require(schema, json_type_object);
 }
 
+static bool read_updated_formats(field input, chat_conversation *conversation)
+{
+    for (size_t i = 0; field_is(input, json_type_array) && i < field_length(input); i++) {
+        field item = field_item(&input, i);
+        field text = field_member(&item, "text");
+        if (listing_is_update(item) && text.value && !read_format(text, conversation))
+            return false;
+    }
+    return true;
+}
+
 static bool read_reasoning_settings(field reasoning, chat_conversation *conversation)
 {
     static const unsupported_field mode = {"mode", "\"standard\"", ""};
@@ -48,6 +60,7 @@ static bool read_conversation(exchange *call, chat_conversation *conversation)
     field text = field_member(body, "text");
     return responses_read_input(body, conversation) && responses_read_tools(body, conversation) &&
            read_format(text, conversation) &&
+           read_updated_formats(field_member(body, "input"), conversation) &&
            settings_read_verbosity(field_member(&text, "verbosity"), conversation) &&
            read_reasoning_settings(field_member(body, "reasoning"), conversation);
 }

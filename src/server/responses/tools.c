@@ -204,6 +204,69 @@ static bool allow_entry(void *context, field entry)
                  : tool_choice_allow(self->conversation, entry);
 }
 
+/* ---- Updates ---- */
+
+static bool set_offer(offer *self, json_object *name, bool offered, field place)
+{
+    return name && count_made(self, name, place) &&
+           chat_set_offer(self->conversation, json_object_get_string(name), offered, place.error);
+}
+
+static bool restore_listed(void *context, const listed_tool *tool)
+{
+    json_object *name = listing_flat_name(tool);
+    bool ok = set_offer(context, name, true, tool->item);
+    json_object_put(name);
+    return ok;
+}
+
+static bool follow_reference(offer *self, field reference, bool offered)
+{
+    field type = field_member(&reference, "type");
+    const char *own_name = json_member_string(reference.value, "name");
+    if (!own_name)
+        return !type.value || set_offer(self, type.value, offered, reference);
+    if (!field_equals(type, "namespace")) {
+        json_object *name = responses_flat_name(reference);
+        bool ok = set_offer(self, name, offered, reference);
+        json_object_put(name);
+        return ok;
+    }
+    json_object *group = json_member(self->spaces, own_name);
+    for (size_t i = 0; group && i < json_object_array_length(group); i++) {
+        if (!set_offer(self, json_object_array_get_idx(group, i), offered, reference))
+            return false;
+    }
+    return true;
+}
+
+static bool follow_update(offer *self, field tools)
+{
+    field removed = field_member(&tools, "remove");
+    field added = FIELD_FIRST(&tools, "replace", "add");
+    bool ok = field_allow(removed, json_type_array) &&
+              (!json_member(tools.value, "replace") ||
+               chat_set_offer(self->conversation, NULL, false, tools.error));
+    for (size_t i = 0; ok && i < field_length(removed); i++)
+        ok = follow_reference(self, field_item(&removed, i), false);
+    for (size_t i = 0; ok && i < field_length(added); i++) {
+        field entry = field_item(&added, i);
+        ok = listing_visit_definition(entry, restore_listed, self) &&
+             follow_reference(self, field_member(&entry, "reference"), true);
+    }
+    return ok;
+}
+
+static bool follow_updates(offer *self, field input)
+{
+    for (size_t i = 0; field_is(input, json_type_array) && i < field_length(input); i++) {
+        field item = field_item(&input, i);
+        if (listing_is_update(item) && !follow_update(self, field_member(&item, "tools")))
+            return false;
+    }
+    return true;
+}
+
 bool responses_read_tools(const field *body, chat_conversation *conversation)
 {
     offer self = {.conversation = conversation,
@@ -213,6 +276,7 @@ bool responses_read_tools(const field *body, chat_conversation *conversation)
                   .deferring = {"It can load: ", &self.deferred}};
     bool ok = ((self.owners && self.spaces && self.namesakes) || error_no_memory(body->error)) &&
               listing_visit_all(body, survey_tool, &self) &&
+              follow_updates(&self, field_member(body, "input")) &&
               tool_choice_read_with(allow_entry, &self, body, field_member(body, "tool_choice"),
                                     conversation) &&
               listing_visit_all(body, offer_tool, &self);
