@@ -72,22 +72,19 @@ static bool suggest_thinking(const chat_conversation *conversation, chat_thinkin
     return true;
 }
 
-/* An input of the template's own is changed only if it would be refused. */
+/* The request's own input for the template is changed only if it would be refused. */
 static bool set_effort(const chat_conversation *conversation, const effort_map *efforts,
                        json_object *defaults, baton_error *error)
 {
     json_object *variables = conversation->variables;
-    const char *effort = effort_of(conversation);
     json_object *input = json_member(variables, EFFORT);
-    if (input || !effort) {
-        input = json_object_get(input ? input : json_member(defaults, EFFORT));
-        bool stays = input && !effort_map_refuses(efforts, json_object_get_string(input));
-        if (stays || !input)
-            return !input || json_adopt(variables, EFFORT, input, error);
-        effort = json_object_get_string(input);
-    }
+    const char *effort = input ? json_object_get_string(input) : effort_of(conversation);
+    if (input && !effort_map_refuses(efforts, effort))
+        return true;
+    if (!effort && !(effort = json_member_string(defaults, EFFORT)))
+        return !json_member(defaults, EFFORT) ||
+               json_adopt(variables, EFFORT, json_object_get(json_member(defaults, EFFORT)), error);
     effort = effort_map_find(efforts, effort);
-    json_object_put(input);
     json_object_object_del(variables, EFFORT);
     return !effort || json_adopt(variables, EFFORT, json_object_new_string(effort), error);
 }

@@ -223,7 +223,7 @@ def test_only_an_admin_may_unload(tiny_model):
     with Server(tiny_model, "--api-key", "user", "--admin-key", "admin") as server:
         statuses = [
             server.request(
-                "POST", OLLAMA_CHAT, {"keep_alive": 0}, {"Authorization": f"Bearer {key}"}
+                "POST", OLLAMA_CHAT, {"keep_alive": 0}, f"Authorization: Bearer {key}\r\n"
             ).status
             for key in ("user", "admin")
         ]
