@@ -117,7 +117,7 @@ static void write_schema(buffer *out, const tool_format *format, const chat_call
     if (tool->parameters)
         tool_text_json(out, tool->parameters);
     else
-        buffer_append_string(out, "{\"properties\": {}}");
+        buffer_append_string(out, "{}");
     write_tool_options(out, tool);
     json_write_bool(out, "object", true);
     json_write_bool(out, "any_order", !tool->keeps_order);
@@ -174,7 +174,10 @@ static void write_call(buffer *out, const chat_reading *reading, const char *hea
         buffer_append_string(out, i > 0 ? " | " : " ( ");
         write_literal(out, (slice){reading->tools[i].name, strlen(reading->tools[i].name)});
         write_pattern(out, after_name);
-        buffer_printf(out, " arguments-%zu", i);
+        if (reading->tools[i].parameters)
+            buffer_printf(out, " arguments-%zu", i);
+        else
+            buffer_append_string(out, " any-arguments");
     }
     buffer_append_string(out, " )");
     write_pattern(out, reading->calls->tail);
@@ -204,10 +207,18 @@ static void write_call_rules(buffer *out, const chat_reading *reading, uint32_t 
     }
     write_pattern(out, format->close);
     buffer_append_byte(out, '\n');
+    for (size_t i = 0; i < reading->tool_count; i++) {
+        if (reading->tools[i].parameters)
+            continue;
+        buffer_append_string(out, "any-arguments ::=");
+        write_schema(out, format, &reading->tools[i]);
+        buffer_append_byte(out, '\n');
+        break;
+    }
     /* The strict go first, since the others can do with what is left of the compiler's limits. */
     for (int strict = 1; strict >= 0; strict--) {
         for (size_t i = 0; i < reading->tool_count; i++) {
-            if (reading->tools[i].strict == strict)
+            if (reading->tools[i].strict == strict && reading->tools[i].parameters)
                 write_arguments_rule(out, reading, i);
         }
     }

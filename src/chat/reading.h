@@ -12,7 +12,7 @@
 
 typedef struct {
     const char *name;
-    json_object *parameters; /* NULL for no arguments. */
+    json_object *parameters; /* NULL where any object will do. */
     bool free_text;
     chat_output text_shape; /* Of a free text. */
     bool strict;

@@ -12,6 +12,11 @@
     "{\"type\":\"object\",\"properties\":{\"input\":{\"type\":\"string\"}},\"required\":[" \
     "\"input\"]}"
 
+enum {
+    /* Even the loosest form of a schema costs steps to compile, so further ones share one. */
+    MOST_LENIENT_SCHEMAS = 1024
+};
+
 /* ---- Offering ---- */
 
 /* NULL if it is no JSON. */
@@ -226,10 +231,13 @@ bool tools_choose(const chat_conversation *conversation, chat_request *request, 
     if (!tools)
         return error_no_memory(error);
     reading->tools = tools;
-    for (size_t i = 0; i < count; i++) {
-        const chat_callable *tool = &conversation->callables[i];
-        if (may_be_called(conversation, tool->name))
-            tools[reading->tool_count++] = *tool;
+    for (size_t i = 0, lenient = 0; i < count; i++) {
+        chat_callable tool = conversation->callables[i];
+        if (!may_be_called(conversation, tool.name))
+            continue;
+        if (!tool.strict && !tool.free_text && ++lenient > MOST_LENIENT_SCHEMAS)
+            tool.parameters = NULL;
+        tools[reading->tool_count++] = tool;
     }
     /* An agent that ends its loop with "none" must still find its prompt in the cache. */
     if (choice != CHAT_TOOLS_NONE || has_calls(conversation->messages))

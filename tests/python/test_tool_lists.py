@@ -171,13 +171,17 @@ def test_arguments_come_in_any_order_in_every_format(template, tmp_path):
         assert reader.hear(rendered_reply(template, made), **body).calls == made
 
 
-def test_many_dear_tools_leave_room_for_a_strict_one(reader):
-    """Each has 3 ** 14 cases, so that a few spend all that a grammar may."""
+def test_many_dear_tools_leave_room_for_a_strict_one(tmp_path):
+    """The dear have 3 ** 14 cases each, so that a few spend all that a grammar may."""
     ways = [[{"required": [f"{key}{at}"]} for key in "abc"] for at in range(14)]
     dear = {"allOf": [{"anyOf": branches} for branches in ways]}
-    tools = [{"name": f"dear_{at}", "parameters": dear} for at in range(300)]
+    tools = [{"name": f"t{at}", "parameters": dear if at < 40 else PORT} for at in range(4000)]
     tools.append(TIDE | {"strict": True})
-    assert reader.run(hermes(CALLED, ("dear_299", {"a0": 1})), tools=tools)["allowed"]
+    call = "<tool_call>\n<function={}>\n<parameter=port>\nTromsø\n</parameter>\n"
+    call += "</function>\n</tool_call>"
+    reply = "</think>" + "\n".join(map(call.format, ["tide", "t3999"]))
+    with Reader(tmp_path, OWN["qwen-xml"]) as running:
+        assert running.hear(reply, tools=tools).calls == [CALLED, ("t3999", CALLED[1])]
 
 
 def test_the_older_functions(tiny_server):
@@ -192,6 +196,10 @@ def test_the_older_functions(tiny_server):
     assert (streamed.finish_reason, streamed.message.function_call) == ("function_call", made)
     (silent,) = chat.create(**ask | {"max_tokens": 2}, function_call="none").choices
     assert silent.message.function_call is None
+    result = {"role": "function", "name": "tide", "content": "High"}
+    ask["messages"] = [*ask["messages"], choice.message, result]
+    (again,) = chat.create(**ask, function_call={"name": "wind"}).choices
+    assert again.message.function_call.name == "wind"
 
 
 @pytest.mark.parametrize("text", ["1+2", ""])
@@ -206,6 +214,13 @@ def test_a_chats_custom_tool(tiny_server, text):
     deltas = [chunk["choices"][0]["delta"] for chunk in tiny_server.stream(CHAT, **ask)]
     (piece,) = [piece for delta in deltas for piece in delta.get("tool_calls", [])]
     assert (piece["index"], piece["custom"]) == (0, {"name": "sum", "input": text})
+
+
+def test_a_custom_tools_broken_grammar_is_shown_and_not_enforced(reader):
+    shape = {"type": "grammar", "syntax": "lark", "definition": "start: undefined"}
+    tools = [{"type": "custom", "name": "sum", "format": shape}]
+    result = reader.run(hermes(("sum", {"input": "1"})), input=user("Go"), tools=tools)
+    assert result["allowed"] and "start: undefined" in result["prompt"]
 
 
 def test_anthropics_own_tools_take_what_its_clients_expect(reader, tiny_server):

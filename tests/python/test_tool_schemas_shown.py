@@ -2,6 +2,7 @@
 
 import enum
 import json
+import random
 import re
 from typing import Literal
 
@@ -145,6 +146,35 @@ def test_a_tool_that_is_shown_in_full_keeps_its_bytes(template, tmp_path):
             assert listing in reader.prompt(user("Go"), tools=tools, **INPUTS)
             compared += 1
     assert compared >= LEAST_COMPARED.get(template.format, 0)
+
+
+def mess(rng, depth):
+    """Keywords with values of any kind."""
+    if depth == 0 or rng.random() < 0.2:
+        return rng.choice([None, True, False, 0, 1.5, "", "#", "string", "null", [], {}, ["a"]])
+    if rng.random() < 0.2:
+        return [mess(rng, depth - 1) for _ in range(rng.randrange(3))]
+    keys = "type properties required items enum const anyOf oneOf allOf $defs description default"
+    keys += " nullable additionalProperties prefixItems not $ref a"
+    made = {key: mess(rng, depth - 1) for key in rng.sample(keys.split(), rng.randrange(5))}
+    return made | rng.choice([{}, {}, {"$ref": "#/properties/zz_first"}, {"type": "object"}])
+
+
+WALKERS = [t for t in TEMPLATES + GO if re.search("[pP]roperties", t.source)]
+
+
+@pytest.mark.parametrize("template", WALKERS, ids=lambda template: template.name)
+def test_no_schema_makes_a_template_fail(template, tmp_path):
+    rng = random.Random(template.name)
+    with Reader(tmp_path, template.source) as reader:
+        for _ in range(20):
+            root = mess(rng, 3)
+            listed = {"properties": {"zz_first": mess(rng, 4), "zz_second": mess(rng, 2)}}
+            schema = (root if isinstance(root, dict) else {}) | listed
+            tools = [function("it", schema), function("other", root)]
+            prompt = reader.prompt(user("Go"), tools=tools, **INPUTS)
+            assert "zz_first" in prompt and "zz_second" in prompt, schema
+            assert "You have these tools" not in prompt, (schema, root)
 
 
 def test_only_the_parameter_that_is_hidden_gets_a_note(tmp_path):
