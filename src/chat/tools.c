@@ -114,12 +114,15 @@ static bool holds_as(json_object *function, const char *key, json_object *value,
     return held == value && json_object_is_type(value, type);
 }
 
-/* Whether the client's own spelling says it all, in the form that templates expect. */
+/* Whether the client's own spelling says it all, in the form that templates expect. One that
+ * honours `defer_loading` would hide the tool for good, since a reference to it becomes text. */
 static bool is_well_spelt(const chat_tool *tool)
 {
     json_object *function = json_member(tool->spelling, "function");
     const char *type = json_member_string(tool->spelling, "type");
     return type && strcmp(type, "function") == 0 && !tool->examples &&
+           !json_member(function, "defer_loading") &&
+           !json_member(tool->spelling, "defer_loading") &&
            holds_as(function, "name", tool->name, json_type_string) &&
            holds_as(function, "description", tool->description, json_type_string) &&
            holds_as(function, "parameters", tool->parameters, json_type_object);

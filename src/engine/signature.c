@@ -28,6 +28,7 @@ bool signature_open(baton_engine *engine, const baton_options *options, baton_er
     buffer_printf(&text, "context %u\n", info->context);
     if (eyes) {
         buffer_append(&text, &eyes->rules, sizeof eyes->rules);
+        buffer_append(&text, &engine->sight.most_pixels, sizeof engine->sight.most_pixels);
         tower_describe(&eyes->body, &text);
     }
     self->settings = digest_extend(engine->source->texts, text.bytes, text.length);

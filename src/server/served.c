@@ -97,7 +97,7 @@ bool served_open(served_model *served, const lineup_model *source, const server_
     served->model.options = options->chat;
     served->model.options.preamble = file->preamble;
     if (!check_biases(&served->chosen, info, error) || !check_output(served, error) ||
-        !system_fingerprint_prepare(served, error)) {
+        !system_fingerprint_prepare(served, options, error)) {
         served_close(served);
         return false;
     }

@@ -56,6 +56,14 @@ static void append_chat_options(const chat_options *options, buffer *out)
     }
 }
 
+/* An image that is not allowed may become a note in the prompt. */
+static void append_image_limits(const chat_options *options, buffer *out)
+{
+    APPEND(out, options->max_images);
+    APPEND(out, options->fetches_images);
+    append_text(out, options->media_folder);
+}
+
 static bool reads_date(const char *source)
 {
     static const char *const names[] = {"strftime_now", "date_string", "datetime",
@@ -67,7 +75,8 @@ static bool reads_date(const char *source)
     return false;
 }
 
-bool system_fingerprint_prepare(served_model *served, baton_error *error)
+bool system_fingerprint_prepare(served_model *served, const server_options *options,
+                                baton_error *error)
 {
     const baton_info *info = served->model.info;
     chat_request request;
@@ -75,7 +84,10 @@ bool system_fingerprint_prepare(served_model *served, baton_error *error)
     served_request_init(served, &request);
     append_defaults(&request.params, &text);
     chat_request_free(&request);
+    APPEND(&text, options->max_tokens); /* It also holds for a request that says -1. */
     append_chat_options(&served->model.options, &text);
+    if (info->reads_images)
+        append_image_limits(&served->model.options, &text);
     append_text(&text, info->chat_template);
     append_text(&text, info->tool_template);
     served->defaults = digest_extend(digest_start("served defaults"), text.bytes, text.length);

@@ -101,7 +101,7 @@ def test_a_folders_other_files_change_it(copy, usual, name, change):
     assert answer(copy)[0] != usual[0]
 
 
-def test_a_projector_changes_it(tmp_path):
+def test_a_projector_and_the_limits_on_images_change_it(tmp_path):
     model = vision_models.write_gguf(tmp_path / "model.gguf", "smolvlm")
     files = [
         vision_models.write_projector(tmp_path / f"{i}.bin", "smolvlm", seed=seed)
@@ -109,6 +109,8 @@ def test_a_projector_changes_it(tmp_path):
     ]
     first, same, other = (answer(model, "--mmproj", file)[0] for file in files)
     assert first == same != other
+    for limit in "--max-images", "--image-max-megapixels":
+        assert answer(model, "--mmproj", files[0], limit, 1)[0] != first
 
 
 def test_the_day_changes_it_only_where_the_template_shows_one(tiny_model, tmp_path):

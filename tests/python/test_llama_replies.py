@@ -127,6 +127,14 @@ def test_a_turn_cannot_be_both_continued_and_new(tiny_server):
     assert (reply.status, reply.json["error"]["param"]) == (400, "add_generation_prompt")
 
 
+def test_a_deferred_tool_is_shown_by_a_template_that_would_withhold_it(tiny_model):
+    shows = "{% for t in tools or [] if not t.function.defer_loading %}{{ t | tojson }}{% endfor %}"
+    tool = {"name": "tide", "parameters": {"type": "object"}, "defer_loading": True}
+    ask = {"messages": user("ebb"), "tools": [{"type": "function", "function": tool}]}
+    with Server(tiny_model, "--chat-template", shows + tiny_models.TEMPLATE) as server:
+        assert '"tide"' in server.ask("/apply-template", **ask)["prompt"]
+
+
 def test_two_schemas_in_a_response_format_mean_openais(tiny_server):
     shape = {"type": "json_schema", "json_schema": {"schema": {"const": 1}}, "schema": {"const": 2}}
     reply = tiny_server.ask(COMPLETE, prompt="x", response_format=shape)
