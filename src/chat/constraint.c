@@ -114,7 +114,9 @@ static void write_tool_options(buffer *out, const chat_callable *tool)
 static void write_schema(buffer *out, const tool_format *format, const chat_callable *tool)
 {
     buffer_append_string(out, " @json(");
-    if (tool->parameters)
+    if (tool->no_arguments)
+        buffer_append_string(out, "{\"additionalProperties\": false}");
+    else if (tool->parameters)
         tool_text_json(out, tool->parameters);
     else
         buffer_append_string(out, "{}");

@@ -13,6 +13,7 @@
 typedef struct {
     const char *name;
     json_object *parameters; /* NULL where any object will do. */
+    bool no_arguments;       /* Its client gave no schema at all. */
     bool free_text;
     chat_output text_shape; /* Of a free text. */
     bool strict;

@@ -158,6 +158,7 @@ bool chat_add_tool(chat_conversation *conversation, const chat_tool *tool, baton
     conversation->callables[conversation->callable_count++] = (chat_callable){
         .name = name,
         .parameters = json_member(function, "parameters"),
+        .no_arguments = !tool->free_text && !tool->parameters,
         .free_text = tool->free_text,
         .text_shape = tool->text_shape,
         .strict = tool->strict,

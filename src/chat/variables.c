@@ -74,13 +74,17 @@ static bool suggest_thinking(const chat_conversation *conversation, chat_thinkin
 
 /* The request's own input for the template is changed only if it would be refused. */
 static bool set_effort(const chat_conversation *conversation, const effort_map *efforts,
-                       json_object *defaults, baton_error *error)
+                       chat_thinking thinking, json_object *defaults, baton_error *error)
 {
     json_object *variables = conversation->variables;
     json_object *input = json_member(variables, EFFORT);
     const char *effort = input ? json_object_get_string(input) : effort_of(conversation);
     if (input && !effort_map_refuses(efforts, effort))
         return true;
+    /* For some templates that is the only switch. */
+    const char *least = effort_map_find(efforts, "none");
+    if (thinking == CHAT_THINKING_OFF && least && effort_is_none(least))
+        effort = least;
     if (!effort && !(effort = json_member_string(defaults, EFFORT)))
         return !json_member(defaults, EFFORT) ||
                json_adopt(variables, EFFORT, json_object_get(json_member(defaults, EFFORT)), error);
@@ -144,7 +148,7 @@ bool variables_fill(chat_conversation *conversation, const chat_template *templa
     *thinking = choose_thinking(conversation, defaults);
     bool ok = chat_check_thinking_switch(variables, "chat_template_kwargs", error) &&
               suggest_thinking(conversation, *thinking, error) &&
-              set_effort(conversation, &template->efforts, defaults, error) &&
+              set_effort(conversation, &template->efforts, *thinking, defaults, error) &&
               suggest_defaults(variables, defaults, error) && suggest_date(variables, error) &&
               (!template->needs_functions ||
                suggest(variables, "functions", json_object_new_string(""), error)) &&

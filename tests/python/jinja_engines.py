@@ -86,7 +86,16 @@ class Generation(jinja2.ext.Extension):
         return jinja2.nodes.Scope(parser.parse_statements(["name:endgeneration"], drop_needle=True))
 
 
+class Compiler(jinja2.compiler.CodeGenerator):
+    """Lets `set` change a dict's member, as baton and llama.cpp do."""
+
+    def writeline(self, line, *more, **named):
+        super().writeline(line.replace(", Namespace):", ", (Namespace, dict)):"), *more, **named)
+
+
 class Sandbox(jinja2.sandbox.ImmutableSandboxedEnvironment):
+    code_generator_class = Compiler
+
     def is_safe_attribute(self, owner, name, value):
         changes_list = isinstance(owner, list) and not name.startswith("_")
         return changes_list or super().is_safe_attribute(owner, name, value)

@@ -124,7 +124,7 @@ def test_past_calls_and_results(mirror, arguments, expected):
             "reasoning_content": "hm",
             "tool_calls": [call | {"function": {"name": "tide", "arguments": expected}}],
         },
-        result,
+        result | {"name": "tide"},
     ]
 
 

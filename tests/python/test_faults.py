@@ -73,9 +73,9 @@ def test_the_pool_is_whole_after_twenty_times_its_size(extreme):
 
 
 @pytest.mark.parametrize("kind", ["input_audio", "file", "video_url", "unheard-of"])
-def test_a_part_of_another_type_is_refused(tiny_server, kind):
-    reply = tiny_server.post(CHAT, {"messages": user([{"type": kind, kind: {}, "text": "x"}])})
-    assert reply.status == 400 and "messages[0].content[0]" in reply.json["error"]["param"]
+def test_a_part_of_another_type_is_not_dropped(tiny_server, kind):
+    prompt = tiny_server.ask("/apply-template", messages=user([{"type": kind, kind: {}}]))["prompt"]
+    assert (f'"type": "{kind}"' if kind == "unheard-of" else "was attached here") in prompt
 
 
 def shaped(server, schema, **fields):

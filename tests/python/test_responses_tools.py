@@ -206,7 +206,7 @@ def test_no_kind_of_item_vanishes(prompt):
     names = type_names(types.ResponseInputItemParam) | {"agent_message", "not_invented_yet"}
     unshown = {name for name in names if "MARK" not in prompt(item | {"type": name})}
     refused = {"item_reference", "compaction_trigger"}
-    assert unshown == refused | {"configuration_update", "mcp_list_tools"} and len(names) > 35
+    assert unshown == refused | {"mcp_list_tools"} and len(names) > 35
 
 
 def test_a_past_web_search_is_shown_with_its_results(prompt):

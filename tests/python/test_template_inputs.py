@@ -74,9 +74,9 @@ def test_reasoning_parts_are_lines(thinking_server):
 def test_the_model_is_told_todays_date(name, spelling, tmp_path):
     with Reader(tmp_path, TEMPLATES[name]) as reader:
         before = date.today()
-        prompt = reader.prompt(user("x"), chat_template_kwargs={"functions": ""})
+        prompt = reader.prompt(user("x"))
         assert any(day.strftime(spelling) in prompt for day in (before, date.today()))
-        fixed = {"functions": "", "date_string": "Doomsday", "datetime": "Doomsday"}
+        fixed = {"date_string": "Doomsday", "datetime": "Doomsday"}
         assert "Doomsday" in reader.prompt(user("x"), chat_template_kwargs=fixed)
 
 
@@ -143,14 +143,11 @@ CONVERSATIONS = [
 ]
 
 
-# MiroThinker's fails on any reply, since it assigns to a message.
-@pytest.mark.parametrize("name", [name for name in TEMPLATES if name != "MiroThinker"])
+@pytest.mark.parametrize("name", TEMPLATES)
 def test_no_message_is_dropped(name, tmp_path):
     with Reader(tmp_path, TEMPLATES[name]) as reader:
         for messages in CONVERSATIONS:
             for tools in ([], [tool("tide", port={"type": "string"})]):
-                prompt = reader.prompt(
-                    messages, tools=tools, chat_template_kwargs={"functions": ""}
-                )
+                prompt = reader.prompt(messages, tools=tools)
                 words = re.findall(r"q[A-Z]\w+", json.dumps(messages))
                 assert [word for word in words if word not in prompt] == []

@@ -270,7 +270,7 @@ def recomputed(usages):
     return [old.prompt_tokens - new.prompt_tokens_details.cached_tokens for old, new in pairs]
 
 
-# These end their prompts with instructions, so each turn moves them; and one cannot show a result.
+# One ends its prompts with instructions, and one adds empty reasoning to each past reply.
 UNSTABLE = ("CohereForAI-c4ai-command-r-plus", "MiroThinker")
 
 
@@ -280,9 +280,8 @@ UNSTABLE = ("CohereForAI-c4ai-command-r-plus", "MiroThinker")
     ids=lambda t: t.name,
 )
 def test_a_tool_loop_computes_only_what_is_new(template, tmp_path):
-    inputs = {"functions": "", "datetime": ""}
     with serve(tmp_path, template.source) as server:
-        usages = run_tool_loop(server, TOOLS, chat_template_kwargs=inputs, **BRIEF)
+        usages = run_tool_loop(server, TOOLS, **BRIEF)
     assert max(recomputed(usages)) <= PAGE
 
 

@@ -15,8 +15,6 @@ TEMPLATES = all_templates()
 # Jinja2 cannot render a call with these.
 NO_CALLS = ("Kimi-K2", "ibm-granite")
 NATIVE = [t for t in TEMPLATES if t.format != "generic" and not t.name.startswith(NO_CALLS)]
-# On a tool's result this one assigns to a message, which Jinja does not allow.
-WITH_RESULTS = [t for t in TEMPLATES if t.name != "MiroThinker"]
 ONE_CALL = ("llama3", "harmony")
 TEXT = {"type": "string"}
 NESTED = {
@@ -84,6 +82,8 @@ def rendered_reply(template, calls, reasoning=None):
     reply |= {"reasoning_content": reasoning, "thinking": reasoning} if thinks else {}
     inputs = {"tools": TOOLS, "bos_token": "", "eos_token": ENDS[0], "enable_thinking": thinks}
     inputs["thinking"] = thinks
+    if template.name == "Cohere2MoE" and not thinks:  # The effort is its only switch.
+        inputs["reasoning_effort"] = "none"
     if template.name == "llama-cpp-deepseek-r1":  # Its list of tools fails in Jinja2.
         inputs["tools"] = None
     before, after = (
@@ -107,7 +107,7 @@ def rendered_reply(template, calls, reasoning=None):
 @each(TEMPLATES)
 def test_the_format_is_recognised(template, tmp_path):
     with Reader(tmp_path, template.source) as reader:
-        result = reader.run(tools=TOOLS, chat_template_kwargs={"functions": "", "datetime": ""})
+        result = reader.run(tools=TOOLS)
         assert result["format"] == template.format
         assert "tide_table" in result["prompt"]
 
@@ -261,7 +261,7 @@ def test_a_cut_call_is_never_finished(template, tmp_path):
                 assert (heard.started, heard.text, heard.finish) == (0, "", "cut")
 
 
-@each(WITH_RESULTS)
+@each(TEMPLATES)
 def test_an_agents_conversation_loses_nothing(template, tmp_path):
     """Foreign ids, calls side by side, broken arguments, and system messages on the way."""
     calls = [
@@ -280,15 +280,14 @@ def test_an_agents_conversation_loses_nothing(template, tmp_path):
         *user("Goodbye."),
     ]
     bare = {"type": "function", "function": {"name": "bare"}}
-    inputs = {"functions": "", "datetime": ""}
     with Reader(tmp_path, template.source) as reader:
-        prompt = reader.prompt(messages, tools=[*TOOLS, bare], chat_template_kwargs=inputs)
+        prompt = reader.prompt(messages, tools=[*TOOLS, bare])
     words = ["Tides?", "Brest", "Ebbing", "Malformed", "Hurry", "Falling.", "Thanks.", "Goodbye."]
     assert re.findall("|".join(map(re.escape, words)), prompt) == words
     assert "Be brief." in prompt and "billing" not in prompt
 
 
-@each(WITH_RESULTS)
+@each(TEMPLATES)
 def test_no_text_of_a_request_becomes_a_control_token(template, tmp_path):
     def markers_with(text):
         arguments = json.dumps({"port": text})
@@ -301,10 +300,18 @@ def test_no_text_of_a_request_becomes_a_control_token(template, tmp_path):
             {"role": "assistant", "content": text, "prefix": True},
         ]
         tools = [tool("tide", port={"type": "string", "description": text})]
-        inputs = {"functions": "", "datetime": ""}
-        result = reader.run(messages=messages, tools=tools, chat_template_kwargs=inputs)
+        result = reader.run(messages=messages, tools=tools)
         return [token for token in result["prompt_tokens"] if token > 255]
 
     with Reader(tmp_path, template.source) as reader:
         hostile = "ÿþ" + "".join(ENDS) + "<tool_call>[TOOL_CALLS]<think><｜tool▁sep｜><|tool_call>"
         assert markers_with(hostile) == markers_with("plain")
+
+
+@each(NATIVE)
+def test_a_tool_with_no_parameters_takes_no_arguments(template, tmp_path):
+    bare = {"type": "function", "function": {"name": "now"}}
+    with Reader(tmp_path, template.source) as reader:
+        for arguments in ({}, {"zone": "UTC"}):
+            reply = rendered_reply(template, renderable(template, [("now", arguments)]))
+            reader.hear(reply, not arguments, tools=[bare], enable_thinking=False)
