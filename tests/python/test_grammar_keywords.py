@@ -219,6 +219,29 @@ def test_what_fails_or_escapes_another_schema(checker, schema, documents):
     assert_exact(checker, schema, documents)
 
 
+@pytest.mark.parametrize("required", [[], ["kind"]])
+def test_many_conditions_on_one_property(checker, required):
+    rules = [
+        {
+            "if": record(kind={"const": i}) | {"required": required},
+            "then": record(size={"const": i}),
+        }
+        for i in range(40)
+    ]
+    for rule in rules:
+        del rule["if"]["type"]
+    documents = [{"kind": kind, "size": size} for kind in (0, 39, 40) for size in (0, 39)]
+    assert_exact(checker, record(kind=INTEGER, size=INTEGER) | {"allOf": rules}, documents)
+
+
+def test_branches_that_patterns_tell_apart(checker):
+    branches = [
+        record(kind=STRING | {"pattern": f"^k{i}$"}, size={"minimum": i}) for i in range(30)
+    ]
+    documents = [{"kind": kind, "size": 5} for kind in ("k5", "k6", "k")]
+    assert_exact(checker, {"oneOf": branches}, documents)
+
+
 def test_long_names_of_categories(checker):
     schema = STRING | {"pattern": r"^\p{Uppercase_Letter}\p{Letter}+\P{gc=Number}\p{digit}$"}
     texts = [f'"{text}"' for text in ("Éa潮-٣", "éa-1", "A1-1", "Aa11")]

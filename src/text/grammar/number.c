@@ -65,6 +65,13 @@ bool number_step_combine(number_step *step, number_step other)
     return true;
 }
 
+bool number_step_divides(number_step divisor, number_step step)
+{
+    uint64_t scaled_step = step.digits * (uint64_t)pow(10, divisor.decimals);
+    uint64_t scaled_divisor = divisor.digits * (uint64_t)pow(10, step.decimals);
+    return scaled_divisor > 0 && scaled_step % scaled_divisor == 0;
+}
+
 bool number_is_multiple(long double value, number_step step)
 {
     long double scale = pow(10, step.decimals), scaled = roundl(value * scale);

@@ -32,6 +32,7 @@ long double number_below(long double value);
 /* False if the step needs more than nine digits. */
 bool number_step_from(double value, number_step *step);
 bool number_step_combine(number_step *step, number_step other);
+bool number_step_divides(number_step divisor, number_step step);
 bool number_is_multiple(long double value, number_step step);
 /* The value in one spelling, which is Python's unless it is a whole number. */
 term number_constant_term(term_store *store, long double value);

@@ -4,16 +4,13 @@
 #include "base/numeric.h"
 #include "text/grammar/schema/compiler.h"
 
-enum {
-    DEEPEST_GLANCE = 6
-};
-
 /* The rule for a set of shapes. A set that recurs finds its own rule, which ends the recursion. */
 typedef struct compiled {
     struct compiled *next;
     term result;
     value_role role;
-    bool open; /* It is being compiled. */
+    bool open;    /* It is being compiled. */
+    bool partial; /* It was given up on, and is not for other uses. */
     uint32_t count;
     shape *shapes[];
 } compiled;
@@ -47,8 +44,7 @@ static bool case_append(compiler *c, value_case *own, shape *item)
     return true;
 }
 
-/* False when that plainly leaves no value. */
-static bool case_add(compiler *c, value_case *own, shape *item)
+bool case_add(compiler *c, value_case *own, shape *item)
 {
     if (item->all.count > 0 || item->any.count > 0 || item->negated) {
         term_store_charge(c->store, own->shapes.count / 32);
@@ -70,126 +66,13 @@ static bool case_add(compiler *c, value_case *own, shape *item)
     return possible;
 }
 
-/* ---- Negations. Multiplying out each complement would make a oneOf of n branches cost 2^n, so
- * a case first looks for one plain reason why its values fail the negated shape. ---- */
-
-/* Whether a glance shows that no value has both shapes. */
-static bool shapes_are_apart(compiler *c, const shape *a, const shape *b, uint32_t depth)
-{
-    if (!(a->types & b->types))
-        return true;
-    if (a->constant && b->constant)
-        return !a->inverted && !b->inverted && !constants_equal(a->constant, b->constant);
-    if (depth == DEEPEST_GLANCE || !term_store_charge(c->store, 1))
-        return false;
-    if (a->all.count == 0 && a->any.count == 0) {
-        const shape *plain = a;
-        a = b;
-        b = plain;
-    }
-    bool apart = a->any.count > 0;
-    for (uint32_t i = 0; apart && i < a->any.count; i++)
-        apart = shapes_are_apart(c, a->any.items[i], b, depth + 1);
-    for (uint32_t i = 0; !apart && i < a->all.count; i++)
-        apart = shapes_are_apart(c, a->all.items[i], b, depth + 1);
-    return apart;
-}
-
-/* From the best. */
-typedef enum {
-    REASON_HOLDS,   /* Every value of the case fails already. */
-    REASON_OMIT,    /* It would, without a property that it does not list. */
-    REASON_INCLUDE, /* It would, with one of its optional properties. */
-    REASON_NONE,
-} reason_kind;
-
-typedef struct {
-    reason_kind kind;
-    text_span name;
-} reason;
-
-static reason_kind property_reason(compiler *c, const value_case *own, const property *theirs)
-{
-    bool listed = false, required = theirs->required, apart = false;
-    for (uint32_t i = 0; i < own->shapes.count; i++) {
-        const shape *item = own->shapes.items[i];
-        const property *ours = property_find(&c->pool, &item->properties, theirs->name);
-        listed |= ours && (ours->required || (ours->value && ours->value->types));
-        required |= ours && ours->required;
-        apart |= ours && ours->value && theirs->value &&
-                 shapes_are_apart(c, ours->value, theirs->value, 0);
-    }
-    if (apart && (required || listed))
-        return required ? REASON_HOLDS : REASON_INCLUDE;
-    return !listed && theirs->required ? REASON_OMIT : REASON_NONE;
-}
-
-/* A closed shape is failed by any property that it does not list. */
-static void strangers_find(compiler *c, const value_case *own, const shape *closed, reason *best)
-{
-    for (uint32_t i = 0; i < own->shapes.count; i++) {
-        const property_list *list = &own->shapes.items[i]->properties;
-        for (uint32_t j = 0; j < list->count; j++) {
-            const property *ours = &list->items[j];
-            reason_kind kind = ours->required ? REASON_HOLDS : REASON_INCLUDE;
-            if (kind < best->kind && (!ours->value || ours->value->types) &&
-                !property_find(&c->pool, &closed->properties, ours->name))
-                *best = (reason){kind, ours->name};
-        }
-    }
-}
-
-static void reason_find(compiler *c, const value_case *own, const shape *negated, uint32_t depth,
-                        reason *best)
-{
-    if (!(own->types & negated->types) ||
-        (own->constant && negated->constant && !constants_equal(own->constant, negated->constant)))
-        best->kind = REASON_HOLDS;
-    if (depth == DEEPEST_GLANCE || !term_store_charge(c->store, 1))
-        return;
-    if (own->types == TYPE_OBJECT) {
-        for (uint32_t i = 0; i < negated->properties.count && best->kind != REASON_HOLDS &&
-                             term_store_charge(c->store, own->shapes.count / 4);
-             i++) {
-            const property *theirs = &negated->properties.items[i];
-            reason_kind kind = property_reason(c, own, theirs);
-            if (kind < best->kind)
-                *best = (reason){kind, theirs->name};
-        }
-        if (negated->other_properties && !negated->other_properties->types &&
-            negated->pattern_properties.count == 0 && best->kind != REASON_HOLDS)
-            strangers_find(c, own, negated, best);
-    }
-    for (uint32_t i = 0; i < negated->all.count && best->kind != REASON_HOLDS; i++)
-        reason_find(c, own, negated->all.items[i], depth + 1, best);
-}
-
-/* Whether values may be left out to save work. */
-static bool shortcut_take(compiler *c)
-{
-    c->cut_short = true;
-    return !c->thorough;
-}
-
-static bool case_negate(compiler *c, value_case *own, shape *negated)
-{
-    reason best = {REASON_NONE, {0}};
-    reason_find(c, own, negated, 0, &best);
-    if (best.kind == REASON_OMIT || best.kind == REASON_INCLUDE)
-        best.kind = shortcut_take(c) ? best.kind : REASON_NONE;
-    switch (best.kind) {
-    case REASON_HOLDS:
-        return true;
-    case REASON_OMIT:
-        return case_add(c, own, shape_without_property(&c->pool, negated->place, best.name));
-    case REASON_INCLUDE:
-        return case_add(c, own, shape_with_property(&c->pool, negated->place, best.name, NULL));
-    default:
-        return case_add(c, own, shape_complement(&c->pool, negated));
-    }
-}
-
 /* ---- Multiplying out ---- */
+
+/* On being thorough. The cases that remain are then left out. */
+static bool has_given_up(const compiler *c)
+{
+    return c->store->credit < c->thorough_floor;
+}
 
 static term case_term(compiler *c, value_case own)
 {
@@ -238,9 +121,10 @@ static void cases_push(compiler *c, value_case *own, uint32_t chosen, uint32_t n
     }
     const shape_list *branches = &shapes->items[chosen]->any;
     value_case before = *own;
-    for (uint32_t i = 0; i < branches->count && depth_enter(c); i++) {
+    for (uint32_t i = 0; i < branches->count && !has_given_up(c) && depth_enter(c); i++) {
         shape *branch = branches->items[i];
-        if (!(branch->last_resort && shortcut_take(c)) && case_add(c, own, branch))
+        if (!(branch->last_resort && shortcut_take(c)) && case_add(c, own, branch) &&
+            case_glance(c, own, before.shapes.count))
             cases_push(c, own, chosen + 1, negated);
         c->depth--;
         own->shapes.count = before.shapes.count;
@@ -256,7 +140,7 @@ static term cases_try(compiler *c, shape *const *shapes, uint32_t count, value_r
     value_case own = {.types = is_name ? TYPE_STRING : TYPE_ANY, .role = role};
     const shape *blamed = c->blamed;
     size_t from = c->store->stack_count;
-    if (!depth_enter(c))
+    if (has_given_up(c) || !depth_enter(c))
         return TERM_NOTHING;
     bool possible = true;
     for (uint32_t i = 0; possible && i < count; i++)
@@ -273,14 +157,20 @@ static term cases_try(compiler *c, shape *const *shapes, uint32_t count, value_r
     return result;
 }
 
+/* A value that the shortcuts leave empty is tried again without them, while steps for that last. */
 term cases_term(compiler *c, shape *const *shapes, uint32_t count, value_role role)
 {
     bool thorough = c->thorough, cut_short = c->cut_short;
     c->thorough = c->cut_short = false;
     term result = cases_try(c, shapes, count, role);
     c->thorough = true;
-    if (result == TERM_NOTHING && c->cut_short)
+    if (result == TERM_NOTHING && c->cut_short && c->thorough_steps > 0) {
+        int64_t floor = c->thorough_floor, own_floor = c->store->credit - c->thorough_steps;
+        c->thorough_floor = MAX(floor, own_floor);
         result = cases_try(c, shapes, count, role);
+        c->thorough_steps = c->store->credit - own_floor;
+        c->thorough_floor = floor;
+    }
     c->thorough = thorough;
     c->cut_short = cut_short;
     return result;
@@ -298,7 +188,7 @@ static term body_term(compiler *c, shape *const *shapes, uint32_t count, value_r
 {
     shape_cost before = shape_pool_reserves(&c->pool);
     term body = cases_term(c, shapes, count, role);
-    if (body == TERM_NOTHING && c->lenient)
+    if (body == TERM_NOTHING && c->lenient && !has_given_up(c))
         body = loosened_term(c, shapes, count, role);
     if (count > 0 && shapes[0])
         shape_pool_account(&c->pool, shapes[0]->place, before);
@@ -322,7 +212,7 @@ static term rule_term(compiler *c, const shape_list *shapes, value_role role)
     }
     for (const compiled *known = newest->compiled; known && term_store_charge(c->store, 1);
          known = known->next) {
-        if (!sets_equal(known, entry))
+        if (known->partial || !sets_equal(known, entry))
             continue;
         bool ends = known->open && c->ends_recursion;
         return ends ? term_or(c->store, known->result, term_string(c->store, "null"))
@@ -334,6 +224,7 @@ static term rule_term(compiler *c, const shape_list *shapes, value_role role)
     entry->open = true;
     term body = body_term(c, entry->shapes, entry->count, role);
     entry->open = false;
+    entry->partial = has_given_up(c);
     if (entry->result != TERM_NOTHING)
         term_define(c->store, entry->result, body);
     if (entry->result == TERM_NOTHING || body == TERM_NOTHING)

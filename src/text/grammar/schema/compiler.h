@@ -45,10 +45,12 @@ typedef struct {
     term_store *store;
     notation style;
     bool lenient;
-    bool thorough;       /* Takes no shortcut that leaves out values, for the value at hand... */
-    bool cut_short;      /* ...or has taken one. */
-    bool ends_recursion; /* A value that holds its own kind may hold null there. */
-    bool reconciles;     /* A member or an item whose shapes contradict may have any one. */
+    bool thorough;          /* Takes no shortcut that leaves out values, for the value at hand... */
+    bool cut_short;         /* ...or has taken one. */
+    int64_t thorough_steps; /* Those that are left for being thorough... */
+    int64_t thorough_floor; /* ...and the credit at which the value at hand has used them up. */
+    bool ends_recursion;    /* A value that holds its own kind may hold null there. */
+    bool reconciles;        /* A member or an item whose shapes contradict may have any one. */
     uint32_t depth;
     shape *anything;
     shape *root_object;  /* The demand that the root be an object. */
@@ -70,6 +72,11 @@ term reconciled_term(compiler *c, const shape_list *shapes, value_role role);
 /* Records the first error. */
 void compiler_refuse(compiler *c, const shape *owner, const char *keyword, const char *cause);
 
+/* These three are false when the case plainly has no value left. The second adds a way to fail the
+ * shape, and the third what follows at a glance from the shapes from `first` on (glance.c). */
+bool case_add(compiler *c, value_case *own, shape *item);
+bool case_negate(compiler *c, value_case *own, shape *negated);
+bool case_glance(compiler *c, value_case *own, uint32_t first);
 /* The shapes of the case that `whole` is made of, itself too, in the order of the document. */
 shape_list case_parts(compiler *c, const value_case *own, shape *whole);
 /* What follows from a shape once the rest of the case is known, or NULL (expand.c). */
@@ -91,6 +98,13 @@ term noted_regex_term(compiler *c, const char *regex, spelling style);
 term lookalikes_term(compiler *c, const shape_list *shapes, const char *key);
 term array_term(compiler *c, const value_case *own);
 term object_term(compiler *c, const value_case *own);
+
+/* Whether values may be left out to save work. */
+static inline bool shortcut_take(compiler *c)
+{
+    c->cut_short = true;
+    return !c->thorough;
+}
 
 /* The role of the members or items of a value. */
 static inline value_role role_within(value_role role)

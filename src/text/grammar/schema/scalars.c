@@ -181,6 +181,12 @@ static term numbers_term(compiler *c, const value_case *own)
     }
     if (own->constant)
         return constant_number_term(c, own, range, step);
+    for (uint32_t i = 0; multiples && step.digits && i < own->shapes.count; i++) {
+        /* A search would have to try every remainder to see this. */
+        const shape *item = own->shapes.items[i];
+        if (excludes_multiples(item) && number_step_divides(item->step, step))
+            return TERM_NOTHING;
+    }
     unsigned forms = own->types & TYPE_INTEGER ? NUMBER_INTEGERS : 0;
     if (own->types & TYPE_FRACTION)
         forms |= own->role == ROLE_COUNTED || multiples ? NUMBER_FRACTIONS : NUMBER_ANY_FORM;

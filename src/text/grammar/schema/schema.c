@@ -10,6 +10,7 @@
 enum {
     SHAPES_LIMIT_BYTES = 64 << 20,
     WIDEST_INDENT = 32,
+    THOROUGH_STEPS = 2000000,
     /* For the loosest form of each lenient schema, and the grammar around them. */
     RESERVED_STEPS = 6000000,
     RESERVED_TERMS = TERM_MAX_COUNT / 8,
@@ -222,7 +223,7 @@ static bool lenient_compile(compiler c, attempt *own, term *result)
 bool schema_compile(term_store *store, const token_index *index, json_object *source,
                     json_object *options, term *result, baton_error *error)
 {
-    compiler c = {.store = store, .error = error};
+    compiler c = {.store = store, .thorough_steps = THOROUGH_STEPS, .error = error};
     c.any_json_character = charset_any_json_term(store);
     for (spelling style = 0; style < SPELLING_COUNT; style++)
         c.any_character[style] = charset_range_term(store, 0, CODE_POINT_LAST, style);

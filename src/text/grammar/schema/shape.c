@@ -112,9 +112,12 @@ void shape_open(shape_pool *pool, shape *owner)
 
 shape *shape_not(shape_pool *pool, shape *negated)
 {
-    shape *made = shape_make(pool, negated->place, TYPE_ANY);
-    made->negated = negated;
-    return made;
+    if (!negated->negation) {
+        shape *made = shape_make(pool, negated->place, TYPE_ANY);
+        made->negated = negated;
+        return negated->negation = made;
+    }
+    return negated->negation;
 }
 
 shape *shape_with_property(shape_pool *pool, const char *place, text_span name, shape *value)

@@ -103,10 +103,10 @@ struct shape {
     shape *negated;
     bool last_resort; /* A branch that is taken only where no other leaves a value. */
 
-    shape *complement;           /* Made on first use. */
-    struct compiled *compiled;   /* The combinations whose newest shape this is. */
-    bool unvisited;              /* For case_parts. */
-    uint32_t reading_at_nesting; /* Not 0 while it is being read. */
+    shape *negation, *complement; /* Made on first use. */
+    struct compiled *compiled;    /* The combinations whose newest shape this is. */
+    bool unvisited;               /* For case_parts. */
+    uint32_t reading_at_nesting;  /* Not 0 while it is being read. */
 };
 
 typedef struct {
