@@ -86,7 +86,7 @@ static void set(repair *work, const char *key, json_object *value)
 static json_object *scalar_spelt(json_object *string)
 {
     size_t length = (size_t)json_object_get_string_len(string);
-    char text[LONGEST_SCALAR];
+    char text[LONGEST_SCALAR] = "";
     json_object *value;
     if (length == 0 || length > sizeof text)
         return NULL;
