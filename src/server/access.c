@@ -7,7 +7,12 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/base64.h"
 #include "base/list.h"
+
+/* Programs on this machine whose windows are pages. No site can have one of these origins. */
+#define DESKTOP_ORIGINS \
+    "app://obsidian.md,vscode-file://vscode-app,vscode-webview://*,tauri://localhost"
 
 enum {
     LONGEST_NAME = 300
@@ -30,21 +35,41 @@ static bool key_identify(const access_rules *rules, const char *offered, caller_
     return true;
 }
 
+/* NULL unless the header is of this scheme. */
+static const char *credentials_of(const char *authorization, const char *scheme)
+{
+    size_t length = strlen(scheme);
+    bool matches = authorization && strncasecmp(authorization, scheme, length) == 0;
+    return matches ? authorization + length + strspn(authorization + length, " ") : NULL;
+}
+
+/* Many of Ollama's clients can send a key only as the password in their URL. */
+static bool password_identify(const access_rules *rules, const char *encoded, caller_identity *who)
+{
+    buffer pair = {0};
+    bool decoded = encoded && base64_decode(&pair, encoded, strlen(encoded)) && !pair.failed;
+    const char *text = buffer_string(&pair);
+    const char *colon = decoded && strlen(text) == pair.length ? strchr(text, ':') : NULL;
+    bool known = colon && key_identify(rules, colon + 1, who);
+    buffer_free(&pair);
+    return known;
+}
+
 bool access_check_key(const access_rules *rules, const caller *from, caller_identity *who,
                       baton_error *error)
 {
-    static const char scheme[] = "Bearer ";
-    bool is_bearer =
-        from->authorization && strncasecmp(from->authorization, scheme, strlen(scheme)) == 0;
-    const char *bearer = is_bearer ? from->authorization + strlen(scheme) : NULL;
+    const char *bearer = credentials_of(from->authorization, "Bearer ");
+    const char *basic = credentials_of(from->authorization, "Basic ");
     *who = (caller_identity){.is_admin = rules->keys.count + rules->admin_keys.count == 0,
                              .sees_totals = !key_set_has_several(&rules->keys)};
     if (key_identify(rules, bearer, who) || key_identify(rules, from->api_key, who) ||
+        key_identify(rules, from->azure_key, who) || password_identify(rules, basic, who) ||
         rules->keys.count == 0)
         return true;
     return error_invalid(error, NULL, "%s; send one as 'Authorization: Bearer KEY' or 'x-api-key'",
-                         bearer || from->api_key ? "the API key is not valid"
-                                                 : "this server needs an API key");
+                         bearer || basic || from->api_key || from->azure_key
+                             ? "the API key is not valid"
+                             : "this server needs an API key");
 }
 
 /* ---- Hosts and origins ---- */
@@ -101,7 +126,8 @@ static bool host_is_allowed(const access_rules *rules, const char *host)
 
 static bool origin_is_allowed(const access_rules *rules, const caller *from)
 {
-    if (list_matches(rules->options->allowed_origins, from->origin))
+    if (list_matches(rules->options->allowed_origins, from->origin) ||
+        list_matches(DESKTOP_ORIGINS, from->origin))
         return true;
     if (!list_matches("http://*,https://*", from->origin))
         return false;

@@ -19,6 +19,7 @@ typedef struct {
     const char *origin;
     const char *authorization;
     const char *api_key;
+    const char *azure_key;
 } caller;
 
 typedef struct {

@@ -33,8 +33,8 @@ catalog_entry *choice_find(exchange *call, const char *name)
 /* Older Ollama clients say `name`. NULL when none is given. */
 static const char *name_asked(const exchange *call)
 {
-    const char *names[] = {json_member_string(call->body.value, "model"), call->model_query,
-                           json_member_string(call->body.value, "name")};
+    const char *names[] = {call->model_in_path, json_member_string(call->body.value, "model"),
+                           call->model_query, json_member_string(call->body.value, "name")};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         if (names[i] && names[i][0])
             return names[i];

@@ -8,6 +8,7 @@
 #include "base/numeric.h"
 #include "base/pages.h"
 #include "server/decompress.h"
+#include "server/ollama/ollama.h"
 #include "server/relay.h"
 #include "server/request_log.h"
 #include "server/routes.h"
@@ -178,6 +179,7 @@ static bool add_headers(const transfer *self, struct MHD_Response *response)
         {"Access-Control-Allow-Methods", self->is_preflight ? "GET, POST" : NULL},
         {"Access-Control-Allow-Headers",
          self->is_preflight ? header(self, "Access-Control-Request-Headers") : NULL},
+        {"Access-Control-Allow-Private-Network", self->is_preflight ? "true" : NULL},
         {"Access-Control-Max-Age", self->is_preflight ? "600" : NULL},
     };
     for (size_t i = 0; i < COUNT_OF(headers); i++) {
@@ -232,7 +234,7 @@ static bool check_headers(transfer *self, const char *method, const char *path)
     const access_rules *rules = &self->context->access;
     baton_error *error = &self->call.error;
     caller from = {header(self, "Host"), header(self, "Origin"), header(self, "Authorization"),
-                   header(self, "x-api-key")};
+                   header(self, "x-api-key"), header(self, "api-key")};
     if (!access_check_site(rules, &from, error))
         return refuse_as(self, HTTP_FORBIDDEN);
     self->origin = from.origin;
@@ -319,6 +321,8 @@ static transfer *transfer_create(connection_context *context, struct MHD_Connect
         .timer = timer_of(connection),
         .body_deadline_ms = clock_ms() + context->options.body_timeout_s * 1e3,
     };
+    self->call.expects_ollama = ollama_is_expected(header(self, "Host"), header(self, "User-Agent"),
+                                                   header(self, "Accept"));
     request_label_init(&self->label, method, path, header(self, "X-Request-Id"));
     log_set_request(self->label.id.text);
     self->refused = !check_headers(self, method, path);

@@ -28,6 +28,8 @@ enum {
     HTTP_STATUS_LIMIT = 600,
 };
 
+#define EXCHANGE_NAME_BYTES 256
+
 /* Counts over the whole server. */
 typedef struct {
     atomic_uint connections;
@@ -52,6 +54,9 @@ struct exchange {
     caller_identity sender;
     int socket;
     double received_ms;
+    bool expects_ollama;                     /* At the root, in place of the page. */
+    char model_in_path[EXCHANGE_NAME_BYTES]; /* Azure's deployment, or "". */
+
     const char *model_query; /* The URL's "?model=", or NULL. */
     const char *path_tail;   /* What a route's '*' matched. */
     field body;              /* For a POST, an object. Its refusals go to `error`. */

@@ -35,20 +35,35 @@ static bool read_reasoning_objects(const field *body, chat_conversation *convers
         conversation->thinking =
             field_equals(type, "disabled") ? CHAT_THINKING_OFF : CHAT_THINKING_ON;
     return field_allow(type, json_type_string) &&
-           (field_is(thinking, json_type_boolean) ? settings_read_thinking(thinking, conversation)
-                                                  : field_allow(thinking, json_type_object)) &&
-           (field_is(reasoning, json_type_boolean) ? settings_read_thinking(reasoning, conversation)
-                                                   : field_allow(reasoning, json_type_object)) &&
+           (field_is_bool(thinking) ? settings_read_thinking(thinking, conversation)
+                                    : field_allow(thinking, json_type_object)) &&
+           (field_is_bool(reasoning) ? settings_read_thinking(reasoning, conversation)
+                                     : field_allow(reasoning, json_type_object)) &&
            field_integer(field_member(&reasoning, "max_tokens"), -1, INT64_MAX, budget) &&
            field_integer(field_member(&thinking, "budget_tokens"), -1, INT64_MAX, budget) &&
            settings_read_thinking(field_member(&reasoning, "enabled"), conversation) &&
            settings_read_effort(field_member(&reasoning, "effort"), conversation);
 }
 
+/* Ollama's: a boolean or an effort. */
+static bool read_think(field think, chat_conversation *conversation)
+{
+    if (field_is_bool(think))
+        return settings_read_thinking(think, conversation);
+    if (!field_is(think, json_type_string))
+        return !think.value ||
+               field_refuse(think, "must be true, false or an effort such as \"low\"");
+    conversation->thinking = field_equals(think, "none") ? CHAT_THINKING_OFF : CHAT_THINKING_ON;
+    return settings_read_effort(think, conversation);
+}
+
 /* Of two names for one setting, the later here wins. */
 static bool read_reasoning(const field *body, chat_conversation *conversation)
 {
-    if (!read_reasoning_objects(body, conversation))
+    field options = field_member(body, "options");
+    if (!read_think(settings_member(&options, "think"), conversation) ||
+        !read_think(settings_member(body, "think"), conversation) ||
+        !read_reasoning_objects(body, conversation))
         return false;
     for (size_t i = 0; i < COUNT_OF(budget_names); i++) {
         if (!field_integer(field_member(body, budget_names[i]), -1, INT64_MAX,

@@ -5,10 +5,12 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/json_writer.h"
 
 #define LARGEST_EXACT_DOUBLE 9007199254740991.0
+#define LONGEST_NUMBER 64
 
 static const char *const type_names[] = {
     [json_type_null] = "null",        [json_type_boolean] = "true or false",
@@ -102,11 +104,48 @@ bool field_require(field at, json_type type)
                     : field_refuse(at, "is required, and must be %s", type_names[type]);
 }
 
+static bool is_word(field at, const char *word)
+{
+    return field_is(at, json_type_string) && field_length(at) == strlen(word) &&
+           strcasecmp(json_object_get_string(at.value), word) == 0;
+}
+
+bool field_is_bool(field at)
+{
+    return field_is(at, json_type_boolean) || is_word(at, "true") || is_word(at, "false");
+}
+
+bool field_is_true(field at)
+{
+    return field_is(at, json_type_boolean) ? json_object_get_boolean(at.value)
+                                           : is_word(at, "true");
+}
+
 bool field_bool(field at, bool *result)
 {
-    if (field_is(at, json_type_boolean))
-        *result = json_object_get_boolean(at.value);
-    return field_allow(at, json_type_boolean);
+    if (!field_is_bool(at))
+        return field_allow(at, json_type_boolean);
+    *result = field_is_true(at);
+    return true;
+}
+
+/* The field with its own reference to the value that a short string spells, or else to its own. */
+static field unquoted(field at)
+{
+    if (field_is(at, json_type_string) && field_length(at) <= LONGEST_NUMBER)
+        json_parse(json_object_get_string(at.value), field_length(at), &at.value, NULL);
+    else
+        json_object_get(at.value);
+    return at;
+}
+
+double field_number(field at)
+{
+    at = unquoted(at);
+    bool is_number = field_is(at, json_type_double) || field_is(at, json_type_int);
+    double number = is_number ? json_object_get_double(at.value) : NAN;
+    json_object_put(at.value);
+    return number;
 }
 
 /* False for anything but an integer that int64_t holds. */
@@ -127,7 +166,10 @@ bool field_integer(field at, int64_t lowest, int64_t highest, int64_t *result)
     int64_t number;
     if (!at.value)
         return true;
-    if (!signed_value(at, &number) || number < lowest || number > highest)
+    field plain = unquoted(at);
+    bool whole = signed_value(plain, &number);
+    json_object_put(plain.value);
+    if (!whole || number < lowest || number > highest)
         return field_refuse(at, "must be an integer from %" PRId64 " to %" PRId64, lowest, highest);
     *result = number;
     return true;
@@ -137,8 +179,7 @@ bool field_float(field at, double lowest, double highest, float *result)
 {
     if (!at.value)
         return true;
-    bool is_number = field_is(at, json_type_double) || field_is(at, json_type_int);
-    double number = is_number ? json_object_get_double(at.value) : NAN;
+    double number = field_number(at);
     if (!(number >= lowest && number <= highest))
         return field_refuse(at, "must be a number from %g to %g", lowest, highest);
     *result = (float)number;
@@ -148,13 +189,13 @@ bool field_float(field at, double lowest, double highest, float *result)
 bool field_bits(field at, uint64_t *result)
 {
     int64_t number;
-    if (signed_value(at, &number))
-        *result = (uint64_t)number;
-    else if (field_is(at, json_type_int))
-        *result = json_object_get_uint64(at.value);
-    else if (at.value)
-        return field_refuse(at, "must be an integer that fits in 64 bits");
-    return true;
+    field plain = unquoted(at);
+    bool is_signed = signed_value(plain, &number);
+    bool fits = is_signed || field_is(plain, json_type_int);
+    if (fits)
+        *result = is_signed ? (uint64_t)number : json_object_get_uint64(plain.value);
+    json_object_put(plain.value);
+    return fits || !at.value || field_refuse(at, "must be an integer that fits in 64 bits");
 }
 
 bool field_name(field at, size_t longest, const char **result)

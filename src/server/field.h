@@ -40,6 +40,11 @@ bool field_allow(field at, json_type type);
 /* It is present and of this type. */
 bool field_require(field at, json_type type);
 
+/* These take a boolean or a number in quotes too, as forms and environment variables give them. */
+bool field_is_bool(field at);
+bool field_is_true(field at);
+/* NaN for anything else. */
+double field_number(field at);
 bool field_bool(field at, bool *result);
 /* 3.0 counts as 3. */
 bool field_integer(field at, int64_t lowest, int64_t highest, int64_t *result);

@@ -27,7 +27,8 @@ static bool choose(field source, chat_output_kind kind, const char *name, chat_o
 {
     if (output_is_blank(source) && !field_is(source, json_type_object))
         return true;
-    if (output->kind != CHAT_OUTPUT_TEXT)
+    bool narrows = output->kind == CHAT_OUTPUT_JSON_OBJECT && kind == CHAT_OUTPUT_JSON_SCHEMA;
+    if (output->kind != CHAT_OUTPUT_TEXT && !narrows)
         return field_refuse(source, "cannot be combined with '%s'", output->field);
     *output = (chat_output){kind, source.value, name};
     if (kind == CHAT_OUTPUT_CHOICE)
@@ -35,6 +36,17 @@ static bool choose(field source, chat_output_kind kind, const char *name, chat_o
     if (kind == CHAT_OUTPUT_JSON_SCHEMA)
         return field_is(source, json_type_boolean) || field_require(source, json_type_object);
     return kind == CHAT_OUTPUT_JSON_OBJECT || field_require(source, json_type_string);
+}
+
+/* Text Generation Inference's clients put an expression, a schema or its wrapper there. */
+static bool read_value(field type, field value, chat_output *output)
+{
+    field wrapped = field_member(&value, "schema");
+    if (field_equals(type, "regex"))
+        return choose(value, CHAT_OUTPUT_REGEX, "response_format.value", output);
+    return wrapped.value
+               ? choose(wrapped, CHAT_OUTPUT_JSON_SCHEMA, "response_format.value.schema", output)
+               : choose(value, CHAT_OUTPUT_JSON_SCHEMA, "response_format.value", output);
 }
 
 static bool read_response_format(field format, chat_output *output)
@@ -47,8 +59,14 @@ static bool read_response_format(field format, chat_output *output)
         return true;
     if (!field_require(format, json_type_object) || !field_allow(wrapper, json_type_object))
         return false;
-    if (!field_equals(type, "json_object") && !field_equals(type, "json_schema"))
+    field value = settings_member(&format, "value");
+    if (!field_equals(type, "json_object") && !field_equals(type, "json_schema") &&
+        !field_equals(type, "json") && !(field_equals(type, "regex") && value.value))
         return field_refuse(type, "must be \"text\", \"json_object\" or \"json_schema\"");
+    if (value.value && !wrapped.value && !schema.value)
+        return read_value(type, value, output);
+    if (!wrapped.value && !schema.value && json_member(wrapper.value, "properties"))
+        return choose(wrapper, CHAT_OUTPUT_JSON_SCHEMA, "response_format.json_schema", output);
     if (wrapped.value || (field_equals(type, "json_schema") && !schema.value))
         return (wrapped.value || field_require(wrapped, json_type_object)) &&
                choose(wrapped, CHAT_OUTPUT_JSON_SCHEMA, "response_format.json_schema.schema",

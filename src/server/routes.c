@@ -3,8 +3,10 @@
 #include <stdio.h>
 
 #include "base/numeric.h"
+#include "base/utf8.h"
 #include "base/wait.h"
 #include "server/anthropic/anthropic.h"
+#include "server/body.h"
 #include "server/choice.h"
 #include "server/embeddings/embeddings.h"
 #include "server/llama/llama.h"
@@ -13,17 +15,19 @@
 #include "server/ollama/ollama.h"
 #include "server/openai/openai.h"
 #include "server/page.h"
+#include "server/path.h"
 #include "server/responses/responses.h"
 
 /* Rendering and tokenizing take up to about this many bytes for each one of a body, and this many
  * copies of its JSON's objects and arrays. */
 #define WORK_FACTOR 32
 #define JSON_COPIES 3
+#define MOST_BASE_PIECES 4
+#define REPLACEMENT_BYTES 3 /* U+FFFD in UTF-8. */
 
 typedef struct {
     const char *method;
-    const char *path; /* Also served under /v1, unless it is there. A final '*' matches the rest of
-                         the path. */
+    const char *path; /* A pattern, as path_match takes it. */
     route_handler *handler;
     route_need need;
     bool for_admins;
@@ -64,6 +68,7 @@ static const route routes[] = {
     {"POST", "/completion", llama_completion, .need = NEEDS_GENERATOR},
     {"POST", "/infill", llama_infill, .need = NEEDS_GENERATOR},
     {"GET", "/props", llama_properties, .need = NEEDS_FACTS},
+    {"GET", "/", ollama_greet, .need = NEEDS_NOTHING},
     {"GET", "/", page_serve, .need = NEEDS_NOTHING},
     {"GET", "/web/*", page_serve, .need = NEEDS_NOTHING},
     {"GET", "/openapi.json", page_serve_openapi, .need = NEEDS_NOTHING},
@@ -79,25 +84,30 @@ static const route routes[] = {
     {"POST", "/apply-template", native_apply_template, .need = NEEDS_GENERATOR},
 };
 
-/* The part of `path` that a '*' stands for, "" for an exact match, or NULL. */
-static const char *match_path(const char *pattern, const char *path)
+static bool is_routed(const char *path)
 {
-    size_t length = strcspn(pattern, "*");
-    if (strncmp(path, "/v1/", 4) == 0 && strncmp(pattern, "/v1/", 4) != 0)
-        path += 3;
-    if (strncmp(path, pattern, length) != 0)
-        return NULL;
-    bool ended = path[length] == '\0' || strcmp(path + length, "/") == 0;
-    if (pattern[length] == '*')
-        return ended ? NULL : path + length;
-    return ended ? "" : NULL;
+    for (size_t i = 0; i < COUNT_OF(routes); i++) {
+        if (path_match(routes[i].path, path))
+            return true;
+    }
+    return false;
 }
 
-/* What follows the server's prefix. Outside that it is empty, which no route matches. */
-static const char *path_within(const server_options *options, const char *path)
+/* What follows the server's prefix, and any pieces of a base URL that are in a route's way. Where
+ * there is no route, it only lacks the prefix; outside that it is empty. */
+static const char *path_within(const server_options *options, const char *path,
+                               char model[EXCHANGE_NAME_BYTES])
 {
     size_t length = strlen(options->path_prefix);
-    return strncmp(path, options->path_prefix, length) == 0 ? path + length : "";
+    if (strncmp(path, options->path_prefix, length) != 0)
+        return "";
+    const char *rest = path + length;
+    for (int skipped = 0; rest && skipped <= MOST_BASE_PIECES; skipped++) {
+        if (is_routed(rest))
+            return rest;
+        rest = path_skip_base(rest, model, EXCHANGE_NAME_BYTES);
+    }
+    return path + length;
 }
 
 error_writer *routes_error_writer(const server_options *options, const char *path)
@@ -110,8 +120,9 @@ error_writer *routes_error_writer(const server_options *options, const char *pat
         {"/api/*", ollama_write_error},       {"/completion", llama_write_error},
         {"/infill", llama_write_error},       {"/props", llama_write_error},
     };
+    path = path_within(options, path, (char[EXCHANGE_NAME_BYTES]){0});
     for (size_t i = 0; i < COUNT_OF(protocols); i++) {
-        if (match_path(protocols[i].path, path_within(options, path)))
+        if (path_match(protocols[i].path, path))
             return protocols[i].writer;
     }
     return openai_write_error;
@@ -127,32 +138,71 @@ bool routes_is_open(const server_options *options, const char *path)
 {
     if (is_bare_prefix(options, path))
         return true;
-    path = path_within(options, path);
-    return match_path("/health", path) || match_path("/", path) || match_path("/web/*", path);
+    path = path_within(options, path, (char[EXCHANGE_NAME_BYTES]){0});
+    return path_match("/health", path) || path_match("/", path) || path_match("/web/*", path);
+}
+
+static bool is_offered(const exchange *call, const route *row)
+{
+    if (row->handler == ollama_greet)
+        return call->expects_ollama;
+    return row->handler != page_serve || !call->options->no_page;
+}
+
+/* Ollama's routes are not served without "/api": other servers have a /chat and a /generate, whose
+ * bodies would be misread. */
+static const char *suggest_path(const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(routes); i++) {
+        const char *own = routes[i].path;
+        if (path_match("/api/*", own) && path_match(own + strlen("/api"), path))
+            return own;
+    }
+    return "";
 }
 
 static const route *find_route(exchange *call, const char *method, const char *path)
 {
     const char *wanted = strcmp(method, "HEAD") == 0 ? "GET" : method;
     char allowed[sizeof call->allowed_methods] = "";
+    const char *within = path_within(call->options, path, call->model_in_path);
     for (const route *row = routes; row < routes + COUNT_OF(routes); row++) {
-        call->path_tail = match_path(row->path, path_within(call->options, path));
-        if (!call->path_tail || (call->options->no_page && row->handler == page_serve))
+        call->path_tail = path_match(row->path, within);
+        if (!call->path_tail || !is_offered(call, row))
             continue;
         if (strcmp(row->method, wanted) == 0)
             return row;
         size_t used = strlen(allowed);
-        snprintf(allowed + used, sizeof allowed - used, "%s%s", used ? ", " : "", row->method);
+        if (!strstr(allowed, row->method))
+            snprintf(allowed + used, sizeof allowed - used, "%s%s", used ? ", " : "", row->method);
     }
     memcpy(call->allowed_methods, allowed, sizeof allowed);
     call->status = allowed[0] ? HTTP_METHOD_NOT_ALLOWED : HTTP_NOT_FOUND;
+    const char *advice = allowed[0] ? allowed : suggest_path(within);
     error_fill(&call->error, BATON_ERROR_INVALID, NULL, "there is no route for %.20s %.200s%s%s",
-               method, path, allowed[0] ? "; use " : "", allowed);
+               method, path, advice[0] ? "; use " : "", advice);
     return NULL;
 }
 
-static bool read_body(exchange *call, buffer *body)
+/* Ollama reads bytes that are not UTF-8 as U+FFFD, where the others refuse them. */
+static bool mend_text(exchange *call, buffer *body)
 {
+    if (utf8_valid_length(buffer_string(body), body->length) == body->length)
+        return true;
+    if (!claim_resize(&call->memory, body->length * (1 + REPLACEMENT_BYTES), &call->error))
+        return false;
+    buffer mended = {0};
+    utf8_append_mended(&mended, body->bytes, body->length);
+    mended.failed |= body->failed;
+    buffer_free(body);
+    *body = mended;
+    return true;
+}
+
+static bool read_body(exchange *call, const route *row, buffer *body)
+{
+    if (path_match("/api/*", row->path) && !mend_text(call, body))
+        return false;
     if (body->failed)
         return error_no_memory(&call->error);
     call->kept_bytes = json_measure(buffer_string(body), body->length);
@@ -161,8 +211,9 @@ static bool read_body(exchange *call, buffer *body)
         return false;
     buffer_free(body);
     claim_set(&call->memory, call->kept_bytes);
-    return field_is(call->body, json_type_object) ||
-           error_invalid(&call->error, NULL, "the body must be a JSON object");
+    return field_is(call->body, json_type_object)
+               ? body_normalize(call)
+               : error_invalid(&call->error, NULL, "the body must be a JSON object");
 }
 
 static uint64_t beyond_free(uint64_t bytes)
@@ -202,7 +253,7 @@ static bool run_route(exchange *call, const route *row, buffer *body)
     if (row->need != NEEDS_NOTHING && !call->models)
         return error_set(&call->error, BATON_ERROR_UNAVAILABLE, "the model is still loading");
     size_t body_bytes = body->length;
-    if (strcmp(row->method, "POST") == 0 && !row->ignores_body && !read_body(call, body))
+    if (strcmp(row->method, "POST") == 0 && !row->ignores_body && !read_body(call, row, body))
         return false;
     if (row->may_unload && ollama_asks_to_unload(&call->body)) {
         if (!check_sender(call, &(route){.for_admins = true}) || !choice_make(call, NEEDS_A_NAME))

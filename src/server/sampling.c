@@ -31,8 +31,7 @@ static const struct {
 /* llama-server and Ollama drop the fraction of what should be an integer. */
 static double lenient_number(field given, bool whole)
 {
-    bool is_number = field_is(given, json_type_double) || field_is(given, json_type_int);
-    double value = is_number ? json_object_get_double(given.value) : NAN;
+    double value = field_number(given);
     return whole ? trunc(value) : value;
 }
 
@@ -61,7 +60,7 @@ static bool read_number(field given, sampling_number which, api_kind api, baton_
     if (row.whole ? !field_integer(given, (int64_t)row.lowest, (int64_t)row.highest, &whole)
                   : !field_float(given, row.lowest, row.highest, &real))
         return false;
-    sampling_set(sampling, which, json_object_get_double(given.value));
+    sampling_set(sampling, which, field_number(given));
     return true;
 }
 

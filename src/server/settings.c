@@ -21,12 +21,13 @@ field settings_member(const field *object, const char *key)
 static bool has_value(field given, const char *json, size_t length)
 {
     if (strncmp(json, "<0", length) == 0)
-        return !field_is(given, json_type_string) && json_object_get_double(given.value) < 0;
+        return field_number(given) < 0;
     json_object *value;
     json_parse(json, length, &value, NULL);
-    bool equal = json_object_equal(given.value, value) ||
-                 (field_is(given, json_type_double) && json_object_is_type(value, json_type_int) &&
-                  json_object_get_double(given.value) == json_object_get_double(value));
+    field off = {.value = value};
+    bool equal =
+        json_object_equal(given.value, value) || field_number(given) == field_number(off) ||
+        (field_is_bool(given) && field_is_bool(off) && field_is_true(given) == field_is_true(off));
     json_object_put(value);
     return equal;
 }
@@ -197,9 +198,8 @@ bool settings_read_top_count(field count, baton_params *params)
 bool settings_read_thinking(field on, chat_conversation *conversation)
 {
     if (on.value)
-        conversation->thinking =
-            json_object_get_boolean(on.value) ? CHAT_THINKING_ON : CHAT_THINKING_OFF;
-    return field_allow(on, json_type_boolean);
+        conversation->thinking = field_is_true(on) ? CHAT_THINKING_ON : CHAT_THINKING_OFF;
+    return field_is_bool(on) || field_allow(on, json_type_boolean);
 }
 
 bool settings_read_verbosity(field verbosity, chat_conversation *conversation)
@@ -226,7 +226,12 @@ static bool read_variables(field variables, chat_conversation *conversation)
     {
         if (chat_variable_is_reserved(at.key))
             return field_refuse(field_member(&variables, at.key), "is set by the server");
-        if (at.val && !chat_set_variable(conversation, at.key, at.val, variables.error))
+        /* To a template, "false" would be true. */
+        field given = field_member(&variables, at.key);
+        if (field_is_bool(given)
+                ? !json_adopt(conversation->variables, at.key,
+                              json_object_new_boolean(field_is_true(given)), given.error)
+                : at.val && !chat_set_variable(conversation, at.key, at.val, given.error))
             return false;
     }
     return true;

@@ -111,8 +111,7 @@ static bool read_text_shape(field format, arena *memory, chat_tool *tool)
 static bool is_strict(const field *holder)
 {
     field strict = field_member(holder, "strict");
-    return field_equals(strict, "true") ||
-           (field_is(strict, json_type_boolean) && json_object_get_boolean(strict.value));
+    return field_equals(strict, "true") || field_is_true(strict);
 }
 
 bool tool_list_read_tool(field item, bool free_text, arena *memory, chat_tool *tool)

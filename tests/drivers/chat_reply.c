@@ -174,7 +174,7 @@ static bool read_request(exchange *call)
 {
     field protocol = field_member(&call->body, "protocol");
     if (field_equals(protocol, "anthropic"))
-        return anthropic_read_request(call);
+        return anthropic_read_request(call, &(clearing){0});
     if (field_equals(protocol, "ollama"))
         return ollama_read_chat(call);
     return json_member(call->body.value, "input") ? responses_read_request(call)

@@ -11,9 +11,9 @@ GOOD = {
     CHAT: {"messages": user("x"), "max_tokens": 1, "stream": True},
     COMPLETE: {"prompt": "x", "max_tokens": 1, "stream": True},
 }
-NOT_NUMBERS = ["1", True, [1], {}]
+NOT_NUMBERS = ["1x", "true", True, [1], {}]
 NOT_INTEGERS = [*NOT_NUMBERS, 1.5, 2**64, -(2**63) - 1, 1e300]
-NOT_BOOLS = ["true", 1, 0, []]
+NOT_BOOLS = ["yes", "1", 1, 0, []]
 BAD_NAMES = [1, "a\0b", "x" * 1025]
 BAD_ON_BOTH = {
     "model": [1, []],
@@ -31,9 +31,9 @@ BAD_ON_BOTH = {
     "n": [*NOT_INTEGERS, -1, 129, 2**32 + 1],
     "best_of": [2, -1],
     "seed": NOT_INTEGERS,
-    "stop": [1, {}, [1], [[-1]], ["x"] * 257],
+    "stop": [1, {"a": 1}, [1], [[-1]], ["x"] * 257],
     "logit_bias": [
-        *[[1], [[1]], [[9999, 1]], "x", {"1": 101}, {"x": 101}, {"1": "2"}, {"1": True}],
+        *[[1], [[1]], [[9999, 1]], "x", {"1": 101}, {"x": 101}, {"1": "x"}, {"1": True}],
         *[{key: 1} for key in ("-1", "9999", str(2**32 + 1), "9" * 30)],
     ],
     "stream": NOT_BOOLS,
@@ -63,23 +63,23 @@ TOOL = {"type": "function", "function": {"name": "f"}}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 BAD_ON_CHAT = {
     "messages": [None, [], "x", {}, [1], [None], [{}]],
-    "logprobs": ["true", 1, []],
+    "logprobs": ["yes", 1, []],
     "top_logprobs": [*NOT_INTEGERS, -1, 21, 1],
     "echo": [True],
-    "tools": [{}, [1], [{}], [{"type": "unheard_of"}], [{"function": {"name": 1}}]]
+    "tools": [{"a": 1}, [1], [{}], [{"type": "unheard_of"}], [{"function": {"name": 1}}]]
     + [[{"function": {"name": name}}] for name in ("", "a\0b")],
     "tool_choice": ["required", TOOL, "other", 1],
-    "functions": [{}, [{"name": ""}]],
+    "functions": [{"a": 1}, [{"name": ""}]],
     "parallel_tool_calls": NOT_BOOLS,
     "add_generation_prompt": NOT_BOOLS,
     "continue_final_message": [True],
     "reasoning_effort": [1],
-    "chat_template_kwargs": [[], {"messages": []}, {"bos_token": "x"}],
+    "chat_template_kwargs": [[1], {"messages": []}, {"bos_token": "x"}],
 }
 BAD_ON_COMPLETION = {
     "prompt": [None, "", 1, {}, [], [[]], [-1], [9999], [2**32], [1.5], [1, "x"], ["x", 1]]
     + [["x", None], [[[1]]], ["x"] * 2049],
-    "logprobs": ["1", [1], {}, 1.5, 2**64, -1, 21],
+    "logprobs": ["x", [1], {}, 1.5, 2**64, -1, 21],
     "top_logprobs": [1],
 }
 
@@ -174,7 +174,7 @@ def test_what_is_harmless_is_accepted(tiny_server, path):
 
 
 def test_unknown_routes_and_methods(tiny_server):
-    for path in ("/web/absent.js", "/v1", "/healthy", "/v1/v1/health", "/%ff%0a"):
+    for path in ("/web/absent.js", "/v1", "/healthy", "/v3/health", "/%ff%0a"):
         refusal(tiny_server.get(path), 404)
     refusal(tiny_server.post("/v1/nothing", {"a": "x" * 100_000}), 404)
     for method, path, allowed in [("GET", CHAT, "POST"), ("DELETE", "/slots", "GET, POST")]:

@@ -273,10 +273,9 @@ def test_what_cannot_be_honoured_is_refused_by_name_unless_it_is_off(tiny_server
         (CHAT, "add_special_tokens", True),
         (CHAT, "documents", [{"text": "ebb"}]),
         (CHAT, "structured_outputs", {"json": {}, "disable_any_whitespace": True}),
-        (RESPONSES, "context_management", [{"type": "compaction"}]),
         (RESPONSES, "reasoning", {"mode": "pro"}),
         (MESSAGES, "compaction", {"type": "summarize"}),
-        (MESSAGES, "context_management", {"edits": [{"type": "clear_tool_uses_20250919"}]}),
+        (MESSAGES, "context_management", {"edits": [{"type": "clear_images_20990101"}]}),
         (MESSAGES, "output_config", {"task_budget": {"type": "tokens", "total": 9}}),
     ],
 )

@@ -185,7 +185,7 @@ def test_a_long_prompt_is_refused_and_never_cut(tiny_server, stream):
         (OLLAMA_CHAT, {"think": 3}, "'think'"),
         (OLLAMA_CHAT, {"options": {"mirostat": 2}}, "'options.mirostat' is not supported"),
         (OLLAMA_CHAT, {"options": {"num_predict": -3}}, "'options.num_predict'"),
-        (OLLAMA_GENERATE, {"template": "{{ .Prompt }}"}, "'template' is not supported"),
+        (OLLAMA_GENERATE, {"template": "Q: {{ .Prompt }}"}, "'template' is not supported"),
         (OLLAMA_GENERATE, {"context": [1, 10**6]}, "'context[1]'"),
         (OLLAMA_GENERATE, {"suffix": "end"}, "cannot fill in the middle"),
     ],

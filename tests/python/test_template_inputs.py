@@ -102,8 +102,8 @@ def test_a_model_thinks_unless_its_template_has_another_default(name, thinks, tm
         assert reader.prompt(user("x")) == said != opposite
 
 
-def test_a_switch_in_quotes_is_refused(thinking_server):
-    body = {"messages": user("x"), "chat_template_kwargs": {"enable_thinking": "false"}}
+def test_a_switch_that_is_no_boolean_is_refused(thinking_server):
+    body = {"messages": user("x"), "chat_template_kwargs": {"enable_thinking": "off"}}
     reply = thinking_server.post("/apply-template", body)
     assert reply.status == 400 and "enable_thinking" in reply.json["error"]["message"]
 

@@ -15,6 +15,7 @@ typedef struct {
     const exchange *call;
     identifier id;
     transcript gathered;
+    clearing cleared;
     bool started; /* message_start has been sent. */
 } reply;
 
@@ -166,6 +167,21 @@ static void write_stop(const reply *self, bool ended, buffer *out)
         json_write_null(out, "stop_sequence");
 }
 
+static void write_edits(const reply *self, buffer *out)
+{
+    if (self->cleared.tool_uses == 0)
+        return;
+    json_open_object(out, "context_management");
+    json_open_array(out, "applied_edits");
+    json_open_object(out, NULL);
+    json_write_string(out, "type", "clear_tool_uses_20250919");
+    json_write_integer(out, "cleared_tool_uses", (int64_t)self->cleared.tool_uses);
+    json_write_integer(out, "cleared_input_tokens", (int64_t)self->cleared.tokens);
+    json_close_object(out);
+    json_close_array(out);
+    json_close_object(out);
+}
+
 /* `done` is NULL for the empty message that starts a stream. */
 static void write_message(const reply *self, const char *key, const chat_event *done, buffer *out)
 {
@@ -180,6 +196,7 @@ static void write_message(const reply *self, const char *key, const chat_event *
     json_close_array(out);
     write_stop(self, done != NULL, out);
     write_usage(self, done, out);
+    write_edits(self, out);
     json_close_object(out);
 }
 
@@ -200,6 +217,7 @@ static void end_stream(const reply *self, const chat_event *done, buffer *out)
     write_stop(self, true, out);
     json_close_object(out);
     write_usage(self, done, out);
+    write_edits(self, out);
     spell_event_end(out);
     spell_event_start(out, "message_stop");
     spell_event_end(out);
@@ -251,15 +269,22 @@ bool anthropic_messages(exchange *call)
         .free_state = reply_free,
     };
     reply first = {.call = call, .id = identifier_create("msg_")};
-    return anthropic_read_request(call) && generation_start(call, &format, &first);
+    return anthropic_read_request(call, &first.cleared) && generation_start(call, &format, &first);
 }
 
 bool anthropic_count_tokens(exchange *call)
 {
-    if (!anthropic_read_request(call))
+    clearing cleared = {0};
+    if (!anthropic_read_request(call, &cleared))
         return false;
+    size_t count = call->request.prompts[0].count;
     json_open_object(&call->out, NULL);
-    json_write_integer(&call->out, "input_tokens", (int64_t)call->request.prompts[0].count);
+    json_write_integer(&call->out, "input_tokens", (int64_t)count);
+    if (cleared.tool_uses > 0) {
+        json_open_object(&call->out, "context_management");
+        json_write_integer(&call->out, "original_input_tokens", (int64_t)(count + cleared.tokens));
+        json_close_object(&call->out);
+    }
     json_close_object(&call->out);
     return true;
 }

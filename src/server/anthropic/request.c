@@ -59,8 +59,11 @@ static bool read_edit(field edit, chat_conversation *conversation)
     const char *type = json_member_string(edit.value, "type");
     field keep = field_member(&edit, "keep");
     int64_t turns = 1;
+    /* Compaction only allows a summary, so a prompt that fits is served whole. */
+    if (clearing_is_asked(edit) || (type && strncmp(type, "compact_", strlen("compact_")) == 0))
+        return true;
     if (!type || strncmp(type, "clear_thinking_", strlen("clear_thinking_")) != 0)
-        return field_refuse(edit, "is not supported: only thinking is ever cleared");
+        return field_refuse(edit, "is not supported: only thinking and tool uses are ever cleared");
     if (field_equals(keep, "all") || field_equals(field_member(&keep, "type"), "all"))
         return true;
     if (!field_integer(field_member(&keep, "value"), 1, INT32_MAX, &turns))
@@ -91,7 +94,12 @@ static bool read_conversation(exchange *call, chat_conversation *conversation)
            check_thinking(body, conversation);
 }
 
-bool anthropic_read_request(exchange *call)
+static bool render(exchange *call)
+{
+    return settings_render(call, read_conversation);
+}
+
+bool anthropic_read_request(exchange *call, clearing *cleared)
 {
     const field *body = &call->body;
     chat_request *request = &call->request;
@@ -99,5 +107,5 @@ bool anthropic_read_request(exchange *call)
            settings_read_common(body, request) &&
            settings_read_sampling(body, API_ANTHROPIC, request) &&
            settings_read_length(field_member(body, "max_tokens"), &request->params) &&
-           settings_render(call, read_conversation);
+           render(call) && clearing_apply(call, render, cleared);
 }

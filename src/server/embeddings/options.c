@@ -41,8 +41,8 @@ static bool read_truncate(field at, embed_batch *batch, bool *cuts)
     if (!at.value)
         return true;
     batch->params.cut_start = is_word(at, "start");
-    if (field_is(at, json_type_boolean))
-        *cuts = json_object_get_boolean(at.value);
+    if (field_is_bool(at))
+        *cuts = field_is_true(at);
     else if (batch->params.cut_start || is_word(at, "end") || is_word(at, "none"))
         *cuts = !is_word(at, "none");
     else
@@ -93,10 +93,11 @@ static bool read_norm(embed_batch *batch, double usual)
     batch->norm = number.value ? (double)norm : usual;
     for (size_t i = 0; i < COUNT_OF(switches); i++) {
         field given = field_member(body, switches[i]);
-        if (!field_allow(given, json_type_boolean))
+        bool normalizes = false;
+        if (!field_bool(given, &normalizes))
             return false;
         if (given.value)
-            batch->norm = json_object_get_boolean(given.value) ? NORM_EUCLIDEAN : NORM_NONE;
+            batch->norm = normalizes ? NORM_EUCLIDEAN : NORM_NONE;
     }
     return true;
 }

@@ -32,7 +32,7 @@ static bool read_settings(const field *body, chat_request *request)
     bool ok =
         settings_read_common(body, request) && settings_read_sampling(body, API_LLAMA, request) &&
         settings_read_length(field_member(body, "n_predict"), params) &&
-        (field_is(logprobs, json_type_boolean) || settings_read_top_count(logprobs, params)) &&
+        (field_is_bool(logprobs) || settings_read_top_count(logprobs, params)) &&
         settings_read_top_count(field_member(body, "n_probs"), params) &&
         settings_read_choices(body, params) &&
         field_integer(field_member(body, "n_indent"), 0, INT32_MAX, &request->lines.least_indent) &&
@@ -41,7 +41,7 @@ static bool read_settings(const field *body, chat_request *request)
         field_bool(field_member(body, "post_sampling_probs"), &params->sampled_logprobs) &&
         check_response_fields(field_member(body, "response_fields")) &&
         field_allow(field_member(body, "return_tokens"), json_type_boolean);
-    params->logprobs = params->top_logprobs > 0 || json_object_get_boolean(logprobs.value);
+    params->logprobs = params->top_logprobs > 0 || field_is_true(logprobs);
     request->echoed = true;
     return ok;
 }

@@ -1,6 +1,7 @@
 /* Ollama's routes that describe models, and its version. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <strings.h>
 
 #include "base/clock.h"
 #include "base/digest.h"
@@ -11,6 +12,7 @@
 
 /* Clients turn features on by this number, so it is one of Ollama's and not baton's own. */
 #define OLLAMA_VERSION "0.14.0"
+#define OLLAMA_PORT "11434"
 /* No time is fixed for unloading. Ollama too says so with a distant date. */
 #define NEVER "2262-01-01T00:00:00Z"
 
@@ -119,7 +121,7 @@ static void write_buffer(buffer *out, const char *key, buffer *text)
 }
 
 /* Clients look for these names of Ollama's in a template, to learn what the model can do. */
-static void write_template(const served_model *served, buffer *out)
+static buffer template_shown(const served_model *served)
 {
     const char *source = served->model.info->chat_template;
     bool fills = infill_is_supported(&served->infill);
@@ -131,7 +133,15 @@ static void write_template(const served_model *served, buffer *out)
         buffer_printf(&text, "{#- Takes .Prompt%s%s #}",
                       served->model.with_tools.compiled ? " .Tools" : "", fills ? " .Suffix" : "");
     buffer_append_string(&text, source ? source : "");
-    write_buffer(out, "template", &text);
+    return text;
+}
+
+bool ollama_is_own_template(const served_model *served, field template)
+{
+    buffer text = template_shown(served);
+    bool same = field_equals(template, buffer_string(&text));
+    buffer_free(&text);
+    return same;
 }
 
 static void write_parameters(const served_model *served, buffer *out)
@@ -187,6 +197,9 @@ static void write_model_info(const served_model *served, buffer *out)
     json_write_integer(out, key, info->context);
     snprintf(key, sizeof key, "%s.vocab_size", info->family);
     json_write_integer(out, key, info->vocabulary_size);
+    snprintf(key, sizeof key, "%s.embedding_length", info->family);
+    if (info->purpose == BATON_PURPOSE_EMBED)
+        json_write_integer(out, key, info->dimensions);
     json_close_object(out);
 }
 
@@ -207,7 +220,8 @@ bool ollama_show_model(exchange *call)
     json_write_string(out, "license", "");
     json_write_string(out, "modelfile", "");
     write_parameters(served, out);
-    write_template(served, out);
+    buffer template = template_shown(served);
+    write_buffer(out, "template", &template);
     write_preamble(&served->model.options.preamble, out);
     write_details(served->model.info, out);
     write_model_info(served, out);
@@ -229,6 +243,24 @@ bool ollama_pull_model(exchange *call)
         return false;
     buffer_printf(&call->out, "{\"status\":\"success\"}%s", streamed ? "\n" : "");
     call->stream_type = streamed ? OLLAMA_STREAM : NULL;
+    return true;
+}
+
+bool ollama_is_expected(const char *host, const char *agent, const char *accept)
+{
+    const char *port = host ? strrchr(host, ':') : NULL;
+    if (accept && strstr(accept, "text/html"))
+        return false;
+    return (port && strcmp(port + 1, OLLAMA_PORT) == 0) ||
+           (agent && strncasecmp(agent, "ollama", strlen("ollama")) == 0);
+}
+
+/* Clients compare the whole text. */
+bool ollama_greet(exchange *call)
+{
+    call->routine = true;
+    call->content_type = "text/plain; charset=utf-8";
+    buffer_append_string(&call->out, "Ollama is running");
     return true;
 }
 

@@ -98,7 +98,7 @@ static void write_ending(reply *self, const baton_usage *usage, buffer *out)
 {
     open_line(self, true, out);
     json_write_string(out, "done_reason", self->finish == BATON_FINISH_LENGTH ? "length" : "stop");
-    if (!self->is_chat && !json_object_get_boolean(json_member(self->call->body.value, "raw")))
+    if (!self->is_chat && !field_is_true(field_member(&self->call->body, "raw")))
         write_context(self, out);
     write_duration(out, "total_duration", clock_ms() - self->started_ms);
     write_duration(out, "load_duration", 0);

@@ -36,20 +36,6 @@ static bool read_format(const field *body, chat_output *output)
     return true;
 }
 
-static bool read_think(field think, chat_conversation *conversation)
-{
-    if (field_is(think, json_type_boolean)) {
-        bool on = json_object_get_boolean(think.value);
-        conversation->thinking = on ? CHAT_THINKING_ON : CHAT_THINKING_OFF;
-        return true;
-    }
-    if (think.value && !field_is(think, json_type_string))
-        return field_refuse(think, "must be true, false or an effort such as \"low\"");
-    if (think.value && !field_equals(think, "none"))
-        conversation->thinking = CHAT_THINKING_ON;
-    return settings_read_effort(think, conversation);
-}
-
 bool ollama_asks_to_unload(const field *body)
 {
     static const char *const inputs[] = {"messages", "prompt", "suffix", "images"};
@@ -68,8 +54,7 @@ static bool read_chat(exchange *call, chat_conversation *conversation)
     const field *body = &call->body;
     conversation->prefill = true;
     return message_read_list(field_member(body, "messages"), conversation) &&
-           ollama_read_tools(body, conversation) && read_format(body, &conversation->output) &&
-           read_think(field_member(body, "think"), conversation);
+           ollama_read_tools(body, conversation) && read_format(body, &conversation->output);
 }
 
 bool ollama_read_chat(exchange *call)
@@ -95,8 +80,7 @@ static bool read_question(exchange *call, chat_conversation *conversation)
               message_read_images(&message, field_member(body, "images")) &&
               (!prompt.value || turn_add_text(&message, prompt)) && turn_end(&message);
     turn_free(&message);
-    return ok && read_format(body, &conversation->output) &&
-           read_think(field_member(body, "think"), conversation);
+    return ok && read_format(body, &conversation->output);
 }
 
 /* `context` is the tokens of the exchange before, which its reply gave the client. */
@@ -138,20 +122,34 @@ static bool read_untemplated(exchange *call, field prompt, field suffix)
            chat_request_constrain(request, &output, &call->error);
 }
 
+/* Editors send "{{ .Prompt }}" to have their prompt taken raw. Any other template would be a
+ * request's own program, and is not run. */
+static bool read_template(const exchange *call, bool *raw)
+{
+    static const char *const bare[] = {"{{ .Prompt }}", "{{.Prompt}}", "{{- .Prompt }}"};
+    field template = settings_member(&call->body, "template");
+    if (!template.value || ollama_is_own_template(call->served, template))
+        return true;
+    for (size_t i = 0; i < COUNT_OF(bare); i++) {
+        if (field_equals(template, bare[i])) {
+            *raw = true;
+            return true;
+        }
+    }
+    return field_refuse(template, "is not supported; send 'raw', or start the server with "
+                                  "--chat-template-file");
+}
+
 bool ollama_read_generation(exchange *call)
 {
-    static const unsupported_field unsupported[] = {
-        {"template", "\"\"", "; send 'raw', or start the server with --chat-template-file"},
-    };
     const field *body = &call->body;
     field prompt = field_member(body, "prompt");
     field suffix = field_member(body, "suffix");
     field images = field_member(body, "images");
     bool raw = false;
-    if (!settings_refuse(body, unsupported, COUNT_OF(unsupported)) ||
-        !read_settings(body, &call->request) || !field_allow(images, json_type_array) ||
+    if (!read_settings(body, &call->request) || !field_allow(images, json_type_array) ||
         !field_allow(prompt, json_type_string) || !field_allow(suffix, json_type_string) ||
-        !field_bool(field_member(body, "raw"), &raw))
+        !field_bool(field_member(body, "raw"), &raw) || !read_template(call, &raw))
         return false;
     if (field_length(prompt) + field_length(suffix) + field_length(images) == 0)
         return true;

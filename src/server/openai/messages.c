@@ -14,7 +14,7 @@ static bool read_prefill(const field *body, chat_conversation *conversation)
     if (!field_bool(asks, &conversation->prefill))
         return false;
     field opens = field_member(body, "add_generation_prompt");
-    if (json_object_get_boolean(continues.value) && json_object_get_boolean(opens.value))
+    if (field_is_true(continues) && field_is_true(opens))
         return field_refuse(opens, "asks for a new turn, and 'continue_final_message' for none");
     return chat_open_reply(conversation) || !asks.value || !conversation->prefill ||
            field_refuse(asks, "needs a last message that is the assistant's, and has no calls");

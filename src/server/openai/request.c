@@ -139,8 +139,8 @@ bool openai_read_completion(exchange *call, openai_options *options)
     field top = field_member(&call->body, "top_logprobs");
     static const unsupported_field counted = {"top_logprobs", "0",
                                               " here, where 'logprobs' is the count"};
-    bool is_switch = field_is(logprobs, json_type_boolean); /* As in a chat. */
-    bool wanted = is_switch ? json_object_get_boolean(logprobs.value) : logprobs.value != NULL;
+    bool is_switch = field_is_bool(logprobs); /* As in a chat. */
+    bool wanted = is_switch ? field_is_true(logprobs) : logprobs.value != NULL;
     if (!read_settings(&call->body, &call->request, options) ||
         !settings_read_top_count(is_switch && wanted ? top : (field){0}, params) ||
         !settings_read_top_count(is_switch ? (field){0} : logprobs, params))

@@ -13,7 +13,6 @@ static const unsupported_field unsupported[] = {
     {"prompt", NULL, RESPONSES_STATELESS},
     {"background", "false", ": nothing is stored, so wait for the reply"},
     {"response_format", "{}|{\"type\": \"text\"}", " here: use 'text.format'"},
-    {"context_management", "[]", ": a prompt is never cut or summarised"},
 };
 
 static bool read_format(field text, chat_conversation *conversation)
