@@ -4,6 +4,7 @@
 #include <sys/queue.h>
 
 #include "base/condition.h"
+#include "base/info.h"
 #include "base/log.h"
 #include "base/numeric.h"
 #include "base/pages.h"
@@ -46,6 +47,7 @@ struct catalog {
     uint64_t cap_bytes;
     double idle_ms;
     double rest_ms;
+    baton_info *first_info; /* For a lineup that is not settled: its model can be unloaded too. */
     pthread_t keeper;
     pthread_mutex_t lock;
     pthread_cond_t demand; /* Wakes the keeper. */
@@ -365,6 +367,7 @@ static void catalog_free(catalog *self)
     pthread_cond_destroy(&self->demand);
     pthread_cond_destroy(&self->answer);
     pthread_mutex_destroy(&self->lock);
+    free(self->first_info);
     free(self);
 }
 
@@ -376,12 +379,14 @@ static bool catalog_fill(catalog *self, const lineup *models, baton_error *error
     if (!first->loaded)
         return false;
     first->used_ms = clock_ms();
+    self->first_info = info_copy(*first->served.model.info);
+    if (!self->first_info)
+        return error_no_memory(error);
     for (size_t i = 0; i < models->count; i++) {
         member *item = &self->members[i];
         item->owner = self;
         item->entry.source = &models->items[i];
-        item->entry.info =
-            item->entry.source->info ? item->entry.source->info : first->served.model.info;
+        item->entry.info = item->entry.source->info ? item->entry.source->info : self->first_info;
         item->entry.name =
             item->entry.source->name ? item->entry.source->name : item->entry.info->name;
         item->entry.listed_at = time(NULL);

@@ -206,13 +206,16 @@ def test_the_clients_own_description_of_a_function(tiny_server):
 
 
 def test_a_request_to_unload_does_so(tiny_model):
-    with Server(tiny_model) as server:
+    with Server(tiny_model, env={"MALLOC_PERTURB_": "165"}) as server:  # Spoils what is freed.
         client = ollama_client(server)
+        listed = server.get("/v1/models").json
         for keep_alive in (0, "0s", "0m0.0s"):
             assert client.generate("any", keep_alive="30m").done_reason == "load"
             assert client.ps().models
             assert client.generate("any", keep_alive=keep_alive).done_reason == "unload"
             wait_for(lambda: not client.ps().models)
+        wait_for(lambda: server.log.count("unloaded tiny\n") == 3)
+        assert server.get("/v1/models").json == listed
         assert client.chat("any", [], keep_alive=0).done_reason == "unload"
         assert not client.ps().models and server.get("/health").status == 200
         answer = client.generate("any", "x", keep_alive=0, options={"num_predict": 2})
