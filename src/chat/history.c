@@ -128,6 +128,8 @@ static void start_message(builder *self, json_object *like, const char *role)
     self->has_user |= has_role(self->last, "user");
     self->has_replied &= !has_role(self->last, "user");
     json_object *reasoning = json_member(like, "reasoning_content");
+    if (!reasoning && self->quirks->needs_reasoning && has_role(self->last, "assistant"))
+        put(self, self->last, "reasoning_content", json_object_new_string(""));
     if (reasoning && self->quirks->reasoning_key)
         put(self, self->last, self->quirks->reasoning_key, json_object_get(reasoning));
 }
@@ -465,6 +467,8 @@ json_object *history_adapt(json_object *messages, size_t count, const history_pl
         }
     }
     open_with_user(&self);
+    if (!self.last && self.quirks->needs_message)
+        start_message(&self, NULL, "user");
     end_message(&self);
     buffer_free(&self.text);
     json_object_put(self.earlier_ids);

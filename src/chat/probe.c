@@ -26,8 +26,8 @@
 #define CALLING(more, calls) "{'role':'assistant','content':@" more ",'tool_calls':[" calls "]}"
 #define RESULT(id) "{'role':'tool','content':'xResult','name':'xTool','tool_call_id':'" id "'}"
 #define LONE_CALL CALLING("", FIRST_CALL)
-#define LONE_RESULT RESULT("xCallId01")
-#define ROUND LONE_CALL "," LONE_RESULT
+#define LONE_RESULT "{'role':'tool','content':'xResult','tool_call_id':'xCallId01'}"
+#define ROUND LONE_CALL "," RESULT("xCallId01")
 #define SHOWING(role, parts) "{'role':'" role "','content':[" parts "{'type':'text','text':'x'}]}"
 #define IMAGE "{'type':'image'},"
 #define DOUBLE_ROUND \
@@ -51,6 +51,7 @@ typedef struct {
     json_object *inputs;   /* Further ones, or NULL. */
     bool as_parts;
     bool needs_functions;
+    bool needs_reasoning;
     jinja_output output;
     baton_error error; /* Of the last render. */
 } probe;
@@ -67,6 +68,16 @@ static void add_inputs(probe *self, json_object *variables)
     json_object_object_foreachC(self->inputs, at)
     {
         json_adopt(variables, at.key, json_object_get(at.val), NULL);
+    }
+}
+
+static void add_empty_reasoning(json_object *messages)
+{
+    for (size_t i = 0; i < json_object_array_length(messages); i++) {
+        json_object *message = json_object_array_get_idx(messages, i);
+        if (strcmp(json_member_string(message, "role"), "assistant") == 0 &&
+            !json_member(message, "reasoning_content"))
+            json_adopt(message, "reasoning_content", json_object_new_string(""), NULL);
     }
 }
 
@@ -93,6 +104,8 @@ static json_object *make_variables(probe *self, const char *messages)
     self->error = (baton_error){0};
     json_parse(buffer_string(&text), text.length, &variables, &self->error);
     buffer_free(&text);
+    if (variables && self->needs_reasoning)
+        add_empty_reasoning(json_member(variables, "messages"));
     return variables;
 }
 
@@ -256,6 +269,7 @@ static void probe_roles(probe *self, const char *source, bool in_tool_loop, temp
         (quirks->one_system || shows(self, USER "," REPLY "," DEVELOPER "," USER_AGAIN, "xSystem"));
     quirks->alternates =
         !takes(self, USER "," USER_AGAIN) || refuses(self, USER "," REPLY "," REPLY "," USER_AGAIN);
+    quirks->needs_message = refuses(self, "");
     quirks->user_first =
         !takes(self, REPLY "," USER) ||
         (!quirks->no_system && !quirks->system_needs_user && !takes(self, SYSTEM)) ||
@@ -356,6 +370,9 @@ const tool_format *probe_template(chat_template *template, const char *source, b
     const tool_format *format = NULL;
     /* Nothing can be learnt from a template that does not even show a user's words. */
     if (shows(&self, USER, "xUser")) {
+        self.needs_reasoning = refuses(&self, USER "," REPLY "," USER);
+        self.needs_reasoning = self.needs_reasoning && !refuses(&self, USER "," REPLY "," USER);
+        quirks->needs_reasoning = self.needs_reasoning;
         probe_calls(&self, quirks);
         probe_roles(&self, source, tools && !quirks->hides_calls, quirks);
         probe_images(&self, quirks);

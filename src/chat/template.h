@@ -23,6 +23,8 @@ typedef struct {
     bool no_call_after_reply;  /* ...or calls after a reply, with no user's message between. */
     bool needs_results;        /* It refuses or loses what follows a call that has none. */
     bool user_first;           /* It refuses or loses a conversation that another starts. */
+    bool needs_message;   /* It refuses an empty list, which a lone message to continue leaves. */
+    bool needs_reasoning; /* In each of the assistant's messages, if only an empty one. */
     bool short_ids;
     bool object_arguments;      /* It refuses a string. */
     bool string_arguments;      /* It refuses an object. */

@@ -6,7 +6,8 @@ import random
 
 import pytest
 from histories import PDF, PNG, PROTOCOLS, WORD, History, as_chat, make_history
-from replying import Reader, all_templates
+from replying import Reader, all_templates, tool
+from serving import user
 
 TEMPLATES = all_templates()
 SEEDS = int(os.environ.get("BATON_HISTORIES", 25))
@@ -29,6 +30,7 @@ def prompt_of(reader, body):
 @each(TEMPLATES)
 def test_any_history_renders_and_loses_nothing(template, tmp_path):
     with Reader(tmp_path, template.source) as reader:
+        explained = "exactly this form" in reader.prompt(user("x"), tools=[tool("now")])
         for seed in range(SEEDS):
             for spell in PROTOCOLS:
                 rng = random.Random(f"{template.name} {spell.__name__} {seed}")
@@ -40,6 +42,8 @@ def test_any_history_renders_and_loses_nothing(template, tmp_path):
                 assert [word for word in shown if word in ordered] == ordered, show(body, prompt)
                 assert set(history.words("system")) <= set(shown), show(body, prompt)
                 assert all(name in prompt for name, _, _ in history.tools), show(body, prompt)
+                # The last resorts must not hide what the probes should have found.
+                assert explained or "exactly this form" not in prompt, body
                 assert not any(blob in prompt for blob in (PDF, PNG, "gAAA", "\ufdd0")), prompt
 
 

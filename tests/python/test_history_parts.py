@@ -313,6 +313,16 @@ def test_a_template_that_no_probe_foresees_gets_the_plainest_conversation(tmp_pa
     assert shown == "[S\n\n<b>][A][<b>][A][<b>][A]"
 
 
+def test_a_template_that_demands_reasoning_gets_an_empty_one(tmp_path):
+    source = (
+        "{% for m in messages %}{{ raise_exception('no') if m.role == 'assistant' and"
+        " m.reasoning_content is undefined }}[{{ m.reasoning_content }}|{{ m.content }}]"
+        "{% endfor %}"
+    )
+    with Reader(tmp_path, source) as reader:
+        assert prompt(reader, "chat", [*user("A"), reply("B"), *user("C")]) == "[|A][|B][|C]"
+
+
 CHECKED = (
     "{% set effort = reasoning_effort | default('low') %}{% if effort not in LEVELS %}"
     "{{ raise_exception('no') }}{% endif %}Effort: {{ effort }}.{{ messages[0].content }}"
