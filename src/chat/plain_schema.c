@@ -6,6 +6,7 @@
 #include "base/json_reader.h"
 #include "base/numeric.h"
 #include "base/schema_repair.h"
+#include "base/utf8.h"
 
 enum {
     DEEPEST_SCHEMA = 48,
@@ -13,6 +14,7 @@ enum {
     /* Beyond this a definition is only named, so references that fan out stay small. */
     MOST_REPEATED_BYTES = 4096,
     KEYWORD_BYTES = 8,
+    LONGEST_NAME = 100,
 };
 
 typedef struct {
@@ -258,8 +260,10 @@ static void infer_type(flattener *self, json_object *out)
 static void say(flattener *self, json_object *out, const char *verb, const char *reference)
 {
     const char *name = strrchr(reference, '/');
+    name = name ? name + 1 : "the tool's arguments";
+    int shown = (int)utf8_valid_length(name, strnlen(name, LONGEST_NAME));
     buffer words = {0};
-    buffer_printf(&words, "(%s %.100s.)", verb, name ? name + 1 : "the tool's arguments");
+    buffer_printf(&words, "(%s %.*s.)", verb, shown, name);
     const char *known = json_member_string(out, "description");
     size_t length = (size_t)json_object_get_string_len(json_member(out, "description"));
     if (!known || length < words.length ||
@@ -291,6 +295,7 @@ static void merge_reference(flattener *self, json_object *out, const char *refer
     snprintf(address, sizeof address, "%p", (void *)target);
     json_object *copy = json_member(self->copies, address);
     if (is_open(self, target) || (copy && self->repeated_bytes > MOST_REPEATED_BYTES)) {
+        charge(self, weigh(json_member(target, "type")));
         merge_type(self, out, json_member(target, "type"));
         say(self, out, "Shaped like", reference);
         if (copy)

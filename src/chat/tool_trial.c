@@ -18,6 +18,7 @@ enum {
     TRIALS_CREDIT = 30000000,
     RENDER_STEPS = 500,
     MARK_STEPS = 20,
+    COPY_STEPS = 10, /* For a member or an item. */
     STEPS_BETWEEN_QUESTIONS = 1000000,
 };
 
@@ -51,6 +52,7 @@ static json_object *made(tool_trial *trial, json_object *value)
 /* NULL is JSON's null, and a NULL key appends to an array. */
 static void put(tool_trial *trial, json_object *parent, const char *key, json_object *value)
 {
+    trial->credit -= COPY_STEPS;
     if (parent && (key ? json_object_object_add(parent, key, value)
                        : json_object_array_add(parent, value)) == 0)
         return;

@@ -186,6 +186,15 @@ def test_only_the_parameter_that_is_hidden_gets_a_note(tmp_path):
     assert f"book: Tides.\n- port: Where.\n- rig: How. {note}\n" in prompt
 
 
+def test_a_definition_that_is_only_named_does_not_multiply_the_prompt(tmp_path):
+    name = "x" + "é" * 80
+    schema = shape(**{f"p{at}": {"$ref": f"#/$defs/{name}"} for at in range(300)})
+    schema["$defs"] = {name: {"type": "t" * 30_000}}
+    with Reader(tmp_path, GO_LISTING) as reader:
+        prompt = reader.prompt(user("Go"), tools=[function("it", schema)])
+    assert len(prompt) < 1_500_000 and f"like {name[:50]}.)" in prompt
+
+
 def test_a_tagged_value_is_typed_through_references_and_unions(tmp_path):
     to = {name: {"$ref": f"#/$defs/{name}"} for name in ("Text", "Count", "Pair")}
     schema = shape(
