@@ -19,14 +19,21 @@ static bool is_blob(const char *text)
 static bool is_opaque(const char *key, json_object *value)
 {
     return strncmp(key, "encrypted_", strlen("encrypted_")) == 0 ||
-           strcmp(key, "cache_control") == 0 || strcmp(key, "signature") == 0 ||
+           strcmp(key, "cache_control") == 0 ||
            (json_object_is_type(value, json_type_string) && is_blob(json_object_get_string(value)));
+}
+
+/* Not for a tool's result, where that is more likely a function's. */
+static bool is_opaque_or_signature(const char *key, json_object *value)
+{
+    return is_opaque(key, value) || strcmp(key, "signature") == 0;
 }
 
 bool content_add_json(turn *self, json_object *value)
 {
     buffer text = {0};
-    tool_text_json_without(&text, value, is_opaque);
+    tool_text_json_without(
+        &text, value, self->message.role == CHAT_ROLE_TOOL ? is_opaque : is_opaque_or_signature);
     bool ok = turn_add_words(self, &text);
     buffer_free(&text);
     return ok;
@@ -301,24 +308,56 @@ static part_reader *reader_of_shape(json_object *part)
     return NULL;
 }
 
+/* Whether any member is among the names, or with `listed` false, is neither that nor a label. */
+static bool has_member(json_object *part, const char *names, bool listed)
+{
+    static const char labels[] = "type annotations cache_control citations _meta logprobs "
+                                 "prompt_cache_breakpoint providerOptions id index extras";
+    struct json_object_iter at;
+    json_object_object_foreachC(part, at)
+    {
+        if (at.val && is_listed(names, at.key) == listed && !is_listed(labels, at.key))
+            return true;
+    }
+    return false;
+}
+
+static bool is_media_address(json_object *part)
+{
+    const char *url = json_member_string(part, "url");
+    return url && (is_blob(url) ||
+                   !has_member(part, "url detail filename source_type mime_type mimeType mediaType",
+                               false));
+}
+
 /* A tool's own JSON may have a `type` or a `text` by chance, and none of it may be lost. */
 static bool may_be_data(field part, part_reader *read)
 {
-    static const char own[] = "type text value annotations cache_control citations _meta logprobs "
-                              "prompt_cache_breakpoint providerOptions id index extras";
-    if (read == media_read_file || read == media_read_image)
-        return !FIELD_FIRST(&part, "image_url", "image", "source", "file", "resource", "data",
-                            "base64", "url", "file_data", "file_id", "file_url", "inlineData")
-                    .value;
-    if (read != read_text)
-        return false;
-    struct json_object_iter at;
-    json_object_object_foreachC(part.value, at)
-    {
-        if (at.val && !is_listed(own, at.key))
-            return true;
+    static const char files[] = "image_url image source file resource data base64 file_data "
+                                "file_id file_url inlineData inline_data";
+    static const struct {
+        part_reader *read;
+        const char *payloads; /* A real part has one of these members. */
+    } kinds[] = {
+        {media_read_image, files},
+        {media_read_file, files},
+        {read_document, files},
+        {media_read_audio, "input_audio audio audio_url source data base64 transcript"},
+        {media_read_video, "input_video video video_url source data base64"},
+        {read_finding, "content encrypted_content"},
+        {read_wrapped_json, "value json"},
+        {read_wrapped_content, "value content"},
+        {pass_over, "cachePoint"},
+    };
+    if (read == read_text)
+        return has_member(part.value, "text value", false) ||
+               !field_is(FIELD_FIRST(&part, "text", "value"), json_type_string);
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (read == kinds[i].read)
+            return !has_member(part.value, kinds[i].payloads, true) &&
+                   !(kinds[i].payloads == files && is_media_address(part.value));
     }
-    return !field_is(FIELD_FIRST(&part, "text", "value"), json_type_string);
+    return false;
 }
 
 /* NULL for what is no part. */

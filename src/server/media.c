@@ -11,8 +11,9 @@
 /* `what` is "An image" or the like. `name` may be absent. */
 static bool add_note(turn *self, const char *what, field name, const char *why)
 {
-    if (self->is_latest)
+    if (self->is_latest && !self->has_warned)
         log_line(LOG_WARNING, "%s in the last message was not read; the model is told so", what);
+    self->has_warned |= self->is_latest;
     buffer note = {0};
     buffer_printf(&note, "[%s", what);
     if (field_is(name, json_type_string) && field_length(name) > 0)

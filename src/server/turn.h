@@ -19,6 +19,7 @@ typedef struct {
     baton_error *error;
     bool is_latest;   /* The caller's word that no message of the request follows. */
     bool has_history; /* The assistant or a tool has spoken. */
+    bool has_warned;  /* The log has told of a part that was not read. */
     bool begun;
     chat_message message; /* Between begin and end, the caller may set its name and call id. */
     chat_part *parts;

@@ -152,6 +152,11 @@ def test_another_providers_spelling_reads_as_the_usual_one(reader, protocol, for
     [
         {"depth": 4.5, "text": "low"},
         [{"type": "file", "name": "a.txt"}, {"type": "image", "size": 3}],
+        [{"type": "file", "name": "a.c", "size": 9, "url": "https://example.invalid/a.c"}],
+        [{"type": "video", "title": "Tides"}, {"type": "audio", "title": "Gulls"}],
+        [{"type": "document", "body": "Ebb."}, {"type": "search_result", "snippet": "Flood."}],
+        [{"type": "json", "rows": 3}, {"type": "content", "rows": 4}, {"type": "fallback"}],
+        {"type": "method", "signature": "tide(port)"},
         [1, 2],
         {"type": "text", "rows": [None]},
         7,
@@ -205,6 +210,8 @@ UNREADABLE = [
     {"type": "video_url", "video_url": {"url": f"data:video/mp4;base64,{PDF}"}},
     {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PNG}"}},
     {"type": "input_image", "file_id": "file-1"},
+    {"type": "file-url", "url": "https://example.invalid/a.pdf", "mediaType": "application/pdf"},
+    {"inline_data": {"mime_type": "application/pdf", "data": PDF}},
 ]
 
 
@@ -222,7 +229,13 @@ def test_what_cannot_be_read_becomes_a_note(reader, protocol):
 
 @each_protocol
 def test_an_image_that_cannot_be_seen_is_refused_before_there_is_a_conversation(reader, protocol):
-    assert "does not read images" in send(reader, protocol, user([UNREADABLE[-2]]))["error"]
+    assert "does not read images" in send(reader, protocol, user([UNREADABLE[-4]]))["error"]
+
+
+def test_a_request_warns_once_of_what_is_not_read(tiny_server):
+    before = tiny_server.log.count("was not read")
+    tiny_server.ask("/apply-template", messages=user([{"type": "video"}] * 50))
+    assert tiny_server.log.count("was not read") == before + 1
 
 
 def test_newer_items_reach_the_model(reader):
