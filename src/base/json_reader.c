@@ -400,3 +400,12 @@ bool json_adopt(json_object *parent, const char *key, json_object *value, baton_
 {
     return value ? add_value(parent, key, value, error) : error_no_memory(error);
 }
+
+json_object *json_put(bool *failed, json_object *parent, const char *key, json_object *value)
+{
+    if (*failed)
+        json_object_put(value);
+    else
+        *failed = !json_adopt(parent, key, value, NULL);
+    return *failed ? NULL : value;
+}

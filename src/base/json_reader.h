@@ -33,3 +33,6 @@ json_object *json_string_of(const buffer *text);
 /* Hands `value` to an object, or with a NULL key to an array. A NULL `value` stands for a failed
  * allocation, so a constructor's result can be passed straight in. On failure it is freed. */
 bool json_adopt(json_object *parent, const char *key, json_object *value, baton_error *error);
+/* The same for a builder that checks only at its end: once `*failed` is set, it only frees the
+ * value. Returns the value, or NULL after a failure. */
+json_object *json_put(bool *failed, json_object *parent, const char *key, json_object *value);

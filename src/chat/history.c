@@ -31,15 +31,6 @@ typedef struct {
 
 /* ---- JSON ---- */
 
-static json_object *put(builder *self, json_object *parent, const char *key, json_object *value)
-{
-    if (self->failed)
-        json_object_put(value);
-    else
-        self->failed = !json_adopt(parent, key, value, NULL);
-    return self->failed ? NULL : value;
-}
-
 static void put_null(builder *self, json_object *parent, const char *key)
 {
     self->failed = self->failed || json_object_object_add(parent, key, NULL) != 0;
@@ -49,7 +40,8 @@ static void put_text(builder *self, json_object *parent, const char *key, const 
 {
     self->failed |= text->failed || text->length >= INT_MAX;
     if (!self->failed)
-        put(self, parent, key,
+        json_put(
+            &self->failed, parent, key,
             jinja_trust_spans(json_object_new_string_len(buffer_string(text), (int)text->length)));
 }
 
@@ -64,20 +56,20 @@ static json_object *put_copy(builder *self, json_object *parent, const char *key
                              json_object *original)
 {
     json_object_get(original); /* It may be what `key` held. */
-    json_object *copy = put(self, parent, key, json_object_new_object());
+    json_object *copy = json_put(&self->failed, parent, key, json_object_new_object());
     if (original) {
         struct json_object_iter at;
         json_object_object_foreachC(original, at)
         {
             if (at.val)
-                put(self, copy, at.key, json_object_get(at.val));
+                json_put(&self->failed, copy, at.key, json_object_get(at.val));
         }
     }
     json_object_put(original);
     return copy;
 }
 
-static slice text_of(json_object *message, const char *key)
+slice history_text(json_object *message, const char *key)
 {
     json_object *text = json_member(message, key);
     return (slice){text ? json_object_get_string(text) : "",
@@ -86,7 +78,7 @@ static slice text_of(json_object *message, const char *key)
 
 static bool has_role(json_object *message, const char *role)
 {
-    return strcmp(text_of(message, "role").bytes, role) == 0;
+    return strcmp(history_text(message, "role").bytes, role) == 0;
 }
 
 bool history_is_system(json_object *message)
@@ -124,20 +116,21 @@ static void start_message(builder *self, json_object *like, const char *role)
     if (!role && has_role(like, "developer") && !self->quirks->developer_role)
         role = "system";
     if (role)
-        put(self, self->last, "role", jinja_trust(json_object_new_string(role)));
+        json_put(&self->failed, self->last, "role", jinja_trust(json_object_new_string(role)));
     self->has_user |= has_role(self->last, "user");
     self->has_replied &= !has_role(self->last, "user");
     json_object *reasoning = json_member(like, "reasoning_content");
     if (!reasoning && self->quirks->needs_reasoning && has_role(self->last, "assistant"))
-        put(self, self->last, "reasoning_content", json_object_new_string(""));
+        json_put(&self->failed, self->last, "reasoning_content", json_object_new_string(""));
     if (reasoning && self->quirks->reasoning_key)
-        put(self, self->last, self->quirks->reasoning_key, json_object_get(reasoning));
+        json_put(&self->failed, self->last, self->quirks->reasoning_key,
+                 json_object_get(reasoning));
 }
 
 static void add_as_it_is(builder *self, json_object *message)
 {
     start_message(self, message, NULL);
-    join(&self->text, "", text_of(message, "content"));
+    join(&self->text, "", history_text(message, "content"));
 }
 
 /* Where the template wants the user to have spoken, the user says nothing. */
@@ -167,7 +160,7 @@ static void add_reply(builder *self, json_object *message)
         start_message(self, message, NULL);
     drop(self, self->last, "tool_calls");
     self->has_replied = true;
-    join(&self->text, "\n\n", text_of(message, "content"));
+    join(&self->text, "\n\n", history_text(message, "content"));
 }
 
 /* ---- Calls and results ---- */
@@ -176,31 +169,33 @@ static void add_reply(builder *self, json_object *message)
 static void mend_id(builder *self, json_object *holder, const char *key, bool is_taken)
 {
     char id[CHAT_CALL_ID_LENGTH + 1], place[32];
-    const char *given = is_taken ? "" : text_of(holder, key).bytes;
+    const char *given = is_taken ? "" : history_text(holder, key).bytes;
     if (*given && !self->quirks->short_ids)
         return;
     snprintf(place, sizeof place, "call %zu", self->calls);
     call_id_shorten(*given ? given : place, id);
-    put(self, holder, key, json_object_new_string(id));
+    json_put(&self->failed, holder, key, json_object_new_string(id));
 }
 
 static void remember_id(builder *self, json_object *call)
 {
-    put(self, self->earlier_ids, text_of(call, "id").bytes, json_object_new_boolean(false));
+    json_put(&self->failed, self->earlier_ids, history_text(call, "id").bytes,
+             json_object_new_boolean(false));
 }
 
 static json_object *add_call(builder *self, json_object *original)
 {
     json_object *call = put_copy(self, json_member(self->last, "tool_calls"), NULL, original);
     self->calls++;
-    mend_id(self, call, "id", json_member(self->earlier_ids, text_of(original, "id").bytes));
+    mend_id(self, call, "id", json_member(self->earlier_ids, history_text(original, "id").bytes));
     remember_id(self, original);
     json_object *function = json_member(original, "function");
     json_object *arguments = json_member(function, "arguments");
     if (self->quirks->object_arguments && !json_object_is_type(arguments, json_type_object)) {
         function = put_copy(self, call, "function", function);
-        json_object *wrapper = put(self, function, "arguments", json_object_new_object());
-        put(self, wrapper, "arguments", json_object_get(arguments));
+        json_object *wrapper =
+            json_put(&self->failed, function, "arguments", json_object_new_object());
+        json_put(&self->failed, wrapper, "arguments", json_object_get(arguments));
     } else if (self->quirks->string_arguments && json_object_is_type(arguments, json_type_object)) {
         buffer text = {0};
         tool_text_json(&text, arguments);
@@ -212,9 +207,9 @@ static json_object *add_call(builder *self, json_object *original)
 
 static void link_result(builder *self, json_object *call)
 {
-    put(self, self->last, "tool_call_id", json_object_get(json_member(call, "id")));
-    put(self, self->last, "name",
-        json_object_get(json_member(json_member(call, "function"), "name")));
+    json_put(&self->failed, self->last, "tool_call_id", json_object_get(json_member(call, "id")));
+    json_put(&self->failed, self->last, "name",
+             json_object_get(json_member(json_member(call, "function"), "name")));
 }
 
 /* `call` is the one that it answers, or NULL. */
@@ -225,12 +220,12 @@ static void add_result(builder *self, json_object *result, json_object *call)
         if (!self->has_results)
             make_room_for_user(self, NULL);
         buffer_append_string(&self->text, self->text.length > 0 ? "\n" : "");
-        tool_text_result(&self->text, text_of(result, "content"));
+        tool_text_result(&self->text, history_text(result, "content"));
         self->has_results = true;
         return;
     }
     add_as_it_is(self, result);
-    const char *id = text_of(result, "tool_call_id").bytes;
+    const char *id = history_text(result, "tool_call_id").bytes;
     if (call) {
         link_result(self, call);
     } else {
@@ -238,7 +233,7 @@ static void add_result(builder *self, json_object *result, json_object *call)
         mend_id(self, self->last, "tool_call_id",
                 json_object_get_boolean(json_member(self->earlier_ids, id)));
     }
-    put(self, self->earlier_ids, id, json_object_new_boolean(true));
+    json_put(&self->failed, self->earlier_ids, id, json_object_new_boolean(true));
 }
 
 static void add_missing_result(builder *self, json_object *call)
@@ -252,7 +247,7 @@ static void add_missing_result(builder *self, json_object *call)
 /* Starts a message for calls, with the text and reasoning of `message` unless that is NULL. */
 static void start_calls(builder *self, json_object *message)
 {
-    slice text = text_of(message, "content");
+    slice text = history_text(message, "content");
     if (text.length > 0 && self->quirks->null_beside_calls) {
         add_reply(self, message);
         message = NULL;
@@ -261,12 +256,12 @@ static void start_calls(builder *self, json_object *message)
     if (self->has_replied && self->quirks->no_call_after_reply)
         start_message(self, NULL, "user");
     start_message(self, message, "assistant");
-    put(self, self->last, "tool_calls", json_object_new_array());
+    json_put(&self->failed, self->last, "tool_calls", json_object_new_array());
     if (!self->plan->format->text_is_reasoning) {
-        join(&self->text, "", text_of(message, "content"));
+        join(&self->text, "", history_text(message, "content"));
     } else if (message && text.length > 0) {
         const char *key = self->quirks->reasoning_key;
-        join(&self->text, "", text_of(message, "reasoning_content"));
+        join(&self->text, "", history_text(message, "reasoning_content"));
         join(&self->text, "\n\n", text);
         put_text(self, self->last, key ? key : "reasoning_content", &self->text);
         buffer_truncate(&self->text, 0);
@@ -287,20 +282,21 @@ static void pair_up(builder *self, exchange *pairs, size_t count, json_object **
     bool ids_match = false;
     self->failed |= !places;
     for (size_t i = count; i-- > 0;)
-        put(self, places, text_of(pairs[i].call, "id").bytes, json_object_new_int64((int64_t)i));
+        json_put(&self->failed, places, history_text(pairs[i].call, "id").bytes,
+                 json_object_new_int64((int64_t)i));
     for (size_t i = 0; i < result_count; i++) {
-        json_object *place = json_member(places, text_of(results[i], "tool_call_id").bytes);
+        json_object *place = json_member(places, history_text(results[i], "tool_call_id").bytes);
         exchange *pair = &pairs[json_object_get_int64(place)];
         if (place && !pair->result) {
             pair->result = results[i];
             results[i] = NULL;
-            ids_match |= *text_of(pair->result, "tool_call_id").bytes != '\0';
+            ids_match |= *history_text(pair->result, "tool_call_id").bytes != '\0';
         }
     }
     for (size_t i = 0, next = 0; i < result_count; i++) {
         while (next < count && pairs[next].result)
             next++;
-        const char *id = text_of(results[i], "tool_call_id").bytes;
+        const char *id = history_text(results[i], "tool_call_id").bytes;
         bool is_stray =
             *id && !json_member(places, id) && (ids_match || json_member(self->earlier_ids, id));
         if (results[i] && next < count && !is_stray) {
@@ -349,7 +345,7 @@ static json_object *merge_calls(builder *self, json_object *holder, json_object 
 {
     static const char *const keys[] = {"content", "reasoning_content"};
     json_object *merged = put_copy(self, holder, NULL, json_object_array_get_idx(messages, *at));
-    json_object *all = put(self, merged, "tool_calls", json_object_new_array());
+    json_object *all = json_put(&self->failed, merged, "tool_calls", json_object_new_array());
     buffer texts[COUNT_OF(keys)] = {0};
     for (; *at < end; ++*at) {
         json_object *message = json_object_array_get_idx(messages, *at);
@@ -357,13 +353,14 @@ static json_object *merge_calls(builder *self, json_object *holder, json_object 
         if (!calls)
             break;
         for (size_t i = 0; i < json_object_array_length(calls); i++)
-            put(self, all, NULL, json_object_get(json_object_array_get_idx(calls, i)));
+            json_put(&self->failed, all, NULL,
+                     json_object_get(json_object_array_get_idx(calls, i)));
         for (size_t i = 0; i < COUNT_OF(keys); i++)
-            join(&texts[i], "\n\n", text_of(message, keys[i]));
+            join(&texts[i], "\n\n", history_text(message, keys[i]));
     }
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         if (texts[i].length > 0 || texts[i].failed)
-            put(self, merged, keys[i], json_string_of(&texts[i]));
+            json_put(&self->failed, merged, keys[i], json_string_of(&texts[i]));
         buffer_free(&texts[i]);
     }
     return merged;
@@ -428,7 +425,7 @@ static size_t add_opening(builder *self, json_object *messages, size_t end)
         json_object *message = json_object_array_get_idx(messages, count);
         if (count == 0 || !(self->quirks->one_system || plan->joins_systems))
             start_message(self, message, guise);
-        join(&self->text, "\n\n", text_of(message, "content"));
+        join(&self->text, "\n\n", history_text(message, "content"));
     }
     if (plan->explains) {
         if (count == 0)
@@ -461,7 +458,7 @@ json_object *history_adapt(json_object *messages, size_t count, const history_pl
             add_result(&self, message, NULL);
         } else if (has_role(message, "user") || self.quirks->one_system) {
             make_room_for_user(&self, message);
-            join(&self.text, "\n\n", text_of(message, "content"));
+            join(&self.text, "\n\n", history_text(message, "content"));
         } else {
             add_as_it_is(&self, message);
         }

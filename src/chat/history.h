@@ -2,6 +2,7 @@
  * is changed never depends on later turns, so the next prompt starts as the last one did. */
 #pragma once
 
+#include "chat/marked.h"
 #include "chat/template.h"
 
 typedef struct {
@@ -13,6 +14,8 @@ typedef struct {
     json_object *tools; /* ...and lists these, unless NULL. */
 } history_plan;
 
+/* A member that is a string, or else nothing. It ends with a NUL. */
+slice history_text(json_object *message, const char *key);
 /* Or a developer's. */
 bool history_is_system(json_object *message);
 /* A new array, from the first `count` messages. It shares values with them. */

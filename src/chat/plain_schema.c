@@ -103,27 +103,19 @@ static size_t weigh(json_object *value)
     return bytes;
 }
 
-/* Returns the value, or NULL after a failure. A NULL key appends to an array. */
-static json_object *put(flattener *self, json_object *parent, const char *key, json_object *value)
-{
-    if (self->failed)
-        json_object_put(value);
-    else
-        self->failed = !json_adopt(parent, key, value, NULL);
-    return self->failed ? NULL : value;
-}
-
 /* Of two schemas that both say something, the first is believed. */
 static void share(flattener *self, json_object *out, const char *key, json_object *value)
 {
     if (value && !json_member(out, key))
-        put(self, out, key, json_object_get(value));
+        json_put(&self->failed, out, key, json_object_get(value));
 }
 
 static json_object *object_at(flattener *self, json_object *out, const char *key)
 {
     json_object *known = json_member(out, key);
-    return is(known, json_type_object) ? known : put(self, out, key, json_object_new_object());
+    return is(known, json_type_object)
+               ? known
+               : json_put(&self->failed, out, key, json_object_new_object());
 }
 
 static void describe(flattener *self, json_object *out, const char *words)
@@ -134,7 +126,7 @@ static void describe(flattener *self, json_object *out, const char *words)
 
 static void allow_null(flattener *self, json_object *out)
 {
-    put(self, out, "nullable", json_object_new_boolean(true));
+    json_put(&self->failed, out, "nullable", json_object_new_boolean(true));
 }
 
 /* ---- Keywords ---- */
@@ -173,10 +165,10 @@ static void merge_type(flattener *self, json_object *out, json_object *type)
 static void merge_required(flattener *self, json_object *out, json_object *names)
 {
     if (item_count(names) > 0 && !json_member(out, "required"))
-        put(self, out, "required", json_object_new_array());
+        json_put(&self->failed, out, "required", json_object_new_array());
     for (size_t i = 0; i < item_count(names); i++)
-        put(self, json_member(out, "required"), NULL,
-            json_object_get(json_object_array_get_idx(names, i)));
+        json_put(&self->failed, json_member(out, "required"), NULL,
+                 json_object_get(json_object_array_get_idx(names, i)));
 }
 
 static void merge_list(flattener *self, json_object *out, const char *key, json_object *list)
@@ -185,9 +177,9 @@ static void merge_list(flattener *self, json_object *out, const char *key, json_
         self->plain->is_partial = true;
         return;
     }
-    json_object *made = put(self, out, key, json_object_new_array());
+    json_object *made = json_put(&self->failed, out, key, json_object_new_array());
     for (size_t i = 0; i < item_count(list); i++)
-        merge(self, put(self, made, NULL, json_object_new_object()),
+        merge(self, json_put(&self->failed, made, NULL, json_object_new_object()),
               json_object_array_get_idx(list, i));
 }
 
@@ -229,7 +221,8 @@ static void merge_keyword(flattener *self, json_object *out, const char *key, js
     } else if (strcmp(key, "required") == 0) {
         merge_required(self, out, value);
     } else if (strcmp(key, "const") == 0) {
-        put(self, put(self, out, "enum", json_object_new_array()), NULL, json_object_get(value));
+        json_put(&self->failed, json_put(&self->failed, out, "enum", json_object_new_array()), NULL,
+                 json_object_get(value));
     } else if (strcmp(key, "properties") == 0) {
         self->plain->is_partial = true;
     } else {
@@ -249,7 +242,7 @@ static void infer_type(flattener *self, json_object *out)
                        : json_member(out, "items")      ? "array"
                                                         : NULL;
     if (type && !json_member(out, "type"))
-        put(self, out, "type", json_object_new_string(type));
+        json_put(&self->failed, out, "type", json_object_new_string(type));
     /* Gemma's takes the keywords of an object that lists no properties for its properties. */
     if (is(json_member(out, "additionalProperties"), json_type_object))
         object_at(self, out, "properties");
@@ -303,7 +296,7 @@ static void merge_reference(flattener *self, json_object *out, const char *refer
         return;
     }
     if (!copy)
-        put(self, self->copies, address, json_object_get(out));
+        json_put(&self->failed, self->copies, address, json_object_get(out));
     self->repeating += copy != NULL;
     merge(self, out, target);
     self->repeating -= copy != NULL;

@@ -4,7 +4,7 @@
 
 #include "base/json_reader.h"
 #include "base/numeric.h"
-#include "chat/marked.h"
+#include "chat/history.h"
 
 /* Two noncharacters, which Unicode reserves for a program's own use. They follow each bracket. */
 #define BREAK "\xEF\xB7\x90\xEF\xB7\xAF"
@@ -15,13 +15,6 @@ typedef struct {
     buffer open, close, resume, answer_open, answer_close;
     buffer tag; /* The first of `open`, which may have more. */
 } markers;
-
-static slice text_of(json_object *message, const char *key)
-{
-    json_object *text = json_member(message, key);
-    return (slice){text ? json_object_get_string(text) : "",
-                   (size_t)json_object_get_string_len(text)};
-}
 
 /* The text's length if it is not there. */
 static size_t find(slice text, const buffer *marker)
@@ -62,7 +55,7 @@ static bool put_hidden(json_object *message, const char *key, slice text, size_t
 static bool hide_quoted(json_object *message, const char *key, size_t kept, const markers *frame,
                         bool *hid, baton_error *error)
 {
-    slice text = text_of(message, key), rest = slice_from(text, kept);
+    slice text = history_text(message, key), rest = slice_from(text, kept);
     bool quotes = MIN(find(rest, &frame->tag), find(rest, &frame->close)) < rest.length ||
                   find(rest, &frame->answer_open) < rest.length;
     return !quotes || put_hidden(message, key, text, kept, hid, error);
@@ -83,7 +76,7 @@ static size_t measure_reasoning(slice text, const markers *frame)
 
 static bool take_apart(json_object *message, const markers *frame, bool *hid, baton_error *error)
 {
-    slice text = text_of(message, "content"), rest = text, reasoning = {"", 0};
+    slice text = history_text(message, "content"), rest = text, reasoning = {"", 0};
     if (skip(&rest, &frame->open) && find(rest, &frame->close) < rest.length) {
         reasoning = (slice){rest.bytes, find(rest, &frame->close)};
         rest = slice_from(rest, reasoning.length + frame->close.length);
@@ -105,7 +98,8 @@ static bool settle_reply(json_object *message, const markers *frame, bool *hid, 
     bool frames_answer = frame->answer_open.length > 0;
     return (!frames_answer || take_apart(message, frame, hid, error)) &&
            hide_quoted(message, "content",
-                       frames_answer ? 0 : measure_reasoning(text_of(message, "content"), frame),
+                       frames_answer ? 0
+                                     : measure_reasoning(history_text(message, "content"), frame),
                        frame, hid, error) &&
            hide_quoted(message, "reasoning_content", 0, frame, hid, error);
 }
@@ -140,7 +134,7 @@ bool quoting_hide_all(json_object *messages, size_t count, bool *hid, baton_erro
 {
     for (size_t i = 0; i < count; i++) {
         json_object *message = json_object_array_get_idx(messages, i);
-        if (!put_hidden(message, "content", text_of(message, "content"), 0, hid, error))
+        if (!put_hidden(message, "content", history_text(message, "content"), 0, hid, error))
             return false;
     }
     return true;

@@ -38,8 +38,7 @@ static void probe(const jinja_template *compiled, const char *bytes, size_t leng
 {
     char *source = strndup(bytes, length);
     require(source);
-    template_quirks quirks;
-    probe_template(compiled, source, length % 2, &quirks);
+    probe_template(&(chat_template){.compiled = compiled}, source, length % 2);
     json_object *inputs = json_object_new_object();
     probe_shows_message(compiled, inputs, &(baton_error){0});
     json_object_put(inputs);
