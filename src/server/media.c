@@ -7,6 +7,7 @@
 #include "server/attachment.h"
 
 #define LONGEST_NAME 255
+#define LONGEST_WORD 32 /* Base64 is wrapped in longer lines. */
 
 /* `what` is "An image" or the like. `name` may be absent. */
 static bool add_note(turn *self, const char *what, field name, const char *why)
@@ -100,6 +101,14 @@ static bool add_file_text(turn *self, field name, slice text)
     return ok;
 }
 
+/* Words with no punctuation pass for base64, once their blanks are taken out. */
+static bool opens_with_words(slice text)
+{
+    const char *first = text.bytes + slice_span(text, BLANKS);
+    size_t length = strcspn(first, BLANKS);
+    return length <= LONGEST_WORD && first[length + strspn(first + length, BLANKS)];
+}
+
 static bool add_file(turn *self, field name, field data)
 {
     slice text = {json_object_get_string(data.value), field_length(data)};
@@ -110,7 +119,7 @@ static bool add_file(turn *self, field name, field data)
     bool ok;
     if (cause.status == BATON_ERROR_MEMORY || file.failed)
         ok = error_no_memory(self->error);
-    else if (!decoded && !attachment_has_scheme(text.bytes, "data:"))
+    else if ((!decoded || opens_with_words(text)) && !attachment_has_scheme(text.bytes, "data:"))
         ok = add_file_text(self, name, text); /* Some clients send a text file as it is. */
     else if (kind == ATTACHMENT_TEXT)
         ok = add_file_text(self, name, slice_of(&file));

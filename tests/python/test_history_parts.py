@@ -199,6 +199,12 @@ def test_a_text_file_is_read_however_it_was_saved(reader, protocol, encoding, li
         assert send(reader, protocol, user([text("Read."), part])) == plain
 
 
+@pytest.mark.parametrize("words", ["Buy milk and eggs", "milk\neggs", "Milk, eggs."])
+def test_a_text_file_that_was_not_encoded_is_read(reader, words):
+    part = {"type": "file", "file": {"filename": "a.x", "file_data": words}}
+    assert f'File "a.x":\n{words}<' in prompt(reader, "chat", user([part]))
+
+
 UNREADABLE = [
     *file_parts(base64.b64decode(PDF)),
     *file_parts(b"PK\3\4\0\0\xff", "application/zip"),
