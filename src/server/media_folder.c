@@ -1,5 +1,6 @@
 #include "server/media_folder.h"
 
+#include <curl/curl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,6 +25,16 @@ static bool find_within(const char *root, const char *name, char found[PATH_MAX]
            realpath(path, found) && strncmp(found, root, length) == 0 && found[length] == '/';
 }
 
+/* A name that was made into a URL has escapes, such as %20. */
+static bool find_unescaped(const char *root, const char *name, char found[PATH_MAX])
+{
+    int length = 0;
+    char *plain = curl_easy_unescape(NULL, name, 0, &length);
+    bool ok = plain && strlen(plain) == (size_t)length && find_within(root, plain, found);
+    curl_free(plain);
+    return ok;
+}
+
 bool media_folder_read(const char *folder, const char *name, buffer *file, baton_error *error)
 {
     if (!folder)
@@ -32,8 +43,9 @@ bool media_folder_read(const char *folder, const char *name, buffer *file, baton
                              "--media-path");
     char root[PATH_MAX], path[PATH_MAX];
     struct stat status;
-    if (!realpath(folder, root) || !find_within(root, name, path) || stat(path, &status) != 0 ||
-        !S_ISREG(status.st_mode))
+    if (!realpath(folder, root) ||
+        !(find_within(root, name, path) || find_unescaped(root, name, path)) ||
+        stat(path, &status) != 0 || !S_ISREG(status.st_mode))
         return error_invalid(error, NULL, "the server's media folder has no such file");
     if (status.st_size > (off_t)LARGEST_FILE_MIB << 20)
         return error_invalid(error, NULL, "the file is over %d MiB", LARGEST_FILE_MIB);

@@ -290,9 +290,10 @@ def test_only_the_media_folder_is_read(tmp_path):
         return reply.status == 200 and "<|image_pad|>" in reply.json["prompt"]
 
     with Server(model, "-c", 512, "--media-path", media) as server:
-        for name in ["pets/cat.png", "//pets//cat.png", media / "pets/cat.png"]:
+        for name in ["pets/cat.png", "//pets//cat.png", "pets/c%61t.png", media / "pets/cat.png"]:
             assert is_shown(server, name)
         outside = ["../secret.png", tmp_path / "secret.png", tmp_path / "media2.png", "link.png"]
+        outside += ["%2e%2e%2fsecret.png", "pets/cat.png%00x"]
         for name in [*outside, "../media/pets/cat.png", "pipe.png", "pets", "", "x" * 9999]:
             assert not is_shown(server, name)
     for flags in [[], ["--media-path", media, "--no-mmproj"]]:
