@@ -11,18 +11,26 @@
 
 enum {
     MAX_DEPTH = 64,
-    MAX_VISITS = 20000,
+    MAX_STEPS = 200000,
+    VISIT_STEPS = 10,
+    KEYWORD_STEPS = 4, /* A repair may copy them all. */
 };
 
 typedef struct {
     json_object *root;
-    size_t visits;
+    size_t steps;
     unsigned branches; /* Of anyOf and oneOf, on the way here. */
 } walk;
 
 static size_t item_count(json_object *list)
 {
     return json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
+}
+
+static size_t size_of(json_object *value)
+{
+    return json_object_is_type(value, json_type_object) ? (size_t)json_object_object_length(value)
+                                                        : item_count(value);
 }
 
 static unsigned type_of_value(json_object *value)
@@ -109,20 +117,37 @@ static unsigned keywords_types(walk *state, json_object *schema, const char *key
     return types;
 }
 
+/* A visit reads each keyword, and the items of some. */
+static size_t visit_steps(json_object *source)
+{
+    static const char *const lists[] = {"type",  "enum",  "properties", "required", "allOf",
+                                        "anyOf", "oneOf", "any_of",     "items"};
+    size_t steps = VISIT_STEPS + KEYWORD_STEPS * size_of(source) +
+                   (size_t)json_object_get_string_len(json_member(source, "$ref")) / 8;
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        steps += size_of(json_member(source, lists[i]));
+    return steps;
+}
+
 /* Those of the member `key`, or with NULL of the value itself. */
 static unsigned types_in(walk *state, json_object *source, const char *key, unsigned depth)
 {
     if (json_object_is_type(source, json_type_boolean))
         return json_object_get_boolean(source) ? ANY_TYPE : 0;
-    if (!source || depth > MAX_DEPTH || state->visits++ > MAX_VISITS)
+    if (!source || depth > MAX_DEPTH || state->steps > MAX_STEPS)
         return ANY_TYPE;
+    state->steps += visit_steps(source);
     json_object *schema = schema_repair(source);
     unsigned types = keywords_types(state, schema, key, depth + 1);
     json_object_put(schema);
     return types;
 }
 
-unsigned schema_member_types(json_object *schema, const char *key)
+unsigned schema_member_types(json_object *schema, const char *key, size_t *steps)
 {
-    return types_in(&(walk){.root = schema}, schema, key, 0);
+    walk state = {.root = schema};
+    unsigned types = types_in(&state, schema, key, 0);
+    if (steps)
+        *steps = state.steps;
+    return types;
 }

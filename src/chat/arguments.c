@@ -173,7 +173,7 @@ static bool read_key(arguments_reader *reader, slice *text, buffer *out)
     if (format->after_string_key)
         reader->types = found == 1 ? string : ~string;
     else
-        reader->types = schema_member_types(reader->schema, buffer_string(&reader->held));
+        reader->types = schema_member_types(reader->schema, buffer_string(&reader->held), NULL);
     buffer_truncate(&reader->held, 0);
     reader->place = reader->types == string ? ARGUMENTS_IN_STRING : ARGUMENTS_IN_UNTYPED;
     buffer_append_string(out, reader->types == string ? "\"" : "");

@@ -11,7 +11,7 @@ import pytest
 from jinja_engines import jinja2_render
 from protocols import function
 from replying import OWN, Reader, Template, all_templates
-from serving import user
+from serving import Server, user
 
 # As Ollama's library has them: one prints names and descriptions, and one TypeScript.
 GO_LISTING = """{{ range .Tools }}{{ .Function.Name }}: {{ .Function.Description }}
@@ -193,6 +193,20 @@ def test_a_definition_that_is_only_named_does_not_multiply_the_prompt(tmp_path):
     with Reader(tmp_path, GO_LISTING) as reader:
         prompt = reader.prompt(user("Go"), tools=[function("it", schema)])
     assert len(prompt) < 1_500_000 and f"like {name[:50]}.)" in prompt
+
+
+def test_the_work_of_typing_tagged_values_counts_against_the_limit(tiny_model, tmp_path):
+    schema = shape(**{f"p{at}": TEXT for at in range(600)})
+    schema["allOf"] = [{"$ref": "#/$defs/A"}] * 30
+    padding = {f"x{at}": 1 for at in range(1000)}
+    schema["$defs"] = {"A": {"allOf": [{"$ref": "#/$defs/B"}] * 3}, "B": padding}
+    loose = function("it", schema)
+    strict = loose | {"function": loose["function"] | {"strict": True}}
+    (template := tmp_path / "template.jinja").write_text(OWN["qwen-xml"])
+    with Server(tiny_model, "-c", 100_000, "--chat-template-file", template) as server:
+        assert server.ask("/fit", messages=user("Go"), tools=[loose], max_tokens=1)["fits"]
+        refusal = server.post("/fit", {"messages": user("Go"), "tools": [strict], "max_tokens": 1})
+    assert refusal.status == 400 and b"takes too long" in refusal.data
 
 
 def test_a_tagged_value_is_typed_through_references_and_unions(tmp_path):

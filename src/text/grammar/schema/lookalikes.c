@@ -63,7 +63,10 @@ term lookalikes_term(compiler *c, const shape_list *shapes, const char *key)
          "(?s)\\[(?:\\]|[\\s\\[{\"].*|(?:" NUMBER "|true|false|null)(?:\\s*\\]|\\s*,.*))"},
         {json_type_object, TYPE_OBJECT, false, "(?s)\\{(?:\\}|[\\s\"].*)"},
     };
-    unsigned types = schema_member_types(c->style.tagged_schema, key ? key : schema_unlisted_key);
+    size_t steps;
+    unsigned types =
+        schema_member_types(c->style.tagged_schema, key ? key : schema_unlisted_key, &steps);
+    term_store_charge(c->store, steps);
     size_t from = c->store->stack_count;
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         bool harmless = rows[i].container != 0;

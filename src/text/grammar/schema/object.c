@@ -118,9 +118,8 @@ static term member_value_term(const object_plan *plan, const text_span *name, ui
         if (met >> i & 1 && plan->demands[i]->value)
             shape_list_add(&c->pool, &shapes, plan->demands[i]->value);
     }
-    term_store_charge(c->store, plan->own->shapes.count);
-    /* Finding a member's types reads all the properties. */
-    if (plan->tagged && c->style.tagged_schema && term_store_charge(c->store, plan->listed.count))
+    if (term_store_charge(c->store, plan->own->shapes.count) && plan->tagged &&
+        c->style.tagged_schema)
         c->lookalikes = lookalikes_term(c, &shapes, name ? name->bytes : NULL);
     term value =
         value_term(c, &shapes, plan->tagged ? ROLE_TAGGED_MEMBER : role_within(plan->own->role));
