@@ -214,7 +214,7 @@ const foreign_flag foreign_flags[] = {
     IGNORED("--embedding --embeddings", LLAMA "EMBEDDINGS", FOREIGN_SWITCH),
     ALWAYS_ON("--models-autoload", "--no-models-autoload", LLAMA "MODELS_AUTOLOAD",
               "baton loads a model when a request names it; offer only those that may be loaded"),
-    IGNORED("--lenient-tools", NULL, FOREIGN_SWITCH),
+    IGNORED("--lenient-tools --whole-tool-calls", NULL, FOREIGN_SWITCH),
     IGNORED("--tool-call-parser --reasoning-parser", NULL, FOREIGN_VALUE),
     IGNORED("--enable-auto-tool-choice --trust-remote-code", NULL, FOREIGN_SWITCH),
 

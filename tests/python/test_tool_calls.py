@@ -310,7 +310,7 @@ def test_a_real_model_that_would_talk_on_makes_no_more_calls(real_model):
 def test_the_servers_defaults(tmp_path):
     source = "{{ mood }}" + OWN["hermes"]
     flags = ["--chat-template-kwargs", '{"mood": "calm"}', "--reasoning", "off", "--lenient-tools"]
-    flags += ["--tool-format", "generic", "--prefill-assistant"]
+    flags += ["--tool-format", "generic", "--prefill-assistant", "--whole-tool-calls"]
     flags += ["--reasoning-budget", 2, "--reasoning-format", "none"]
     with serve(tmp_path, source, *flags) as server:
 
