@@ -3,6 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/numeric.h"
+
 enum {
     NONE,
     LOW = 2,
@@ -12,12 +14,15 @@ enum {
 
 static const char *const levels[EFFORT_LEVELS] = {"none", "minimal", "low", "medium",
                                                   "high", "xhigh",   "max", "ultra"};
+static const char *const names_of_none[] = {"none", "off", "disabled", "no_think"};
 
 /* Or -1. */
 static int level_of(const char *effort)
 {
-    if (strcasecmp(effort, "off") == 0 || strcasecmp(effort, "disabled") == 0)
-        return NONE;
+    for (size_t i = 0; i < COUNT_OF(names_of_none); i++) {
+        if (strcasecmp(effort, names_of_none[i]) == 0)
+            return NONE;
+    }
     int level = EFFORT_LEVELS - 1;
     while (level >= 0 && strcasecmp(effort, levels[level]) != 0)
         level--;
@@ -56,17 +61,31 @@ static int nearest_to(int level, const bool *known)
     return -1;
 }
 
+/* Hunyuan's template, for one, refuses "none" and has a word of its own. */
+static const char *own_name_of_none(const char *source, effort_trial *try, void *context)
+{
+    for (size_t i = 0; i < COUNT_OF(names_of_none); i++) {
+        if (is_quoted_in(source, names_of_none[i]) && try(context, names_of_none[i]) != 0)
+            return names_of_none[i];
+    }
+    return levels[NONE];
+}
+
 void effort_map_make(effort_map *map, const char *source, effort_trial *try, void *context)
 {
     uint64_t unset = try(context, NULL), unknown = try(context, "xEffort");
     /* One that prints any word does not say which its model was taught. These are the usual. */
     bool prints = unknown != try(context, "xOther");
     bool known[EFFORT_LEVELS], default_has_name = false;
+    const char *names[EFFORT_LEVELS];
+    memcpy(names, levels, sizeof names);
+    if (unknown == 0)
+        names[NONE] = own_name_of_none(source, try, context);
     for (int level = 0; level < EFFORT_LEVELS; level++) {
-        uint64_t prompt = try(context, levels[level]);
-        map->refused[level] = prompt == 0;
+        uint64_t prompt = try(context, names[level]);
+        map->refused[level] = prompt == 0 || names[level] != levels[level];
         known[level] =
-            prompt != 0 && (is_quoted_in(source, levels[level]) ||
+            prompt != 0 && (is_quoted_in(source, names[level]) ||
                             (prints ? level >= LOW && level <= HIGH : prompt != unknown));
         default_has_name |= known[level] && prompt == unset;
     }
@@ -76,7 +95,7 @@ void effort_map_make(effort_map *map, const char *source, effort_trial *try, voi
     for (int level = 0; level < EFFORT_LEVELS; level++) {
         int found = nearest_to(level, known);
         map->nearest[level] =
-            found < 0 || (found == MEDIUM && default_is_medium) ? NULL : levels[found];
+            found < 0 || (found == MEDIUM && default_is_medium) ? NULL : names[found];
     }
 }
 

@@ -82,8 +82,9 @@ static bool read_omitted_thinking(turn *self, field part)
 
 bool content_read_reasoning(turn *self, field reasoning)
 {
-    static const char *const keys[] = {"thinking", "text",    "reasoning",
-                                       "content",  "summary", "reasoning_content"};
+    static const char *const keys[] = {"thinking",         "text",         "reasoning",
+                                       "content",          "summary",      "reasoning_content",
+                                       "reasoningContent", "reasoningText"};
     if (field_is(reasoning, json_type_string))
         return turn_add_reasoning(self, reasoning);
     for (size_t i = 0; i < field_length(reasoning); i++) {
@@ -291,6 +292,7 @@ static part_reader *reader_of_shape(json_object *part)
         {"text", read_text},
         {"image_url", media_read_image},
         {"inline_data inlineData", media_read_file},
+        {"reasoningContent", read_reasoning},
         {"functionCall toolUse", read_call},
         {"functionResponse toolResult", read_result},
         {"cachePoint", pass_over},

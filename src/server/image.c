@@ -107,8 +107,10 @@ static bool read_file(field source, image_spelling spelling, chat_conversation *
     if (attachment_has_scheme(text.bytes, "file://"))
         return media_folder_read(conversation->model->options.media_folder,
                                  text.bytes + strlen("file://"), file, error);
+    /* Base64 has no dot or colon, so bare base64 in a URL's place is taken as the file. */
     bool is_link = attachment_is_link(text.bytes) ||
-                   (spelling == IMAGE_URL && !attachment_has_scheme(text.bytes, "data:"));
+                   (spelling == IMAGE_URL && !attachment_has_scheme(text.bytes, "data:") &&
+                    strpbrk(text.bytes, ".:"));
     return is_link ? fetch(text.bytes, conversation, file, error)
                    : attachment_decode(text, file, error);
 }

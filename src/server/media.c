@@ -74,22 +74,6 @@ static field find_holder(const field *part)
     return *part;
 }
 
-bool media_read_image(turn *self, field part)
-{
-    static const char *const keys[] = {"url", "image_url", "image", "data", "base64", NULL};
-    field holder = find_holder(&part);
-    field data = find_string(&holder, keys);
-    field detail = field_member(&holder, "detail");
-    bool low = field_equals(detail, "low");
-    if (field_length(detail) > 0 && !low && !field_equals(detail, "auto") &&
-        !field_equals(detail, "high") && !field_equals(detail, "original"))
-        return field_refuse(detail, "must be \"auto\", \"low\", \"high\" or \"original\"");
-    if (!data.value && holder.value == part.value)
-        data = field_member(&part, "image_url");
-    image_spelling spelling = strstr(data.key, "url") ? IMAGE_URL : IMAGE_BASE64;
-    return media_add_image(self, (image_source){data, spelling, low, false});
-}
-
 static bool add_file_text(turn *self, field name, slice text)
 {
     buffer words = {0};
@@ -109,7 +93,7 @@ static bool opens_with_words(slice text)
     return length <= LONGEST_WORD && first[length + strspn(first + length, BLANKS)];
 }
 
-static bool add_file(turn *self, field name, field data)
+static bool add_file(turn *self, field name, field data, bool low_detail)
 {
     slice text = {json_object_get_string(data.value), field_length(data)};
     buffer file = {0};
@@ -124,11 +108,41 @@ static bool add_file(turn *self, field name, field data)
     else if (kind == ATTACHMENT_TEXT)
         ok = add_file_text(self, name, slice_of(&file));
     else if (kind == ATTACHMENT_IMAGE)
-        ok = media_add_image(self, (image_source){data, IMAGE_BASE64, false, false});
+        ok = media_add_image(self, (image_source){data, IMAGE_BASE64, low_detail, false});
     else
         ok = add_note(self, "A file", name, "this model reads only files of UTF-8 text");
     buffer_free(&file);
     return ok;
+}
+
+/* LiteLLM and LangChain send PDFs and other files in an image's part. */
+static bool is_labelled_as_other_file(field data)
+{
+    static const char *const kinds[] = {"data:application/", "data:text/", "data:audio/",
+                                        "data:video/"};
+    const char *text = field_is(data, json_type_string) ? json_object_get_string(data.value) : "";
+    bool found = false;
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        found |= attachment_has_scheme(text, kinds[i]);
+    return found && !attachment_has_scheme(text, "data:application/octet-stream");
+}
+
+bool media_read_image(turn *self, field part)
+{
+    static const char *const keys[] = {"url", "image_url", "image", "data", "base64", NULL};
+    field holder = find_holder(&part);
+    field data = find_string(&holder, keys);
+    field detail = field_member(&holder, "detail");
+    bool low = field_equals(detail, "low");
+    if (field_length(detail) > 0 && !low && !field_equals(detail, "auto") &&
+        !field_equals(detail, "high") && !field_equals(detail, "original"))
+        return field_refuse(detail, "must be \"auto\", \"low\", \"high\" or \"original\"");
+    if (!data.value && holder.value == part.value)
+        data = field_member(&part, "image_url");
+    if (is_labelled_as_other_file(data))
+        return add_file(self, (field){0}, data, low);
+    image_spelling spelling = strstr(data.key, "url") ? IMAGE_URL : IMAGE_BASE64;
+    return media_add_image(self, (image_source){data, spelling, low, false});
 }
 
 bool media_read_file(turn *self, field part)
@@ -146,7 +160,7 @@ bool media_read_file(turn *self, field part)
                              (slice){json_object_get_string(text.value), field_length(text)});
     if (!field_is(data, json_type_string) || attachment_is_link(json_object_get_string(data.value)))
         return add_note(self, "A file", name, "only a reference to it was sent");
-    return add_file(self, name, data);
+    return add_file(self, name, data, false);
 }
 
 bool media_read_audio(turn *self, field part)

@@ -63,6 +63,10 @@ SPELLINGS = {
         [reply([{"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}, text("Ebb.")])],
         THOUGHT,
     ),
+    "Bedrock's reasoning": (
+        [reply([{"reasoningContent": {"reasoningText": {"text": "Hm."}}}, {"text": "Ebb."}])],
+        THOUGHT,
+    ),
     "Mistral's thinking": (
         [reply([{"type": "thinking", "thinking": [text("Hm.")]}, text("Ebb.")])],
         THOUGHT,
@@ -375,6 +379,26 @@ def test_an_effort_goes_to_the_nearest_that_the_template_takes(tmp_path, known, 
             assert prompt(reader, "responses", [*user("Go"), update]) == expected
         own = {"chat_template_kwargs": {"reasoning_effort": "minimal"}}
         assert prompt(reader, "chat", user("Go"), **own) == "Effort: low.Go"
+
+
+@pytest.mark.parametrize("word", ["no_think", "off"])
+def test_a_templates_own_word_for_no_effort_is_given_only_for_none(tmp_path, word):
+    source = CHECKED.replace("'low'", repr(word)).replace("LEVELS", str([word, "low", "high"]))
+    with Reader(tmp_path, source) as reader:
+        for effort, given in [("none", word), ("minimal", "low"), ("medium", "high")]:
+            shown = {with_effort(reader, protocol, effort) for protocol in PROTOCOLS}
+            assert shown == {f"Effort: {given}.Go"}
+        own = {"chat_template_kwargs": {"reasoning_effort": "none"}}
+        assert prompt(reader, "chat", user("Go"), **own) == f"Effort: {word}.Go"
+
+
+@each_protocol
+def test_a_file_in_an_images_part_is_read_as_a_file(reader, protocol):
+    def shown(url):
+        return prompt(reader, protocol, user([{"type": "image_url", "image_url": {"url": url}}]))
+
+    assert "Ebb at six." in shown("data:text/plain,Ebb%20at%20six.")
+    assert "[A file was attached here" in shown("data:application/pdf;base64,JVBERi0xLjQK")
 
 
 @pytest.mark.parametrize(

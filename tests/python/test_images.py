@@ -282,6 +282,13 @@ def test_a_jpeg_that_lacks_only_its_end_marker_is_whole(server, name):
     )
 
 
+def test_bare_base64_and_a_wrong_label_give_the_same_image(server):
+    bare = data_url(FIRST).partition(",")[2]
+    expected = scores(ask(server, user([by_url(data_url(FIRST))])))
+    for url in (bare, f"data:application/pdf;base64,{bare}"):
+        assert scores(ask(server, user([by_url(url)]))) == expected
+
+
 def test_damaged_files_are_read_or_refused(server):
     dice, statuses = np.random.default_rng(1), set()
     for file in [*FILES.values()] * 5:
