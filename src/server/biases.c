@@ -145,8 +145,8 @@ static bool run_make(const char *text, chat_request *request, baton_run *run, ba
 /* A word is banned as it is tokenized at the start of a text, and after a space. */
 static bool read_bad_words(field list, chat_request *request)
 {
-    if (!field_allow(list, json_type_array))
-        return false;
+    if (!list.value || !field_require(list, json_type_array))
+        return !list.value;
     if (field_length(list) > MAX_BAD_WORDS)
         return field_refuse(list, "may hold %d words", MAX_BAD_WORDS);
     baton_run *runs = arena_alloc(&request->memory, 2 * field_length(list), sizeof *runs);

@@ -78,6 +78,12 @@ static const container extra_body = {{"extra_body"}, json_type_object, false};
 /* An outer one comes before those in it. */
 static const container containers[] = {
     {{"options"}, json_type_object, false},
+    {{"options", "stop"}, json_type_array, true},
+    {{"reasoning"}, json_type_object, true},
+    {{"thinking"}, json_type_object, true},
+    {{"text"}, json_type_object, true},
+    {{"output_config"}, json_type_object, false},
+    {{"context_management"}, json_type_object, false},
     {{"stream_options"}, json_type_object, false},
     {{"chat_template_kwargs"}, json_type_object, false},
     {{"logit_bias"}, json_type_object, false},
@@ -123,7 +129,7 @@ static bool mend_container(exchange *call, const container *row)
     for (; depth + 1 < DEEPEST_PLACE && row->place[depth + 1]; depth++)
         holder = json_member(holder, row->place[depth]);
     field given = {.value = json_member(holder, row->place[depth])};
-    if (field_is(given, json_type_string))
+    if (field_is(given, json_type_string) && field_length(given) > 0)
         return row->may_be_text || unquote(call, holder, row->place[depth], row->type);
     if (given.value && !field_is(given, row->type) && output_is_blank(given))
         json_object_object_del(holder, row->place[depth]);

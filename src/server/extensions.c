@@ -9,7 +9,7 @@ static bool read_reasoning_place(const field *body, chat_request *request)
     static const char *const formats[] = {[CHAT_REASONING_DEFAULT] = "auto",
                                           [CHAT_REASONING_APART] = "deepseek",
                                           [CHAT_REASONING_IN_TEXT] = "none"};
-    field format = field_member(body, "reasoning_format");
+    field format = settings_member(body, "reasoning_format");
     field reasoning = field_member(body, "reasoning");
     size_t place = request->reasoning_place;
     bool included = true, excluded = false;
@@ -70,7 +70,7 @@ static bool read_reasoning(const field *body, chat_conversation *conversation)
                            &conversation->thinking_budget))
             return false;
     }
-    return settings_read_thinking(field_member(body, "enable_thinking"), conversation) &&
+    return settings_read_thinking(settings_member(body, "enable_thinking"), conversation) &&
            settings_read_effort(field_member(body, "reasoning_effort"), conversation);
 }
 

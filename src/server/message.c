@@ -133,12 +133,24 @@ bool message_read(turn *self, field item)
            read_calls(self, item);
 }
 
-bool message_read_list(field messages, chat_conversation *conversation)
+/* Anthropic's, Ollama's and Responses' places for it. Some clients send it as a message too. */
+static bool read_system(turn *self, const field *body, field messages)
 {
+    field system = FIELD_FIRST(body, "system", "instructions");
+    field first = field_item(&messages, 0);
+    return field_length(system) == 0 ||
+           json_object_equal(system.value, json_member(first.value, "content")) ||
+           (turn_begin(self, CHAT_ROLE_SYSTEM) && content_read(self, system));
+}
+
+bool message_read_list(const field *body, chat_conversation *conversation)
+{
+    field messages = field_member(body, "messages");
     turn message = {.conversation = conversation, .error = messages.error};
     size_t count = field_length(messages);
     bool ok = field_require(messages, json_type_array) &&
-              (count > 0 || field_refuse(messages, "must hold at least one message"));
+              (count > 0 || field_refuse(messages, "must hold at least one message")) &&
+              read_system(&message, body, messages);
     for (size_t i = 0; ok && i < count; i++) {
         field item = field_item(&messages, i);
         chat_role role;

@@ -109,6 +109,43 @@ static bool read_structured(field object, chat_output *output)
            field_refuse(object, "must hold 'json', 'json_object', 'regex', 'grammar' or 'choice'");
 }
 
+bool output_read_format(field format, chat_output *output)
+{
+    if (field_is(format, json_type_object))
+        *output = (chat_output){CHAT_OUTPUT_JSON_SCHEMA, format.value, "format"};
+    else if (field_equals(format, "json"))
+        *output = (chat_output){CHAT_OUTPUT_JSON_OBJECT, NULL, "format"};
+    else
+        return false;
+    return true;
+}
+
+/* Ollama's, Responses' and Anthropic's, which a client may send to any route beside that route's
+ * own. So they count only if nothing else has asked for a shape. */
+static void read_other_protocols(const field *body, chat_output *output)
+{
+    static const struct {
+        const char *key, *inner, *name;
+    } rows[] = {
+        {"text", "format", "text.format.schema"},
+        {"output_config", "format", "output_config.format.schema"},
+        {"output_format", NULL, "output_format.schema"},
+    };
+    field own = field_member(body, "format");
+    if (output->kind == CHAT_OUTPUT_TEXT && !output_is_blank(own))
+        output_read_format(own, output);
+    for (size_t i = 0; output->kind == CHAT_OUTPUT_TEXT && i < COUNT_OF(rows); i++) {
+        field holder = field_member(body, rows[i].key);
+        field format = rows[i].inner ? field_member(&holder, rows[i].inner) : holder;
+        field type = field_member(&format, "type");
+        field schema = field_member(&format, "schema");
+        if (field_equals(type, "json_schema") && field_is(schema, json_type_object))
+            *output = (chat_output){CHAT_OUTPUT_JSON_SCHEMA, schema.value, rows[i].name};
+        else if (field_equals(type, "json_object"))
+            *output = (chat_output){CHAT_OUTPUT_JSON_OBJECT, NULL, rows[i].key};
+    }
+}
+
 bool output_read(const field *body, chat_output *output)
 {
     static const struct {
@@ -135,6 +172,7 @@ bool output_read(const field *body, chat_output *output)
     }
     if (!read_structured(field_member(body, "structured_outputs"), output))
         return false;
+    read_other_protocols(body, output);
     /* To llama-server an empty schema is any object, but it gives way even to an empty grammar. */
     field schema = field_member(body, "json_schema");
     bool has_grammar =

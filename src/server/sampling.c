@@ -212,7 +212,9 @@ static bool read_seeds(const field *object, api_kind api, baton_params *params)
 static bool read_num_predict(field limit, baton_params *params)
 {
     bool ok = field_integer(limit, UNTIL_CONTEXT_IS_FULL, INT64_MAX, &params->max_tokens);
-    params->max_tokens = MAX(params->max_tokens, -1);
+    /* Ollama heeds only a limit above 0. */
+    if (limit.value && params->max_tokens < 1)
+        params->max_tokens = -1;
     return ok;
 }
 
@@ -222,7 +224,7 @@ static bool read_limits(const field *object, api_kind api, baton_params *params)
     static const char *const names[] = {"max_output_tokens", "max_new_tokens", "n_predict",
                                         "max_tokens", "max_completion_tokens"};
     field num_predict = settings_member(object, "num_predict");
-    int64_t least = 0;
+    int64_t least = params->min_tokens;
     bool ok = read_num_predict(num_predict, params);
     for (size_t i = 0; ok && i < COUNT_OF(names); i++)
         ok = settings_read_length(field_member(object, names[i]), params);
@@ -235,12 +237,25 @@ static bool read_limits(const field *object, api_kind api, baton_params *params)
     return ok;
 }
 
-bool settings_read_sampling(const field *object, api_kind api, chat_request *request)
+static bool read_place(const field *object, api_kind api, chat_request *request)
 {
     baton_params *params = &request->params;
     return extensions_refuse(object, api) && read_numbers(object, api, &params->sampling) &&
-           read_steps(object, request) &&
-           read_breakers(settings_member(object, "dry_sequence_breakers"), request) &&
-           read_seeds(object, api, params) && read_limits(object, api, params) &&
-           biases_read(object, api, request) && settings_read_stops(object, api, request);
+           read_steps(object, request) && read_seeds(object, api, params) &&
+           read_limits(object, api, params) && biases_read(object, api, request);
+}
+
+bool settings_read_sampling(const field *body, api_kind api, chat_request *request)
+{
+    field options = field_member(body, "options");
+    const field *own = api == API_OLLAMA ? &options : body;
+    const field *other = api == API_OLLAMA ? body : &options;
+    field breakers = settings_member(own, "dry_sequence_breakers");
+    /* Not as Ollama's: out of its place, an empty list must not drop a Modelfile's stops. */
+    return read_place(other, API_OLLAMA, request) && read_place(own, api, request) &&
+           settings_read_stops(other, API_OPENAI, request) &&
+           settings_read_stops(own, api, request) &&
+           read_breakers(breakers.value ? breakers
+                                        : settings_member(other, "dry_sequence_breakers"),
+                         request);
 }

@@ -185,6 +185,13 @@ bool settings_read_common(const field *body, chat_request *request)
            read_measures(body, request) && settings_read_cache_names(body, &request->params);
 }
 
+bool settings_read_logprobs(const field *body, baton_params *params)
+{
+    field wanted = settings_member(body, "logprobs");
+    bool is_zero = field_is(wanted, json_type_int) && json_object_get_int64(wanted.value) == 0;
+    return is_zero || field_bool(wanted, &params->logprobs);
+}
+
 bool settings_read_top_count(field count, baton_params *params)
 {
     int64_t top = params->top_logprobs;
@@ -208,7 +215,8 @@ bool settings_read_verbosity(field verbosity, chat_conversation *conversation)
     static const char *const wishes[] = {"Keep your answers brief.", NULL,
                                          "Give thorough, detailed answers."};
     size_t level = 1;
-    return (!verbosity.value || field_one_of(verbosity, levels, COUNT_OF(levels), &level)) &&
+    return (!unless_blank(verbosity).value ||
+            field_one_of(verbosity, levels, COUNT_OF(levels), &level)) &&
            (!wishes[level] || chat_add_instruction(conversation, wishes[level], verbosity.error));
 }
 

@@ -20,8 +20,9 @@ bool settings_refuse(const field *object, const unsupported_field *rows, size_t 
 
 /* All that steers sampling and ends a reply: the samplers, the seed, biases, limits and stops. It
  * refuses other servers' fields that are not honoured. For llama-server and Ollama a seed of -1,
- * signed or in 32 bits, asks for a random one. */
-bool settings_read_sampling(const field *object, api_kind api, chat_request *request);
+ * signed or in 32 bits, asks for a random one. Clients mix up the body and Ollama's `options`, so
+ * both are read, and the protocol's own place wins. */
+bool settings_read_sampling(const field *body, api_kind api, chat_request *request);
 /* `n`, or llama-server's `n_cmpl`. */
 bool settings_read_choices(const field *body, baton_params *params);
 /* The most tokens to generate; -1 is no limit. */
@@ -33,6 +34,8 @@ bool settings_read_stops(const field *object, api_kind api, chat_request *reques
 bool settings_read_cache_names(const field *body, baton_params *params);
 /* Those, `model` and `stream`. */
 bool settings_read_common(const field *body, chat_request *request);
+/* `logprobs` where it is a switch. Clients that take it for a count turn it off with 0. */
+bool settings_read_logprobs(const field *body, baton_params *params);
 /* How many of the likeliest tokens to list beside each one. */
 bool settings_read_top_count(field count, baton_params *params);
 /* A required array of token ids, in the request's arena. NULL on failure. */

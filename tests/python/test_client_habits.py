@@ -244,6 +244,68 @@ def test_a_schema_binds_in_each_clients_wrapping(tiny_server, path):
 
 
 @pytest.mark.parametrize("path", INPUTS)
+def test_a_shape_binds_in_another_protocols_place(tiny_server, path):
+    wrapped = {"type": "json_schema", "schema": PORT}
+    body = body_for(path, {"max_tokens": 200})
+    for shape in [
+        {"format": PORT},
+        {"text": {"format": wrapped}},
+        {"output_config": {"format": wrapped}},
+        {"output_format": wrapped},
+    ]:
+        assert json.loads(answer(tiny_server, path, body | shape)) == {"port": "Tromsø"}, shape
+    stray = {"format": "json"} if path in (RESPONSES, MESSAGES) else {"output_format": wrapped}
+    assert answer(tiny_server, path, body | stray | {"guided_choice": ["ebb"]}) == "ebb"
+
+
+@pytest.mark.parametrize("path", INPUTS)
+def test_settings_hold_in_the_body_and_in_options_and_the_protocols_place_wins(tiny_server, path):
+    def with_strays(own, strays):
+        placed = strays if path.startswith("/api") else {"options": strays}
+        return answer(tiny_server, path, body_for(path, own) | placed)
+
+    settings = {"max_tokens": 5, "logit_bias": {"97": 100, "98": 90}, "temperature": 0}
+    assert with_strays({}, settings) == "aaaaa"
+    assert with_strays({"max_tokens": 2}, settings) == "aa"
+    assert with_strays({}, settings | {"bad_words": ["a"]}) == "bbbbb"
+    assert with_strays({}, settings | {"stop": "aaa", "min_tokens": 3}) not in ("", "aaaaa")
+
+
+@pytest.mark.parametrize("path", [OLLAMA_CHAT, OLLAMA_GENERATE])
+def test_num_predict_of_zero_is_no_limit(tiny_server, path):
+    body = body_for(path, {"num_predict": 0}) | {"guided_choice": ["ebb"]}
+    assert answer(tiny_server, path, body) == "ebb"
+
+
+@pytest.mark.parametrize("path", [CHAT, OLLAMA_CHAT])
+def test_a_system_prompt_beside_the_messages_opens_the_chat_once(tiny_server, path):
+    def size(**fields):
+        return prompt_size(tiny_server, path, body_for(path, {"max_tokens": 1}) | fields)
+
+    messages = [{"role": "system", "content": "Be brief."}, *user("x")]
+    expected = size(messages=messages)
+    assert expected != size() == size(system="")
+    assert size(system="Be brief.") == size(instructions="Be brief.") == expected
+    assert size(system=[{"type": "text", "text": "Be brief."}]) == expected
+    assert size(system="Be brief.", messages=messages) == expected
+
+
+@pytest.mark.parametrize("path", TEMPLATED)
+def test_a_setting_that_is_left_empty_is_absent(tiny_server, path):
+    body = body_for(path)
+    blank = ["reasoning", "thinking", "enable_thinking", "reasoning_format", "stream_options"]
+    blank += ["verbosity", "text", "output_config", "prediction", "logprobs"]
+    for fields in [
+        dict.fromkeys(blank, ""),
+        {key: {} for key in ("thinking", "audio", "prediction")},
+        {key: [] for key in ("reasoning", "modalities", "context_management")},
+        {"reasoning": False, "thinking": False, "logprobs": 0, "text": {"verbosity": ""}},
+        {"options": body.get("options", {}) | {"stop": {}}},
+    ]:
+        assert answer(tiny_server, path, body | fields) == answer(tiny_server, path, body), fields
+
+
+@pytest.mark.parametrize("path", INPUTS)
 def test_an_empty_table_is_either_kind(tiny_server, path):
     empty = {"tools": {}, "stop": {}, "stream_options": [], "chat_template_kwargs": []}
     body = body_for(path)

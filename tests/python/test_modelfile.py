@@ -68,7 +68,7 @@ def render(server, messages):
 
 
 def generated_prompt(server, **body):
-    body |= {"stream": False, "options": {"num_predict": 0}}
+    body |= {"stream": False, "options": {"max_tokens": 0}}
     tokens = server.ask(OLLAMA_GENERATE, **body)["context"]
     return server.ask("/detokenize", tokens=tokens)["content"]
 

@@ -114,7 +114,7 @@ def test_a_gguf_chat_starts_with_one_bos(tmp_path):
     with Server(tiny_models.write_gguf(tmp_path / "m.gguf", metadata=metadata)) as server:
 
         def tokens(text, **variables):
-            body = {"chat_template_kwargs": variables, "options": {"num_predict": 0}}
+            body = {"chat_template_kwargs": variables, "options": {"max_tokens": 0}}
             return server.ask(OLLAMA_GENERATE, prompt=text, stream=False, **body)["context"]
 
         assert tokens("x") == tokens("x", bos=True) == [END_OF_TEXT, 120]

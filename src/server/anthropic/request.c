@@ -25,7 +25,7 @@ static bool check_thinking(const field *body, chat_conversation *conversation)
         conversation->thinking = conversation->model->options.thinking == CHAT_THINKING_ON
                                      ? CHAT_THINKING_ON
                                      : CHAT_THINKING_OFF;
-    return !thinking.value ||
+    return output_is_blank(thinking) || field_is_bool(thinking) ||
            (field_allow(thinking, json_type_object) &&
             field_require(field_member(&thinking, "type"), json_type_string) &&
             field_integer(field_member(&thinking, "budget_tokens"), 0, INT64_MAX, &budget));

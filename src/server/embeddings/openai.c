@@ -2,6 +2,7 @@
 #include "base/json_writer.h"
 #include "server/embeddings/embeddings.h"
 #include "server/embeddings/vectors.h"
+#include "server/settings.h"
 
 #define OPENAI_MAX_INPUTS 2048
 
@@ -43,9 +44,9 @@ bool openai_embeddings(exchange *call)
         return false;
     batch->context = format;
     return batch_check_pooled(batch) &&
-           vector_format_read(field_member(body, "encoding_format"), format) &&
-           vector_format_read(field_member(body, "embedding_type"), format) &&
-           vector_format_read(field_member(body, "output_dtype"), format) &&
+           vector_format_read(settings_member(body, "encoding_format"), format) &&
+           vector_format_read(settings_member(body, "embedding_type"), format) &&
+           vector_format_read(settings_member(body, "output_dtype"), format) &&
            batch_read_inputs(batch, input, OPENAI_MAX_INPUTS) && batch_answer(batch, write_list);
 }
 

@@ -6,34 +6,27 @@
 #include "server/settings.h"
 
 /* Those about loading, such as `num_ctx` and `num_gpu`, are the server's business. */
-static bool read_options(field options, chat_request *request)
+static bool read_options(const field *body, chat_request *request)
 {
-    return (output_is_blank(options) || field_allow(options, json_type_object)) &&
-           settings_read_sampling(&options, API_OLLAMA, request);
+    return field_allow(field_member(body, "options"), json_type_object) &&
+           settings_read_sampling(body, API_OLLAMA, request);
 }
 
 static bool read_settings(const field *body, chat_request *request)
 {
     baton_params *params = &request->params;
     field top = field_member(body, "top_logprobs");
-    return settings_read_common(body, request) && extensions_refuse(body, API_OLLAMA) &&
-           read_options(field_member(body, "options"), request) &&
-           field_bool(field_member(body, "logprobs"), &params->logprobs) &&
-           settings_read_top_count(top, params) &&
+    return settings_read_common(body, request) && read_options(body, request) &&
+           settings_read_logprobs(body, params) && settings_read_top_count(top, params) &&
            (params->logprobs || params->top_logprobs == 0 ||
             field_refuse(top, "needs 'logprobs' to be true"));
 }
 
 static bool read_format(const field *body, chat_output *output)
 {
-    field format = field_member(body, "format");
-    if (field_is(format, json_type_object))
-        *output = (chat_output){CHAT_OUTPUT_JSON_SCHEMA, format.value, "format"};
-    else if (field_equals(format, "json"))
-        *output = (chat_output){CHAT_OUTPUT_JSON_OBJECT, NULL, "format"};
-    else if (format.value && !field_equals(format, ""))
-        return field_refuse(format, "must be \"json\" or a JSON Schema");
-    return true;
+    field format = settings_member(body, "format");
+    return output_read_format(format, output) || !format.value ||
+           field_refuse(format, "must be \"json\" or a JSON Schema");
 }
 
 bool ollama_asks_to_unload(const field *body)
@@ -53,8 +46,8 @@ static bool read_chat(exchange *call, chat_conversation *conversation)
 {
     const field *body = &call->body;
     conversation->prefill = true;
-    return message_read_list(field_member(body, "messages"), conversation) &&
-           ollama_read_tools(body, conversation) && read_format(body, &conversation->output);
+    return message_read_list(body, conversation) && ollama_read_tools(body, conversation) &&
+           read_format(body, &conversation->output);
 }
 
 bool ollama_read_chat(exchange *call)

@@ -23,8 +23,8 @@ static bool read_prefill(const field *body, chat_conversation *conversation)
 static bool read_conversation(exchange *call, chat_conversation *conversation)
 {
     const field *body = &call->body;
-    return message_read_list(field_member(body, "messages"), conversation) &&
-           read_prefill(body, conversation) && openai_read_tools(body, conversation) &&
+    return message_read_list(body, conversation) && read_prefill(body, conversation) &&
+           openai_read_tools(body, conversation) &&
            settings_read_verbosity(field_member(body, "verbosity"), conversation) &&
            field_bool(field_member(body, "add_generation_prompt"),
                       &conversation->add_generation_prompt);

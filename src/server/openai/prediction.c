@@ -3,6 +3,7 @@
 
 #include "base/numeric.h"
 #include "server/openai/openai.h"
+#include "server/output.h"
 
 /* The engine looks at a context's worth of tokens, and no usual text has more bytes to a token. */
 #define TOKEN_BYTES 16
@@ -56,7 +57,7 @@ static bool tokens_keep(const buffer *text, chat_request *request, baton_error *
 
 bool openai_read_prediction(field prediction, chat_request *request)
 {
-    if (!prediction.value)
+    if (output_is_blank(prediction))
         return true;
     if (!field_require(prediction, json_type_object))
         return false;

@@ -7,8 +7,8 @@
 #include "server/settings.h"
 
 static const unsupported_field unsupported[] = {
-    {"modalities", "[\"text\"]", "; the reply is text"},
-    {"audio", NULL, "; the reply is text"},
+    {"modalities", "[\"text\"]|[]", "; the reply is text"},
+    {"audio", "{}", "; the reply is text"},
     {"web_search_options", NULL, ""},
 };
 
@@ -58,7 +58,6 @@ bool openai_read_chat(exchange *call, openai_options *options)
     const field *body = &call->body;
     baton_params *params = &call->request.params;
     field top = field_member(body, "top_logprobs");
-    field logprobs = field_member(body, "logprobs");
     static const unsupported_field raw[] = {
         {"add_special_tokens", "false", " in a chat, whose template writes them"},
         {"suffix", NULL, " in a chat; send it to /v1/completions"},
@@ -66,9 +65,7 @@ bool openai_read_chat(exchange *call, openai_options *options)
     if (!read_settings(body, &call->request, options) || !settings_refuse(body, raw, COUNT_OF(raw)))
         return false;
     params->logprobs = params->top_logprobs > 0;
-    bool is_zero = field_is(logprobs, json_type_int) && json_object_get_int64(logprobs.value) == 0;
-    if ((!is_zero && !field_bool(logprobs, &params->logprobs)) ||
-        !settings_read_top_count(top, params))
+    if (!settings_read_logprobs(body, params) || !settings_read_top_count(top, params))
         return false;
     if (params->top_logprobs > 0 && !params->logprobs)
         return field_refuse(top, "needs 'logprobs' to be true");

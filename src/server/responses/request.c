@@ -50,7 +50,7 @@ static bool read_reasoning_settings(field reasoning, chat_conversation *conversa
     static const unsupported_field mode = {"mode", "\"standard\"", ""};
     if (field_equals(field_member(&reasoning, "context"), "current_turn"))
         chat_forget_reasoning(conversation, 0);
-    return field_allow(reasoning, json_type_object) && settings_refuse(&reasoning, &mode, 1);
+    return settings_refuse(&reasoning, &mode, 1);
 }
 
 static bool read_conversation(exchange *call, chat_conversation *conversation)
