@@ -362,7 +362,7 @@ def test_urls_are_fetched_only_when_allowed(folders, server, tmp_path):
             assert "within 32 MiB" in refusal(fetcher, user([by_url(f"{url}/vast")]))
             assert "could not be fetched" in refusal(fetcher, user([by_url(f"{url}/gone")]))
             assert "could not be fetched" in refusal(fetcher, user([by_url(f"{url}/local")]))
-            assert "must be a data URL" in refusal(fetcher, user([by_url(local)]))
+            assert "reads no files" in refusal(fetcher, user([by_url(local)]))
         site.shutdown()
 
 
