@@ -264,6 +264,15 @@ def test_newer_items_reach_the_model(reader):
     assert places == sorted(places) and not any(word in shown for word in ("gAAA", PNG, "abc"))
 
 
+def test_only_a_videos_frames_become_a_note(reader):
+    def shown(kind):
+        item = {"type": kind, "call_id": "c", "output": {"frames": 24}}
+        return prompt(reader, "responses", [*user("Go"), item])
+
+    assert '{"frames": 24}' in shown("function_call_output")
+    assert "[A video was attached" in shown("video_read_call_output")
+
+
 def may_call(reader, name, **body):
     words = f'<tool_call>\n{{"name": "{name}", "arguments": {{}}}}\n</tool_call>'
     return reader.run(words, **body)["allowed"]

@@ -59,7 +59,8 @@ static bool read_output(turn *message, field item)
         return false;
     /* Its name lacks its namespace, so that of its call is the better one. */
     message->message.name = NULL;
-    return json_member(output.value, "frames") || json_member(output.value, "audio")
+    return field_equals(field_member(&item, "type"), "video_read_call_output") &&
+                   field_is(output, json_type_object)
                ? media_read_video(message, output)
                : content_read(message, output);
 }
