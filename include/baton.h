@@ -232,6 +232,10 @@ typedef struct {
     int64_t gpu_layers; /* The most layers that go to GPUs. -1 is as many as fit. */
 
     baton_pooling pooling;
+
+    /* Values in place of a GGUF file's own, or NULL: "llama.context_length=int:8192,KEY=bool:true".
+     * The other types are float and str. */
+    const char *metadata_overrides;
 } baton_options;
 
 typedef struct {
@@ -725,6 +729,10 @@ BATON_API baton_status baton_submit(baton_engine *engine, const baton_params *pa
  * the file again. */
 BATON_API baton_status baton_check_image(baton_engine *engine, const baton_image *image,
                                          const baton_params *params, baton_error *error);
+/* Drops from memory the cached KV of one prompt, as far back as no other sequence goes on from it.
+ * It reads the prompt, images, tenant, salt, session and monitor of `params`. */
+BATON_API baton_status baton_forget(baton_engine *engine, const baton_params *params,
+                                    baton_error *error);
 /* Waits up to `timeout_ms` (-1: for ever). NULL on a timeout, and after the last event. The
  * event is valid until the next call. One thread at a time may read a request. */
 BATON_API const baton_event *baton_next_event(baton_request *request, int timeout_ms);
@@ -747,6 +755,8 @@ typedef struct {
     const char *bytes; /* UTF-8; may hold NUL. */
     const baton_token *tokens;
     size_t length;
+    const baton_image *images; /* As in baton_params. Such an input is never cut. */
+    size_t image_count;
 } baton_input;
 
 /* In tokens, with the special ones and a reranker's query. */

@@ -231,6 +231,39 @@ void prefix_tree_evict(prefix_tree *tree, uint32_t count)
     }
 }
 
+/* A child whose tokens start the query's, or start with them; or PAGE_NONE. */
+static page_id ending_find(const prefix_tree *tree, page_id parent, const page_query *query)
+{
+    sibling_search search = sibling_search_start(tree, parent, query);
+    for (page_id page; sibling_search_next(tree, &search, &page);) {
+        uint32_t common = sibling_common(&tree->nodes[page], query);
+        if (common > 0 && common == MIN(query->count, tree->nodes[page].announced))
+            return page;
+    }
+    return PAGE_NONE;
+}
+
+void prefix_tree_forget(prefix_tree *tree, const prefix_context *context, const baton_token *tokens,
+                        uint32_t count)
+{
+    page_id last = prefix_tree_root(tree), page;
+    uint32_t index = 0;
+    for (; (page = children_match(tree, last, context, index, tokens, count).whole) != PAGE_NONE;
+         index++)
+        last = page;
+    uint32_t at = index * PAGE_TOKENS;
+    page =
+        ending_find(tree, last, &(page_query){page_tag(context, index), tokens + at, count - at});
+    last = page != PAGE_NONE ? page : last;
+    while (last != prefix_tree_root(tree) && tree->nodes[last].holders == 0 &&
+           tree->nodes[last].child_count == 0) {
+        page = last;
+        last = tree->nodes[page].parent;
+        protection_revoke(tree, page);
+        node_free(tree, page);
+    }
+}
+
 bool prefix_tree_extend(prefix_tree *tree, page_table *table, uint32_t positions)
 {
     uint32_t count = divide_up(positions, PAGE_TOKENS);

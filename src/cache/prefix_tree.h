@@ -122,6 +122,10 @@ void prefix_tree_release(prefix_tree *tree, page_table *table, retention keep, u
                          bool save);
 /* Evicts idle pages until at most `count` are left. */
 void prefix_tree_evict(prefix_tree *tree, uint32_t count);
+/* Evicts the pages of these tokens from their end backwards, up to one that is held or that
+ * another path goes on from. */
+void prefix_tree_forget(prefix_tree *tree, const prefix_context *context, const baton_token *tokens,
+                        uint32_t count);
 /* For the tree's parts: brings the order of eviction up to date with a change to the node. */
 void prefix_tree_requeue(prefix_tree *tree, page_id page);
 

@@ -133,6 +133,12 @@ void protection_age(prefix_tree *tree)
         end_unprotect(tree, first->page);
 }
 
+void protection_revoke(prefix_tree *tree, page_id page)
+{
+    if (page_is_protected(&tree->protection, page))
+        end_unprotect(tree, page);
+}
+
 void protection_merge(prefix_tree *tree, page_id page, page_id twin)
 {
     protection_set *set = &tree->protection;

@@ -40,6 +40,8 @@ static inline bool page_is_protected(const protection_set *set, page_id page)
 void protection_grant(prefix_tree *tree, const page_id *path, uint32_t count, uint64_t session);
 /* Before each eviction. If any page is idle, an ordinary leaf then is. */
 void protection_age(prefix_tree *tree);
+/* Makes a page that has no children an ordinary one. */
+void protection_revoke(prefix_tree *tree, page_id page);
 /* `twin` is taking the place and the children of `page`. Both are held. */
 void protection_merge(prefix_tree *tree, page_id page, page_id twin);
 /* For tests: NULL, or the invariant that is broken. */

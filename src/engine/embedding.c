@@ -163,6 +163,10 @@ static bool length_check(const baton_embed_params *params, uint32_t number, size
         return error_invalid(error, field, "'%s[%u]' has no tokens", field, number);
     if (count <= limit)
         return true;
+    if (params->inputs[number].image_count > 0)
+        return error_invalid(
+            error, field, "'%s[%u]' has %zu tokens, and may have %zu; with images, it is not cut",
+            field, number, count, limit);
     if (params->truncate_to)
         return frame < limit ||
                error_invalid(error, field,
@@ -193,7 +197,9 @@ static bool job_add(batch_builder *build, uint32_t number, token_run body, baton
     bool at_start = params->cut_start;
     token_run query =
         token_run_cut(build->query, limit_or_none(params->max_query_tokens), at_start);
-    body = token_run_cut(body, limit_or_none(params->max_input_tokens), at_start);
+    const baton_input *given = &params->inputs[number];
+    if (given->image_count == 0)
+        body = token_run_cut(body, limit_or_none(params->max_input_tokens), at_start);
     if (!length_check(params, number, frame + query.count + body.count, frame, limit, error))
         return false;
     framed_input input = {0};
@@ -221,7 +227,11 @@ static bool job_add(batch_builder *build, uint32_t number, token_run body, baton
             (baton_input_size){count, (uint32_t)MIN(whole_count - count, UINT32_MAX)};
     build->request->batch->first_vectors[number] = build->vector_count;
     build->vector_count += spec.scores_prompt ? count : 1;
-    return request_add_job(build->request, spec, error);
+    baton_request *request = build->request;
+    image_list files = {given->images, given->image_count, params->monitor,
+                        scope_of_own(request->id, 0)};
+    return request_images_add(&request->images, request->engine, &files, &spec, error) &&
+           request_add_job(request, spec, error);
 }
 
 static bool jobs_add(batch_builder *build, baton_error *error)

@@ -68,6 +68,9 @@ static bool options_check(const baton_options *options, baton_error *error)
     };
     if (!options->model_path)
         return error_invalid(error, "model", "no model was given");
+    if (options->metadata_overrides && strlen(options->metadata_overrides) >= MODEL_OVERRIDE_BYTES)
+        return error_invalid(error, "override-kv", "may have %d bytes in all",
+                             MODEL_OVERRIDE_BYTES - 1);
     for (size_t i = 0; i < COUNT_OF(ranges); i++) {
         if (!(ranges[i].value >= ranges[i].least && ranges[i].value <= ranges[i].most))
             return error_invalid(error, ranges[i].flag, "--%s must be from %.0f to %.0f",
@@ -239,8 +242,9 @@ static bool sizes_choose(baton_engine *engine, const baton_options *options, int
         !device_choice_read(&devices, options, error) || !device_check_own(devices.own, error))
         return false;
     memcpy(engine->cpu_device, devices.own, sizeof engine->cpu_device);
-    model_options files = {options->model_path, options->quant, options->chat_template,
-                           sources_want_mtp(options), options->pooling};
+    model_options files = {options->model_path,    options->quant,
+                           options->chat_template, sources_want_mtp(options),
+                           options->pooling,       options->metadata_overrides};
     engine->source = model_open(&files, error);
     if (!engine->source || !sight_open(engine, options, error))
         return false;

@@ -97,64 +97,81 @@ static bool refuse_prompt(baton_error *error)
                          "text after them and no other image tokens");
 }
 
-/* Gives each piece the next run of placeholders from `*at` on. The last token is never one. */
-static bool insets_place(request_images *images, baton_engine *engine, picture *item, size_t *at,
-                         size_t prompt_count, baton_error *error)
+/* A prompt as the scheduler is to see it. */
+typedef struct {
+    baton_token *tokens;
+    size_t count;
+    size_t at; /* The placeholders before this have their pieces. */
+    job_inset *insets;
+    uint32_t inset_count;
+} marked_prompt;
+
+/* Gives each piece the next run of placeholders. The last token is never one. */
+static bool insets_place(marked_prompt *prompt, const vision *source, picture *item,
+                         baton_error *error)
 {
-    const vision *source = engine->sight.source;
     uint32_t rows = layout_piece_rows(&item->layout);
-    bool ok = true;
-    for (uint32_t piece = 0; ok && piece < item->layout.pieces; piece++) {
-        while (*at < prompt_count && images->tokens[*at] != source->placeholder)
-            ++*at;
-        images->insets[images->inset_count++] =
-            (job_inset){(uint32_t)*at, rows, source->rows_form_grid ? item->layout.cells_across : 0,
-                        &item->pieces[piece]};
-        for (uint32_t row = 0; ok && row < rows; row++) {
-            ok = (*at + 1 < prompt_count && images->tokens[*at] == source->placeholder) ||
-                 refuse_prompt(error);
-            if (ok)
-                images->tokens[(*at)++] = ~source->placeholder;
+    for (uint32_t piece = 0; piece < item->layout.pieces; piece++) {
+        while (prompt->at < prompt->count && prompt->tokens[prompt->at] != source->placeholder)
+            prompt->at++;
+        uint32_t position = (uint32_t)prompt->at;
+        for (uint32_t row = 0; row < rows; row++) {
+            if (prompt->at + 1 >= prompt->count ||
+                prompt->tokens[prompt->at] != source->placeholder)
+                return refuse_prompt(error);
+            prompt->tokens[prompt->at++] = ~source->placeholder;
         }
+        prompt->insets[prompt->inset_count++] =
+            (job_inset){position, rows, source->rows_form_grid ? item->layout.cells_across : 0,
+                        &item->pieces[piece]};
     }
-    return ok;
+    return true;
 }
 
-bool request_images_build(request_images *images, baton_engine *engine, const baton_params *params,
-                          digest scope, baton_error *error)
+static size_t placeholders_count(const marked_prompt *prompt, baton_token placeholder)
 {
-    if (params->image_count == 0)
+    size_t count = 0;
+    for (size_t i = prompt->at; i < prompt->count; i++)
+        count += prompt->tokens[i] == placeholder;
+    return count;
+}
+
+bool request_images_add(request_images *images, baton_engine *engine, const image_list *files,
+                        job_spec *spec, baton_error *error)
+{
+    if (files->count == 0)
         return true;
-    if (!params->images || params->image_count > params->prompt_count)
+    if (!files->items || files->count > spec->prompt_count)
         return refuse_prompt(error);
-    if (params->prompt_logprobs)
-        return error_invalid(error, "echo", "a prompt with images has no logprobs");
-    size_t count = params->prompt_count, at = 0, capacity = 0;
-    images->pictures = calloc(params->image_count, sizeof(picture *));
-    images->names = calloc(params->image_count, sizeof *images->names);
-    images->tokens = calloc(count, sizeof *images->tokens);
-    if (!images->pictures || !images->names || !images->tokens)
+    baton_token placeholder = engine->info.image_token;
+    marked_prompt prompt = {.count = spec->prompt_count};
+    prompt.tokens = (baton_token *)(void *)arena_copy(&images->memory, spec->prompt,
+                                                      prompt.count * sizeof(baton_token));
+    if (prompt.tokens)
+        prompt.insets = arena_alloc(&images->memory, placeholders_count(&prompt, placeholder) + 1,
+                                    sizeof(job_inset));
+    prefix_image *names = arena_alloc(&images->memory, files->count, sizeof *names);
+    if (!prompt.insets || !names ||
+        !array_reserve(&images->pictures, &images->picture_capacity,
+                       images->picture_count + files->count, sizeof(picture *)))
         return error_no_memory(error);
-    memcpy(images->tokens, params->prompt, count * sizeof *images->tokens);
-    for (size_t i = 0; i < params->image_count; i++) {
+    for (size_t i = 0; i < files->count; i++) {
         image_outline outline;
-        picture *item = outline_read(engine, &params->images[i], params->monitor, &outline, error)
-                            ? picture_get(engine, &outline, scope, &images->names[i].name, error)
+        picture *item = outline_read(engine, &files->items[i], files->monitor, &outline, error)
+                            ? picture_get(engine, &outline, files->scope, &names[i].name, error)
                             : NULL;
         if (!item)
-            return error_context(error, "image %zu of %zu", i + 1, params->image_count);
+            return error_context(error, "image %zu of %zu", i + 1, files->count);
         images->pictures[images->picture_count++] = item;
-        if (!array_reserve(&images->insets, &capacity, images->inset_count + item->layout.pieces,
-                           sizeof *images->insets))
-            return error_no_memory(error);
-        uint32_t first = images->inset_count;
-        if (!insets_place(images, engine, item, &at, count, error))
+        uint32_t first = prompt.inset_count;
+        if (!insets_place(&prompt, engine->sight.source, item, error))
             return false;
-        images->names[i].position = images->insets[first].position;
+        names[i].position = prompt.insets[first].position;
     }
-    while (at < count && images->tokens[at] != engine->sight.source->placeholder)
-        at++;
-    return at == count || refuse_prompt(error);
+    spec->prompt = prompt.tokens;
+    spec->insets = (inset_list){prompt.insets, prompt.inset_count};
+    spec->images = (prefix_images){names, (uint32_t)files->count};
+    return placeholders_count(&prompt, placeholder) == 0 || refuse_prompt(error);
 }
 
 void request_images_clear(request_images *images, baton_engine *engine)
@@ -162,7 +179,5 @@ void request_images_clear(request_images *images, baton_engine *engine)
     for (size_t i = 0; i < images->picture_count; i++)
         picture_put(engine, images->pictures[i]);
     free(images->pictures);
-    free(images->names);
-    free(images->insets);
-    free(images->tokens);
+    arena_free(&images->memory);
 }

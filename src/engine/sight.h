@@ -4,9 +4,11 @@
 
 #include <stdatomic.h>
 
+#include "base/arena.h"
 #include "engine/image_check.h"
 #include "engine/picture.h"
 #include "model/vision/vision.h"
+#include "sched/job.h"
 
 typedef struct {
     vision *source; /* NULL when the model reads no images. */
@@ -25,16 +27,22 @@ typedef struct {
     atomic_bool abandoned;       /* The thread reads this without the lock. */
 } sight;
 
-/* A request's images, and its prompt as the scheduler is to see it. */
+/* The images of all a request's prompts. */
 typedef struct {
     picture **pictures;
-    prefix_image *names; /* One for each picture. */
     size_t picture_count;
-    job_inset *insets;
-    uint32_t inset_count;
-    baton_token *tokens; /* NULL when it has no images. */
-    uint64_t last_turn;  /* When it last got a piece. Under the lock. */
+    size_t picture_capacity;
+    arena memory;       /* For what its jobs borrow. */
+    uint64_t last_turn; /* When it last got a piece. Under the lock. */
 } request_images;
+
+/* One prompt's, as a caller gives them. */
+typedef struct {
+    const baton_image *items;
+    size_t count;
+    baton_monitor monitor;
+    digest scope; /* Of the gallery. */
+} image_list;
 
 /* Once the engine has its model. It loads no weights: the first image does. */
 bool sight_open(baton_engine *engine, const baton_options *options, baton_error *error);
@@ -48,8 +56,8 @@ void sight_notify(baton_engine *engine);
 void sight_review(baton_engine *engine);
 
 /* These run on a caller's thread, without the lock. Clear the images even after a failure. */
-bool request_images_build(request_images *images, baton_engine *engine, const baton_params *params,
-                          digest scope, baton_error *error);
+bool request_images_add(request_images *images, baton_engine *engine, const image_list *files,
+                        job_spec *spec, baton_error *error);
 void request_images_clear(request_images *images, baton_engine *engine);
 bool request_images_check(baton_engine *engine, const baton_image *image, baton_monitor monitor,
                           digest scope, baton_error *error);

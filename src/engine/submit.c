@@ -206,13 +206,10 @@ static bool request_prepare(baton_request *request, const baton_params *params, 
 static bool images_add(baton_request *request, const baton_params *params, job_spec *spec,
                        baton_error *error)
 {
-    request_images *images = &request->images;
-    if (!request_images_build(images, request->engine, params, spec->scope, error))
-        return false;
-    spec->prompt = images->tokens ? images->tokens : spec->prompt;
-    spec->insets = (inset_list){images->insets, images->inset_count};
-    spec->images = (prefix_images){images->names, images->picture_count};
-    return true;
+    if (params->image_count > 0 && params->prompt_logprobs)
+        return error_invalid(error, "echo", "a prompt with images has no logprobs");
+    image_list files = {params->images, params->image_count, params->monitor, spec->scope};
+    return request_images_add(&request->images, request->engine, &files, spec, error);
 }
 
 static bool fit_measure(baton_request *trial, const baton_params *params, baton_fit_report *report,
@@ -251,6 +248,29 @@ baton_status baton_fit(baton_engine *engine, const baton_params *params, baton_f
     report->prompt_tokens = count;
     request_clear(&trial);
     return status_report(valid, &cause, error);
+}
+
+static bool prompt_forget(baton_request *trial, const baton_params *params, baton_error *error)
+{
+    job_spec spec = spec_make(trial, params, 0);
+    if (!images_add(trial, params, &spec, error))
+        return false;
+    pthread_mutex_lock(&trial->engine->lock);
+    scheduler_forget(&trial->engine->sched, &spec);
+    pthread_mutex_unlock(&trial->engine->lock);
+    return true;
+}
+
+baton_status baton_forget(baton_engine *engine, const baton_params *params, baton_error *error)
+{
+    baton_error cause = {0};
+    baton_request trial = {.engine = engine};
+    baton_run only;
+    baton_params batched = params_as_batch(params, &only);
+    bool ok = params_check(engine, &batched, &cause) && prompts_fit(engine, &batched, &cause) &&
+              (has_encoder(engine) || prompt_forget(&trial, &batched, &cause));
+    request_clear(&trial);
+    return status_report(ok, &cause, error);
 }
 
 static bool job_add(baton_request *request, job_spec spec, baton_error *error)

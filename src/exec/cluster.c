@@ -243,8 +243,11 @@ cluster *cluster_open(const baton_options *options, host_knowledge knowledge, ba
     self->topology.state = BATON_PIPELINE_STARTING;
     if (options->layers)
         self->options.layers = arena_printf(&self->hosts.memory, "%s", options->layers);
-    bool ok = (self->options.layers || !options->layers || error_no_memory(error)) &&
-              roster_read(&self->hosts, options, error);
+    const char *overrides = options->metadata_overrides;
+    self->options.metadata_overrides =
+        arena_printf(&self->hosts.memory, "%s", overrides ? overrides : "");
+    bool copied = (self->options.layers || !options->layers) && self->options.metadata_overrides;
+    bool ok = (copied || error_no_memory(error)) && roster_read(&self->hosts, options, error);
     if (ok && self->hosts.over_mpi && knowledge != HOSTS_ASSUMED)
         log_line(LOG_WARNING,
                  "stages on hosts talk over MPI, which listens on every interface, and "

@@ -1,6 +1,7 @@
 #include "exec/wire.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #include "base/numeric.h"
 
@@ -23,11 +24,14 @@ static const void *refused(baton_error *error, const char *reason)
 
 wire_model wire_model_make(const baton_options *options, const tower *shape)
 {
-    return (wire_model){.quant = options->quant,
-                        .mtp = tower_guesses(shape),
-                        .pooling = options->pooling,
-                        .key_type = options->key_type,
-                        .value_type = options->value_type};
+    wire_model reading = {.quant = options->quant,
+                          .mtp = tower_guesses(shape),
+                          .pooling = options->pooling,
+                          .key_type = options->key_type,
+                          .value_type = options->value_type};
+    if (options->metadata_overrides)
+        snprintf(reading.overrides, sizeof reading.overrides, "%s", options->metadata_overrides);
+    return reading;
 }
 
 model *wire_model_open(const wire_model *reading, const char *path, baton_error *error)
@@ -35,7 +39,8 @@ model *wire_model_open(const wire_model *reading, const char *path, baton_error 
     model_options files = {.path = path,
                            .quant = (baton_quant)reading->quant,
                            .mtp = reading->mtp,
-                           .pooling = (baton_pooling)reading->pooling};
+                           .pooling = (baton_pooling)reading->pooling,
+                           .overrides = reading->overrides};
     return model_open(&files, error);
 }
 
@@ -55,7 +60,7 @@ static bool setup_is_sound(const wire_setup *setup)
            setup->limits.outputs <= setup->limits.rows &&
            setup->reading.quant <= BATON_QUANT_Q4_0 &&
            setup->reading.pooling <= BATON_POOLING_NONE && setup->reading.key_type <= KV_Q8_0 &&
-           setup->reading.value_type <= KV_Q8_0;
+           setup->reading.value_type <= KV_Q8_0 && IS_TEXT(setup->reading.overrides);
 }
 
 const wire_setup *wire_setup_read(const message *item, baton_error *error)

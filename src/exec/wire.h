@@ -21,6 +21,7 @@ typedef struct {
     uint32_t pooling;
     uint32_t key_type;
     uint32_t value_type;
+    char overrides[MODEL_OVERRIDE_BYTES];
 } wire_model;
 
 wire_model wire_model_make(const baton_options *options, const tower *shape);

@@ -47,6 +47,8 @@ typedef struct {
  * there is nothing to close. */
 bool gguf_open(gguf_file *file, const char *path, baton_error *error);
 void gguf_close(gguf_file *file);
+/* Before anything reads it: sets each value of a list of KEY=TYPE:VALUE, which may be NULL. */
+bool gguf_override(gguf_file *file, const char *overrides, baton_error *error);
 
 /* NULL when the key is absent. */
 const gguf_value *gguf_find(const gguf_file *file, const char *key);

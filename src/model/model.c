@@ -131,7 +131,7 @@ model *model_open(const model_options *options, baton_error *error)
         error_no_memory(error);
         return NULL;
     }
-    if (source_open(&opened->files, options->path, error) &&
+    if (source_open_with(&opened->files, options->path, options->overrides, error) &&
         describe(&opened->model, &opened->files, options))
         return &opened->model;
     /* The JSON reader blames its caller's input, which here is the model. */

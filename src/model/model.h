@@ -12,12 +12,15 @@
 #include "model/token_rules.h"
 #include "text/tokenizer/tokenizer.h"
 
+#define MODEL_OVERRIDE_BYTES 1024 /* With their NUL. */
+
 typedef struct {
     const char *path; /* A GGUF file, a Hugging Face folder, or a safetensors file in one. */
     baton_quant quant;
     const char *chat_template; /* Replaces both of the model's own, or is NULL. */
     bool mtp; /* If it has a multi-token prediction head, that becomes the tower's last layer. */
     baton_pooling pooling;
+    const char *overrides; /* As gguf_override takes them. */
 } model_options;
 
 typedef struct {

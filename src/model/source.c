@@ -37,12 +37,20 @@ static bool open_path(source *files, const char *path)
     return gguf_source_open(files);
 }
 
-bool source_open(source *files, const char *path, baton_error *error)
+bool source_open_with(source *files, const char *path, const char *overrides, baton_error *error)
 {
-    *files = (source){.error = error};
+    *files = (source){.error = error, .overrides = overrides && *overrides ? overrides : NULL};
     if (!open_path(files, path))
         files->failed = true;
+    else if (files->overrides && !files->is_gguf)
+        source_fail(files, BATON_ERROR_UNSUPPORTED,
+                    "--override-kv is for GGUF files; change this model's config.json");
     return !files->failed;
+}
+
+bool source_open(source *files, const char *path, baton_error *error)
+{
+    return source_open_with(files, path, NULL, error);
 }
 
 bool source_load(source *files)

@@ -35,7 +35,8 @@ typedef struct {
     const char *chat_template;
     const char *tool_template;
     embedding_recipe recipe;
-    digest texts; /* As in the model. */
+    digest texts;          /* As in the model. */
+    const char *overrides; /* Only while it is opened. */
 
     gguf_file gguf;
     tensor_set safetensors;
@@ -46,6 +47,8 @@ typedef struct {
 
 /* Reads the settings. Close the source whether or not this succeeds. */
 bool source_open(source *files, const char *path, baton_error *error);
+/* The same, with overrides as in model_options. */
+bool source_open_with(source *files, const char *path, const char *overrides, baton_error *error);
 /* Maps the tensors, and reads the tokenizer and the templates. */
 bool source_load(source *files);
 void source_close(source *files);

@@ -3,6 +3,8 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/list.h"
+#include "base/log.h"
 #include "base/numeric.h"
 #include "model/source.h"
 
@@ -113,10 +115,32 @@ static bool read_settings(source *files)
     return true;
 }
 
+/* Scripts keep overrides from the models that they once ran, and llama-server starts with them. */
+static bool apply_overrides(source *files)
+{
+    const char *list = files->overrides;
+    if (!list)
+        return true;
+    if (!gguf_override(&files->gguf, list, files->error))
+        return false;
+    files->texts = digest_extend(digest_start("overrides"), list, strlen(list));
+    gguf_string architecture = {"", 0};
+    gguf_text(gguf_find(&files->gguf, "general.architecture"), 0, &architecture);
+    size_t length;
+    for (const char *item; (item = list_next(&list, &length));) {
+        if (without_prefix(item, architecture) == item && fnmatch("general.*", item, 0) != 0 &&
+            fnmatch("tokenizer.*", item, 0) != 0)
+            log_line(LOG_WARNING, "--override-kv %.*s has no effect on a %.*s model", (int)length,
+                     item, (int)MIN(architecture.length, 64), architecture.bytes);
+    }
+    return true;
+}
+
 bool gguf_source_open(source *files)
 {
     files->generation_path = files->settings_path = files->path;
-    if (!gguf_open(&files->gguf, files->path, files->error) || !read_settings(files))
+    if (!gguf_open(&files->gguf, files->path, files->error) || !apply_overrides(files) ||
+        !read_settings(files))
         return false;
     const char *type = json_member_string(files->settings, "general.type");
     files->is_adapter = type && strcmp(type, "adapter") == 0;

@@ -197,13 +197,20 @@ static void decodes_add(builder *build, const line *decodes, uint32_t outputs)
     build->batch->decode_count = count;
 }
 
+/* True if it lacks some, which are then asked for. */
+static bool insets_await(scheduler *sched, const sequence *seq, uint32_t position)
+{
+    if (insets_are_ready(seq->parent->spec.insets, position))
+        return false;
+    insets_demand(seq->parent->spec.insets, position);
+    sched->wants_insets = true;
+    return true;
+}
+
 static uint32_t prompt_rows(const builder *build, const sequence *seq, uint32_t position)
 {
-    if (!insets_are_ready(seq->parent->spec.insets, position)) {
-        insets_demand(seq->parent->spec.insets, position);
-        build->sched->wants_insets = true;
+    if (insets_await(build->sched, seq, position))
         return 0;
-    }
     uint32_t rows = chunk_policy_rows(&build->sched->options.chunks, &seq->chunks,
                                       &build->batch->load, position, seq->known - position);
     uint32_t without_output = seq->wanted > position ? seq->wanted - position : 0;
@@ -287,7 +294,8 @@ static void inputs_add(builder *build, line *prompts)
         uint32_t rows = seq->parent->spec.whole;
         bool fits = (build->count.rows == 0 || build->count.rows + rows <= ENCODER_STEP_ROWS) &&
                     rows - MIN(rows, seq->wanted) <= build->outputs_left;
-        if (seq->parent->paused || seq->restoring || !sequence_needs_encoding(seq) || !fits)
+        if (seq->parent->paused || seq->restoring || !sequence_needs_encoding(seq) ||
+            insets_await(sched, seq, 0) || !fits)
             continue;
         sequence_catch_up(sched, seq);
         if (sequence_needs_encoding(seq) && !page_borrow(build, seq))

@@ -36,6 +36,12 @@ static prefix_context sequence_context(const scheduler *sched, const sequence *s
     return context_at_length(sched, &seq->parent->spec, seq->known);
 }
 
+void scheduler_forget(scheduler *sched, const job_spec *spec)
+{
+    prefix_context context = context_at_length(sched, spec, spec->prompt_count);
+    prefix_tree_forget(&sched->cache, &context, spec->prompt, spec->prompt_count);
+}
+
 /* ---- Slots ---- */
 
 static bool sequence_is_older(const sequence *a, const sequence *b)

@@ -88,6 +88,9 @@ uint32_t scheduler_reserved(const scheduler *sched);
 /* What would become of such a job, if it were added now. */
 baton_fit_report scheduler_fit(const scheduler *sched, const job_spec *spec, double now_ms);
 
+/* As prefix_tree_forget, for such a job's prompt. */
+void scheduler_forget(scheduler *sched, const job_spec *spec);
+
 /* This, scheduler_cancel and scheduler_pause take a request's first job, and act on them all. */
 void scheduler_add(scheduler *sched, job *lead, double now_ms);
 /* Starts every waiting sequence that may run, and may send others back to wait; see turns.h. Call

@@ -118,7 +118,8 @@ static bool describe(opened_vision *self, const vision_options *options, const m
     v.language_width = source_count(files, NAMES(NULL, "vision.projection_dim"), v.language_width,
                                     1, BUILDER_MAX_WIDTH);
     target->placeholder = tokenizer_find(language->tokenizer, spelling, strlen(spelling));
-    if (v.language_width != tower_stream_width(&language->tower) || !model_is_decoder(language))
+    if (v.language_width != tower_stream_width(&language->tower) ||
+        language->tower.feed == FEED_ENCODER_FIRST || language->purpose == BATON_PURPOSE_RERANK)
         return source_fail(files, BATON_ERROR_MODEL, "is the projector of another model than %s",
                            language->name);
     if ((uint32_t)target->placeholder >= language->vocabulary_size)
