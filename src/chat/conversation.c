@@ -36,6 +36,8 @@ void chat_conversation_free(chat_conversation *conversation)
     json_object_put(conversation->tools);
     json_object_put(conversation->tool_names);
     json_object_put(conversation->offers);
+    json_object_put(conversation->deferred);
+    json_object_put(conversation->listed_tools);
     json_object_put(conversation->allowed_tools);
     arena_free(&conversation->memory);
     free(conversation->callables);

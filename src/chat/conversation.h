@@ -70,6 +70,8 @@ typedef struct {
     json_object *allowed_tools; /* The same, or NULL when all may be called. */
     json_object *offers;        /* By name, whether a turn has left it on offer; or NULL. */
     bool withdraws_rest;        /* Those that `offers` does not name are no longer on offer. */
+    json_object *deferred;      /* By name: a definition to show, true once it is; or NULL. */
+    json_object *listed_tools;  /* `tools` without those, for the template. */
     arena memory;               /* For an adapter's strings. */
     chat_callable *callables;   /* Of two tools with one name, the first. */
     size_t callable_count;
@@ -123,6 +125,13 @@ bool chat_add_instruction(chat_conversation *conversation, const char *text, bat
 void chat_forget_reasoning(chat_conversation *conversation, size_t turns);
 /* Offers a tool. */
 bool chat_add_tool(chat_conversation *conversation, const chat_tool *tool, baton_error *error);
+/* Before any message is added: this tool, once offered, is left out of the template's list, and
+ * cannot be called until chat_reveal_tool. A choice or a turn that names it undoes that. */
+bool chat_defer_tool(chat_conversation *conversation, const chat_tool *tool, baton_error *error);
+/* Appends the definition of a deferred tool, for a message. Nothing the second time, or for others.
+ */
+bool chat_reveal_tool(chat_conversation *conversation, const char *name, buffer *text,
+                      baton_error *error);
 /* From the first call on, only the tools so named may be called. All are still shown, so that the
  * prompt stays the same. `name` may be NULL. */
 bool chat_allow_tool(chat_conversation *conversation, const char *name, baton_error *error);

@@ -145,14 +145,18 @@ bool chat_images_show(chat_images *images, json_object *messages, const template
 
 /* ---- The prompt ---- */
 
-bool chat_images_meet_all(chat_images *images, baton_error *error)
+bool chat_images_add_prompt(chat_images *images, const buffer *text, chat_request *request,
+                            baton_error *error)
 {
     images->order = calloc(images->count + 1, sizeof *images->order);
-    if (!images->order)
+    if (!images->order || text->failed)
         return error_no_memory(error);
     for (; images->met < images->count; images->met++)
         images->order[images->met] = images->met;
-    return true;
+    baton_text whole = {buffer_string(text), text->length, .add_special = true,
+                        .parse_special = true};
+    return chat_request_add_text(request, &whole, error) &&
+           chat_images_attach(images, request, error);
 }
 
 bool chat_images_attach(const chat_images *images, chat_request *request, baton_error *error)

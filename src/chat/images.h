@@ -37,7 +37,9 @@ void chat_images_mark(buffer *text, size_t number);
  * that. An image that it has no place for becomes a note. */
 bool chat_images_show(chat_images *images, json_object *messages, const template_quirks *quirks,
                       baton_error *error);
-/* In place of that, for a prompt that no template makes: it has them in their own order. */
-bool chat_images_meet_all(chat_images *images, baton_error *error);
 /* Puts the images into the request's last prompt. */
 bool chat_images_attach(const chat_images *images, chat_request *request, baton_error *error);
+/* In place of those two, adds a prompt that no template makes. `text` spells the model's image
+ * token once for each image, in their own order. */
+bool chat_images_add_prompt(chat_images *images, const buffer *text, chat_request *request,
+                            baton_error *error);

@@ -114,8 +114,8 @@ static bool holds_as(json_object *function, const char *key, json_object *value,
     return held == value && json_object_is_type(value, type);
 }
 
-/* Whether the client's own spelling says it all, in the form that templates expect. One that
- * honours `defer_loading` would hide the tool for good, since a reference to it becomes text. */
+/* Whether the client's own spelling says it all, in the form that templates expect. Which
+ * tools are deferred is not left to them, since a reference to one becomes text. */
 static bool is_well_spelt(const chat_tool *tool)
 {
     json_object *function = json_member(tool->spelling, "function");
@@ -168,6 +168,62 @@ bool chat_add_tool(chat_conversation *conversation, const chat_tool *tool, baton
     return json_adopt(conversation->tool_names, name, json_object_new_boolean(true), error);
 }
 
+/* ---- Deferring. A definition stands where it was found, so the prompt before it stays. ---- */
+
+bool chat_defer_tool(chat_conversation *conversation, const chat_tool *tool, baton_error *error)
+{
+    const char *name = json_object_get_string(tool->name);
+    if (!conversation->deferred && !(conversation->deferred = json_object_new_object()))
+        return error_no_memory(error);
+    if (json_member(conversation->deferred, name))
+        return true;
+    json_object *function = json_object_new_object();
+    return json_adopt(conversation->deferred, name, function, error) &&
+           fill_function(conversation, function, tool, error);
+}
+
+static bool awaits_reference(const chat_conversation *conversation, const char *name)
+{
+    return json_object_is_type(json_member(conversation->deferred, name), json_type_object);
+}
+
+bool chat_reveal_tool(chat_conversation *conversation, const char *name, buffer *text,
+                      baton_error *error)
+{
+    if (!name || !awaits_reference(conversation, name))
+        return true;
+    buffer_append_string(text, "<additional_tools>\n");
+    tool_text_json(text, json_member(conversation->deferred, name));
+    buffer_append_string(text, "\n</additional_tools>");
+    return json_adopt(conversation->deferred, name, json_object_new_boolean(true), error);
+}
+
+static bool is_hidden(const chat_conversation *conversation, const char *name)
+{
+    return awaits_reference(conversation, name) &&
+           !json_member(conversation->allowed_tools, name) &&
+           !json_member(conversation->offers, name);
+}
+
+static bool tools_list(chat_conversation *conversation, json_object **shown, baton_error *error)
+{
+    *shown = conversation->tools;
+    if (!conversation->deferred || !conversation->tools)
+        return true;
+    json_object_put(conversation->listed_tools);
+    *shown = conversation->listed_tools = json_object_new_array();
+    bool ok = *shown || error_no_memory(error);
+    for (size_t i = 0; ok && i < json_object_array_length(conversation->tools); i++) {
+        json_object *tool = json_object_array_get_idx(conversation->tools, i);
+        const char *name = json_member_string(json_member(tool, "function"), "name");
+        bool is_revealed =
+            json_member(conversation->deferred, name) && !awaits_reference(conversation, name);
+        if (!is_revealed && !is_hidden(conversation, name))
+            ok = json_adopt(*shown, NULL, json_object_get(tool), error);
+    }
+    return ok;
+}
+
 /* ---- Choosing ---- */
 
 bool chat_allow_tool(chat_conversation *conversation, const char *name, baton_error *error)
@@ -199,6 +255,7 @@ static bool may_be_called(const chat_conversation *conversation, const char *nam
 {
     json_object *offer = json_member(conversation->offers, name);
     return (offer ? json_object_get_boolean(offer) : !conversation->withdraws_rest) &&
+           !is_hidden(conversation, name) &&
            (!conversation->allowed_tools || json_member(conversation->allowed_tools, name));
 }
 
@@ -224,7 +281,7 @@ static bool refuse_demand(const chat_conversation *conversation, baton_error *er
                                                           : "'tools' offers none");
 }
 
-bool tools_choose(const chat_conversation *conversation, chat_request *request, json_object **shown,
+bool tools_choose(chat_conversation *conversation, chat_request *request, json_object **shown,
                   baton_error *error)
 {
     chat_reading *reading = &request->reading;
@@ -244,8 +301,9 @@ bool tools_choose(const chat_conversation *conversation, chat_request *request, 
         tools[reading->tool_count++] = tool;
     }
     /* An agent that ends its loop with "none" must still find its prompt in the cache. */
-    if (choice != CHAT_TOOLS_NONE || has_calls(conversation->messages))
-        *shown = conversation->tools;
+    if ((choice != CHAT_TOOLS_NONE || has_calls(conversation->messages)) &&
+        !tools_list(conversation, shown, error))
+        return false;
     return reading->tool_count > 0 || choice != CHAT_TOOLS_REQUIRED ||
            refuse_demand(conversation, error);
 }

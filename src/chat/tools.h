@@ -5,5 +5,5 @@
 
 /* Puts the tools that may be called into the request's reading. `*shown` gets those that the model
  * is told of, borrowed, and is left alone when there are none. */
-bool tools_choose(const chat_conversation *conversation, chat_request *request, json_object **shown,
+bool tools_choose(chat_conversation *conversation, chat_request *request, json_object **shown,
                   baton_error *error);

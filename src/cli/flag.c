@@ -55,6 +55,14 @@ bool flag_assign(const flag *row, const char *text, cli_settings *settings, bato
         *(bool *)field = true;
         return !text || error_invalid(error, row->name, "takes no value");
     }
+    /* Scripts pass variables that may be empty. Not so for a key, where that would let anyone in.
+     */
+    if (text && !*text && row->kind == FLAG_TEXTS)
+        return true;
+    if (text && !*text && row->may_be_empty) {
+        *(const char **)field = NULL;
+        return true;
+    }
     if (!text || !*text)
         return error_invalid(error, row->name, "needs a value");
     if (row->kind == FLAG_WORD) {
@@ -162,7 +170,9 @@ bool foreign_apply(const foreign_flag *row, const char *spelling, const char *va
                    : error_invalid(error, NULL, "%s is not supported: %s", spelling, row->refusal);
     if (switch_set(row, true, settings))
         return true;
-    if (row->form == FOREIGN_VALUE && (!value || !*value))
+    const flag *target = row->target ? flag_named(row->target) : NULL;
+    bool may_be_empty = target && target->may_be_empty;
+    if (row->form == FOREIGN_VALUE && (!value || (!*value && !may_be_empty)))
         return row->spellings ? error_invalid(error, NULL, "%s: needs a value", spelling)
                               : error_invalid(error, row->target, "needs a value");
     if (row->check && !row->check(value, error))

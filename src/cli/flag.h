@@ -28,6 +28,7 @@ typedef struct {
     double highest;
     double scale; /* From the flag's unit to the field's. */
     const char *const *choices;
+    bool may_be_empty; /* FLAG_TEXT: an empty value then means none. */
 } flag;
 
 /* It ends with a NULL `help`. */

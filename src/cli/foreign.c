@@ -88,6 +88,9 @@ const foreign_flag foreign_flags[] = {
     {.variable = LLAMA "N_GPU_LAYERS", .target = "gpu-layers", .values = ALL_LAYERS},
     {"--n-gpu-layers", .target = "gpu-layers", .values = ALL_LAYERS},
     SAME("ctx-size", LLAMA "CTX_SIZE"),
+    {.variable = LLAMA "BATCH", .target = "batch-size", .values = "-1=0"},
+    SAME("slot-save-path", LLAMA "SLOT_SAVE_PATH"),
+    {"--embedding", LLAMA "EMBEDDINGS", "embeddings", .form = FOREIGN_SWITCH},
     {.variable = LLAMA "THREADS", .target = "threads", .values = "-1=0"},
     {.variable = LLAMA "N_PARALLEL", .target = "parallel", .values = "-1=0"},
     ALIAS("--max-num-seqs", NULL, "parallel"),
@@ -157,7 +160,6 @@ const foreign_flag foreign_flags[] = {
     {"-sm --split-mode", LLAMA "SPLIT_MODE", .check = check_split_mode},
     {"--gpu-memory-utilization", .check = check_gpu_share},
     IGNORED("-cram --cache-ram", LLAMA "CACHE_RAM", FOREIGN_VALUE),
-    IGNORED("-b --batch-size", LLAMA "BATCH", FOREIGN_VALUE),
     IGNORED("-ub --ubatch-size", LLAMA "UBATCH", FOREIGN_VALUE),
     IGNORED("-fa --flash-attn", LLAMA "FLASH_ATTN", FOREIGN_ON_OFF),
     IGNORED("-fit --fit", LLAMA "FIT", FOREIGN_ON_OFF),
@@ -168,7 +170,7 @@ const foreign_flag foreign_flags[] = {
             NULL, FOREIGN_VALUE),
     IGNORED("-tb --threads-batch --threads-http --numa --prio --prio-batch --poll --poll-batch "
             "--cpu-strict --cpu-strict-batch", NULL, FOREIGN_VALUE),
-    IGNORED("--cache-reuse -sps --slot-prompt-similarity --slot-save-path -dt --defrag-thold "
+    IGNORED("--cache-reuse -sps --slot-prompt-similarity -dt --defrag-thold "
             "-ctxcp --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step "
             "-cpent --checkpoint-every-n-tokens", NULL, FOREIGN_VALUE),
     IGNORED("--warmup --no-warmup --mmap --no-mmap --mlock -dio --direct-io -ndio --no-direct-io "
@@ -211,7 +213,6 @@ const foreign_flag foreign_flags[] = {
 
     /* What baton always does. Without Jinja, llama-server imitates the model's template. */
     IGNORED("--jinja --no-jinja", LLAMA "JINJA", FOREIGN_SWITCH),
-    IGNORED("--embedding --embeddings", LLAMA "EMBEDDINGS", FOREIGN_SWITCH),
     ALWAYS_ON("--models-autoload", "--no-models-autoload", LLAMA "MODELS_AUTOLOAD",
               "baton loads a model when a request names it; offer only those that may be loaded"),
     IGNORED("--lenient-tools --whole-tool-calls", NULL, FOREIGN_SWITCH),
@@ -233,7 +234,6 @@ const foreign_flag foreign_flags[] = {
     REFUSED("--lora --lora-scaled --enable-lora --lora-modules", NULL, MERGE),
     REFUSED("--control-vector --control-vector-scaled --control-vector-layer-range", NULL,
             "steer the model with a system message"),
-    REFUSED("--override-kv", NULL, "change the GGUF file's metadata, as gguf-set-metadata does"),
     REFUSED("--rope-scaling", LLAMA "ROPE_SCALING_TYPE", OWN_ROPE),
     REFUSED("--rope-scale", LLAMA "ROPE_SCALE", OWN_ROPE),
     ONLY_AT("--rope-freq-base", LLAMA "ROPE_FREQ_BASE", "0", OWN_ROPE),
@@ -314,7 +314,7 @@ const char *const foreign_idle_variables[] = {
     "CTX_CHECKPOINTS", "DEFRAG_THOLD", "DIO", "FIT_*", "KV_OFFLOAD", "KV_UNIFIED", "LAZY_MODE",
     "LOAD_MODE", "MAIN_GPU", "MLOCK", "MMAP", "MMPROJ_OFFLOAD", "MODELS_MAX",
     "MODELS_MEMORY_MARGIN", "MOE_CACHE_*", "MTMD_BATCH_MAX_TOKENS", "NO_HOST", "NUMA", "N_CPU_FFN",
-    "PERF", "SLOT_SAVE_PATH", "SWA_FULL", "THREADS_HTTP",
+    "PERF", "SWA_FULL", "THREADS_HTTP",
     /* Guesses, which never change a reply. */
     "*_DRAFT", "DRAFT_*", "SPEC_*",
     /* The look of logs and of the page, and settings of what baton does not have. */

@@ -51,7 +51,7 @@ static bool offer_another(const cli_settings *settings, const char *word, bool o
     baton_options *options = &item.options;
     options->draft_model_path = options->spec_plugin = NULL;
     options->hosts = options->hostfile = options->layers = NULL;
-    options->projector_path = NULL;
+    options->projector_path = options->metadata_overrides = NULL;
     options->pooling = BATON_POOLING_AUTO;
     options->stages = 0;
     if (options->spec && strcmp(options->spec, "off") != 0)

@@ -42,12 +42,13 @@ static bool load(const cli_settings *settings, server *http, lineup *models, are
     bool is_fixed =
         models->count == 1 && settings->max_memory_mib == 0 && settings->http.idle_unload_s == 0;
     if ((!is_fixed && !lineup_settle(models, settings->max_memory_mib, error)) ||
+        (settings->also_embeds && !lineup_add_embedder(models, error)) ||
         !server_load(http, models, error))
         return false;
     serving = true;
     for (const lineup_model *item = models->items + 1; item < models->items + models->count; item++)
-        log_line(LOG_INFO, "also     %s, loaded on demand in up to %s",
-                 item->name ? item->name : item->info->name,
+        log_line(LOG_INFO, "also     %s%s, loaded on demand in up to %s",
+                 item->name ? item->name : item->info->name, item->is_twin ? " as an embedder" : "",
                  format_bytes(lineup_model_bytes(item)).text);
     return true;
 }

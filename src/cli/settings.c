@@ -1,6 +1,7 @@
 #include "cli/settings.h"
 
 #include "base/file.h"
+#include "base/numeric.h"
 #include "cli/model.h"
 #include "cli/replies.h"
 #include "cli/sampling.h"
@@ -11,6 +12,27 @@ void settings_init(cli_settings *settings)
     baton_options_init(&settings->engine);
     server_options_init(&settings->http);
     bench_options_init(&settings->bench);
+}
+
+static void settle_batch(cli_settings *settings)
+{
+    baton_options *engine = &settings->engine;
+    uint32_t most = settings->batch_size ? settings->batch_size : UINT32_MAX;
+    engine->prefill_chunk = MIN(engine->prefill_chunk, most);
+    engine->prefill_start = MIN(engine->prefill_start, most);
+    engine->prefill_max = MIN(engine->prefill_max, most);
+}
+
+static bool settle_overrides(cli_settings *settings, baton_error *error)
+{
+    const char **joined = &settings->engine.metadata_overrides;
+    for (size_t i = 0; i < settings->overrides.count; i++) {
+        *joined = arena_printf(&settings->memory, "%s%s%s", i ? *joined : "", i ? "," : "",
+                               settings->overrides.items[i]);
+        if (!*joined)
+            return error_no_memory(error);
+    }
+    return true;
 }
 
 bool settings_settle(cli_settings *settings, baton_error *error)
@@ -31,8 +53,9 @@ bool settings_settle(cli_settings *settings, baton_error *error)
         !replies_read_file("system-prompt-file", settings->system_file, &settings->system_message,
                            &settings->memory, error))
         return false;
-    return model_settle_word(settings, error) && replies_settle(settings, error) &&
-           sampling_flags_settle(settings, error);
+    settle_batch(settings);
+    return settle_overrides(settings, error) && model_settle_word(settings, error) &&
+           replies_settle(settings, error) && sampling_flags_settle(settings, error);
 }
 
 void settings_free(cli_settings *settings)

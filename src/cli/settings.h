@@ -45,6 +45,7 @@ typedef struct {
     const char *revision;
     bool offline;
     bool no_projector;
+    bool also_embeds;
     const char *alias;
     const char *tags;
     const char *chat_template_file;
@@ -60,6 +61,8 @@ typedef struct {
     const char *prompt_file;
     const char *image_path;
     uint32_t max_tokens;
+    uint32_t batch_size;
+    text_list overrides;
     text_list stops;
     text_list dry_breakers;
     text_list biases;

@@ -56,6 +56,7 @@ struct catalog {
     bool draining;
     bool has_several;
     size_t count;
+    size_t listed; /* All but a twin, which is last. */
     member members[];
 };
 
@@ -301,6 +302,19 @@ bool catalog_is_sleeping(catalog_entry *entry)
     return resting;
 }
 
+const char *catalog_state(catalog_entry *entry)
+{
+    member *item = (member *)entry;
+    pthread_mutex_lock(&item->owner->lock);
+    const waiter *at = TAILQ_FIRST(&item->owner->queue);
+    while (at && at->wanted != item)
+        at = TAILQ_NEXT(at, link);
+    const char *state = item->resting ? "sleeping" : "unloaded";
+    state = item->loaded ? "loaded" : at ? "loading" : state;
+    pthread_mutex_unlock(&item->owner->lock);
+    return state;
+}
+
 void catalog_release(catalog_entry *entry, bool used)
 {
     member *item = (member *)entry;
@@ -330,24 +344,30 @@ bool catalog_has_several(const catalog *self)
     return self->has_several;
 }
 
+catalog_entry *catalog_twin(const catalog *self, const catalog_entry *entry)
+{
+    bool has_one = self->listed < self->count && entry == &self->members[0].entry;
+    return has_one ? (catalog_entry *)&self->members[self->listed].entry : NULL;
+}
+
 catalog_entry *catalog_at(const catalog *self, size_t index)
 {
-    return index < self->count ? (catalog_entry *)&self->members[index].entry : NULL;
+    return index < self->listed ? (catalog_entry *)&self->members[index].entry : NULL;
 }
 
 catalog_entry *catalog_find(const catalog *self, const char *name)
 {
-    for (size_t i = 0; i < self->count; i++) {
+    for (size_t i = 0; i < self->listed; i++) {
         if (lineup_names_match(self->members[i].entry.name, name))
             return catalog_at(self, i);
     }
-    for (size_t i = 0; i < self->count; i++) {
+    for (size_t i = 0; i < self->listed; i++) {
         if (lineup_has_alias(self->members[i].entry.source, name))
             return catalog_at(self, i);
     }
     catalog_entry *found = NULL;
     unsigned best = 0;
-    for (size_t i = 0; i < self->count; i++) {
+    for (size_t i = 0; i < self->listed; i++) {
         unsigned fit = lineup_match_origin(self->members[i].entry.source, name);
         if (fit >= best)
             found = fit > best ? catalog_at(self, i) : NULL;
@@ -403,10 +423,11 @@ catalog *catalog_open(const lineup *models, const server_options *options, baton
         return NULL;
     }
     self->options = options;
-    self->cap_bytes = models->cap_bytes;
+    self->cap_bytes = models->cap_bytes ? models->cap_bytes : UINT64_MAX;
     self->idle_ms = options->idle_unload_s > 0 ? options->idle_unload_s * 1e3 : INFINITY;
     self->rest_ms = options->idle_sleep_s > 0 ? options->idle_sleep_s * 1e3 : INFINITY;
     self->count = models->count;
+    self->listed = models->count - models->items[models->count - 1].is_twin;
     self->has_several = models->offered > 1;
     TAILQ_INIT(&self->queue);
     pthread_mutex_init(&self->lock, NULL);

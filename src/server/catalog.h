@@ -40,6 +40,8 @@ bool catalog_is_draining(catalog *self);
 
 /* Also when all but one were left out: the one must not answer for them. */
 bool catalog_has_several(const catalog *self);
+/* The twin that embeds for this one, or else NULL. No list or name leads to it. */
+catalog_entry *catalog_twin(const catalog *self, const catalog_entry *entry);
 /* NULL past the last. */
 catalog_entry *catalog_at(const catalog *self, size_t index);
 /* By a name or an alias, as lineup_names_match compares them, or else by its origin if that fits
@@ -53,6 +55,8 @@ const served_model *catalog_acquire(catalog_entry *entry, int client, baton_erro
  * needs no computing. */
 const served_model *catalog_peek(catalog_entry *entry);
 bool catalog_is_sleeping(catalog_entry *entry);
+/* "loaded", "sleeping", "unloaded", or "loading" from when a request waits for it. */
+const char *catalog_state(catalog_entry *entry);
 /* `used` is false after a mere look, which does not keep a model loaded. */
 void catalog_release(catalog_entry *entry, bool used);
 /* Unloads the model once nobody holds it, unless it is asked for again before that. */

@@ -106,11 +106,16 @@ bool choice_allows_ids(const exchange *call, field ids)
     return true;
 }
 
+static bool is_chosen(const exchange *call, const catalog_entry *entry)
+{
+    return entry == call->entry || catalog_twin(call->models, entry) == call->entry;
+}
+
 bool choice_owns_ids(const exchange *call, field ids)
 {
     const char *name = name_asked(call);
     return choice_allows_ids(call, ids) &&
-           (!name || catalog_find(call->models, name) == call->entry ||
+           (!name || is_chosen(call, catalog_find(call->models, name)) ||
             field_refuse(ids, "holds token ids for %.100s, but %.100s is served; send text", name,
                          call->entry->name));
 }
@@ -118,6 +123,8 @@ bool choice_owns_ids(const exchange *call, field ids)
 bool choice_make(exchange *call, route_need need)
 {
     call->entry = choose(call, need);
+    if (need == NEEDS_EMBEDDER && catalog_twin(call->models, call->entry))
+        call->entry = catalog_twin(call->models, call->entry);
     if (!call->entry || need == NEEDS_A_NAME)
         return call->entry != NULL;
     if (need == NEEDS_GENERATOR && !chat_check_purpose(call->entry->info, &call->error))

@@ -312,6 +312,9 @@ static transfer *transfer_create(connection_context *context, struct MHD_Connect
                  .socket = socket_of(connection),
                  .model_query =
                      MHD_lookup_connection_value(connection, MHD_GET_ARGUMENT_KIND, "model"),
+                 .action_query =
+                     MHD_lookup_connection_value(connection, MHD_GET_ARGUMENT_KIND, "action"),
+                 .slots = &context->slots,
                  .body = {.error = &self->call.error},
                  .memory = {.source = &context->totals.request_memory},
                  .write_error = routes_error_writer(&context->options, path),

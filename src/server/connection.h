@@ -8,6 +8,7 @@
 #include "base/condition.h"
 #include "server/access.h"
 #include "server/exchange.h"
+#include "server/llama/slot_store.h"
 #include "server/watchdog.h"
 
 /* The server's, shared by all connections. It is each callback's first argument. */
@@ -19,6 +20,7 @@ typedef struct {
     catalog *_Atomic models;
     topology_notice starting;
     http_totals totals;
+    slot_store slots;
     pthread_mutex_t lock;
     pthread_cond_t all_sent;
     size_t replies_in_flight; /* Under the lock. */

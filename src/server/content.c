@@ -129,7 +129,14 @@ static bool read_finding(turn *self, field part)
 
 static bool read_tool_reference(turn *self, field part)
 {
-    return add_json(self, FIELD_FIRST(&part, "tool_name", "name").value);
+    field name = FIELD_FIRST(&part, "tool_name", "name");
+    buffer definition = {0};
+    bool ok =
+        chat_reveal_tool(self->conversation, json_member_string(part.value, name.key), &definition,
+                         self->error) &&
+        (definition.length > 0 ? turn_add_words(self, &definition) : add_json(self, name.value));
+    buffer_free(&definition);
+    return ok;
 }
 
 static bool read_wrapped_json(turn *self, field part)

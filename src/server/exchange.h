@@ -47,6 +47,7 @@ struct exchange {
     const http_totals *totals;
     catalog *models; /* NULL while the first model loads. */
     topology_notice *starting;
+    struct slot_store *slots;
     /* On a route that takes a model: the one that was chosen, which the exchange holds. */
     catalog_entry *entry;
     const served_model *served;
@@ -57,13 +58,17 @@ struct exchange {
     bool expects_ollama;                     /* At the root, in place of the page. */
     char model_in_path[EXCHANGE_NAME_BYTES]; /* Azure's deployment, or "". */
 
-    const char *model_query; /* The URL's "?model=", or NULL. */
-    const char *path_tail;   /* What a route's '*' matched. */
-    field body;              /* For a POST, an object. Its refusals go to `error`. */
-    claim memory;            /* For the body, and then for these two. */
-    uint64_t kept_bytes;     /* Its JSON, prompts, stops, grammar, images and reply. */
-    uint64_t work_bytes;     /* For making its prompts. */
-    chat_request request;    /* Its arena lasts as long as the exchange. */
+    const char *model_query;  /* The URL's "?model=", or NULL. */
+    const char *action_query; /* Likewise. */
+    bool is_unversioned;      /* Its path lacks /v1, as llama-server's own spelling does. */
+    const char *path_tail;    /* What a route's '*' matched. */
+    field body;               /* For a POST, an object. Its refusals go to `error`. */
+    claim memory;             /* For the body, and then for these two. */
+    uint64_t kept_bytes;      /* Its JSON, prompts, stops, grammar, images and reply. */
+    uint64_t work_bytes;      /* For making its prompts. */
+    chat_request request;     /* Its arena lasts as long as the exchange. */
+    bool has_slot;            /* Its sequence is kept as this slot's; see llama/slot_store.h. */
+    uint32_t slot;
 
     unsigned status;
     baton_error error;

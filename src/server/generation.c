@@ -5,6 +5,8 @@
 
 #include "base/clock.h"
 #include "base/numeric.h"
+#include "server/llama/slot_file.h"
+#include "server/llama/slot_store.h"
 #include "server/relay.h"
 #include "server/request_log.h"
 
@@ -23,6 +25,8 @@ typedef struct {
     uint64_t token_bytes;     /* What the reply keeps of each generated token. */
     uint64_t expected_tokens; /* Those still to come whose memory has been counted. */
     double token_ms;          /* When the first choice got its last token. 0 until it has one. */
+    buffer tokens;            /* With a slot: the first choice's. */
+    bool met_end_token;       /* That choice did, so its last token has KV too. */
 } generation;
 
 static void measure(generation *self, const chat_event *event)
@@ -85,6 +89,32 @@ static void summarise(const generation *self, const chat_event *done)
              usage->generated_tokens, done->decode_rate, reasons[self->finish]);
 }
 
+static void slot_follow(generation *self, const chat_event *event)
+{
+    if (!self->call->has_slot || event->choice != 0)
+        return;
+    if (event->kind == CHAT_EVENT_TOKEN)
+        buffer_append(&self->tokens, &event->token.token, sizeof(baton_token));
+    if (event->kind == CHAT_EVENT_CHOICE_END)
+        self->met_end_token = event->finish == BATON_FINISH_END_TOKEN;
+}
+
+/* With the tokens that have KV, up to any that a prompt would take for an image's. */
+static void slot_fill(const generation *self)
+{
+    const chat_request *request = &self->call->request;
+    const baton_info *info = request->model->info;
+    baton_run more = {(const void *)self->tokens.bytes, 0};
+    size_t most = self->tokens.length / sizeof(baton_token);
+    most =
+        MIN(most - (most > 0 && !self->met_end_token), info->context - 1 - request->prompts->count);
+    while (more.count < most && more.tokens[more.count] != info->image_token)
+        more.count++;
+    buffer sequence = {0};
+    slot_file_write(request, more, &sequence);
+    slot_put(self->call, &sequence);
+}
+
 static relay_progress await_event(void *work, double deadline_ms)
 {
     generation *self = work;
@@ -100,6 +130,7 @@ static relay_progress await_event(void *work, double deadline_ms)
     if (event.kind == CHAT_EVENT_TOKEN && !memory_count_token(self))
         return RELAY_FAILED;
     measure(self, &event);
+    slot_follow(self, &event);
     self->format->write_event(self->state, &event, &call->out);
     if (event.kind == CHAT_EVENT_CHOICE_END)
         self->finish = event.finish;
@@ -123,8 +154,11 @@ static void write_stream_error(void *work)
 
 static void generation_close(void *work)
 {
-    const generation *self = work;
+    generation *self = work;
     chat_stream_close(self->stream);
+    if (self->call->has_slot && self->admitted)
+        slot_fill(self);
+    buffer_free(&self->tokens);
     self->format->free_state(self->state);
 }
 
@@ -157,7 +191,7 @@ bool generation_start(exchange *call, const reply_format *format, const void *fi
     *self = (generation){.call = call, .format = format, .state = state};
     if (request->params.max_tokens < 0)
         request->params.max_tokens = call->options->max_tokens;
-    if (!memory_expect(self))
+    if (!slot_choose(call) || !memory_expect(self))
         return false;
     request_log_prompts(call);
     self->stream = chat_stream_open(request, &call->error);

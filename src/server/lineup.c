@@ -8,6 +8,7 @@
 
 #include "base/buffer.h"
 #include "base/log.h"
+#include "base/numeric.h"
 #include "base/system.h"
 #include "base/units.h"
 #include "hub/name.h"
@@ -175,4 +176,43 @@ bool lineup_settle(lineup *models, uint32_t cap_mib, baton_error *error)
                             : (uint64_t)((double)system_available_memory() * DEFAULT_CAP);
     return for_each(models, model_read, error) && for_each(models, model_size, error) &&
            (cap_mib == 0 || for_each(models, model_check_cap, error));
+}
+
+bool lineup_add_embedder(lineup *models, baton_error *error)
+{
+    const lineup_model *first = &models->items[0];
+    baton_info *info;
+    if (baton_inspect(&first->options, &info, error) != BATON_OK)
+        return false;
+    bool generates = info->purpose == BATON_PURPOSE_GENERATE;
+    uint32_t context = info->context;
+    baton_free(info);
+    if (!generates)
+        return true;
+    lineup_model twin = {.name = first->name, .is_twin = true};
+    baton_options *options = &twin.options;
+    baton_options_init(options);
+    options->model_path = first->options.model_path;
+    options->projector_path = first->options.projector_path;
+    options->metadata_overrides = first->options.metadata_overrides;
+    options->image_max_tokens = first->options.image_max_tokens;
+    options->image_max_megapixels = first->options.image_max_megapixels;
+    options->threads = first->options.threads;
+    options->queue_limit = first->options.queue_limit;
+    options->admission_timeout_ms = first->options.admission_timeout_ms;
+    options->kv_tokens = MIN(context, USEFUL_POOL_TOKENS);
+    options->pooling = BATON_POOLING_NONE;
+    options->device = "cpu";
+    options->no_repack = true;
+    baton_error cause = {0};
+    if (baton_inspect(options, &twin.info, &cause) != BATON_OK) {
+        log_line(LOG_WARNING, "--embeddings has no effect: %s", cause.message);
+        return true;
+    }
+    if (!array_reserve(&models->items, &models->capacity, models->count + 1, sizeof twin)) {
+        baton_free(twin.info);
+        return error_no_memory(error);
+    }
+    models->items[models->count++] = twin;
+    return true;
 }

@@ -13,6 +13,7 @@ typedef struct {
     baton_options options;
     modelfile modelfile; /* Defaults that come before the model's own. */
     bool optional;       /* If it cannot be served, it is left out with a warning. */
+    bool is_twin;        /* See lineup_add_embedder. */
     baton_info *info;    /* Set by lineup_settle. */
 } lineup_model;
 
@@ -20,8 +21,8 @@ typedef struct {
     lineup_model *items;
     size_t count;
     size_t capacity;
-    size_t offered; /* With those that are left out. */
-    uint64_t cap_bytes;
+    size_t offered;     /* With those that are left out. */
+    uint64_t cap_bytes; /* 0, for none, until it is settled. */
     uint64_t gpu_bytes; /* What the models may take of the GPUs; 0 if they run on none. */
 } lineup;
 
@@ -30,6 +31,9 @@ bool lineup_add(lineup *models, const lineup_model *item, baton_error *error);
 /* Reads what each model is, and sizes the pools that their options leave open. A `cap_mib` of 0
  * goes by the available memory, or by the GPUs'. One model that stays loaded needs none of this. */
 bool lineup_settle(lineup *models, uint32_t cap_mib, baton_error *error);
+/* Last of all. If the first model generates, it gets a twin that gives each token's vector. That
+ * has no name of its own, and runs on the CPU from the mapped files, so it takes little room. */
+bool lineup_add_embedder(lineup *models, baton_error *error);
 void lineup_free(lineup *models);
 /* In any letter case, and with or without Ollama's ":latest". */
 bool lineup_names_match(const char *first, const char *second);

@@ -110,14 +110,6 @@ bool native_resize_slots(exchange *call)
     return true;
 }
 
-bool native_refuse_slot_action(exchange *call)
-{
-    return error_set(&call->error, BATON_ERROR_UNSUPPORTED,
-                     "a slot holds no KV to save, restore or erase: any slot finds a cached "
-                     "prefix, which the disk cache keeps across restarts. To start from nothing, "
-                     "send a new 'cache_salt'");
-}
-
 bool native_fit(exchange *call)
 {
     openai_options options;

@@ -7,7 +7,6 @@
 route_handler native_health;
 route_handler native_list_slots;
 route_handler native_resize_slots;
-route_handler native_refuse_slot_action;
 route_handler native_fit;
 route_handler native_tokenize;
 route_handler native_detokenize;

@@ -32,7 +32,7 @@ typedef struct {
     route_need need;
     bool for_admins;
     bool shows_totals;
-    bool ignores_body;
+    bool may_lack_body;
     bool may_unload; /* Its body may ask for that alone. */
 } route;
 
@@ -53,6 +53,7 @@ static const route routes[] = {
     {"POST", "/api/embed", ollama_embed, .need = NEEDS_EMBEDDER},
     {"POST", "/api/embeddings", ollama_embeddings, .need = NEEDS_EMBEDDER},
     {"GET", "/models", openai_list_models, .need = NEEDS_CATALOG},
+    {"GET", "/models/sse", llama_model_events, .need = NEEDS_CATALOG},
     {"GET", "/models/*", openai_show_model, .need = NEEDS_CATALOG},
     {"POST", "/responses", responses_create, .need = NEEDS_GENERATOR},
     {"POST", "/responses/input_tokens", responses_count_tokens, .need = NEEDS_GENERATOR},
@@ -77,7 +78,7 @@ static const route routes[] = {
     {"GET", "/topology", topology_show, .need = NEEDS_NOTHING},
     {"GET", "/slots", native_list_slots, .need = NEEDS_A_LOOK},
     {"POST", "/slots", native_resize_slots, .need = NEEDS_ANY_MODEL, .for_admins = true},
-    {"POST", "/slots/*", native_refuse_slot_action, .need = NEEDS_CATALOG, .ignores_body = true},
+    {"POST", "/slots/*", llama_slot_action, .need = NEEDS_GENERATOR, .may_lack_body = true},
     {"POST", "/fit", native_fit, .need = NEEDS_GENERATOR},
     {"POST", "/tokenize", native_tokenize, .need = NEEDS_ANY_MODEL},
     {"POST", "/detokenize", native_detokenize, .need = NEEDS_ANY_MODEL},
@@ -119,6 +120,7 @@ error_writer *routes_error_writer(const server_options *options, const char *pat
         {"/messages", anthropic_write_error}, {"/messages/*", anthropic_write_error},
         {"/api/*", ollama_write_error},       {"/completion", llama_write_error},
         {"/infill", llama_write_error},       {"/props", llama_write_error},
+        {"/slots/*", llama_write_error},
     };
     path = path_within(options, path, (char[EXCHANGE_NAME_BYTES]){0});
     for (size_t i = 0; i < COUNT_OF(protocols); i++) {
@@ -243,7 +245,7 @@ static bool check_sender(exchange *call, const route *row)
 
 static bool run_route(exchange *call, const route *row, buffer *body)
 {
-    if (call->options->no_slots && strncmp(row->path, "/slots", strlen("/slots")) == 0) {
+    if (call->options->no_slots && strcmp(row->path, "/slots") == 0) {
         call->status = HTTP_TURNED_OFF;
         return error_set(&call->error, BATON_ERROR_UNSUPPORTED,
                          "this server was started with --no-slots");
@@ -253,7 +255,9 @@ static bool run_route(exchange *call, const route *row, buffer *body)
     if (row->need != NEEDS_NOTHING && !call->models)
         return error_set(&call->error, BATON_ERROR_UNAVAILABLE, "the model is still loading");
     size_t body_bytes = body->length;
-    if (strcmp(row->method, "POST") == 0 && !row->ignores_body && !read_body(call, row, body))
+    if (row->may_lack_body && body_bytes == 0)
+        buffer_append_string(body, "{}");
+    if (strcmp(row->method, "POST") == 0 && !read_body(call, row, body))
         return false;
     if (row->may_unload && ollama_asks_to_unload(&call->body)) {
         if (!check_sender(call, &(route){.for_admins = true}) || !choice_make(call, NEEDS_A_NAME))
@@ -276,6 +280,8 @@ void routes_answer(exchange *call, const char *method, const char *path, buffer 
         return;
     }
     const route *row = find_route(call, method, path);
+    const char *own = row ? path + strlen(call->options->path_prefix) : "";
+    call->is_unversioned = row && strncmp(own, "/v1/", 4) != 0 && path_match(row->path, own);
     if (row && run_route(call, row, body))
         return;
     /* This is how a wait for a model, or a render, ends when its client leaves. */

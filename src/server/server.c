@@ -196,6 +196,7 @@ static void server_free(server *http)
     if (http->door.daemon)
         MHD_stop_daemon(http->door.daemon);
     catalog_close(http->context.models);
+    slot_store_free(&http->context.slots);
     watchdog_stop(http->context.dog);
     access_close(&http->context.access);
     tls_identity_free(&http->identity);
@@ -214,6 +215,7 @@ server *server_start(const server_options *options, baton_error *error)
     http->context.options.max_connections = make_room(options->max_connections);
     http->context.totals.request_memory.limit_bytes = (uint64_t)options->request_memory_mib << 20;
     condition_init(&http->context.all_sent);
+    slot_store_init(&http->context.slots);
     topology_notice_init(&http->context.starting);
     if (server_open(http, error))
         return http;

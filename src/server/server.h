@@ -43,8 +43,9 @@ typedef struct {
     const char *path_prefix; /* What every path starts with, such as "/llm", or "". */
     bool no_page;
     bool no_slots;
-    bool llama_metrics; /* /metrics has llama-server's names too. */
-    bool verbose;       /* A chat's reply shows its prompt, unless it asks not to. */
+    const char *slot_folder; /* For /slots/{id}, which is off when it is NULL. */
+    bool llama_metrics;      /* /metrics has llama-server's names too. */
+    bool verbose;            /* A chat's reply shows its prompt, unless it asks not to. */
 
     /* Each may be NULL. Lists have commas, and hosts and origins may hold '*'. */
     const char *api_keys;

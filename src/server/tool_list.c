@@ -1,5 +1,6 @@
 #include "server/tool_list.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "base/numeric.h"
@@ -158,6 +159,39 @@ bool tool_list_read_item(field item, bool is_chat, chat_conversation *conversati
 {
     return field_allow(item, json_type_object) &&
            (!item.value || tool_list_is_hosted(item) || read_item(item, is_chat, conversation));
+}
+
+static bool is_deferred(field item)
+{
+    field holder = tool_list_unwrap(&item);
+    return field_is_true(field_member(&item, "defer_loading")) ||
+           field_is_true(field_member(&holder, "defer_loading"));
+}
+
+/* Only its name tells: ToolSearch, tool_search, search_tools. */
+static bool is_client_search(field item)
+{
+    const char *name = json_member_string(tool_list_unwrap(&item).value, "name");
+    return name && tool_list_is_plain(item) && !tool_list_is_hosted(item) && !is_deferred(item) &&
+           (fnmatch("*toolsearch", name, FNM_CASEFOLD) == 0 ||
+            fnmatch("*tool[-_]search", name, FNM_CASEFOLD) == 0 ||
+            fnmatch("*search[-_]tools", name, FNM_CASEFOLD) == 0);
+}
+
+bool tool_list_defer(field list, chat_conversation *conversation)
+{
+    size_t count = field_is(list, json_type_array) ? field_length(list) : 0;
+    bool can_be_found = false, ok = true;
+    for (size_t i = 0; i < count; i++)
+        can_be_found |= is_client_search(field_item(&list, i));
+    for (size_t i = 0; can_be_found && ok && i < count; i++) {
+        field item = field_item(&list, i), holder = tool_list_unwrap(&item);
+        chat_tool tool;
+        if (is_deferred(item) && schema_of(&holder).value && !tool_list_is_hosted(item))
+            ok = tool_list_read_tool(item, false, &conversation->memory, &tool) &&
+                 chat_defer_tool(conversation, &tool, item.error);
+    }
+    return ok;
 }
 
 bool tool_list_read(field list, bool is_chat, chat_conversation *conversation)

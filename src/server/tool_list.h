@@ -17,6 +17,9 @@ bool tool_list_check_callers(field item);
 
 /* A function, or with `free_text` a tool that takes one text. Its place is kept in `memory`. */
 bool tool_list_read_tool(field item, bool free_text, arena *memory, chat_tool *tool);
+/* Before the messages are read: defers the functions with `defer_loading`, if the list has a tool
+ * with which the client finds them. */
+bool tool_list_defer(field list, chat_conversation *conversation);
 /* Offers a list's tools. With `is_chat` they keep their spelling, and `custom` may mean a text. */
 bool tool_list_read(field list, bool is_chat, chat_conversation *conversation);
 bool tool_list_read_item(field item, bool is_chat, chat_conversation *conversation);

@@ -82,6 +82,8 @@ static void answer(const char *method, const char *path, buffer *body)
                      .write_error = routes_error_writer(&options, path),
                      .status = HTTP_OK};
     routes_answer(&call, method, path, body);
+    if (strcmp(method, "POST") != 0) /* Then it is a stream that never ends. */
+        relay_end(&call);
     while (call.relay) {
         buffer sent = call.out;
         call.out = (buffer){0};

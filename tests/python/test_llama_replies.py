@@ -1,5 +1,6 @@
 """What llama-server's clients read of a reply: progress, timings, overflow, slots and metrics."""
 
+import http.client
 import itertools
 import json
 import uuid
@@ -81,8 +82,8 @@ def test_only_an_empty_reply_has_an_empty_delta(tiny_server):
         chunks = events(tiny_server, CHAT, **more)
         return [chunk["choices"][0]["delta"].get("content", "absent") for chunk in chunks]
 
-    assert contents(max_tokens=2) == ["absent", "a", "a", "absent"]
-    assert contents(stop="a") == ["absent", ""]
+    assert contents(max_tokens=2) == [None, "a", "a", "absent"]
+    assert contents(stop="a") == [None, ""]
 
 
 def test_times_per_token_are_the_rates_inverses(tiny_server):
@@ -158,7 +159,7 @@ def test_a_busy_slot_has_llama_servers_names(tiny_model):
 
 def test_a_slot_action_says_what_to_do_instead(tiny_server):
     reply = tiny_server.post("/slots/0?action=erase", b"")
-    assert reply.status == 400 and "cache_salt" in reply.json["error"]["message"]
+    assert reply.status == 400 and "--slot-save-path" in reply.json["error"]["message"]
 
 
 def test_llama_servers_metrics_add_up_the_replies(tiny_model, tiny_server):
@@ -209,3 +210,49 @@ def test_a_raw_prompt_with_images_is_the_chats(tmp_path, tiny_server):
         "does not read images" in tiny_server.post("/completion", {"prompt": prompt}).data.decode()
     )
     assert tiny_server.ask("/completion", prompt={"prompt_string": "x"}, **greedy)["prompt"] == "x"
+
+
+def test_routes_without_v1_also_have_llama_servers_spellings(tiny_server):
+    ask = ROUTES[COMPLETE] | ENDLESS
+    reply = tiny_server.ask("/completions", **ask)
+    assert (reply["content"], reply["stop"]) == (reply["choices"][0]["text"], True)
+    assert "content" not in tiny_server.ask(COMPLETE, **ask)
+    chunks = tiny_server.stream("/completions", **ask)
+    assert "".join(members(chunks, "content")) == reply["content"] == "aaaaaa"
+    assert members(chunks, "stop") == [False] * (len(chunks) - 1) + [True]
+    for base, kind, ending in [
+        ("", "exceed_context_size_error", "response.completed"),
+        ("/v1", "invalid_request_error", "response.incomplete"),
+    ]:
+        error = tiny_server.post(f"{base}/chat/completions", {"messages": user(TEXT * 9)}).json
+        assert (error["error"]["type"], error["error"]["code"]) == (kind, "context_length_exceeded")
+        cut = ROUTES["/v1/responses"] | ENDLESS | {"stream": True}
+        last = json.loads(tiny_server.post(f"{base}/responses", cut).data.split(b"data: ")[-1])
+        assert (last["type"], last["response"]["status"]) == (ending, "incomplete")
+
+
+def test_a_batch_size_bounds_each_chunk_and_an_empty_flag_is_off(tiny_model):
+    with Server(tiny_model, "-b", 48, "-r", "", "--grammar-file=", "-hfd", "") as server:
+        steps = members(events(server, "/completion", return_progress=True), "prompt_progress")
+        assert server.ask("/completion", prompt="a", **ENDLESS)["stop_type"] == "limit"
+    assert max(b["processed"] - a["processed"] for a, b in itertools.pairwise(steps)) == 48
+
+
+def test_model_events_follow_loading_and_unloading_and_end_with_the_server(tiny_model):
+    def change():
+        line = next(line for line in stream if line.startswith(b"data: "))
+        event = json.loads(line[6:])
+        assert event["event"] == "status_change"
+        return event["model"], event["data"]["status"], event["data"].get("info", {}).get("id")
+
+    with Server(f"a={tiny_model}", f"b={tiny_model}", "-c", 256) as server:
+        connection = server.send("/models/sse", method="GET")
+        stream = http.client.HTTPResponse(connection)
+        stream.begin()
+        assert [change(), change()] == [("a", "loaded", "a"), ("b", "unloaded", None)]
+        server.ask("/tokenize", model="b", content="x")
+        assert ("b", "loaded", "b") in (change() for _ in range(2))
+        server.ask("/api/generate", model="a", keep_alive=0, stream=False)
+        assert change() == ("a", "unloaded", None)
+    with connection, stream:
+        assert b"data: " not in stream.read()

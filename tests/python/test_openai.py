@@ -20,7 +20,7 @@ def spell(tokens):
 
 def text_of(choice):
     part = choice.get("message", choice.get("delta"))
-    return choice["text"] if part is None else part.get("content", "")
+    return choice["text"] if part is None else part.get("content") or ""
 
 
 def pieces(chunks, index=0):
@@ -84,7 +84,7 @@ def test_the_order_of_a_chat_stream(tiny_server, include_usage):
     assert len({(chunk["id"], chunk["created"], chunk["object"]) for chunk in chunks}) == 1
     for index in range(3):
         first, *middle, last = pieces(chunks, index)
-        assert first["delta"] == {"role": "assistant"}
+        assert first["delta"] == {"role": "assistant", "content": None}
         assert all(list(c["delta"]) == ["content"] and not c["finish_reason"] for c in middle)
         assert (last["delta"], last["finish_reason"]) == ({}, "length")
     *earlier, last = chunks

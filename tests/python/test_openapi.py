@@ -46,6 +46,7 @@ def test_schemathesis_finds_no_server_error_and_no_reply_unlike_the_document(tmp
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
         command += ["--checks", checks, "--phases", phases, "--seed", "1", "-n", examples or "8"]
         command += ["--suppress-health-check", "all", "--request-timeout", "180"]
+        command += ["--exclude-path", "/models/sse"]  # It never ends.
         environment = os.environ | {"NO_PROXY": "127.0.0.1"}
         done = subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True

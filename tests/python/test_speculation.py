@@ -50,7 +50,7 @@ def test_a_prediction_through_the_official_client(plain, looking_up):
     chunks = looking_up.stream(
         CHAT, **ask, prediction=prediction, stream_options={"include_usage": True}
     )
-    assert "".join(c["choices"][0]["delta"].get("content", "") for c in chunks[:-1]) == text
+    assert "".join(c["choices"][0]["delta"].get("content") or "" for c in chunks[:-1]) == text
     accepted, rejected = counts(chunks[-1])
     assert accepted == details.accepted_prediction_tokens
     assert chunks[-1]["timings"]["draft_n"] == accepted + rejected

@@ -182,7 +182,7 @@ def test_the_budget_ends_reasoning(thinker, fields):
     assert reply["usage"]["completion_tokens_details"]["reasoning_tokens"] == 6
     streamed = [chunk["choices"][0] for chunk in thinker.stream(CHAT, **ask)]
     for key, text in said.items():
-        assert "".join(each["delta"].get(key, "") for each in streamed) == text
+        assert "".join(each["delta"].get(key) or "" for each in streamed) == text
     scores = [
         score for each in streamed if each["logprobs"] for score in each["logprobs"]["content"]
     ]

@@ -45,7 +45,7 @@ def test_a_llama_server_script(tiny_model):
         expected = {"temperature": 0.25, "top_p": 0.5, "top_k": 7, "min_p": 0.125, "n_ctx": 512}
         assert settings(server).items() >= (expected | {"model_alias": "pet"}).items()
         (notice,) = re.findall("ignored.*", server.log)
-        assert "-fa, --jinja, -b, -ub" in notice
+        assert "-fa, --jinja, -ub" in notice
 
 
 def test_a_vllm_script(tiny_model):

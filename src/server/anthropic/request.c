@@ -86,7 +86,9 @@ static bool read_conversation(exchange *call, chat_conversation *conversation)
     conversation->joins_systems = true;
     const field *body = &call->body;
     conversation->prefill = true;
-    return read_output(body, conversation) && anthropic_read_messages(body, conversation) &&
+    return read_output(body, conversation) &&
+           tool_list_defer(field_member(body, "tools"), conversation) &&
+           anthropic_read_messages(body, conversation) &&
            read_edits(field_member(body, "context_management"), conversation) &&
            anthropic_read_tool_changes(body, conversation) &&
            tool_list_read(field_member(body, "tools"), false, conversation) &&

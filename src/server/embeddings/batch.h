@@ -26,6 +26,9 @@ struct embed_batch {
     double norm;
     bool forbids_cuts;   /* The request said so, and no flag would change that. */
     const void *context; /* The writer's own. It must last as long as the exchange. */
+    size_t image_count;  /* These three are limited over all the inputs. */
+    size_t fetched_bytes;
+    double fetching_ms;
 
     /* These are for the writer. */
     size_t dimensions;
@@ -56,8 +59,15 @@ bool batch_read_inputs(embed_batch *batch, field at, size_t most);
 baton_input *batch_make_inputs(embed_batch *batch, field list, size_t count, size_t most);
 /* A string, or an object that holds a text in the way of one of the protocols. */
 bool batch_read_text(embed_batch *batch, field at, baton_input *input);
+/* A string, or a message's part that holds one. */
+bool batch_append_part(field piece, buffer *text);
 /* Moves `text` into the request's arena. */
 bool batch_keep_text(embed_batch *batch, buffer *text, baton_input *input);
+
+/* ---- images.c ---- */
+
+bool batch_has_images(field at);
+bool batch_read_images(embed_batch *batch, field at, baton_input *input);
 
 /* ---- batch.c ---- */
 

@@ -15,18 +15,20 @@ static bool append_string(field at, buffer *text)
     return true;
 }
 
-/* Strings, or the parts of a message. */
+bool batch_append_part(field piece, buffer *text)
+{
+    bool is_part = field_is(piece, json_type_object);
+    if (is_part && !field_equals(field_member(&piece, "type"), "text"))
+        return field_refuse(piece, "must be a part of type \"text\"; this model reads no other");
+    return append_string(is_part ? field_member(&piece, "text") : piece, text);
+}
+
 static bool append_pieces(field list, buffer *text)
 {
     if (!field_require(list, json_type_array))
         return false;
     for (size_t i = 0; i < field_length(list); i++) {
-        field piece = field_item(&list, i);
-        bool is_part = field_is(piece, json_type_object);
-        if (is_part && !field_equals(field_member(&piece, "type"), "text"))
-            return field_refuse(piece,
-                                "must be a part of type \"text\"; this model reads no other");
-        if (!append_string(is_part ? field_member(&piece, "text") : piece, text))
+        if (!batch_append_part(field_item(&list, i), text))
             return false;
     }
     return true;
@@ -69,6 +71,8 @@ bool batch_read_text(embed_batch *batch, field at, baton_input *input)
             (baton_input){.bytes = json_object_get_string(at.value), .length = field_length(at)};
         return true;
     }
+    if (batch->call->served->model.info->reads_images && batch_has_images(at))
+        return batch_read_images(batch, at, input);
     buffer text = {0};
     bool ok = append_object(at, &text) && batch_keep_text(batch, &text, input);
     buffer_free(&text);

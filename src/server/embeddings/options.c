@@ -227,6 +227,6 @@ bool batch_check_pooled(const embed_batch *batch)
 {
     return batch->call->served->model.info->pooling != BATON_POOLING_NONE ||
            error_invalid(&batch->call->error, NULL,
-                         "with --pooling none each token has a vector, which this route cannot "
-                         "carry; use /embedding or /embed_all, or another pooling");
+                         "as with --pooling none, each token has a vector, which this route cannot "
+                         "carry; use /embedding or /embed_all, or another --pooling");
 }

@@ -77,15 +77,9 @@ static size_t replace_markers(const chat_model *model, field string, buffer *out
 static bool add_with_images(chat_request *request, field string, chat_images *images)
 {
     buffer marked = {0};
-    baton_text text = text_of(string, true);
-    bool ok = replace_markers(request->model, string, &marked) == images->count ||
-              field_refuse(string, "must hold one " LLAMA_MEDIA_MARKER " for each image");
-    text.bytes = buffer_string(&marked);
-    text.length = marked.length;
-    ok = ok && (!marked.failed || error_no_memory(string.error)) &&
-         chat_request_add_text(request, &text, string.error) &&
-         chat_images_meet_all(images, string.error) &&
-         chat_images_attach(images, request, string.error);
+    bool ok = (replace_markers(request->model, string, &marked) == images->count ||
+               field_refuse(string, "must hold one " LLAMA_MEDIA_MARKER " for each image")) &&
+              chat_images_add_prompt(images, &marked, request, string.error);
     buffer_free(&marked);
     return ok;
 }

@@ -1,4 +1,6 @@
 /* GET /props. */
+#include <fnmatch.h>
+
 #include "base/json_writer.h"
 #include "base/sampling.h"
 #include "server/llama/llama.h"
@@ -59,6 +61,15 @@ static void write_templates(const chat_model *model, buffer *out)
     json_close_object(out);
 }
 
+/* Clients show the last part of a path as the name. Where the files lie is not their business. */
+static const char *file_name_of(const exchange *call)
+{
+    const char *path = call->entry->source->options.model_path, *slash = strrchr(path, '/');
+    if (fnmatch("*.gguf", path, FNM_CASEFOLD) != 0)
+        return call->served->model_name;
+    return slash ? slash + 1 : path;
+}
+
 bool llama_properties(exchange *call)
 {
     const chat_model *model = &call->served->model;
@@ -72,8 +83,7 @@ bool llama_properties(exchange *call)
     json_close_object(out);
     json_write_integer(out, "total_slots", status.slots);
     json_write_string(out, "model_alias", call->served->model_name);
-    /* Clients show its last part as the name. Where the files lie is not their business. */
-    json_write_string(out, "model_path", call->served->model_name);
+    json_write_string(out, "model_path", file_name_of(call));
     json_write_string(out, "model_ftype", model->info->weight_type);
     json_open_object(out, "modalities");
     json_write_bool(out, "vision", model->info->reads_images);

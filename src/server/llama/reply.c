@@ -80,7 +80,7 @@ static void write_object(reply *self, size_t index, const chat_event *cause, buf
     write_list(out, "tokens", &gathered->tokens);
     if (request->params.logprobs)
         write_list(out, "completion_probabilities", &gathered->scores);
-    json_write_integer(out, "id_slot", -1); /* None is pinned: any slot finds the cached KV. */
+    json_write_integer(out, "id_slot", self->call->has_slot ? (int64_t)self->call->slot : -1);
     json_write_bool(out, "stop", is_last);
     json_write_integer(out, "tokens_predicted", gathered->generated_tokens);
     json_write_integer(out, "tokens_evaluated", (int64_t)prompt->count);

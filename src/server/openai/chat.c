@@ -56,7 +56,7 @@ static void write_message(reply_choice *choice, bool streamed, buffer *out)
         json_write_string(out, "role", "assistant");
     if (text->length > 0 || ends_silent)
         json_write_bytes(out, "content", text->bytes, text->length);
-    else if (!streamed)
+    else if (!streamed || !choice->started)
         json_write_null(out, "content");
     /* Clients differ in which name they read. */
     if (reasoning->length > 0) {

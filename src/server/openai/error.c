@@ -26,7 +26,9 @@ void openai_write_error_member(const exchange *call, buffer *out)
     bool overflow = error->status == BATON_ERROR_CONTEXT;
     json_open_object(out, "error");
     json_write_string(out, "message", error->message);
-    json_write_string(out, "type", kinds[kind].type);
+    json_write_string(out, "type",
+                      overflow && call->is_unversioned ? "exceed_context_size_error"
+                                                       : kinds[kind].type);
     json_write_string(out, "param", error->field[0] ? error->field : NULL);
     json_write_string(out, "code", overflow ? "context_length_exceeded" : kinds[kind].code);
     if (overflow)

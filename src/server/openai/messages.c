@@ -2,6 +2,7 @@
 #include "server/message.h"
 #include "server/openai/openai.h"
 #include "server/settings.h"
+#include "server/tool_list.h"
 
 static bool read_prefill(const field *body, chat_conversation *conversation)
 {
@@ -23,7 +24,8 @@ static bool read_prefill(const field *body, chat_conversation *conversation)
 static bool read_conversation(exchange *call, chat_conversation *conversation)
 {
     const field *body = &call->body;
-    return message_read_list(body, conversation) && read_prefill(body, conversation) &&
+    return tool_list_defer(field_member(body, "tools"), conversation) &&
+           message_read_list(body, conversation) && read_prefill(body, conversation) &&
            openai_read_tools(body, conversation) &&
            settings_read_verbosity(field_member(body, "verbosity"), conversation) &&
            field_bool(field_member(body, "add_generation_prompt"),

@@ -24,10 +24,10 @@ static void write_texts(buffer *out, const char *key, const text_list *texts)
     json_close_array(out);
 }
 
-static void write_model(buffer *out, const catalog_entry *entry)
+void openai_write_model(buffer *out, const char *key, const catalog_entry *entry)
 {
     const baton_info *info = entry->info;
-    json_open_object(out, NULL);
+    json_open_object(out, key);
     json_write_string(out, "id", entry->name);
     write_texts(out, "aliases", &entry->source->aliases);
     write_texts(out, "tags", &entry->source->tags);
@@ -79,7 +79,7 @@ bool openai_list_models(exchange *call)
     json_write_string(&call->out, "object", "list");
     json_open_array(&call->out, "data");
     for (const catalog_entry *entry; (entry = catalog_at(call->models, count)); count++)
-        write_model(&call->out, entry);
+        openai_write_model(&call->out, NULL, entry);
     json_close_array(&call->out);
     write_capabilities(call->models, &call->out);
     json_write_bool(&call->out, "has_more", false);
@@ -93,6 +93,6 @@ bool openai_show_model(exchange *call)
 {
     const catalog_entry *entry = choice_find(call, call->path_tail);
     if (entry)
-        write_model(&call->out, entry);
+        openai_write_model(&call->out, NULL, entry);
     return entry != NULL;
 }

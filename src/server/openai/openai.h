@@ -29,6 +29,9 @@ bool openai_read_tools(const field *body, chat_conversation *conversation);
 bool openai_uses_functions(const field *body);
 bool openai_read_prediction(field prediction, chat_request *request);
 
+/* An item of /v1/models. `key` may be NULL. */
+void openai_write_model(buffer *out, const char *key, const catalog_entry *entry);
+
 error_writer openai_write_error;
 /* Only the member "error", for an object that is open. */
 error_writer openai_write_error_member;

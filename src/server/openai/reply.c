@@ -152,6 +152,14 @@ static void write_fingerprint(reply *self, buffer *out)
                       self->fingerprint.text[0] ? self->fingerprint.text : NULL);
 }
 
+/* To llama-server, /completions without /v1 is /completion, whose clients read these. */
+static void write_as_llama(const reply *self, size_t count, buffer *out)
+{
+    const reply_choice *only = self->choices;
+    json_write_bytes(out, "content", only->text.bytes, count ? only->text.length : 0);
+    json_write_bool(out, "stop", only->finish_reason != NULL);
+}
+
 /* A whole reply or one chunk, with `count` choices from `first`. `cause` may be NULL. */
 static void write_object(reply *self, size_t first, size_t count, const chat_event *cause,
                          buffer *out)
@@ -167,6 +175,8 @@ static void write_object(reply *self, size_t first, size_t count, const chat_eve
     write_fingerprint(self, out);
     if (self->shape->has_one_prompt)
         write_prompt_scores(self->choices, out);
+    if (!self->shape->has_one_prompt && self->call->is_unversioned && self->choice_count == 1)
+        write_as_llama(self, count, out);
     json_open_array(out, "choices");
     for (size_t i = first; i < first + count; i++)
         write_choice(self, i, out);

@@ -406,7 +406,8 @@ static void write_ending(reply *self, const chat_event *done, buffer *out)
         write_ended_response(self, NULL, done, out);
         return;
     }
-    bool cut = is_cut(self);
+    /* llama-server has only the one last event. The response in it still says that it was cut. */
+    bool cut = is_cut(self) && !self->call->is_unversioned;
     start_event(self, cut ? "response.incomplete" : "response.completed", out);
     write_ended_response(self, "response", done, out);
     if (self->call->request.shows_timings)
