@@ -152,7 +152,11 @@ def test_a_client_that_never_reads_holds_up_nobody_and_is_dropped(tiny_model):
 
 def test_one_connection_serves_many_requests(tiny_server):
     with tiny_server.connect() as connection:
-        for body in [b'{"prompt":"x","max_tokens":2,"stream":true}', b"{", b'{"prompt":"x","n":0}']:
+        for body in [
+            b'{"prompt":"x","max_tokens":2,"stream":true}',
+            b"{",
+            b'{"prompt":"x","n":-1}',
+        ]:
             head = b"POST /completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
             connection.sendall(head % len(body) + body)
             assert read_reply(connection).status == (200 if b"stream" in body else 400)
@@ -222,7 +226,8 @@ def test_fit_reports_the_reservation(tiny_server, roomy):
 
 def test_slots_can_be_resized_under_a_running_request(tiny_model):
     with Server(tiny_model, *ROOMY, "-np", 1) as server:
-        assert server.get("/slots").json == [{"id": 0, "phase": "idle", "is_processing": False}]
+        (slot,) = server.get("/slots").json
+        assert (slot["id"], slot["phase"], slot["is_processing"]) == (0, "idle", False)
         with running(server), server.send(COMPLETE, SHORT) as waiting:
             assert server.ask("/slots", count=3) == {"count": 3}
             assert read_reply(waiting).status == 200

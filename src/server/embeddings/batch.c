@@ -102,7 +102,7 @@ bool batch_answer(embed_batch *batch, batch_writer *write)
     batch->dimensions = params->dimensions ? params->dimensions : model->info->dimensions;
     uint64_t item_bytes =
         ITEM_BYTES + MIN(batch->dimensions, model->info->dimensions) * NUMBER_BYTES;
-    if (!exchange_expect_reply(call, params->input_count * item_bytes))
+    if (!exchange_expect_reply(call, params->input_count * item_bytes * (1 + batch->more_forms)))
         return false;
     if (baton_embed(model->engine, params, &self->request, &call->error) != BATON_OK)
         return explain_overflow(batch);

@@ -25,6 +25,7 @@ struct embed_batch {
     baton_embed_params params;
     double norm;
     bool forbids_cuts;   /* The request said so, and no flag would change that. */
+    size_t more_forms;   /* The reply has each vector in so many further ones. */
     const void *context; /* The writer's own. It must last as long as the exchange. */
     size_t image_count;  /* These three are limited over all the inputs. */
     size_t fetched_bytes;

@@ -102,6 +102,7 @@ static bool answer(exchange *call, bool always_by_type)
     if (types->count == 0 && always_by_type)
         types->names[types->count++] = "float";
     batch->context = types;
+    batch->more_forms = types->count > 0 ? types->count - 1 : 0;
     field list = inputs.value && field_length(texts) == 0 ? inputs : texts;
     return batch_check_pooled(batch) && read_max_tokens(batch) &&
            field_require(list, json_type_array) &&
