@@ -204,7 +204,8 @@ static void a_frame_of_another_version_or_size_is_refused(void **state)
 
 /* A copy that is shorter, or has a few of its first `reach` bytes changed. Its memory is no larger
  * than it need be, so that a sanitizer sees any overrun. */
-static message *damaged(const message *whole, size_t reach, random_source *random)
+static message *damaged_around(const message *whole, size_t reach, baton_range spared,
+                               random_source *random)
 {
     size_t size = message_frame(whole)->size;
     bool cut = random_below(random, 8) == 0;
@@ -213,10 +214,17 @@ static message *damaged(const message *whole, size_t reach, random_source *rando
     pool.spare_count = 0;
     message *copy = message_make(&pool, message_frame(whole)->kind, message_body(whole), size);
     require(copy);
-    for (uint32_t left = cut ? 0 : 1 + random_below(random, 3); left > 0; left--)
-        ((uint8_t *)message_body(copy))[random_below(random, reach)] ^= 1
-                                                                        << random_below(random, 8);
+    for (uint32_t left = cut ? 0 : 1 + random_below(random, 3); left > 0; left--) {
+        size_t gap = spared.end - spared.start, at = random_below(random, reach - gap);
+        at += at >= spared.start ? gap : 0;
+        ((uint8_t *)message_body(copy))[at] ^= 1 << random_below(random, 8);
+    }
     return copy;
+}
+
+static message *damaged(const message *whole, size_t reach, random_source *random)
+{
+    return damaged_around(whole, reach, (baton_range){0}, random);
 }
 
 static bool is_refused(layer_range *range, message *item)
@@ -273,10 +281,13 @@ static void a_damaged_setup_is_refused_or_harmless(void **state)
     (void)state;
     random_source random = {4};
     message *whole = setup_make();
+    size_t overrides = offsetof(wire_setup, reading.overrides);
+    baton_range unread = {overrides + 1, overrides + MODEL_OVERRIDE_BYTES}; /* After their NUL. */
     uint32_t refusals = 0;
     for (int trial = 0; trial < 100; trial++) {
         layer_range range = {.stage = trial % 2, .stage_count = 2, .pool = &pool};
-        refusals += is_refused(&range, damaged(whole, sizeof(wire_setup) + 8, &random));
+        refusals +=
+            is_refused(&range, damaged_around(whole, sizeof(wire_setup) + 8, unread, &random));
         layer_range_close(&range);
     }
     assert_in_range(refusals, 30, 99);
