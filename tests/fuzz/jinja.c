@@ -34,7 +34,7 @@ static void check_output(const jinja_output *output)
     }
 }
 
-static void probe(const jinja_template *compiled, const char *bytes, size_t length)
+static void probe(jinja_template *compiled, const char *bytes, size_t length)
 {
     char *source = strndup(bytes, length);
     require(source);
