@@ -115,7 +115,8 @@ static bool add_file(turn *self, field name, field data, bool low_detail)
     return ok;
 }
 
-/* LiteLLM and LangChain send PDFs and other files in an image's part. */
+/* LiteLLM and LangChain send PDFs and other files in an image's part. A web page there is what a
+ * failed download leaves, and counts as a damaged image. */
 static bool is_labelled_as_other_file(field data)
 {
     static const char *const kinds[] = {"data:application/", "data:text/", "data:audio/",
@@ -124,7 +125,8 @@ static bool is_labelled_as_other_file(field data)
     bool found = false;
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         found |= attachment_has_scheme(text, kinds[i]);
-    return found && !attachment_has_scheme(text, "data:application/octet-stream");
+    return found && !attachment_has_scheme(text, "data:application/octet-stream") &&
+           !attachment_has_scheme(text, "data:text/html");
 }
 
 bool media_read_image(turn *self, field part)

@@ -408,6 +408,8 @@ def test_a_file_in_an_images_part_is_read_as_a_file(reader, protocol):
 
     assert "Ebb at six." in shown("data:text/plain,Ebb%20at%20six.")
     assert "[A file was attached here" in shown("data:application/pdf;base64,JVBERi0xLjQK")
+    page = {"type": "image_url", "image_url": {"url": "data:text/html,<h1>404</h1>"}}
+    assert "cannot be used" in send(reader, protocol, user([page]))["error"]
 
 
 @pytest.mark.parametrize(

@@ -122,6 +122,17 @@ def sealed(body):
     return body + hashlib.sha256(start + body).digest()
 
 
+def test_a_file_of_version_1_opens(server, folder):
+    saved = (
+        "6261746f6e736c74010000003883171b0882f484733c439225038f91d46f9546db7021cd58d5a34f"
+        "97c135e0060000007065707065720000000020000000740000006900000064000000650000001c00"
+        "00006500000065000000ad0000000000000098b87dbad754b31c16950eea5d5b320cba67c029198b"
+        "e0144ac4a8ca08c122a4"
+    )
+    (folder / "first").write_bytes(bytes.fromhex(saved))
+    assert act(server, 0, "restore", "first").json["n_restored"] == len("tide") + 4
+
+
 def test_a_damaged_or_foreign_file_is_refused(server, folder):
     def refusal(data):
         (folder / "bad").write_bytes(data)
