@@ -15,13 +15,14 @@ def tiny_model(tmp_path_factory):
     return tiny_models.write_folder(folder, max_position_embeddings=1 << 18)
 
 
-@pytest.fixture(scope="session")
+# Each file has its own, since what another has left in the cache would change its counts.
+@pytest.fixture(scope="module")
 def tiny_server(tiny_model):
     with Server(tiny_model, "-c", 2048, "-np", 8, "--alias", "org/tiny:Q8_0") as server:
         yield server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def thinking_server(tiny_model, tmp_path_factory):
     """Its template opens the reasoning, and shows that of earlier replies."""
     template = tmp_path_factory.mktemp("thinking") / "template.jinja"
