@@ -45,6 +45,8 @@ bool file_read(const char *path, buffer *out, baton_error *error);
 bool file_read_text(const char *path, buffer *out, baton_error *error);
 /* False unless all `size` bytes are there. */
 bool file_read_at(int descriptor, void *bytes, size_t size, uint64_t offset);
+/* False, with errno set, unless all `size` bytes are written. */
+bool file_write_all(int descriptor, const void *bytes, size_t size);
 /* Both follow symbolic links. */
 bool file_exists(const char *path);
 bool file_is_folder(const char *path);

@@ -409,3 +409,8 @@ json_object *json_put(bool *failed, json_object *parent, const char *key, json_o
         *failed = !json_adopt(parent, key, value, NULL);
     return *failed ? NULL : value;
 }
+
+size_t json_item_count(const json_object *list)
+{
+    return json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
+}

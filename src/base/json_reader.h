@@ -28,6 +28,8 @@ json_object *json_read_object(const char *path, baton_error *error);
 json_object *json_member(const json_object *object, const char *key);
 /* NULL unless the member is a string. */
 const char *json_member_string(const json_object *object, const char *key);
+/* 0 unless it is an array. */
+size_t json_item_count(const json_object *list);
 /* A copy of the text. NULL when memory runs out, now or while the text was built. */
 json_object *json_string_of(const buffer *text);
 /* Hands `value` to an object, or with a NULL key to an array. A NULL `value` stands for a failed

@@ -47,3 +47,12 @@ bool text_list_split(text_list *texts, const char *list, arena *memory)
     }
     return true;
 }
+
+bool list_holds(const char *word, const char *const *words, size_t count)
+{
+    for (size_t i = 0; word && i < count; i++) {
+        if (strcmp(word, words[i]) == 0)
+            return true;
+    }
+    return false;
+}

@@ -23,11 +23,6 @@ static bool is(json_object *value, json_type type)
     return json_object_is_type(value, type);
 }
 
-static size_t item_count(json_object *list)
-{
-    return is(list, json_type_array) ? json_object_array_length(list) : 0;
-}
-
 /* ---- Building. Each takes over `value`, for which NULL is JSON's null. ---- */
 
 static json_object *checked(repair *work, json_object *made)
@@ -208,8 +203,8 @@ static unsigned types_named(json_object *type)
         const char *text = json_object_get_string(type);
         return types_spelt(text, text + strlen(text));
     }
-    unsigned types = item_count(type) > 0 ? 0 : NAMES_ANY;
-    for (size_t i = 0; i < item_count(type); i++) {
+    unsigned types = json_item_count(type) > 0 ? 0 : NAMES_ANY;
+    for (size_t i = 0; i < json_item_count(type); i++) {
         json_object *name = json_object_array_get_idx(type, i);
         types |= name ? types_named(name) : NAMES_NULL;
     }
@@ -289,7 +284,7 @@ static void enum_repair(repair *work)
         set(work, "enum", list_of(work, json_object_get(values)));
     values = json_member(work->schema, "enum");
     unsigned types = types_named(json_member(work->schema, "type")), held = 0;
-    for (size_t i = 0; i < item_count(values); i++)
+    for (size_t i = 0; i < json_item_count(values); i++)
         held |= types_holding(json_object_array_get_idx(values, i));
     held &= ~NAMES_NULL;
     if (!held || held & types)
@@ -300,7 +295,7 @@ static void enum_repair(repair *work)
     }
     json_object *converted = checked(work, json_object_new_array());
     bool evident = true;
-    for (size_t i = 0; evident && i < item_count(values); i++) {
+    for (size_t i = 0; evident && i < json_item_count(values); i++) {
         json_object *old = json_object_array_get_idx(values, i);
         json_object *value = value_convert(work, old, types);
         evident = value || !old;
@@ -316,7 +311,7 @@ static void enum_repair(repair *work)
 static json_object *properties_from_list(repair *work, json_object *list)
 {
     json_object *map = checked(work, json_object_new_object());
-    for (size_t i = 0; i < item_count(list); i++) {
+    for (size_t i = 0; i < json_item_count(list); i++) {
         json_object *item = json_object_array_get_idx(list, i);
         if (is(item, json_type_string))
             put(work, map, json_object_get_string(item), NULL);
@@ -336,7 +331,7 @@ static void properties_repair(repair *work)
     properties = json_member(work->schema, "properties");
     json_object *misplaced = json_member(properties, "required");
     if (is(misplaced, json_type_array) &&
-        (item_count(misplaced) == 0 || types_named(misplaced) == NAMES_ANY)) {
+        (json_item_count(misplaced) == 0 || types_named(misplaced) == NAMES_ANY)) {
         if (!json_member(work->schema, "required"))
             set(work, "required", json_object_get(misplaced));
         set(work, "properties", copy_of(work, properties, "required"));
@@ -353,7 +348,7 @@ static void required_repair(repair *work)
     json_object *names = checked(work, json_object_new_array());
     if (is(required, json_type_string) && json_member(properties, json_object_get_string(required)))
         put(work, names, NULL, json_object_get(required));
-    for (size_t i = 0; i < item_count(required); i++) {
+    for (size_t i = 0; i < json_item_count(required); i++) {
         if (is(json_object_array_get_idx(required, i), json_type_string))
             put(work, names, NULL, json_object_get(json_object_array_get_idx(required, i)));
     }

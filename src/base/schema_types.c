@@ -22,15 +22,10 @@ typedef struct {
     unsigned branches; /* Of anyOf and oneOf, on the way here. */
 } walk;
 
-static size_t item_count(json_object *list)
-{
-    return json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
-}
-
 static size_t size_of(json_object *value)
 {
     return json_object_is_type(value, json_type_object) ? (size_t)json_object_object_length(value)
-                                                        : item_count(value);
+                                                        : json_item_count(value);
 }
 
 static unsigned type_of_value(json_object *value)
@@ -62,8 +57,8 @@ static unsigned type_named(json_object *name)
 
 static unsigned any_of(json_object *list, unsigned (*types_of)(json_object *))
 {
-    unsigned types = item_count(list) > 0 ? 0 : ANY_TYPE;
-    for (size_t i = 0; i < item_count(list); i++)
+    unsigned types = json_item_count(list) > 0 ? 0 : ANY_TYPE;
+    for (size_t i = 0; i < json_item_count(list); i++)
         types |= types_of(json_object_array_get_idx(list, i));
     return types;
 }
@@ -103,13 +98,13 @@ static unsigned keywords_types(walk *state, json_object *schema, const char *key
         json_pointer_get(state->root, reference + 1, &target) == 0)
         types &= types_in(state, target, key, depth);
     json_object *all = json_member(schema, "allOf");
-    for (size_t i = 0; i < item_count(all); i++)
+    for (size_t i = 0; i < json_item_count(all); i++)
         types &= types_in(state, json_object_array_get_idx(all, i), key, depth);
     json_object *const choices[] = {json_member(schema, "anyOf"), json_member(schema, "oneOf")};
     for (size_t list = 0; list < COUNT_OF(choices); list++) {
-        unsigned some = item_count(choices[list]) > 0 ? 0 : ANY_TYPE;
+        unsigned some = json_item_count(choices[list]) > 0 ? 0 : ANY_TYPE;
         state->branches++;
-        for (size_t i = 0; i < item_count(choices[list]); i++)
+        for (size_t i = 0; i < json_item_count(choices[list]); i++)
             some |= types_in(state, json_object_array_get_idx(choices[list], i), key, depth);
         state->branches--;
         types &= some;

@@ -113,17 +113,6 @@ bool disk_store_touch(disk_store *store, const disk_entry *entry)
            disk_file_date(store->folder.descriptor, disk_entry_name(entry), entry->used_ns);
 }
 
-static bool write_all(int file, const void *bytes, size_t size)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t count = write(file, (const char *)bytes + done, size - done);
-        if (count < 0 && errno != EINTR)
-            return false;
-        done += MAX(count, 0);
-    }
-    return true;
-}
-
 bool disk_store_write(disk_store *store, const disk_entry *entry, baton_error *error)
 {
     file_header header = {.facts = facts_of(entry)};
@@ -140,7 +129,8 @@ bool disk_store_write(disk_store *store, const disk_entry *entry, baton_error *e
         openat(folder, draft.text, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (file < 0)
         return fail(error);
-    bool ok = write_all(file, &header, sizeof header) && write_all(file, entry->bytes, entry->size);
+    bool ok = file_write_all(file, &header, sizeof header) &&
+              file_write_all(file, entry->bytes, entry->size);
     ok = close(file) == 0 && ok && renameat(folder, draft.text, folder, name.text) == 0;
     if (ok) {
         disk_file_date(folder, name, entry->used_ns);

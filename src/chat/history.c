@@ -21,7 +21,7 @@ typedef struct {
     buffer text;
     bool awaits_user; /* `last` is a system message in a user's guise, and the user's joins it. */
     bool has_results; /* `last` is results in a user's guise, and more of them join it. */
-    bool has_user;    /* A message has been the user's, and was not only results. */
+    bool has_user;    /* A message has had the user's role. */
     bool has_replied; /* Since the user's last message, there has been a reply with no calls. */
     bool unanswered;  /* `last` stands for a result that never came. */
     json_object *earlier_ids; /* Of the calls so far: true for those with a result. */

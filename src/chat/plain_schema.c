@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/json_reader.h"
+#include "base/list.h"
 #include "base/numeric.h"
 #include "base/schema_repair.h"
 #include "base/utf8.h"
@@ -35,20 +36,6 @@ static bool is(json_object *value, json_type type)
     return json_object_is_type(value, type);
 }
 
-static size_t item_count(json_object *list)
-{
-    return is(list, json_type_array) ? json_object_array_length(list) : 0;
-}
-
-static bool is_among(const char *key, const char *const *keys, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        if (strcmp(key, keys[i]) == 0)
-            return true;
-    }
-    return false;
-}
-
 keyword_content plain_schema_content(const char *key, json_object *value)
 {
     static const char *const singles[] = {"items",
@@ -64,12 +51,12 @@ keyword_content plain_schema_content(const char *key, json_object *value)
     static const char *const maps[] = {"properties", "patternProperties", "dependentSchemas",
                                        "$defs", "definitions"};
     if (is(value, json_type_array))
-        return is_among(key, lists, COUNT_OF(lists)) ? HOLDS_SCHEMA_LIST : HOLDS_NO_SCHEMA;
+        return list_holds(key, lists, COUNT_OF(lists)) ? HOLDS_SCHEMA_LIST : HOLDS_NO_SCHEMA;
     if (!is(value, json_type_object))
         return HOLDS_NO_SCHEMA;
-    if (is_among(key, singles, COUNT_OF(singles)))
+    if (list_holds(key, singles, COUNT_OF(singles)))
         return HOLDS_SCHEMA;
-    return is_among(key, maps, COUNT_OF(maps)) ? HOLDS_SCHEMA_MAP : HOLDS_NO_SCHEMA;
+    return list_holds(key, maps, COUNT_OF(maps)) ? HOLDS_SCHEMA_MAP : HOLDS_NO_SCHEMA;
 }
 
 bool plain_schema_describe(json_object *object, const char *words)
@@ -95,7 +82,7 @@ static void charge(flattener *self, size_t bytes)
 static size_t weigh(json_object *value)
 {
     size_t bytes = KEYWORD_BYTES + (size_t)json_object_get_string_len(value);
-    for (size_t i = 0; i < item_count(value); i++)
+    for (size_t i = 0; i < json_item_count(value); i++)
         bytes += weigh(json_object_array_get_idx(value, i));
     if (is(value, json_type_object)) {
         json_object_object_foreach(value, key, member) bytes += strlen(key) + weigh(member);
@@ -133,7 +120,7 @@ static void allow_null(flattener *self, json_object *out)
 
 static bool names_null(json_object *type)
 {
-    if (item_count(type) == 1)
+    if (json_item_count(type) == 1)
         type = json_object_array_get_idx(type, 0);
     return is(type, json_type_string) && strcmp(json_object_get_string(type), "null") == 0;
 }
@@ -142,7 +129,7 @@ static bool names_null(json_object *type)
 static json_object *only_other(json_object *list, bool of_schemas)
 {
     json_object *found = NULL;
-    for (size_t i = 0; i < item_count(list); i++) {
+    for (size_t i = 0; i < json_item_count(list); i++) {
         json_object *item = json_object_array_get_idx(list, i);
         if (names_null(of_schemas ? json_member(item, "type") : item))
             continue;
@@ -156,17 +143,17 @@ static json_object *only_other(json_object *list, bool of_schemas)
 static void merge_type(flattener *self, json_object *out, json_object *type)
 {
     json_object *only =
-        item_count(type) == 1 ? json_object_array_get_idx(type, 0) : only_other(type, false);
-    if (only && item_count(type) > 1)
+        json_item_count(type) == 1 ? json_object_array_get_idx(type, 0) : only_other(type, false);
+    if (only && json_item_count(type) > 1)
         allow_null(self, out);
     share(self, out, "type", only ? only : type);
 }
 
 static void merge_required(flattener *self, json_object *out, json_object *names)
 {
-    if (item_count(names) > 0 && !json_member(out, "required"))
+    if (json_item_count(names) > 0 && !json_member(out, "required"))
         json_put(&self->failed, out, "required", json_object_new_array());
-    for (size_t i = 0; i < item_count(names); i++)
+    for (size_t i = 0; i < json_item_count(names); i++)
         json_put(&self->failed, json_member(out, "required"), NULL,
                  json_object_get(json_object_array_get_idx(names, i)));
 }
@@ -178,7 +165,7 @@ static void merge_list(flattener *self, json_object *out, const char *key, json_
         return;
     }
     json_object *made = json_put(&self->failed, out, key, json_object_new_array());
-    for (size_t i = 0; i < item_count(list); i++)
+    for (size_t i = 0; i < json_item_count(list); i++)
         merge(self, json_put(&self->failed, made, NULL, json_object_new_object()),
               json_object_array_get_idx(list, i));
 }
@@ -204,7 +191,7 @@ static void merge_keyword(flattener *self, json_object *out, const char *key, js
                                           "$anchor", "$schema",      "$id",   "$comment",
                                           "title",   "discriminator"};
     keyword_content content = plain_schema_content(key, value);
-    if (!value || is_among(key, dropped, COUNT_OF(dropped)) ||
+    if (!value || list_holds(key, dropped, COUNT_OF(dropped)) ||
         (is_union(key) && only_other(value, true)))
         return;
     charge(self, strlen(key) + (content == HOLDS_NO_SCHEMA ? weigh(value) : KEYWORD_BYTES));
@@ -234,8 +221,8 @@ static void merge_keyword(flattener *self, json_object *out, const char *key, js
 static void infer_type(flattener *self, json_object *out)
 {
     json_object *values = json_member(out, "enum");
-    bool all_strings = item_count(values) > 0;
-    for (size_t i = 0; all_strings && i < item_count(values); i++)
+    bool all_strings = json_item_count(values) > 0;
+    for (size_t i = 0; all_strings && i < json_item_count(values); i++)
         all_strings = is(json_object_array_get_idx(values, i), json_type_string);
     const char *type = all_strings                      ? "string"
                        : json_member(out, "properties") ? "object"
@@ -311,12 +298,12 @@ static void merge_object(flattener *self, json_object *out, json_object *schema)
     if (reference)
         merge_reference(self, out, reference);
     json_object *all = json_member(schema, "allOf");
-    for (size_t i = 0; i < item_count(all); i++)
+    for (size_t i = 0; i < json_item_count(all); i++)
         merge(self, out, json_object_array_get_idx(all, i));
     json_object *const unions[] = {json_member(schema, "anyOf"), json_member(schema, "oneOf")};
     for (size_t i = 0; i < COUNT_OF(unions); i++) {
         json_object *only = only_other(unions[i], true);
-        if (only && item_count(unions[i]) > 1)
+        if (only && json_item_count(unions[i]) > 1)
             allow_null(self, out);
         if (only)
             merge(self, out, only);

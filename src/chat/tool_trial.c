@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/json_reader.h"
+#include "base/list.h"
 #include "base/monitor.h"
 #include "base/numeric.h"
 #include "chat/plain_schema.h"
@@ -31,15 +32,6 @@ typedef struct {
     bool has_type_list;
     bool adds_description; /* The template may need one, and fail on the real tool. */
 } marker;
-
-static bool is_among(const char *word, const char *const *words, size_t count)
-{
-    for (size_t i = 0; word && i < count; i++) {
-        if (strcmp(word, words[i]) == 0)
-            return true;
-    }
-    return false;
-}
 
 /* ---- Marking a copy. Each function gives a new reference. ---- */
 
@@ -108,7 +100,7 @@ static bool is_keyword(const char *name)
 {
     static const char *const keywords[] = {"type",     "description", "properties", "required",
                                            "nullable", "items",       "enum"};
-    return is_among(name, keywords, COUNT_OF(keywords));
+    return list_holds(name, keywords, COUNT_OF(keywords));
 }
 
 static void mark_property(marker *self, json_object *map, const char *name, json_object *schema)
@@ -190,7 +182,7 @@ static bool is_compound(const marker *self, json_object *schema)
            json_object_is_type(json_member(schema, "properties"), json_type_array) ||
            json_object_is_type(json_member(schema, "additionalProperties"), json_type_object) ||
            (type && !(self->in_type_lists && json_object_is_type(type, json_type_array)) &&
-            !is_among(json_member_string(schema, "type"), types, COUNT_OF(types)));
+            !list_holds(json_member_string(schema, "type"), types, COUNT_OF(types)));
 }
 
 static json_object *mark_members(marker *self, json_object *schema, bool is_root)
@@ -236,7 +228,7 @@ bool tool_trial_adds_to_root(const char *key, json_object *value)
                                        "$schema",    "strict",   "nullable"};
     if (strcmp(key, "type") == 0)
         return value && strcmp(json_object_get_string(value), "object") != 0;
-    return value && !is_among(key, idle, COUNT_OF(idle)) &&
+    return value && !list_holds(key, idle, COUNT_OF(idle)) &&
            !json_object_is_type(value, json_type_boolean);
 }
 

@@ -104,7 +104,7 @@ bool field_require(field at, json_type type)
                     : field_refuse(at, "is required, and must be %s", type_names[type]);
 }
 
-static bool is_word(field at, const char *word)
+bool field_is_word(field at, const char *word)
 {
     return field_is(at, json_type_string) && field_length(at) == strlen(word) &&
            strcasecmp(json_object_get_string(at.value), word) == 0;
@@ -112,13 +112,14 @@ static bool is_word(field at, const char *word)
 
 bool field_is_bool(field at)
 {
-    return field_is(at, json_type_boolean) || is_word(at, "true") || is_word(at, "false");
+    return field_is(at, json_type_boolean) || field_is_word(at, "true") ||
+           field_is_word(at, "false");
 }
 
 bool field_is_true(field at)
 {
     return field_is(at, json_type_boolean) ? json_object_get_boolean(at.value)
-                                           : is_word(at, "true");
+                                           : field_is_word(at, "true");
 }
 
 bool field_bool(field at, bool *result)
@@ -245,4 +246,14 @@ void field_echo(field at, const char *absent, buffer *out)
     json_write_key(out, at.key, strlen(at.key));
     buffer_append_string(out, json ? json : "");
     out->failed |= !json;
+}
+
+bool field_holds_ids(field at)
+{
+    size_t count = field_is(at, json_type_array) ? field_length(at) : 0;
+    for (size_t i = 0; i < count; i++) {
+        if (field_is(field_item(&at, i), json_type_int))
+            return true;
+    }
+    return false;
 }

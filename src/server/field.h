@@ -27,6 +27,10 @@ bool field_is(field at, json_type type);
 size_t field_length(field at);
 /* Whether it is exactly this string. */
 bool field_equals(field at, const char *string);
+/* The same, in any letter case. */
+bool field_is_word(field at, const char *word);
+/* Whether it is an array with an integer among its items. */
+bool field_holds_ids(field at);
 
 /* Fills the error with "'<place>' <formatted>". The macro is false, like error_set. */
 void field_fill_error(field at, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -121,15 +121,6 @@ static bool is_framed(const baton_input *input, const frame *own)
     return framed;
 }
 
-static bool has_ids(field list)
-{
-    for (size_t i = 0; i < field_length(list); i++) {
-        if (field_is(field_item(&list, i), json_type_int))
-            return true;
-    }
-    return false;
-}
-
 /* As in llama-server, a string gets the special tokens only if it comes first. */
 static bool append_tokens(exchange *call, field piece, buffer *ids)
 {
@@ -180,7 +171,7 @@ static bool read_input(embed_batch *batch, field at, const frame *own, baton_inp
 {
     if (field_is(at, json_type_string) || field_is(at, json_type_object))
         return batch_read_text(batch, at, input);
-    if (!field_is(at, json_type_array) || !has_ids(at))
+    if (!field_holds_ids(at))
         return field_refuse(at, "must be a string, or an array of token ids that is not empty");
     return read_ids(batch, at, own, input);
 }

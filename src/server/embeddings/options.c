@@ -17,12 +17,6 @@ static const unsupported_field unsupported[] = {
     {"return_multivector", "false", "; see --pooling none"},
 };
 
-static bool is_word(field at, const char *word)
-{
-    return field_is(at, json_type_string) && field_length(at) == strlen(word) &&
-           strcasecmp(json_object_get_string(at.value), word) == 0;
-}
-
 /* ---- Cutting ---- */
 
 bool batch_read_limit(field at, uint32_t *limit)
@@ -40,11 +34,11 @@ static bool read_truncate(field at, embed_batch *batch, bool *cuts)
 {
     if (!at.value)
         return true;
-    batch->params.cut_start = is_word(at, "start");
+    batch->params.cut_start = field_is_word(at, "start");
     if (field_is_bool(at))
         *cuts = field_is_true(at);
-    else if (batch->params.cut_start || is_word(at, "end") || is_word(at, "none"))
-        *cuts = !is_word(at, "none");
+    else if (batch->params.cut_start || field_is_word(at, "end") || field_is_word(at, "none"))
+        *cuts = !field_is_word(at, "none");
     else
         return field_refuse(at, "must be a boolean, \"END\", \"START\" or \"NONE\"");
     batch->forbids_cuts = !*cuts;
@@ -55,8 +49,8 @@ static bool read_side(field at, baton_embed_params *params)
 {
     if (!at.value)
         return true;
-    params->cut_start = is_word(at, "left");
-    return params->cut_start || is_word(at, "right") ||
+    params->cut_start = field_is_word(at, "left");
+    return params->cut_start || field_is_word(at, "right") ||
            field_refuse(at, "must be \"left\" or \"right\"");
 }
 

@@ -31,16 +31,6 @@ static bool append_piece(field piece, const chat_request *request, buffer *token
     return true;
 }
 
-static bool has_ids(field prompt)
-{
-    size_t count = field_is(prompt, json_type_array) ? field_length(prompt) : 0;
-    for (size_t i = 0; i < count; i++) {
-        if (field_is(field_item(&prompt, i), json_type_int))
-            return true;
-    }
-    return false;
-}
-
 /* ---- Images ---- */
 
 static bool read_image(field source, const chat_model *model, chat_images *images)
@@ -116,7 +106,7 @@ static bool read_prompt(exchange *call, field prompt, bool is_alone)
     if (!field_is(prompt, json_type_array))
         return field_refuse(prompt, "must be a string, or an array of token ids and strings");
     buffer tokens = {0};
-    bool ok = !has_ids(prompt) || choice_allows_ids(call, prompt);
+    bool ok = !field_holds_ids(prompt) || choice_allows_ids(call, prompt);
     for (size_t i = 0; ok && i < field_length(prompt); i++)
         ok = append_piece(field_item(&prompt, i), request, &tokens);
     ok = ok && (!tokens.failed || error_no_memory(prompt.error)) &&
@@ -128,7 +118,7 @@ static bool read_prompt(exchange *call, field prompt, bool is_alone)
 
 bool llama_read_prompts(exchange *call, field prompt)
 {
-    if (!field_is(prompt, json_type_array) || field_length(prompt) == 0 || has_ids(prompt))
+    if (!field_is(prompt, json_type_array) || field_length(prompt) == 0 || field_holds_ids(prompt))
         return read_prompt(call, prompt, true);
     if (field_length(prompt) * call->request.params.choices > BATON_MAX_BATCH_CHOICES)
         return field_refuse(prompt, "times 'n_cmpl' must be at most %d", BATON_MAX_BATCH_CHOICES);

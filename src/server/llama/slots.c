@@ -53,12 +53,9 @@ static bool file_replace(const slot_place *place, const buffer *bytes, baton_err
     int descriptor = mkostemp(partial, O_CLOEXEC);
     if (descriptor < 0)
         return disk_fail(partial, error);
-    size_t done = 0;
-    for (ssize_t count = 1; count > 0 && done < bytes->length; done += (size_t)MAX(count, 0))
-        count = write(descriptor, bytes->bytes + done, bytes->length - done);
-    bool ok =
-        (close(descriptor) == 0 && done == bytes->length && rename(partial, place->path) == 0) ||
-        disk_fail(place->path, error);
+    bool written = file_write_all(descriptor, bytes->bytes, bytes->length);
+    bool ok = (close(descriptor) == 0 && written && rename(partial, place->path) == 0) ||
+              disk_fail(place->path, error);
     if (!ok)
         unlink(partial);
     return ok;

@@ -16,9 +16,3 @@ static inline bool json_member_flag(const json_object *object, const char *key, 
     return json_object_is_type(member, json_type_boolean) ? json_object_get_boolean(member)
                                                           : absent;
 }
-
-/* 0 for anything but an array. */
-static inline size_t json_item_count(const json_object *array)
-{
-    return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
-}
