@@ -83,7 +83,7 @@ test-threads: BUILD = build-thread
 test-threads: .venv/installed
 	$(MAKE) test-c BUILD=$(BUILD) TESTS="thread_pool|backend|recurrent|engine" \
 	    CMAKE_FLAGS="$(CMAKE_FLAGS) -DBATON_SANITIZE=thread -DBATON_GGML=OFF"
-	BATON_BUILD="$(abspath $(BUILD))" $(TOOLS)/python -m pytest -q tests/python/test_soak.py
+	BATON_BUILD="$(abspath $(BUILD))" $(TOOLS)/python -m pytest -q tests/python/server/test_soak.py
 
 # These two share one build.
 test-sanitize:

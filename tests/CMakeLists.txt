@@ -10,9 +10,9 @@ if(TARGET baton-ggml)
   file(CREATE_LINK ../baton-ggml.so ${CMAKE_CURRENT_BINARY_DIR}/baton-ggml.so SYMBOLIC)
 endif()
 
-# Each file in unit/ is a cmocka program; each file in drivers/ is a program that pytest runs.
+# Each file under unit/ is a cmocka program; each in drivers/ is a program that pytest runs.
 foreach(folder unit drivers)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
   foreach(source ${sources})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})

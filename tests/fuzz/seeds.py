@@ -20,27 +20,25 @@ from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
 
-import constraining
-import family_models
 import gguf
-import go_templates
-import hybrid_models
-import image_files
-import jinja_chats
-import jinja_random
-import random_schemas
-import replying
-import test_tokenizer_encoders
-import tiny_encoders
-import tiny_models
 import tokenizers
-import tokenizing
-import vision_models
+from chat.test_template_files import READABLE, UNREADABLE
+from hub.test_modelfile import TEXT as MODELFILE
 from PIL import Image
-from test_grammar import random_regex
-from test_grammar_lark import EXAMPLES, random_grammar
-from test_modelfile import TEXT as MODELFILE
-from test_template_files import READABLE, UNREADABLE
+from text.test_grammar import random_regex
+from text.test_grammar_lark import EXAMPLES, random_grammar
+
+from support.chat import go_templates, replying
+from support.models import (
+    family_models,
+    hybrid_models,
+    image_files,
+    tiny_encoders,
+    tiny_models,
+    vision_models,
+)
+from support.text import constraining, jinja_chats, jinja_random, random_schemas, tokenizing
+from text import test_tokenizer_encoders
 
 ROOT = Path(__file__).resolve().parents[2]
 TESTS = ROOT / "tests" / "python"
@@ -79,7 +77,7 @@ def compact(value):
 
 
 def jinja():
-    cases = (TESTS / "jinja_cases.txt").read_text("utf-8").split("\n")
+    cases = (TESTS / "text/jinja_cases.txt").read_text("utf-8").split("\n")
     yield from (case.replace("¶", "\n") for case in cases if not case.startswith("# "))
     yield from replying.OWN.values()
     yield from go_templates.TEMPLATES.values()
@@ -92,7 +90,7 @@ def jinja():
 
 
 def grammar_texts():
-    return within(literals("test_grammar.py", "test_grammar_schema.py"), str)
+    return within(literals("text/test_grammar.py", "text/test_grammar_schema.py"), str)
 
 
 def regex():
@@ -111,7 +109,10 @@ def gbnf():
     for seed in range(24):
         shape = random_schemas.random_schema(seed)[0]
         yield f"root ::= @json({compact(shape)}, {compact(notations[seed % 3])})"
-    larks = [*within(literals("test_grammar_lark.py"), str), *(e[0] for e in EXAMPLES.values())]
+    larks = [
+        *within(literals("text/test_grammar_lark.py"), str),
+        *(e[0] for e in EXAMPLES.values()),
+    ]
     yield from (text for text in larks if "start" in text)
     for seed, (text, _, _) in enumerate(EXAMPLES.values()):
         yield random_grammar(random.Random(seed), seed % 2)
@@ -120,7 +121,7 @@ def gbnf():
 
 
 def schema():
-    yield from map(compact, within(literals("test_grammar_schema.py"), dict))
+    yield from map(compact, within(literals("text/test_grammar_schema.py"), dict))
     yield from (compact(random_schemas.random_schema(seed)[0]) for seed in range(80))
 
 
@@ -372,7 +373,7 @@ def request_bodies():
         {"structured_outputs": {"choice": ["a", "b"]}, "stream_options": {"include_usage": True}},
         seeing | {"messages": user({"type": "image_url", "image_url": {"url": url}})},
     ]
-    yield "/v1/chat/completions", ["test_openai.py", "test_bad_requests.py"], chat
+    yield "/v1/chat/completions", ["api/test_openai.py", "api/test_bad_requests.py"], chat
     yield "/apply-template", [], chat[:3]
     yield "/fit", [], [*chat[:1], {"messages": None, "prompt": "a"}]
     scored = {"prompt": [[1, 2], [3]], "echo": True, "logprobs": 2}
@@ -392,7 +393,7 @@ def request_bodies():
         {"output_config": {"format": {"type": "json_schema", "schema": shape}}},
         seeing | {"messages": user({"type": "image", "source": source})},
     ]
-    yield "/v1/messages", ["test_anthropic.py"], messages
+    yield "/v1/messages", ["api/test_anthropic.py"], messages
     yield "/v1/messages/count_tokens", [], messages[:3]
 
     items = [
@@ -411,13 +412,13 @@ def request_bodies():
         {"text": {"format": {"type": "json_schema", "name": "a", "schema": shape}}},
         seeing | {"input": user({"type": "input_image", "image_url": url})},
     ]
-    yield "/v1/responses", ["test_responses.py"], [*responses, *client_tools()]
+    yield "/v1/responses", ["api/test_responses.py"], [*responses, *client_tools()]
     yield "/v1/responses/input_tokens", [], responses[:2]
 
     options = {"options": sampling | {"num_predict": 3}}
     turns = [{"messages": history({"a": 1}), "tools": tools, "think": True}, {"format": shape}]
     pictured = seeing | {"messages": [said[0] | {"images": [data]}]}
-    yield "/api/chat", ["test_ollama.py"], [options | {"messages": said}, *turns, pictured]
+    yield "/api/chat", ["api/test_ollama.py"], [options | {"messages": said}, *turns, pictured]
     generating = [{"system": "a", "context": [1]}, {"raw": True}, filling]
     yield "/api/generate", [], [options | {"prompt": "a"}, *generating]
     native = [{"prompt": ["a", 1], "n_predict": 3}, sampling | {"n_probs": 2}]
@@ -425,7 +426,7 @@ def request_bodies():
     native += [seeing | {"prompt": {"prompt_string": "a<__media__>", "multimodal_data": [data]}}]
     native += [{"stream": True, "return_progress": True, "timings_per_token": True}]
     yield "/v1/chat/completions/input_tokens", [], [{"messages": said}]
-    yield "/completion", ["test_llama_server.py"], native
+    yield "/completion", ["api/test_llama_server.py"], native
     gap = {"input_prefix": "a", "input_suffix": "b", "n_predict": 3, "model": "marker-model"}
     yield "/infill", [], [gap, {"input_extra": [{"filename": "a", "text": "b"}]}]
 

@@ -6,13 +6,14 @@ PYTHONPATH=tests/python python tests/golden/make_encoders.py
 import tempfile
 from pathlib import Path
 
-import real_encoders as real
-import tiny_encoders as tiny
 import torch
 from make_logits import write
 from sentence_transformers import CrossEncoder, SentenceTransformer
-from skips import download
 from transformers import AutoTokenizer, T5ForConditionalGeneration
+
+from support.models import real_encoders as real
+from support.models import tiny_encoders as tiny
+from support.skips import download
 
 TINY_DIMENSIONS = 16
 REPLY_TOKENS = 40

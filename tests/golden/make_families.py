@@ -20,15 +20,15 @@ ARGUMENTS = parser.parse_args()
 # The converter needs the gguf package that lies beside it.
 sys.path[1:1] = [str(ARGUMENTS.converter.parent / "gguf-py"), str(ARGUMENTS.converter.parent)]
 
-import family_models as families  # noqa: E402
 import gguf  # noqa: E402
-import logits  # noqa: E402
 import numpy as np  # noqa: E402
-import tiny_models  # noqa: E402
 import torch  # noqa: E402
 import transformers  # noqa: E402
 from safetensors.numpy import load_file  # noqa: E402
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors  # noqa: E402
+
+from support.models import family_models as families  # noqa: E402
+from support.models import logits, tiny_models  # noqa: E402
 
 TOLERANCE = 0.02
 FUSIONS = {"fuse_qkv": "ATTN_QKV", "fuse_gate_up_exps": "FFN_GATE_UP_EXP"}
@@ -112,7 +112,7 @@ def record(name, scratch):
         models["fused"] = convert(models["folder"], config, options, scratch / "f.gguf", fused=True)
         entries |= record_gguf(models["gguf"])
     lines = (f"{json.dumps(k)}:{json.dumps(v, separators=(',', ':'))}" for k, v in entries.items())
-    (families.GOLDEN_FOLDER / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (families.RECORDS / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     errors = {
         form: np.abs(logits.compute(model, tokens, "reference") - expected).max(axis=1)
         for form, model in models.items()
@@ -127,7 +127,7 @@ def record(name, scratch):
 
 def main():
     transformers.logging.disable_progress_bar()
-    families.GOLDEN_FOLDER.mkdir(exist_ok=True)
+    families.RECORDS.mkdir(exist_ok=True)
     failed = []
     for name in ARGUMENTS.recipes or families.RECIPES:
         with tempfile.TemporaryDirectory() as scratch:

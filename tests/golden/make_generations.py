@@ -7,10 +7,11 @@ import json
 import tempfile
 from pathlib import Path
 
-import family_models as families
-import tiny_models
 import torch
 import transformers
+
+from support.models import family_models as families
+from support.models import tiny_models
 
 LETTERS = list(b"ABCDEFGHIJKLMNOPQRSTUVWXYZ")  # No merge joins them, so text gives tokens back.
 

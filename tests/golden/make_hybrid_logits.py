@@ -13,11 +13,12 @@ KEEP = sys.argv[2:]
 sys.path[:0] = [str(LLAMA_CPP), str(LLAMA_CPP / "gguf-py")]
 
 import conversion.base  # noqa: E402
-import hybrid_models  # noqa: E402
 import torch  # noqa: E402
 from make_logits import IDS, write  # noqa: E402
-from tiny_models import random_tokens  # noqa: E402
 from transformers import AutoModelForCausalLM  # noqa: E402
+
+from support.models import hybrid_models  # noqa: E402
+from support.models.tiny_models import random_tokens  # noqa: E402
 
 # Both sides of the filter's length, of pages and chunks, and of transformers' own chunks of 64.
 POSITIONS = [0, 1, 2, 3, 4, 31, 32, 36, 37, 63, 64, 65, 128, 255, 256, 299]

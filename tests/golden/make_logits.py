@@ -7,11 +7,11 @@ import json
 import tempfile
 from pathlib import Path
 
-import logits
 import numpy as np
-import tiny_models
-from agreement import find_folder, transformers_logits
 from transformers import AutoTokenizer
+
+from support.models import logits, tiny_models
+from tools.agreement import find_folder, transformers_logits
 
 HERE = Path(__file__).parent
 # Both sides of a page, a chunk, the window of 40 and the original RoPE context of 64.

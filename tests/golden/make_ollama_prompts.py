@@ -10,8 +10,9 @@ from pathlib import Path
 
 import httpx
 import ollama
-import tiny_models
-from go_templates import CHATS, TEMPLATES, pairs
+
+from support.chat.go_templates import CHATS, TEMPLATES, pairs
+from support.models import tiny_models
 
 
 def main(url):

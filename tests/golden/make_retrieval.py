@@ -7,12 +7,13 @@ PYTHONPATH=tests/python python tests/golden/make_retrieval.py
 import tempfile
 from pathlib import Path
 
-import real_encoders as real
-import tiny_encoders as tiny
 import torch
 from make_logits import write
-from skips import download
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
+
+from support.models import real_encoders as real
+from support.models import tiny_encoders as tiny
+from support.skips import download
 
 DIMENSIONS = 16
 SIDES = ["right", "left"]

@@ -11,11 +11,11 @@ from pathlib import Path
 LLAMA_CPP = Path(sys.argv[1])
 sys.path[:0] = [str(LLAMA_CPP), str(LLAMA_CPP / "gguf-py")]
 
-import hybrid_models  # noqa: E402
 import torch  # noqa: E402
 import transformers  # noqa: E402
-import vision_models  # noqa: E402
 from make_logits import write  # noqa: E402
+
+from support.models import hybrid_models, vision_models  # noqa: E402
 
 STEPS = 4
 TOP = 5

@@ -1,9 +1,10 @@
 """Models and servers that tests share."""
 
 import pytest
-import tiny_models
-from serving import Server
-from skips import download
+
+from support.models import tiny_models
+from support.serving import Server
+from support.skips import download
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
