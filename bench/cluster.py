@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times a pipeline of two stages against one process. See docs/cluster.md.
+"""Times a pipeline of two stages against one process. See docs/performance.md.
 
 stages   on this machine: speed, memory, and the processor time of idling
 links    between network namespaces with delayed links, beside the timing model; needs root

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Interleaves baton with peers, one at a time, and prints the ratios. See docs/benchmark.md.
+"""Interleaves baton with peers, one at a time, and prints the ratios. See docs/performance.md.
 
 A ratio above 1 always means that baton is better.
 """

@@ -1,4 +1,4 @@
-"""How long a pipeline takes, from how long one process does. docs/cluster.md explains it."""
+"""How long a pipeline takes, from how long one process does."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

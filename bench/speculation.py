@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times real replies with and without speculation, and against peers. See docs/speculation.md.
+"""Times real replies with and without speculation, and against peers. See docs/performance.md.
 
 A ratio above 1 means that baton with `--spec auto` is faster.
 """

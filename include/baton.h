@@ -192,7 +192,7 @@ typedef struct {
     uint32_t prefill_max;
     double prefill_target_ms;
 
-    /* KV that outlives eviction and restarts; see docs/cache.md. */
+    /* KV that outlives eviction and restarts; see docs/scheduling.md. */
     const char *disk_cache_path;    /* A folder of the user's own. NULL turns it off. */
     uint32_t disk_cache_mib;        /* The most that its files may take. */
     uint32_t disk_cache_min_tokens; /* The shortest prefix that is saved. 0 decides by speed. */

@@ -3,7 +3,7 @@
 
 #include "cache/disk_store.h"
 
-/* As docs/cache.md gives the format. */
+/* As docs/scheduling.md gives the format. */
 #define SAVED_HEADER_BYTES 76
 
 /* Of the model whose pages are in this cache folder. */

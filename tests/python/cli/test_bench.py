@@ -10,11 +10,10 @@ from collections import Counter
 
 import pytest
 
+from support.manual import flag_tables
 from support.mock_completions import VOCABULARY, MockCompletions, event, plain_reply, usage
-from support.paths import BUILD, ROOT
+from support.paths import BUILD
 from support.serving import PATIENCE
-
-DOCS = ROOT / "docs"
 
 
 def bench(*arguments):
@@ -188,7 +187,7 @@ def test_too_little_room(tiny_model):
 
 
 def test_the_manual_has_every_flag():
-    manual = (DOCS / "benchmark.md").read_text() + (DOCS / "cli.md").read_text()
+    manual = flag_tables()
     flags = re.findall(r"^  (?:-\w+, )?(--[\w-]+).*?(?:\[(.*)\])?$", bench("-h").stdout, re.M)
     assert ("--runs", "3") in flags
     for name, default in flags:

@@ -8,11 +8,10 @@ import threading
 
 import pytest
 
+from support.manual import flag_tables
 from support.mock_hub import REPO, MockHub
-from support.paths import BUILD, ROOT
+from support.paths import BUILD
 from support.serving import COMPLETE, PATIENCE, Server, user, wait_for
-
-DOCS = ROOT / "docs/cli.md"
 
 
 def baton(*arguments, **variables):
@@ -45,7 +44,7 @@ def test_version_and_commands():
 
 
 def test_the_manual_has_every_flag_and_default():
-    manual = DOCS.read_text()
+    manual = flag_tables(without="performance.md")  # Which has those of `baton bench`.
     rows = re.findall(
         r"^  (?:-\w+, )?(--[\w-]+).*?(?:\[(.*)\])?$", baton("serve", "-h").stdout, re.M
     )

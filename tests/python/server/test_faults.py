@@ -1,4 +1,4 @@
-"""The index in docs/faults.md, and those of its tests that belong to no other file."""
+"""The index in docs/testing.md, and those of its tests that belong to no other file."""
 
 import itertools
 import json
@@ -16,7 +16,7 @@ LETTERS = {str(token): 100 for token in range(ord("A"), ord("Z") + 1)}
 
 
 def test_the_index_names_tests_that_exist():
-    lines = (ROOT / "docs" / "faults.md").read_text().splitlines()
+    lines = (ROOT / "docs/testing.md").read_text().partition("## Common faults")[2].splitlines()
     rows = [line for line in lines if line.startswith("| ") and not line.startswith("| fault")]
     assert len(rows) > 50
     for row in rows:

@@ -1,4 +1,4 @@
-"""A reader and writer of the disk cache's files, from docs/cache.md alone."""
+"""A reader and writer of the disk cache's files, from docs/scheduling.md alone."""
 
 import hashlib
 import os

@@ -1,6 +1,6 @@
-"""Runs the retrieval settings of docs/clients.md, as that page has them, with real LangChain and
-LlamaIndex: each indexes docs/, reranks and answers. It takes minutes, and needs the packages that
-the page names, with langchain-text-splitters and those of tests/requirements.txt.
+"""Runs the retrieval settings of docs/embeddings.md, as that page has them, with real LangChain
+and LlamaIndex: each indexes docs/, reranks and answers. It takes minutes, and needs the packages
+that the page names, with langchain-text-splitters and those of tests/requirements.txt.
 
     python -m tools.rag_clients [FLAGS OF BATON'S]
 """
@@ -13,7 +13,7 @@ from support.paths import ROOT
 from support.serving import Server
 
 DOCS = ROOT / "docs"
-SECTION = (DOCS / "clients.md").read_text().partition("## Retrieval")[2].partition("\n## ")[0]
+SECTION = (DOCS / "embeddings.md").read_text().partition("## Retrieval")[2].partition("\n## ")[0]
 # Each with the page that answers it.
 QUESTIONS = {
     "Is the EXIF orientation of a JPEG applied?": "images.md",
