@@ -79,7 +79,8 @@ set_property(SOURCE ${loop_sources} APPEND PROPERTY COMPILE_OPTIONS -O3 -fno-mat
 
 # The name by which baton and its other programs know that they are one build.
 file(GLOB_RECURSE named_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS src/*.[ch])
-list(FILTER named_sources INCLUDE REGEX "^src/(base|format|compute|model|backend|exec|stage|worker)/")
+list(FILTER named_sources INCLUDE REGEX
+     "^src/(base|format|compute|model|backend|exec|programs/(stage|worker))/")
 string(REPLACE ";" "\n" named_lines "include/baton.h;${named_sources}")
 file(GENERATE OUTPUT named_sources.txt CONTENT "${named_lines}")
 add_custom_command(OUTPUT build_name.c
@@ -99,8 +100,7 @@ target_link_libraries(libbaton PRIVATE engine_objects)
 set_target_properties(libbaton PROPERTIES OUTPUT_NAME baton)
 
 # The front end: what the baton program adds to the engine.
-collect_sources(front_sources chat hub server bench cli)
-list(FILTER front_sources EXCLUDE REGEX "/cli/main\\.c$")
+collect_sources(front_sources chat hub catalog server bench cli)
 file(GLOB page_files CONFIGURE_DEPENDS web/* docs/openapi.json)
 add_custom_command(OUTPUT page_files.c DEPENDS ${page_files} scripts/embed.cmake
                    COMMAND ${CMAKE_COMMAND} "-DFILES=${page_files}" -DOUTPUT=page_files.c
@@ -108,11 +108,11 @@ add_custom_command(OUTPUT page_files.c DEPENDS ${page_files} scripts/embed.cmake
 add_library(front STATIC ${front_sources} page_files.c)
 target_link_libraries(front PUBLIC engine PkgConfig::FRONT_DEPS)
 
-add_executable(baton src/cli/main.c)
+add_executable(baton src/programs/baton/main.c)
 target_link_libraries(baton PRIVATE front)
 
 # The program of each stage that is a child of baton, on the CPU or on a GPU.
-add_executable(baton-worker src/worker/main.c)
+add_executable(baton-worker src/programs/worker/main.c)
 target_link_libraries(baton-worker PRIVATE engine)
 add_dependencies(baton baton-worker)
 
@@ -122,7 +122,7 @@ if(NOT CMAKE_CROSSCOMPILING)
   find_package(MPI QUIET COMPONENTS C)
 endif()
 if(MPI_C_FOUND)
-  collect_sources(stage_sources stage)
+  collect_sources(stage_sources programs/stage)
   add_executable(baton-stage ${stage_sources})
   target_link_libraries(baton-stage PRIVATE engine MPI::MPI_C)
   target_compile_definitions(baton-stage PRIVATE MPI_LAUNCHER="${MPIEXEC_EXECUTABLE}")

@@ -1,5 +1,5 @@
-# Writes the list FILES into the C source OUTPUT, as the table that src/server/page.h declares.
-set(source "#include \"server/page.h\"\n")
+# Writes the list FILES into the C source OUTPUT, as the table that src/server/admin/page.h declares.
+set(source "#include \"server/admin/page.h\"\n")
 set(rows "")
 foreach(path ${FILES})
   get_filename_component(name ${path} NAME)

@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "backend/cpu/cpu.h"
-#include "backend/cpu/panel.h"
+#include "backend/cpu/kernels/panel.h"
 #include "backend/module.h"
 #include "backend/reference/reference.h"
 #include "base/buffer.h"

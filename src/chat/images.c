@@ -5,7 +5,7 @@
 
 #include "base/json_reader.h"
 #include "base/numeric.h"
-#include "chat/marked.h"
+#include "chat/formats/marked.h"
 
 /* It stands on both sides of an image's number. No UTF-8 holds it, so no client can write one. */
 #define IMAGE_MARK '\xFD'

@@ -2,7 +2,7 @@
 
 #include "base/json_reader.h"
 #include "base/numeric.h"
-#include "chat/gotemplate/gotemplate.h"
+#include "chat/template/go/gotemplate.h"
 
 enum {
     MOST_SPELLINGS = 8

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "chat/marked.h"
+#include "chat/formats/marked.h"
 
 static bool wants_bos(const baton_engine *engine)
 {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "chat/options.h"
-#include "chat/template.h"
+#include "chat/template/template.h"
 
 typedef struct {
     baton_engine *engine; /* Borrowed. */

@@ -1,7 +1,7 @@
 /* What a server decides for all its chats. */
 #pragma once
 
-#include "chat/preamble.h"
+#include "chat/rewrite/preamble.h"
 
 typedef enum {
     CHAT_THINKING_DEFAULT, /* The server's setting, or else the template's. */

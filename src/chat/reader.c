@@ -5,8 +5,8 @@
 #include "base/json_reader.h"
 #include "base/numeric.h"
 #include "base/utf8.h"
-#include "chat/call_id.h"
-#include "chat/parser.h"
+#include "chat/reply/call_id.h"
+#include "chat/reply/parser.h"
 #include "sample/stop.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
  * to what it calls the answer, and names, numbers and withholds calls. It belongs to a stream. */
 #pragma once
 
-#include "chat/event.h"
+#include "chat/reply/event.h"
 #include "chat/request.h"
 
 typedef struct chat_reader chat_reader;

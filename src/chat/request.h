@@ -4,9 +4,9 @@
 #pragma once
 
 #include "base/arena.h"
-#include "chat/constraint.h"
-#include "chat/line_limits.h"
 #include "chat/model.h"
+#include "chat/reply/constraint.h"
+#include "chat/reply/line_limits.h"
 
 typedef struct {
     const baton_token *tokens;

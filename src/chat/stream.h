@@ -1,7 +1,7 @@
 /* Runs a chat_request, and gives its events. It ends exactly once, and belongs to one thread. */
 #pragma once
 
-#include "chat/event.h"
+#include "chat/reply/event.h"
 #include "chat/request.h"
 
 typedef struct chat_stream chat_stream;

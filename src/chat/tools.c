@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/json_reader.h"
-#include "base/schema_repair.h"
-#include "chat/tool_text.h"
+#include "chat/formats/tool_text.h"
+#include "text/json_schema/repair.h"
 
 #define NO_ARGUMENTS "{\"type\":\"object\",\"properties\":{}}"
 #define ANY_ARGUMENTS "{\"type\":\"object\"}"

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "base/numeric.h"
-#include "cli/flag.h"
-#include "cli/variables.h"
-#include "cli/words.h"
+#include "cli/operands.h"
+#include "cli/settings/environment.h"
+#include "cli/settings/flag.h"
 
 enum {
     LONGEST_FLAG = 64

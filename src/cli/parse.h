@@ -1,7 +1,7 @@
 /* From a command's arguments and the environment to its settings. */
 #pragma once
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 
 /* Starts from the defaults. `arguments` is what follows the command's name, ending in NULL. Free
  * the settings even after a failure. */

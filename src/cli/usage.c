@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "cli/flag.h"
+#include "cli/settings/flag.h"
 
 enum {
     HELP_COLUMN = 32

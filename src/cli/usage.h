@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 
 void usage_print_commands(FILE *out);
 void usage_print_command(const command *chosen, FILE *out);

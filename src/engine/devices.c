@@ -5,7 +5,7 @@
 #include "backend/devices.h"
 #include "base/system.h"
 #include "engine/engine.h"
-#include "exec/roster.h"
+#include "exec/hosts/host_list.h"
 
 static baton_device device_of(const device_facts *facts)
 {

@@ -1,7 +1,7 @@
 /* The thread that does all of the disk tier's reading, writing, encrypting and hashing. The
- * scheduler says what to move (sched/traffic.h). The thread takes the engine's lock only to get its
- * next transfer and to report the last. Each function here does nothing when the engine has no
- * tier. */
+ * scheduler says what to move (sched/disk_transfers.h). The thread takes the engine's lock only to
+ * get its next transfer and to report the last. Each function here does nothing when the engine has
+ * no tier. */
 #pragma once
 
 #include "baton.h"

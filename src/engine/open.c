@@ -10,8 +10,8 @@
 #include "base/system.h"
 #include "engine/engine.h"
 #include "engine/pool_size.h"
-#include "engine/sources.h"
-#include "exec/roster.h"
+#include "engine/speculation/sources.h"
+#include "exec/hosts/host_list.h"
 
 #define DEFAULT_SLOTS 16
 #define EMBEDDER_SLOTS 64 /* Enough short inputs to fill a step. */

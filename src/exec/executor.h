@@ -3,7 +3,7 @@
 #pragma once
 
 #include "compute/backend.h"
-#include "sched/traffic.h"
+#include "sched/disk_transfers.h"
 
 typedef enum {
     STEP_PENDING, /* No result yet. The executor raises its owner's wakeup when there is one. */

@@ -9,10 +9,10 @@
 #include "base/numeric.h"
 #include "base/system.h"
 #include "base/units.h"
-#include "hub/contents.h"
+#include "hub/cache_files.h"
 #include "hub/disk.h"
+#include "hub/model_files.h"
 #include "hub/quants.h"
-#include "hub/store.h"
 #include "model/model.h"
 #include "model/vision/projector.h"
 

@@ -7,7 +7,7 @@
 
 #include "base/arena.h"
 #include "base/sampling.h"
-#include "chat/preamble.h"
+#include "chat/rewrite/preamble.h"
 
 /* They follow those of sampling_number. */
 typedef enum {

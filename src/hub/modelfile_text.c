@@ -6,7 +6,7 @@
 
 #include "base/json_reader.h"
 #include "base/numeric.h"
-#include "chat/marked.h"
+#include "chat/formats/marked.h"
 #include "hub/modelfile.h"
 
 #define SPACES " \t"

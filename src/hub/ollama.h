@@ -5,8 +5,8 @@
 #pragma once
 
 #include "hub/hub.h"
+#include "hub/local_models.h"
 #include "hub/modelfile.h"
-#include "hub/stored.h"
 
 /* A name is [[HOST/]NAMESPACE/]MODEL[:TAG], in any letter case. "owner/repo:quant" also finds what
  * Ollama calls "hf.co/owner/repo:quant". */

@@ -10,12 +10,12 @@
 #include "base/file.h"
 #include "base/numeric.h"
 #include "base/units.h"
-#include "hub/contents.h"
+#include "hub/cache_models.h"
 #include "hub/disk.h"
 #include "hub/hub.h"
+#include "hub/model_files.h"
 #include "hub/quants.h"
 #include "hub/shared_blobs.h"
-#include "hub/shelf.h"
 
 /* A file in one of the snapshots, or one whose download has not got that far. */
 typedef struct {

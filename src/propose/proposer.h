@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 
 #include "base/digest.h"
-#include "propose/odds.h"
+#include "propose/acceptance.h"
 #include "propose/prediction.h"
 #include "sample/sampler.h"
 

@@ -5,8 +5,8 @@
  */
 #pragma once
 
+#include "propose/guess_budget.h"
 #include "propose/proposer.h"
-#include "propose/window.h"
 
 #define MAX_SOURCES 6
 

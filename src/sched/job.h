@@ -10,7 +10,7 @@
 
 #include "cache/prefix_tree.h"
 #include "sched/chunk_policy.h"
-#include "sched/inset.h"
+#include "sched/given_rows.h"
 
 /* Positions in a prompt at which a message ends, or 0. Later prompts tend to part from it there. */
 typedef struct {

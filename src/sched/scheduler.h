@@ -7,9 +7,9 @@
  * Only scheduler_init and plan_init allocate. */
 #pragma once
 
+#include "sched/disk_transfers.h"
+#include "sched/fair_share.h"
 #include "sched/resume.h"
-#include "sched/traffic.h"
-#include "sched/turns.h"
 
 #define RESERVED_HEADROOM 512
 /* The pools of window pages and recurrent state are sized once: for the slots, or this many. */

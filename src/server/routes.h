@@ -1,7 +1,7 @@
 /* Which handler answers which request. */
 #pragma once
 
-#include "server/exchange.h"
+#include "server/http/exchange.h"
 
 /* The path alone says which protocol a client speaks, so even a request with no route is refused
  * in words that it can read. */

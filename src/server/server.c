@@ -10,8 +10,8 @@
 
 #include "base/log.h"
 #include "base/numeric.h"
-#include "server/acceptor.h"
-#include "server/tls.h"
+#include "server/http/acceptor.h"
+#include "server/http/tls.h"
 
 enum {
     STACK_BYTES = 4 << 20,      /* Templates and JSON recurse. Only what is touched is committed. */

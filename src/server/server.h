@@ -8,8 +8,8 @@
 #pragma once
 
 #include "base/sampling.h"
+#include "catalog/model_list.h"
 #include "chat/options.h"
-#include "server/lineup.h"
 
 #define SERVER_MAX_PORTS 8
 

@@ -11,13 +11,13 @@
 
 #include "base/json_writer.h"
 #include "base/numeric.h"
-#include "chat/parser.h"
 #include "chat/reader.h"
+#include "chat/reply/parser.h"
 #include "engine/engine.h"
-#include "server/anthropic/anthropic.h"
-#include "server/ollama/ollama.h"
-#include "server/openai/openai.h"
-#include "server/responses/responses.h"
+#include "server/api/anthropic/anthropic.h"
+#include "server/api/ollama/ollama.h"
+#include "server/api/openai/openai.h"
+#include "server/api/responses/responses.h"
 #include "support/testing.h"
 #include "text/grammar/grammar.h"
 

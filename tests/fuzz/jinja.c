@@ -3,9 +3,9 @@
 #include "text/jinja/jinja.h"
 #include "base/json_reader.h"
 #include "base/utf8.h"
-#include "chat/gotemplate/gotemplate.h"
-#include "chat/probe.h"
-#include "chat/template_file.h"
+#include "chat/template/go/gotemplate.h"
+#include "chat/template/probe.h"
+#include "chat/template/template_file.h"
 #include "fuzz/support/fuzzing.h"
 #include "hub/modelfile.h"
 

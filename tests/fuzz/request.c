@@ -6,8 +6,8 @@
 
 #include "fuzz/support/json_mutator.h"
 #include "fuzz/support/running.h"
-#include "server/access.h"
-#include "server/relay.h"
+#include "server/http/access.h"
+#include "server/http/reply_sender.h"
 #include "server/routes.h"
 
 #define CONTEXT 512

@@ -4,9 +4,9 @@
 #include <stdio.h>
 
 #include "base/arena.h"
-#include "exec/flights.h"
-#include "exec/identity.h"
-#include "exec/layer_range.h"
+#include "exec/pipeline/pipeline_executor.h"
+#include "exec/stage/identity.h"
+#include "exec/stage/layer_range.h"
 #include "fuzz/support/fuzzing.h"
 
 #define MOST_PARTS 4

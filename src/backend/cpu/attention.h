@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/cpu/workspace.h"
-#include "backend/page_store.h"
+#include "backend/host/page_store.h"
 
 typedef struct {
     const workspace *space;

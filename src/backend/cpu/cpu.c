@@ -2,13 +2,13 @@
 
 #include <stdlib.h>
 
-#include "backend/carry.h"
 #include "backend/cpu/attention.h"
 #include "backend/cpu/delta.h"
 #include "backend/cpu/experts.h"
 #include "backend/cpu/products.h"
 #include "backend/cpu/rowwise.h"
 #include "backend/cpu/whole_spans.h"
+#include "backend/host/carry.h"
 #include "base/numeric.h"
 #include "base/pages.h"
 

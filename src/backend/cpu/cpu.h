@@ -2,7 +2,7 @@
  * and a thread pool. Threads share out outputs, never a sum. */
 #pragma once
 
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/kernels/kernels.h"
 
 /* `description` must outlive the backend. */
 backend *cpu_open(const cpu_kernels *kernels, const char *description,

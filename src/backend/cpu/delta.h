@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/cpu/workspace.h"
-#include "backend/page_store.h"
+#include "backend/host/page_store.h"
 
 scratch_size delta_scratch(const delta_op *delta);
 /* No row of the step may have been dropped yet. */

@@ -5,7 +5,7 @@
  * output thus gets its experts in the order of their numbers, whatever rows share the step. */
 #include "backend/cpu/experts.h"
 
-#include "backend/cpu/factor.h"
+#include "backend/cpu/matrix_product.h"
 #include "backend/cpu/rowwise.h"
 #include "base/exp.h"
 

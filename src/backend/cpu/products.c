@@ -1,6 +1,6 @@
 #include "backend/cpu/products.h"
 
-#include "backend/cpu/factor.h"
+#include "backend/cpu/matrix_product.h"
 #include "backend/cpu/rowwise.h"
 #include "base/numeric.h"
 

@@ -2,7 +2,7 @@
  * vectors as floats. Read-only once loaded. */
 #pragma once
 
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/kernels/kernels.h"
 #include "base/thread_pool.h"
 
 typedef struct {

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "backend/carry.h"
+#include "backend/host/carry.h"
 #include "backend/reference/delta.h"
 #include "backend/reference/rowwise.h"
 #include "backend/reference/whole_spans.h"

@@ -1,7 +1,7 @@
 /* What the reference backend's ops share. reference.c owns it. */
 #pragma once
 
-#include "backend/page_store.h"
+#include "backend/host/page_store.h"
 #include "base/arena.h"
 
 typedef struct {

@@ -5,11 +5,11 @@
 
 #include "base/numeric.h"
 #include "base/utf8.h"
-#include "text/grammar/automaton.h"
-#include "text/grammar/gbnf.h"
-#include "text/grammar/lark/lark.h"
-#include "text/grammar/regex.h"
+#include "text/grammar/ebnf/gbnf.h"
+#include "text/grammar/ebnf/lark.h"
+#include "text/grammar/regex/regex.h"
 #include "text/grammar/schema/schema.h"
+#include "text/grammar/tokens/automaton.h"
 
 /* In steps, which take some tens of nanoseconds each. */
 enum {

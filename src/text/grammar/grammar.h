@@ -5,7 +5,7 @@
  * One that overspends fails for good, so that it cannot hold up the thread that it runs on. */
 #pragma once
 
-#include "text/grammar/token_index.h"
+#include "text/grammar/tokens/token_index.h"
 
 #define GRAMMAR_MAX_BYTES (8 << 20)
 

@@ -1,7 +1,7 @@
 /* Filters, tests, methods and functions: constant tables, each ending in a row of zeros. */
 #pragma once
 
-#include "text/jinja/render.h"
+#include "text/jinja/values/render.h"
 
 enum {
     MAX_PARAMETERS = 4

@@ -1,8 +1,8 @@
 /* Runs a template's tree. All state is the render's. */
 #pragma once
 
-#include "text/jinja/render.h"
 #include "text/jinja/syntax.h"
+#include "text/jinja/values/render.h"
 
 /* How a body ended. */
 typedef enum {

@@ -4,7 +4,7 @@
 #include "base/json_writer.h"
 #include "base/utf8.h"
 #include "text/jinja/jinja.h"
-#include "text/jinja/render.h"
+#include "text/jinja/values/render.h"
 
 /* Only their addresses matter. */
 static char trust_mark, spans_mark, numbers_mark;

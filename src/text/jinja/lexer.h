@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/arena.h"
-#include "text/jinja/guard.h"
-#include "text/jinja/value.h"
+#include "text/jinja/values/guard.h"
+#include "text/jinja/values/value.h"
 
 typedef enum {
     LEXEME_END,

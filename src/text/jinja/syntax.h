@@ -1,7 +1,7 @@
 /* A template as a tree. It lives in the compiled template's arena, and rendering only reads it. */
 #pragma once
 
-#include "text/jinja/value.h"
+#include "text/jinja/values/value.h"
 
 /* Each comment names the fields that the kind uses. */
 typedef enum {

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "backend/cpu/panel.h"
+#include "backend/cpu/kernels/panel.h"
 #include "base/numeric.h"
 #include "support/random_tower.h"
 

@@ -8,8 +8,8 @@
 #include <jpeglib.h>
 
 #include "base/numeric.h"
-#include "engine/image_check.h"
-#include "engine/picture.h"
+#include "engine/media/image_cache.h"
+#include "engine/media/image_check.h"
 #include "support/replies.h"
 #include "support/testing.h"
 

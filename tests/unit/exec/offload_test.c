@@ -1,5 +1,5 @@
 /* Fitting random models to random GPUs: no layout may ask a GPU for what it does not have. */
-#include "exec/offload.h"
+#include "exec/placement/offload.h"
 #include "support/testing.h"
 
 #define MAX_LAYERS 150

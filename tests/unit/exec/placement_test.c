@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "backend/devices.h"
-#include "exec/placement.h"
+#include "exec/placement/placement.h"
 #include "support/testing.h"
 
 #define MAX_LAYERS 16

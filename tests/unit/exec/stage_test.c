@@ -4,10 +4,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "exec/flights.h"
-#include "exec/identity.h"
-#include "exec/layer_range.h"
-#include "exec/stage.h"
+#include "exec/pipeline/pipeline_executor.h"
+#include "exec/stage/identity.h"
+#include "exec/stage/layer_range.h"
+#include "exec/stage/stage.h"
 #include "support/random_tower.h"
 #include "support/replies.h"
 

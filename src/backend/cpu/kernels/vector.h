@@ -2,7 +2,7 @@
  * DOT_ flags, includes this, defines the operations declared below, and then includes table.h. */
 #pragma once
 
-#include "backend/cpu/kernels.h"
+#include "backend/cpu/kernels/kernels.h"
 #include "base/exp.h"
 
 /* A panel is two vectors wide: its two sides. */

@@ -1,8 +1,8 @@
 /* Between tags a string has no quotes, so its reader takes "7" for a number wherever the schema
  * allows one. The number must then be valid, or the string must not be written. */
 #include "base/numeric.h"
-#include "base/schema_types.h"
 #include "text/grammar/schema/compiler.h"
+#include "text/json_schema/types.h"
 
 enum {
     DEEPEST_GLANCE = 6

@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "base/numeric.h"
-#include "text/grammar/regex.h"
+#include "text/grammar/regex/regex.h"
 #include "text/grammar/schema/compiler.h"
 
 enum {

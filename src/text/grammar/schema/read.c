@@ -5,8 +5,8 @@
 #include <stdio.h>
 
 #include "base/numeric.h"
-#include "base/schema_repair.h"
 #include "text/grammar/schema/keywords.h"
+#include "text/json_schema/repair.h"
 
 enum {
     MOST_PLAIN_CONSTANTS = 256

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/numeric.h"
-#include "text/grammar/regex.h"
+#include "text/grammar/regex/regex.h"
 #include "text/grammar/schema/compiler.h"
 
 /* ---- Strings ---- */

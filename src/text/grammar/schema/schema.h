@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/json_reader.h"
-#include "text/grammar/marked.h"
+#include "text/grammar/tokens/marked.h"
 
 /* `options` holds those of GBNF's @json, and may be NULL. An error names the keyword and its
  * place, and has no field. When the store fails, this is true and the caller finds the fault. */

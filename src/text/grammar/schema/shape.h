@@ -4,10 +4,10 @@
 
 #include "base/arena.h"
 #include "base/json_reader.h"
-#include "text/grammar/charset.h"
-#include "text/grammar/formats.h"
-#include "text/grammar/marked.h"
-#include "text/grammar/number.h"
+#include "text/grammar/schema/formats.h"
+#include "text/grammar/schema/number.h"
+#include "text/grammar/term/charset.h"
+#include "text/grammar/tokens/marked.h"
 
 #define SHAPE_MAX_DEPTH 400
 

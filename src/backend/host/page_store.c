@@ -1,0 +1,139 @@
+#include "backend/host/page_store.h"
+
+#include <stdlib.h>
+
+#include "base/numeric.h"
+#include "base/pages.h"
+#include "compute/recurrent.h"
+
+enum {
+    SYSTEM_PAGE_BYTES = 4096
+};
+
+/* Attention reads the same part of many pages. Were they a power of two apart, those parts
+ * would compete for the same cache sets, so large pages are an odd number of 4 KiB apart. */
+static size_t stagger(size_t bytes)
+{
+    if (bytes < 16 * SYSTEM_PAGE_BYTES)
+        return bytes;
+    return (divide_up(bytes, SYSTEM_PAGE_BYTES) | 1) * SYSTEM_PAGE_BYTES;
+}
+
+static bool group_reserve(page_store *store, const backend_options *options, uint32_t group,
+                          size_t journal_bytes, baton_error *error)
+{
+    store->pages[group] = limits_pages(options->limits, group_pool(&options->tower->groups[group]));
+    store->page_stride[group] = stagger(store->page_bytes[group] + journal_bytes);
+    size_t total;
+    if (!__builtin_mul_overflow(store->page_stride[group], store->pages[group], &total))
+        store->bytes[group] = pages_reserve(total);
+    if (store->bytes[group])
+        return true;
+    if (group == store->recurrent_group)
+        return error_set(error, BATON_ERROR_MEMORY,
+                         "no memory for %u recurrent states; choose fewer slots or checkpoints",
+                         store->pages[group]);
+    return error_set(error, BATON_ERROR_MEMORY,
+                     "no memory for a KV pool of %zu tokens; choose a smaller one",
+                     (size_t)options->limits.pages * PAGE_TOKENS);
+}
+
+bool page_store_open(page_store *store, const backend_options *options,
+                     size_t (*head_bytes)(const void *context, const attend_op *attention),
+                     const void *context, baton_error *error)
+{
+    const tower *model = options->tower;
+    *store = (page_store){.recurrent_group = tower_recurrent_group(model)};
+    store->layer_offsets = calloc(model->layer_count + 1, 3 * sizeof *store->layer_offsets);
+    if (!store->layer_offsets)
+        return error_no_memory(error);
+    store->state_offsets = store->layer_offsets + model->layer_count;
+    store->journal_offsets = store->state_offsets + model->layer_count;
+    recurrent_size recurrence = {0};
+    for (uint32_t i = options->first_layer; i < options->end_layer; i++) {
+        const attend_op *attention = layer_attention(&model->layers[i]);
+        size_t *page_bytes = &store->page_bytes[model->layers[i].group];
+        store->layer_offsets[i] = *page_bytes;
+        *page_bytes += attention ? attention->kv_heads * head_bytes(context, attention) : 0;
+        recurrent_size own = layer_recurrence(model, &model->layers[i]);
+        store->state_offsets[i] = recurrence.state_bytes;
+        store->journal_offsets[i] = recurrence.journal_bytes;
+        recurrence.state_bytes += own.state_bytes;
+        recurrence.journal_bytes += own.journal_bytes;
+    }
+    for (uint32_t group = 0; group < model->group_count; group++) {
+        bool recurrent = group == store->recurrent_group;
+        if (recurrent)
+            store->page_bytes[group] = recurrence.state_bytes;
+        if (!group_reserve(store, options, group, recurrent ? recurrence.journal_bytes : 0, error))
+            return false;
+    }
+    return true;
+}
+
+void page_store_close(page_store *store)
+{
+    for (uint32_t group = 0; group < TOWER_MAX_GROUPS; group++)
+        pages_free(store->bytes[group], store->page_stride[group] * store->pages[group]);
+    free(store->layer_offsets);
+}
+
+recurrent_part page_store_recurrence(const page_store *store, const step *work,
+                                     const step_span *span, uint32_t layer_number)
+{
+    uint32_t group = store->recurrent_group;
+    const page_id *table = step_pages(work) + span->tables[group];
+    uint8_t *own = page_store_page(store, group, table[0]);
+    size_t offset = store->state_offsets[layer_number];
+    return (recurrent_part){
+        (float *)(own + offset),
+        (float *)(own + store->page_bytes[group] + store->journal_offsets[layer_number]),
+        span->save_at ? (float *)(page_store_page(store, group, table[1]) + offset) : NULL};
+}
+
+static void set_shrinking(page_store *store, bool shrinking)
+{
+    if (store->shrinking == shrinking)
+        return;
+    store->shrinking = shrinking;
+    for (uint32_t group = 0; group < TOWER_MAX_GROUPS && store->bytes[group]; group++)
+        pages_allow_huge(store->bytes[group], store->page_stride[group] * store->pages[group],
+                         !shrinking);
+}
+
+void page_store_begin_step(page_store *store, const step *work)
+{
+    set_shrinking(store, false);
+    for (uint32_t i = 0; i < work->count.copies; i++) {
+        const step_copy *copy = &step_copies(work)[i];
+        memmove(page_store_page(store, copy->group, copy->to),
+                page_store_page(store, copy->group, copy->from), store->page_bytes[copy->group]);
+    }
+}
+
+static void export_page(backend *self, uint32_t group, page_id page, void *bytes)
+{
+    const page_store *store = &((host_backend *)self)->store;
+    memcpy(bytes, page_store_page(store, group, page), store->page_bytes[group]);
+}
+
+static void import_page(backend *self, uint32_t group, page_id page, const void *bytes)
+{
+    const page_store *store = &((host_backend *)self)->store;
+    memcpy(page_store_page(store, group, page), bytes, store->page_bytes[group]);
+}
+
+static void discard_page(backend *self, uint32_t group, page_id page)
+{
+    page_store *store = &((host_backend *)self)->store;
+    set_shrinking(store, true);
+    pages_discard(page_store_page(store, group, page), store->page_stride[group]);
+}
+
+void host_backend_share_pages(host_backend *host)
+{
+    memcpy(host->interface.page_bytes, host->store.page_bytes, sizeof host->store.page_bytes);
+    host->interface.export_page = export_page;
+    host->interface.import_page = import_page;
+    host->interface.discard_page = discard_page;
+}

@@ -1,0 +1,218 @@
+#include "catalog/model_list.h"
+
+#include <fnmatch.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/buffer.h"
+#include "base/log.h"
+#include "base/numeric.h"
+#include "base/system.h"
+#include "base/units.h"
+#include "hub/name.h"
+#include "hub/quants.h"
+
+#define DEFAULT_CAP 0.8 /* Of the available memory. */
+#define LEAST_POOL_TOKENS 2048
+#define USEFUL_POOL_TOKENS 8192 /* Models take turns rather than all stay with less than this. */
+#define POOL_GRAIN_TOKENS 256
+
+bool lineup_add(lineup *models, const lineup_model *item, baton_error *error)
+{
+    if (!array_reserve(&models->items, &models->capacity, models->count + 1, sizeof *item))
+        return error_no_memory(error);
+    models->items[models->count++] = *item;
+    models->offered++;
+    return true;
+}
+
+void lineup_free(lineup *models)
+{
+    for (size_t i = 0; i < models->count; i++)
+        baton_free(models->items[i].info);
+    free(models->items);
+}
+
+static size_t untagged_length(const char *name)
+{
+    const char *tag = strrchr(name, ':');
+    return tag && strcmp(tag, ":latest") == 0 ? (size_t)(tag - name) : strlen(name);
+}
+
+bool lineup_names_match(const char *first, const char *second)
+{
+    size_t length = untagged_length(first);
+    return untagged_length(second) == length && strncasecmp(first, second, length) == 0;
+}
+
+bool lineup_has_alias(const lineup_model *item, const char *name)
+{
+    for (size_t i = 0; i < item->aliases.count; i++) {
+        if (lineup_names_match(item->aliases.items[i], name))
+            return true;
+    }
+    return false;
+}
+
+unsigned lineup_match_origin(const lineup_model *item, const char *name)
+{
+    hub_name own, asked;
+    if (!item->origin || !hub_name_parse(name, &asked))
+        return item->origin && hub_is_url(name) && strcmp(item->origin, name) == 0 ? 2 : 0;
+    const char *path = item->options.model_path;
+    if (path == item->origin || !hub_name_parse(item->origin, &own) ||
+        strcasecmp(own.repository, asked.repository) != 0)
+        return 0;
+    bool has_quant =
+        strcasecmp(own.quant, asked.quant) == 0 ||
+        (asked.quant[0] && fnmatch("*.gguf", path, 0) == 0 && quants_match(path, asked.quant));
+    bool has_revision = strcmp(own.revision, asked.revision) == 0;
+    if (has_quant && has_revision)
+        return 2;
+    return (has_quant || !asked.quant[0]) && (has_revision || !asked.revision[0]);
+}
+
+static const char *name_of(const lineup_model *item)
+{
+    return item->name ? item->name : item->info->name;
+}
+
+static bool model_read(lineup *models, lineup_model *item, baton_error *error)
+{
+    if (baton_inspect(&item->options, &item->info, error) != BATON_OK)
+        return false;
+    for (const lineup_model *other = models->items; other < item; other++) {
+        if (lineup_names_match(name_of(other), name_of(item)) ||
+            lineup_has_alias(other, name_of(item)))
+            return error_invalid(
+                error, NULL, "%s and %s are both named '%s'; give one as NAME=MODEL",
+                other->options.model_path, item->options.model_path, name_of(item));
+    }
+    return true;
+}
+
+/* What the weights leave of the cap is shared evenly, so that all the models can stay loaded. */
+static uint32_t pool_share(const lineup *models, const baton_info *info)
+{
+    double cap = (double)models->cap_bytes;
+    cap = models->gpu_bytes ? fmin(cap, (double)models->gpu_bytes) : cap;
+    double spare = cap, pools = 0;
+    for (size_t i = 0; i < models->count; i++) {
+        spare -= (double)models->items[i].info->weight_bytes;
+        pools += models->items[i].info->kv_bytes > 0;
+    }
+    double token_bytes = (double)info->kv_bytes / info->kv_tokens;
+    double alone = (cap - (double)info->weight_bytes) / token_bytes;
+    if (alone < 0 && models->gpu_bytes) /* Some of its layers go to the CPU whatever its pool. */
+        alone = USEFUL_POOL_TOKENS;
+    double tokens = fmax(spare / pools / token_bytes, fmin(alone, USEFUL_POOL_TOKENS));
+    tokens = floor(tokens / POOL_GRAIN_TOKENS) * POOL_GRAIN_TOKENS;
+    return (uint32_t)fmin(fmax(tokens, LEAST_POOL_TOKENS), info->kv_tokens);
+}
+
+static bool model_size(lineup *models, lineup_model *item, baton_error *error)
+{
+    if (item->options.kv_tokens > 0 || item->info->kv_bytes == 0)
+        return true;
+    uint32_t tokens = pool_share(models, item->info);
+    /* Left to itself, an engine would take most of a GPU for its pool. */
+    if (tokens == item->info->kv_tokens && !models->gpu_bytes)
+        return true;
+    item->options.kv_tokens = tokens;
+    baton_free(item->info);
+    return baton_inspect(&item->options, &item->info, error) == BATON_OK;
+}
+
+static bool model_check_cap(lineup *models, lineup_model *item, baton_error *error)
+{
+    return lineup_model_bytes(item) <= models->cap_bytes ||
+           error_invalid(error, "max-memory-mib", "%s needs %s with a pool of %u tokens",
+                         name_of(item), format_bytes(lineup_model_bytes(item)).text,
+                         item->info->kv_tokens);
+}
+
+/* Applies `action` to each model, and drops the optional ones for which it fails. */
+static bool for_each(lineup *models, bool (*action)(lineup *, lineup_model *, baton_error *),
+                     baton_error *error)
+{
+    for (size_t i = 0; i < models->count;) {
+        lineup_model *item = &models->items[i];
+        if (action(models, item, error)) {
+            i++;
+            continue;
+        }
+        if (!item->optional)
+            return false;
+        log_line(LOG_WARNING, "a model is left out: %s", error->message);
+        baton_free(item->info);
+        memmove(item, item + 1, (--models->count - i) * sizeof *item);
+    }
+    return models->count > 0 || error_invalid(error, NULL, "there is no model that can be served");
+}
+
+/* All the models have the same devices, but the first may have stages in their place. */
+static bool gpus_measure(lineup *models, baton_error *error)
+{
+    baton_device *devices;
+    size_t count;
+    if (baton_list_devices(&models->items[models->count - 1].options, &devices, &count, error) !=
+        BATON_OK)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        models->gpu_bytes += (uint64_t)((double)devices[i].free_bytes * DEFAULT_CAP);
+    baton_free(devices);
+    return true;
+}
+
+bool lineup_settle(lineup *models, uint32_t cap_mib, baton_error *error)
+{
+    if (!gpus_measure(models, error))
+        return false;
+    models->cap_bytes = cap_mib ? (uint64_t)cap_mib << 20
+                        : models->gpu_bytes
+                            ? models->gpu_bytes
+                            : (uint64_t)((double)system_available_memory() * DEFAULT_CAP);
+    return for_each(models, model_read, error) && for_each(models, model_size, error) &&
+           (cap_mib == 0 || for_each(models, model_check_cap, error));
+}
+
+bool lineup_add_embedder(lineup *models, baton_error *error)
+{
+    const lineup_model *first = &models->items[0];
+    baton_info *info;
+    if (baton_inspect(&first->options, &info, error) != BATON_OK)
+        return false;
+    bool generates = info->purpose == BATON_PURPOSE_GENERATE;
+    uint32_t context = info->context;
+    baton_free(info);
+    if (!generates)
+        return true;
+    lineup_model twin = {.name = first->name, .is_twin = true};
+    baton_options *options = &twin.options;
+    baton_options_init(options);
+    options->model_path = first->options.model_path;
+    options->projector_path = first->options.projector_path;
+    options->metadata_overrides = first->options.metadata_overrides;
+    options->image_max_tokens = first->options.image_max_tokens;
+    options->image_max_megapixels = first->options.image_max_megapixels;
+    options->threads = first->options.threads;
+    options->queue_limit = first->options.queue_limit;
+    options->admission_timeout_ms = first->options.admission_timeout_ms;
+    options->kv_tokens = MIN(context, USEFUL_POOL_TOKENS);
+    options->pooling = BATON_POOLING_NONE;
+    options->device = "cpu";
+    options->no_repack = true;
+    baton_error cause = {0};
+    if (baton_inspect(options, &twin.info, &cause) != BATON_OK) {
+        log_line(LOG_WARNING, "--embeddings has no effect: %s", cause.message);
+        return true;
+    }
+    if (!array_reserve(&models->items, &models->capacity, models->count + 1, sizeof twin)) {
+        baton_free(twin.info);
+        return error_no_memory(error);
+    }
+    models->items[models->count++] = twin;
+    return true;
+}

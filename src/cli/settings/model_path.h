@@ -1,0 +1,27 @@
+/* What a MODEL on the command line stands for: a path, or else a model in the Hugging Face cache,
+ * in Ollama's store, on the Hub or at another URL, in that order. */
+#pragma once
+
+#include "cli/settings/settings.h"
+#include "hub/hub.h"
+
+typedef struct {
+    hub_model served;
+    hub_model draft;
+    hub_model projector;
+    const char *name; /* What to call it when its path does not say, or NULL. */
+} found_models;
+
+/* Finds any draft model and projector too. `options` then points into `name` or `found`. */
+bool model_find(const cli_settings *settings, const char *name, hub_reach reach,
+                found_models *found, baton_options *options, baton_error *error);
+/* Whether it is a URL, and none of the Hub's. */
+bool model_is_elsewhere(const char *name);
+/* For a name on the Hub or a URL. */
+bool model_download(const char *name, const hub_wish *wish, hub_model *found, baton_error *error);
+/* What the flags ask of a download. */
+hub_wish model_wish(const cli_settings *settings, hub_reach reach);
+/* The MODEL of a word that may be NAME=MODEL. */
+const char *model_in_word(const char *word);
+/* Works --hf-file and --revision into the first word. */
+bool model_settle_word(cli_settings *settings, baton_error *error);

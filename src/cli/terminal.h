@@ -1,7 +1,0 @@
-/* The interactive side of baton run: line editing, its commands, and Ctrl-C. */
-#pragma once
-
-#include "cli/talk.h"
-
-/* Returns at /bye or the end of input. SIGINT must be blocked in every other thread. */
-bool terminal_converse(talk *conversation, baton_error *error);

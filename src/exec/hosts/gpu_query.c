@@ -1,0 +1,242 @@
+/* The answer is the facts of every device, and then every device's parts. */
+#include "exec/hosts/gpu_query.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/numeric.h"
+#include "base/wait.h"
+#include "exec/hosts/workers.h"
+
+#define PATIENCE_MS 120000 /* A driver may take long to wake its cards. */
+#define POLL_MS 20
+
+void inventory_free(inventory *self)
+{
+    free(self->parts);
+    *self = (inventory){0};
+}
+
+static size_t device_bytes(uint32_t part_count)
+{
+    return sizeof(device_facts) + part_count * sizeof(part_needs);
+}
+
+static void channel_wait(const channel *peer)
+{
+    struct pollfd watched[CHANNEL_WATCHES];
+    channel_watch(peer, watched);
+    descriptors_wait(watched, CHANNEL_WATCHES, POLL_MS);
+}
+
+/* ---- Asking ---- */
+
+bool inquiry_start(inquiry *self, const device_question *question, uint32_t part_count,
+                   baton_error *error)
+{
+    int ends[2];
+    if (!link_make_pair(ends, error))
+        return false;
+    *self = (inquiry){.link = link_over_socket(ends[0]),
+                      .peer = {.link = &self->link, .pool = &self->pool},
+                      .pool = MESSAGE_POOL_EMPTY,
+                      .part_count = part_count,
+                      .deadline_ms = clock_ms() + PATIENCE_MS};
+    bool started =
+        worker_start(&self->process, (const char *const[]){"devices", NULL}, &ends[1], 1, error);
+    close(ends[1]);
+    if (!started)
+        return false;
+    message *item = message_make(&self->pool, MESSAGE_INQUIRY, question, sizeof *question);
+    if (!item)
+        return error_no_memory(error);
+    snprintf(((device_question *)message_body(item))->build, BUILD_NAME_BYTES, "%s", build_name);
+    message_push(&self->peer.outgoing, item);
+    return true;
+}
+
+static bool answer_read(const message *item, uint32_t part_count, inventory *found,
+                        baton_error *error)
+{
+    if (message_frame(item)->kind == MESSAGE_FAULT) {
+        const wire_fault *fault = wire_fault_read(item, 1, error);
+        if (fault)
+            *error = fault->error;
+        return false;
+    }
+    uint64_t size = message_frame(item)->size;
+    uint64_t count = size / device_bytes(part_count);
+    if (message_frame(item)->kind != MESSAGE_INVENTORY || size % device_bytes(part_count) ||
+        count > MAX_DEVICES)
+        return wire_refuse(error, "a list of devices was expected");
+    found->parts = calloc(count * part_count + 1, sizeof *found->parts);
+    if (!found->parts)
+        return error_no_memory(error);
+    found->count = (uint32_t)count;
+    found->part_count = part_count;
+    const device_facts *devices = message_body(item);
+    memcpy(found->devices, devices, count * sizeof *devices);
+    memcpy(found->parts, devices + count, count * part_count * sizeof *found->parts);
+    for (device_facts *facts = found->devices; facts < found->devices + count; facts++) {
+        facts->name[sizeof facts->name - 1] = '\0';
+        facts->description[sizeof facts->description - 1] = '\0';
+        facts->kind = MIN(facts->kind, DEVICE_CPU);
+    }
+    for (part_needs *part = found->parts; part < found->parts + count * part_count; part++)
+        part->lack[sizeof part->lack - 1] = '\0';
+    return true;
+}
+
+bool inquiry_advance(inquiry *self, inventory *found, baton_error *error)
+{
+    message *item = NULL;
+    child_poll(&self->process);
+    bool open = channel_flush(&self->peer, NULL) && channel_receive(&self->peer, &item, NULL);
+    if (open && !item && clock_ms() < self->deadline_ms)
+        return false;
+    inventory_free(found);
+    *error = (baton_error){0};
+    if (item && self->repeats_warnings)
+        worker_repeat_ggml(&self->process);
+    if (item) {
+        answer_read(item, self->part_count, found, error);
+    } else {
+        workers_find_culprit(&self->process, 1);
+        worker_explain(&self->process, error);
+        error_prepend(error, "ggml could not list its devices");
+    }
+    message_release(&self->pool, item);
+    inquiry_stop(self);
+    return true;
+}
+
+void inquiry_stop(inquiry *self)
+{
+    if (!self->peer.link)
+        return;
+    close(self->link.descriptor);
+    channel_clear(&self->peer);
+    message_queue_free(&self->pool.spares);
+    child_close(&self->process, 0);
+    self->peer.link = NULL;
+}
+
+bool inventory_take(inventory *found, const device_question *question, uint32_t part_count,
+                    baton_error *error)
+{
+    inquiry asking = {0};
+    baton_error cause = {0};
+    bool started = inquiry_start(&asking, question, part_count, &cause);
+    asking.repeats_warnings = true;
+    while (started && !inquiry_advance(&asking, found, &cause))
+        channel_wait(&asking.peer);
+    inquiry_stop(&asking);
+    if (cause.status != BATON_OK)
+        *error = cause;
+    return cause.status == BATON_OK;
+}
+
+/* ---- Answering ---- */
+
+static void part_assess(const backend_module *module, const char *device, backend_options options,
+                        uint32_t most_pages, part_needs *part)
+{
+    baton_error lack = {0};
+    if (!module->assess(device, &options, &part->needs, &lack)) {
+        snprintf(part->lack, sizeof part->lack, "%.*s", (int)sizeof part->lack - 1, lack.message);
+        return;
+    }
+    uint32_t least_pages = part->most_pages = options.limits.pages;
+    for (uint32_t pages = most_pages; pages > part->most_pages; pages /= 2) {
+        device_needs larger;
+        options.limits.pages = pages;
+        if (!module->assess(device, &options, &larger, &lack))
+            continue;
+        part->most_pages = pages;
+        part->work_per_page = fmax((double)larger.work_bytes - (double)part->needs.work_bytes, 0) /
+                              (pages - least_pages);
+    }
+}
+
+static void parts_assess(const backend_module *module, const char *device,
+                         const device_question *question, const tower *shape, part_needs *parts)
+{
+    backend_options options = {.tower = shape,
+                               .head = HEAD_ELSEWHERE,
+                               .limits = question->limits,
+                               .threads = 1,
+                               .key_type = (kv_type)question->reading.key_type,
+                               .value_type = (kv_type)question->reading.value_type};
+    for (uint32_t i = 0; i < shape->layer_count; i++) {
+        options.end_layer = i + 1;
+        if (!tower_may_be_cut(shape, i + 1))
+            continue;
+        part_assess(module, device, options, question->most_pages, &parts[i]);
+        options.first_layer = i + 1;
+    }
+    options.head = HEAD_APART;
+    part_assess(module, device, options, question->most_pages, &parts[shape->layer_count]);
+}
+
+static message *inventory_make(const device_question *question, const model *source,
+                               message_pool *pool, baton_error *error)
+{
+    const backend_module *module = module_load(error);
+    if (!module)
+        return NULL;
+    device_facts all[MAX_DEVICES];
+    uint32_t count = 0;
+    while (count < MAX_DEVICES && module->describe(count, &all[count]))
+        count++;
+    uint32_t part_count = source ? source->tower.layer_count + 1 : 0;
+    message *item = message_make(pool, MESSAGE_INVENTORY, NULL, count * device_bytes(part_count));
+    if (!item) {
+        error_no_memory(error);
+        return NULL;
+    }
+    device_facts *devices = memcpy(message_body(item), all, count * sizeof *all);
+    part_needs *parts = memset(devices + count, 0, (size_t)count * part_count * sizeof *parts);
+    for (uint32_t i = 0; source && i < count; i++, parts += part_count) {
+        if (device_choice_admits(&question->choice, &all[i]))
+            parts_assess(module, all[i].name, question, &source->tower, parts);
+    }
+    return item;
+}
+
+static message *question_answer(const message *item, message_pool *pool, baton_error *error)
+{
+    const device_question *question = message_body(item);
+    if (message_frame(item)->size != sizeof *question ||
+        strncmp(question->build, build_name, BUILD_NAME_BYTES) != 0) {
+        error_set(error, BATON_ERROR_UNSUPPORTED,
+                  WORKER_PROGRAM " is of another build than baton; build or install them together");
+        return NULL;
+    }
+    const char *path = question->model_path;
+    model *source = path[0] ? wire_model_open(&question->reading, path, error) : NULL;
+    message *answer = source || !path[0] ? inventory_make(question, source, pool, error) : NULL;
+    model_close(source);
+    return answer;
+}
+
+bool inquiry_answer(int descriptor, baton_error *error)
+{
+    message_pool pool = MESSAGE_POOL_EMPTY;
+    stage_link link = link_over_socket(descriptor);
+    channel peer = {.link = &link, .pool = &pool};
+    message *item = NULL;
+    bool ok;
+    while ((ok = channel_receive(&peer, &item, error)) && !item)
+        channel_wait(&peer);
+    message *answer = ok ? question_answer(item, &pool, error) : NULL;
+    answer = answer || !ok ? answer : wire_fault_make(&pool, 0, error);
+    if (answer)
+        message_push(&peer.outgoing, answer);
+    while ((ok = answer && channel_flush(&peer, error)) && peer.outgoing.first)
+        channel_wait(&peer);
+    message_release(&pool, item);
+    channel_clear(&peer);
+    message_queue_free(&pool.spares);
+    return ok;
+}

@@ -1,0 +1,67 @@
+/* The ggml module's devices, and what each would need for each part of a model. ggml may abort even
+ * while it lists them, so a worker finds that out, and the front end only reads its answer. */
+#pragma once
+
+#include "base/child.h"
+#include "exec/hosts/device_choice.h"
+#include "exec/transport/wire.h"
+
+#define MAX_DEVICES 32
+
+typedef struct {
+    char build[BUILD_NAME_BYTES];     /* First, so that any build can read it. */
+    char model_path[WIRE_PATH_BYTES]; /* Empty to ask only for the list. */
+    device_choice choice;             /* Only the devices that it admits look at the model. */
+    step_limits limits;               /* With the least pool that may be chosen... */
+    uint32_t most_pages;              /* ...and the largest. */
+    wire_model reading;
+} device_question;
+
+/* Layers that cannot be parted are one part, which has the number of their last; the others of them
+ * need nothing. The head is the part after the last layer. */
+typedef struct {
+    device_needs needs;   /* With the question's limits. */
+    uint32_t most_pages;  /* A device may limit the size of one tensor. */
+    double work_per_page; /* For each beyond the limits'. */
+    char lack[192];       /* Why the device cannot run it, or empty. */
+} part_needs;
+
+/* Start from {0}. */
+typedef struct {
+    uint32_t count;
+    uint32_t part_count; /* For each device. */
+    device_facts devices[MAX_DEVICES];
+    part_needs *parts;
+} inventory;
+
+static inline const part_needs *inventory_parts(const inventory *self, uint32_t device)
+{
+    return self->parts + (size_t)device * self->part_count;
+}
+
+void inventory_free(inventory *self);
+
+/* A question that is out. One thread owns it, and it must not move. Start from {0}. */
+typedef struct {
+    child process; /* Its id is 0 when none is out. */
+    stage_link link;
+    channel peer;
+    message_pool pool;
+    uint32_t part_count;
+    double deadline_ms;
+    bool repeats_warnings; /* They say why a GPU is not listed. */
+} inquiry;
+
+/* `part_count` is the model's layers and one, or 0 with no model. Stop it either way. */
+bool inquiry_start(inquiry *self, const device_question *question, uint32_t part_count,
+                   baton_error *error);
+/* Never waits. True once it is over, and has then replaced `found`, or emptied it and set `error`.
+ */
+bool inquiry_advance(inquiry *self, inventory *found, baton_error *error);
+void inquiry_stop(inquiry *self);
+/* All of that, and the waiting. */
+bool inventory_take(inventory *found, const device_question *question, uint32_t part_count,
+                    baton_error *error);
+
+/* The worker's side: reads a question from the socket, and answers it. */
+bool inquiry_answer(int descriptor, baton_error *error);

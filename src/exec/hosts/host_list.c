@@ -1,0 +1,398 @@
+#include "exec/hosts/host_list.h"
+
+#include <arpa/inet.h>
+#include <ctype.h>
+#include <ifaddrs.h>
+#include <limits.h>
+#include <math.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/numeric.h"
+
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
+#define DIGITS "0123456789"
+#define SPACES " \t\r"
+#define MAX_NAME 255
+#define MAX_THREADS 1024
+
+/* ---- Names ---- */
+
+static bool entry_add(roster *self, host entry, const char *name, baton_error *error)
+{
+    if (!name)
+        return error_no_memory(error);
+    if (!isalnum((unsigned char)name[0]) || name[strspn(name, NAME_CHARACTERS)] ||
+        strlen(name) > MAX_NAME)
+        return error_invalid(error, NULL, "'%.300s' is not a host's name or IPv4 address", name);
+    if (self->count == BATON_MAX_STAGES)
+        return error_invalid(error, NULL, "there can be at most %d stages", BATON_MAX_STAGES);
+    entry.name = name;
+    self->hosts[self->count++] = entry;
+    return true;
+}
+
+static bool digits_read(const char **at, unsigned long *value)
+{
+    size_t length = strspn(*at, DIGITS);
+    *value = strtoul(*at, NULL, 10);
+    *at += length;
+    return length >= 1 && length <= 9;
+}
+
+/* "node[01-03,7]", as Slurm writes its lists. A name may have several such parts. */
+/* NOLINTNEXTLINE(misc-no-recursion): once for each part of a name of bounded length. */
+static bool pattern_add(roster *self, host entry, const char *pattern, baton_error *error)
+{
+    const char *open = pattern ? strchr(pattern, '[') : NULL;
+    const char *close = open ? strchr(open, ']') : NULL;
+    if (!close || strlen(pattern) > 4 * MAX_NAME)
+        return entry_add(self, entry, pattern, error);
+    for (const char *at = open + 1; at <= close; at++) {
+        int digits = (int)strspn(at, DIGITS);
+        unsigned long first;
+        bool sound = digits_read(&at, &first);
+        unsigned long last = first;
+        if (*at == '-') {
+            at++;
+            sound &= digits_read(&at, &last);
+        }
+        if (!sound || last < first || (*at != ',' && at != close))
+            return error_invalid(error, NULL, "'%.300s' has a range that is not like [1-4,7]",
+                                 pattern);
+        for (unsigned long number = first; number <= last; number++) {
+            char *name = arena_printf(&self->memory, "%.*s%0*lu%s", (int)(open - pattern), pattern,
+                                      digits, number, close + 1);
+            if (!pattern_add(self, entry, name, error))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool list_add(roster *self, host entry, const char *list, baton_error *error)
+{
+    for (const char *at = list;; at++) {
+        const char *start = at + strspn(at, SPACES);
+        bool inside = false;
+        for (; *at && (inside || *at != ','); at++)
+            inside = *at == '[' || (inside && *at != ']');
+        size_t length = (size_t)(at - start);
+        while (length > 0 && strchr(SPACES, start[length - 1]))
+            length--;
+        if (!pattern_add(self, entry, arena_copy(&self->memory, start, length), error))
+            return false;
+        if (!*at)
+            return true;
+    }
+}
+
+/* ---- The hostfile ---- */
+
+/* Positive and in plain decimal, whatever the locale. Returns what follows it, or NULL. */
+static const char *number_read(const char *text, double *value)
+{
+    *value = 0;
+    for (; isdigit((unsigned char)*text); text++)
+        *value = *value * 10 + (*text - '0');
+    double unit = 1;
+    for (text += *text == '.'; isdigit((unsigned char)*text); text++)
+        *value += (unit /= 10) * (*text - '0');
+    return *value > 0 && *value < 1e15 ? text : NULL;
+}
+
+static bool size_read(const char *text, uint64_t *bytes)
+{
+    static const char units[] = "KMGT";
+    double value;
+    const char *rest = number_read(text, &value);
+    const char *unit = rest && *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
+    if (!unit || (rest[1] && strcasecmp(rest + 1, "iB") != 0))
+        return false;
+    *bytes = (uint64_t)fmin(ceil(ldexp(value, 10 * (int)(unit - units + 1))), 0x1p56);
+    return true;
+}
+
+static bool setting_read(host *entry, const char *key, const char *value)
+{
+    double number;
+    const char *rest = number_read(value, &number);
+    bool is_number = rest && !*rest;
+    if (strcmp(key, "memory") == 0)
+        return size_read(value, &entry->memory_bytes);
+    if (strcmp(key, "speed") == 0 && is_number)
+        entry->speed = number;
+    else if (strcmp(key, "threads") == 0 && is_number && number <= MAX_THREADS &&
+             number == floor(number))
+        entry->threads = (uint32_t)number;
+    else if (strcmp(key, "device") == 0 && *value && strlen(value) < DEVICE_NAME_BYTES)
+        entry->device = value;
+    else if (strcmp(key, "model") == 0 && *value == '/')
+        entry->model_path = value;
+    else
+        return strcmp(key, "slots") == 0 || strcmp(key, "max_slots") == 0; /* MPI's own. */
+    return true;
+}
+
+static bool line_add(roster *self, host entry, char *line, baton_error *error)
+{
+    char *rest;
+    line[strcspn(line, "#")] = '\0';
+    const char *names = strtok_r(line, SPACES, &rest);
+    for (char *word; names && (word = strtok_r(NULL, SPACES, &rest));) {
+        size_t length = strcspn(word, "=");
+        const char *key = word[length] ? arena_copy(&self->memory, word, length) : NULL;
+        if (!key || !setting_read(&entry, key, word + length + 1))
+            return error_invalid(error, NULL,
+                                 "'%.200s' is not like memory=48G, speed=12.5, threads=16, "
+                                 "device=cpu or model=/path",
+                                 word);
+    }
+    return !names || list_add(self, entry, names, error);
+}
+
+static bool file_add(roster *self, host entry, const char *path, baton_error *error)
+{
+    buffer contents = {0};
+    bool ok = file_read_text(path, &contents, error);
+    char *line = arena_copy(&self->memory, buffer_string(&contents), contents.length);
+    buffer_free(&contents);
+    ok = ok && (line || error_no_memory(error));
+    for (unsigned number = 1; ok && *line; number++) {
+        size_t length = strcspn(line, "\n");
+        char *next = line + length + (line[length] != '\0');
+        line[length] = '\0';
+        ok = line_add(self, entry, line, error) || error_context(error, "%s:%u", path, number);
+        line = next;
+    }
+    return ok && (self->count > 0 || error_invalid(error, NULL, "%s: names no host", path));
+}
+
+/* ---- This machine ---- */
+
+static bool address_is_ours(const struct sockaddr *address, const struct ifaddrs *interfaces)
+{
+    in_addr_t wanted = ((const struct sockaddr_in *)address)->sin_addr.s_addr;
+    for (const struct ifaddrs *own = interfaces; own; own = own->ifa_next) {
+        if (own->ifa_addr && own->ifa_addr->sa_family == AF_INET &&
+            ((const struct sockaddr_in *)own->ifa_addr)->sin_addr.s_addr == wanted)
+            return true;
+    }
+    return ntohl(wanted) >> 24 == INADDR_LOOPBACK >> 24;
+}
+
+static bool name_is_ours(const char *name)
+{
+    char own[MAX_NAME + 1] = "";
+    gethostname(own, MAX_NAME);
+    bool ours = strcasecmp(name, "localhost") == 0 || strcasecmp(name, own) == 0;
+    own[strcspn(own, ".")] = '\0';
+    return ours || strcasecmp(name, own) == 0;
+}
+
+static bool name_resolves_to_us(const char *name)
+{
+    bool ours = false;
+    struct addrinfo *found = NULL;
+    struct ifaddrs *interfaces = NULL;
+    if (getaddrinfo(name, NULL, &(struct addrinfo){.ai_family = AF_INET}, &found) != 0)
+        return false;
+    if (getifaddrs(&interfaces) == 0) {
+        for (const struct addrinfo *item = found; item; item = item->ai_next)
+            ours |= address_is_ours(item->ai_addr, interfaces);
+        freeifaddrs(interfaces);
+    }
+    freeaddrinfo(found);
+    return ours;
+}
+
+/* Moves the later entries with this name to `at` and on, in order. Returns where they end. */
+static uint32_t entries_gather(roster *self, uint32_t at, const char *name)
+{
+    for (uint32_t i = at; i < self->count; i++) {
+        host entry = self->hosts[i];
+        if (strcmp(entry.name, name) != 0)
+            continue;
+        memmove(&self->hosts[at + 1], &self->hosts[at], (i - at) * sizeof entry);
+        self->hosts[at++] = entry;
+    }
+    return at;
+}
+
+static bool entries_order(roster *self, baton_error *error)
+{
+    const char *own = NULL;
+    for (host *entry = self->hosts; entry < self->hosts + self->count; entry++) {
+        entry->is_local = name_is_ours(entry->name) || name_resolves_to_us(entry->name);
+        own = !own && entry->is_local ? entry->name : own;
+        entry->name = entry->is_local ? own : entry->name;
+    }
+    if (!own)
+        return error_invalid(error, NULL,
+                             "none of the hosts is this machine, which must hold the first stage; "
+                             "add it, or run baton on %s",
+                             self->hosts[0].name);
+    for (uint32_t at = entries_gather(self, 0, own); at < self->count;)
+        at = entries_gather(self, at, self->hosts[at].name);
+    return true;
+}
+
+/* ---- The whole ---- */
+
+/* Links are not resolved: a file in the Hugging Face cache finds its other parts by its name. */
+static const char *path_make_absolute(arena *memory, const char *path)
+{
+    char folder[PATH_MAX];
+    if (path[0] == '/' || !getcwd(folder, sizeof folder))
+        return arena_printf(memory, "%s", path);
+    return arena_printf(memory, "%s/%s", folder, path);
+}
+
+static bool entries_add(roster *self, const baton_options *options, const device_choice *devices,
+                        baton_error *error)
+{
+    host entry = {.model_path = path_make_absolute(&self->memory, options->model_path),
+                  .device =
+                      arena_printf(&self->memory, "%s",
+                                   roster_is_wanted(options) ? devices->names[0] : devices->own),
+                  .threads = options->threads};
+    if (!entry.model_path || !entry.device)
+        return error_no_memory(error);
+    if (options->hosts && options->hostfile)
+        return error_invalid(error, NULL, "cannot be given with --hostfile");
+    if (options->hosts)
+        return list_add(self, entry, options->hosts, error);
+    if (options->hostfile)
+        return file_add(self, entry, options->hostfile, error);
+    uint32_t ranges = 1;
+    for (const char *at = options->layers; at && *at; at++)
+        ranges += *at == ',';
+    bool ok = true;
+    for (uint32_t i = 0; ok && i < (options->stages ? options->stages : ranges); i++)
+        ok = entry_add(self, entry, "localhost", error);
+    return ok;
+}
+
+/* One name is for every stage. A list has one for each. */
+static bool devices_assign(roster *self, const baton_options *options, const device_choice *devices,
+                           baton_error *error)
+{
+    bool listed = devices->count > 1 && roster_is_wanted(options);
+    if (listed && self->over_mpi)
+        return error_invalid(error, "device",
+                             "give one for all the hosts, or each its own device= in a hostfile");
+    if (listed && devices->count != self->count)
+        return error_invalid(error, "device",
+                             "names %u devices for %u stages; give one, or one for each",
+                             devices->count, self->count);
+    for (uint32_t i = 0; i < self->count; i++) {
+        host *entry = &self->hosts[i];
+        if (listed && !(entry->device = arena_printf(&self->memory, "%s", devices->names[i])))
+            return error_no_memory(error);
+        if (options->gpu_layers == 0 && !device_is_own(entry->device))
+            entry->device = "cpu";
+        entry->offloads = !device_is_own(entry->device);
+    }
+    return true;
+}
+
+bool roster_read(roster *self, const baton_options *options, baton_error *error)
+{
+    const char *flag = options->hosts ? "hosts" : options->hostfile ? "hostfile" : "stages";
+    self->over_mpi = options->hosts || options->hostfile;
+    self->has_cuts = options->layers != NULL;
+    device_choice devices;
+    if (!device_choice_read(&devices, options, error))
+        return false;
+    if (!entries_add(self, options, &devices, error) || !entries_order(self, error)) {
+        snprintf(error->field, sizeof error->field, "%s", flag);
+        return false;
+    }
+    if (options->stages != 0 && options->stages != self->count)
+        return error_invalid(error, "stages",
+                             "--stages is %u, but --%s gives %u; name a host once for each of its "
+                             "stages, and leave --stages out",
+                             options->stages, flag, self->count);
+    return devices_assign(self, options, &devices, error);
+}
+
+bool roster_add_device(roster *self, uint32_t stock_index, baton_error *error)
+{
+    host entry = self->hosts[0];
+    entry.device = arena_printf(&self->memory, "%s", self->stock.devices[stock_index].name);
+    entry.offloads = true;
+    entry.most_layers = UINT32_MAX;
+    self->fitted = true;
+    return (entry.device || error_no_memory(error)) && entry_add(self, entry, entry.name, error);
+}
+
+void roster_note_stock(roster *self, const baton_error *problem)
+{
+    const inventory *stock = &self->stock;
+    for (host *entry = self->hosts + 1; entry < self->hosts + self->count; entry++) {
+        uint32_t at = 0;
+        while (at < stock->count && strcmp(stock->devices[at].name, entry->device) != 0)
+            at++;
+        entry->stock_index = at;
+        entry->answered = at < stock->count;
+        if (entry->answered)
+            entry->facts = (host_facts){.memory_bytes = device_usable_bytes(&stock->devices[at]),
+                                        .cores = self->hosts[0].facts.cores};
+        else if (problem->status != BATON_OK)
+            entry->problem = *problem;
+        else
+            error_fill(&entry->problem, BATON_ERROR_UNAVAILABLE, NULL, "ggml no longer lists it");
+    }
+}
+
+void roster_free(roster *self)
+{
+    inventory_free(&self->stock);
+    arena_free(&self->memory);
+}
+
+bool roster_offloads(const roster *self)
+{
+    bool any = false;
+    for (uint32_t i = 0; i < self->count; i++)
+        any |= self->hosts[i].offloads;
+    return any;
+}
+
+bool hosts_share(const host *one, const host *other)
+{
+    return strcmp(one->name, other->name) == 0 && one->offloads == other->offloads &&
+           (!one->offloads || strcasecmp(one->device, other->device) == 0);
+}
+
+uint32_t roster_copies(const roster *self, const host *entry)
+{
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < self->count; i++)
+        count += hosts_share(&self->hosts[i], entry);
+    return count;
+}
+
+baton_stage roster_stage(const roster *self, const host *entry)
+{
+    uint32_t named = roster_copies(self, entry);
+    uint32_t copies = MAX(named, 1);
+    uint32_t threads = MAX(MIN(entry->facts.cores / copies, MAX_THREADS), 1);
+    /* A speed is measured with the threads that were stated, or else with all the cores. */
+    double speed = entry->facts.speed / (entry->threads ? 1 : copies);
+    baton_stage place = {
+        .threads = entry->threads ? entry->threads : threads,
+        .assumed = entry->assumed,
+        .offloaded = entry->offloads,
+        .speed = entry->speed > 0 ? entry->speed : speed,
+        .memory_bytes =
+            entry->memory_bytes ? entry->memory_bytes : entry->facts.memory_bytes / copies,
+    };
+    snprintf(place.host, sizeof place.host, "%s", entry->name);
+    snprintf(place.device, sizeof place.device, "%s", entry->device);
+    return place;
+}

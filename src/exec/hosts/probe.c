@@ -1,0 +1,133 @@
+#include "exec/hosts/probe.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "backend/devices.h"
+#include "base/clock.h"
+#include "base/numeric.h"
+#include "base/pages.h"
+#include "base/system.h"
+#include "exec/hosts/gpu_query.h"
+
+#define MARKER "baton-probe "
+#define REFUSAL "baton-refusal "
+#define MEASURE_MS 200
+
+/* A matrix of zeros that is larger than most caches, times as many rows as a busy step has. */
+enum {
+    ROWS = 8,
+    INPUTS = 4096,
+    OUTPUTS = 32768,
+};
+
+static bool speed_time(backend *device, double bytes, double *speed, baton_error *error)
+{
+    float *values = calloc((size_t)ROWS * (INPUTS + OUTPUTS), sizeof *values);
+    bool ok = values || error_no_memory(error);
+    double until_ms = clock_ms() + MEASURE_MS;
+    for (double start_ms; ok && (start_ms = clock_ms()) < until_ms;) {
+        ok = device->run_head(device, ROWS, values, values + (size_t)ROWS * INPUTS, error);
+        *speed = fmax(*speed, bytes / (clock_ms() - start_ms) / 1e6);
+    }
+    free(values);
+    return ok;
+}
+
+static bool speed_measure(const char *name, uint32_t threads, double *speed, baton_error *error)
+{
+    size_t bytes = OUTPUTS * type_bytes(TYPE_Q4_K, INPUTS);
+    void *zeros = pages_reserve(bytes);
+    if (!zeros)
+        return error_no_memory(error);
+    weight matrix = {.name = "probe",
+                     .data = zeros,
+                     .type = TYPE_Q4_K,
+                     .run_type = TYPE_Q4_K,
+                     .rows = OUTPUTS,
+                     .columns = INPUTS};
+    op product = {.kind = OP_PROJECT,
+                  .project = {.part_count = 1, .parts = {{.matrix = &matrix, .output = 1}}}};
+    tower shape = {
+        .head = {&product, 1}, .result = 1, .value_widths = {INPUTS, OUTPUTS}, .value_count = 2};
+    backend_options options = {.tower = &shape,
+                               .head = HEAD_APART,
+                               .limits = {.rows = ROWS, .outputs = ROWS, .pages = 1},
+                               .threads = threads};
+    backend *device = backend_open(name, &options, error);
+    bool ok = device && speed_time(device, (double)bytes, speed, error);
+    if (device)
+        device->close(device);
+    pages_free(zeros, bytes);
+    return ok;
+}
+
+static bool device_memory_find(const char *device, uint64_t *bytes, baton_error *error)
+{
+    const backend_module *module = module_load(error);
+    device_facts all[MAX_DEVICES];
+    uint32_t count = 0;
+    while (module && count < MAX_DEVICES && module->describe(count, &all[count]))
+        count++;
+    device_choice choice = {.count = 1};
+    snprintf(choice.names[0], sizeof choice.names[0], "%s", device);
+    uint32_t taken;
+    uint32_t taken_count;
+    if (!module || !device_choice_apply(&choice, all, count, &taken, &taken_count, error))
+        return false;
+    *bytes = device_usable_bytes(&all[taken]);
+    return true;
+}
+
+bool probe_here(const char *device, uint32_t threads, bool measure_speed, host_facts *facts,
+                baton_error *error)
+{
+    *facts = (host_facts){.memory_bytes = system_available_memory(), .cores = system_cores()};
+    bool exists = device_is_own(device) ? device_check_own(device, error)
+                                        : device_memory_find(device, &facts->memory_bytes, error);
+    return exists && (!measure_speed || speed_measure(device, threads ? threads : facts->cores,
+                                                      &facts->speed, error));
+}
+
+/* The speed goes in whole MB a second, which no locale spells differently. */
+int probe_command(char *const *arguments)
+{
+    baton_error error;
+    host_facts facts;
+    if (probe_here(arguments[0], (uint32_t)strtoul(arguments[1], NULL, 10),
+                   strcmp(arguments[2], "speed") == 0, &facts, &error))
+        printf(MARKER "%s %" PRIu64 " %u %.0f\n", build_name, facts.memory_bytes, facts.cores,
+               ceil(facts.speed * 1000));
+    else
+        printf(REFUSAL "%s\n", error.message);
+    return fflush(stdout) != 0;
+}
+
+bool probe_read(const char *output, host_facts *facts, baton_error *error)
+{
+    const char *refusal = strstr(output, REFUSAL);
+    if (refusal) {
+        refusal += strlen(REFUSAL);
+        return error_set(error, BATON_ERROR_UNSUPPORTED, "%.*s", (int)strcspn(refusal, "\n"),
+                         refusal);
+    }
+    const char *build = strstr(output, MARKER);
+    if (!build || !strchr(build, '\n'))
+        return error_set(error, BATON_ERROR_UNAVAILABLE, "it did not answer");
+    build += strlen(MARKER);
+    size_t length = strcspn(build, " \n");
+    if (length != strlen(build_name) || memcmp(build, build_name, length) != 0)
+        return error_set(error, BATON_ERROR_UNSUPPORTED,
+                         "baton-stage is build %.*s there, but baton is %s; install the same build "
+                         "on every host",
+                         (int)MIN(length, BUILD_NAME_BYTES), build, build_name);
+    char *end;
+    uint64_t memory_bytes = strtoull(build + length, &end, 10);
+    uint64_t cores = strtoull(end, &end, 10);
+    uint64_t speed = strtoull(end, &end, 10);
+    *facts = (host_facts){memory_bytes, (uint32_t)cores, (double)speed / 1000};
+    return (*end == '\n' && cores >= 1 && cores <= UINT32_MAX) ||
+           error_set(error, BATON_ERROR_UNAVAILABLE, "its answer cannot be read");
+}

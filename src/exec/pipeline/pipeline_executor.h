@@ -1,0 +1,67 @@
+/* The executor of a pipeline: the steps in flight, between the engine's thread, which submits and
+ * polls, and the supervisor's, which turns them into messages and back. */
+#pragma once
+
+#include "base/wakeup.h"
+#include "exec/executor.h"
+#include "exec/transport/shared_logits.h"
+#include "exec/transport/wire.h"
+
+#define MAX_FLIGHTS (BATON_MAX_STAGES + 1)
+
+typedef struct {
+    const step *work;
+    const page_moves *moves;
+    double submitted_ms;
+    uint32_t slot; /* In the tray. */
+    message *result;
+    step_result outcome;
+} flight;
+
+typedef struct {
+    executor base; /* Its `close` is for the owner to set. */
+    const tower *shape;
+    const wakeup *engine; /* Raised when there is a result or the status changes. */
+    wakeup supervisor;    /* Raised when there is something to send. */
+    message_pool pool;
+    tray logits;
+    size_t half_floats;
+
+    /* The supervisor's own. */
+    uint32_t stage_count;
+    uint32_t lanes; /* These two go into the status when the state is next set. */
+    bool pages_foreign;
+    uint64_t page_bytes[BATON_MAX_STAGES][TOWER_MAX_GROUPS];
+
+    /* Under the lock. The counts only rise, and index `items` as a ring. */
+    pthread_mutex_t lock;
+    executor_status status;
+    flight items[MAX_FLIGHTS];
+    uint64_t submitted;
+    uint64_t sent;
+    uint64_t answered;
+    uint64_t polled;
+    message *held; /* The result that the engine is reading. */
+    uint32_t held_slot;
+    wire_page *discards;
+    size_t discard_count;
+    size_t discard_capacity;
+} flights;
+
+/* Free it either way. */
+bool flights_init(flights *self, const tower *shape, uint32_t most_stages, const wakeup *engine,
+                  baton_error *error);
+void flights_free(flights *self);
+/* Has logits come through a tray, if one can be made. Call it before anything is submitted. */
+void flights_use_tray(flights *self, step_limits limits);
+
+/* ---- For the supervisor ---- */
+
+/* Queues a message for all that has been submitted or discarded. */
+bool flights_send(flights *self, message_queue *out, baton_error *error);
+/* Takes over a result. `times` gets one entry for each stage. */
+bool flights_answer(flights *self, message *item, stage_times *times, baton_error *error);
+/* Whether a step has been sent and not answered. */
+bool flights_are_out(flights *self);
+/* On leaving EXECUTOR_READY the state is lost, and nothing in flight is touched again. */
+void flights_set_state(flights *self, executor_state state, const baton_error *cause);

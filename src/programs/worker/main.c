@@ -1,0 +1,71 @@
+/* The baton-worker program: a child of the front end, for work on this machine that may die.
+ *
+ *     baton-worker run NUMBER COUNT                  be a stage, on exec/hosts/workers.h's
+ * descriptors baton-worker devices                           answer a question; see
+ * exec/hosts/gpu_query.h baton-worker probe DEVICE THREADS speed|quick  what a device has; see
+ * exec/hosts/probe.h
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/map_guard.h"
+#include "exec/hosts/gpu_query.h"
+#include "exec/hosts/probe.h"
+#include "exec/hosts/workers.h"
+#include "exec/stage/stage.h"
+
+enum {
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2,
+};
+
+/* Another thread may be computing, and a driver may be in any state, so nothing is torn down. */
+static _Noreturn void fail(const baton_error *error, int status)
+{
+    fprintf(stderr, "%s\n", error->message);
+    _exit(status);
+}
+
+static _Noreturn void run(uint32_t number, uint32_t count)
+{
+    baton_error error;
+    tray logits;
+    tray_attach(&logits, WORKER_TRAY);
+    stage_link ring = link_over_sockets(WORKER_RING_IN, WORKER_RING_OUT);
+    stage_link front = link_over_socket(WORKER_FRONT);
+    stage *self = stage_open(number, count, count > 1 ? &ring : NULL, number == 0 ? &front : NULL,
+                             logits, &error);
+    if (!self)
+        fail(&error, EXIT_FAILED);
+    if (!stage_run(self, &error))
+        fail(&error, error.status == BATON_ERROR_UNAVAILABLE ? WORKER_EXIT_ABANDONED : EXIT_FAILED);
+    _exit(0);
+}
+
+static uint32_t number_of(const char *text)
+{
+    return (uint32_t)strtoul(text, NULL, 10);
+}
+
+int main(int count, char **arguments)
+{
+    const char *command = count > 1 ? arguments[1] : "";
+    baton_error error;
+    stage_prepare_process();
+    if (count == 5 && strcmp(command, "probe") == 0)
+        _exit(probe_command(arguments + 2));
+    if (count == 2 && strcmp(command, "devices") == 0) {
+        if (!inquiry_answer(WORKER_FRONT, &error))
+            fail(&error, EXIT_FAILED);
+        _exit(0);
+    }
+    map_guard_install();
+    if (count == 4 && strcmp(command, "run") == 0 &&
+        number_of(arguments[2]) < number_of(arguments[3]))
+        run(number_of(arguments[2]), number_of(arguments[3]));
+    fputs(WORKER_PROGRAM " is started by baton, for stages on this machine and for GPUs.\n",
+          stderr);
+    return EXIT_USAGE;
+}

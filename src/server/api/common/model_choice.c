@@ -1,0 +1,140 @@
+#include "server/api/common/model_choice.h"
+
+#include <fnmatch.h>
+
+#include "base/numeric.h"
+
+#define MAX_PREFIXES 4
+
+const char *choice_purpose_name(baton_purpose purpose)
+{
+    static const char *const names[] = {[BATON_PURPOSE_GENERATE] = "generate",
+                                        [BATON_PURPOSE_EMBED] = "embed",
+                                        [BATON_PURPOSE_RERANK] = "rerank"};
+    return names[purpose];
+}
+
+catalog_entry *choice_find(exchange *call, const char *name)
+{
+    catalog_entry *entry = catalog_find(call->models, name);
+    if (entry)
+        return entry;
+    buffer names = {0};
+    for (size_t i = 0; (entry = catalog_at(call->models, i)); i++)
+        buffer_printf(&names, "%s'%s'", i ? ", " : "", entry->name);
+    call->status = HTTP_NOT_FOUND;
+    error_fill(&call->error, BATON_ERROR_INVALID, "model",
+               "there is no model '%.200s', and no request starts a download; there is %s", name,
+               buffer_string(&names));
+    buffer_free(&names);
+    return NULL;
+}
+
+/* Older Ollama clients say `name`. NULL when none is given. */
+static const char *name_asked(const exchange *call)
+{
+    const char *names[] = {call->model_in_path, json_member_string(call->body.value, "model"),
+                           call->model_query, json_member_string(call->body.value, "name")};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        if (names[i] && names[i][0])
+            return names[i];
+    }
+    return NULL;
+}
+
+static catalog_entry *choose(exchange *call, route_need need)
+{
+    const char *name = name_asked(call);
+    if (name && catalog_has_several(call->models))
+        return choice_find(call, name);
+    baton_purpose purpose = need < NEEDS_ANY_MODEL ? (baton_purpose)need : BATON_PURPOSE_GENERATE;
+    catalog_entry *entry;
+    for (size_t i = 0; (entry = catalog_at(call->models, i)); i++) {
+        if (entry->info->purpose == purpose)
+            return entry;
+    }
+    /* With none that suits, the refusal says what is wrong with the first. */
+    return catalog_at(call->models, 0);
+}
+
+/* Their weights are not published, so whatever answers to these names has other ids. */
+static bool is_closed_model(const char *name)
+{
+    static const char *const patterns[] = {"text-embedding-ada-*",
+                                           "text-embedding-3*",
+                                           "text-similarity-*",
+                                           "text-search-*",
+                                           "text-davinci-*",
+                                           "code-davinci-*",
+                                           "davinci",
+                                           "davinci[-:][0f]*",
+                                           "babbage",
+                                           "babbage[-:][0f]*",
+                                           "gpt-[3-9]*",
+                                           "chatgpt-*",
+                                           "o[1-9]",
+                                           "o[1-9]-*"};
+    for (size_t i = 0; i < COUNT_OF(patterns); i++) {
+        if (fnmatch(patterns[i], name, FNM_CASEFOLD) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* What follows a provider's prefix, or NULL. No other word is skipped: Cerebras-GPT-6.7B and
+ * Marco-o1 are open models. */
+static const char *provider_skip(const char *name)
+{
+    if (fnmatch("azure[-_.]*", name, FNM_CASEFOLD) == 0 ||
+        fnmatch("openai[-_.]*", name, FNM_CASEFOLD) == 0)
+        return strpbrk(name, "-_.") + 1;
+    return strchr(name, ':') ? strchr(name, ':') + 1 : NULL;
+}
+
+bool choice_allows_ids(const exchange *call, field ids)
+{
+    const char *name = name_asked(call);
+    if (name && strrchr(name, '/'))
+        name = strrchr(name, '/') + 1;
+    for (int skipped = 0; name && skipped <= MAX_PREFIXES; skipped++, name = provider_skip(name)) {
+        if (is_closed_model(name))
+            return field_refuse(ids,
+                                "holds token ids for OpenAI's %.100s, which mean something else to "
+                                "the model that is served; send text",
+                                name);
+    }
+    return true;
+}
+
+static bool is_chosen(const exchange *call, const catalog_entry *entry)
+{
+    return entry == call->entry || catalog_twin(call->models, entry) == call->entry;
+}
+
+bool choice_owns_ids(const exchange *call, field ids)
+{
+    const char *name = name_asked(call);
+    return choice_allows_ids(call, ids) &&
+           (!name || is_chosen(call, catalog_find(call->models, name)) ||
+            field_refuse(ids, "holds token ids for %.100s, but %.100s is served; send text", name,
+                         call->entry->name));
+}
+
+bool choice_make(exchange *call, route_need need)
+{
+    call->entry = choose(call, need);
+    if (need == NEEDS_EMBEDDER && catalog_twin(call->models, call->entry))
+        call->entry = catalog_twin(call->models, call->entry);
+    if (!call->entry || need == NEEDS_A_NAME)
+        return call->entry != NULL;
+    if (need == NEEDS_GENERATOR && !chat_check_purpose(call->entry->info, &call->error))
+        return false;
+    call->only_looks = need == NEEDS_A_LOOK || need == NEEDS_FACTS;
+    call->served = call->only_looks ? catalog_peek(call->entry) : NULL;
+    if (!call->served && need != NEEDS_A_LOOK)
+        call->served = catalog_acquire(call->entry, call->socket, &call->error);
+    if (call->served || need != NEEDS_A_LOOK)
+        return call->served != NULL;
+    call->status = HTTP_NOT_FOUND;
+    return error_invalid(&call->error, "model", "%s is not loaded", call->entry->name);
+}

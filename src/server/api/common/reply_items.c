@@ -1,0 +1,107 @@
+#include "server/api/common/reply_items.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    transcript *gathered;
+    const transcript_listener *listener;
+    void *state;
+    buffer *out;
+} scribe;
+
+static transcript_item *current_item(const transcript *self)
+{
+    transcript_item *last = self->count > 0 ? &self->items[self->count - 1] : NULL;
+    return last && !last->closed ? last : NULL;
+}
+
+static void close_item(const scribe *self)
+{
+    transcript_item *item = current_item(self->gathered);
+    if (!item)
+        return;
+    item->closed = true;
+    self->listener->close(self->state, item, self->out);
+}
+
+static transcript_item *open_item(const scribe *self, item_kind kind, const chat_event *event)
+{
+    transcript *gathered = self->gathered;
+    close_item(self);
+    if (!array_reserve(&gathered->items, &gathered->capacity, gathered->count + 1,
+                       sizeof *gathered->items)) {
+        self->out->failed = true;
+        return NULL;
+    }
+    transcript_item *item = &gathered->items[gathered->count];
+    *item = (transcript_item){.kind = kind, .index = gathered->count, .call = event->call};
+    gathered->count++;
+    self->listener->open(self->state, item, self->out);
+    return item;
+}
+
+static void grow_item(const scribe *self, item_kind kind, const chat_event *event)
+{
+    transcript_item *item = current_item(self->gathered);
+    if (!item || item->kind != kind)
+        item = open_item(self, kind, event);
+    if (!item)
+        return;
+    buffer_append(&item->text, event->text, event->text_length);
+    self->out->failed |= item->text.failed;
+    self->listener->grow(self->state, item, event, self->out);
+}
+
+static void end_choice(const scribe *self, const chat_event *event)
+{
+    transcript *gathered = self->gathered;
+    gathered->finish = event->finish;
+    gathered->wants_tools = event->wants_tools;
+    if (event->stop)
+        buffer_append(&gathered->stop, event->stop, event->stop_length);
+    self->out->failed |= gathered->stop.failed;
+    transcript_item *last =
+        gathered->count > 0 ? current_item(gathered) : open_item(self, ITEM_TEXT, event);
+    if (!last)
+        return;
+    last->cut = event->finish == BATON_FINISH_LENGTH;
+    close_item(self);
+}
+
+void transcript_add(transcript *self, const chat_event *event, const transcript_listener *listener,
+                    void *state, buffer *out)
+{
+    const scribe writer = {self, listener, state, out};
+    switch (event->kind) {
+    case CHAT_EVENT_TEXT:
+        grow_item(&writer, ITEM_TEXT, event);
+        break;
+    case CHAT_EVENT_REASONING:
+        grow_item(&writer, ITEM_REASONING, event);
+        break;
+    case CHAT_EVENT_CALL_START:
+        open_item(&writer, ITEM_CALL, event);
+        break;
+    case CHAT_EVENT_CALL_ARGUMENTS:
+        grow_item(&writer, ITEM_CALL, event);
+        break;
+    case CHAT_EVENT_CALL_END:
+        close_item(&writer);
+        break;
+    case CHAT_EVENT_CHOICE_END:
+        end_choice(&writer, event);
+        break;
+    default:
+        break;
+    }
+}
+
+void transcript_free(transcript *self)
+{
+    for (size_t i = 0; i < self->count; i++) {
+        buffer_free(&self->items[i].text);
+        buffer_free(&self->items[i].scores);
+    }
+    free(self->items);
+    buffer_free(&self->stop);
+}
