@@ -27,7 +27,7 @@ typedef struct waiter {
 struct member {
     catalog_entry entry;
     catalog *owner;
-    served_model served; /* The keeper's own while it is not open. */
+    loaded_model contents; /* The keeper's own while it is not open. */
     bool drained;
 
     /* Under the lock. */
@@ -47,7 +47,7 @@ struct catalog {
     uint64_t cap_bytes;
     double idle_ms;
     double rest_ms;
-    baton_info *first_info; /* For a lineup that is not settled: its model can be unloaded too. */
+    baton_info *first_info; /* For a list that is not settled: its model can be unloaded too. */
     pthread_t keeper;
     pthread_mutex_t lock;
     pthread_cond_t demand; /* Wakes the keeper. */
@@ -85,9 +85,9 @@ static void member_load(catalog *self, member *item)
 {
     baton_error error = {0};
     pthread_mutex_unlock(&self->lock);
-    bool loaded = item->open
-                      ? baton_wake(item->served.model.engine, &error) == BATON_OK
-                      : served_open(&item->served, item->entry.source, self->options, &error);
+    bool loaded =
+        item->open ? baton_wake(item->contents.model.engine, &error) == BATON_OK
+                   : loaded_model_open(&item->contents, item->entry.source, self->options, &error);
     pthread_mutex_lock(&self->lock);
     item->open |= loaded;
     item->loaded = loaded;
@@ -116,7 +116,7 @@ static void member_unload(catalog *self, member *item)
     sleepers_queue(self, item, false);
     item->open = item->loaded = item->resting = item->leaving = item->dismissed = false;
     pthread_mutex_unlock(&self->lock);
-    served_close(&item->served);
+    loaded_model_close(&item->contents);
     pages_trim_heap();
     log_line(LOG_INFO, "unloaded %s", item->entry.name);
     pthread_mutex_lock(&self->lock);
@@ -126,7 +126,7 @@ static void member_sleep(catalog *self, member *item)
 {
     item->loaded = item->leaving = false;
     pthread_mutex_unlock(&self->lock);
-    baton_sleep(item->served.model.engine);
+    baton_sleep(item->contents.model.engine);
     pages_trim_heap();
     log_line(LOG_INFO, "unloaded %s until %s", item->entry.name,
              item->resting ? "it is asked for" : "its replies are read");
@@ -137,7 +137,7 @@ static void member_sleep(catalog *self, member *item)
 static bool readers_check(catalog *self, member *item)
 {
     baton_engine_status status;
-    baton_get_status(item->served.model.engine, &status);
+    baton_get_status(item->contents.model.engine, &status);
     if (status.has_work || status.held != item->holders)
         item->read_ms = clock_ms();
     if (item->loaded && clock_ms() >= item->read_ms + READER_PATIENCE_MS) {
@@ -166,12 +166,12 @@ static bool is_missed_less(const member *item, const member *other)
 /* The next that must leave for `wanted` to fit, or NULL. */
 static member *next_to_leave(catalog *self, const member *wanted)
 {
-    uint64_t bytes = lineup_model_bytes(wanted->entry.source);
+    uint64_t bytes = listed_model_bytes(wanted->entry.source);
     member *found = NULL;
     for (member *item = self->members; item < self->members + self->count; item++) {
         if (!item->loaded || item->leaving)
             continue;
-        bytes += lineup_model_bytes(item->entry.source);
+        bytes += listed_model_bytes(item->entry.source);
         if (!found || is_missed_less(item, found))
             found = item;
     }
@@ -271,7 +271,7 @@ static bool await_load(catalog *self, member *item, int client, baton_error *err
                      item->entry.name);
 }
 
-const served_model *catalog_acquire(catalog_entry *entry, int client, baton_error *error)
+const loaded_model *catalog_acquire(catalog_entry *entry, int client, baton_error *error)
 {
     member *item = (member *)entry;
     pthread_mutex_lock(&item->owner->lock);
@@ -280,17 +280,17 @@ const served_model *catalog_acquire(catalog_entry *entry, int client, baton_erro
     item->dismissed = false;
     ready = ready || await_load(item->owner, item, client, error);
     pthread_mutex_unlock(&item->owner->lock);
-    return ready ? &item->served : NULL;
+    return ready ? &item->contents : NULL;
 }
 
-const served_model *catalog_peek(catalog_entry *entry)
+const loaded_model *catalog_peek(catalog_entry *entry)
 {
     member *item = (member *)entry;
     pthread_mutex_lock(&item->owner->lock);
     bool answers = item->loaded || item->resting;
     item->holders += answers;
     pthread_mutex_unlock(&item->owner->lock);
-    return answers ? &item->served : NULL;
+    return answers ? &item->contents : NULL;
 }
 
 bool catalog_is_sleeping(catalog_entry *entry)
@@ -358,17 +358,17 @@ catalog_entry *catalog_at(const catalog *self, size_t index)
 catalog_entry *catalog_find(const catalog *self, const char *name)
 {
     for (size_t i = 0; i < self->listed; i++) {
-        if (lineup_names_match(self->members[i].entry.name, name))
+        if (model_names_match(self->members[i].entry.name, name))
             return catalog_at(self, i);
     }
     for (size_t i = 0; i < self->listed; i++) {
-        if (lineup_has_alias(self->members[i].entry.source, name))
+        if (listed_model_has_alias(self->members[i].entry.source, name))
             return catalog_at(self, i);
     }
     catalog_entry *found = NULL;
     unsigned best = 0;
     for (size_t i = 0; i < self->listed; i++) {
-        unsigned fit = lineup_match_origin(self->members[i].entry.source, name);
+        unsigned fit = listed_model_match_origin(self->members[i].entry.source, name);
         if (fit >= best)
             found = fit > best ? catalog_at(self, i) : NULL;
         best = MAX(best, fit);
@@ -382,7 +382,7 @@ static void catalog_free(catalog *self)
 {
     for (size_t i = 0; i < self->count; i++) {
         if (self->members[i].open)
-            served_close(&self->members[i].served);
+            loaded_model_close(&self->members[i].contents);
     }
     pthread_cond_destroy(&self->demand);
     pthread_cond_destroy(&self->answer);
@@ -391,15 +391,15 @@ static void catalog_free(catalog *self)
     free(self);
 }
 
-static bool catalog_fill(catalog *self, const lineup *models, baton_error *error)
+static bool catalog_fill(catalog *self, const model_list *models, baton_error *error)
 {
     member *first = &self->members[0];
     first->open = first->loaded =
-        served_open(&first->served, &models->items[0], self->options, error);
+        loaded_model_open(&first->contents, &models->items[0], self->options, error);
     if (!first->loaded)
         return false;
     first->used_ms = clock_ms();
-    self->first_info = info_copy(*first->served.model.info);
+    self->first_info = info_copy(*first->contents.model.info);
     if (!self->first_info)
         return error_no_memory(error);
     for (size_t i = 0; i < models->count; i++) {
@@ -415,7 +415,7 @@ static bool catalog_fill(catalog *self, const lineup *models, baton_error *error
            error_set(error, BATON_ERROR_INTERNAL, "cannot start a thread");
 }
 
-catalog *catalog_open(const lineup *models, const server_options *options, baton_error *error)
+catalog *catalog_open(const model_list *models, const server_options *options, baton_error *error)
 {
     catalog *self = calloc(1, sizeof *self + models->count * sizeof *self->members);
     if (!self) {
@@ -455,7 +455,7 @@ static void keeper_stop(catalog *self)
 
 static void member_drain(member *item, double deadline_ms)
 {
-    baton_drain(item->served.model.engine, fmax(deadline_ms - clock_ms(), 0));
+    baton_drain(item->contents.model.engine, fmax(deadline_ms - clock_ms(), 0));
     item->drained = true;
 }
 

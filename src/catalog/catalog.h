@@ -20,7 +20,7 @@ typedef struct {
 /* All but the histograms and the marks is fixed once the catalog is open. */
 typedef struct {
     const char *name;
-    const lineup_model *source;
+    const listed_model *source;
     const baton_info *info; /* As it is, or will be, when loaded. */
     int64_t listed_at;      /* Unix time. */
     histogram queue_time;
@@ -31,7 +31,7 @@ typedef struct {
 } catalog_entry;
 
 /* Returns when the first model is loaded. Both arguments must outlive the catalog. */
-catalog *catalog_open(const lineup *models, const server_options *options, baton_error *error);
+catalog *catalog_open(const model_list *models, const server_options *options, baton_error *error);
 /* Takes no more requests, and drains each model as baton_drain does: those asleep last. */
 void catalog_drain(catalog *self, double grace_ms);
 /* Release everything first. Takes NULL. */
@@ -44,16 +44,16 @@ bool catalog_has_several(const catalog *self);
 catalog_entry *catalog_twin(const catalog *self, const catalog_entry *entry);
 /* NULL past the last. */
 catalog_entry *catalog_at(const catalog *self, size_t index);
-/* By a name or an alias, as lineup_names_match compares them, or else by its origin if that fits
+/* By a name or an alias, as model_names_match compares them, or else by its origin if that fits
  * one model best. NULL when there is none. */
 catalog_entry *catalog_find(const catalog *self, const char *name);
 
 /* Holds the model, loading it first if need be. It gives up with BATON_ERROR_BUSY after the
  * admission timeout, or when the peer of the socket `client` hangs up. */
-const served_model *catalog_acquire(catalog_entry *entry, int client, baton_error *error);
+const loaded_model *catalog_acquire(catalog_entry *entry, int client, baton_error *error);
 /* Holds the model only if it is loaded now, or sleeps for want of use: then it answers all that
  * needs no computing. */
-const served_model *catalog_peek(catalog_entry *entry);
+const loaded_model *catalog_peek(catalog_entry *entry);
 bool catalog_is_sleeping(catalog_entry *entry);
 /* "loaded", "sleeping", "unloaded", or "loading" from when a request waits for it. */
 const char *catalog_state(catalog_entry *entry);

@@ -42,9 +42,9 @@ static baton_sampling sampling_choose(baton_sampling own, const sampling_default
 }
 
 /* A grammar that cannot be enforced is the operator's to mend, and no client's. */
-static bool check_output(const served_model *served, baton_error *error)
+static bool check_output(const loaded_model *loaded, baton_error *error)
 {
-    const chat_model *model = &served->model;
+    const chat_model *model = &loaded->model;
     if (!model->options.output.text || model->info->purpose != BATON_PURPOSE_GENERATE)
         return true;
     chat_request request;
@@ -70,8 +70,8 @@ static bool check_biases(const sampling_defaults *chosen, const baton_info *info
     return true;
 }
 
-bool served_open(served_model *served, const lineup_model *source, const server_options *options,
-                 baton_error *error)
+bool loaded_model_open(loaded_model *loaded, const listed_model *source,
+                       const server_options *options, baton_error *error)
 {
     double start_ms = clock_ms();
     baton_engine *engine;
@@ -82,7 +82,7 @@ bool served_open(served_model *served, const lineup_model *source, const server_
     const modelfile *file = &source->modelfile;
     double seed = options->sampling.seed;
     double longest = modelfile_number_or(file, MODELFILE_NUM_PREDICT, -1);
-    *served = (served_model){
+    *loaded = (loaded_model){
         .chosen = options->sampling,
         .sampling = sampling_choose(modelfile_sampling(file, info->sampling), &options->sampling),
         .seed = (int64_t)(isnan(seed) ? modelfile_number_or(file, MODELFILE_SEED, -1) : seed),
@@ -92,36 +92,36 @@ bool served_open(served_model *served, const lineup_model *source, const server_
         .stop_count = options->stop_count ? options->stop_count : file->stop_count,
         .model_name = source->name ? source->name : info->name,
         .loaded_at = time(NULL)};
-    chat_model_open(&served->model, engine);
-    served->infill = infill_find_markers(&served->model);
-    served->model.options = options->chat;
-    served->model.options.preamble = file->preamble;
-    if (!check_biases(&served->chosen, info, error) || !check_output(served, error) ||
-        !system_fingerprint_prepare(served, options, error)) {
-        served_close(served);
+    chat_model_open(&loaded->model, engine);
+    loaded->infill = infill_find_markers(&loaded->model);
+    loaded->model.options = options->chat;
+    loaded->model.options.preamble = file->preamble;
+    if (!check_biases(&loaded->chosen, info, error) || !check_output(loaded, error) ||
+        !system_fingerprint_prepare(loaded, options, error)) {
+        loaded_model_close(loaded);
         return false;
     }
-    describe(info, &source->options, served->model_name, clock_ms() - start_ms);
-    if (info->purpose == BATON_PURPOSE_GENERATE && served->model.plain.compiled)
+    describe(info, &source->options, loaded->model_name, clock_ms() - start_ms);
+    if (info->purpose == BATON_PURPOSE_GENERATE && loaded->model.plain.compiled)
         log_line(LOG_INFO, "tool calls are in the %s format",
-                 chat_model_calls(&served->model)->name);
-    if (info->purpose == BATON_PURPOSE_GENERATE && !served->model.plain.compiled)
+                 chat_model_calls(&loaded->model)->name);
+    if (info->purpose == BATON_PURPOSE_GENERATE && !loaded->model.plain.compiled)
         log_line(LOG_WARNING, "chat requests will be refused: %s",
-                 served->model.plain.problem.message);
+                 loaded->model.plain.problem.message);
     return true;
 }
 
-void served_close(served_model *served)
+void loaded_model_close(loaded_model *loaded)
 {
-    baton_engine *engine = served->model.engine;
-    chat_model_close(&served->model);
+    baton_engine *engine = loaded->model.engine;
+    chat_model_close(&loaded->model);
     baton_close(engine);
 }
 
-void served_request_init(const served_model *served, chat_request *request)
+void loaded_model_init_request(const loaded_model *loaded, chat_request *request)
 {
-    const sampling_defaults *chosen = &served->chosen;
-    chat_request_init(request, &served->model);
+    const sampling_defaults *chosen = &loaded->chosen;
+    chat_request_init(request, &loaded->model);
     if (chosen->has_order) {
         request->params.samplers = chosen->order.steps;
         request->params.sampler_count = chosen->order.count;
@@ -131,10 +131,10 @@ void served_request_init(const served_model *served, chat_request *request)
     request->params.dry_breaker_count = chosen->dry_breaker_count;
     request->params.biases = chosen->biases;
     request->params.bias_count = chosen->bias_count;
-    request->params.sampling = served->sampling;
-    request->params.max_tokens = served->max_tokens;
-    request->params.stops = served->stops;
-    request->params.stop_count = served->stop_count;
-    request->params.has_seed = served->seed >= 0;
-    request->params.seed = served->seed >= 0 ? (uint64_t)served->seed : 0;
+    request->params.sampling = loaded->sampling;
+    request->params.max_tokens = loaded->max_tokens;
+    request->params.stops = loaded->stops;
+    request->params.stop_count = loaded->stop_count;
+    request->params.has_seed = loaded->seed >= 0;
+    request->params.seed = loaded->seed >= 0 ? (uint64_t)loaded->seed : 0;
 }

@@ -18,12 +18,12 @@ typedef struct {
     int64_t loaded_at; /* Unix time. */
     digest defaults;   /* These two are for system_fingerprint.c. */
     bool is_dated;     /* Its template shows today's date. */
-} served_model;
+} loaded_model;
 
 /* Logs what was loaded. A chat template that does not parse is only a warning, and a 400 for chat
  * requests. */
-bool served_open(served_model *served, const lineup_model *source, const server_options *options,
-                 baton_error *error);
-void served_close(served_model *served);
+bool loaded_model_open(loaded_model *loaded, const listed_model *source,
+                       const server_options *options, baton_error *error);
+void loaded_model_close(loaded_model *loaded);
 /* A request with the defaults. */
-void served_request_init(const served_model *served, chat_request *request);
+void loaded_model_init_request(const loaded_model *loaded, chat_request *request);

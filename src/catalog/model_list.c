@@ -19,7 +19,7 @@
 #define USEFUL_POOL_TOKENS 8192 /* Models take turns rather than all stay with less than this. */
 #define POOL_GRAIN_TOKENS 256
 
-bool lineup_add(lineup *models, const lineup_model *item, baton_error *error)
+bool model_list_add(model_list *models, const listed_model *item, baton_error *error)
 {
     if (!array_reserve(&models->items, &models->capacity, models->count + 1, sizeof *item))
         return error_no_memory(error);
@@ -28,7 +28,7 @@ bool lineup_add(lineup *models, const lineup_model *item, baton_error *error)
     return true;
 }
 
-void lineup_free(lineup *models)
+void model_list_free(model_list *models)
 {
     for (size_t i = 0; i < models->count; i++)
         baton_free(models->items[i].info);
@@ -41,22 +41,22 @@ static size_t untagged_length(const char *name)
     return tag && strcmp(tag, ":latest") == 0 ? (size_t)(tag - name) : strlen(name);
 }
 
-bool lineup_names_match(const char *first, const char *second)
+bool model_names_match(const char *first, const char *second)
 {
     size_t length = untagged_length(first);
     return untagged_length(second) == length && strncasecmp(first, second, length) == 0;
 }
 
-bool lineup_has_alias(const lineup_model *item, const char *name)
+bool listed_model_has_alias(const listed_model *item, const char *name)
 {
     for (size_t i = 0; i < item->aliases.count; i++) {
-        if (lineup_names_match(item->aliases.items[i], name))
+        if (model_names_match(item->aliases.items[i], name))
             return true;
     }
     return false;
 }
 
-unsigned lineup_match_origin(const lineup_model *item, const char *name)
+unsigned listed_model_match_origin(const listed_model *item, const char *name)
 {
     hub_name own, asked;
     if (!item->origin || !hub_name_parse(name, &asked))
@@ -74,18 +74,18 @@ unsigned lineup_match_origin(const lineup_model *item, const char *name)
     return (has_quant || !asked.quant[0]) && (has_revision || !asked.revision[0]);
 }
 
-static const char *name_of(const lineup_model *item)
+static const char *name_of(const listed_model *item)
 {
     return item->name ? item->name : item->info->name;
 }
 
-static bool model_read(lineup *models, lineup_model *item, baton_error *error)
+static bool model_read(model_list *models, listed_model *item, baton_error *error)
 {
     if (baton_inspect(&item->options, &item->info, error) != BATON_OK)
         return false;
-    for (const lineup_model *other = models->items; other < item; other++) {
-        if (lineup_names_match(name_of(other), name_of(item)) ||
-            lineup_has_alias(other, name_of(item)))
+    for (const listed_model *other = models->items; other < item; other++) {
+        if (model_names_match(name_of(other), name_of(item)) ||
+            listed_model_has_alias(other, name_of(item)))
             return error_invalid(
                 error, NULL, "%s and %s are both named '%s'; give one as NAME=MODEL",
                 other->options.model_path, item->options.model_path, name_of(item));
@@ -94,7 +94,7 @@ static bool model_read(lineup *models, lineup_model *item, baton_error *error)
 }
 
 /* What the weights leave of the cap is shared evenly, so that all the models can stay loaded. */
-static uint32_t pool_share(const lineup *models, const baton_info *info)
+static uint32_t pool_share(const model_list *models, const baton_info *info)
 {
     double cap = (double)models->cap_bytes;
     cap = models->gpu_bytes ? fmin(cap, (double)models->gpu_bytes) : cap;
@@ -112,7 +112,7 @@ static uint32_t pool_share(const lineup *models, const baton_info *info)
     return (uint32_t)fmin(fmax(tokens, LEAST_POOL_TOKENS), info->kv_tokens);
 }
 
-static bool model_size(lineup *models, lineup_model *item, baton_error *error)
+static bool model_size(model_list *models, listed_model *item, baton_error *error)
 {
     if (item->options.kv_tokens > 0 || item->info->kv_bytes == 0)
         return true;
@@ -125,20 +125,21 @@ static bool model_size(lineup *models, lineup_model *item, baton_error *error)
     return baton_inspect(&item->options, &item->info, error) == BATON_OK;
 }
 
-static bool model_check_cap(lineup *models, lineup_model *item, baton_error *error)
+static bool model_check_cap(model_list *models, listed_model *item, baton_error *error)
 {
-    return lineup_model_bytes(item) <= models->cap_bytes ||
+    return listed_model_bytes(item) <= models->cap_bytes ||
            error_invalid(error, "max-memory-mib", "%s needs %s with a pool of %u tokens",
-                         name_of(item), format_bytes(lineup_model_bytes(item)).text,
+                         name_of(item), format_bytes(listed_model_bytes(item)).text,
                          item->info->kv_tokens);
 }
 
 /* Applies `action` to each model, and drops the optional ones for which it fails. */
-static bool for_each(lineup *models, bool (*action)(lineup *, lineup_model *, baton_error *),
+static bool for_each(model_list *models,
+                     bool (*action)(model_list *, listed_model *, baton_error *),
                      baton_error *error)
 {
     for (size_t i = 0; i < models->count;) {
-        lineup_model *item = &models->items[i];
+        listed_model *item = &models->items[i];
         if (action(models, item, error)) {
             i++;
             continue;
@@ -153,7 +154,7 @@ static bool for_each(lineup *models, bool (*action)(lineup *, lineup_model *, ba
 }
 
 /* All the models have the same devices, but the first may have stages in their place. */
-static bool gpus_measure(lineup *models, baton_error *error)
+static bool gpus_measure(model_list *models, baton_error *error)
 {
     baton_device *devices;
     size_t count;
@@ -166,7 +167,7 @@ static bool gpus_measure(lineup *models, baton_error *error)
     return true;
 }
 
-bool lineup_settle(lineup *models, uint32_t cap_mib, baton_error *error)
+bool model_list_settle(model_list *models, uint32_t cap_mib, baton_error *error)
 {
     if (!gpus_measure(models, error))
         return false;
@@ -178,9 +179,9 @@ bool lineup_settle(lineup *models, uint32_t cap_mib, baton_error *error)
            (cap_mib == 0 || for_each(models, model_check_cap, error));
 }
 
-bool lineup_add_embedder(lineup *models, baton_error *error)
+bool model_list_add_embedder(model_list *models, baton_error *error)
 {
-    const lineup_model *first = &models->items[0];
+    const listed_model *first = &models->items[0];
     baton_info *info;
     if (baton_inspect(&first->options, &info, error) != BATON_OK)
         return false;
@@ -189,7 +190,7 @@ bool lineup_add_embedder(lineup *models, baton_error *error)
     baton_free(info);
     if (!generates)
         return true;
-    lineup_model twin = {.name = first->name, .is_twin = true};
+    listed_model twin = {.name = first->name, .is_twin = true};
     baton_options *options = &twin.options;
     baton_options_init(options);
     options->model_path = first->options.model_path;

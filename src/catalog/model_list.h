@@ -13,37 +13,37 @@ typedef struct {
     baton_options options;
     modelfile modelfile; /* Defaults that come before the model's own. */
     bool optional;       /* If it cannot be served, it is left out with a warning. */
-    bool is_twin;        /* See lineup_add_embedder. */
-    baton_info *info;    /* Set by lineup_settle. */
-} lineup_model;
+    bool is_twin;        /* See model_list_add_embedder. */
+    baton_info *info;    /* Set by model_list_settle. */
+} listed_model;
 
 typedef struct {
-    lineup_model *items;
+    listed_model *items;
     size_t count;
     size_t capacity;
     size_t offered;     /* With those that are left out. */
     uint64_t cap_bytes; /* 0, for none, until it is settled. */
     uint64_t gpu_bytes; /* What the models may take of the GPUs; 0 if they run on none. */
-} lineup;
+} model_list;
 
-/* Its strings must outlive the lineup. */
-bool lineup_add(lineup *models, const lineup_model *item, baton_error *error);
+/* Its strings must outlive the list. */
+bool model_list_add(model_list *models, const listed_model *item, baton_error *error);
 /* Reads what each model is, and sizes the pools that their options leave open. A `cap_mib` of 0
  * goes by the available memory, or by the GPUs'. One model that stays loaded needs none of this. */
-bool lineup_settle(lineup *models, uint32_t cap_mib, baton_error *error);
+bool model_list_settle(model_list *models, uint32_t cap_mib, baton_error *error);
 /* Last of all. If the first model generates, it gets a twin that gives each token's vector. That
  * has no name of its own, and runs on the CPU from the mapped files, so it takes little room. */
-bool lineup_add_embedder(lineup *models, baton_error *error);
-void lineup_free(lineup *models);
+bool model_list_add_embedder(model_list *models, baton_error *error);
+void model_list_free(model_list *models);
 /* In any letter case, and with or without Ollama's ":latest". */
-bool lineup_names_match(const char *first, const char *second);
-bool lineup_has_alias(const lineup_model *item, const char *name);
+bool model_names_match(const char *first, const char *second);
+bool listed_model_has_alias(const listed_model *item, const char *name);
 /* How well `name` fits where it came from: 0 not at all, 1 with a quant or revision left out, and
  * 2 wholly. */
-unsigned lineup_match_origin(const lineup_model *item, const char *name);
+unsigned listed_model_match_origin(const listed_model *item, const char *name);
 
 /* With its pool full. */
-static inline uint64_t lineup_model_bytes(const lineup_model *item)
+static inline uint64_t listed_model_bytes(const listed_model *item)
 {
     return item->info ? item->info->weight_bytes + item->info->kv_bytes : 0;
 }

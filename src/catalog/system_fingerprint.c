@@ -75,39 +75,39 @@ static bool reads_date(const char *source)
     return false;
 }
 
-bool system_fingerprint_prepare(served_model *served, const server_options *options,
+bool system_fingerprint_prepare(loaded_model *loaded, const server_options *options,
                                 baton_error *error)
 {
-    const baton_info *info = served->model.info;
+    const baton_info *info = loaded->model.info;
     chat_request request;
     buffer text = {0};
-    served_request_init(served, &request);
+    loaded_model_init_request(loaded, &request);
     append_defaults(&request.params, &text);
     chat_request_free(&request);
     APPEND(&text, options->max_tokens); /* It also holds for a request that says -1. */
-    append_chat_options(&served->model.options, &text);
+    append_chat_options(&loaded->model.options, &text);
     if (info->reads_images)
-        append_image_limits(&served->model.options, &text);
+        append_image_limits(&loaded->model.options, &text);
     append_text(&text, info->chat_template);
     append_text(&text, info->tool_template);
-    served->defaults = digest_extend(digest_start("served defaults"), text.bytes, text.length);
-    served->is_dated = reads_date(info->chat_template) || reads_date(info->tool_template);
+    loaded->defaults = digest_extend(digest_start("served defaults"), text.bytes, text.length);
+    loaded->is_dated = reads_date(info->chat_template) || reads_date(info->tool_template);
     bool made = !text.failed;
     buffer_free(&text);
     if (info->purpose == BATON_PURPOSE_GENERATE)
-        baton_get_fingerprint(served->model.engine, false, &(baton_fingerprint){{0}});
+        baton_get_fingerprint(loaded->model.engine, false, &(baton_fingerprint){{0}});
     return made || error_no_memory(error);
 }
 
-system_fingerprint system_fingerprint_of(const served_model *served)
+system_fingerprint system_fingerprint_of(const loaded_model *loaded)
 {
     system_fingerprint result = {""};
     baton_fingerprint of_engine;
-    if (!baton_get_fingerprint(served->model.engine,
-                               served->model.info->weight_bytes <= AWAITED_BYTES, &of_engine))
+    if (!baton_get_fingerprint(loaded->model.engine,
+                               loaded->model.info->weight_bytes <= AWAITED_BYTES, &of_engine))
         return result;
-    digest whole = digest_extend(served->defaults, &of_engine, sizeof of_engine);
-    if (served->is_dated) {
+    digest whole = digest_extend(loaded->defaults, &of_engine, sizeof of_engine);
+    if (loaded->is_dated) {
         struct tm now;
         localtime_r(&(time_t){time(NULL)}, &now);
         whole = digest_extend(whole, (int[]){now.tm_year, now.tm_yday}, 2 * sizeof(int));

@@ -9,6 +9,6 @@ typedef struct {
 } system_fingerprint;
 
 /* The last step of opening a model. It has the engine start on its part, and does not wait. */
-bool system_fingerprint_prepare(served_model *served, const server_options *options,
+bool system_fingerprint_prepare(loaded_model *loaded, const server_options *options,
                                 baton_error *error);
-system_fingerprint system_fingerprint_of(const served_model *served);
+system_fingerprint system_fingerprint_of(const loaded_model *loaded);

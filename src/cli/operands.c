@@ -6,7 +6,7 @@
 #include "cli/settings/flag.h"
 #include "hub/ollama.h"
 
-const char *words_conceal(const char *key, arena *memory)
+const char *operands_conceal(const char *key, arena *memory)
 {
     const char *copy = arena_printf(memory, "%s", key);
     memset((char *)key, '*', strlen(key));
@@ -14,11 +14,11 @@ const char *words_conceal(const char *key, arena *memory)
 }
 
 /* `word` is MODEL or NAME=MODEL. */
-static bool is_stored_model(const char *word)
+static bool is_local_model(const char *word)
 {
     const char *sign = strchr(word, '=');
     return file_exists(word) || strstr(word, ".gguf") || ollama_has(word) ||
-           (sign && sign[1] && is_stored_model(sign + 1));
+           (sign && sign[1] && is_local_model(sign + 1));
 }
 
 static void word_drop(cli_settings *settings, const char *word)
@@ -36,11 +36,11 @@ static void word_drop(cli_settings *settings, const char *word)
 static bool settle_keys(const spaced_list *list, cli_settings *settings, baton_error *error)
 {
     bool has_model = settings->word_count > list->count || settings->models_folder ||
-                     variables_get(FOREIGN_PREFIX "MODEL", &settings->memory) ||
-                     variables_get(FOREIGN_PREFIX "HF_REPO", &settings->memory);
+                     environment_get(COMPAT_PREFIX "MODEL", &settings->memory) ||
+                     environment_get(COMPAT_PREFIX "HF_REPO", &settings->memory);
     for (char **word = list->words; word < list->words + list->count; word++) {
         bool may_be_fetched = strpbrk(*word, "/:");
-        if (is_stored_model(*word) || (may_be_fetched && !has_model))
+        if (is_local_model(*word) || (may_be_fetched && !has_model))
             return true;
         if (may_be_fetched || !has_model)
             return error_invalid(error, "api-key",
@@ -48,7 +48,7 @@ static bool settle_keys(const spaced_list *list, cli_settings *settings, baton_e
                                  "between keys, and models before the flag");
         settings->http.api_keys =
             arena_printf(&settings->memory, "%s,%s", settings->http.api_keys, *word);
-        if (!settings->http.api_keys || !words_conceal(*word, &settings->memory))
+        if (!settings->http.api_keys || !operands_conceal(*word, &settings->memory))
             return error_no_memory(error);
         word_drop(settings, *word);
         settings->spaced_keys++;
@@ -56,8 +56,8 @@ static bool settle_keys(const spaced_list *list, cli_settings *settings, baton_e
     return true;
 }
 
-bool words_settle_lists(const spaced_list *lists, size_t count, cli_settings *settings,
-                        baton_error *error)
+bool operands_settle_lists(const spaced_list *lists, size_t count, cli_settings *settings,
+                           baton_error *error)
 {
     for (const spaced_list *list = lists; list < lists + count; list++) {
         if (list->is_keys && !settle_keys(list, settings, error))
@@ -97,7 +97,7 @@ static bool check_first_model(const cli_settings *settings, baton_error *error)
     return true;
 }
 
-bool words_check(const command *chosen, const cli_settings *settings, baton_error *error)
+bool operands_check(const command *chosen, const cli_settings *settings, baton_error *error)
 {
     if (!check_first_model(settings, error))
         return false;

@@ -12,9 +12,9 @@ typedef struct {
 
 /* Returns a copy of an argument and blots that out, since every user of the machine can read a
  * command line. NULL without memory. */
-const char *words_conceal(const char *key, arena *memory);
+const char *operands_conceal(const char *key, arena *memory);
 /* The lists' words are among the settings' words. Those that are keys move to the keys. */
-bool words_settle_lists(const spaced_list *lists, size_t count, cli_settings *settings,
-                        baton_error *error);
+bool operands_settle_lists(const spaced_list *lists, size_t count, cli_settings *settings,
+                           baton_error *error);
 /* Whether they suit the command and the flags. */
-bool words_check(const command *chosen, const cli_settings *settings, baton_error *error);
+bool operands_check(const command *chosen, const cli_settings *settings, baton_error *error);

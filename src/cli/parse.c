@@ -26,10 +26,10 @@ static const flag *find_own(const char *spelling, unsigned audience)
 }
 
 /* `own` is the flag of that spelling, or NULL. */
-static const foreign_flag *find_foreign(const char *spelling, const flag *own)
+static const compat_flag *find_foreign(const char *spelling, const flag *own)
 {
-    for (const foreign_flag *row = foreign_flags; foreign_exists(row); row++) {
-        if (own ? !row->spellings && row->form == FOREIGN_VALUE && row->target &&
+    for (const compat_flag *row = compat_flags; compat_exists(row); row++) {
+        if (own ? !row->spellings && row->form == COMPAT_VALUE && row->target &&
                       strcmp(row->target, own->name) == 0
                 : flag_list_find(row->spellings, spelling, " ") ||
                       flag_list_find(row->negations, spelling, " "))
@@ -82,14 +82,14 @@ static bool refuse_unknown(const char *spelling, unsigned audience, baton_error 
 
 /* ---- Taking one ---- */
 
-static bool takes_next(const flag *own, const foreign_flag *foreign, const char *next)
+static bool takes_next(const flag *own, const compat_flag *compat, const char *next)
 {
     if (!next || strncmp(next, "--", 2) == 0)
         return false;
     if (own)
         return own->kind != FLAG_SWITCH;
-    return foreign->form == FOREIGN_VALUE ||
-           (foreign->form == FOREIGN_ON_OFF &&
+    return compat->form == COMPAT_VALUE ||
+           (compat->form == COMPAT_ON_OFF &&
             flag_list_find("on off auto 1 0 true false enabled disabled", next, " "));
 }
 
@@ -104,13 +104,13 @@ static bool take_flag(unsigned audience, char ***arguments, cli_settings *settin
     for (char *at = spelling; (at = strchr(at, '_'));)
         *at = '-';
     const flag *own = find_own(spelling, audience);
-    const foreign_flag *foreign = audience == FOR_SERVE ? find_foreign(spelling, own) : NULL;
-    if (!own && !foreign)
+    const compat_flag *compat = audience == FOR_SERVE ? find_foreign(spelling, own) : NULL;
+    if (!own && !compat)
         return refuse_unknown(spelling, audience, error);
     bool is_key = own && strcmp(own->name, "api-key") == 0;
     if (value) {
         value++;
-    } else if (takes_next(own, foreign, **arguments)) {
+    } else if (takes_next(own, compat, **arguments)) {
         value = *(*arguments)++;
         if (audience == FOR_SERVE && (is_key || strcmp(spelling, "--served-model-name") == 0))
             *more = (spaced_list){*arguments, .is_keys = is_key};
@@ -118,10 +118,10 @@ static bool take_flag(unsigned audience, char ***arguments, cli_settings *settin
             more->count++;
     }
     if (value && own && fnmatch("*-key", own->name, 0) == 0 &&
-        !(value = words_conceal(value, &settings->memory)))
+        !(value = operands_conceal(value, &settings->memory)))
         return error_no_memory(error);
-    return foreign ? foreign_apply(foreign, spelling, value, settings, error)
-                   : flag_assign(own, value, settings, error);
+    return compat ? compat_apply(compat, spelling, value, settings, error)
+                  : flag_assign(own, value, settings, error);
 }
 
 bool parse_arguments(const command *chosen, char **arguments, cli_settings *settings,
@@ -136,7 +136,7 @@ bool parse_arguments(const command *chosen, char **arguments, cli_settings *sett
     if (!settings->words || !lists)
         return error_no_memory(error);
     bool serves = chosen->audience == FOR_SERVE, only_words = false;
-    bool ok = !serves || variables_take(settings, error);
+    bool ok = !serves || environment_take(settings, error);
     while (ok && *arguments) {
         if (only_words || arguments[0][0] != '-')
             settings->words[settings->word_count++] = *arguments++;
@@ -145,13 +145,13 @@ bool parse_arguments(const command *chosen, char **arguments, cli_settings *sett
         else
             ok = take_flag(chosen->audience, &arguments, settings, end++, error);
     }
-    if (!ok || !words_settle_lists(lists, (size_t)(end - lists), settings, error) ||
-        (serves && !variables_take_models(settings, error)) ||
-        !variables_take_allocation(settings, error) || !settings_settle(settings, error))
+    if (!ok || !operands_settle_lists(lists, (size_t)(end - lists), settings, error) ||
+        (serves && !environment_take_models(settings, error)) ||
+        !environment_take_allocation(settings, error) || !settings_settle(settings, error))
         return false;
     settings->model = settings->word_count > 0 ? settings->words[0] : DEFAULT_MODEL;
     return settings->help || settings->version || settings->list_devices ||
-           words_check(chosen, settings, error);
+           operands_check(chosen, settings, error);
 }
 
 void parse_name_flag_in_error(baton_error *error)

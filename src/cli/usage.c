@@ -116,7 +116,7 @@ static void print_manual_flag(const flag *row, const char *heading, const char *
     fputs(row->audience != FOR_ALL ? ")\n" : "", out);
 }
 
-static void print_manual_foreign(const foreign_flag *row, FILE *out)
+static void print_manual_compat(const compat_flag *row, FILE *out)
 {
     if (!row->spellings && !row->variable)
         return;
@@ -128,7 +128,7 @@ static void print_manual_foreign(const foreign_flag *row, FILE *out)
     fputs("\\fR\n", out);
     if (row->idle_values)
         print_roff("ignored at ", row->idle_values, ", and otherwise\n", out);
-    if (row->refusal && row->form == FOREIGN_SWITCH && !row->off_refusal)
+    if (row->refusal && row->form == COMPAT_SWITCH && !row->off_refusal)
         fputs("ignored if it is off, and otherwise\n", out);
     if (row->refusal)
         print_roff("refused: ", row->refusal, "\n", out);
@@ -165,10 +165,10 @@ bool command_manual(const cli_settings *settings, baton_error *error)
     puts(".SH FLAGS OF OTHER SERVERS\n"
          "These flags and environment variables, most of them llama\\-server's or vLLM's, work "
          "with \\fBbaton serve\\fR. A flag wins over a variable.");
-    for (const foreign_flag *row = foreign_flags; foreign_exists(row); row++)
-        print_manual_foreign(row, stdout);
-    puts(".PP\nAny other $" FOREIGN_PREFIX "* is refused, but these are ignored:");
-    for (const char *const *name = foreign_idle_variables; *name; name++)
+    for (const compat_flag *row = compat_flags; compat_exists(row); row++)
+        print_manual_compat(row, stdout);
+    puts(".PP\nAny other $" COMPAT_PREFIX "* is refused, but these are ignored:");
+    for (const char *const *name = compat_idle_variables; *name; name++)
         print_roff("", *name, "\n", stdout);
     puts(".SH ENVIRONMENT\n"
          ".TP\n.B BATON_API_KEY\nThe keys that a server demands, or that is sent to one.\n"

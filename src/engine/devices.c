@@ -34,10 +34,10 @@ static size_t own_list(baton_device *devices)
     return count;
 }
 
-static bool all_list(inventory *stock, baton_device *devices, size_t *count, baton_error *error)
+static bool all_list(gpu_query *stock, baton_device *devices, size_t *count, baton_error *error)
 {
     static const device_question question;
-    if (module_is_present() && !inventory_take(stock, &question, 0, error))
+    if (module_is_present() && !gpu_query_run(stock, &question, 0, error))
         return false;
     for (; *count < stock->count; ++*count)
         devices[*count] = device_of(&stock->devices[*count]);
@@ -45,15 +45,15 @@ static bool all_list(inventory *stock, baton_device *devices, size_t *count, bat
     return true;
 }
 
-static bool chosen_list(const baton_options *options, inventory *stock, baton_device *devices,
+static bool chosen_list(const baton_options *options, gpu_query *stock, baton_device *devices,
                         size_t *count, baton_error *error)
 {
     device_question question = {0};
     if (!device_choice_read(&question.choice, options, error))
         return false;
-    if (roster_is_wanted(options) || !device_choice_asks_module(&question.choice))
+    if (host_list_is_wanted(options) || !device_choice_asks_module(&question.choice))
         return true;
-    if (!inventory_take(stock, &question, 0, error))
+    if (!gpu_query_run(stock, &question, 0, error))
         return question.choice.automatic;
     uint32_t taken[MAX_DEVICES];
     uint32_t taken_count;
@@ -72,13 +72,13 @@ baton_status baton_list_devices(const baton_options *options, baton_device **dev
     while (backend_device(room - MAX_DEVICES))
         room++;
     baton_error cause = {0};
-    inventory stock = {0};
+    gpu_query stock = {0};
     *count = 0;
     *devices = calloc(room, sizeof **devices);
     bool listed = !*devices ? error_no_memory(&cause)
                   : options ? chosen_list(options, &stock, *devices, count, &cause)
                             : all_list(&stock, *devices, count, &cause);
-    inventory_free(&stock);
+    gpu_query_free(&stock);
     if (!listed) {
         free(*devices);
         *devices = NULL;

@@ -195,7 +195,7 @@ static bool stages_open(baton_engine *engine, const baton_options *options,
                         const device_choice *devices, tower_cost cost, intent aim,
                         scheduler_options rules, baton_error *error)
 {
-    bool is_asked_for = roster_is_wanted(options);
+    bool is_asked_for = host_list_is_wanted(options);
     if (!is_asked_for && device_choice_asks_module(devices)) {
         rules.pools_committed = true;
         sizes_fill(engine, options, cost, INFINITY, &rules);

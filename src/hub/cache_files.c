@@ -14,42 +14,44 @@ enum {
     HASH_PIECE = 16 << 20
 };
 
-bool store_locate(hub_store *store, const char *name, const hub_settings *settings, arena *memory,
-                  baton_error *error)
+bool cache_files_locate(cached_repo *repo, const char *name, const hub_settings *settings,
+                        arena *memory, baton_error *error)
 {
     int owner = (int)strcspn(name, "/"), length = (int)strlen(name);
     const char *folder = arena_printf(memory, "models--%.*s--%.*s", owner, name, length - owner - 1,
                                       name + owner + 1);
     if (!folder)
         return error_no_memory(error);
-    *store = (hub_store){
+    *repo = (cached_repo){
         .name = arena_copy(memory, name, (size_t)length),
         .cache = settings->cache,
         .folder = arena_printf(memory, "%s/%s", settings->cache, folder),
         .locks = arena_printf(memory, "%s/.locks/%s", settings->cache, folder),
         .url = arena_printf(memory, "%s/%.*s", settings->endpoint, length, name),
     };
-    return (store->name && store->folder && store->locks && store->url) || error_no_memory(error);
+    return (repo->name && repo->folder && repo->locks && repo->url) || error_no_memory(error);
 }
 
-bool store_path(const hub_store *store, const char *file, char path[PATH_MAX], baton_error *error)
+bool cache_files_path(const cached_repo *repo, const char *file, char path[PATH_MAX],
+                      baton_error *error)
 {
-    return path_format(path, error, "%s/snapshots/%s%s%s", store->folder, store->commit,
+    return path_format(path, error, "%s/snapshots/%s%s%s", repo->folder, repo->commit,
                        *file ? "/" : "", file);
 }
 
-bool store_find(const hub_store *store, const hub_file *file, store_places *at, baton_error *error)
+bool cache_files_find(const cached_repo *repo, const hub_file *file, cache_file_paths *at,
+                      baton_error *error)
 {
     const char *hash = file->hash ? file->hash : "unknown";
-    return store_path(store, file->path, at->link, error) &&
-           path_format(at->blob, error, "%s/blobs/%s", store->folder, hash) &&
+    return cache_files_path(repo, file->path, at->link, error) &&
+           path_format(at->blob, error, "%s/blobs/%s", repo->folder, hash) &&
            path_format(at->partial, error, "%s.incomplete", at->blob) &&
-           path_format(at->lock, error, "%s/%s.lock", store->locks, hash);
+           path_format(at->lock, error, "%s/%s.lock", repo->locks, hash);
 }
 
 /* A file of another size is somebody's edit, unless it is empty or is a blob of weights cut short.
  */
-static bool is_usable(const char *path, const hub_file *file, const store_places *at)
+static bool is_usable(const char *path, const hub_file *file, const cache_file_paths *at)
 {
     uint64_t size = disk_size(path);
     if (!file_exists(path) || size >= file->size)
@@ -59,19 +61,19 @@ static bool is_usable(const char *path, const hub_file *file, const store_places
     return size > 0 && !(is_weights && disk_is_same(path, at->blob));
 }
 
-static bool is_here(const hub_file *file, const store_places *at)
+static bool is_here(const hub_file *file, const cache_file_paths *at)
 {
     return is_usable(at->link, file, at) || is_usable(at->blob, file, at);
 }
 
-bool store_check(const hub_store *store, const hub_file *file, baton_error *error)
+bool cache_files_check(const cached_repo *repo, const hub_file *file, baton_error *error)
 {
-    store_places at;
-    if (!store_find(store, file, &at, error))
+    cache_file_paths at;
+    if (!cache_files_find(repo, file, &at, error))
         return false;
     if (is_here(file, &at))
         return true;
-    if (!store->client)
+    if (!repo->client)
         return error_set(error, BATON_ERROR_IO, "%s is not in the cache", file->path);
     return file->hash || error_set(error, BATON_ERROR_IO,
                                    "the Hub gives no valid hash for %s; if the model is gated, "
@@ -79,10 +81,10 @@ bool store_check(const hub_store *store, const hub_file *file, baton_error *erro
                                    file->path);
 }
 
-uint64_t store_missing_bytes(const hub_store *store, const hub_file *file)
+uint64_t cache_files_missing_bytes(const cached_repo *repo, const hub_file *file)
 {
-    store_places at;
-    if (!store_find(store, file, &at, NULL))
+    cache_file_paths at;
+    if (!cache_files_find(repo, file, &at, NULL))
         return file->size;
     if (is_here(file, &at))
         return 0;
@@ -135,23 +137,23 @@ static bool verify(const char *path, const hub_file *file, baton_error *error)
 
 /* ---- Downloading ---- */
 
-static bool receive(const hub_store *store, const hub_file *file, int descriptor, uint64_t have,
+static bool receive(const cached_repo *repo, const hub_file *file, int descriptor, uint64_t have,
                     baton_error *error)
 {
     buffer url = {0};
-    buffer_printf(&url, "%s/resolve/%s/", store->url, store->commit);
+    buffer_printf(&url, "%s/resolve/%s/", repo->url, repo->commit);
     hub_append_escaped(&url, file->path, "/");
     progress bar;
     progress_start(&bar, file->path, have, file->size);
     bool ok = (!url.failed || error_no_memory(error)) &&
-              hub_get_file(store->client, url.bytes, descriptor, have,
+              hub_get_file(repo->client, url.bytes, descriptor, have,
                            &(remote_file){.size = file->size}, &bar, error);
     buffer_free(&url);
     return ok;
 }
 
 /* The blob gets its name last, so that a blob is always whole, even after a power cut. */
-static bool download(const hub_store *store, const hub_file *file, const store_places *at,
+static bool download(const cached_repo *repo, const hub_file *file, const cache_file_paths *at,
                      baton_error *error)
 {
     if (disk_size(at->partial) > file->size && unlink(at->partial) != 0)
@@ -160,37 +162,37 @@ static bool download(const hub_store *store, const hub_file *file, const store_p
     if (descriptor < 0)
         return false;
     uint64_t have = disk_size(at->partial);
-    bool ok = (have == file->size || receive(store, file, descriptor, have, error)) &&
+    bool ok = (have == file->size || receive(repo, file, descriptor, have, error)) &&
               verify(at->partial, file, error) &&
               (fsync(descriptor) == 0 || disk_fail(at->partial, error));
     close(descriptor);
     return ok && (rename(at->partial, at->blob) == 0 || disk_fail(at->blob, error));
 }
 
-static bool add_blob(const hub_store *store, const hub_file *file, const store_places *at,
+static bool add_blob(const cached_repo *repo, const hub_file *file, const cache_file_paths *at,
                      baton_error *error)
 {
     int lock = disk_lock(at->lock, error);
     if (lock < 0)
         return false;
     bool resuming = disk_size(at->partial) > 0;
-    bool ok = is_usable(at->blob, file, at) || download(store, file, at, error);
+    bool ok = is_usable(at->blob, file, at) || download(repo, file, at, error);
     if (!ok && resuming && error->status == BATON_ERROR_MODEL) {
         log_line(LOG_WARNING, "%s; starting it again", error->message);
-        ok = download(store, file, at, error);
+        ok = download(repo, file, at, error);
     }
     close(lock);
     return ok;
 }
 
-bool store_add(const hub_store *store, const hub_file *file, baton_error *error)
+bool cache_files_add(const cached_repo *repo, const hub_file *file, baton_error *error)
 {
-    store_places at;
-    if (!store_find(store, file, &at, error) || !store_check(store, file, error))
+    cache_file_paths at;
+    if (!cache_files_find(repo, file, &at, error) || !cache_files_check(repo, file, error))
         return false;
     if (is_usable(at.link, file, &at))
         return true;
-    if (!is_usable(at.blob, file, &at) && !add_blob(store, file, &at, error))
+    if (!is_usable(at.blob, file, &at) && !add_blob(repo, file, &at, error))
         return false;
     buffer target = {0};
     for (const char *slash = file->path; (slash = strchr(slash, '/')); slash++)
@@ -201,19 +203,19 @@ bool store_add(const hub_store *store, const hub_file *file, baton_error *error)
     return ok;
 }
 
-bool store_carry_over(const hub_store *store, const hub_listing *listing, const char *older_commit,
-                      baton_error *error)
+bool cache_files_carry_over(const cached_repo *repo, const hub_listing *listing,
+                            const char *older_commit, baton_error *error)
 {
-    hub_store older = *store;
+    cached_repo older = *repo;
     older.commit = older_commit;
     json_object_iter entry;
     json_object_object_foreachC(listing->files, entry)
     {
         hub_file file;
-        store_places at;
-        if (listing_find(listing, entry.key, &file) && store_find(&older, &file, &at, NULL) &&
+        cache_file_paths at;
+        if (listing_find(listing, entry.key, &file) && cache_files_find(&older, &file, &at, NULL) &&
             disk_is_same(at.link, at.blob) && is_usable(at.blob, &file, &at) &&
-            !store_add(store, &file, error))
+            !cache_files_add(repo, &file, error))
             return false;
     }
     return true;

@@ -16,7 +16,7 @@
 #define FOLDER_PREFIX "models--"
 
 /* Sums what there is of the model's weights, and says whether there is any. */
-static bool measure(stored_model *item, const hub_store *store, const hub_listing *listing,
+static bool measure(local_model *item, const cached_repo *store, const hub_listing *listing,
                     const char *snapshot)
 {
     weight_files weights = weight_files_open(snapshot, item->file[0] ? item->file : NULL);
@@ -25,10 +25,11 @@ static bool measure(stored_model *item, const hub_store *store, const hub_listin
     json_object_object_foreachC(listing->files, entry)
     {
         hub_file file;
-        store_places at;
+        cache_file_paths at;
         struct stat status;
         if (!weight_files_include(&weights, entry.key) || strcmp(entry.key, INDEX_FILE) == 0 ||
-            !listing_find(listing, entry.key, &file) || !store_find(store, &file, &at, NULL) ||
+            !listing_find(listing, entry.key, &file) ||
+            !cache_files_find(store, &file, &at, NULL) ||
             (stat(at.link, &status) != 0 && stat(at.partial, &status) != 0))
             continue;
         any = true;
@@ -40,10 +41,10 @@ static bool measure(stored_model *item, const hub_store *store, const hub_listin
     return any;
 }
 
-static bool add_gguf(const hub_store *store, const hub_listing *listing, const char *snapshot,
-                     const char *file, stored_models *models, baton_error *error)
+static bool add_gguf(const cached_repo *store, const hub_listing *listing, const char *snapshot,
+                     const char *file, local_models *models, baton_error *error)
 {
-    stored_model item = {.store = "Hugging Face"};
+    local_model item = {.store = "Hugging Face"};
     if (snprintf(item.file, sizeof item.file, "%s", file) >= (int)sizeof item.file ||
         !measure(&item, store, listing, snapshot))
         return true;
@@ -51,15 +52,15 @@ static bool add_gguf(const hub_store *store, const hub_listing *listing, const c
     quants_name(listing, file, &quant);
     snprintf(item.name, sizeof item.name, "%s:%s", store->name, buffer_string(&quant));
     buffer_free(&quant);
-    return stored_add(models, &item, error);
+    return local_models_add(models, &item, error);
 }
 
-bool shelf_list_revision(hub_store store, const hub_listing *listing, stored_models *models,
-                         baton_error *error)
+bool cache_models_list_revision(cached_repo store, const hub_listing *listing, local_models *models,
+                                baton_error *error)
 {
     char snapshot[PATH_MAX];
     store.commit = listing->commit;
-    if (!store_path(&store, "", snapshot, error))
+    if (!cache_files_path(&store, "", snapshot, error))
         return false;
     json_object_iter file;
     json_object_object_foreachC(listing->files, file)
@@ -68,20 +69,20 @@ bool shelf_list_revision(hub_store store, const hub_listing *listing, stored_mod
             !add_gguf(&store, listing, snapshot, file.key, models, error))
             return false;
     }
-    stored_model tensors = {.store = "Hugging Face"};
+    local_model tensors = {.store = "Hugging Face"};
     if (!measure(&tensors, &store, listing, snapshot))
         return true;
     snprintf(tensors.name, sizeof tensors.name, "%s%s", store.name,
              quants_choose(listing, NULL) ? ":auto" : "");
     tensors.unsupported = !model_check_folder(snapshot, &(baton_error){0});
-    return stored_add(models, &tensors, error);
+    return local_models_add(models, &tensors, error);
 }
 
 typedef struct {
-    const hub_store *store;
+    const cached_repo *store;
     const char *main_commit;
     size_t labels_length; /* Of the path of their folder, with its slash. */
-    stored_models *models;
+    local_models *models;
     baton_error *error;
 } label_walk;
 
@@ -92,15 +93,15 @@ static bool list_label(const char *path, const struct stat *status, void *contex
     if (!S_ISREG(status->st_mode) || strlen(path) < walk->labels_length)
         return true;
     const char *revision = path + walk->labels_length;
-    stored_models *models = walk->models;
+    local_models *models = walk->models;
     size_t first = models->count;
     hub_listing listing = {0};
     bool ok = !hub_name_set_revision(&(hub_name){0}, revision, strlen(revision)) ||
               !listing_load(&listing, walk->store->folder, revision) ||
               strcmp(listing.commit, walk->main_commit) == 0 ||
-              shelf_list_revision(*walk->store, &listing, models, walk->error);
+              cache_models_list_revision(*walk->store, &listing, models, walk->error);
     for (size_t i = first; i < models->count; i++) {
-        stored_model *item = &models->items[i];
+        local_model *item = &models->items[i];
         size_t length = strlen(item->name);
         snprintf(item->name + length, sizeof item->name - length, "@%s", revision);
     }
@@ -110,18 +111,18 @@ static bool list_label(const char *path, const struct stat *status, void *contex
 
 /* `entry` is a name in the cache's folder, which may be no repository of models. */
 static bool list_entry(const hub_settings *settings, const char *entry, arena *memory,
-                       stored_models *models, baton_error *error)
+                       local_models *models, baton_error *error)
 {
     if (fnmatch(FOLDER_PREFIX "?*--?*", entry, 0) != 0)
         return true;
     const char *owner = entry + strlen(FOLDER_PREFIX), *dashes = strstr(owner, "--");
     const char *name = arena_printf(memory, "%.*s/%s", (int)(dashes - owner), owner, dashes + 2);
-    hub_store store;
+    cached_repo store;
     hub_listing listing = {0};
     bool ok = (name || error_no_memory(error)) &&
-              store_locate(&store, name, settings, memory, error) &&
+              cache_files_locate(&store, name, settings, memory, error) &&
               (!listing_load(&listing, store.folder, NULL) ||
-               shelf_list_revision(store, &listing, models, error));
+               cache_models_list_revision(store, &listing, models, error));
     char labels[PATH_MAX];
     ok = ok && path_format(labels, error, "%s/refs", store.folder) &&
          disk_walk(labels, list_label,
@@ -130,7 +131,7 @@ static bool list_entry(const hub_settings *settings, const char *entry, arena *m
     return ok;
 }
 
-bool shelf_list(stored_models *models, baton_error *error)
+bool cache_models_list(local_models *models, baton_error *error)
 {
     arena memory = {0};
     hub_settings settings;

@@ -5,7 +5,7 @@
 #include "hub/local_models.h"
 
 /* Of each repository's main branch: the GGUF models, and the safetensors. */
-bool shelf_list(stored_models *models, baton_error *error);
+bool cache_models_list(local_models *models, baton_error *error);
 /* The same for one revision of the store's repository. */
-bool shelf_list_revision(hub_store store, const hub_listing *listing, stored_models *models,
-                         baton_error *error);
+bool cache_models_list_revision(cached_repo store, const hub_listing *listing, local_models *models,
+                                baton_error *error);

@@ -26,7 +26,7 @@ const char *const hub_quant_names[] = {
 
 /* One try at completing a model from one listing. */
 typedef struct {
-    hub_store store;
+    cached_repo repo;
     const hub_listing *listing;
     const char *quant;    /* What followed the colon, or NULL. */
     const char *revision; /* NULL is the main branch. */
@@ -69,15 +69,15 @@ static json_object *plan_read(plan *job, const char *name, baton_error *error)
 {
     char path[PATH_MAX];
     bool ok = plan_add(job, name, error) &&
-              store_add(&job->store, &job->files[job->file_count - 1], error) &&
-              store_path(&job->store, name, path, error);
+              cache_files_add(&job->repo, &job->files[job->file_count - 1], error) &&
+              cache_files_path(&job->repo, name, path, error);
     return ok ? json_read_object(path, error) : NULL;
 }
 
 static bool plan_gguf(plan *job, const char *first_path, baton_error *error)
 {
     buffer path = {0};
-    bool ok = store_path(&job->store, first_path, job->found->path, error);
+    bool ok = cache_files_path(&job->repo, first_path, job->found->path, error);
     for (uint32_t part = 1; ok && part <= quants_part_count(first_path); part++) {
         buffer_truncate(&path, 0);
         quants_part_path(first_path, part, &path);
@@ -129,7 +129,7 @@ static bool plan_modules(plan *job, baton_error *error)
     json_object_iter file;
     json_object_object_foreachC(job->listing->files, file)
     {
-        if (contents_is_module(file.key) && !plan_add(job, file.key, error))
+        if (model_files_is_module(file.key) && !plan_add(job, file.key, error))
             return false;
     }
     return true;
@@ -137,10 +137,10 @@ static bool plan_modules(plan *job, baton_error *error)
 
 static bool plan_safetensors(plan *job, baton_error *error)
 {
-    if (!store_path(&job->store, "", job->found->path, error) || !plan_config(job, error) ||
+    if (!cache_files_path(&job->repo, "", job->found->path, error) || !plan_config(job, error) ||
         !plan_add(job, TOKENIZER_FILE, error))
         return false;
-    for (const char *const *path = contents_companions; *path; path++) {
+    for (const char *const *path = model_files_companions; *path; path++) {
         if (listing_find(job->listing, *path, NULL) && !plan_add(job, *path, error))
             return false;
     }
@@ -211,16 +211,16 @@ static bool check_room(const plan *job, baton_error *error)
     double total = 0;
     uint64_t missing = 0;
     for (size_t i = 0; i < job->file_count; i++) {
-        if (!store_check(&job->store, &job->files[i], error))
+        if (!cache_files_check(&job->repo, &job->files[i], error))
             return false;
-        uint64_t bytes = store_missing_bytes(&job->store, &job->files[i]);
+        uint64_t bytes = cache_files_missing_bytes(&job->repo, &job->files[i]);
         missing += MIN(bytes, UINT64_MAX - missing);
         total += (double)job->files[i].size;
     }
     if (missing == 0)
         return true;
     uint64_t loaded = (uint64_t)MIN(total * job->memory_ratio, 0x1p63);
-    uint64_t memory = system_available_memory(), disk = disk_free_space(job->store.folder);
+    uint64_t memory = system_available_memory(), disk = disk_free_space(job->repo.folder);
     if (loaded > memory)
         log_line(LOG_WARNING,
                  "%s will not fit in memory: it needs about %s, and %s is available; try a "
@@ -230,7 +230,7 @@ static bool check_room(const plan *job, baton_error *error)
         return error_set(error, BATON_ERROR_IO,
                          "it will not fit on disk: it needs %s, and %s has %s free; make room, or "
                          "point HF_HOME at another disk",
-                         format_bytes(missing).text, job->store.folder, format_bytes(disk).text);
+                         format_bytes(missing).text, job->repo.folder, format_bytes(disk).text);
     log_line(LOG_INFO, "downloading %s of %s", format_bytes(missing).text, job->found->name);
     return true;
 }
@@ -247,7 +247,8 @@ static holding projector_add(plan *job, baton_error *problem)
         return HOLDS_ALL;
     if (!name || !listing_find(job->listing, name, &file))
         error_fill(problem, BATON_ERROR_IO, NULL, "none is in the cache");
-    else if (store_add(&job->store, &file, problem) && store_path(&job->store, name, path, problem))
+    else if (cache_files_add(&job->repo, &file, problem) &&
+             cache_files_path(&job->repo, name, path, problem))
         return HOLDS_ALL;
     path[0] = 0;
     return HOLDS_ENOUGH;
@@ -258,7 +259,7 @@ static holding projector_add(plan *job, baton_error *problem)
  * in another. */
 static holding companions_judge(const plan *job, baton_error *problem)
 {
-    const char *folder = job->store.folder, *doubted = NULL;
+    const char *folder = job->repo.folder, *doubted = NULL;
     if (listing_may_lack(job->listing, folder, TOKENIZER_CONFIG_FILE))
         doubted = TOKENIZER_CONFIG_FILE;
     else if (listing_may_lack(job->listing, folder, GENERATION_CONFIG_FILE) &&
@@ -279,8 +280,8 @@ static holding companions_judge(const plan *job, baton_error *problem)
 static void edits_mention(const plan *job)
 {
     for (const hub_file *file = job->files; file < job->files + job->file_count; file++) {
-        store_places at;
-        if (store_find(&job->store, file, &at, NULL) && disk_size(at.link) != file->size)
+        cache_file_paths at;
+        if (cache_files_find(&job->repo, file, &at, NULL) && disk_size(at.link) != file->size)
             log_line(LOG_WARNING,
                      "%s has been changed, and is used as it is; for the Hub's, delete it and %s",
                      at.link, at.blob);
@@ -291,24 +292,24 @@ static void edits_mention(const plan *job)
  * moves last, so that an update that fails leaves the older revision in use. */
 static bool download(plan *job, baton_error *error)
 {
-    const hub_store *store = &job->store;
+    const cached_repo *repo = &job->repo;
     char snapshot[PATH_MAX];
     hub_listing older = {0};
-    bool has_older = listing_load(&older, store->folder, job->revision);
-    bool moves = has_older && strcmp(older.commit, store->commit) != 0;
-    bool ok = check_room(job, error) && store_path(store, "", snapshot, error) &&
+    bool has_older = listing_load(&older, repo->folder, job->revision);
+    bool moves = has_older && strcmp(older.commit, repo->commit) != 0;
+    bool ok = check_room(job, error) && cache_files_path(repo, "", snapshot, error) &&
               disk_make_folder(snapshot, error);
     /* A cache that we may only read can still have all the files. */
-    if (ok && !listing_save(job->listing, store->folder, error))
+    if (ok && !listing_save(job->listing, repo->folder, error))
         ok = has_older && !moves;
-    ok = ok && (has_older || listing_label(job->listing, store->folder, job->revision, error));
+    ok = ok && (has_older || listing_label(job->listing, repo->folder, job->revision, error));
     /* A commit that was here already has a label only if it has been asked for by itself. */
-    if (ok && job->revision && strcmp(job->revision, store->commit) == 0)
-        listing_label(job->listing, store->folder, job->revision, NULL);
+    if (ok && job->revision && strcmp(job->revision, repo->commit) == 0)
+        listing_label(job->listing, repo->folder, job->revision, NULL);
     for (size_t i = 0; ok && i < job->file_count; i++)
-        ok = store_add(store, &job->files[i], error);
-    ok = ok && (!moves || (store_carry_over(store, job->listing, older.commit, error) &&
-                           listing_label(job->listing, store->folder, job->revision, error)));
+        ok = cache_files_add(repo, &job->files[i], error);
+    ok = ok && (!moves || (cache_files_carry_over(repo, job->listing, older.commit, error) &&
+                           listing_label(job->listing, repo->folder, job->revision, error)));
     listing_free(&older);
     return ok;
 }
@@ -318,11 +319,11 @@ static bool download(plan *job, baton_error *error)
 static holding complete(plan job, const hub_listing *listing, baton_error *problem)
 {
     job.listing = listing;
-    job.store.commit = listing->commit;
+    job.repo.commit = listing->commit;
     job.found->projector_path[0] = 0;
-    bool ok = plan_files(&job, problem) && (!job.store.client || download(&job, problem));
+    bool ok = plan_files(&job, problem) && (!job.repo.client || download(&job, problem));
     for (size_t i = 0; ok && i < job.file_count; i++)
-        ok = store_add(&job.store, &job.files[i], problem);
+        ok = cache_files_add(&job.repo, &job.files[i], problem);
     holding held = HOLDS_TOO_LITTLE;
     if (ok) {
         problem->status = BATON_OK;
@@ -341,15 +342,15 @@ static holding complete_from_hub(plan job, const hub_settings *settings, const c
     hub_listing listing = {0};
     baton_error failure = {0};
     snprintf(listing.commit, sizeof listing.commit, "%s", commit);
-    job.store.client = hub_client_open(settings, &failure);
-    if (job.store.client && listing_fetch(&listing, job.store.client, settings->endpoint,
-                                          job.store.name, job.revision, &failure))
+    job.repo.client = hub_client_open(settings, &failure);
+    if (job.repo.client && listing_fetch(&listing, job.repo.client, settings->endpoint,
+                                         job.repo.name, job.revision, &failure))
         held = complete(job, &listing, problem);
     else if (held == HOLDS_TOO_LITTLE)
         *problem = failure;
     else if (held == HOLDS_MAYBE_ENOUGH)
         error_fill(problem, failure.status, NULL, "%s: %s", problem->message, failure.message);
-    hub_client_close(job.store.client);
+    hub_client_close(job.repo.client);
     listing_free(&listing);
     return held;
 }
@@ -360,7 +361,7 @@ static bool fetch(plan job, const hub_settings *settings, hub_reach reach, baton
     holding held = HOLDS_TOO_LITTLE;
     baton_error problem;
     error_fill(&problem, BATON_ERROR_IO, NULL, "it is not in the cache");
-    if (reach != HUB_NEWEST && listing_load(&cached, job.store.folder, job.revision))
+    if (reach != HUB_NEWEST && listing_load(&cached, job.repo.folder, job.revision))
         held = complete(job, &cached, &problem);
     if (reach != HUB_CACHED && held != HOLDS_ALL)
         held = complete_from_hub(job, settings, held == HOLDS_TOO_LITTLE ? "" : cached.commit, held,
@@ -369,7 +370,7 @@ static bool fetch(plan job, const hub_settings *settings, hub_reach reach, baton
     if (held < HOLDS_ENOUGH)
         return error_set(error, problem.status, "%s", problem.message);
     if (problem.status != BATON_OK)
-        log_line(LOG_WARNING, "%s will read no images without its projector: %s", job.store.name,
+        log_line(LOG_WARNING, "%s will read no images without its projector: %s", job.repo.name,
                  problem.message);
     return true;
 }
@@ -389,7 +390,7 @@ bool hub_fetch(const char *text, const hub_wish *wish, hub_model *found, baton_e
     arena memory = {0};
     hub_settings settings;
     bool ok = hub_settings_read(&settings, &memory, error) &&
-              store_locate(&job.store, name.repository, &settings, &memory, error);
+              cache_files_locate(&job.repo, name.repository, &settings, &memory, error);
     if (wish->offline)
         settings.offline = "--offline";
     if (ok && settings.offline)

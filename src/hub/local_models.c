@@ -5,7 +5,7 @@
 
 #include "base/buffer.h"
 
-bool stored_add(stored_models *models, const stored_model *item, baton_error *error)
+bool local_models_add(local_models *models, const local_model *item, baton_error *error)
 {
     if (!array_reserve(&models->items, &models->capacity, models->count + 1, sizeof *item))
         return error_no_memory(error);
@@ -15,16 +15,16 @@ bool stored_add(stored_models *models, const stored_model *item, baton_error *er
 
 static int compare_names(const void *a, const void *b)
 {
-    return strcasecmp(((const stored_model *)a)->name, ((const stored_model *)b)->name);
+    return strcasecmp(((const local_model *)a)->name, ((const local_model *)b)->name);
 }
 
-void stored_sort(stored_models *models)
+void local_models_sort(local_models *models)
 {
     if (models->count > 0)
         qsort(models->items, models->count, sizeof *models->items, compare_names);
 }
 
-void stored_free(stored_models *models)
+void local_models_free(local_models *models)
 {
     free(models->items);
 }

@@ -13,14 +13,14 @@ typedef struct {
     bool unsupported;    /* Its configuration shows that baton cannot run it. */
     bool incomplete;     /* Some of its weights have yet to be downloaded. */
     char file[NAME_MAX]; /* In the Hugging Face cache: its first GGUF file, or empty. */
-} stored_model;
+} local_model;
 
 typedef struct {
-    stored_model *items;
+    local_model *items;
     size_t count;
     size_t capacity;
-} stored_models;
+} local_models;
 
-bool stored_add(stored_models *models, const stored_model *item, baton_error *error);
-void stored_sort(stored_models *models);
-void stored_free(stored_models *models);
+bool local_models_add(local_models *models, const local_model *item, baton_error *error);
+void local_models_sort(local_models *models);
+void local_models_free(local_models *models);

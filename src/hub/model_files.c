@@ -7,7 +7,7 @@
 #include "hub/disk.h"
 #include "hub/quants.h"
 
-const char *const contents_companions[] = {
+const char *const model_files_companions[] = {
     TOKENIZER_FILE,
     TOKENIZER_CONFIG_FILE,
     "special_tokens_map.json",
@@ -23,19 +23,19 @@ const char *const contents_companions[] = {
     NULL,
 };
 
-bool contents_is_module(const char *path)
+bool model_files_is_module(const char *path)
 {
     return fnmatch("[0-9]*_*/" CONFIG_FILE, path, FNM_PATHNAME) == 0 ||
            fnmatch("[0-9]*_*/" WEIGHTS_FILE, path, FNM_PATHNAME) == 0;
 }
 
-bool contents_is_setting(const char *path)
+bool model_files_is_setting(const char *path)
 {
-    for (const char *const *companion = contents_companions; *companion; companion++) {
+    for (const char *const *companion = model_files_companions; *companion; companion++) {
         if (strcmp(path, *companion) == 0)
             return true;
     }
-    return strcmp(path, CONFIG_FILE) == 0 || contents_is_module(path);
+    return strcmp(path, CONFIG_FILE) == 0 || model_files_is_module(path);
 }
 
 weight_files weight_files_open(const char *snapshot, const char *gguf)

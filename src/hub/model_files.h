@@ -14,12 +14,12 @@
 #define GENERATION_CONFIG_FILE "generation_config.json"
 
 /* What the loaders read beside a folder's configuration and weights. It ends in NULL. */
-extern const char *const contents_companions[];
+extern const char *const model_files_companions[];
 
 /* A file in the folder of one of an embedder's modules, such as 1_Pooling. */
-bool contents_is_module(const char *path);
+bool model_files_is_module(const char *path);
 /* The configuration, a companion or a module: what other formats of the weights need too. */
-bool contents_is_setting(const char *path);
+bool model_files_is_setting(const char *path);
 
 /* The files that hold one model's weights, whether or not they have been downloaded. */
 typedef struct {

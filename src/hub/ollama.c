@@ -19,7 +19,7 @@
 #define DIGEST_DIGITS 64
 
 typedef struct {
-    char name[sizeof((stored_model *)0)->name];
+    char name[sizeof((local_model *)0)->name];
     char root[PATH_MAX];
     char path[PATH_MAX];
 } manifest;
@@ -293,22 +293,22 @@ bool ollama_read_modelfile(const char *name, modelfile *file, arena *memory, bat
 
 static bool list_visit(const manifest *item, void *context)
 {
-    stored_models *models = context;
+    local_models *models = context;
     for (size_t i = 0; i < models->count; i++) {
         if (strcasecmp(models->items[i].name, item->name) == 0)
             return true;
     }
     char path[PATH_MAX];
     struct stat status = {0};
-    stored_model model = {.store = "Ollama"};
+    local_model model = {.store = "Ollama"};
     model.unsupported = !weights_find(item, path, NULL, NULL) || !file_exists(path);
     model.bytes = model.unsupported ? 0 : disk_size(path);
     model.modified_at = stat(item->path, &status) == 0 ? status.st_mtime : 0;
     memcpy(model.name, item->name, sizeof model.name);
-    return stored_add(models, &model, NULL);
+    return local_models_add(models, &model, NULL);
 }
 
-bool ollama_list(stored_models *models, baton_error *error)
+bool ollama_list(local_models *models, baton_error *error)
 {
     return walk(list_visit, models) || error_no_memory(error);
 }

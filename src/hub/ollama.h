@@ -16,4 +16,4 @@ bool ollama_read_modelfile(const char *name, modelfile *file, arena *memory, bat
 /* That of the GGUF file at `path`, or NULL. */
 bool ollama_read_own_template(const char *path, const char **source, arena *memory,
                               baton_error *error);
-bool ollama_list(stored_models *models, baton_error *error);
+bool ollama_list(local_models *models, baton_error *error);

@@ -30,7 +30,7 @@ typedef struct {
 
 typedef struct {
     arena memory;
-    hub_store store;
+    cached_repo repo;
     entry *entries;
     size_t entry_count;
     size_t entry_capacity;
@@ -61,7 +61,7 @@ static const char *linked_hash(removal *job, const char *link)
 {
     char target[PATH_MAX] = "", blob[PATH_MAX];
     const char *slash = readlink(link, target, sizeof target - 1) > 0 ? strrchr(target, '/') : NULL;
-    bool is_blob = slash && path_format(blob, NULL, "%s/blobs%s", job->store.folder, slash) &&
+    bool is_blob = slash && path_format(blob, NULL, "%s/blobs%s", job->repo.folder, slash) &&
                    disk_is_same(link, blob);
     return is_blob ? arena_printf(&job->memory, "%s", slash + 1) : NULL;
 }
@@ -74,7 +74,7 @@ static bool note_file(const char *path, const struct stat *status, void *context
     entry item = {.path = arena_printf(&job->memory, "%s", path),
                   .is_link = S_ISLNK(status->st_mode)};
     if (item.path) {
-        const char *inner = item.path + strlen(job->store.folder) + strlen("/snapshots");
+        const char *inner = item.path + strlen(job->repo.folder) + strlen("/snapshots");
         inner += *inner == '/';
         size_t length = strcspn(inner, "/");
         item.commit = arena_copy(&job->memory, inner, length);
@@ -98,7 +98,7 @@ static bool revision_add(removal *job, const char *revision)
     if (!array_reserve(&job->revisions, &job->revision_capacity, job->revision_count + 1,
                        sizeof listing))
         return error_no_memory(job->error);
-    if (listing_load(&listing, job->store.folder, revision))
+    if (listing_load(&listing, job->repo.folder, revision))
         job->revisions[job->revision_count++] = listing;
     else
         listing_free(&listing);
@@ -109,11 +109,11 @@ static bool survey(removal *job)
 {
     char snapshots[PATH_MAX], blobs[PATH_MAX];
     struct stat status;
-    job->owns_blobs = path_format(blobs, NULL, "%s/blobs", job->store.folder) &&
+    job->owns_blobs = path_format(blobs, NULL, "%s/blobs", job->repo.folder) &&
                       lstat(blobs, &status) == 0 && S_ISDIR(status.st_mode);
-    bool ok = path_format(snapshots, job->error, "%s/snapshots", job->store.folder) &&
+    bool ok = path_format(snapshots, job->error, "%s/snapshots", job->repo.folder) &&
               disk_walk(snapshots, note_file, job, job->error) &&
-              disk_walk(job->store.locks, note_lock, job, job->error) &&
+              disk_walk(job->repo.locks, note_lock, job, job->error) &&
               revision_add(job, job->named);
     job->has_named = job->revision_count > 0;
     DIR *commits = ok ? opendir(snapshots) : NULL;
@@ -139,18 +139,18 @@ static entry *entry_find(const removal *job, const char *commit, const char *fil
 
 /* Sets `chosen` if `name` means one model of the revision, and lists them all in `choices`. */
 static bool choose_in(removal *job, const hub_listing *revision, const char *name,
-                      stored_model *chosen, buffer *choices)
+                      local_model *chosen, buffer *choices)
 {
-    stored_models models = {0};
-    bool ok = shelf_list_revision(job->store, revision, &models, job->error);
+    local_models models = {0};
+    bool ok = cache_models_list_revision(job->repo, revision, &models, job->error);
     const char *colon = strchr(name, ':');
-    stored_sort(&models);
-    for (const stored_model *item = models.items; item < models.items + models.count; item++) {
+    local_models_sort(&models);
+    for (const local_model *item = models.items; item < models.items + models.count; item++) {
         buffer_printf(choices, "%s%s", choices->length ? ", " : "", item->name);
         if (strcasecmp(item->name, name) == 0 || (!colon && models.count == 1))
             *chosen = *item;
     }
-    stored_free(&models);
+    local_models_free(&models);
     if (!chosen->name[0] && colon && fnmatch("*.gguf", colon, 0) == 0 &&
         strlen(colon) < sizeof chosen->file && listing_find(revision, colon + 1, NULL) &&
         entry_find(job, revision->commit, colon + 1)) {
@@ -161,7 +161,7 @@ static bool choose_in(removal *job, const hub_listing *revision, const char *nam
 }
 
 /* Other revisions are asked only for a name that the first one's models do not answer to. */
-static bool choose(removal *job, const char *name, bool all_revisions, stored_model *chosen)
+static bool choose(removal *job, const char *name, bool all_revisions, local_model *chosen)
 {
     buffer choices = {0};
     bool ok = true;
@@ -183,11 +183,11 @@ static bool choose(removal *job, const char *name, bool all_revisions, stored_mo
                        job->revisions[at - 1].commit);
     else if (ok && !chosen->name[0] && choices.length > 0)
         ok = error_set(job->error, BATON_ERROR_INVALID, "%s: name one of %s", name, choices.bytes);
-    else if (ok && !chosen->name[0] && file_exists(job->store.folder))
+    else if (ok && !chosen->name[0] && file_exists(job->repo.folder))
         ok = error_set(job->error, BATON_ERROR_INVALID,
                        "%s: holds no model that 'baton list' shows, so nothing was removed; 'hf "
                        "cache rm model/%s' removes other programs' files",
-                       name, job->store.name);
+                       name, job->repo.name);
     else if (ok && !chosen->name[0])
         ok = error_set(job->error, BATON_ERROR_IO,
                        "%s: is not in the Hugging Face cache; 'baton list' shows what is", name);
@@ -200,17 +200,17 @@ static bool choose(removal *job, const char *name, bool all_revisions, stored_mo
 static bool mark(removal *job, const hub_listing *revision, const char *path)
 {
     hub_file file;
-    store_places at;
+    cache_file_paths at;
     if (!listing_find(revision, path, &file))
         return true;
     entry *item = entry_find(job, revision->commit, path);
     file.hash = item && item->hash ? item->hash : file.hash;
-    if (!store_find(&job->store, &file, &at, job->error))
+    if (!cache_files_find(&job->repo, &file, &at, job->error))
         return false;
     if (disk_is_locked(at.lock))
         return error_set(job->error, BATON_ERROR_IO,
                          "%s of %s is being downloaded; stop that, or wait for it", path,
-                         job->store.name);
+                         job->repo.name);
     if (!item && file_exists(at.link))
         return error_set(
             job->error, BATON_ERROR_IO,
@@ -245,7 +245,7 @@ static bool others_need_extras(const removal *job, const char *commit, bool of_g
         if (item->goes || strcmp(item->commit, commit) != 0)
             continue;
         if (of_gguf ? fnmatch("*.gguf", item->file, 0) == 0 && !quants_is_side_file(item->file)
-                    : !contents_is_setting(item->file) && !is_only_for_people(item->file))
+                    : !model_files_is_setting(item->file) && !is_only_for_people(item->file))
             return true;
     }
     return job->is_busy;
@@ -263,8 +263,8 @@ static size_t marked_count(const removal *job)
 static bool mark_model(removal *job, const hub_listing *revision, const char *gguf)
 {
     char snapshot[PATH_MAX];
-    job->store.commit = revision->commit;
-    if (!store_path(&job->store, "", snapshot, job->error))
+    job->repo.commit = revision->commit;
+    if (!cache_files_path(&job->repo, "", snapshot, job->error))
         return false;
     size_t marked_before = marked_count(job);
     weight_files weights = weight_files_open(snapshot, gguf);
@@ -284,7 +284,7 @@ static bool mark_model(removal *job, const hub_listing *revision, const char *gg
     }
     json_object_object_foreachC(revision->files, file)
     {
-        ok = ok && (!contents_is_setting(file.key) || mark(job, revision, file.key));
+        ok = ok && (!model_files_is_setting(file.key) || mark(job, revision, file.key));
     }
     return ok;
 }
@@ -300,7 +300,7 @@ static const entry *find_user(const removal *job, const char *blob)
     return NULL;
 }
 
-static bool blob_delete(removal *job, entry *item, const store_places *at, buffer *note)
+static bool blob_delete(removal *job, entry *item, const cache_file_paths *at, buffer *note)
 {
     char content[PATH_MAX];
     if (job->owns_blobs && !disk_remove(at->partial, &item->freed_bytes, job->error))
@@ -317,7 +317,7 @@ static bool blob_delete(removal *job, entry *item, const store_places *at, buffe
     } else {
         if (job->owns_blobs && !disk_remove(at->blob, &item->freed_bytes, job->error))
             return false;
-        item->freed_bytes += shared_blob_release(job->store.cache, content);
+        item->freed_bytes += shared_blob_release(job->repo.cache, content);
         if (file_exists(content))
             buffer_printf(note, "; %s stay in %s", format_bytes(size).text, content);
     }
@@ -326,12 +326,12 @@ static bool blob_delete(removal *job, entry *item, const store_places *at, buffe
 
 static bool content_delete(removal *job, entry *item)
 {
-    store_places at;
+    cache_file_paths at;
     buffer note = {0};
-    job->store.commit = item->commit;
-    bool ok = !item->hash ||
-              (store_find(&job->store, &(hub_file){item->file, 0, item->hash}, &at, job->error) &&
-               blob_delete(job, item, &at, &note));
+    job->repo.commit = item->commit;
+    bool ok = !item->hash || (cache_files_find(&job->repo, &(hub_file){item->file, 0, item->hash},
+                                               &at, job->error) &&
+                              blob_delete(job, item, &at, &note));
     job->report->freed_bytes += item->freed_bytes;
     buffer_printf(&job->report->details, "  %s: freed %s%s\n", item->file,
                   format_bytes(item->freed_bytes).text, buffer_string(&note));
@@ -367,7 +367,7 @@ static bool is_record(const char *path, const struct stat *status, void *context
     const removal *job = context;
     bool known = S_ISDIR(status->st_mode);
     for (size_t i = 0; i < COUNT_OF(patterns); i++)
-        known |= fnmatch(patterns[i], path + strlen(job->store.folder), 0) == 0;
+        known |= fnmatch(patterns[i], path + strlen(job->repo.folder), 0) == 0;
     return known;
 }
 
@@ -377,7 +377,7 @@ static bool tidy(removal *job)
     size_t left = job->entry_count - marked_count(job);
     if (left > 0)
         buffer_printf(&job->report->details, "  %zu other file%s in %s\n", left,
-                      left == 1 ? " stays" : "s stay", job->store.folder);
+                      left == 1 ? " stays" : "s stay", job->repo.folder);
     if (job->is_busy)
         return true;
     for (const entry *item = job->entries; item < job->entries + job->entry_count; item++) {
@@ -389,8 +389,8 @@ static bool tidy(removal *job)
             rmdir(folder);
         }
     }
-    return !disk_walk(job->store.folder, is_record, job, NULL) ||
-           disk_walk(job->store.folder, delete_visited, job->error, job->error);
+    return !disk_walk(job->repo.folder, is_record, job, NULL) ||
+           disk_walk(job->repo.folder, delete_visited, job->error, job->error);
 }
 
 bool removal_run(const char *text, bool all_revisions, removal_report *report, baton_error *error)
@@ -405,9 +405,9 @@ bool removal_run(const char *text, bool all_revisions, removal_report *report, b
     removal job = {
         .named = parts.revision[0] ? parts.revision : NULL, .report = report, .error = error};
     hub_settings settings;
-    stored_model chosen = {0};
+    local_model chosen = {0};
     bool ok = hub_settings_read(&settings, &job.memory, error) &&
-              store_locate(&job.store, parts.repository, &settings, &job.memory, error) &&
+              cache_files_locate(&job.repo, parts.repository, &settings, &job.memory, error) &&
               survey(&job) && choose(&job, name, all_revisions, &chosen);
     for (size_t i = 0; ok && i < (all_revisions ? job.revision_count : 1); i++)
         ok = mark_model(&job, &job.revisions[i], chosen.file[0] ? chosen.file : NULL);

@@ -9,8 +9,8 @@ typedef struct {
     buffer details; /* Lines that say what became of each file, and what is left. */
 } removal_report;
 
-/* `name` is one that shelf_list gives, a repository that holds one model, or a repository and the
- * path of a GGUF file. The model goes from the revision that it names, or from all of them.
+/* `name` is one that cache_models_list gives, a repository that holds one model, or a repository
+ * and the path of a GGUF file. The model goes from the revision that it names, or from all of them.
  *
  * Its weights go. Its projector, or its configuration and tokenizer, go unless something that stays
  * in that revision may need them. A blob goes with the last link to it, and the repository's folder

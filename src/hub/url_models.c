@@ -183,7 +183,7 @@ static bool file_fetch(download *job, const char *base, hub_reach reach, baton_e
     return ok;
 }
 
-bool web_fetch(const char *url, const hub_wish *wish, hub_model *found, baton_error *error)
+bool url_model_fetch(const char *url, const hub_wish *wish, hub_model *found, baton_error *error)
 {
     download job = {0};
     buffer part = {0};
@@ -223,7 +223,7 @@ static void folders_find(const char *start, glob_t *found)
 
 static bool measure(const char *path, const struct stat *status, void *context)
 {
-    stored_model *item = context;
+    local_model *item = context;
     if (fnmatch("*.gguf", path, 0) == 0 || fnmatch("*" PARTIAL, path, 0) == 0) {
         item->bytes += (uint64_t)status->st_size;
         item->modified_at = MAX(item->modified_at, status->st_mtime);
@@ -231,11 +231,11 @@ static bool measure(const char *path, const struct stat *status, void *context)
     return true;
 }
 
-static bool list_folder(const char *folder, stored_models *models, baton_error *error)
+static bool list_folder(const char *folder, local_models *models, baton_error *error)
 {
     char path[PATH_MAX];
     buffer address = {0}, last = {0};
-    stored_model item = {.store = "URL"};
+    local_model item = {.store = "URL"};
     if (path_format(path, NULL, "%s/" URL_FILE, folder) && file_read(path, &address, NULL) &&
         hub_is_url(buffer_string(&address))) {
         snprintf(item.name, sizeof item.name, "%s", address.bytes);
@@ -246,10 +246,10 @@ static bool list_folder(const char *folder, stored_models *models, baton_error *
     }
     buffer_free(&address);
     buffer_free(&last);
-    return item.bytes == 0 || stored_add(models, &item, error);
+    return item.bytes == 0 || local_models_add(models, &item, error);
 }
 
-bool web_list(stored_models *models, baton_error *error)
+bool url_model_list(local_models *models, baton_error *error)
 {
     arena memory = {0};
     hub_settings settings;
@@ -279,7 +279,7 @@ static bool delete_visited(const char *path, const struct stat *status, void *co
     return disk_remove(path, &job->report->freed_bytes, job->error);
 }
 
-bool web_remove(const char *url, removal_report *report, baton_error *error)
+bool url_model_remove(const char *url, removal_report *report, baton_error *error)
 {
     download job = {0};
     glob_t found = {0};

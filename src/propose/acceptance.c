@@ -9,7 +9,7 @@
 #define ANY_MEMORY 24
 #define SOURCE_MEMORY 256
 
-static double chance_given(const odds *record, uint32_t grade, double prior, double weight)
+static double chance_given(const acceptance *record, uint32_t grade, double prior, double weight)
 {
     return (record->tallies[grade].hits + weight * prior) /
            (record->tallies[grade].trials + weight);
@@ -17,32 +17,33 @@ static double chance_given(const odds *record, uint32_t grade, double prior, dou
 
 /* Sequences differ too much for one's overall acceptance to say anything of the next. The prior
  * fades like an old trial, or a cheap source that is never right would be asked for ever. */
-static double chance_ungraded(const odds *record)
+static double chance_ungraded(const acceptance *record)
 {
-    double weight = BORROWED_TRIALS * (1 - record->tallies[ODDS_ANY].trials / ANY_MEMORY);
-    return chance_given(record, ODDS_ANY, UNGRADED_PRIOR, fmax(weight, LEAST_UNGRADED_TRIALS));
+    double weight = BORROWED_TRIALS * (1 - record->tallies[GUESS_UNGRADED].trials / ANY_MEMORY);
+    return chance_given(record, GUESS_UNGRADED, UNGRADED_PRIOR,
+                        fmax(weight, LEAST_UNGRADED_TRIALS));
 }
 
-double odds_chance(const odds *record, uint32_t grade)
+double acceptance_chance(const acceptance *record, uint32_t grade)
 {
-    const odds *root = record->parent ? record->parent : record;
-    if (grade == ODDS_ANY)
+    const acceptance *root = record->parent ? record->parent : record;
+    if (grade == GUESS_UNGRADED)
         return chance_ungraded(record);
     double chance = chance_given(root, grade, root->priors[grade], BORROWED_TRIALS);
     return record->parent ? chance_given(record, grade, chance, BORROWED_TRIALS) : chance;
 }
 
-static void tally_add(odds *record, uint32_t grade, bool accepted, float memory)
+static void tally_add(acceptance *record, uint32_t grade, bool accepted, float memory)
 {
     float kept = 1 - 1 / memory;
     record->tallies[grade].hits = record->tallies[grade].hits * kept + (float)accepted;
     record->tallies[grade].trials = record->tallies[grade].trials * kept + 1;
 }
 
-void odds_learn(odds *record, uint32_t grade, bool accepted)
+void acceptance_learn(acceptance *record, uint32_t grade, bool accepted)
 {
-    tally_add(record, ODDS_ANY, accepted, ANY_MEMORY);
-    if (grade == ODDS_ANY)
+    tally_add(record, GUESS_UNGRADED, accepted, ANY_MEMORY);
+    if (grade == GUESS_UNGRADED)
         return;
     tally_add(record, grade, accepted, GRADE_MEMORY);
     if (record->parent)

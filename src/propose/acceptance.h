@@ -8,21 +8,21 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define ODDS_GRADES 20
-#define ODDS_ANY ODDS_GRADES /* For a token that has yet to be graded. */
+#define GUESS_GRADES 20
+#define GUESS_UNGRADED GUESS_GRADES /* For a token that has yet to be graded. */
 
-typedef struct odds odds;
+typedef struct acceptance acceptance;
 
 /* Start from one of the first two fields. */
-struct odds {
-    odds *parent;
+struct acceptance {
+    acceptance *parent;
     const float *priors; /* By grade. */
     struct {
         float hits;
         float trials;
-    } tallies[ODDS_GRADES + 1];
+    } tallies[GUESS_GRADES + 1];
 };
 
-double odds_chance(const odds *record, uint32_t grade);
+double acceptance_chance(const acceptance *record, uint32_t grade);
 /* Adds a trial to the record and to its parent. */
-void odds_learn(odds *record, uint32_t grade, bool accepted);
+void acceptance_learn(acceptance *record, uint32_t grade, bool accepted);

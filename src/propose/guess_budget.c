@@ -16,10 +16,10 @@ static double least_row_ms(const double *ms, uint32_t rows)
 }
 
 /* The window whose next guess is likeliest, or NULL when all are taken. */
-static window *likeliest(window *windows, uint32_t count)
+static guess_run *likeliest(guess_run *runs, uint32_t count)
 {
-    window *best = NULL;
-    for (window *item = windows; item < windows + count; item++) {
+    guess_run *best = NULL;
+    for (guess_run *item = runs; item < runs + count; item++) {
         if (item->taken < item->count &&
             (!best || item->chances[item->taken] > best->chances[best->taken]))
             best = item;
@@ -27,21 +27,21 @@ static window *likeliest(window *windows, uint32_t count)
     return best;
 }
 
-double windows_choose(window *windows, uint32_t count, const window_terms *terms)
+double guess_budget_choose(guess_run *runs, uint32_t count, const guess_budget *terms)
 {
     for (uint32_t i = 0; i < count; i++)
-        windows[i].taken = 0;
+        runs[i].taken = 0;
     const double *ms = terms->cost->ms;
     double plain_ms = ms[terms->rows];
     double floor_ms = least_row_ms(ms, terms->rows);
     double tokens = terms->rows;
     double best_rate = tokens / plain_ms;
-    window *order[COST_MAX_ROWS];
+    guess_run *order[COST_MAX_ROWS];
     uint32_t added = 0;
     uint32_t best_added = 0;
     uint32_t longest = 0;
-    window *next;
-    while (terms->rows + added < terms->max_rows && (next = likeliest(windows, count))) {
+    guess_run *next;
+    while (terms->rows + added < terms->max_rows && (next = likeliest(runs, count))) {
         order[added++] = next;
         tokens += next->chances[next->taken++];
         longest = MAX(longest, next->taken);

@@ -10,7 +10,7 @@ typedef struct {
     uint32_t count;
     float chances[BATON_MAX_PROPOSAL]; /* That each is accepted, with all those before it. */
     uint32_t taken;                    /* The result. */
-} window;
+} guess_run;
 
 typedef struct {
     const step_cost *cost;
@@ -19,7 +19,7 @@ typedef struct {
     /* What guesses that have yet to be made will cost: in all, and for each of the longest run. */
     double call_ms;
     double token_ms;
-} window_terms;
+} guess_budget;
 
 /* Sets each `taken`, and returns the expected tokens a millisecond. */
-double windows_choose(window *windows, uint32_t count, const window_terms *terms);
+double guess_budget_choose(guess_run *runs, uint32_t count, const guess_budget *terms);

@@ -17,12 +17,12 @@ enum {
     LENGTH_GRADES = 8,
     GRADE_CONTESTED = LENGTH_GRADES,
     GRADE_REJOINED = 2 * LENGTH_GRADES,
-    REJOIN_GRADES = ODDS_GRADES - GRADE_REJOINED,
+    REJOIN_GRADES = GUESS_GRADES - GRADE_REJOINED,
 };
 
 static const uint32_t graded_lengths[LENGTH_GRADES] = {2, 3, 4, 6, 9, 15, 31, UINT32_MAX};
 static const uint32_t graded_rejoins[REJOIN_GRADES] = {1, 2, 4, UINT32_MAX};
-static const float priors[ODDS_GRADES] = {
+static const float priors[GUESS_GRADES] = {
     0.15F, 0.3F,  0.45F, 0.6F, 0.7F, 0.8F, 0.9F, 0.96F, /* Plain. */
     0.1F,  0.15F, 0.25F, 0.3F, 0.4F, 0.5F, 0.6F, 0.7F,  /* Contested. */
     0.5F,  0.7F,  0.8F,  0.9F,                          /* Rejoined. */

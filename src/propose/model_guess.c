@@ -30,6 +30,6 @@ bool model_guess_add(proposal *query, baton_token *tokens, const float *logits, 
     query->tokens[query->count] = token;
     query->grades[query->count++] = grade;
     query->outcome = PROPOSAL_OFFERED;
-    *chance *= odds_chance(&query->record, grade);
+    *chance *= acceptance_chance(&query->record, grade);
     return true;
 }

@@ -47,13 +47,13 @@ typedef struct {
     /* A further token is not worth computing once the chance that all before it are accepted is
      * below this. */
     double least_chance;
-    odds record;
+    acceptance record;
 
     /* The answer, which is an abstention until the source changes it. */
     proposal_outcome outcome;
     uint32_t count;
     baton_token tokens[BATON_MAX_PROPOSAL];
-    uint8_t grades[BATON_MAX_PROPOSAL]; /* The evidence for each token; see odds.h. */
+    uint8_t grades[BATON_MAX_PROPOSAL]; /* The evidence for each token; see acceptance.h. */
 } proposal;
 
 /* Totals for baton_engine_status. Any thread may add to them. */
@@ -70,7 +70,7 @@ typedef struct proposer proposer;
 /* All but `propose` and `close` may be NULL. `report`, `discard` and `leave` must not wait. */
 struct proposer {
     const char *name;
-    float priors[ODDS_GRADES]; /* By grade: the acceptance to expect until it is measured. */
+    float priors[GUESS_GRADES]; /* By grade: the acceptance to expect until it is measured. */
     /* What asking costs, which the source keeps up to date: for a call, and for each token of the
      * longest answer. If it is not `costly` it is asked at every step. */
     bool costly;

@@ -42,7 +42,7 @@ void speculator_init(speculator *self, const speculator_options *options)
 void speculator_add(speculator *self, proposer *source)
 {
     assert(self->source_count < MAX_SOURCES);
-    self->records[self->source_count] = (odds){.priors = source->priors};
+    self->records[self->source_count] = (acceptance){.priors = source->priors};
     self->sources[self->source_count++] = source;
 }
 
@@ -157,7 +157,7 @@ static void answer_report(speculator *self, proposer *source, proposal *answer,
     bool right = true;
     for (uint32_t i = 0; right && i < MIN(answer->count, receipt->verified_rows); i++) {
         right = answer->tokens[i] == receipt->committed[i];
-        odds_learn(&answer->record, answer->grades[i], right);
+        acceptance_learn(&answer->record, answer->grades[i], right);
     }
     log_line(LOG_DEBUG,
              "speculation: %s, request %" PRIu64 ".%u at %u: %s, offered %u, proposed %u, "
@@ -193,9 +193,9 @@ typedef struct {
     speculator *self;
     track *const *tracks;
     uint32_t count;
-    window_terms terms;
+    guess_budget terms;
     double deadline_ms;
-    window offers[COST_MAX_ROWS]; /* By track: the best so far. */
+    guess_run offers[COST_MAX_ROWS]; /* By track: the best so far. */
 } round_state;
 
 static uint32_t track_limit(const round_state *round, const track *sequence)
@@ -208,11 +208,11 @@ static uint32_t track_limit(const round_state *round, const track *sequence)
 
 static bool offer_suffices(const round_state *round, uint32_t index)
 {
-    const window *offer = &round->offers[index];
+    const guess_run *offer = &round->offers[index];
     return offer->count > 0 && (round->self->options.fixed || offer->chances[0] >= GOOD_CHANCE);
 }
 
-static void window_imagine(window *out, uint32_t count, double chance)
+static void guesses_imagine(guess_run *out, uint32_t count, double chance)
 {
     out->count = count;
     for (uint32_t i = 0; i < count; i++)
@@ -220,11 +220,11 @@ static void window_imagine(window *out, uint32_t count, double chance)
 }
 
 /* A source that is not worth asking is probed ever more rarely, if it would pay at its best. */
-static uint32_t probe_count(struct source_use *use, window_terms terms)
+static uint32_t probe_count(struct source_use *use, guess_budget terms)
 {
-    window hope;
-    window_imagine(&hope, BATON_MAX_PROPOSAL, HOPEFUL_CHANCE);
-    windows_choose(&hope, 1, &terms);
+    guess_run hope;
+    guesses_imagine(&hope, BATON_MAX_PROPOSAL, HOPEFUL_CHANCE);
+    guess_budget_choose(&hope, 1, &terms);
     if (++use->rested < use->patience || hope.taken == 0)
         return 0;
     use->rested = 0;
@@ -238,15 +238,16 @@ static void queries_ration(const round_state *round, uint32_t which)
     proposer *source = round->self->sources[which];
     source->call_ms *= COST_FADE;
     source->token_ms *= COST_FADE;
-    window_terms terms = round->terms;
+    guess_budget terms = round->terms;
     terms.call_ms = source->call_ms;
     terms.token_ms = source->token_ms;
-    window imagined[COST_MAX_ROWS];
+    guess_run imagined[COST_MAX_ROWS];
     for (uint32_t i = 0; i < round->count; i++) {
         const proposal *query = &round->tracks[i]->uses[which].answer;
-        window_imagine(&imagined[i], query->max_count, odds_chance(&query->record, ODDS_ANY));
+        guesses_imagine(&imagined[i], query->max_count,
+                        acceptance_chance(&query->record, GUESS_UNGRADED));
     }
-    double rate = windows_choose(imagined, round->count, &terms);
+    double rate = guess_budget_choose(imagined, round->count, &terms);
     const double *ms = terms.cost->ms;
     /* Half of the mean, since the first further rows are often nearly free. */
     double row_ms = (ms[terms.max_rows] - ms[terms.rows]) / (terms.max_rows - terms.rows);
@@ -259,7 +260,7 @@ static void queries_ration(const round_state *round, uint32_t which)
         /* Twice as many, since the source's grades may show that this run is better than most. */
         uint32_t worth = imagined[i].taken ? 2 * imagined[i].taken + 1 : probe_count(use, terms);
         query->max_count = MIN(query->max_count, worth);
-        query->least_chance = rate * further_ms / odds_chance(&query->record, ODDS_ANY);
+        query->least_chance = rate * further_ms / acceptance_chance(&query->record, GUESS_UNGRADED);
         if (imagined[i].taken)
             use->patience = FIRST_PATIENCE;
     }
@@ -299,26 +300,27 @@ static bool answer_screen(speculator *self, proposer *source, proposal *answer)
         break;
     }
     answer->outcome = PROPOSAL_ABSTAINED;
-    odds_learn(&answer->record, ODDS_ANY, false);
+    acceptance_learn(&answer->record, GUESS_UNGRADED, false);
     return false;
 }
 
 static void offer_consider(round_state *round, uint32_t index, proposal *answer)
 {
     const speculator_options *options = &round->self->options;
-    window *best = &round->offers[index];
+    guess_run *best = &round->offers[index];
     answer->count = options->filter(options->filter_context, answer);
     if (answer->count == 0) {
-        odds_learn(&answer->record, ODDS_ANY, false);
+        acceptance_learn(&answer->record, GUESS_UNGRADED, false);
         return;
     }
-    if (best->count > 0 && odds_chance(&answer->record, answer->grades[0]) <= best->chances[0])
+    if (best->count > 0 &&
+        acceptance_chance(&answer->record, answer->grades[0]) <= best->chances[0])
         return;
     round->tracks[index]->chosen = answer;
     best->count = answer->count;
     double chance = 1;
     for (uint32_t i = 0; i < answer->count; i++) {
-        chance *= odds_chance(&answer->record, answer->grades[i]);
+        chance *= acceptance_chance(&answer->record, answer->grades[i]);
         best->chances[i] = (float)chance;
     }
 }
@@ -369,7 +371,7 @@ void speculator_propose(speculator *self, track *const *tracks, uint32_t count, 
     }
     for (uint32_t which = 0; which < self->source_count; which++)
         source_ask(&round, which);
-    windows_choose(round.offers, count, &round.terms);
+    guess_budget_choose(round.offers, count, &round.terms);
     double elapsed_ms = clock_ms() - start_ms;
     for (uint32_t i = 0; i < count; i++) {
         track *sequence = tracks[i];

@@ -46,7 +46,7 @@ typedef struct {
     speculator_options options;
     uint32_t source_count;
     proposer *sources[MAX_SOURCES]; /* In order of preference. */
-    odds records[MAX_SOURCES];
+    acceptance records[MAX_SOURCES];
     step_cost cost;
     proposal_counters counters;
 } speculator;

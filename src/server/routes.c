@@ -191,7 +191,7 @@ static bool mend_text(exchange *call, buffer *body)
 {
     if (utf8_valid_length(buffer_string(body), body->length) == body->length)
         return true;
-    if (!claim_resize(&call->memory, body->length * (1 + REPLACEMENT_BYTES), &call->error))
+    if (!reservation_resize(&call->memory, body->length * (1 + REPLACEMENT_BYTES), &call->error))
         return false;
     buffer mended = {0};
     utf8_append_mended(&mended, body->bytes, body->length);
@@ -208,11 +208,11 @@ static bool read_body(exchange *call, const route *row, buffer *body)
     if (body->failed)
         return error_no_memory(&call->error);
     call->kept_bytes = json_measure(buffer_string(body), body->length);
-    if (!claim_resize(&call->memory, body->length + call->kept_bytes, &call->error) ||
+    if (!reservation_resize(&call->memory, body->length + call->kept_bytes, &call->error) ||
         !json_parse(buffer_string(body), body->length, &call->body.value, &call->error))
         return false;
     buffer_free(body);
-    claim_set(&call->memory, call->kept_bytes);
+    reservation_set(&call->memory, call->kept_bytes);
     return field_is(call->body, json_type_object)
                ? body_normalize(call)
                : error_invalid(&call->error, NULL, "the body must be a JSON object");
@@ -220,7 +220,7 @@ static bool read_body(exchange *call, const route *row, buffer *body)
 
 static uint64_t beyond_free(uint64_t bytes)
 {
-    return bytes - MIN(bytes, ALLOWANCE_FREE_BYTES);
+    return bytes - MIN(bytes, RESERVATION_FREE_BYTES);
 }
 
 static bool run_handler(exchange *call, const route *row, size_t body_bytes)
@@ -228,7 +228,7 @@ static bool run_handler(exchange *call, const route *row, size_t body_bytes)
     uint64_t tree_bytes = call->kept_bytes - MIN(call->kept_bytes, body_bytes);
     call->work_bytes =
         beyond_free(body_bytes) * WORK_FACTOR + beyond_free(tree_bytes) * JSON_COPIES;
-    return claim_resize(&call->memory, call->kept_bytes + call->work_bytes, &call->error) &&
+    return reservation_resize(&call->memory, call->kept_bytes + call->work_bytes, &call->error) &&
            row->handler(call) && (!call->out.failed || error_no_memory(&call->error));
 }
 
@@ -260,12 +260,12 @@ static bool run_route(exchange *call, const route *row, buffer *body)
     if (strcmp(row->method, "POST") == 0 && !read_body(call, row, body))
         return false;
     if (row->may_unload && ollama_asks_to_unload(&call->body)) {
-        if (!check_sender(call, &(route){.for_admins = true}) || !choice_make(call, NEEDS_A_NAME))
+        if (!check_sender(call, &(route){.for_admins = true}) || !model_choose(call, NEEDS_A_NAME))
             return false;
     } else if (row->need < NEEDS_CATALOG) {
-        if (!choice_make(call, row->need))
+        if (!model_choose(call, row->need))
             return false;
-        served_request_init(call->served, &call->request);
+        loaded_model_init_request(call->loaded, &call->request);
         call->request.params.tenant = call->sender.tenant;
         call->request.params.monitor = (baton_monitor){exchange_allows, call};
     }

@@ -233,7 +233,7 @@ void server_note_starting(void *http, const baton_topology *topology)
     topology_notice_post(&((server *)http)->context.starting, topology);
 }
 
-bool server_load(server *http, const lineup *models, baton_error *error)
+bool server_load(server *http, const model_list *models, baton_error *error)
 {
     http->context.models = catalog_open(models, &http->context.options, error);
     for (size_t i = 1; http->context.models && i < http->entrance_count; i++)

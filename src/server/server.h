@@ -59,7 +59,7 @@ typedef struct {
 
     uint32_t max_connections;
     uint32_t max_body_mib;
-    uint32_t request_memory_mib; /* See allowance.h. */
+    uint32_t request_memory_mib; /* See memory_budget.h. */
     double client_timeout_s;     /* How long a client may stay silent, or not read. Above 0. */
     double header_timeout_s;     /* How long a request's headers may take to arrive. Above 0. */
     double body_timeout_s;       /* The same for its body. */
@@ -86,6 +86,6 @@ const char *server_url(const server *http);
 /* For baton_options.on_starting, with the server as the context. */
 void server_note_starting(void *http, const baton_topology *topology);
 /* `models` must outlive the server, and be settled unless it is one model that stays loaded. */
-bool server_load(server *http, const lineup *models, baton_error *error);
+bool server_load(server *http, const model_list *models, baton_error *error);
 /* Refuses new requests, waits up to `grace_s` for running ones, and ends the rest with an error. */
 void server_stop(server *http);

@@ -225,14 +225,14 @@ int main(int count, char **arguments)
     baton_engine *engine;
     baton_error error;
     require(baton_open(&options, &engine, &error) == BATON_OK);
-    served_model served = {0};
-    chat_model_open(&served.model, engine);
+    loaded_model loaded = {0};
+    chat_model_open(&loaded.model, engine);
     random_source random = {1};
     char *line = NULL;
     size_t capacity = 0;
     for (ssize_t length; (length = getline(&line, &capacity, stdin)) > 0;) {
-        exchange call = {.served = &served, .body.error = &call.error};
-        chat_request_init(&call.request, &served.model);
+        exchange call = {.loaded = &loaded, .body.error = &call.error};
+        chat_request_init(&call.request, &loaded.model);
         require(json_parse(line, (size_t)length, &call.body.value, &error));
         buffer out = {0};
         json_open_object(&out, NULL);
@@ -250,7 +250,7 @@ int main(int count, char **arguments)
         json_object_put(call.body.value);
     }
     free(line);
-    chat_model_close(&served.model);
+    chat_model_close(&loaded.model);
     baton_close(engine);
     return 0;
 }

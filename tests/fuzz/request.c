@@ -15,7 +15,7 @@
 
 static server_options options;
 static access_rules rules;
-static lineup offered;
+static model_list offered;
 static catalog *models;
 
 void target_open(void)
@@ -31,14 +31,14 @@ void target_open(void)
     require(access_open(&rules, &options, true, NULL));
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         paths[i] = data_path(names[i]);
-        lineup_model item = {names[i], .options = small_options(paths[i].text)};
+        listed_model item = {names[i], .options = small_options(paths[i].text)};
         item.options.kv_tokens = 8 * CONTEXT;
         item.options.max_context = CONTEXT;
         item.options.slots = SLOTS_AT_START;
         item.options.image_max_megapixels = 1;
-        require(lineup_add(&offered, &item, NULL));
+        require(model_list_add(&offered, &item, NULL));
     }
-    require(lineup_settle(&offered, 4096, NULL));
+    require(model_list_settle(&offered, 4096, NULL));
     models = catalog_open(&offered, &options, NULL);
     require(models);
     for (size_t i = 0; i < COUNT_OF(names); i++) {
@@ -83,11 +83,11 @@ static void answer(const char *method, const char *path, buffer *body)
                      .status = HTTP_OK};
     routes_answer(&call, method, path, body);
     if (strcmp(method, "POST") != 0) /* Then it is a stream that never ends. */
-        relay_end(&call);
-    while (call.relay) {
+        reply_sender_end(&call);
+    while (call.replying) {
         buffer sent = call.out;
         call.out = (buffer){0};
-        relay_continue(&call);
+        reply_sender_continue(&call);
         buffer_append(&sent, buffer_string(&call.out), call.out.length);
         buffer_free(&call.out);
         call.out = sent;
@@ -96,8 +96,8 @@ static void answer(const char *method, const char *path, buffer *body)
         fprintf(stderr, "%u: %s\n", call.status, buffer_string(&call.out));
         require(!"the reply is well formed, and no 5xx");
     }
-    if (call.served)
-        baton_set_slots(call.served->model.engine, SLOTS_AT_START, NULL);
+    if (call.loaded)
+        baton_set_slots(call.loaded->model.engine, SLOTS_AT_START, NULL);
     exchange_free(&call);
 }
 

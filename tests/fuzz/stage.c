@@ -48,7 +48,7 @@ typedef struct {
     const tower *shape;
     const command *commands;
     size_t command_count;
-    flights front;
+    pipeline_executor front;
     layer_range ranges[2];
     uint32_t crossings;
     bool broken;
@@ -113,7 +113,7 @@ static void front_take(pipeline *self, message *item)
     message_kind kind = message_frame(item)->kind;
     if (kind == MESSAGE_RESULT) {
         stage_times times[COUNT_OF(self->ranges)];
-        self->broken |= !flights_answer(&self->front, item, times, NULL);
+        self->broken |= !pipeline_executor_answer(&self->front, item, times, NULL);
         return;
     }
     if (kind == MESSAGE_FAULT)
@@ -173,11 +173,11 @@ static message *setup_make(pipeline *self, const char *name, uint8_t choice)
 
 static void pipeline_form(pipeline *self, const char *name, uint8_t choice)
 {
-    flights *front = &self->front;
-    require(flights_init(front, self->shape, COUNT_OF(self->ranges), &answered, NULL));
+    pipeline_executor *front = &self->front;
+    require(pipeline_executor_init(front, self->shape, COUNT_OF(self->ranges), &answered, NULL));
     front->stage_count = 1 + (choice & 1);
     if (choice & 32)
-        flights_use_tray(front, limits);
+        pipeline_executor_share_logits(front, limits);
     for (uint32_t i = 0; i < front->stage_count; i++) {
         layer_range *range = &self->ranges[i];
         *range = (layer_range){i, front->stage_count, &front->pool, .logits = front->logits};
@@ -244,7 +244,7 @@ static void step_send(pipeline *self, step_draft *draft, bool extras)
     step *work = step_make(self, draft, extras);
     runner->submit(runner, work, &draft->moves);
     message_queue out = {0};
-    require(flights_send(&self->front, &out, NULL));
+    require(pipeline_executor_send(&self->front, &out, NULL));
     while (out.first)
         stage_take(self, 0, message_pop(&out));
     step_result result;
@@ -292,6 +292,6 @@ void target_run(const char *bytes, size_t length)
         command_run(&self, &draft, &self.commands[i]);
     for (uint32_t i = 0; i < self.front.stage_count; i++)
         layer_range_close(&self.ranges[i]);
-    flights_free(&self.front);
+    pipeline_executor_free(&self.front);
     arena_free(&self.memory);
 }

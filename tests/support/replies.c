@@ -94,7 +94,7 @@ baton_request *request_start(baton_engine *engine, baton_params params)
     return request;
 }
 
-static void transcript_add(transcript *out, const baton_event *event)
+static void reply_items_add(transcript *out, const baton_event *event)
 {
     require(utf8_valid_length(event->text, event->text_length) == event->text_length);
     require(out->text_length + event->text_length < sizeof out->text);
@@ -121,11 +121,11 @@ reply request_finish(baton_request *request)
         out.admitted = true;
         if (event->kind == BATON_EVENT_PROMPT_TOKEN) {
             require(!generating);
-            transcript_add(&out.prompt, event);
+            reply_items_add(&out.prompt, event);
         } else if (event->kind != BATON_EVENT_ADMITTED) {
             generating = true;
             ended[event->choice] = event->kind == BATON_EVENT_CHOICE_END;
-            transcript_add(&out.choices[event->choice], event);
+            reply_items_add(&out.choices[event->choice], event);
         }
     }
     require(event && (event->kind != BATON_EVENT_COMPLETED || ended[0]));

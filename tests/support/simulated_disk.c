@@ -1,8 +1,8 @@
 #include "support/simulated_disk.h"
 
-static bool one_in(simulated_disk *disk, uint32_t odds)
+static bool one_in(simulated_disk *disk, uint32_t acceptance)
 {
-    return random_below(&disk->random, odds) == 0;
+    return random_below(&disk->random, acceptance) == 0;
 }
 
 void simulated_disk_open(simulated_disk *disk, scheduler *sched, uint64_t seed)

@@ -11,7 +11,7 @@ enum {
     LONGEST_REPLY = 16384
 };
 
-static const recipe recipes[] = {
+static const client_setup client_setups[] = {
     {"claude", "run these in a shell, then: claude", true,
      "export ANTHROPIC_BASE_URL='%u'\n"
      "export ANTHROPIC_AUTH_TOKEN='%k'\n"
@@ -102,11 +102,11 @@ static const recipe recipes[] = {
      "export AIOHTTP_CLIENT_TIMEOUT=3600\n"},
 };
 
-const recipe *recipe_find(const char *name)
+const client_setup *client_setup_find(const char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(recipes); i++) {
-        if (strcmp(name, recipes[i].name) == 0)
-            return &recipes[i];
+    for (size_t i = 0; i < COUNT_OF(client_setups); i++) {
+        if (strcmp(name, client_setups[i].name) == 0)
+            return &client_setups[i];
     }
     return NULL;
 }
@@ -121,7 +121,7 @@ static void append_for_shell(buffer *out, const char *text)
     }
 }
 
-static void fill_in(char letter, const recipe_facts *facts, buffer *out)
+static void fill_in(char letter, const client_setup_facts *facts, buffer *out)
 {
     uint32_t reply = MIN(facts->context / 4, LONGEST_REPLY);
     const char *text = strchr("uU", letter)   ? facts->url
@@ -137,7 +137,7 @@ static void fill_in(char letter, const recipe_facts *facts, buffer *out)
         buffer_printf(out, "%u", letter == 'c' ? facts->context : facts->context - reply);
 }
 
-void recipe_write(const recipe *chosen, const recipe_facts *facts, buffer *out)
+void client_setup_write(const client_setup *chosen, const client_setup_facts *facts, buffer *out)
 {
     for (const char *at = chosen->text; *at; at++) {
         if (*at == '%')

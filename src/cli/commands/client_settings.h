@@ -10,16 +10,16 @@ typedef struct {
     const char *usage; /* One line: where the settings go. */
     bool is_agent;     /* Its own prompt takes thousands of tokens. */
     const char *text;
-} recipe;
+} client_setup;
 
 typedef struct {
     const char *url; /* Without "/v1". */
     const char *model;
     const char *key;
     uint32_t context;
-} recipe_facts;
+} client_setup_facts;
 
 /* NULL when there is none of that name. */
-const recipe *recipe_find(const char *name);
+const client_setup *client_setup_find(const char *name);
 /* In the client's own format, and nothing else. */
-void recipe_write(const recipe *chosen, const recipe_facts *facts, buffer *out);
+void client_setup_write(const client_setup *chosen, const client_setup_facts *facts, buffer *out);

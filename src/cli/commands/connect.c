@@ -97,7 +97,7 @@ static json_object *first_generator(json_object *models)
 }
 
 /* The facts point into `listing`. */
-static bool read_listing(const json_object *listing, long status, recipe_facts *facts,
+static bool read_listing(const json_object *listing, long status, client_setup_facts *facts,
                          baton_error *error)
 {
     const char *refusal = json_member_string(json_member(listing, "error"), "message");
@@ -112,10 +112,11 @@ static bool read_listing(const json_object *listing, long status, recipe_facts *
                      facts->url, status, status == 200 ? ", but no chat model" : "");
 }
 
-static bool print_settings(const recipe *client, const recipe_facts *facts, baton_error *error)
+static bool print_settings(const client_setup *client, const client_setup_facts *facts,
+                           baton_error *error)
 {
     buffer text = {0};
-    recipe_write(client, facts, &text);
+    client_setup_write(client, facts, &text);
     bool ok = !text.failed || error_no_memory(error);
     if (ok) {
         if (client->is_agent && facts->context < AGENT_CONTEXT)
@@ -136,7 +137,7 @@ bool command_connect(const cli_settings *settings, baton_error *error)
     write_root(settings, &root);
     write_key(settings, &key);
     buffer_printf(&url, "%s/v1/models", buffer_string(&root));
-    recipe_facts facts = {.url = root.bytes, .key = buffer_string(&key)};
+    client_setup_facts facts = {.url = root.bytes, .key = buffer_string(&key)};
     json_object *listing = NULL;
     long status = 0;
     bool ok = (!(root.failed || url.failed) || error_no_memory(error)) &&
@@ -144,7 +145,7 @@ bool command_connect(const cli_settings *settings, baton_error *error)
     if (ok)
         json_parse(buffer_string(&body), body.length, &listing, NULL);
     ok = ok && read_listing(listing, status, &facts, error) &&
-         print_settings(recipe_find(settings->words[0]), &facts, error);
+         print_settings(client_setup_find(settings->words[0]), &facts, error);
     json_object_put(listing);
     buffer_free(&root);
     buffer_free(&url);

@@ -54,7 +54,7 @@ static void write_text(const findings *found, buffer *out)
     const baton_sampling *sampling = &info->sampling;
     double millions = (double)info->parameters / 1e6;
     buffer_printf(out, "name        %s\npath        %s\nfamily      %s\npurpose     %s\n",
-                  found->name, found->path, info->family, choice_purpose_name(info->purpose));
+                  found->name, found->path, info->family, model_purpose_name(info->purpose));
     buffer_printf(out, "parameters  %.3g%s\n", millions < 999 ? millions : millions / 1e3,
                   millions < 999 ? "M" : "B");
     buffer_printf(out, "weights     %s%s, %s in memory\n", info->weight_type,
@@ -87,7 +87,7 @@ static void write_json(const findings *found, buffer *out)
     json_write_string(out, "name", found->name);
     json_write_string(out, "path", found->path);
     json_write_string(out, "family", info->family);
-    json_write_string(out, "purpose", choice_purpose_name(info->purpose));
+    json_write_string(out, "purpose", model_purpose_name(info->purpose));
     json_write_integer(out, "parameters", (int64_t)info->parameters);
     json_write_string(out, "weight_type", info->weight_type);
     json_write_integer(out, "weight_bytes", (int64_t)info->weight_bytes);
@@ -109,12 +109,12 @@ static void write_json(const findings *found, buffer *out)
 
 static bool inspect(const cli_settings *settings, arena *memory, baton_error *error)
 {
-    lineup_model item = {.options = settings->engine};
+    listed_model item = {.options = settings->engine};
     const baton_options *options = &item.options;
     found_models places;
     findings found = {.available_bytes = system_available_memory()};
     if (!model_find(settings, settings->model, HUB_CACHED, &places, &item.options, error) ||
-        !prompting_settle(settings, places.name, false, &item, memory, error) ||
+        !template_choice_settle(settings, places.name, false, &item, memory, error) ||
         baton_inspect(options, &found.info, error) != BATON_OK)
         return false;
     found.name = places.name ? places.name : found.info->name;

@@ -11,13 +11,13 @@
 #include "hub/removal.h"
 #include "hub/url_models.h"
 
-static void write_table(const stored_models *models, buffer *out)
+static void write_table(const local_models *models, buffer *out)
 {
     int width = (int)strlen("NAME");
     for (size_t i = 0; i < models->count; i++)
         width = MAX(width, (int)strlen(models->items[i].name));
     buffer_printf(out, "%-*s  %9s  %-10s  STORE\n", width, "NAME", "SIZE", "DATE");
-    for (const stored_model *item = models->items; item < models->items + models->count; item++) {
+    for (const local_model *item = models->items; item < models->items + models->count; item++) {
         char date[16];
         struct tm local;
         strftime(date, sizeof date, "%Y-%m-%d", localtime_r(&(time_t){item->modified_at}, &local));
@@ -29,11 +29,11 @@ static void write_table(const stored_models *models, buffer *out)
     }
 }
 
-static void write_json(const stored_models *models, buffer *out)
+static void write_json(const local_models *models, buffer *out)
 {
     json_open_array(out, NULL);
     for (size_t i = 0; i < models->count; i++) {
-        const stored_model *item = &models->items[i];
+        const local_model *item = &models->items[i];
         json_open_object(out, NULL);
         json_write_string(out, "name", item->name);
         json_write_string(out, "store", item->store);
@@ -47,7 +47,7 @@ static void write_json(const stored_models *models, buffer *out)
     buffer_append_byte(out, '\n');
 }
 
-static void write_names(const stored_models *models, buffer *out)
+static void write_names(const local_models *models, buffer *out)
 {
     for (size_t i = 0; i < models->count; i++) {
         if (!models->items[i].unsupported && !models->items[i].incomplete)
@@ -57,17 +57,18 @@ static void write_names(const stored_models *models, buffer *out)
 
 bool command_list(const cli_settings *settings, baton_error *error)
 {
-    stored_models models = {0};
+    local_models models = {0};
     buffer text = {0};
-    bool ok = shelf_list(&models, error) && web_list(&models, error) && ollama_list(&models, error);
-    stored_sort(&models);
+    bool ok = cache_models_list(&models, error) && url_model_list(&models, error) &&
+              ollama_list(&models, error);
+    local_models_sort(&models);
     if (settings->json || settings->names_only)
         (settings->json ? write_json : write_names)(&models, &text);
     else if (models.count > 0)
         write_table(&models, &text);
     else
         buffer_append_string(&text, "No models yet. 'baton pull owner/repo' downloads one.\n");
-    stored_free(&models);
+    local_models_free(&models);
     ok = ok && command_print(&text, error);
     buffer_free(&text);
     return ok;
@@ -79,7 +80,7 @@ bool command_remove(const cli_settings *settings, baton_error *error)
         const char *name = settings->words[i];
         removal_report report = {0};
         bool ok = model_is_elsewhere(name)
-                      ? web_remove(name, &report, error)
+                      ? url_model_remove(name, &report, error)
                       : removal_run(name, settings->all_revisions, &report, error);
         if (ok || report.details.length > 0)
             printf("removed %s%s, freeing %s\n%s", ok ? "" : "part of ", name,

@@ -27,7 +27,7 @@ static void print_text(const char *text, size_t length, FILE *out)
     }
 }
 
-static void show_reasoning(talk_message *reply, const chat_event *event)
+static void show_reasoning(local_chat_message *reply, const chat_event *event)
 {
     buffer_append(&reply->reasoning, event->text, event->text_length);
     if (!isatty(STDERR_FILENO))
@@ -37,7 +37,7 @@ static void show_reasoning(talk_message *reply, const chat_event *event)
     fputs(PLAIN, stderr);
 }
 
-static bool show_answer(talk_message *reply, const chat_event *event, baton_error *error)
+static bool show_answer(local_chat_message *reply, const chat_event *event, baton_error *error)
 {
     if (reply->content.length == 0 && reply->reasoning.length > 0 && isatty(STDERR_FILENO))
         fputs("\n\n", stderr);
@@ -46,7 +46,8 @@ static bool show_answer(talk_message *reply, const chat_event *event, baton_erro
     return command_flush(error);
 }
 
-static bool follow(const talk *self, chat_stream *stream, talk_message *reply, baton_error *error)
+static bool follow(const local_chat *self, chat_stream *stream, local_chat_message *reply,
+                   baton_error *error)
 {
     bool ok = true, ended = false, cut = false;
     chat_event event = {0};
@@ -85,7 +86,7 @@ static bool add_image(chat_images *images, const chat_model *model, const buffer
     return ok;
 }
 
-static bool add_message(chat_conversation *conversation, const talk_message *said,
+static bool add_message(chat_conversation *conversation, const local_chat_message *said,
                         baton_error *error)
 {
     const buffer *content = &said->content, *reasoning = &said->reasoning;
@@ -108,12 +109,13 @@ static bool add_message(chat_conversation *conversation, const talk_message *sai
     return ok;
 }
 
-static bool render(const talk *self, const buffer *text, chat_request *request, baton_error *error)
+static bool render(const local_chat *self, const buffer *text, chat_request *request,
+                   baton_error *error)
 {
-    talk_message system = {.role = CHAT_ROLE_SYSTEM, .content = self->system};
-    talk_message question = {.role = CHAT_ROLE_USER, .content = *text, .image = self->image};
+    local_chat_message system = {.role = CHAT_ROLE_SYSTEM, .content = self->system};
+    local_chat_message question = {.role = CHAT_ROLE_USER, .content = *text, .image = self->image};
     chat_conversation conversation;
-    bool ok = chat_conversation_init(&conversation, &self->served->model, error) &&
+    bool ok = chat_conversation_init(&conversation, &self->loaded->model, error) &&
               (self->system.length == 0 || add_message(&conversation, &system, error));
     for (size_t i = 0; ok && i < self->count; i++)
         ok = add_message(&conversation, &self->messages[i], error);
@@ -123,23 +125,23 @@ static bool render(const talk *self, const buffer *text, chat_request *request, 
     return ok;
 }
 
-static void message_free(talk_message *message)
+static void message_free(local_chat_message *message)
 {
     buffer_free(&message->content);
     buffer_free(&message->reasoning);
     buffer_free(&message->image);
 }
 
-bool talk_say(talk *self, const buffer *text, baton_error *error)
+bool local_chat_say(local_chat *self, const buffer *text, baton_error *error)
 {
     if (!array_reserve(&self->messages, &self->capacity, self->count + 2, sizeof *self->messages))
         return error_no_memory(error);
     chat_request request;
-    served_request_init(self->served, &request);
+    loaded_model_init_request(self->loaded, &request);
     request.streamed = true;
     request.prompt_field = "messages";
     request.params.max_tokens = self->max_tokens;
-    talk_message reply = {.role = CHAT_ROLE_ASSISTANT};
+    local_chat_message reply = {.role = CHAT_ROLE_ASSISTANT};
     chat_stream *stream =
         render(self, text, &request, error) ? chat_stream_open(&request, error) : NULL;
     bool ok = stream && follow(self, stream, &reply, error);
@@ -149,20 +151,20 @@ bool talk_say(talk *self, const buffer *text, baton_error *error)
         message_free(&reply);
         return ok;
     }
-    talk_message *question = &self->messages[self->count++];
-    *question = (talk_message){.role = CHAT_ROLE_USER, .image = self->image};
+    local_chat_message *question = &self->messages[self->count++];
+    *question = (local_chat_message){.role = CHAT_ROLE_USER, .image = self->image};
     self->image = (buffer){0};
     buffer_append(&question->content, text->bytes, text->length);
     self->messages[self->count++] = reply;
     return true;
 }
 
-bool talk_attach(talk *self, const char *path, baton_error *error)
+bool local_chat_attach(local_chat *self, const char *path, baton_error *error)
 {
     chat_images trial = {0};
     buffer_free(&self->image);
     bool ok = file_read(path, &self->image, error) &&
-              (add_image(&trial, &self->served->model, &self->image, error) ||
+              (add_image(&trial, &self->loaded->model, &self->image, error) ||
                error_context(error, "%s", path));
     chat_images_free(&trial);
     if (!ok)
@@ -170,16 +172,16 @@ bool talk_attach(talk *self, const char *path, baton_error *error)
     return ok;
 }
 
-void talk_clear(talk *self)
+void local_chat_clear(local_chat *self)
 {
     buffer_free(&self->image);
     while (self->count > 0)
         message_free(&self->messages[--self->count]);
 }
 
-void talk_free(talk *self)
+void local_chat_free(local_chat *self)
 {
-    talk_clear(self);
+    local_chat_clear(self);
     free(self->messages);
     buffer_free(&self->system);
 }

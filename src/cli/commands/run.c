@@ -40,7 +40,7 @@ static bool read_prompt(const cli_settings *settings, buffer *prompt, arena *mem
 {
     buffer input = {0};
     const char *path = settings->prompt_file, *saved = NULL;
-    bool ok = (!path || replies_read_file("file", path, &saved, memory, error)) &&
+    bool ok = (!path || reply_flags_read_file("file", path, &saved, memory, error)) &&
               (isatty(STDIN_FILENO) || read_input(&input, error));
     size_t start = utf8_bom_length(buffer_string(&input), input.length);
     buffer_append(prompt, buffer_string(&input) + start, input.length - start);
@@ -54,11 +54,11 @@ static bool read_prompt(const cli_settings *settings, buffer *prompt, arena *mem
 }
 
 /* The engine's threads start with SIGINT blocked, so that it always reaches this one. */
-static bool load(const cli_settings *settings, served_model *served, arena *memory,
+static bool load(const cli_settings *settings, loaded_model *loaded, arena *memory,
                  baton_error *error)
 {
-    lineup_model item;
-    if (!offer_first(settings, &item, memory, error))
+    listed_model item;
+    if (!model_args_first(settings, &item, memory, error))
         return false;
     if (!settings->verbose)
         log_set_level(LOG_WARNING);
@@ -66,31 +66,32 @@ static bool load(const cli_settings *settings, served_model *served, arena *memo
     sigemptyset(&interrupt);
     sigaddset(&interrupt, SIGINT);
     pthread_sigmask(SIG_BLOCK, &interrupt, &before);
-    bool ok = served_open(served, &item, &settings->http, error);
+    bool ok = loaded_model_open(loaded, &item, &settings->http, error);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return ok;
 }
 
-static bool run_model(const cli_settings *settings, const served_model *served,
+static bool run_model(const cli_settings *settings, const loaded_model *loaded,
                       const buffer *prompt, baton_error *error)
 {
-    if (served->model.info->purpose != BATON_PURPOSE_GENERATE)
+    if (loaded->model.info->purpose != BATON_PURPOSE_GENERATE)
         return error_invalid(error, NULL, "%s does not generate text; 'baton serve' can serve it",
-                             served->model_name);
-    if (!served->model.plain.compiled)
-        return error_set(error, BATON_ERROR_MODEL, "%s", served->model.plain.problem.message);
-    talk conversation = {.served = served,
-                         .max_tokens = settings->max_tokens ? (int64_t)settings->max_tokens
-                                                            : served->max_tokens,
-                         .interrupt = -1};
+                             loaded->model_name);
+    if (!loaded->model.plain.compiled)
+        return error_set(error, BATON_ERROR_MODEL, "%s", loaded->model.plain.problem.message);
+    local_chat conversation = {.loaded = loaded,
+                               .max_tokens = settings->max_tokens ? (int64_t)settings->max_tokens
+                                                                  : loaded->max_tokens,
+                               .interrupt = -1};
     if (settings->system_message)
         buffer_append_string(&conversation.system, settings->system_message);
     /* As with any filter, a reader that has had enough ends it quietly. */
     signal(SIGPIPE, prompt ? SIG_DFL : SIG_IGN);
     bool ok =
-        (!settings->image_path || talk_attach(&conversation, settings->image_path, error)) &&
-        (prompt ? talk_say(&conversation, prompt, error) : terminal_converse(&conversation, error));
-    talk_free(&conversation);
+        (!settings->image_path || local_chat_attach(&conversation, settings->image_path, error)) &&
+        (prompt ? local_chat_say(&conversation, prompt, error)
+                : terminal_converse(&conversation, error));
+    local_chat_free(&conversation);
     return ok;
 }
 
@@ -100,12 +101,12 @@ bool command_run(const cli_settings *settings, baton_error *error)
                 !isatty(STDIN_FILENO);
     buffer prompt = {0};
     arena memory = {0};
-    served_model served;
+    loaded_model loaded;
     bool ok = (!once || read_prompt(settings, &prompt, &memory, error)) &&
-              load(settings, &served, &memory, error);
+              load(settings, &loaded, &memory, error);
     if (ok) {
-        ok = run_model(settings, &served, once ? &prompt : NULL, error);
-        served_close(&served);
+        ok = run_model(settings, &loaded, once ? &prompt : NULL, error);
+        loaded_model_close(&loaded);
     }
     buffer_free(&prompt);
     arena_free(&memory);

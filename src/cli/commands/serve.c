@@ -32,24 +32,24 @@ static void *await_signal(void *unused)
     return unused;
 }
 
-static bool load(const cli_settings *settings, server *http, lineup *models, arena *memory,
+static bool load(const cli_settings *settings, server *http, model_list *models, arena *memory,
                  baton_error *error)
 {
-    if (!offer_models(settings, models, memory, error))
+    if (!model_args_all(settings, models, memory, error))
         return false;
     models->items[0].options.on_starting = server_note_starting;
     models->items[0].options.starting_context = http;
     bool is_fixed =
         models->count == 1 && settings->max_memory_mib == 0 && settings->http.idle_unload_s == 0;
-    if ((!is_fixed && !lineup_settle(models, settings->max_memory_mib, error)) ||
-        (settings->also_embeds && !lineup_add_embedder(models, error)) ||
+    if ((!is_fixed && !model_list_settle(models, settings->max_memory_mib, error)) ||
+        (settings->also_embeds && !model_list_add_embedder(models, error)) ||
         !server_load(http, models, error))
         return false;
     serving = true;
-    for (const lineup_model *item = models->items + 1; item < models->items + models->count; item++)
+    for (const listed_model *item = models->items + 1; item < models->items + models->count; item++)
         log_line(LOG_INFO, "also     %s%s, loaded on demand in up to %s",
                  item->name ? item->name : item->info->name, item->is_twin ? " as an embedder" : "",
-                 format_bytes(lineup_model_bytes(item)).text);
+                 format_bytes(listed_model_bytes(item)).text);
     return true;
 }
 
@@ -64,7 +64,7 @@ bool command_serve(const cli_settings *settings, baton_error *error)
 
     /* Listening comes first, so that a port in use is found before a long download. */
     server *http = server_start(&settings->http, error);
-    lineup models = {0};
+    model_list models = {0};
     arena memory = {0};
     bool ok = http && load(settings, http, &models, &memory, error);
     if (ok) {
@@ -77,7 +77,7 @@ bool command_serve(const cli_settings *settings, baton_error *error)
     }
     if (http)
         server_stop(http);
-    lineup_free(&models);
+    model_list_free(&models);
     arena_free(&memory);
     return ok;
 }

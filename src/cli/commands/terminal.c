@@ -88,7 +88,7 @@ static read_result read_message(EditLine *editor, buffer *text)
 
 /* ---- Acting on it ---- */
 
-static void say(talk *conversation, const buffer *text)
+static void say(local_chat *conversation, const buffer *text)
 {
     int ends[2] = {-1, -1};
     baton_error error = {0};
@@ -98,7 +98,7 @@ static void say(talk *conversation, const buffer *text)
     }
     conversation->interrupt = ends[0];
     interrupt_socket = ends[1];
-    if (!talk_say(conversation, text, &error))
+    if (!local_chat_say(conversation, text, &error))
         log_line(LOG_ERROR, "%s%s", error.message,
                  error.status == BATON_ERROR_CONTEXT ? " /clear starts a new conversation." : "");
     interrupt_socket = -1;
@@ -107,10 +107,10 @@ static void say(talk *conversation, const buffer *text)
     putchar('\n');
 }
 
-static void attach(talk *conversation, const char *path)
+static void attach(local_chat *conversation, const char *path)
 {
     baton_error error = {0};
-    if (talk_attach(conversation, path, &error))
+    if (local_chat_attach(conversation, path, &error))
         puts("The image goes with your next message.\n");
     else
         log_line(LOG_ERROR, "%s", error.message);
@@ -126,18 +126,18 @@ static const char *after_command(const buffer *text, const char *name)
 }
 
 /* False to leave. A message may begin with a slash, as a path does, if it is more than a word. */
-static bool act(talk *conversation, const buffer *text)
+static bool act(local_chat *conversation, const buffer *text)
 {
     const char *system = after_command(text, "/system"), *image = after_command(text, "/image");
     if (after_command(text, "/bye") || after_command(text, "/exit"))
         return false;
     if (after_command(text, "/clear")) {
-        talk_clear(conversation);
+        local_chat_clear(conversation);
         puts("The conversation is cleared.\n");
     } else if (system) {
         buffer_truncate(&conversation->system, 0);
         buffer_append_string(&conversation->system, system);
-        bool has_own = conversation->served->model.options.preamble.system != NULL;
+        bool has_own = conversation->loaded->model.options.preamble.system != NULL;
         printf("The system message is %s.\n\n", *system   ? "set"
                                                 : has_own ? "the Modelfile's"
                                                           : "removed");
@@ -151,7 +151,7 @@ static bool act(talk *conversation, const buffer *text)
     return true;
 }
 
-static void converse(talk *conversation, EditLine *editor, History *lines)
+static void converse(local_chat *conversation, EditLine *editor, History *lines)
 {
     HistEvent event;
     history(lines, &event, H_SETSIZE, HISTORY_LINES);
@@ -160,7 +160,7 @@ static void converse(talk *conversation, EditLine *editor, History *lines)
     el_set(editor, EL_HIST, history, lines);
     el_set(editor, EL_SIGNAL, 1);
     el_source(editor, NULL);
-    printf("%s is ready. /help lists the commands.\n\n", conversation->served->model_name);
+    printf("%s is ready. /help lists the commands.\n\n", conversation->loaded->model_name);
     buffer text = {0};
     for (read_result result; (result = read_message(editor, &text)) != READ_END;) {
         if (result == READ_DROPPED)
@@ -175,7 +175,7 @@ static void converse(talk *conversation, EditLine *editor, History *lines)
     buffer_free(&text);
 }
 
-bool terminal_converse(talk *conversation, baton_error *error)
+bool terminal_converse(local_chat *conversation, baton_error *error)
 {
     /* In the C locale, libedit would drop every byte that is not ASCII. */
     const char *locale = setlocale(LC_CTYPE, "");

@@ -4,4 +4,4 @@
 #include "cli/commands/local_chat.h"
 
 /* Returns at /bye or the end of input. SIGINT must be blocked in every other thread. */
-bool terminal_converse(talk *conversation, baton_error *error);
+bool terminal_converse(local_chat *conversation, baton_error *error);

@@ -1,7 +1,7 @@
 /* What llama-server's and vLLM's flags mean here, so that their launch scripts carry over. */
 #include "cli/settings/compat_values.h"
 
-#define LLAMA FOREIGN_PREFIX
+#define LLAMA COMPAT_PREFIX
 #define ALL_LAYERS "auto=-1 all=-1 -2=-1"
 #define OWN_ROPE "RoPE is as the model's files say; change it there"
 #define MERGE "merge the adapter into the model first"
@@ -32,35 +32,35 @@
     {                                                                                        \
         .spellings = (names), .variable = (env), .idle_values = (idle), .refusal = (instead) \
     }
-#define ONLY_OFF(names, off_names, env, instead)                                                   \
-    {                                                                                              \
-        .spellings = (names), .negations = (off_names), .variable = (env), .form = FOREIGN_SWITCH, \
-        .refusal = (instead)                                                                       \
+#define ONLY_OFF(names, off_names, env, instead)                                                  \
+    {                                                                                             \
+        .spellings = (names), .negations = (off_names), .variable = (env), .form = COMPAT_SWITCH, \
+        .refusal = (instead)                                                                      \
     }
 #define OPPOSITE(names, off_names, env, name)                                                \
     {                                                                                        \
         .spellings = (names), .negations = (off_names), .variable = (env), .target = (name), \
-        .form = FOREIGN_SWITCH, .is_opposite = true                                          \
+        .form = COMPAT_SWITCH, .is_opposite = true                                           \
     }
-#define ALWAYS_ON(names, off_names, env, why)                                                      \
-    {                                                                                              \
-        .spellings = (names), .negations = (off_names), .variable = (env), .form = FOREIGN_SWITCH, \
-        .off_refusal = (why)                                                                       \
+#define ALWAYS_ON(names, off_names, env, why)                                                     \
+    {                                                                                             \
+        .spellings = (names), .negations = (off_names), .variable = (env), .form = COMPAT_SWITCH, \
+        .off_refusal = (why)                                                                      \
     }
-#define SETS(names, name, value)                                                          \
-    {                                                                                     \
-        .spellings = (names), .target = (name), .form = FOREIGN_SWITCH, .values = (value) \
+#define SETS(names, name, value)                                                         \
+    {                                                                                    \
+        .spellings = (names), .target = (name), .form = COMPAT_SWITCH, .values = (value) \
     }
 
 /* clang-format off */
-const foreign_flag foreign_flags[] = {
+const compat_flag compat_flags[] = {
     SAME("model", LLAMA "MODEL"),
     ALIAS("-hf -hfr --hf-repo", LLAMA "HF_REPO", "model"),
     ALIAS("-mu --model-url", LLAMA "MODEL_URL", "model"),
     SAME("hf-file", LLAMA "HF_FILE"),
     {"-hft --hf-token", .translate = translate_token},
-    {NULL, LLAMA "OFFLINE", "offline", .form = FOREIGN_SWITCH},
-    {NULL, "LLAMA_OFFLINE", "offline", .form = FOREIGN_SWITCH},
+    {NULL, LLAMA "OFFLINE", "offline", .form = COMPAT_SWITCH},
+    {NULL, "LLAMA_OFFLINE", "offline", .form = COMPAT_SWITCH},
     ALIAS("--served-model-name", LLAMA "ALIAS", "alias"),
     SAME("tags", LLAMA "TAGS"),
     {.target = "sleep-idle-seconds", .values = "-1=0"},
@@ -72,7 +72,7 @@ const foreign_flag foreign_flags[] = {
     OPPOSITE("--ui --webui", "--no-ui", LLAMA "UI", "no-webui"),
     OPPOSITE(NULL, NULL, LLAMA "WEBUI", "no-webui"),
     OPPOSITE("--slots", NULL, LLAMA "ENDPOINT_SLOTS", "no-slots"),
-    {NULL, LLAMA "ENDPOINT_METRICS", "metrics", FOREIGN_SWITCH,
+    {NULL, LLAMA "ENDPOINT_METRICS", "metrics", COMPAT_SWITCH,
      .off_refusal = "baton always has that route; --api-key guards it"},
     SAME("timeout", LLAMA "TIMEOUT"),
     {"--sse-ping-interval", LLAMA "SSE_PING_INTERVAL", "heartbeat", .values = "-1=0"},
@@ -90,7 +90,7 @@ const foreign_flag foreign_flags[] = {
     SAME("ctx-size", LLAMA "CTX_SIZE"),
     {.variable = LLAMA "BATCH", .target = "batch-size", .values = "-1=0"},
     SAME("slot-save-path", LLAMA "SLOT_SAVE_PATH"),
-    {"--embedding", LLAMA "EMBEDDINGS", "embeddings", .form = FOREIGN_SWITCH},
+    {"--embedding", LLAMA "EMBEDDINGS", "embeddings", .form = COMPAT_SWITCH},
     {.variable = LLAMA "THREADS", .target = "threads", .values = "-1=0"},
     {.variable = LLAMA "N_PARALLEL", .target = "parallel", .values = "-1=0"},
     ALIAS("--max-num-seqs", NULL, "parallel"),
@@ -100,16 +100,16 @@ const foreign_flag foreign_flags[] = {
     {"--kv-cache-dtype", .translate = translate_cache_type},
     {"--dtype", .target = "quant",
      .values = "auto=none half=none float16=none bfloat16=none float=none float32=none"},
-    {"--enable-prefix-caching --cache-prompt", LLAMA "CACHE_PROMPT", "kv-reuse", FOREIGN_SWITCH,
+    {"--enable-prefix-caching --cache-prompt", LLAMA "CACHE_PROMPT", "kv-reuse", COMPAT_SWITCH,
      .values = "prefix",
      .negations = "--no-enable-prefix-caching --no-cache-prompt", .off_value = "off"},
-    {"--rerank --reranking", LLAMA "RERANKING", "pooling", FOREIGN_SWITCH, .values = "rank"},
-    {NULL, LLAMA "PREFILL_ASSISTANT", "prefill-assistant", FOREIGN_SWITCH,
+    {"--rerank --reranking", LLAMA "RERANKING", "pooling", COMPAT_SWITCH, .values = "rank"},
+    {NULL, LLAMA "PREFILL_ASSISTANT", "prefill-assistant", COMPAT_SWITCH,
      .negations = "--no-prefill-assistant"},
     OPPOSITE("--mmproj-auto", "--no-mmproj-auto", LLAMA "MMPROJ_AUTO", "no-mmproj"),
     ALIAS("--allowed-local-media-path", NULL, "media-path"),
     {"--media-allow-private-urls", LLAMA "MEDIA_ALLOW_PRIVATE_URLS", "allow-image-urls",
-     .form = FOREIGN_SWITCH},
+     .form = COMPAT_SWITCH},
     ALIAS("--kv-unified-per-slot", LLAMA "KV_UNIFIED_PER_SLOT", "max-model-len"),
     OPPOSITE("--repack", "-nr", LLAMA "REPACK", "no-repack"),
     {.variable = LLAMA "N_PREDICT", .target = "n-predict", .values = "-2=-1"},
@@ -145,7 +145,7 @@ const foreign_flag foreign_flags[] = {
     {"--speculative-config", .translate = translate_speculation},
     SAME("log-file", LLAMA "LOG_FILE"),
     SAME("log-file", "LLAMA_LOG_FILE"),
-    {"--log-jsonl", LLAMA "LOG_JSONL", "log-format", FOREIGN_SWITCH, .values = "json",
+    {"--log-jsonl", LLAMA "LOG_JSONL", "log-format", COMPAT_SWITCH, .values = "json",
      .negations = "--no-log-jsonl", .off_value = "text"},
     {"-lv --verbosity --log-verbosity", LLAMA "LOG_VERBOSITY", .translate = translate_verbosity},
     {.variable = "LLAMA_LOG_VERBOSITY", .translate = translate_verbosity},
@@ -154,81 +154,81 @@ const foreign_flag foreign_flags[] = {
     SETS("--usage", "help", NULL),
 
     /* Speed and memory. */
-    IGNORED("-ncmoe --n-cpu-moe", LLAMA "N_CPU_MOE", FOREIGN_VALUE),
-    IGNORED("-ot --override-tensor", LLAMA "OVERRIDE_TENSOR", FOREIGN_VALUE),
+    IGNORED("-ncmoe --n-cpu-moe", LLAMA "N_CPU_MOE", COMPAT_VALUE),
+    IGNORED("-ot --override-tensor", LLAMA "OVERRIDE_TENSOR", COMPAT_VALUE),
     {"-ts --tensor-split", LLAMA "TENSOR_SPLIT", .check = check_gpu_split},
     {"-sm --split-mode", LLAMA "SPLIT_MODE", .check = check_split_mode},
     {"--gpu-memory-utilization", .check = check_gpu_share},
-    IGNORED("-cram --cache-ram", LLAMA "CACHE_RAM", FOREIGN_VALUE),
-    IGNORED("-ub --ubatch-size", LLAMA "UBATCH", FOREIGN_VALUE),
-    IGNORED("-fa --flash-attn", LLAMA "FLASH_ATTN", FOREIGN_ON_OFF),
-    IGNORED("-fit --fit", LLAMA "FIT", FOREIGN_ON_OFF),
-    IGNORED("-cb --cont-batching -nocb --no-cont-batching", LLAMA "CONT_BATCHING", FOREIGN_SWITCH),
+    IGNORED("-cram --cache-ram", LLAMA "CACHE_RAM", COMPAT_VALUE),
+    IGNORED("-ub --ubatch-size", LLAMA "UBATCH", COMPAT_VALUE),
+    IGNORED("-fa --flash-attn", LLAMA "FLASH_ATTN", COMPAT_ON_OFF),
+    IGNORED("-fit --fit", LLAMA "FIT", COMPAT_ON_OFF),
+    IGNORED("-cb --cont-batching -nocb --no-cont-batching", LLAMA "CONT_BATCHING", COMPAT_SWITCH),
     IGNORED("-mg --main-gpu -ncffn --n-cpu-ffn --moe-cache-mib --moe-cache-cpu-share "
             "-fitt --fit-target -fitc --fit-ctx -mmdev --mmproj-device --mtmd-batch-max-tokens "
             "--models-max --models-memory-margin -lm --load-mode -lzm --lazy-mode",
-            NULL, FOREIGN_VALUE),
+            NULL, COMPAT_VALUE),
     IGNORED("-tb --threads-batch --threads-http --numa --prio --prio-batch --poll --poll-batch "
-            "--cpu-strict --cpu-strict-batch", NULL, FOREIGN_VALUE),
+            "--cpu-strict --cpu-strict-batch", NULL, COMPAT_VALUE),
     IGNORED("--cache-reuse -sps --slot-prompt-similarity -dt --defrag-thold "
             "-ctxcp --ctx-checkpoints --swa-checkpoints -cms --checkpoint-min-step "
-            "-cpent --checkpoint-every-n-tokens", NULL, FOREIGN_VALUE),
+            "-cpent --checkpoint-every-n-tokens", NULL, COMPAT_VALUE),
     IGNORED("--warmup --no-warmup --mmap --no-mmap --mlock -dio --direct-io -ndio --no-direct-io "
             "--no-host --check-tensors --perf --no-perf -bs --backend-sampling",
-            NULL, FOREIGN_SWITCH),
+            NULL, COMPAT_SWITCH),
     IGNORED("-cmoe --cpu-moe -kvo --kv-offload -nkvo --no-kv-offload --op-offload --no-op-offload "
-            "--mmproj-offload --no-mmproj-offload", NULL, FOREIGN_SWITCH),
+            "--mmproj-offload --no-mmproj-offload", NULL, COMPAT_SWITCH),
     IGNORED("--swa-full -kvu --kv-unified -no-kvu --no-kv-unified --cache-idle-slots "
-            "--no-cache-idle-slots", NULL, FOREIGN_SWITCH),
-    IGNORED("--cpu-offload-gb --swap-space", NULL, FOREIGN_VALUE),
-    IGNORED("-tp --tensor-parallel-size --max-num-batched-tokens", NULL, FOREIGN_VALUE),
-    IGNORED("--enforce-eager --enable-chunked-prefill", NULL, FOREIGN_SWITCH),
+            "--no-cache-idle-slots", NULL, COMPAT_SWITCH),
+    IGNORED("--cpu-offload-gb --swap-space", NULL, COMPAT_VALUE),
+    IGNORED("-tp --tensor-parallel-size --max-num-batched-tokens", NULL, COMPAT_VALUE),
+    IGNORED("--enforce-eager --enable-chunked-prefill", NULL, COMPAT_SWITCH),
 
     /* Guesses, which never change a reply. */
     IGNORED("--draft-min --draft-n-min --spec-draft-n-min --spec-draft-n-ubatch "
             "--draft-p-min --spec-draft-p-min --draft-p-split --spec-draft-p-split "
             "--spec-draft-sampling -ctkd --cache-type-k-draft --spec-draft-type-k "
-            "-ctvd --cache-type-v-draft --spec-draft-type-v", NULL, FOREIGN_VALUE),
+            "-ctvd --cache-type-v-draft --spec-draft-type-v", NULL, COMPAT_VALUE),
     IGNORED("-ngld --gpu-layers-draft --n-gpu-layers-draft --spec-draft-ngl "
             "-devd --device-draft --spec-draft-device "
             "-otd --override-tensor-draft --spec-draft-override-tensor "
             "-ncmoed --n-cpu-moe-draft --spec-draft-ncmoe --spec-draft-n-cpu-moe",
-            NULL, FOREIGN_VALUE),
+            NULL, COMPAT_VALUE),
     IGNORED("-td --threads-draft --spec-draft-threads "
             "-tbd --threads-batch-draft --spec-draft-threads-batch "
             "--cpu-strict-draft --spec-draft-cpu-strict "
             "--cpu-strict-batch-draft --spec-draft-cpu-strict-batch "
             "--prio-draft --spec-draft-prio --prio-batch-draft --spec-draft-prio-batch "
             "--poll-draft --spec-draft-poll --poll-batch-draft --spec-draft-poll-batch",
-            NULL, FOREIGN_VALUE),
+            NULL, COMPAT_VALUE),
     IGNORED("-lcs --lookup-cache-static -lcd --lookup-cache-dynamic "
             "--spec-ngram-size-n --spec-ngram-size-m --spec-ngram-min-hits "
             "--spec-ngram-mod-n-min --spec-ngram-mod-n-max --spec-ngram-mod-n-match "
             "--spec-ngram-simple-size-n --spec-ngram-simple-size-m --spec-ngram-simple-min-hits "
             "--spec-ngram-map-k-size-n --spec-ngram-map-k-size-m --spec-ngram-map-k-min-hits "
             "--spec-ngram-map-k4v-size-n --spec-ngram-map-k4v-size-m --spec-ngram-map-k4v-min-hits",
-            NULL, FOREIGN_VALUE),
+            NULL, COMPAT_VALUE),
     IGNORED("--spec-default -cmoed --cpu-moe-draft --spec-draft-cpu-moe "
-            "--spec-draft-backend-sampling --no-spec-draft-backend-sampling", NULL, FOREIGN_SWITCH),
+            "--spec-draft-backend-sampling --no-spec-draft-backend-sampling", NULL, COMPAT_SWITCH),
 
     /* What baton always does. Without Jinja, llama-server imitates the model's template. */
-    IGNORED("--jinja --no-jinja", LLAMA "JINJA", FOREIGN_SWITCH),
+    IGNORED("--jinja --no-jinja", LLAMA "JINJA", COMPAT_SWITCH),
     ALWAYS_ON("--models-autoload", "--no-models-autoload", LLAMA "MODELS_AUTOLOAD",
               "baton loads a model when a request names it; offer only those that may be loaded"),
-    IGNORED("--lenient-tools --whole-tool-calls", NULL, FOREIGN_SWITCH),
-    IGNORED("--tool-call-parser --reasoning-parser", NULL, FOREIGN_VALUE),
-    IGNORED("--enable-auto-tool-choice --trust-remote-code", NULL, FOREIGN_SWITCH),
+    IGNORED("--lenient-tools --whole-tool-calls", NULL, COMPAT_SWITCH),
+    IGNORED("--tool-call-parser --reasoning-parser", NULL, COMPAT_VALUE),
+    IGNORED("--enable-auto-tool-choice --trust-remote-code", NULL, COMPAT_SWITCH),
 
     /* The look of logs and of the page, and settings of what is refused below or never done. */
-    IGNORED("--log-colors", NULL, FOREIGN_ON_OFF),
+    IGNORED("--log-colors", NULL, COMPAT_ON_OFF),
     IGNORED("--log-prefix --no-log-prefix --log-timestamps --no-log-timestamps",
-            NULL, FOREIGN_SWITCH),
-    IGNORED("--ui-config --webui-config --ui-config-file --webui-config-file", NULL, FOREIGN_VALUE),
+            NULL, COMPAT_SWITCH),
+    IGNORED("--ui-config --webui-config --ui-config-file --webui-config-file", NULL, COMPAT_VALUE),
     IGNORED("--keep --mirostat-lr --mirostat-ent --adaptive-decay "
-            "--video-fps --video-timestamp-interval --video-ffmpeg-dir", NULL, FOREIGN_VALUE),
-    IGNORED("--props", LLAMA "ENDPOINT_PROPS", FOREIGN_SWITCH),
+            "--video-fps --video-timestamp-interval --video-ffmpeg-dir", NULL, COMPAT_VALUE),
+    IGNORED("--props", LLAMA "ENDPOINT_PROPS", COMPAT_SWITCH),
     IGNORED("--allow-unauthenticated-tools --ui-mcp-proxy-allow-private-urls "
-            "--lora-init-without-apply", NULL, FOREIGN_SWITCH),
+            "--lora-init-without-apply", NULL, COMPAT_SWITCH),
 
     /* What would change the output. */
     REFUSED("--lora --lora-scaled --enable-lora --lora-modules", NULL, MERGE),
@@ -247,7 +247,7 @@ const foreign_flag foreign_flags[] = {
     ONLY_AT("--adaptive-target", NULL, "-1", OTHER_SAMPLER),
     ONLY_AT("--image-min-tokens", LLAMA "IMAGE_MIN_TOKENS", "-1 0",
             "images are sized as the model's files say; send larger ones"),
-    {"--reasoning-preserve", LLAMA "REASONING_PRESERVE", .form = FOREIGN_SWITCH,
+    {"--reasoning-preserve", LLAMA "REASONING_PRESERVE", .form = COMPAT_SWITCH,
      .negations = "--no-reasoning-preserve", .refusal = OWN_SWITCH, .off_refusal = OWN_SWITCH},
     REFUSED("--reasoning-budget-message", LLAMA "THINK_BUDGET_MESSAGE",
             "baton ends reasoning with its closing tag alone; leave it out"),
@@ -272,7 +272,7 @@ const foreign_flag foreign_flags[] = {
             "--fim-qwen-7b-default --fim-qwen-30b-default --fim-qwen-7b-spec --fim-qwen-14b-spec "
             "--gpt-oss-20b-default --gpt-oss-120b-default --vision-gemma-4b-default "
             "--vision-gemma-12b-default", NULL, "name the model, as owner/repo, and give --port"),
-    {NULL, "VLLM_USE_MODELSCOPE", .form = FOREIGN_SWITCH,
+    {NULL, "VLLM_USE_MODELSCOPE", .form = COMPAT_SWITCH,
      .refusal = "baton would take the name to Hugging Face; download the model, and give its path"},
 
     /* What would protect something, or change who can reach what. */
@@ -308,7 +308,7 @@ const foreign_flag foreign_flags[] = {
     {0},
 };
 
-const char *const foreign_idle_variables[] = {
+const char *const compat_idle_variables[] = {
     /* Speed and memory. */
     "BACKEND_SAMPLING", "CACHE_IDLE_SLOTS", "CACHE_REUSE", "CHECKPOINT_*", "CPU_MOE",
     "CTX_CHECKPOINTS", "DEFRAG_THOLD", "DIO", "FIT_*", "KV_OFFLOAD", "KV_UNIFIED", "LAZY_MODE",

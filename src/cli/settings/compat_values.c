@@ -108,7 +108,7 @@ bool translate_verbosity(const char *value, cli_settings *settings, baton_error 
 
 bool translate_token(const char *value, cli_settings *settings, baton_error *error)
 {
-    const char *token = words_conceal(value, &settings->memory);
+    const char *token = operands_conceal(value, &settings->memory);
     return (token && setenv("HF_TOKEN", token, 1) == 0) || error_no_memory(error);
 }
 

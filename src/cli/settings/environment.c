@@ -8,7 +8,7 @@
 extern char **environ; /* NOLINT(readability-redundant-declaration): POSIX has it in no header. */
 
 /* A file of settings that was saved on Windows leaves a CR. */
-const char *variables_get(const char *name, arena *memory)
+const char *environment_get(const char *name, arena *memory)
 {
     const char *value = name ? getenv(name) : NULL;
     size_t length = value ? strlen(value) : 0;
@@ -27,11 +27,11 @@ static bool fits_any(const char *name, const char *const *patterns)
 }
 
 /* `tail` is what follows the prefix. */
-static const foreign_flag *find_variable(const char *tail)
+static const compat_flag *find_variable(const char *tail)
 {
-    size_t prefix = strlen(FOREIGN_PREFIX);
-    for (const foreign_flag *row = foreign_flags; foreign_exists(row); row++) {
-        if (row->variable && strncmp(row->variable, FOREIGN_PREFIX, prefix) == 0 &&
+    size_t prefix = strlen(COMPAT_PREFIX);
+    for (const compat_flag *row = compat_flags; compat_exists(row); row++) {
+        if (row->variable && strncmp(row->variable, COMPAT_PREFIX, prefix) == 0 &&
             strcmp(row->variable + prefix, tail) == 0)
             return row;
     }
@@ -42,17 +42,17 @@ static const foreign_flag *find_variable(const char *tail)
  */
 static bool take_other_variable(const char *name, cli_settings *settings, baton_error *error)
 {
-    const char *tail = name + strlen(FOREIGN_PREFIX),
-               *value = variables_get(name, &settings->memory);
+    const char *tail = name + strlen(COMPAT_PREFIX),
+               *value = environment_get(name, &settings->memory);
     if (!value || find_variable(tail))
         return true;
     bool negates = strncmp(tail, "NO_", strlen("NO_")) == 0;
     const char *subject = negates ? tail + strlen("NO_") : tail;
-    const foreign_flag *row = find_variable(subject);
-    if (row && row->form == FOREIGN_SWITCH)
-        return foreign_turn_off(row, name, settings, error);
-    if (fits_any(tail, foreign_idle_variables) || fits_any(subject, foreign_idle_variables))
-        return foreign_ignore(name, settings);
+    const compat_flag *row = find_variable(subject);
+    if (row && row->form == COMPAT_SWITCH)
+        return compat_turn_off(row, name, settings, error);
+    if (fits_any(tail, compat_idle_variables) || fits_any(subject, compat_idle_variables))
+        return compat_ignore(name, settings);
     return error_invalid(error, NULL,
                          "%s is not supported, and may change the output or protect something; "
                          "unset it ('man baton' lists the variables that count)",
@@ -62,7 +62,7 @@ static bool take_other_variable(const char *name, cli_settings *settings, baton_
 static bool take_other_variables(cli_settings *settings, baton_error *error)
 {
     for (char **entry = environ; *entry; entry++) {
-        if (strncmp(*entry, FOREIGN_PREFIX, strlen(FOREIGN_PREFIX)) != 0)
+        if (strncmp(*entry, COMPAT_PREFIX, strlen(COMPAT_PREFIX)) != 0)
             continue;
         const char *name = arena_copy(&settings->memory, *entry, strcspn(*entry, "="));
         if (!name)
@@ -75,22 +75,22 @@ static bool take_other_variables(cli_settings *settings, baton_error *error)
 
 static bool take_rows(bool of_models, cli_settings *settings, baton_error *error)
 {
-    for (const foreign_flag *row = foreign_flags; foreign_exists(row); row++) {
-        const char *value = variables_get(row->variable, &settings->memory);
+    for (const compat_flag *row = compat_flags; compat_exists(row); row++) {
+        const char *value = environment_get(row->variable, &settings->memory);
         bool is_model = row->target && flag_named(row->target)->kind == FLAG_WORD;
         if (value && is_model == of_models && (!is_model || settings->word_count == 0) &&
-            !foreign_apply(row, row->variable, value, settings, error))
+            !compat_apply(row, row->variable, value, settings, error))
             return false;
     }
     return true;
 }
 
-bool variables_take(cli_settings *settings, baton_error *error)
+bool environment_take(cli_settings *settings, baton_error *error)
 {
     return take_rows(false, settings, error) && take_other_variables(settings, error);
 }
 
-bool variables_take_models(cli_settings *settings, baton_error *error)
+bool environment_take_models(cli_settings *settings, baton_error *error)
 {
     return take_rows(true, settings, error);
 }
@@ -104,7 +104,7 @@ static long variable_number(const char *name)
 }
 
 /* Stages on other nodes open ports to the whole cluster, so an allocation alone starts none. */
-bool variables_take_allocation(cli_settings *settings, baton_error *error)
+bool environment_take_allocation(cli_settings *settings, baton_error *error)
 {
     baton_options *engine = &settings->engine;
     long nodes = variable_number("SLURM_JOB_NUM_NODES");
@@ -113,7 +113,7 @@ bool variables_take_allocation(cli_settings *settings, baton_error *error)
         nodes > 1 && !is_one_of_many && !engine->hosts && !engine->hostfile && !engine->stages;
     if (!engine->hosts || strcmp(engine->hosts, "slurm") != 0)
         return true;
-    const char *list = variables_get("SLURM_JOB_NODELIST", &settings->memory);
+    const char *list = environment_get("SLURM_JOB_NODELIST", &settings->memory);
     if (!list)
         return error_invalid(error, "hosts", "'slurm' needs an allocation, from sbatch or salloc");
     if (is_one_of_many)

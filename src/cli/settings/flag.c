@@ -117,7 +117,7 @@ static bool is_off(const char *value)
 }
 
 /* "0" stands for "0.0" too. */
-static bool is_idle(const foreign_flag *row, const char *value)
+static bool is_idle(const compat_flag *row, const char *value)
 {
     if (!value || !*value)
         return false;
@@ -127,7 +127,7 @@ static bool is_idle(const foreign_flag *row, const char *value)
 }
 
 /* False unless the row's target is a switch. */
-static bool switch_set(const foreign_flag *row, bool on, cli_settings *settings)
+static bool switch_set(const compat_flag *row, bool on, cli_settings *settings)
 {
     const flag *target = row->target ? flag_named(row->target) : NULL;
     if (!target || target->kind != FLAG_SWITCH)
@@ -136,54 +136,54 @@ static bool switch_set(const foreign_flag *row, bool on, cli_settings *settings)
     return true;
 }
 
-bool foreign_ignore(const char *spelling, cli_settings *settings)
+bool compat_ignore(const char *spelling, cli_settings *settings)
 {
     buffer_printf(&settings->ignored, "%s%s", settings->ignored.length ? ", " : "", spelling);
     return true;
 }
 
-bool foreign_turn_off(const foreign_flag *row, const char *spelling, cli_settings *settings,
-                      baton_error *error)
+bool compat_turn_off(const compat_flag *row, const char *spelling, cli_settings *settings,
+                     baton_error *error)
 {
     if (row->off_refusal)
         return error_invalid(error, NULL, "%s turns off what stays on here: %s", spelling,
                              row->off_refusal);
     return row->off_value ? flag_assign(flag_named(row->target), row->off_value, settings, error)
-                          : switch_set(row, false, settings) || foreign_ignore(spelling, settings);
+                          : switch_set(row, false, settings) || compat_ignore(spelling, settings);
 }
 
-bool foreign_apply(const foreign_flag *row, const char *spelling, const char *value,
-                   cli_settings *settings, baton_error *error)
+bool compat_apply(const compat_flag *row, const char *spelling, const char *value,
+                  cli_settings *settings, baton_error *error)
 {
     if (flag_list_find(row->negations, spelling, " "))
         return value ? error_invalid(error, NULL, "%s: takes no value", spelling)
-                     : foreign_turn_off(row, spelling, settings, error);
-    if (row->form == FOREIGN_SWITCH && value) {
+                     : compat_turn_off(row, spelling, settings, error);
+    if (row->form == COMPAT_SWITCH && value) {
         if (is_off(value))
-            return foreign_turn_off(row, spelling, settings, error);
+            return compat_turn_off(row, spelling, settings, error);
         if (!is_among(value, (const char *const[]){"1", "true", "on", "enabled", NULL}))
             return error_invalid(error, NULL, "%s: '%s' is neither on nor off", spelling, value);
     }
     if (row->refusal)
         return is_idle(row, value)
-                   ? foreign_ignore(spelling, settings)
+                   ? compat_ignore(spelling, settings)
                    : error_invalid(error, NULL, "%s is not supported: %s", spelling, row->refusal);
     if (switch_set(row, true, settings))
         return true;
     const flag *target = row->target ? flag_named(row->target) : NULL;
     bool may_be_empty = target && target->may_be_empty;
-    if (row->form == FOREIGN_VALUE && (!value || (!*value && !may_be_empty)))
+    if (row->form == COMPAT_VALUE && (!value || (!*value && !may_be_empty)))
         return row->spellings ? error_invalid(error, NULL, "%s: needs a value", spelling)
                               : error_invalid(error, row->target, "needs a value");
     if (row->check && !row->check(value, error))
         return error_context(error, "%s", spelling);
-    if (foreign_is_ignored(row))
-        return foreign_ignore(spelling, settings);
+    if (compat_is_ignored(row))
+        return compat_ignore(spelling, settings);
     const char *becomes =
-        row->form == FOREIGN_VALUE ? flag_list_find(row->values, value, "=") : NULL;
+        row->form == COMPAT_VALUE ? flag_list_find(row->values, value, "=") : NULL;
     if (becomes && !(value = arena_copy(&settings->memory, becomes + 1, strcspn(becomes + 1, " "))))
         return error_no_memory(error);
-    if (row->form == FOREIGN_SWITCH)
+    if (row->form == COMPAT_SWITCH)
         value = row->values;
     if (row->translate ? row->translate(value, settings, error)
                        : flag_assign(flag_named(row->target), value, settings, error))

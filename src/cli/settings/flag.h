@@ -44,17 +44,17 @@ bool flag_assign(const flag *row, const char *text, cli_settings *settings, bato
  * the end of the list. NULL when there is none. */
 const char *flag_list_find(const char *list, const char *word, const char *endings);
 
-#define FOREIGN_PREFIX "LLAMA_ARG_" /* Of llama-server's variables. */
+#define COMPAT_PREFIX "LLAMA_ARG_" /* Of llama-server's variables. */
 
 typedef enum {
-    FOREIGN_VALUE,
-    FOREIGN_SWITCH, /* As a variable or after '=' it may be off, and a NO_ variable turns it off. */
-    FOREIGN_ON_OFF, /* It may come with such a word, or bare. */
-} foreign_form;
+    COMPAT_VALUE,
+    COMPAT_SWITCH, /* As a variable or after '=' it may be off, and a NO_ variable turns it off. */
+    COMPAT_ON_OFF, /* It may come with such a word, or bare. */
+} compat_form;
 
-typedef bool foreign_translator(const char *value, cli_settings *settings, baton_error *error);
+typedef bool compat_translator(const char *value, cli_settings *settings, baton_error *error);
 /* False if this value of a flag that is otherwise ignored would protect something. */
-typedef bool foreign_checker(const char *value, baton_error *error);
+typedef bool compat_checker(const char *value, baton_error *error);
 
 /* A flag or variable of llama-server's or vLLM's, for `baton serve`. With no `target`, `translate`
  * or `refusal` it cannot change the output, and is ignored. */
@@ -62,12 +62,12 @@ typedef struct {
     const char *spellings; /* With spaces between. NULL when it is spelt as its target is. */
     const char *variable;  /* Or NULL. */
     const char *target;    /* One of baton's own. */
-    foreign_form form;
+    compat_form form;
     bool is_opposite; /* Its target is a switch that is on when it is off. */
     /* For a switch, the target's value. Otherwise pairs such as "-1=0 auto=0": a value, and what
      * it becomes. */
     const char *values;
-    foreign_translator *translate;
+    compat_translator *translate;
     const char *refusal;     /* What to do instead. */
     const char *idle_values; /* Those that do nothing, and so are ignored in spite of `refusal`. */
     const char *negations;   /* The spellings that turn a switch off. */
@@ -75,28 +75,28 @@ typedef struct {
      * ignored, unless its target is a switch too. */
     const char *off_value;
     const char *off_refusal;
-    foreign_checker *check;
-} foreign_flag;
+    compat_checker *check;
+} compat_flag;
 
 /* It ends with a row that has no spellings, variable or target. */
-extern const foreign_flag foreign_flags[];
+extern const compat_flag compat_flags[];
 /* Patterns for more of llama-server's variables that are ignored, less the prefix; then NULL. */
-extern const char *const foreign_idle_variables[];
+extern const char *const compat_idle_variables[];
 
 /* `spelling` is the flag or variable as it was given, and `value` is NULL if it came with none. */
-bool foreign_apply(const foreign_flag *row, const char *spelling, const char *value,
-                   cli_settings *settings, baton_error *error);
-bool foreign_turn_off(const foreign_flag *row, const char *spelling, cli_settings *settings,
-                      baton_error *error);
+bool compat_apply(const compat_flag *row, const char *spelling, const char *value,
+                  cli_settings *settings, baton_error *error);
+bool compat_turn_off(const compat_flag *row, const char *spelling, cli_settings *settings,
+                     baton_error *error);
 /* Adds it to the notice. Always true. */
-bool foreign_ignore(const char *spelling, cli_settings *settings);
+bool compat_ignore(const char *spelling, cli_settings *settings);
 
-static inline bool foreign_exists(const foreign_flag *row)
+static inline bool compat_exists(const compat_flag *row)
 {
     return row->spellings || row->variable || row->target;
 }
 
-static inline bool foreign_is_ignored(const foreign_flag *row)
+static inline bool compat_is_ignored(const compat_flag *row)
 {
     return !row->target && !row->translate && !row->refusal;
 }

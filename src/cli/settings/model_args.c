@@ -12,7 +12,7 @@
 
 /* `word` is MODEL or NAME=MODEL. */
 static bool resolve(const cli_settings *settings, const char *word, bool is_first,
-                    lineup_model *item, arena *memory, baton_error *error)
+                    listed_model *item, arena *memory, baton_error *error)
 {
     item->origin = model_in_word(word);
     if (item->origin != word)
@@ -24,13 +24,13 @@ static bool resolve(const cli_settings *settings, const char *word, bool is_firs
     if (!model_find(settings, item->origin, HUB_MISSING, found, &item->options, error))
         return false;
     item->name = item->name ? item->name : found->name;
-    return prompting_settle(settings, found->name, is_first, item, memory, error);
+    return template_choice_settle(settings, found->name, is_first, item, memory, error);
 }
 
-bool offer_first(const cli_settings *settings, lineup_model *item, arena *memory,
-                 baton_error *error)
+bool model_args_first(const cli_settings *settings, listed_model *item, arena *memory,
+                      baton_error *error)
 {
-    *item = (lineup_model){.options = settings->engine};
+    *item = (listed_model){.options = settings->engine};
     if (!text_list_split(&item->aliases, settings->alias, memory) ||
         !text_list_split(&item->tags, settings->tags, memory))
         return error_no_memory(error);
@@ -40,14 +40,14 @@ bool offer_first(const cli_settings *settings, lineup_model *item, arena *memory
             item->name = item->aliases.items[i];
     }
     /* A fault in the flags is found before a long download. */
-    return prompting_read_flags(settings, &(modelfile){0}, memory, error) &&
+    return template_choice_read_flags(settings, &(modelfile){0}, memory, error) &&
            resolve(settings, settings->model, true, item, memory, error);
 }
 
 static bool offer_another(const cli_settings *settings, const char *word, bool optional,
-                          lineup *models, arena *memory, baton_error *error)
+                          model_list *models, arena *memory, baton_error *error)
 {
-    lineup_model item = {.options = settings->engine, .optional = optional};
+    listed_model item = {.options = settings->engine, .optional = optional};
     baton_options *options = &item.options;
     options->draft_model_path = options->spec_plugin = NULL;
     options->hosts = options->hostfile = options->layers = NULL;
@@ -56,12 +56,13 @@ static bool offer_another(const cli_settings *settings, const char *word, bool o
     options->stages = 0;
     if (options->spec && strcmp(options->spec, "off") != 0)
         options->spec = NULL;
-    return resolve(settings, word, false, &item, memory, error) && lineup_add(models, &item, error);
+    return resolve(settings, word, false, &item, memory, error) &&
+           model_list_add(models, &item, error);
 }
 
 /* Its GGUF files and its folders of safetensors; and with `descend`, its folders' GGUF files. */
 static bool offer_folder(const cli_settings *settings, const char *folder, bool descend,
-                         lineup *models, arena *memory, baton_error *error)
+                         model_list *models, arena *memory, baton_error *error)
 {
     struct dirent **entries;
     int count = scandir(folder, &entries, NULL, alphasort);
@@ -85,16 +86,18 @@ static bool offer_folder(const cli_settings *settings, const char *folder, bool 
     return ok;
 }
 
-bool offer_models(const cli_settings *settings, lineup *models, arena *memory, baton_error *error)
+bool model_args_all(const cli_settings *settings, model_list *models, arena *memory,
+                    baton_error *error)
 {
-    lineup_model first;
+    listed_model first;
     const char *folder = settings->models_folder;
     if (folder && settings->word_count == 0 &&
         (settings->chat_template_file || settings->chat_template))
         return error_invalid(error, "chat-template-file",
                              "is for the first MODEL, and --models-dir alone names none");
     bool ok = (folder && settings->word_count == 0) ||
-              (offer_first(settings, &first, memory, error) && lineup_add(models, &first, error));
+              (model_args_first(settings, &first, memory, error) &&
+               model_list_add(models, &first, error));
     for (size_t i = 1; ok && i < settings->word_count; i++)
         ok = offer_another(settings, settings->words[i], false, models, memory, error);
     if (!ok || (folder && !offer_folder(settings, folder, true, models, memory, error)))

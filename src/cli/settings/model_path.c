@@ -20,7 +20,7 @@ bool model_is_elsewhere(const char *name)
 
 bool model_download(const char *name, const hub_wish *wish, hub_model *found, baton_error *error)
 {
-    return (model_is_elsewhere(name) ? web_fetch : hub_fetch)(name, wish, found, error);
+    return (model_is_elsewhere(name) ? url_model_fetch : hub_fetch)(name, wish, found, error);
 }
 
 static bool is_in_ollama_only(const char *name, hub_wish wish, hub_model *found)
@@ -67,13 +67,13 @@ bool model_find(const cli_settings *settings, const char *name, hub_reach reach,
     projector.part = HUB_PROJECTOR;
     options->model_path = name;
     found->name = NULL;
-    found->served.projector_path[0] = 0;
-    if (!name_resolve(&options->model_path, &wish, &found->served, &found->name, error) ||
+    found->loaded.projector_path[0] = 0;
+    if (!name_resolve(&options->model_path, &wish, &found->loaded, &found->name, error) ||
         !name_resolve(&options->projector_path, &projector, &found->projector, &unused, error) ||
         !name_resolve(&options->draft_model_path, &draft, &found->draft, &unused, error))
         return false;
-    if (wish.part == HUB_MODEL && found->served.projector_path[0])
-        options->projector_path = found->served.projector_path;
+    if (wish.part == HUB_MODEL && found->loaded.projector_path[0])
+        options->projector_path = found->loaded.projector_path;
     options->quant = wish.quant;
     options->draft_quant = draft.quant;
     return true;
@@ -96,7 +96,7 @@ bool model_settle_word(cli_settings *settings, baton_error *error)
     const char *word = settings->word_count > 0 ? settings->words[0] : "",
                *model = model_in_word(word);
     if (!file && file_exists(model))
-        return foreign_ignore("--revision", settings);
+        return compat_ignore("--revision", settings);
     hub_name name;
     if (!hub_is_name(model) || !hub_name_parse(model, &name))
         return error_invalid(error, file ? "hf-file" : "revision",

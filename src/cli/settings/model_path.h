@@ -6,7 +6,7 @@
 #include "hub/hub.h"
 
 typedef struct {
-    hub_model served;
+    hub_model loaded;
     hub_model draft;
     hub_model projector;
     const char *name; /* What to call it when its path does not say, or NULL. */

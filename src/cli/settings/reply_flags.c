@@ -8,8 +8,8 @@
 #include "base/numeric.h"
 #include "base/utf8.h"
 
-bool replies_read_file(const char *flag_name, const char *path, const char **text, arena *memory,
-                       baton_error *error)
+bool reply_flags_read_file(const char *flag_name, const char *path, const char **text,
+                           arena *memory, baton_error *error)
 {
     buffer file = {0};
     bool ok = file_read_text(path, &file, error);
@@ -43,7 +43,7 @@ static size_t unescape(const char *text, char *out)
     return length;
 }
 
-char *replies_unescape(cli_settings *settings, const char *text, size_t *length)
+char *reply_flags_unescape(cli_settings *settings, const char *text, size_t *length)
 {
     char *bytes = arena_printf(&settings->memory, "%s", text);
     if (!bytes)
@@ -60,7 +60,7 @@ static bool settle_stops(cli_settings *settings, baton_error *error)
     if (!stops)
         return error_no_memory(error);
     for (size_t i = 0; i < texts->count; i++) {
-        stops[i].bytes = replies_unescape(settings, texts->items[i], &stops[i].length);
+        stops[i].bytes = reply_flags_unescape(settings, texts->items[i], &stops[i].length);
         if (!stops[i].bytes)
             return error_no_memory(error);
     }
@@ -100,8 +100,8 @@ static bool settle_output(cli_settings *settings, baton_error *error)
         if (output->text)
             return error_invalid(error, name, "cannot be combined with %s", output->field);
         *output = (chat_default_output){uses[i].value, uses[i].is_schema, uses[i].flag};
-        if ((uses[i].is_file &&
-             !replies_read_file(name, uses[i].value, &output->text, &settings->memory, error)) ||
+        if ((uses[i].is_file && !reply_flags_read_file(name, uses[i].value, &output->text,
+                                                       &settings->memory, error)) ||
             (output->is_schema && !check_schema(name, output->text, error)))
             return false;
     }
@@ -131,7 +131,7 @@ static bool settle_effort(cli_settings *settings, baton_error *error)
     return ok;
 }
 
-bool replies_settle(cli_settings *settings, baton_error *error)
+bool reply_flags_settle(cli_settings *settings, baton_error *error)
 {
     return settle_stops(settings, error) && settle_output(settings, error) &&
            settle_effort(settings, error);

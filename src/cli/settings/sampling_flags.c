@@ -35,7 +35,7 @@ static bool settle_breakers(cli_settings *settings, baton_error *error)
         size_t length = 0;
         if (strcmp(given->items[i], "none") == 0)
             count = bytes = 0;
-        else if (!(texts[count++] = replies_unescape(settings, given->items[i], &length)))
+        else if (!(texts[count++] = reply_flags_unescape(settings, given->items[i], &length)))
             return error_no_memory(error);
         bytes += length;
     }

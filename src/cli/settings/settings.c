@@ -50,12 +50,12 @@ bool settings_settle(cli_settings *settings, baton_error *error)
     if (settings->system_file && settings->system_message)
         return error_invalid(error, "system-prompt-file", "cannot be combined with --system");
     if (settings->system_file &&
-        !replies_read_file("system-prompt-file", settings->system_file, &settings->system_message,
-                           &settings->memory, error))
+        !reply_flags_read_file("system-prompt-file", settings->system_file,
+                               &settings->system_message, &settings->memory, error))
         return false;
     settle_batch(settings);
     return settle_overrides(settings, error) && model_settle_word(settings, error) &&
-           replies_settle(settings, error) && sampling_flags_settle(settings, error);
+           reply_flags_settle(settings, error) && sampling_flags_settle(settings, error);
 }
 
 void settings_free(cli_settings *settings)

@@ -31,8 +31,8 @@ static bool read_text(const cli_settings *settings, const buffer *text, modelfil
                   chat_template_check(file->template, settings->http.chat.variables, error));
 }
 
-bool prompting_read_flags(const cli_settings *settings, modelfile *file, arena *memory,
-                          baton_error *error)
+bool template_choice_read_flags(const cli_settings *settings, modelfile *file, arena *memory,
+                                baton_error *error)
 {
     const char *path = settings->chat_template_file;
     if (!path && !settings->chat_template)
@@ -49,7 +49,7 @@ bool prompting_read_flags(const cli_settings *settings, modelfile *file, arena *
 
 /* A GGUF file's own template is its publisher's, and comes before Ollama's if it works and is more
  * than a name. */
-static bool adopt_stored_template(const modelfile *stored, lineup_model *item, arena *memory,
+static bool adopt_stored_template(const modelfile *stored, listed_model *item, arena *memory,
                                   baton_error *error)
 {
     const chat_preamble *preamble = &item->modelfile.preamble;
@@ -73,8 +73,8 @@ static bool adopt_stored_template(const modelfile *stored, lineup_model *item, a
                      error->message);
 }
 
-bool prompting_settle(const cli_settings *settings, const char *stored_name, bool flagged,
-                      lineup_model *item, arena *memory, baton_error *error)
+bool template_choice_settle(const cli_settings *settings, const char *stored_name, bool flagged,
+                            listed_model *item, arena *memory, baton_error *error)
 {
     modelfile stored = {0}, *file = &item->modelfile;
     baton_options *options = &item->options;
@@ -82,7 +82,7 @@ bool prompting_settle(const cli_settings *settings, const char *stored_name, boo
         return false;
     *file = stored;
     file->template = file->renderer = NULL;
-    if (flagged && !prompting_read_flags(settings, file, memory, error))
+    if (flagged && !template_choice_read_flags(settings, file, memory, error))
         return false;
     options->chat_template = file->template;
     return !stored_name || options->chat_template ||

@@ -12,10 +12,10 @@
 #define PATIENCE_MS 120000 /* A driver may take long to wake its cards. */
 #define POLL_MS 20
 
-void inventory_free(inventory *self)
+void gpu_query_free(gpu_query *self)
 {
     free(self->parts);
-    *self = (inventory){0};
+    *self = (gpu_query){0};
 }
 
 static size_t device_bytes(uint32_t part_count)
@@ -56,7 +56,7 @@ bool inquiry_start(inquiry *self, const device_question *question, uint32_t part
     return true;
 }
 
-static bool answer_read(const message *item, uint32_t part_count, inventory *found,
+static bool answer_read(const message *item, uint32_t part_count, gpu_query *found,
                         baton_error *error)
 {
     if (message_frame(item)->kind == MESSAGE_FAULT) {
@@ -67,7 +67,7 @@ static bool answer_read(const message *item, uint32_t part_count, inventory *fou
     }
     uint64_t size = message_frame(item)->size;
     uint64_t count = size / device_bytes(part_count);
-    if (message_frame(item)->kind != MESSAGE_INVENTORY || size % device_bytes(part_count) ||
+    if (message_frame(item)->kind != MESSAGE_GPUS || size % device_bytes(part_count) ||
         count > MAX_DEVICES)
         return wire_refuse(error, "a list of devices was expected");
     found->parts = calloc(count * part_count + 1, sizeof *found->parts);
@@ -88,14 +88,14 @@ static bool answer_read(const message *item, uint32_t part_count, inventory *fou
     return true;
 }
 
-bool inquiry_advance(inquiry *self, inventory *found, baton_error *error)
+bool inquiry_advance(inquiry *self, gpu_query *found, baton_error *error)
 {
     message *item = NULL;
     child_poll(&self->process);
     bool open = channel_flush(&self->peer, NULL) && channel_receive(&self->peer, &item, NULL);
     if (open && !item && clock_ms() < self->deadline_ms)
         return false;
-    inventory_free(found);
+    gpu_query_free(found);
     *error = (baton_error){0};
     if (item && self->repeats_warnings)
         worker_repeat_ggml(&self->process);
@@ -122,8 +122,8 @@ void inquiry_stop(inquiry *self)
     self->peer.link = NULL;
 }
 
-bool inventory_take(inventory *found, const device_question *question, uint32_t part_count,
-                    baton_error *error)
+bool gpu_query_run(gpu_query *found, const device_question *question, uint32_t part_count,
+                   baton_error *error)
 {
     inquiry asking = {0};
     baton_error cause = {0};
@@ -179,8 +179,8 @@ static void parts_assess(const backend_module *module, const char *device,
     part_assess(module, device, options, question->most_pages, &parts[shape->layer_count]);
 }
 
-static message *inventory_make(const device_question *question, const model *source,
-                               message_pool *pool, baton_error *error)
+static message *gpu_query_answer(const device_question *question, const model *source,
+                                 message_pool *pool, baton_error *error)
 {
     const backend_module *module = module_load(error);
     if (!module)
@@ -190,7 +190,7 @@ static message *inventory_make(const device_question *question, const model *sou
     while (count < MAX_DEVICES && module->describe(count, &all[count]))
         count++;
     uint32_t part_count = source ? source->tower.layer_count + 1 : 0;
-    message *item = message_make(pool, MESSAGE_INVENTORY, NULL, count * device_bytes(part_count));
+    message *item = message_make(pool, MESSAGE_GPUS, NULL, count * device_bytes(part_count));
     if (!item) {
         error_no_memory(error);
         return NULL;
@@ -215,7 +215,7 @@ static message *question_answer(const message *item, message_pool *pool, baton_e
     }
     const char *path = question->model_path;
     model *source = path[0] ? wire_model_open(&question->reading, path, error) : NULL;
-    message *answer = source || !path[0] ? inventory_make(question, source, pool, error) : NULL;
+    message *answer = source || !path[0] ? gpu_query_answer(question, source, pool, error) : NULL;
     model_close(source);
     return answer;
 }

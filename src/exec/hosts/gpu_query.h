@@ -32,14 +32,14 @@ typedef struct {
     uint32_t part_count; /* For each device. */
     device_facts devices[MAX_DEVICES];
     part_needs *parts;
-} inventory;
+} gpu_query;
 
-static inline const part_needs *inventory_parts(const inventory *self, uint32_t device)
+static inline const part_needs *gpu_query_parts(const gpu_query *self, uint32_t device)
 {
     return self->parts + (size_t)device * self->part_count;
 }
 
-void inventory_free(inventory *self);
+void gpu_query_free(gpu_query *self);
 
 /* A question that is out. One thread owns it, and it must not move. Start from {0}. */
 typedef struct {
@@ -57,11 +57,11 @@ bool inquiry_start(inquiry *self, const device_question *question, uint32_t part
                    baton_error *error);
 /* Never waits. True once it is over, and has then replaced `found`, or emptied it and set `error`.
  */
-bool inquiry_advance(inquiry *self, inventory *found, baton_error *error);
+bool inquiry_advance(inquiry *self, gpu_query *found, baton_error *error);
 void inquiry_stop(inquiry *self);
 /* All of that, and the waiting. */
-bool inventory_take(inventory *found, const device_question *question, uint32_t part_count,
-                    baton_error *error);
+bool gpu_query_run(gpu_query *found, const device_question *question, uint32_t part_count,
+                   baton_error *error);
 
 /* The worker's side: reads a question from the socket, and answers it. */
 bool inquiry_answer(int descriptor, baton_error *error);

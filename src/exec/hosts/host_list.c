@@ -22,7 +22,7 @@
 
 /* ---- Names ---- */
 
-static bool entry_add(roster *self, host entry, const char *name, baton_error *error)
+static bool entry_add(host_list *self, host entry, const char *name, baton_error *error)
 {
     if (!name)
         return error_no_memory(error);
@@ -46,7 +46,7 @@ static bool digits_read(const char **at, unsigned long *value)
 
 /* "node[01-03,7]", as Slurm writes its lists. A name may have several such parts. */
 /* NOLINTNEXTLINE(misc-no-recursion): once for each part of a name of bounded length. */
-static bool pattern_add(roster *self, host entry, const char *pattern, baton_error *error)
+static bool pattern_add(host_list *self, host entry, const char *pattern, baton_error *error)
 {
     const char *open = pattern ? strchr(pattern, '[') : NULL;
     const char *close = open ? strchr(open, ']') : NULL;
@@ -74,7 +74,7 @@ static bool pattern_add(roster *self, host entry, const char *pattern, baton_err
     return true;
 }
 
-static bool list_add(roster *self, host entry, const char *list, baton_error *error)
+static bool list_add(host_list *self, host entry, const char *list, baton_error *error)
 {
     for (const char *at = list;; at++) {
         const char *start = at + strspn(at, SPACES);
@@ -138,7 +138,7 @@ static bool setting_read(host *entry, const char *key, const char *value)
     return true;
 }
 
-static bool line_add(roster *self, host entry, char *line, baton_error *error)
+static bool line_add(host_list *self, host entry, char *line, baton_error *error)
 {
     char *rest;
     line[strcspn(line, "#")] = '\0';
@@ -155,7 +155,7 @@ static bool line_add(roster *self, host entry, char *line, baton_error *error)
     return !names || list_add(self, entry, names, error);
 }
 
-static bool file_add(roster *self, host entry, const char *path, baton_error *error)
+static bool file_add(host_list *self, host entry, const char *path, baton_error *error)
 {
     buffer contents = {0};
     bool ok = file_read_text(path, &contents, error);
@@ -211,7 +211,7 @@ static bool name_resolves_to_us(const char *name)
 }
 
 /* Moves the later entries with this name to `at` and on, in order. Returns where they end. */
-static uint32_t entries_gather(roster *self, uint32_t at, const char *name)
+static uint32_t entries_gather(host_list *self, uint32_t at, const char *name)
 {
     for (uint32_t i = at; i < self->count; i++) {
         host entry = self->hosts[i];
@@ -223,7 +223,7 @@ static uint32_t entries_gather(roster *self, uint32_t at, const char *name)
     return at;
 }
 
-static bool entries_order(roster *self, baton_error *error)
+static bool entries_order(host_list *self, baton_error *error)
 {
     const char *own = NULL;
     for (host *entry = self->hosts; entry < self->hosts + self->count; entry++) {
@@ -252,13 +252,13 @@ static const char *path_make_absolute(arena *memory, const char *path)
     return arena_printf(memory, "%s/%s", folder, path);
 }
 
-static bool entries_add(roster *self, const baton_options *options, const device_choice *devices,
+static bool entries_add(host_list *self, const baton_options *options, const device_choice *devices,
                         baton_error *error)
 {
     host entry = {.model_path = path_make_absolute(&self->memory, options->model_path),
                   .device =
                       arena_printf(&self->memory, "%s",
-                                   roster_is_wanted(options) ? devices->names[0] : devices->own),
+                                   host_list_is_wanted(options) ? devices->names[0] : devices->own),
                   .threads = options->threads};
     if (!entry.model_path || !entry.device)
         return error_no_memory(error);
@@ -278,10 +278,10 @@ static bool entries_add(roster *self, const baton_options *options, const device
 }
 
 /* One name is for every stage. A list has one for each. */
-static bool devices_assign(roster *self, const baton_options *options, const device_choice *devices,
-                           baton_error *error)
+static bool devices_assign(host_list *self, const baton_options *options,
+                           const device_choice *devices, baton_error *error)
 {
-    bool listed = devices->count > 1 && roster_is_wanted(options);
+    bool listed = devices->count > 1 && host_list_is_wanted(options);
     if (listed && self->over_mpi)
         return error_invalid(error, "device",
                              "give one for all the hosts, or each its own device= in a hostfile");
@@ -300,7 +300,7 @@ static bool devices_assign(roster *self, const baton_options *options, const dev
     return true;
 }
 
-bool roster_read(roster *self, const baton_options *options, baton_error *error)
+bool host_list_read(host_list *self, const baton_options *options, baton_error *error)
 {
     const char *flag = options->hosts ? "hosts" : options->hostfile ? "hostfile" : "stages";
     self->over_mpi = options->hosts || options->hostfile;
@@ -320,27 +320,27 @@ bool roster_read(roster *self, const baton_options *options, baton_error *error)
     return devices_assign(self, options, &devices, error);
 }
 
-bool roster_add_device(roster *self, uint32_t stock_index, baton_error *error)
+bool host_list_add_device(host_list *self, uint32_t stock_index, baton_error *error)
 {
     host entry = self->hosts[0];
-    entry.device = arena_printf(&self->memory, "%s", self->stock.devices[stock_index].name);
+    entry.device = arena_printf(&self->memory, "%s", self->gpus.devices[stock_index].name);
     entry.offloads = true;
     entry.most_layers = UINT32_MAX;
     self->fitted = true;
     return (entry.device || error_no_memory(error)) && entry_add(self, entry, entry.name, error);
 }
 
-void roster_note_stock(roster *self, const baton_error *problem)
+void host_list_note_gpus(host_list *self, const baton_error *problem)
 {
-    const inventory *stock = &self->stock;
+    const gpu_query *gpus = &self->gpus;
     for (host *entry = self->hosts + 1; entry < self->hosts + self->count; entry++) {
         uint32_t at = 0;
-        while (at < stock->count && strcmp(stock->devices[at].name, entry->device) != 0)
+        while (at < gpus->count && strcmp(gpus->devices[at].name, entry->device) != 0)
             at++;
         entry->stock_index = at;
-        entry->answered = at < stock->count;
+        entry->answered = at < gpus->count;
         if (entry->answered)
-            entry->facts = (host_facts){.memory_bytes = device_usable_bytes(&stock->devices[at]),
+            entry->facts = (host_facts){.memory_bytes = device_usable_bytes(&gpus->devices[at]),
                                         .cores = self->hosts[0].facts.cores};
         else if (problem->status != BATON_OK)
             entry->problem = *problem;
@@ -349,13 +349,13 @@ void roster_note_stock(roster *self, const baton_error *problem)
     }
 }
 
-void roster_free(roster *self)
+void host_list_free(host_list *self)
 {
-    inventory_free(&self->stock);
+    gpu_query_free(&self->gpus);
     arena_free(&self->memory);
 }
 
-bool roster_offloads(const roster *self)
+bool host_list_offloads(const host_list *self)
 {
     bool any = false;
     for (uint32_t i = 0; i < self->count; i++)
@@ -369,7 +369,7 @@ bool hosts_share(const host *one, const host *other)
            (!one->offloads || strcasecmp(one->device, other->device) == 0);
 }
 
-uint32_t roster_copies(const roster *self, const host *entry)
+uint32_t host_list_copies(const host_list *self, const host *entry)
 {
     uint32_t count = 0;
     for (uint32_t i = 0; i < self->count; i++)
@@ -377,9 +377,9 @@ uint32_t roster_copies(const roster *self, const host *entry)
     return count;
 }
 
-baton_stage roster_stage(const roster *self, const host *entry)
+baton_stage host_entry(const host_list *self, const host *entry)
 {
-    uint32_t named = roster_copies(self, entry);
+    uint32_t named = host_list_copies(self, entry);
     uint32_t copies = MAX(named, 1);
     uint32_t threads = MAX(MIN(entry->facts.cores / copies, MAX_THREADS), 1);
     /* A speed is measured with the threads that were stated, or else with all the cores. */

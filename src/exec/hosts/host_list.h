@@ -1,7 +1,7 @@
 /* The hosts that a pipeline may use, one entry for each stage. This machine's come first, and
  * entries with one name are next to each other.
  *
- * A roster that is `fitted` was not asked for. It has this machine's CPU and then its GPUs, and
+ * A host list that is `fitted` was not asked for. It has this machine's CPU and then its GPUs, and
  * each entry gets as many stages as the layout needs, or none. */
 #pragma once
 
@@ -29,14 +29,14 @@ typedef struct {
     double struck_ms;
     bool has_served; /* It was in the last pipeline that was formed, or not needed there. */
 
-    /* For a GPU of a fitted roster. */
+    /* For a GPU of a fitted host list. */
     uint32_t stock_index; /* While it has answered. */
     uint32_t most_layers; /* Lowered each time that it runs out of memory... */
     uint32_t shortfalls;  /* ...which it has done so often. */
     uint32_t dismissals;  /* Times that it was left out. */
 } host;
 
-/* Start from {0}, and free it with roster_free. */
+/* Start from {0}, and free it with host_list_free. */
 typedef struct {
     host hosts[BATON_MAX_STAGES];
     uint32_t count;
@@ -45,27 +45,27 @@ typedef struct {
     bool fitted;
     device_question question; /* These three are of a fitted one. */
     uint32_t part_count;
-    inventory stock;
+    gpu_query gpus;
     arena memory;
-} roster;
+} host_list;
 
 /* Whether the options ask for stages in other processes. */
-static inline bool roster_is_wanted(const baton_options *options)
+static inline bool host_list_is_wanted(const baton_options *options)
 {
     return options->stages > 1 || options->hosts || options->hostfile || options->layers;
 }
 
 /* An error's field is the flag. */
-bool roster_read(roster *self, const baton_options *options, baton_error *error);
-/* Adds a GPU of the stock, and makes the roster a fitted one. */
-bool roster_add_device(roster *self, uint32_t stock_index, baton_error *error);
-/* Has the GPUs' entries follow the stock. `problem` is why that is empty, or has the status OK. */
-void roster_note_stock(roster *self, const baton_error *problem);
-void roster_free(roster *self);
-bool roster_offloads(const roster *self);
+bool host_list_read(host_list *self, const baton_options *options, baton_error *error);
+/* Adds a GPU of `gpus`, and makes the host list a fitted one. */
+bool host_list_add_device(host_list *self, uint32_t stock_index, baton_error *error);
+/* Has the GPUs' entries follow the gpus. `problem` is why that is empty, or has the status OK. */
+void host_list_note_gpus(host_list *self, const baton_error *problem);
+void host_list_free(host_list *self);
+bool host_list_offloads(const host_list *self);
 /* Whether two entries draw on the same memory: one machine's CPU, or one of its GPUs. */
 bool hosts_share(const host *one, const host *other);
 /* How many entries share with this one, counting itself. */
-uint32_t roster_copies(const roster *self, const host *entry);
+uint32_t host_list_copies(const host_list *self, const host *entry);
 /* The name, and the entry's share of its machine or device. The rest is 0. */
-baton_stage roster_stage(const roster *self, const host *entry);
+baton_stage host_entry(const host_list *self, const host *entry);

@@ -191,7 +191,7 @@ static bool kind_choose(launcher *self, const child *asked, bool for_slurm, bato
     return true;
 }
 
-bool launcher_open(launcher *self, const roster *hosts, baton_error *error)
+bool launcher_open(launcher *self, const host_list *hosts, baton_error *error)
 {
     if (!program_find(STAGE_PROGRAM, true, &self->stage_path))
         return error_set(error, BATON_ERROR_UNSUPPORTED,

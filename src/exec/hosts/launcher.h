@@ -11,13 +11,13 @@
 /* Start from {0}. */
 typedef struct {
     const struct launcher_kind *kind;
-    const char *own_name; /* This machine's, in the roster. */
+    const char *own_name; /* This machine's, in the host list. */
     buffer stage_path;
     buffer path;
 } launcher;
 
 /* Finds baton-stage, checks its build, and asks it which launcher it needs. Close it either way. */
-bool launcher_open(launcher *self, const roster *hosts, baton_error *error);
+bool launcher_open(launcher *self, const host_list *hosts, baton_error *error);
 void launcher_close(launcher *self);
 
 /* Runs "baton-stage ARGUMENTS" once for each host, ranked in their order. `arguments` ends in

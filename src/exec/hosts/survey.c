@@ -11,7 +11,7 @@
 #define DEVICE_PATIENCE_MS 120000 /* A driver may take long to wake a card, and to compile. */
 
 /* The first of the entries that share is asked for them all. */
-static bool speaks_for_others(const roster *hosts, const host *entry)
+static bool speaks_for_others(const host_list *hosts, const host *entry)
 {
     const host *first = hosts->hosts;
     while (!hosts_share(first, entry))
@@ -19,7 +19,7 @@ static bool speaks_for_others(const roster *hosts, const host *entry)
     return first == entry;
 }
 
-static bool speed_is_wanted(const roster *hosts, const host *first)
+static bool speed_is_wanted(const host_list *hosts, const host *first)
 {
     if (hosts->fitted || (hosts->has_cuts && !hosts->over_mpi))
         return false;
@@ -35,7 +35,7 @@ static bool speed_is_wanted(const roster *hosts, const host *first)
 }
 
 /* `facts` is NULL for a machine that did not answer. */
-static void machine_note(roster *hosts, host *first, const host_facts *facts,
+static void machine_note(host_list *hosts, host *first, const host_facts *facts,
                          const baton_error *problem)
 {
     for (host *entry = first; entry < hosts->hosts + hosts->count; entry++) {
@@ -54,7 +54,7 @@ static void machine_note(roster *hosts, host *first, const host_facts *facts,
     }
 }
 
-static void probe_start(survey *self, roster *hosts, host *first, const launcher *means)
+static void probe_start(survey *self, host_list *hosts, host *first, const launcher *means)
 {
     host_facts facts;
     baton_error problem;
@@ -75,18 +75,18 @@ static void probe_start(survey *self, roster *hosts, host *first, const launcher
         machine_note(hosts, first, NULL, &problem);
 }
 
-static void stock_renew(survey *self, roster *hosts)
+static void stock_renew(survey *self, host_list *hosts)
 {
     baton_error problem;
     if (self->gpus.process.id != 0 ||
         inquiry_start(&self->gpus, &hosts->question, hosts->part_count, &problem))
         return;
     inquiry_stop(&self->gpus);
-    inventory_free(&hosts->stock);
-    roster_note_stock(hosts, &problem);
+    gpu_query_free(&hosts->gpus);
+    host_list_note_gpus(hosts, &problem);
 }
 
-void survey_start(survey *self, roster *hosts, const launcher *means, bool everyone,
+void survey_start(survey *self, host_list *hosts, const launcher *means, bool everyone,
                   double patience_ms)
 {
     for (host *entry = hosts->hosts; entry < hosts->hosts + hosts->count; entry++) {
@@ -111,7 +111,7 @@ static bool is_late(const survey *self, const host *entry)
            fmax(self->patience_ms, is_slow ? DEVICE_PATIENCE_MS : 0);
 }
 
-static void answer_note(roster *hosts, host *first, const child *probe)
+static void answer_note(host_list *hosts, host *first, const child *probe)
 {
     host_facts facts;
     baton_error problem;
@@ -125,11 +125,11 @@ static void answer_note(roster *hosts, host *first, const child *probe)
     machine_note(hosts, first, found ? &facts : NULL, &problem);
 }
 
-bool survey_advance(survey *self, roster *hosts)
+bool survey_advance(survey *self, host_list *hosts)
 {
     baton_error problem;
-    if (self->gpus.process.id != 0 && inquiry_advance(&self->gpus, &hosts->stock, &problem))
-        roster_note_stock(hosts, &problem);
+    if (self->gpus.process.id != 0 && inquiry_advance(&self->gpus, &hosts->gpus, &problem))
+        host_list_note_gpus(hosts, &problem);
     bool waiting = self->gpus.process.id != 0;
     for (uint32_t i = 0; i < hosts->count; i++) {
         child *probe = &self->probes[i];
@@ -150,7 +150,7 @@ bool survey_advance(survey *self, roster *hosts)
     return true;
 }
 
-void survey_assume(survey *self, roster *hosts)
+void survey_assume(survey *self, host_list *hosts)
 {
     survey_start(self, hosts, NULL, true, 0);
     while (!survey_advance(self, hosts))
@@ -164,8 +164,7 @@ void survey_assume(survey *self, roster *hosts)
         entry->answered = true;
         entry->assumed = entry->memory_bytes == 0 || entry->speed == 0;
         entry->facts = own->facts;
-        entry->facts.speed =
-            own->facts.speed > 0 ? own->facts.speed : roster_stage(hosts, own).speed;
+        entry->facts.speed = own->facts.speed > 0 ? own->facts.speed : host_entry(hosts, own).speed;
     }
 }
 

@@ -7,18 +7,18 @@
 /* Start from {0}. */
 typedef struct {
     child probes[BATON_MAX_STAGES]; /* By the first of the entries that share. */
-    inquiry gpus;                   /* For a fitted roster. */
+    inquiry gpus;                   /* For a fitted host list. */
     double started_ms;
     double patience_ms;
     bool running;
 } survey;
 
 /* Looks at this machine, and takes the others to be like it in all that was not stated. */
-void survey_assume(survey *self, roster *hosts);
+void survey_assume(survey *self, host_list *hosts);
 /* Asks every host, or only those that have not answered. Without `means`, only this machine. */
-void survey_start(survey *self, roster *hosts, const launcher *means, bool everyone,
+void survey_start(survey *self, host_list *hosts, const launcher *means, bool everyone,
                   double patience_ms);
 /* Notes the answers that have come. True once all have, or the time is up. */
-bool survey_advance(survey *self, roster *hosts);
+bool survey_advance(survey *self, host_list *hosts);
 /* Ends it early. Safe if it is not running. */
 void survey_stop(survey *self);

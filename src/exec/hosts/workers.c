@@ -128,7 +128,7 @@ static void descriptor_drop(int descriptor)
 }
 
 static bool member_start(child *process, uint32_t number, uint32_t count, int front, int in,
-                         int out, const tray *logits, baton_error *error)
+                         int out, const shared_logits *logits, baton_error *error)
 {
     char numbers[2][16];
     snprintf(numbers[0], sizeof numbers[0], "%u", number);
@@ -139,7 +139,7 @@ static bool member_start(child *process, uint32_t number, uint32_t count, int fr
                         COUNT_OF(given), error);
 }
 
-int workers_start(child *processes, uint32_t count, const tray *logits, baton_error *error)
+int workers_start(child *processes, uint32_t count, const shared_logits *logits, baton_error *error)
 {
     int front[2] = {-1, -1};
     int closing[2] = {-1, -1}; /* From the last stage to the first. */

@@ -12,7 +12,7 @@ enum {
     WORKER_FRONT = CHILD_FIRST_DESCRIPTOR, /* For the first stage, or for a question. */
     WORKER_RING_IN,                        /* These two unless it is alone. */
     WORKER_RING_OUT,
-    WORKER_TRAY, /* If there is one. */
+    WORKER_LOGITS, /* If there is one. */
 };
 
 /* The exit status of a stage that ends only because another has. */
@@ -29,6 +29,7 @@ void worker_quote_ggml(child *process, baton_error *error);
 void worker_repeat_ggml(child *process);
 
 /* Returns the descriptor that leads to the first stage, or -1. Close the processes either way. */
-int workers_start(child *processes, uint32_t count, const tray *logits, baton_error *error);
+int workers_start(child *processes, uint32_t count, const shared_logits *logits,
+                  baton_error *error);
 /* Once the ring has broken, waits a moment for the one that broke it. NULL if none did. */
 const child *workers_find_culprit(child *processes, uint32_t count);

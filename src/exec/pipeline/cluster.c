@@ -56,7 +56,7 @@ static bool layout_try(cluster *self, bool trusted_only, baton_error *error)
         if (trusted_only ? !cluster_trusts(self, entry) : !entry->answered)
             continue;
         self->members[layout->count] = entry;
-        layout->stages[layout->count++] = roster_stage(&self->hosts, entry);
+        layout->stages[layout->count++] = host_entry(&self->hosts, entry);
         layout->ends_together = entry->is_local && !entry->offloads && !self->members[0]->offloads;
     }
     /* The user's cuts were for all the hosts. */
@@ -99,7 +99,7 @@ bool cluster_place(cluster *self, baton_error *error)
 
 bool cluster_offloads(const cluster *self)
 {
-    return roster_offloads(&self->hosts);
+    return host_list_offloads(&self->hosts);
 }
 
 bool cluster_is_fitted(const cluster *self)
@@ -107,9 +107,9 @@ bool cluster_is_fitted(const cluster *self)
     return self->hosts.fitted;
 }
 
-static double host_memory(const roster *hosts, const host *entry)
+static double host_memory(const host_list *hosts, const host *entry)
 {
-    return (double)roster_stage(hosts, entry).memory_bytes - STAGE_WORKING_BYTES;
+    return (double)host_entry(hosts, entry).memory_bytes - STAGE_WORKING_BYTES;
 }
 
 double cluster_memory(const cluster *self)
@@ -122,7 +122,7 @@ double cluster_memory(const cluster *self)
 
 double cluster_spare_bytes(const cluster *self, double weight_bytes)
 {
-    const roster *hosts = &self->hosts;
+    const host_list *hosts = &self->hosts;
     if (hosts->fitted)
         return gpus_spare_bytes(self);
     double largest = 0;
@@ -152,7 +152,7 @@ static bool is_member(const cluster *self, const host *entry)
 void cluster_publish(cluster *self, baton_pipeline_state state, const char *awaiting)
 {
     baton_topology *shown = &self->topology;
-    const roster *hosts = &self->hosts;
+    const host_list *hosts = &self->hosts;
     pthread_mutex_lock(&self->lock);
     shown->state = state;
     snprintf(shown->awaiting, sizeof shown->awaiting, "%s", awaiting ? awaiting : "");
@@ -164,7 +164,7 @@ void cluster_publish(cluster *self, baton_pipeline_state state, const char *awai
         if (is_member(self, entry) || (hosts->fitted && cluster_trusts(self, entry)))
             continue;
         baton_stage *place = &shown->stages[shown->stage_count++];
-        *place = roster_stage(hosts, entry);
+        *place = host_entry(hosts, entry);
         if (!cluster_trusts(self, entry))
             snprintf(place->problem, sizeof place->problem, "%.*s", (int)sizeof place->problem - 1,
                      entry->problem.status ? entry->problem.message : "it has not answered yet");
@@ -185,7 +185,7 @@ void cluster_topology(cluster *self, baton_topology *topology)
 /* ---- Opening ---- */
 
 /* One that waiting cannot bring, or else the first that has not answered, or else NULL. */
-static const host *host_missing(const roster *hosts, bool *hopeless)
+static const host *host_missing(const host_list *hosts, bool *hopeless)
 {
     const host *missing = NULL;
     for (const host *entry = hosts->hosts; entry < hosts->hosts + hosts->count; entry++) {
@@ -247,7 +247,7 @@ cluster *cluster_open(const baton_options *options, host_knowledge knowledge, ba
     self->options.metadata_overrides =
         arena_printf(&self->hosts.memory, "%s", overrides ? overrides : "");
     bool copied = (self->options.layers || !options->layers) && self->options.metadata_overrides;
-    bool ok = (copied || error_no_memory(error)) && roster_read(&self->hosts, options, error);
+    bool ok = (copied || error_no_memory(error)) && host_list_read(&self->hosts, options, error);
     if (ok && self->hosts.over_mpi && knowledge != HOSTS_ASSUMED)
         log_line(LOG_WARNING,
                  "stages on hosts talk over MPI, which listens on every interface, and "
@@ -285,9 +285,9 @@ void cluster_close(cluster *self)
 {
     if (!self)
         return;
-    flights_free(&self->steps);
+    pipeline_executor_free(&self->steps);
     launcher_close(&self->means);
-    roster_free(&self->hosts);
+    host_list_free(&self->hosts);
     buffer_free(&self->devices);
     buffer_free(&self->page_format);
     free(self->hashes.items);
@@ -316,18 +316,18 @@ static void supervisor_stop(executor *base)
     wakeup_raise(&self->steps.supervisor);
     pthread_join(self->thread, NULL);
     /* Taking the news of the loss clears the steps in flight, so that it can start again. */
-    flights_set_state(&self->steps, EXECUTOR_RECOVERING, NULL);
+    pipeline_executor_set_state(&self->steps, EXECUTOR_RECOVERING, NULL);
     base->poll(base, &(step_result){0});
     self->options.on_starting = NULL;
 }
 
 static bool executor_prepare(cluster *self, const wakeup *owner, baton_error *error)
 {
-    if (!flights_init(&self->steps, self->whole.tower, self->hosts.count, owner, error))
+    if (!pipeline_executor_init(&self->steps, self->whole.tower, self->hosts.count, owner, error))
         return false;
     self->steps.base.close = supervisor_stop;
     if (!self->hosts.over_mpi)
-        flights_use_tray(&self->steps, self->whole.limits);
+        pipeline_executor_share_logits(&self->steps, self->whole.limits);
     return true;
 }
 

@@ -1,6 +1,6 @@
 /* A model run as a pipeline of stages in other processes, here or on other hosts.
  *
- *     engine - flights - supervisor -(local socket)- stage 0 -> stage 1 -> ... -> stage 0
+ *     engine - executor - supervisor -(local socket)- stage 0 -> stage 1 -> ... -> stage 0
  *
  * Open it to learn what the hosts have, size the pool from that, and then start it. */
 #pragma once

@@ -11,10 +11,10 @@
     3 /* A request survives that many losses, and the one that ends on the CPU. */
 #define SHARED_SPARE (2.0 / 3) /* Memory that is the host's too is needed for more than a pool. */
 
-/* `entries` gets each target's place in the roster. */
+/* `entries` gets each target's place in the host list. */
 static void request_fill(const cluster *self, offload_request *request, uint32_t *entries)
 {
-    const roster *hosts = &self->hosts;
+    const host_list *hosts = &self->hosts;
     int64_t most = self->options.gpu_layers;
     *request = (offload_request){.whole = &self->whole,
                                  .asked_pages = hosts->question.limits.pages,
@@ -27,11 +27,11 @@ static void request_fill(const cluster *self, offload_request *request, uint32_t
         entries[request->target_count] = i;
         request->targets[request->target_count++] = (offload_target){
             .name = entry->device,
-            .parts = inventory_parts(&hosts->stock, entry->stock_index),
+            .parts = gpu_query_parts(&hosts->gpus, entry->stock_index),
             .memory_bytes = (double)entry->facts.memory_bytes,
-            .process_bytes = (double)device_margin_bytes(&hosts->stock.devices[entry->stock_index]),
+            .process_bytes = (double)device_margin_bytes(&hosts->gpus.devices[entry->stock_index]),
             .most_layers = entry->most_layers,
-            .is_shared = hosts->stock.devices[entry->stock_index].kind != DEVICE_DISCRETE};
+            .is_shared = hosts->gpus.devices[entry->stock_index].kind != DEVICE_DISCRETE};
     }
 }
 
@@ -45,8 +45,8 @@ static double spare_beside(const cluster *self, step_limits pools)
 
 double gpus_spare_bytes(const cluster *self)
 {
-    const roster *hosts = &self->hosts;
-    bool is_apart = hosts->stock.devices[hosts->hosts[1].stock_index].kind == DEVICE_DISCRETE;
+    const host_list *hosts = &self->hosts;
+    bool is_apart = hosts->gpus.devices[hosts->hosts[1].stock_index].kind == DEVICE_DISCRETE;
     return spare_beside(self, (step_limits){0}) * (is_apart ? 1 : SHARED_SPARE);
 }
 
@@ -55,7 +55,7 @@ double gpus_spare_bytes(const cluster *self)
 static bool question_fill(cluster *self, const baton_options *options, uint32_t most_pages,
                           baton_error *error)
 {
-    roster *hosts = &self->hosts;
+    host_list *hosts = &self->hosts;
     device_question *question = &hosts->question;
     *question = (device_question){.limits = self->whole.limits,
                                   .most_pages = most_pages,
@@ -71,11 +71,11 @@ static bool question_fill(cluster *self, const baton_options *options, uint32_t 
 bool gpus_enlist(cluster *self, const baton_options *options, const model *source,
                  uint32_t most_pages, baton_error *error)
 {
-    roster *hosts = &self->hosts;
+    host_list *hosts = &self->hosts;
     const device_choice *choice = &hosts->question.choice;
     if (!question_fill(self, options, most_pages, error))
         return false;
-    if (!inventory_take(&hosts->stock, &hosts->question, hosts->part_count, error)) {
+    if (!gpu_query_run(&hosts->gpus, &hosts->question, hosts->part_count, error)) {
         if (!choice->automatic)
             return error_invalid(error, "device", "%s: %s", options->device, error->message);
         log_line(LOG_WARNING, "no GPU is used: %s", error->message);
@@ -83,8 +83,7 @@ bool gpus_enlist(cluster *self, const baton_options *options, const model *sourc
     }
     uint32_t taken[MAX_DEVICES];
     uint32_t count;
-    if (!device_choice_apply(choice, hosts->stock.devices, hosts->stock.count, taken, &count,
-                             error))
+    if (!device_choice_apply(choice, hosts->gpus.devices, hosts->gpus.count, taken, &count, error))
         return false;
     if (count == 0)
         log_line(LOG_INFO, "no GPU is used: ggml lists none that --device auto takes");
@@ -96,9 +95,9 @@ bool gpus_enlist(cluster *self, const baton_options *options, const model *sourc
         enough.pages = MAX(enough.pages, divide_up(context, PAGE_TOKENS));
     for (uint32_t i = 0;
          i < count && !(choice->automatic && i > 0 && spare_beside(self, enough) >= 0); i++) {
-        if (!roster_add_device(hosts, taken[i], error))
+        if (!host_list_add_device(hosts, taken[i], error))
             return false;
-        roster_note_stock(hosts, &(baton_error){0});
+        host_list_note_gpus(hosts, &(baton_error){0});
     }
     return true;
 }
@@ -116,7 +115,7 @@ void gpus_place(cluster *self)
     for (uint32_t i = 0; i < layout->count; i++) {
         host *entry = &self->hosts.hosts[owners[i] == OFFLOAD_CPU ? 0 : entries[owners[i]]];
         const baton_stage *given = &layout->stages[i];
-        baton_stage place = roster_stage(&self->hosts, entry);
+        baton_stage place = host_entry(&self->hosts, entry);
         place.state = BATON_STAGE_PLACED;
         place.first_layer = given->first_layer;
         place.end_layer = given->end_layer;

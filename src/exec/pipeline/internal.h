@@ -12,9 +12,9 @@
 #include "exec/stage/identity.h"
 
 struct cluster {
-    flights steps;         /* First, so that the executor has the cluster's address. */
-    baton_options options; /* Of its strings, only `layers` may be read. */
-    roster hosts;
+    pipeline_executor steps; /* First, so that the executor has the cluster's address. */
+    baton_options options;   /* Of its strings, only `layers` may be read. */
+    host_list hosts;
     launcher means;
     survey asking;
     const model *source;
@@ -51,7 +51,7 @@ void cluster_blame(cluster *self, host *entry, const baton_error *cause, bool ce
 /* Whether it has answered, and has not failed repeatedly of late. */
 bool cluster_trusts(const cluster *self, const host *entry);
 
-/* ---- For a fitted roster, in gpus.c ---- */
+/* ---- For a fitted host list, in gpus.c ---- */
 
 /* Adds the GPUs that the options choose, if there are any. */
 bool gpus_enlist(cluster *self, const baton_options *options, const model *source,

@@ -9,16 +9,16 @@
 
 /* ---- The engine's side ---- */
 
-static bool slot_is_taken(const flights *self, uint32_t slot)
+static bool slot_is_taken(const pipeline_executor *self, uint32_t slot)
 {
     bool taken = slot == self->held_slot;
     for (uint64_t serial = self->polled; serial < self->submitted; serial++)
-        taken |= self->items[serial % MAX_FLIGHTS].slot == slot;
+        taken |= self->items[serial % MAX_IN_FLIGHT].slot == slot;
     return taken;
 }
 
 /* The lowest, so that the others take no memory until they are needed. */
-static uint32_t slot_choose(const flights *self)
+static uint32_t slot_choose(const pipeline_executor *self)
 {
     uint32_t slot = 1;
     while (slot_is_taken(self, slot))
@@ -26,41 +26,41 @@ static uint32_t slot_choose(const flights *self)
     return slot;
 }
 
-static void flights_submit(executor *base, const step *work, const page_moves *moves)
+static void pipeline_executor_submit(executor *base, const step *work, const page_moves *moves)
 {
-    flights *self = (flights *)base;
+    pipeline_executor *self = (pipeline_executor *)base;
     pthread_mutex_lock(&self->lock);
     assert(self->submitted - self->polled < base->depth);
-    uint32_t slot = self->logits.floats ? slot_choose(self) : TRAY_NO_SLOT;
-    self->items[self->submitted++ % MAX_FLIGHTS] =
-        (flight){.work = work, .moves = moves, .submitted_ms = clock_ms(), .slot = slot};
+    uint32_t slot = self->logits.floats ? slot_choose(self) : SHARED_LOGITS_NO_SLOT;
+    self->items[self->submitted++ % MAX_IN_FLIGHT] =
+        (step_in_flight){.work = work, .moves = moves, .submitted_ms = clock_ms(), .slot = slot};
     pthread_mutex_unlock(&self->lock);
     wakeup_raise(&self->supervisor);
 }
 
-static void results_drop(flights *self)
+static void results_drop(pipeline_executor *self)
 {
     for (; self->polled < self->answered; self->polled++)
-        message_release(&self->pool, self->items[self->polled % MAX_FLIGHTS].result);
+        message_release(&self->pool, self->items[self->polled % MAX_IN_FLIGHT].result);
     self->polled = self->answered = self->sent = self->submitted;
     self->discard_count = 0;
 }
 
-static step_outcome flights_poll(executor *base, step_result *result)
+static step_outcome pipeline_executor_poll(executor *base, step_result *result)
 {
-    flights *self = (flights *)base;
+    pipeline_executor *self = (pipeline_executor *)base;
     step_outcome outcome = STEP_PENDING;
     pthread_mutex_lock(&self->lock);
     message_release(&self->pool, self->held);
     self->held = NULL;
-    self->held_slot = TRAY_NO_SLOT;
+    self->held_slot = SHARED_LOGITS_NO_SLOT;
     if (self->status.state_lost) {
         results_drop(self);
         self->status.state_lost = false;
         result->error = self->status.cause;
         outcome = STEP_STATE_LOST;
     } else if (self->polled < self->answered) {
-        const flight *oldest = &self->items[self->polled++ % MAX_FLIGHTS];
+        const step_in_flight *oldest = &self->items[self->polled++ % MAX_IN_FLIGHT];
         *result = oldest->outcome;
         self->held = oldest->result;
         self->held_slot = oldest->slot;
@@ -71,9 +71,9 @@ static step_outcome flights_poll(executor *base, step_result *result)
 }
 
 /* Without the memory to note it, the page just stays resident. */
-static void flights_discard(executor *base, pool_kind pool, page_id page)
+static void pipeline_executor_discard(executor *base, pool_kind pool, page_id page)
 {
-    flights *self = (flights *)base;
+    pipeline_executor *self = (pipeline_executor *)base;
     pthread_mutex_lock(&self->lock);
     for (uint32_t group = 0; group < self->shape->group_count; group++) {
         if (group_pool(&self->shape->groups[group]) == pool &&
@@ -85,9 +85,9 @@ static void flights_discard(executor *base, pool_kind pool, page_id page)
     wakeup_raise(&self->supervisor);
 }
 
-static void flights_status(executor *base, executor_status *status)
+static void pipeline_executor_status(executor *base, executor_status *status)
 {
-    flights *self = (flights *)base;
+    pipeline_executor *self = (pipeline_executor *)base;
     pthread_mutex_lock(&self->lock);
     *status = self->status;
     pthread_mutex_unlock(&self->lock);
@@ -98,7 +98,7 @@ static void flights_status(executor *base, executor_status *status)
  * A staging buffer has a page as one backend would: group by group, and in each the stages' parts
  * in order. On the wire the parts go stage by stage. */
 
-static uint64_t group_bytes(const flights *self, uint32_t group, uint32_t end_stage)
+static uint64_t group_bytes(const pipeline_executor *self, uint32_t group, uint32_t end_stage)
 {
     uint64_t bytes = 0;
     for (uint32_t stage = 0; stage < end_stage; stage++)
@@ -106,8 +106,8 @@ static uint64_t group_bytes(const flights *self, uint32_t group, uint32_t end_st
     return bytes;
 }
 
-static uint8_t *page_exchange(const flights *self, uint32_t stage, const page_moves *moves,
-                              const struct page_move *move, uint8_t *wire)
+static uint8_t *page_exchange(const pipeline_executor *self, uint32_t stage,
+                              const page_moves *moves, const struct page_move *move, uint8_t *wire)
 {
     uint8_t *page = moves->staging + move->transfer * self->base.page_bytes;
     for (uint32_t group = 0; group < self->shape->group_count; group++) {
@@ -122,7 +122,8 @@ static uint8_t *page_exchange(const flights *self, uint32_t stage, const page_mo
     return wire;
 }
 
-static void pages_exchange(const flights *self, const page_moves *moves, bool import, uint8_t *wire)
+static void pages_exchange(const pipeline_executor *self, const page_moves *moves, bool import,
+                           uint8_t *wire)
 {
     for (uint32_t stage = 0; stage < self->stage_count; stage++) {
         for (uint32_t i = 0; i < moves->count; i++) {
@@ -132,7 +133,7 @@ static void pages_exchange(const flights *self, const page_moves *moves, bool im
     }
 }
 
-static uint64_t pages_bytes(const flights *self, const page_moves *moves, bool import)
+static uint64_t pages_bytes(const pipeline_executor *self, const page_moves *moves, bool import)
 {
     uint64_t bytes = 0;
     for (const struct page_move *move = moves->items; move < moves->items + moves->count; move++)
@@ -140,7 +141,7 @@ static uint64_t pages_bytes(const flights *self, const page_moves *moves, bool i
     return bytes;
 }
 
-static uint32_t moves_list(const flights *self, const page_moves *moves, wire_page *list)
+static uint32_t moves_list(const pipeline_executor *self, const page_moves *moves, wire_page *list)
 {
     uint32_t count = 0;
     for (const struct page_move *move = moves->items; move < moves->items + moves->count; move++) {
@@ -154,7 +155,7 @@ static uint32_t moves_list(const flights *self, const page_moves *moves, wire_pa
 
 /* ---- The supervisor's side ---- */
 
-static message *step_encode(flights *self, const flight *item, uint64_t serial)
+static message *step_encode(pipeline_executor *self, const step_in_flight *item, uint64_t serial)
 {
     wire_page list[COUNT_OF(item->moves->items) * TOWER_MAX_GROUPS];
     assert(item->moves->count == 0 || !self->pages_foreign);
@@ -175,7 +176,7 @@ static message *step_encode(flights *self, const flight *item, uint64_t serial)
     return made;
 }
 
-bool flights_send(flights *self, message_queue *out, baton_error *error)
+bool pipeline_executor_send(pipeline_executor *self, message_queue *out, baton_error *error)
 {
     pthread_mutex_lock(&self->lock);
     bool stale = self->status.state_lost;
@@ -192,7 +193,7 @@ bool flights_send(flights *self, message_queue *out, baton_error *error)
     if (discards)
         message_push(out, discards);
     for (uint64_t serial = first; serial < end; serial++) {
-        message *made = step_encode(self, &self->items[serial % MAX_FLIGHTS], serial);
+        message *made = step_encode(self, &self->items[serial % MAX_IN_FLIGHT], serial);
         if (!made)
             return error_no_memory(error);
         message_push(out, made);
@@ -200,10 +201,10 @@ bool flights_send(flights *self, message_queue *out, baton_error *error)
     return true;
 }
 
-static bool result_check(const flights *self, const flight *item, const wire_step *view,
-                         baton_error *error)
+static bool result_check(const pipeline_executor *self, const step_in_flight *item,
+                         const wire_step *view, baton_error *error)
 {
-    size_t rows = item->slot == TRAY_NO_SLOT ? step_outputs(item->work) : 0;
+    size_t rows = item->slot == SHARED_LOGITS_NO_SLOT ? step_outputs(item->work) : 0;
     if (view->size.export_bytes != pages_bytes(self, item->moves, false) ||
         view->size.floats != rows * tower_result_width(self->shape))
         return wire_refuse(error, "a result has the wrong size");
@@ -214,19 +215,20 @@ static bool result_check(const flights *self, const flight *item, const wire_ste
     return true;
 }
 
-static flight *flight_awaited(flights *self, uint64_t serial)
+static step_in_flight *flight_awaited(pipeline_executor *self, uint64_t serial)
 {
     pthread_mutex_lock(&self->lock);
     bool due = !self->status.state_lost && serial == self->answered && serial < self->sent;
     pthread_mutex_unlock(&self->lock);
-    return due ? &self->items[serial % MAX_FLIGHTS] : NULL;
+    return due ? &self->items[serial % MAX_IN_FLIGHT] : NULL;
 }
 
-bool flights_answer(flights *self, message *item, stage_times *times, baton_error *error)
+bool pipeline_executor_answer(pipeline_executor *self, message *item, stage_times *times,
+                              baton_error *error)
 {
     wire_step view;
     bool sound = wire_step_read(item, self->stage_count, &view, error);
-    flight *oldest = sound ? flight_awaited(self, view.size.serial) : NULL;
+    step_in_flight *oldest = sound ? flight_awaited(self, view.size.serial) : NULL;
     if (sound && !oldest)
         wire_refuse(error, "a result has come out of turn");
     if (!oldest || !result_check(self, oldest, &view, error)) {
@@ -241,7 +243,7 @@ bool flights_answer(flights *self, message *item, stage_times *times, baton_erro
         timing.write_ms = fmax(timing.write_ms, times[stage].write_ms);
         timing.wait_ms = fmax(timing.wait_ms, times[stage].wait_ms);
     }
-    const float *slot = tray_slot(&self->logits, self->half_floats, oldest->slot);
+    const float *slot = shared_logits_slot(&self->logits, self->half_floats, oldest->slot);
     oldest->outcome = (step_result){.logits = slot ? slot : view.floats, .timing = timing};
     oldest->result = item;
 
@@ -252,7 +254,7 @@ bool flights_answer(flights *self, message *item, stage_times *times, baton_erro
     return true;
 }
 
-bool flights_are_out(flights *self)
+bool pipeline_executor_has_in_flight(pipeline_executor *self)
 {
     pthread_mutex_lock(&self->lock);
     bool out = !self->status.state_lost && self->answered < self->sent;
@@ -260,7 +262,8 @@ bool flights_are_out(flights *self)
     return out;
 }
 
-void flights_set_state(flights *self, executor_state state, const baton_error *cause)
+void pipeline_executor_set_state(pipeline_executor *self, executor_state state,
+                                 const baton_error *cause)
 {
     pthread_mutex_lock(&self->lock);
     self->status.state_lost |= self->status.state == EXECUTOR_READY && state != EXECUTOR_READY;
@@ -273,30 +276,30 @@ void flights_set_state(flights *self, executor_state state, const baton_error *c
     wakeup_raise(self->engine);
 }
 
-bool flights_init(flights *self, const tower *shape, uint32_t most_stages, const wakeup *engine,
-                  baton_error *error)
+bool pipeline_executor_init(pipeline_executor *self, const tower *shape, uint32_t most_stages,
+                            const wakeup *engine, baton_error *error)
 {
     /* One more step than stages, so that a chunk is at hand while another crosses a link. */
-    *self = (flights){.base = {.depth = most_stages + 1,
-                               .submit = flights_submit,
-                               .poll = flights_poll,
-                               .discard = flights_discard,
-                               .status = flights_status},
-                      .shape = shape,
-                      .engine = engine,
-                      .pool = MESSAGE_POOL_EMPTY,
-                      .lock = PTHREAD_MUTEX_INITIALIZER,
-                      .status = {.state = EXECUTOR_RECOVERING}};
+    *self = (pipeline_executor){.base = {.depth = most_stages + 1,
+                                         .submit = pipeline_executor_submit,
+                                         .poll = pipeline_executor_poll,
+                                         .discard = pipeline_executor_discard,
+                                         .status = pipeline_executor_status},
+                                .shape = shape,
+                                .engine = engine,
+                                .pool = MESSAGE_POOL_EMPTY,
+                                .lock = PTHREAD_MUTEX_INITIALIZER,
+                                .status = {.state = EXECUTOR_RECOVERING}};
     return wakeup_open(&self->supervisor, error);
 }
 
-void flights_use_tray(flights *self, step_limits limits)
+void pipeline_executor_share_logits(pipeline_executor *self, step_limits limits)
 {
-    self->half_floats = tray_half_floats(self->shape, limits);
-    tray_create(&self->logits, self->half_floats, self->base.depth + 1);
+    self->half_floats = shared_logits_half_floats(self->shape, limits);
+    shared_logits_create(&self->logits, self->half_floats, self->base.depth + 1);
 }
 
-void flights_free(flights *self)
+void pipeline_executor_free(pipeline_executor *self)
 {
     if (!self->shape)
         return;
@@ -304,6 +307,6 @@ void flights_free(flights *self)
     message_release(&self->pool, self->held);
     message_queue_free(&self->pool.spares);
     free(self->discards);
-    tray_close(&self->logits);
+    shared_logits_close(&self->logits);
     wakeup_close(&self->supervisor);
 }

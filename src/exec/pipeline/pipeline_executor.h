@@ -7,16 +7,16 @@
 #include "exec/transport/shared_logits.h"
 #include "exec/transport/wire.h"
 
-#define MAX_FLIGHTS (BATON_MAX_STAGES + 1)
+#define MAX_IN_FLIGHT (BATON_MAX_STAGES + 1)
 
 typedef struct {
     const step *work;
     const page_moves *moves;
     double submitted_ms;
-    uint32_t slot; /* In the tray. */
+    uint32_t slot; /* In the shared logits. */
     message *result;
     step_result outcome;
-} flight;
+} step_in_flight;
 
 typedef struct {
     executor base; /* Its `close` is for the owner to set. */
@@ -24,7 +24,7 @@ typedef struct {
     const wakeup *engine; /* Raised when there is a result or the status changes. */
     wakeup supervisor;    /* Raised when there is something to send. */
     message_pool pool;
-    tray logits;
+    shared_logits logits;
     size_t half_floats;
 
     /* The supervisor's own. */
@@ -36,7 +36,7 @@ typedef struct {
     /* Under the lock. The counts only rise, and index `items` as a ring. */
     pthread_mutex_t lock;
     executor_status status;
-    flight items[MAX_FLIGHTS];
+    step_in_flight items[MAX_IN_FLIGHT];
     uint64_t submitted;
     uint64_t sent;
     uint64_t answered;
@@ -46,22 +46,25 @@ typedef struct {
     wire_page *discards;
     size_t discard_count;
     size_t discard_capacity;
-} flights;
+} pipeline_executor;
 
 /* Free it either way. */
-bool flights_init(flights *self, const tower *shape, uint32_t most_stages, const wakeup *engine,
-                  baton_error *error);
-void flights_free(flights *self);
-/* Has logits come through a tray, if one can be made. Call it before anything is submitted. */
-void flights_use_tray(flights *self, step_limits limits);
+bool pipeline_executor_init(pipeline_executor *self, const tower *shape, uint32_t most_stages,
+                            const wakeup *engine, baton_error *error);
+void pipeline_executor_free(pipeline_executor *self);
+/* Has logits come through shared memory, if that can be had. Call it before anything is submitted.
+ */
+void pipeline_executor_share_logits(pipeline_executor *self, step_limits limits);
 
 /* ---- For the supervisor ---- */
 
 /* Queues a message for all that has been submitted or discarded. */
-bool flights_send(flights *self, message_queue *out, baton_error *error);
+bool pipeline_executor_send(pipeline_executor *self, message_queue *out, baton_error *error);
 /* Takes over a result. `times` gets one entry for each stage. */
-bool flights_answer(flights *self, message *item, stage_times *times, baton_error *error);
+bool pipeline_executor_answer(pipeline_executor *self, message *item, stage_times *times,
+                              baton_error *error);
 /* Whether a step has been sent and not answered. */
-bool flights_are_out(flights *self);
+bool pipeline_executor_has_in_flight(pipeline_executor *self);
 /* On leaving EXECUTOR_READY the state is lost, and nothing in flight is touched again. */
-void flights_set_state(flights *self, executor_state state, const baton_error *cause);
+void pipeline_executor_set_state(pipeline_executor *self, executor_state state,
+                                 const baton_error *cause);

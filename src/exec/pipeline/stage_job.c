@@ -29,7 +29,7 @@ static void connection_take(stage_job *self, int descriptor)
     self->first.listened_ms = clock_ms();
 }
 
-bool stage_job_start_here(stage_job *self, const tray *logits, baton_error *error)
+bool stage_job_start_here(stage_job *self, const shared_logits *logits, baton_error *error)
 {
     self->process_count = self->count;
     int descriptor = workers_start(self->processes, self->count, logits, error);

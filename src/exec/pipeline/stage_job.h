@@ -25,7 +25,7 @@ typedef struct {
 
 /* Then start it in one of the two ways, and end it whether or not that succeeds. */
 void stage_job_init(stage_job *self, uint32_t count, message_pool *pool, double timeout_ms);
-bool stage_job_start_here(stage_job *self, const tray *logits, baton_error *error);
+bool stage_job_start_here(stage_job *self, const shared_logits *logits, baton_error *error);
 bool stage_job_launch(stage_job *self, const launcher *means, const host *const *hosts,
                       double launch_ms, baton_error *error);
 /* Sends what it can, and gives the next report or result, or NULL. Never waits. False when the

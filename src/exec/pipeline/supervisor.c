@@ -47,7 +47,7 @@ static bool result_take(cluster *self, message *item, baton_error *error)
         message_release(&self->steps.pool, item);
         return wire_refuse(error, "a step's result was expected");
     }
-    if (!flights_answer(&self->steps, item, times, error))
+    if (!pipeline_executor_answer(&self->steps, item, times, error))
         return false;
     times_add(self, times);
     return true;
@@ -84,9 +84,9 @@ static bool serve(cluster *self, baton_error *error)
     double progress_ms = answered_ms;
     while (!self->closing) {
         message *item;
-        if (!flights_are_out(&self->steps))
+        if (!pipeline_executor_has_in_flight(&self->steps))
             progress_ms = clock_ms();
-        if (!flights_send(&self->steps, &self->job.first.outgoing, error) ||
+        if (!pipeline_executor_send(&self->steps, &self->job.first.outgoing, error) ||
             !stage_job_next(&self->job, &item, error) || (item && !result_take(self, item, error)))
             return false;
         double now_ms = clock_ms();
@@ -98,7 +98,7 @@ static bool serve(cluster *self, baton_error *error)
             return error_set(error, BATON_ERROR_UNAVAILABLE, "a step has not come back in %.0f s",
                              (now_ms - progress_ms) / 1000);
         /* Forming it again costs the cache and a pause, so it waits for a lull. */
-        if (!flights_are_out(&self->steps) && now_ms - answered_ms > timeout_ms &&
+        if (!pipeline_executor_has_in_flight(&self->steps) && now_ms - answered_ms > timeout_ms &&
             host_has_returned(self, &look_ms))
             return true;
         stage_job_wait(&self->job, &self->steps.supervisor);
@@ -193,7 +193,7 @@ static bool attempt(cluster *self, baton_error *error)
         stage_announce(i, &self->layout.stages[i]);
     }
     cluster_publish(self, BATON_PIPELINE_READY, NULL);
-    flights_set_state(&self->steps, EXECUTOR_READY, NULL);
+    pipeline_executor_set_state(&self->steps, EXECUTOR_READY, NULL);
     return true;
 }
 
@@ -222,7 +222,8 @@ static bool recover(cluster *self)
         bool down = attempts >= ATTEMPTS;
         cluster_publish(self, down ? BATON_PIPELINE_DOWN : BATON_PIPELINE_RECOVERING,
                         cause.message);
-        flights_set_state(&self->steps, down ? EXECUTOR_DOWN : EXECUTOR_RECOVERING, &cause);
+        pipeline_executor_set_state(&self->steps, down ? EXECUTOR_DOWN : EXECUTOR_RECOVERING,
+                                    &cause);
         pause_until(self, clock_ms() + self->options.stage_timeout_ms / 2);
     }
     return false;
@@ -239,7 +240,7 @@ static void pipeline_run(cluster *self)
         cluster_publish(self, BATON_PIPELINE_RECOVERING, "the end of the old stages");
     /* The engine hears of a failure only with its whole cause, which it may pass to a client. */
     if (sound && !self->closing)
-        flights_set_state(&self->steps, EXECUTOR_RECOVERING, &cause);
+        pipeline_executor_set_state(&self->steps, EXECUTOR_RECOVERING, &cause);
     survey_stop(&self->asking);
     if (sound)
         stage_job_end(&self->job, NULL);
@@ -250,7 +251,7 @@ static void pipeline_run(cluster *self)
         return;
     log_line(sound ? LOG_INFO : LOG_WARNING, "forming the pipeline again: %s", cause.message);
     cluster_publish(self, BATON_PIPELINE_RECOVERING, "an answer from every host");
-    flights_set_state(&self->steps, EXECUTOR_RECOVERING, &cause);
+    pipeline_executor_set_state(&self->steps, EXECUTOR_RECOVERING, &cause);
 }
 
 void *cluster_supervise(void *argument)

@@ -157,20 +157,20 @@ static void moves_make(const layer_range *self, const wire_step *in, const wire_
 
 static size_t half_floats(const layer_range *self)
 {
-    return tray_half_floats(&self->source->tower, self->options.limits);
+    return shared_logits_half_floats(&self->source->tower, self->options.limits);
 }
 
 /* Where a result's logits are. */
 static float *logits_of(const layer_range *self, const wire_step *result)
 {
-    float *slot = tray_slot(&self->logits, half_floats(self), result->size.slot);
+    float *slot = shared_logits_slot(&self->logits, half_floats(self), result->size.slot);
     return slot ? slot : result->floats;
 }
 
 static uint64_t result_floats(const layer_range *self, const wire_step *in)
 {
     size_t width = tower_result_width(&self->source->tower);
-    return in->size.slot == TRAY_NO_SLOT ? step_outputs(in->work) * width : 0;
+    return in->size.slot == SHARED_LOGITS_NO_SLOT ? step_outputs(in->work) * width : 0;
 }
 
 static bool step_read(const layer_range *self, const message *item, wire_step *view,
@@ -180,9 +180,9 @@ static bool step_read(const layer_range *self, const message *item, wire_step *v
         !step_check(view->work, self->options.tower, self->options.limits, error) ||
         !pages_check(self, view->moves, view->size.moves, error))
         return false;
-    if (view->size.slot != TRAY_NO_SLOT &&
-        !tray_slot(&self->logits, half_floats(self), view->size.slot))
-        return wire_refuse(error, "a slot is outside the tray");
+    if (view->size.slot != SHARED_LOGITS_NO_SLOT &&
+        !shared_logits_slot(&self->logits, half_floats(self), view->size.slot))
+        return wire_refuse(error, "a slot is outside the shared logits");
     if (self->stage > 0 || message_frame(item)->kind == MESSAGE_RETURN) {
         stage_times *sender = &view->times[(self->stage ? self->stage : self->stage_count) - 1];
         sender->write_ms = item->arrived_ms - item->begun_ms;
@@ -252,12 +252,12 @@ static bool layers_run(layer_range *self, const message *item, message **reply, 
 static size_t share_bytes(const layer_range *self, size_t outputs, uint64_t slot)
 {
     return sizeof(wire_share) +
-           (slot == TRAY_NO_SLOT ? outputs * self->shared_logits * sizeof(float) : 0);
+           (slot == SHARED_LOGITS_NO_SLOT ? outputs * self->shared_logits * sizeof(float) : 0);
 }
 
 static float *share_logits(const layer_range *self, wire_share *share, uint64_t slot)
 {
-    float *start = tray_slot(&self->logits, half_floats(self), slot);
+    float *start = shared_logits_slot(&self->logits, half_floats(self), slot);
     return start ? start + half_floats(self) : share->logits;
 }
 

@@ -12,7 +12,7 @@ typedef struct {
     uint32_t stage;
     uint32_t stage_count;
     message_pool *pool;
-    tray logits; /* Borrowed. */
+    shared_logits logits; /* Borrowed. */
     model *source;
     head_share part;
     uint32_t shared_logits;

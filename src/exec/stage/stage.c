@@ -280,8 +280,8 @@ void stage_prepare_process(void)
     setenv("GGML_NO_BACKTRACE", "1", 0);
 }
 
-stage *stage_open(uint32_t number, uint32_t count, stage_link *ring, stage_link *front, tray logits,
-                  baton_error *error)
+stage *stage_open(uint32_t number, uint32_t count, stage_link *ring, stage_link *front,
+                  shared_logits logits, baton_error *error)
 {
     stage *self = malloc(sizeof *self);
     if (!self) {

@@ -10,10 +10,10 @@ typedef struct stage stage;
 /* For a program that exists to be a stage, before it starts any thread. */
 void stage_prepare_process(void);
 /* `ring` writes to the next stage and reads from the one before; it is NULL for a lone stage.
- * `front` is NULL for all but the first. `logits` is the front end's tray, or none. All must
+ * `front` is NULL for all but the first. `logits` is what the front end shares, or none. All must
  * outlive the stage. */
-stage *stage_open(uint32_t number, uint32_t count, stage_link *ring, stage_link *front, tray logits,
-                  baton_error *error);
+stage *stage_open(uint32_t number, uint32_t count, stage_link *ring, stage_link *front,
+                  shared_logits logits, baton_error *error);
 /* True when the front end has left and all stages are stopping. False when the ring has broken. */
 bool stage_run(stage *self, baton_error *error);
 /* Waits for the work in hand, which a process that is about to exit need not do. */

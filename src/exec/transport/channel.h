@@ -25,7 +25,7 @@ typedef enum {
     MESSAGE_FAULT,
     MESSAGE_SHARE,   /* The last stage's part of the logits, after a return. */
     MESSAGE_INQUIRY, /* These two are between the front end and a worker that is no stage. */
-    MESSAGE_INVENTORY,
+    MESSAGE_GPUS,
     MESSAGE_KINDS,
 } message_kind;
 

@@ -8,24 +8,24 @@
 
 #include "compute/step.h"
 
-#define TRAY_NO_SLOT 0 /* They count from 1. */
+#define SHARED_LOGITS_NO_SLOT 0 /* They count from 1. */
 
 /* Start from {0}. */
 typedef struct {
     float *floats; /* NULL when there is none. */
     size_t bytes;
     int descriptor;
-} tray;
+} shared_logits;
 
 /* Of each half of a slot. */
-static inline size_t tray_half_floats(const tower *shape, step_limits limits)
+static inline size_t shared_logits_half_floats(const tower *shape, step_limits limits)
 {
     return limits.outputs * tower_result_width(shape);
 }
 
-void tray_create(tray *self, size_t half_floats, uint32_t slots);
-/* Takes over the descriptor of another process's tray, which may be -1. */
-void tray_attach(tray *self, int descriptor);
-void tray_close(tray *self);
+void shared_logits_create(shared_logits *self, size_t half_floats, uint32_t slots);
+/* Takes over the descriptor of another process's memory, which may be -1. */
+void shared_logits_attach(shared_logits *self, int descriptor);
+void shared_logits_close(shared_logits *self);
 /* NULL if it has no such slot. */
-float *tray_slot(const tray *self, size_t half_floats, uint64_t slot);
+float *shared_logits_slot(const shared_logits *self, size_t half_floats, uint64_t slot);

@@ -94,7 +94,8 @@ const wire_page *wire_pages_read(const message *item, size_t *count, baton_error
  *
  * A stage takes its parts of the imported pages off the front of `imports`, and adds its parts of
  * the exported ones to the end of `exports`. The floats are the stream of every row between
- * stages; that of the output rows in a return; the logits in a result, unless they are in the tray.
+ * stages; that of the output rows in a return; the logits in a result, unless they are in the
+ * shared logits.
  */
 
 typedef struct {
@@ -105,7 +106,7 @@ typedef struct {
     uint64_t import_bytes;
     uint64_t export_bytes;
     uint64_t floats;
-    uint64_t slot; /* In the tray, or TRAY_NO_SLOT. */
+    uint64_t slot; /* In the shared logits, or SHARED_LOGITS_NO_SLOT. */
 } step_sizes;
 
 /* The last two are measured by the next stage, which sees both ends of them on one clock. */
@@ -134,7 +135,7 @@ message *wire_step_make(message_pool *pool, message_kind kind, step_sizes size, 
 
 typedef struct {
     double compute_ms;
-    float logits[]; /* Unless they are in the tray. */
+    float logits[]; /* Unless they are in the shared logits. */
 } wire_share;
 
 /* Always false. */

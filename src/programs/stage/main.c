@@ -72,8 +72,8 @@ static _Noreturn void run(const char *socket_path)
     if (rank == 0 && descriptor < 0)
         fail(&error);
     stage_link front = rank == 0 ? link_over_socket(descriptor) : (stage_link){0};
-    stage *self =
-        stage_open((uint32_t)rank, (uint32_t)size, ring, rank ? NULL : &front, (tray){0}, &error);
+    stage *self = stage_open((uint32_t)rank, (uint32_t)size, ring, rank ? NULL : &front,
+                             (shared_logits){0}, &error);
     if (!self || !stage_run(self, &error))
         fail(&error);
 

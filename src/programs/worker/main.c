@@ -31,8 +31,8 @@ static _Noreturn void fail(const baton_error *error, int status)
 static _Noreturn void run(uint32_t number, uint32_t count)
 {
     baton_error error;
-    tray logits;
-    tray_attach(&logits, WORKER_TRAY);
+    shared_logits logits;
+    shared_logits_attach(&logits, WORKER_LOGITS);
     stage_link ring = link_over_sockets(WORKER_RING_IN, WORKER_RING_OUT);
     stage_link front = link_over_socket(WORKER_FRONT);
     stage *self = stage_open(number, count, count > 1 ? &ring : NULL, number == 0 ? &front : NULL,

@@ -133,13 +133,13 @@ static void reading_take(reading *model, catalog_entry *entry)
 {
     model->entry = entry;
     write_label(&model->labels, "model", entry->name);
-    const served_model *served = catalog_peek(entry);
-    if (!served)
+    const loaded_model *loaded = catalog_peek(entry);
+    if (!loaded)
         return;
     model->loaded = !catalog_is_sleeping(entry);
-    model->info = *served->model.info;
-    baton_get_status(served->model.engine, &model->status);
-    baton_get_topology(served->model.engine, &model->topology);
+    model->info = *loaded->model.info;
+    baton_get_status(loaded->model.engine, &model->status);
+    baton_get_topology(loaded->model.engine, &model->topology);
     model->as_llama = llama_reading_take(entry, &model->status);
     catalog_release(entry, false);
 }

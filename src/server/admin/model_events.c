@@ -39,19 +39,19 @@ static void write_changes(watch *self)
     }
 }
 
-static relay_progress await_change(void *work, double deadline_ms)
+static reply_progress await_change(void *work, double deadline_ms)
 {
     watch *self = work;
     exchange *call = self->call;
     if (catalog_is_draining(call->models))
-        return RELAY_DONE;
+        return REPLY_DONE;
     write_changes(self);
     if (call->out.length > 0)
-        return RELAY_UNDER_WAY;
+        return REPLY_UNDER_WAY;
     struct pollfd client = {.fd = call->socket, .events = POLLRDHUP};
     if (!descriptors_wait_until(&client, 1, fmin(deadline_ms, clock_ms() + LOOK_MS), &call->error))
-        return RELAY_FAILED;
-    return client.revents ? RELAY_CLIENT_LEFT : RELAY_WAITING;
+        return REPLY_FAILED;
+    return client.revents ? REPLY_CLIENT_LEFT : REPLY_WAITING;
 }
 
 static void write_comment(void *work)
@@ -66,7 +66,7 @@ static void watch_close(void *work)
 
 bool llama_model_events(exchange *call)
 {
-    static const relay_source source = {await_change, write_comment, write_comment, watch_close};
+    static const reply_source source = {await_change, write_comment, write_comment, watch_close};
     size_t count = 1;
     while (catalog_at(call->models, count))
         count++;
@@ -76,5 +76,5 @@ bool llama_model_events(exchange *call)
     self->call = call;
     call->request.streamed = true;
     call->stream_type = EVENT_STREAM;
-    return relay_start(call, &source, self);
+    return reply_sender_start(call, &source, self);
 }

@@ -7,14 +7,14 @@
 
 static bool check_health(catalog_entry *entry, baton_error *error)
 {
-    const served_model *served = catalog_peek(entry);
-    if (!served)
+    const loaded_model *loaded = catalog_peek(entry);
+    if (!loaded)
         return true;
     baton_engine_status status;
     baton_topology topology;
-    baton_get_status(served->model.engine, &status);
+    baton_get_status(loaded->model.engine, &status);
     if (!status.healthy)
-        baton_get_topology(served->model.engine, &topology);
+        baton_get_topology(loaded->model.engine, &topology);
     catalog_release(entry, false);
     if (!status.healthy && topology.state == BATON_PIPELINE_DOWN)
         return error_set(error, BATON_ERROR_UNAVAILABLE, "the stages are down: %s",
@@ -65,7 +65,7 @@ static void write_slot(exchange *call, uint32_t id, const baton_slot *slot)
     };
     json_open_object(out, NULL);
     json_write_integer(out, "id", id);
-    json_write_integer(out, "n_ctx", call->served->model.info->context);
+    json_write_integer(out, "n_ctx", call->loaded->model.info->context);
     json_write_string(out, "phase", phases[slot->phase]);
     json_write_bool(out, "is_processing", slot->phase != BATON_SLOT_IDLE);
     bool is_visible = sender->is_admin || strcmp(slot->tenant, sender->tenant) == 0;
@@ -86,7 +86,7 @@ bool native_list_slots(exchange *call)
     baton_slot *slots = arena_alloc(&call->request.memory, BATON_MAX_SLOTS, sizeof *slots);
     if (!slots)
         return error_no_memory(&call->error);
-    uint32_t count = baton_get_slots(call->served->model.engine, slots, BATON_MAX_SLOTS);
+    uint32_t count = baton_get_slots(call->loaded->model.engine, slots, BATON_MAX_SLOTS);
     call->routine = true;
     json_open_array(&call->out, NULL);
     for (uint32_t i = 0; i < count; i++)
@@ -102,7 +102,7 @@ bool native_resize_slots(exchange *call)
     if (!wanted.value)
         return field_require(wanted, json_type_int);
     if (!field_integer(wanted, 1, BATON_MAX_SLOTS, &count) ||
-        baton_set_slots(call->served->model.engine, (uint32_t)count, &call->error) != BATON_OK)
+        baton_set_slots(call->loaded->model.engine, (uint32_t)count, &call->error) != BATON_OK)
         return false;
     json_open_object(&call->out, NULL);
     json_write_integer(&call->out, "count", count);
@@ -120,7 +120,7 @@ bool native_fit(exchange *call)
         return field_refuse(field_member(&call->body, "prompt"), "must be a single prompt here");
     baton_params params = chat_request_params(&call->request);
     baton_fit_report report;
-    if (baton_fit(call->served->model.engine, &params, &report, &call->error) != BATON_OK)
+    if (baton_fit(call->loaded->model.engine, &params, &report, &call->error) != BATON_OK)
         return false;
     buffer *out = &call->out;
     json_open_object(out, NULL);
@@ -148,7 +148,7 @@ static void write_piece(buffer *out, const baton_engine *engine, baton_token tok
 
 bool native_tokenize(exchange *call)
 {
-    const baton_engine *engine = call->served->model.engine;
+    const baton_engine *engine = call->loaded->model.engine;
     field content = field_member(&call->body, "content");
     baton_text text = {.parse_special = true, .monitor = call->request.params.monitor};
     bool with_pieces = false;
@@ -186,7 +186,7 @@ static void write_text_object(buffer *out, const char *key, const char *text, si
 
 bool native_detokenize(exchange *call)
 {
-    const chat_model *model = &call->served->model;
+    const chat_model *model = &call->loaded->model;
     field list = field_member(&call->body, "tokens");
     size_t count = field_length(list);
     baton_token *tokens = arena_alloc(&call->request.memory, count, sizeof *tokens);

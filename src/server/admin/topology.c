@@ -97,9 +97,9 @@ bool topology_show(exchange *call)
 {
     baton_topology topology;
     if (call->models) {
-        if (!choice_make(call, NEEDS_A_LOOK))
+        if (!model_choose(call, NEEDS_A_LOOK))
             return false;
-        baton_get_topology(call->served->model.engine, &topology);
+        baton_get_topology(call->loaded->model.engine, &topology);
     } else {
         pthread_mutex_lock(&call->starting->lock);
         topology = call->starting->topology;

@@ -125,12 +125,12 @@ static ssize_t send_more(void *state, uint64_t position, char *block, size_t cap
     (void)position;
     transfer *self = state;
     exchange *call = &self->call;
-    if (self->sent_bytes == call->out.length && call->relay) {
+    if (self->sent_bytes == call->out.length && call->replying) {
         self->sent_bytes = 0;
         buffer_truncate(&call->out, 0);
         watch_suspend(self->timer);
-        relay_continue(call);
-        if (!call->relay)
+        reply_sender_continue(call);
+        if (!call->replying)
             work_end(self);
     }
     await_client(self->context, self->timer);
@@ -151,8 +151,8 @@ static bool add_headers(const transfer *self, struct MHD_Response *response)
     char retry_after[12] = "";
     if (call->status == HTTP_TOO_MANY_REQUESTS || call->status == HTTP_UNAVAILABLE) {
         baton_engine_status status = {.retry_after_seconds = 1};
-        if (call->served)
-            baton_get_status(call->served->model.engine, &status);
+        if (call->loaded)
+            baton_get_status(call->loaded->model.engine, &status);
         snprintf(retry_after, sizeof retry_after, "%u", status.retry_after_seconds);
     }
     const char *type = call->stream_type ? call->stream_type : call->content_type;
@@ -162,7 +162,7 @@ static bool add_headers(const transfer *self, struct MHD_Response *response)
         {"Content-Security-Policy", call->content_type ? content_policy : NULL},
         {"X-Content-Type-Options", "nosniff"},
         {"X-Request-Id", self->label.id.text},
-        {"X-Accel-Buffering", call->relay ? "no" : NULL},
+        {"X-Accel-Buffering", call->replying ? "no" : NULL},
         {"Retry-After", retry_after},
         {"Process-Start-Time-Unix", call->counted_since},
         {"Location", call->location},
@@ -195,7 +195,7 @@ static enum MHD_Result send_reply(transfer *self)
     exchange *call = &self->call;
     if (call->status == HTTP_CLIENT_LEFT)
         return MHD_NO;
-    uint64_t size = call->relay ? MHD_SIZE_UNKNOWN : call->out.length;
+    uint64_t size = call->replying ? MHD_SIZE_UNKNOWN : call->out.length;
     struct MHD_Response *response =
         MHD_create_response_from_callback(size, SEND_BLOCK_BYTES, send_more, self, NULL);
     if (!response)
@@ -249,7 +249,7 @@ static bool check_headers(transfer *self, const char *method, const char *path)
     /* Room is taken only as bytes arrive, or a few mere headers could take all of it. */
     const char *length = header(self, "Content-Length");
     uint64_t bytes = length ? strtoull(length, NULL, 10) : 0;
-    return check_size(self, bytes) && claim_check(&self->call.memory, bytes, error);
+    return check_size(self, bytes) && reservation_check(&self->call.memory, bytes, error);
 }
 
 static void decoder_drop(transfer *self)
@@ -295,7 +295,7 @@ static enum MHD_Result answer(transfer *self, const char *method, const char *pa
     buffer_free(&self->body);
     await_client(context, self->timer);
     enum MHD_Result queued = send_reply(self);
-    if (!call->relay)
+    if (!call->replying)
         work_end(self);
     return queued;
 }
@@ -340,7 +340,7 @@ static bool keep(void *state, const char *bytes, size_t length)
     self->decoded_bytes += length;
     uint64_t window_bytes = decompressor_bytes(self->decoder, self->decoded_bytes);
     if (!check_size(self, self->decoded_bytes) ||
-        !claim_resize(&call->memory, self->decoded_bytes + window_bytes, &call->error))
+        !reservation_resize(&call->memory, self->decoded_bytes + window_bytes, &call->error))
         return false;
     buffer_append(&self->body, bytes, length);
     return true;
@@ -358,7 +358,7 @@ static void gather(transfer *self, const char *bytes, size_t length)
     if (self->dropped) {
         buffer_free(&self->body);
         decoder_drop(self);
-        claim_set(&self->call.memory, 0);
+        reservation_set(&self->call.memory, 0);
     }
 }
 
@@ -409,8 +409,8 @@ void connection_request_ended(void *context, struct MHD_Connection *connection, 
     exchange *call = &self->call;
     /* Clients often close as soon as they have read a stream's last event. */
     bool delivered = how == MHD_REQUEST_TERMINATED_COMPLETED_OK ||
-                     (!call->relay && self->sent_bytes == call->out.length);
-    relay_end(call);
+                     (!call->replying && self->sent_bytes == call->out.length);
+    reply_sender_end(call);
     if (self->answered) {
         unsigned status = call->status == HTTP_OK && !delivered ? HTTP_CLIENT_LEFT : call->status;
         shared->totals.replies[status]++;

@@ -13,7 +13,7 @@ bool exchange_allows(void *context, uint64_t more_bytes, baton_error *error)
     if (catalog_is_draining(call->models))
         return error_shutting_down(error);
     call->kept_bytes += more_bytes;
-    return claim_resize(&call->memory, call->kept_bytes + call->work_bytes, error);
+    return reservation_resize(&call->memory, call->kept_bytes + call->work_bytes, error);
 }
 
 bool exchange_expect_reply(exchange *call, uint64_t bytes)
@@ -29,14 +29,14 @@ bool exchange_expect_reply(exchange *call, uint64_t bytes)
 
 void exchange_end_work(exchange *call)
 {
-    if (call->served)
+    if (call->loaded)
         catalog_release(call->entry, !call->only_looks);
-    call->served = NULL;
+    call->loaded = NULL;
     chat_request_free(&call->request);
     call->request = (chat_request){0};
     json_object_put(call->body.value);
     call->body.value = NULL;
-    claim_set(&call->memory, call->out.length);
+    reservation_set(&call->memory, call->out.length);
 }
 
 static unsigned status_for(baton_status status)

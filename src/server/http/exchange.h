@@ -34,7 +34,7 @@ enum {
 typedef struct {
     atomic_uint connections;
     atomic_uint_fast64_t replies[HTTP_STATUS_LIMIT]; /* By status. */
-    allowance request_memory;
+    memory_budget request_memory;
 } http_totals;
 
 typedef struct exchange exchange;
@@ -50,7 +50,7 @@ struct exchange {
     struct slot_store *slots;
     /* On a route that takes a model: the one that was chosen, which the exchange holds. */
     catalog_entry *entry;
-    const served_model *served;
+    const loaded_model *loaded;
     bool only_looks;
     caller_identity sender;
     int socket;
@@ -63,11 +63,11 @@ struct exchange {
     bool is_unversioned;      /* Its path lacks /v1, as llama-server's own spelling does. */
     const char *path_tail;    /* What a route's '*' matched. */
     field body;               /* For a POST, an object. Its refusals go to `error`. */
-    claim memory;             /* For the body, and then for these two. */
+    reservation memory;       /* For the body, and then for these two. */
     uint64_t kept_bytes;      /* Its JSON, prompts, stops, grammar, images and reply. */
     uint64_t work_bytes;      /* For making its prompts. */
     chat_request request;     /* Its arena lasts as long as the exchange. */
-    bool has_slot;            /* Its sequence is kept as this slot's; see llama/slot_store.h. */
+    bool has_slot;            /* Its sequence is kept as this slot's; see slot_store.h. */
     uint32_t slot;
 
     unsigned status;
@@ -80,10 +80,10 @@ struct exchange {
     const char *content_type; /* Of a whole reply. NULL is JSON. */
     const char *stream_type;  /* The content type of a streamed reply. NULL for a whole one. */
     buffer out;               /* The body, or the part of it that is ready. */
-    struct relay *relay;      /* While it is set, there is more to come: see relay.h. */
-    char summary[256];        /* For the log. It never holds text from a prompt or a reply. */
-    baton_usage usage;        /* For the log, once a generation has completed. */
-    bool routine;             /* A probe, whose success is not worth a log line. */
+    struct reply_sender *replying; /* While it is set, there is more to come: see reply_sender.h. */
+    char summary[256];             /* For the log. It never holds text from a prompt or a reply. */
+    baton_usage usage;             /* For the log, once a generation has completed. */
+    bool routine;                  /* A probe, whose success is not worth a log line. */
 };
 
 /* Writes the reply into `out`, or returns false with `error` filled. A handler sets `status` only
@@ -99,5 +99,5 @@ bool exchange_expect_reply(exchange *call, uint64_t bytes);
 void exchange_end_work(exchange *call);
 /* Sets `status` and `summary` from `error`. */
 void exchange_note_failure(exchange *call);
-/* End its relay first. */
+/* End its sender first. */
 void exchange_free(exchange *call);

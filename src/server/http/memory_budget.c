@@ -4,19 +4,19 @@
 
 #define OVERDRAFT 2
 
-static uint64_t counted(const claim *own, uint64_t bytes)
+static uint64_t counted(const reservation *own, uint64_t bytes)
 {
-    return own->source && bytes > ALLOWANCE_FREE_BYTES ? bytes - ALLOWANCE_FREE_BYTES : 0;
+    return own->source && bytes > RESERVATION_FREE_BYTES ? bytes - RESERVATION_FREE_BYTES : 0;
 }
 
-static bool fits(const claim *own, uint64_t wanted, uint64_t used)
+static bool fits(const reservation *own, uint64_t wanted, uint64_t used)
 {
     uint64_t others = used - own->counted_bytes;
     return wanted <= own->counted_bytes || others == 0 ||
            others + wanted <= own->source->limit_bytes;
 }
 
-static bool refuse(const claim *own, baton_error *error)
+static bool refuse(const reservation *own, baton_error *error)
 {
     return error_set(error, BATON_ERROR_BUSY,
                      "Other requests leave too little of the %" PRIu64 " MiB that requests may "
@@ -24,13 +24,13 @@ static bool refuse(const claim *own, baton_error *error)
                      own->source->limit_bytes >> 20);
 }
 
-bool claim_check(const claim *own, uint64_t bytes, baton_error *error)
+bool reservation_check(const reservation *own, uint64_t bytes, baton_error *error)
 {
     uint64_t wanted = counted(own, bytes);
     return wanted == 0 || fits(own, wanted, own->source->used_bytes) || refuse(own, error);
 }
 
-bool claim_resize(claim *own, uint64_t bytes, baton_error *error)
+bool reservation_resize(reservation *own, uint64_t bytes, baton_error *error)
 {
     uint64_t wanted = counted(own, bytes), granted;
     if (wanted == own->counted_bytes)
@@ -45,10 +45,10 @@ bool claim_resize(claim *own, uint64_t bytes, baton_error *error)
     return granted == wanted || refuse(own, error);
 }
 
-bool claim_grow(claim *own, uint64_t bytes, baton_error *error)
+bool reservation_grow(reservation *own, uint64_t bytes, baton_error *error)
 {
     uint64_t before = own->counted_bytes;
-    claim_set(own, bytes);
+    reservation_set(own, bytes);
     if (own->counted_bytes <= before)
         return true;
     uint64_t others = own->source->used_bytes - own->counted_bytes;
@@ -59,7 +59,7 @@ bool claim_grow(claim *own, uint64_t bytes, baton_error *error)
                      own->source->limit_bytes >> 20);
 }
 
-void claim_set(claim *own, uint64_t bytes)
+void reservation_set(reservation *own, uint64_t bytes)
 {
     uint64_t wanted = counted(own, bytes);
     if (wanted != own->counted_bytes)

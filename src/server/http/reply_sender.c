@@ -4,54 +4,54 @@
 
 #include "base/clock.h"
 
-struct relay {
-    const relay_source *source;
+struct reply_sender {
+    const reply_source *source;
     void *work;
     bool begun; /* The status has been settled as 200. */
 };
 
 static void fail(exchange *call)
 {
-    const struct relay *relay = call->relay;
+    const struct reply_sender *reply_sender = call->replying;
     exchange_note_failure(call);
-    if (relay->begun && call->request.streamed)
-        relay->source->write_stream_error(relay->work);
-    else if (relay->begun)
+    if (reply_sender->begun && call->request.streamed)
+        reply_sender->source->write_stream_error(reply_sender->work);
+    else if (reply_sender->begun)
         call->write_error(call, &call->out);
-    relay_end(call);
+    reply_sender_end(call);
 }
 
 static void take_step(exchange *call, double deadline_ms)
 {
-    struct relay *relay = call->relay;
-    relay_progress progress = relay->source->await(relay->work, deadline_ms);
+    struct reply_sender *reply_sender = call->replying;
+    reply_progress progress = reply_sender->source->await(reply_sender->work, deadline_ms);
     if (call->out.failed) {
         buffer_free(&call->out);
         (void)error_no_memory(&call->error);
-        progress = RELAY_FAILED;
+        progress = REPLY_FAILED;
     }
-    if (progress == RELAY_CLIENT_LEFT)
+    if (progress == REPLY_CLIENT_LEFT)
         call->status = HTTP_CLIENT_LEFT;
-    if (progress == RELAY_UNDER_WAY)
-        relay->begun |= call->request.streamed;
-    else if (progress == RELAY_FAILED)
+    if (progress == REPLY_UNDER_WAY)
+        reply_sender->begun |= call->request.streamed;
+    else if (progress == REPLY_FAILED)
         fail(call);
-    else if (progress != RELAY_WAITING)
-        relay_end(call);
+    else if (progress != REPLY_WAITING)
+        reply_sender_end(call);
 }
 
 /* Goes on until the client has something new to hear. */
 static void advance(exchange *call, double heartbeat_due_ms)
 {
-    struct relay *relay = call->relay;
-    bool had_begun = relay->begun;
+    struct reply_sender *reply_sender = call->replying;
+    bool had_begun = reply_sender->begun;
     double deadline_ms = call->options->heartbeat_s > 0 ? heartbeat_due_ms : INFINITY;
-    while (call->relay && call->out.length == 0 && relay->begun == had_begun) {
+    while (call->replying && call->out.length == 0 && reply_sender->begun == had_begun) {
         take_step(call, deadline_ms);
-        if (call->relay && call->out.length == 0 && clock_ms() >= deadline_ms) {
-            relay->begun = true;
+        if (call->replying && call->out.length == 0 && clock_ms() >= deadline_ms) {
+            reply_sender->begun = true;
             if (call->request.streamed)
-                relay->source->write_heartbeat(relay->work);
+                reply_sender->source->write_heartbeat(reply_sender->work);
             else
                 buffer_append_byte(&call->out, ' ');
             return;
@@ -59,31 +59,31 @@ static void advance(exchange *call, double heartbeat_due_ms)
     }
 }
 
-bool relay_start(exchange *call, const relay_source *source, void *work)
+bool reply_sender_start(exchange *call, const reply_source *source, void *work)
 {
-    call->relay = arena_alloc(&call->request.memory, 1, sizeof *call->relay);
-    if (!call->relay) {
+    call->replying = arena_alloc(&call->request.memory, 1, sizeof *call->replying);
+    if (!call->replying) {
         source->close(work);
         return error_no_memory(&call->error);
     }
-    *call->relay = (struct relay){.source = source, .work = work};
+    *call->replying = (struct reply_sender){.source = source, .work = work};
     call->work_bytes = 0; /* The prompts have been made. */
     call->kept_bytes += call->request.memory.used_bytes;
-    claim_set(&call->memory, call->kept_bytes);
+    reservation_set(&call->memory, call->kept_bytes);
     /* The client has also been waiting while its model was loaded and its prompt was made. */
     advance(call, call->received_ms + call->options->header_wait_s * 1e3);
     return call->status == HTTP_OK || call->status == HTTP_CLIENT_LEFT;
 }
 
-void relay_continue(exchange *call)
+void reply_sender_continue(exchange *call)
 {
     advance(call, clock_ms() + call->options->heartbeat_s * 1e3);
 }
 
-void relay_end(exchange *call)
+void reply_sender_end(exchange *call)
 {
-    if (!call->relay)
+    if (!call->replying)
         return;
-    call->relay->source->close(call->relay->work);
-    call->relay = NULL;
+    call->replying->source->close(call->replying->work);
+    call->replying = NULL;
 }

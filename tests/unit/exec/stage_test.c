@@ -85,7 +85,7 @@ static message *message_await(channel *peer)
     }
 }
 
-static void reports_take(channel *front, flights *steps)
+static void reports_take(channel *front, pipeline_executor *steps)
 {
     steps->stage_count = 2;
     weight_hashes known = {0};
@@ -104,7 +104,7 @@ static void reports_take(channel *front, flights *steps)
 }
 
 /* Two steps in flight at once, the second of which exports a page that the first has written. */
-static void expect_the_same_as_one_backend(channel *front, flights *steps)
+static void expect_the_same_as_one_backend(channel *front, pipeline_executor *steps)
 {
     backend_options whole = {
         .tower = &source->tower, .end_layer = 2, .limits = limits, .threads = 1};
@@ -117,11 +117,11 @@ static void expect_the_same_as_one_backend(channel *front, flights *steps)
     const step *work[] = {step_of(0, 35), step_of(35, 5)};
     steps->base.submit(&steps->base, work[0], &no_moves);
     steps->base.submit(&steps->base, work[1], &moves);
-    require(flights_send(steps, &front->outgoing, NULL));
+    require(pipeline_executor_send(steps, &front->outgoing, NULL));
     for (int i = 0; i < 2; i++) {
         stage_times times[2];
         step_result result;
-        require(flights_answer(steps, message_await(front), times, NULL));
+        require(pipeline_executor_answer(steps, message_await(front), times, NULL));
         require(steps->base.poll(&steps->base, &result) == STEP_DONE);
         require(device->run(device, work[i], NULL, expected, NULL));
         assert_memory_equal(result.logits, expected, sizeof expected);
@@ -137,7 +137,7 @@ static void expect_the_same_as_one_backend(channel *front, flights *steps)
 static void two_stages_on_sockets_match_one_backend_and_stop_together(void **state)
 {
     (void)state;
-    static flights steps;
+    static pipeline_executor steps;
     int ends[4];
     require(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 &&
             socketpair(AF_UNIX, SOCK_STREAM, 0, ends + 2) == 0);
@@ -146,11 +146,13 @@ static void two_stages_on_sockets_match_one_backend_and_stop_together(void **sta
         links[i] = link_over_socket(ends[i]);
     pthread_t threads[2];
     for (uint32_t i = 0; i < 2; i++) {
-        stage *made = stage_open(i, 2, &links[i], i == 0 ? &links[2] : NULL, (tray){0}, NULL);
+        stage *made =
+            stage_open(i, 2, &links[i], i == 0 ? &links[2] : NULL, (shared_logits){0}, NULL);
         require(made && pthread_create(&threads[i], NULL, stage_thread, made) == 0);
     }
     wakeup owner;
-    require(wakeup_open(&owner, NULL) && flights_init(&steps, &source->tower, 2, &owner, NULL));
+    require(wakeup_open(&owner, NULL) &&
+            pipeline_executor_init(&steps, &source->tower, 2, &owner, NULL));
     channel front = {.link = &links[3], .pool = &pool};
     message_push(&front.outgoing, setup_make());
     reports_take(&front, &steps);
@@ -165,7 +167,7 @@ static void two_stages_on_sockets_match_one_backend_and_stop_together(void **sta
     for (int i = 0; i < 3; i++)
         close(ends[i]);
     channel_clear(&front);
-    flights_free(&steps);
+    pipeline_executor_free(&steps);
     wakeup_close(&owner);
 }
 

@@ -39,13 +39,13 @@ static machine *const machines[] = {linear, stairs, memory_bound, compute_bound}
 typedef struct {
     machine *ms;
     step_cost cost;
-    odds source;
-    odds records[MAX_STREAMS];
+    acceptance source;
+    acceptance records[MAX_STREAMS];
     random_source random;
     double load; /* Slows every step, and wanders. */
 } world;
 
-static const float priors[ODDS_GRADES] = {0.6F};
+static const float priors[GUESS_GRADES] = {0.6F};
 
 static void world_init(world *self, machine *ms, uint64_t seed)
 {
@@ -55,9 +55,9 @@ static void world_init(world *self, machine *ms, uint64_t seed)
         self->records[i].parent = &self->source;
 }
 
-static double expected_tokens(double acceptance, uint32_t guesses)
+static double expected_tokens(double hit_rate, uint32_t guesses)
 {
-    return (1 - pow(acceptance, guesses + 1)) / (1 - acceptance);
+    return (1 - pow(hit_rate, guesses + 1)) / (1 - hit_rate);
 }
 
 static double step_time(world *self, uint32_t rows)
@@ -68,27 +68,27 @@ static double step_time(world *self, uint32_t rows)
 }
 
 /* The tokens a millisecond that its choices would get from a quiet machine. */
-static double world_run(world *self, uint32_t streams, double acceptance, uint32_t steps)
+static double world_run(world *self, uint32_t streams, double hit_rate, uint32_t steps)
 {
     double tokens = 0;
     double ms = 0;
     while (steps-- > 0) {
-        window windows[MAX_STREAMS];
+        guess_run runs[MAX_STREAMS];
         for (uint32_t i = 0; i < streams; i++) {
-            windows[i].count = OFFER;
+            runs[i].count = OFFER;
             for (uint32_t at = 0; at < OFFER; at++)
-                windows[i].chances[at] = (float)pow(odds_chance(&self->records[i], 0), at + 1);
+                runs[i].chances[at] = (float)pow(acceptance_chance(&self->records[i], 0), at + 1);
         }
-        windows_choose(windows, streams,
-                       &(window_terms){&self->cost, streams, .max_rows = COST_MAX_ROWS});
+        guess_budget_choose(runs, streams,
+                            &(guess_budget){&self->cost, streams, .max_rows = COST_MAX_ROWS});
         uint32_t rows = streams;
         for (uint32_t i = 0; i < streams; i++) {
-            rows += windows[i].taken;
-            tokens += expected_tokens(acceptance, windows[i].taken);
+            rows += runs[i].taken;
+            tokens += expected_tokens(hit_rate, runs[i].taken);
             bool right = true;
-            for (uint32_t at = 0; right && at <= windows[i].taken; at++) {
-                right = random_below(&self->random, 1000) < 1000 * acceptance;
-                odds_learn(&self->records[i], 0, right);
+            for (uint32_t at = 0; right && at <= runs[i].taken; at++) {
+                right = random_below(&self->random, 1000) < 1000 * hit_rate;
+                acceptance_learn(&self->records[i], 0, right);
             }
         }
         require(rows <= COST_MAX_ROWS);
@@ -98,32 +98,32 @@ static double world_run(world *self, uint32_t streams, double acceptance, uint32
     return tokens / ms;
 }
 
-static double best_fixed_rate(machine *ms, uint32_t streams, double acceptance)
+static double best_fixed_rate(machine *ms, uint32_t streams, double hit_rate)
 {
     double best = 0;
     for (uint32_t guesses = 0; guesses <= OFFER && streams * (1 + guesses) <= COST_MAX_ROWS;
          guesses++)
-        best = fmax(best,
-                    streams * expected_tokens(acceptance, guesses) / ms(streams * (1 + guesses)));
+        best =
+            fmax(best, streams * expected_tokens(hit_rate, guesses) / ms(streams * (1 + guesses)));
     return best;
 }
 
 static void it_nears_the_best_window_and_never_loses_much(void **state)
 {
     (void)state;
-    const double acceptances[] = {0.02, 0.3, 0.7, 0.97};
-    for (uint32_t i = 0; i < COUNT_OF(machines) * COUNT_OF(acceptances) * 2; i++) {
+    const double hit_rates[] = {0.02, 0.3, 0.7, 0.97};
+    for (uint32_t i = 0; i < COUNT_OF(machines) * COUNT_OF(hit_rates) * 2; i++) {
         machine *ms = machines[i / 8];
-        double acceptance = acceptances[i / 2 % 4];
+        double hit_rate = hit_rates[i / 2 % 4];
         uint32_t streams = i % 2 ? MAX_STREAMS : 1;
         static world simulated;
         world_init(&simulated, ms, i);
-        double rate = world_run(&simulated, streams, acceptance, 400);
-        double of_best = rate / best_fixed_rate(ms, streams, acceptance);
+        double rate = world_run(&simulated, streams, hit_rate, 400);
+        double of_best = rate / best_fixed_rate(ms, streams, hit_rate);
         double of_plain = rate * ms(streams) / streams;
         if (of_best < 0.93 || (of_plain < 0.97 && ms != compute_bound))
             fail_msg("machine %u, %u streams, acceptance %g: %.3f of the best, %.3f of none", i / 8,
-                     streams, acceptance, of_best, of_plain);
+                     streams, hit_rate, of_best, of_plain);
     }
 }
 
@@ -145,12 +145,12 @@ static void a_source_that_takes_as_long_as_the_model_gets_nothing(void **state)
     (void)state;
     step_cost cost;
     step_cost_init(&cost);
-    window sure = {2, {1, 1}, 0};
-    window_terms terms = {&cost, .rows = 1, .max_rows = COST_MAX_ROWS};
-    windows_choose(&sure, 1, &terms);
+    guess_run sure = {2, {1, 1}, 0};
+    guess_budget terms = {&cost, .rows = 1, .max_rows = COST_MAX_ROWS};
+    guess_budget_choose(&sure, 1, &terms);
     assert_int_equal(sure.taken, 2);
     terms.token_ms = cost.ms[1];
-    windows_choose(&sure, 1, &terms);
+    guess_budget_choose(&sure, 1, &terms);
     assert_int_equal(sure.taken, 0);
 }
 
@@ -173,7 +173,7 @@ static void costly_propose(proposer *base, proposal *const *queries, uint32_t co
     do {
         query->tokens[query->count] = 0;
         query->grades[query->count++] = 0;
-        chance *= odds_chance(&query->record, 0);
+        chance *= acceptance_chance(&query->record, 0);
         self->spent_ms += self->guess_ms;
         base->token_ms += (self->guess_ms - base->token_ms) / (base->token_ms > 0 ? 8 : 1);
     } while (!model_guess_is_enough(query, chance));
@@ -187,7 +187,7 @@ static uint32_t all_allowed(void *context, const proposal *answer)
 }
 
 /* The speed of one stream, against that with no source. */
-static double costly_run(speculator *guesser, track *sequence, double acceptance, uint32_t steps)
+static double costly_run(speculator *guesser, track *sequence, double hit_rate, uint32_t steps)
 {
     costly_source *source = (costly_source *)guesser->sources[0];
     random_source random = {steps};
@@ -197,7 +197,7 @@ static double costly_run(speculator *guesser, track *sequence, double acceptance
         speculator_propose(guesser, &sequence, 1, 1);
         verification result = {.proposed = sequence->guess_count};
         for (bool right = true; right; result.accepted += right) {
-            right = random_below(&random, 1000) < 1000 * acceptance;
+            right = random_below(&random, 1000) < 1000 * hit_rate;
             track_commit(sequence, !right);
             right &= result.accepted < result.proposed;
         }

@@ -74,9 +74,9 @@ static uint32_t roll(world *w, uint32_t bound)
     return random_below(&w->random, bound);
 }
 
-static bool one_in(world *w, uint32_t odds)
+static bool one_in(world *w, uint32_t acceptance)
 {
-    return roll(w, odds) == 0;
+    return roll(w, acceptance) == 0;
 }
 
 static uint32_t slots_held(const world *w, const job *work, const slot_share *tenant)

@@ -6,13 +6,13 @@
 #include "server/api/common/settings/settings.h"
 
 /* Each block is a paragraph. */
-static bool read_system(turn *message, field system)
+static bool read_system(message_builder *message, field system)
 {
     if (!field_is(system, json_type_array))
         return !system.value || field_equals(system, "") ||
-               (turn_begin(message, CHAT_ROLE_SYSTEM) && content_read(message, system));
+               (message_begin(message, CHAT_ROLE_SYSTEM) && content_read(message, system));
     for (size_t i = 0; i < field_length(system); i++) {
-        if (!turn_begin(message, CHAT_ROLE_SYSTEM) ||
+        if (!message_begin(message, CHAT_ROLE_SYSTEM) ||
             !content_read(message, field_item(&system, i)))
             return false;
     }
@@ -20,7 +20,7 @@ static bool read_system(turn *message, field system)
 }
 
 /* `is_past`: the user speaks again after it. */
-static bool read_message(turn *message, field item, bool is_past)
+static bool read_message(message_builder *message, field item, bool is_past)
 {
     field config = field_member(&item, "output_config");
     chat_role role;
@@ -33,13 +33,13 @@ static bool read_message(turn *message, field item, bool is_past)
             (field_length(field_member(&item, "content")) == 0 && config.value))
             return true;
     }
-    return turn_begin(message, role) && message_read(message, item);
+    return message_begin(message, role) && message_read(message, item);
 }
 
 bool anthropic_read_messages(const field *body, chat_conversation *conversation)
 {
     field messages = field_member(body, "messages");
-    turn message = {.conversation = conversation, .error = body->error};
+    message_builder message = {.conversation = conversation, .error = body->error};
     size_t count = field_length(messages), last_user = 0;
     bool ok = field_require(messages, json_type_array) &&
               (count > 0 || field_refuse(messages, "must hold at least one message")) &&
@@ -52,8 +52,8 @@ bool anthropic_read_messages(const field *body, chat_conversation *conversation)
         message.is_latest = i + 1 == count;
         ok = read_message(&message, field_item(&messages, i), i < last_user);
     }
-    ok = ok && turn_end(&message);
-    turn_free(&message);
+    ok = ok && message_end(&message);
+    message_free(&message);
     return ok;
 }
 

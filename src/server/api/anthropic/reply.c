@@ -14,7 +14,7 @@
 typedef struct {
     const exchange *call;
     identifier id;
-    transcript gathered;
+    reply_items gathered;
     clearing cleared;
     bool started; /* message_start has been sent. */
 } reply;
@@ -27,14 +27,14 @@ static const struct {
     [ITEM_CALL] = {"tool_use", "input_json_delta", "partial_json"},
 };
 
-static bool is_omitted(const reply *self, const transcript_item *item)
+static bool is_omitted(const reply *self, const reply_item *item)
 {
     field thinking = field_member(&self->call->body, "thinking");
     return item->kind == ITEM_REASONING &&
            field_equals(field_member(&thinking, "display"), "omitted");
 }
 
-static void write_signature(const reply *self, const transcript_item *item, buffer *out)
+static void write_signature(const reply *self, const reply_item *item, buffer *out)
 {
     buffer text = {0};
     if (item->closed)
@@ -47,8 +47,7 @@ static void write_signature(const reply *self, const transcript_item *item, buff
 }
 
 /* As it is so far: empty when it has just opened. */
-static void write_block(const reply *self, const char *key, const transcript_item *item,
-                        buffer *out)
+static void write_block(const reply *self, const char *key, const reply_item *item, buffer *out)
 {
     json_open_object(out, key);
     json_write_string(out, "type", blocks[item->kind].type);
@@ -57,7 +56,7 @@ static void write_block(const reply *self, const char *key, const transcript_ite
                          is_omitted(self, item) ? 0 : item->text.length);
     } else {
         static const buffer nothing = {.bytes = "{}", .length = 2};
-        spell_call_id(out, "id", "toolu_", &item->call);
+        reply_write_call_id(out, "id", "toolu_", &item->call);
         json_write_string(out, "name", item->call.name);
         json_write_raw(out, "input", item->closed ? &item->text : &nothing);
     }
@@ -66,13 +65,13 @@ static void write_block(const reply *self, const char *key, const transcript_ite
     json_close_object(out);
 }
 
-static void start_block_event(buffer *out, const char *type, const transcript_item *item)
+static void start_block_event(buffer *out, const char *type, const reply_item *item)
 {
-    spell_event_start(out, type);
+    reply_write_event_start(out, type);
     json_write_integer(out, "index", (int64_t)item->index);
 }
 
-static void start_delta(buffer *out, const transcript_item *item, const char *type)
+static void start_delta(buffer *out, const reply_item *item, const char *type)
 {
     start_block_event(out, "content_block_delta", item);
     json_open_object(out, "delta");
@@ -82,7 +81,7 @@ static void start_delta(buffer *out, const transcript_item *item, const char *ty
 static void end_delta(buffer *out)
 {
     json_close_object(out);
-    spell_event_end(out);
+    reply_write_event_end(out);
 }
 
 static bool is_streamed(const reply *self)
@@ -90,16 +89,16 @@ static bool is_streamed(const reply *self)
     return self->call->request.streamed;
 }
 
-static void open_block(void *state, transcript_item *item, buffer *out)
+static void open_block(void *state, reply_item *item, buffer *out)
 {
     if (!is_streamed(state))
         return;
     start_block_event(out, "content_block_start", item);
     write_block(state, "content_block", item, out);
-    spell_event_end(out);
+    reply_write_event_end(out);
 }
 
-static void grow_block(void *state, transcript_item *item, const chat_event *event, buffer *out)
+static void grow_block(void *state, reply_item *item, const chat_event *event, buffer *out)
 {
     if (!is_streamed(state) || is_omitted(state, item))
         return;
@@ -108,7 +107,7 @@ static void grow_block(void *state, transcript_item *item, const chat_event *eve
     end_delta(out);
 }
 
-static void close_block(void *state, transcript_item *item, buffer *out)
+static void close_block(void *state, reply_item *item, buffer *out)
 {
     if (!is_streamed(state))
         return;
@@ -118,7 +117,7 @@ static void close_block(void *state, transcript_item *item, buffer *out)
         end_delta(out);
     }
     start_block_event(out, "content_block_stop", item);
-    spell_event_end(out);
+    reply_write_event_end(out);
 }
 
 /* Clients add the three input counts up. Until the end, none of the prompt counts as cached. */
@@ -144,12 +143,12 @@ static void write_usage(const reply *self, const chat_event *done, buffer *out)
 static bool met_stop_sequence(const reply *self)
 {
     const exchange *call = self->call;
-    return self->gathered.stop.length > 0 && call->request.params.stops != call->served->stops;
+    return self->gathered.stop.length > 0 && call->request.params.stops != call->loaded->stops;
 }
 
 static const char *stop_reason(const reply *self)
 {
-    const transcript *gathered = &self->gathered;
+    const reply_items *gathered = &self->gathered;
     if (gathered->wants_tools)
         return "tool_use";
     if (gathered->finish == BATON_FINISH_LENGTH)
@@ -159,7 +158,7 @@ static const char *stop_reason(const reply *self)
 
 static void write_stop(const reply *self, bool ended, buffer *out)
 {
-    const transcript *gathered = &self->gathered;
+    const reply_items *gathered = &self->gathered;
     json_write_string(out, "stop_reason", ended ? stop_reason(self) : NULL);
     if (met_stop_sequence(self) && !gathered->wants_tools)
         json_write_bytes(out, "stop_sequence", gathered->stop.bytes, gathered->stop.length);
@@ -189,7 +188,7 @@ static void write_message(const reply *self, const char *key, const chat_event *
     json_write_string(out, "id", self->id.text);
     json_write_string(out, "type", "message");
     json_write_string(out, "role", "assistant");
-    json_write_string(out, "model", self->call->served->model_name);
+    json_write_string(out, "model", self->call->loaded->model_name);
     json_open_array(out, "content");
     for (size_t i = 0; i < self->gathered.count; i++)
         write_block(self, NULL, &self->gathered.items[i], out);
@@ -205,31 +204,31 @@ static void start_stream(reply *self, buffer *out)
     if (self->started || !is_streamed(self))
         return;
     self->started = true;
-    spell_event_start(out, "message_start");
+    reply_write_event_start(out, "message_start");
     write_message(self, "message", NULL, out);
-    spell_event_end(out);
+    reply_write_event_end(out);
 }
 
 static void end_stream(const reply *self, const chat_event *done, buffer *out)
 {
-    spell_event_start(out, "message_delta");
+    reply_write_event_start(out, "message_delta");
     json_open_object(out, "delta");
     write_stop(self, true, out);
     json_close_object(out);
     write_usage(self, done, out);
     write_edits(self, out);
-    spell_event_end(out);
-    spell_event_start(out, "message_stop");
-    spell_event_end(out);
+    reply_write_event_end(out);
+    reply_write_event_start(out, "message_stop");
+    reply_write_event_end(out);
 }
 
 static void write_event(void *state, const chat_event *event, buffer *out)
 {
-    static const transcript_listener listener = {open_block, grow_block, close_block};
+    static const reply_item_listener listener = {open_block, grow_block, close_block};
     reply *self = state;
     start_stream(self, out);
     if (event->kind != CHAT_EVENT_DONE)
-        transcript_add(&self->gathered, event, &listener, self, out);
+        reply_items_add(&self->gathered, event, &listener, self, out);
     else if (is_streamed(self))
         end_stream(self, event, out);
     else
@@ -239,8 +238,8 @@ static void write_event(void *state, const chat_event *event, buffer *out)
 static void write_heartbeat(void *state, buffer *out)
 {
     start_stream(state, out);
-    spell_event_start(out, "ping");
-    spell_event_end(out);
+    reply_write_event_start(out, "ping");
+    reply_write_event_end(out);
 }
 
 static void write_stream_error(void *state, buffer *out)
@@ -254,7 +253,7 @@ static void write_stream_error(void *state, buffer *out)
 static void reply_free(void *state)
 {
     reply *self = state;
-    transcript_free(&self->gathered);
+    reply_items_free(&self->gathered);
 }
 
 bool anthropic_messages(exchange *call)

@@ -112,7 +112,7 @@ static bool unquote(exchange *call, json_object *holder, const char *key, json_t
     const char *text = json_object_get_string(string);
     size_t length = (size_t)json_object_get_string_len(string);
     call->kept_bytes += json_measure(text, length);
-    if (!claim_resize(&call->memory, call->kept_bytes, &call->error))
+    if (!reservation_resize(&call->memory, call->kept_bytes, &call->error))
         return false;
     json_parse(text, length, &parsed, NULL);
     if (json_object_is_type(parsed, type))

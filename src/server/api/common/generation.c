@@ -70,7 +70,7 @@ static bool memory_count_token(generation *self)
         return true;
     }
     call->kept_bytes += self->token_bytes;
-    return claim_grow(&call->memory, call->kept_bytes, &call->error);
+    return reservation_grow(&call->memory, call->kept_bytes, &call->error);
 }
 
 static void summarise(const generation *self, const chat_event *done)
@@ -115,29 +115,29 @@ static void slot_fill(const generation *self)
     slot_put(self->call, &sequence);
 }
 
-static relay_progress await_event(void *work, double deadline_ms)
+static reply_progress await_event(void *work, double deadline_ms)
 {
     generation *self = work;
     exchange *call = self->call;
     chat_event event;
     chat_wait result = chat_stream_next(self->stream, call->socket, deadline_ms, &event);
     if (result != CHAT_WAIT_EVENT)
-        return result == CHAT_WAIT_HANG_UP ? RELAY_CLIENT_LEFT : RELAY_WAITING;
+        return result == CHAT_WAIT_HANG_UP ? REPLY_CLIENT_LEFT : REPLY_WAITING;
     if (event.kind == CHAT_EVENT_FAILED) {
         call->error = *event.error;
-        return RELAY_FAILED;
+        return REPLY_FAILED;
     }
     if (event.kind == CHAT_EVENT_TOKEN && !memory_count_token(self))
-        return RELAY_FAILED;
+        return REPLY_FAILED;
     measure(self, &event);
     slot_follow(self, &event);
     self->format->write_event(self->state, &event, &call->out);
     if (event.kind == CHAT_EVENT_CHOICE_END)
         self->finish = event.finish;
     if (event.kind != CHAT_EVENT_DONE)
-        return RELAY_UNDER_WAY;
+        return REPLY_UNDER_WAY;
     summarise(self, &event);
-    return RELAY_DONE;
+    return REPLY_DONE;
 }
 
 static void write_heartbeat(void *work)
@@ -179,7 +179,7 @@ static bool refuse(generation *self)
 
 bool generation_start(exchange *call, const reply_format *format, const void *first_state)
 {
-    static const relay_source source = {await_event, write_heartbeat, write_stream_error,
+    static const reply_source source = {await_event, write_heartbeat, write_stream_error,
                                         generation_close};
     chat_request *request = &call->request;
     size_t choices_bytes = chat_request_choices(request) * format->choice_bytes;
@@ -195,7 +195,7 @@ bool generation_start(exchange *call, const reply_format *format, const void *fi
         return false;
     request_log_prompts(call);
     self->stream = chat_stream_open(request, &call->error);
-    bool ok = self->stream ? relay_start(call, &source, self) : refuse(self);
+    bool ok = self->stream ? reply_sender_start(call, &source, self) : refuse(self);
     if (request->streamed && ok && call->status == HTTP_OK)
         call->stream_type = format->stream_type;
     return ok;

@@ -1,4 +1,5 @@
-/* Runs a request that generates, and has a protocol's adapter spell its events for relay.h. */
+/* Runs a request that generates, and has a protocol's adapter spell its events for reply_sender.h.
+ */
 #pragma once
 
 #include "chat/stream.h"
@@ -21,8 +22,8 @@ typedef struct {
     void (*free_state)(void *state);
 } reply_format;
 
-/* Runs the exchange's request as relay_start does. The state starts as a copy of `first_state`,
- * which must own nothing. */
+/* Runs the exchange's request as reply_sender_start does. The state starts as a copy of
+ * `first_state`, which must own nothing. */
 bool generation_start(exchange *call, const reply_format *format, const void *first_state);
 
 /* A heartbeat for an event stream whose protocol has none of its own. */

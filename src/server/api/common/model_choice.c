@@ -6,7 +6,7 @@
 
 #define MAX_PREFIXES 4
 
-const char *choice_purpose_name(baton_purpose purpose)
+const char *model_purpose_name(baton_purpose purpose)
 {
     static const char *const names[] = {[BATON_PURPOSE_GENERATE] = "generate",
                                         [BATON_PURPOSE_EMBED] = "embed",
@@ -14,7 +14,7 @@ const char *choice_purpose_name(baton_purpose purpose)
     return names[purpose];
 }
 
-catalog_entry *choice_find(exchange *call, const char *name)
+catalog_entry *model_by_name(exchange *call, const char *name)
 {
     catalog_entry *entry = catalog_find(call->models, name);
     if (entry)
@@ -46,7 +46,7 @@ static catalog_entry *choose(exchange *call, route_need need)
 {
     const char *name = name_asked(call);
     if (name && catalog_has_several(call->models))
-        return choice_find(call, name);
+        return model_by_name(call, name);
     baton_purpose purpose = need < NEEDS_ANY_MODEL ? (baton_purpose)need : BATON_PURPOSE_GENERATE;
     catalog_entry *entry;
     for (size_t i = 0; (entry = catalog_at(call->models, i)); i++) {
@@ -91,7 +91,7 @@ static const char *provider_skip(const char *name)
     return strchr(name, ':') ? strchr(name, ':') + 1 : NULL;
 }
 
-bool choice_allows_ids(const exchange *call, field ids)
+bool model_allows_ids(const exchange *call, field ids)
 {
     const char *name = name_asked(call);
     if (name && strrchr(name, '/'))
@@ -111,16 +111,16 @@ static bool is_chosen(const exchange *call, const catalog_entry *entry)
     return entry == call->entry || catalog_twin(call->models, entry) == call->entry;
 }
 
-bool choice_owns_ids(const exchange *call, field ids)
+bool model_owns_ids(const exchange *call, field ids)
 {
     const char *name = name_asked(call);
-    return choice_allows_ids(call, ids) &&
+    return model_allows_ids(call, ids) &&
            (!name || is_chosen(call, catalog_find(call->models, name)) ||
             field_refuse(ids, "holds token ids for %.100s, but %.100s is served; send text", name,
                          call->entry->name));
 }
 
-bool choice_make(exchange *call, route_need need)
+bool model_choose(exchange *call, route_need need)
 {
     call->entry = choose(call, need);
     if (need == NEEDS_EMBEDDER && catalog_twin(call->models, call->entry))
@@ -130,11 +130,11 @@ bool choice_make(exchange *call, route_need need)
     if (need == NEEDS_GENERATOR && !chat_check_purpose(call->entry->info, &call->error))
         return false;
     call->only_looks = need == NEEDS_A_LOOK || need == NEEDS_FACTS;
-    call->served = call->only_looks ? catalog_peek(call->entry) : NULL;
-    if (!call->served && need != NEEDS_A_LOOK)
-        call->served = catalog_acquire(call->entry, call->socket, &call->error);
-    if (call->served || need != NEEDS_A_LOOK)
-        return call->served != NULL;
+    call->loaded = call->only_looks ? catalog_peek(call->entry) : NULL;
+    if (!call->loaded && need != NEEDS_A_LOOK)
+        call->loaded = catalog_acquire(call->entry, call->socket, &call->error);
+    if (call->loaded || need != NEEDS_A_LOOK)
+        return call->loaded != NULL;
     call->status = HTTP_NOT_FOUND;
     return error_invalid(&call->error, "model", "%s is not loaded", call->entry->name);
 }

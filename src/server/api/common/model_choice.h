@@ -11,18 +11,18 @@ typedef enum {
     NEEDS_ANY_MODEL,
     NEEDS_FACTS,   /* Of any model. It loads one, but wakes none and keeps none awake. */
     NEEDS_A_LOOK,  /* At any model that is loaded. It loads none, and keeps none loaded. */
-    NEEDS_A_NAME,  /* Of any model. It leaves the exchange with no `served`. */
+    NEEDS_A_NAME,  /* Of any model. It leaves the exchange with no `loaded`. */
     NEEDS_CATALOG, /* Only that the server is ready. */
     NEEDS_NOTHING,
 } route_need;
 
-/* Sets the exchange's `entry` and `served`, from the name in its body or its URL. Any name reaches
+/* Sets the exchange's `entry` and `loaded`, from the name in its body or its URL. Any name reaches
  * a server's only model, and no name reaches the first that suits the route. */
-bool choice_make(exchange *call, route_need need);
+bool model_choose(exchange *call, route_need need);
 /* Refuses a prompt or input of token ids that comes under the name of one of OpenAI's models. */
-bool choice_allows_ids(const exchange *call, field ids);
+bool model_allows_ids(const exchange *call, field ids);
 /* Also refuses them under any name that is not the chosen model's. */
-bool choice_owns_ids(const exchange *call, field ids);
+bool model_owns_ids(const exchange *call, field ids);
 /* The model of exactly this name, or else NULL and a 404 that lists the names. */
-catalog_entry *choice_find(exchange *call, const char *name);
-const char *choice_purpose_name(baton_purpose purpose);
+catalog_entry *model_by_name(exchange *call, const char *name);
+const char *model_purpose_name(baton_purpose purpose);

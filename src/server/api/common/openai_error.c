@@ -32,7 +32,7 @@ void openai_write_error_member(const exchange *call, buffer *out)
     json_write_string(out, "param", error->field[0] ? error->field : NULL);
     json_write_string(out, "code", overflow ? "context_length_exceeded" : kinds[kind].code);
     if (overflow)
-        spell_overflow(out, &call->request);
+        reply_write_overflow(out, &call->request);
     json_close_object(out);
 }
 

@@ -3,38 +3,38 @@
 #include <stdlib.h>
 
 typedef struct {
-    transcript *gathered;
-    const transcript_listener *listener;
+    reply_items *gathered;
+    const reply_item_listener *listener;
     void *state;
     buffer *out;
 } scribe;
 
-static transcript_item *current_item(const transcript *self)
+static reply_item *current_item(const reply_items *self)
 {
-    transcript_item *last = self->count > 0 ? &self->items[self->count - 1] : NULL;
+    reply_item *last = self->count > 0 ? &self->items[self->count - 1] : NULL;
     return last && !last->closed ? last : NULL;
 }
 
 static void close_item(const scribe *self)
 {
-    transcript_item *item = current_item(self->gathered);
+    reply_item *item = current_item(self->gathered);
     if (!item)
         return;
     item->closed = true;
     self->listener->close(self->state, item, self->out);
 }
 
-static transcript_item *open_item(const scribe *self, item_kind kind, const chat_event *event)
+static reply_item *open_item(const scribe *self, item_kind kind, const chat_event *event)
 {
-    transcript *gathered = self->gathered;
+    reply_items *gathered = self->gathered;
     close_item(self);
     if (!array_reserve(&gathered->items, &gathered->capacity, gathered->count + 1,
                        sizeof *gathered->items)) {
         self->out->failed = true;
         return NULL;
     }
-    transcript_item *item = &gathered->items[gathered->count];
-    *item = (transcript_item){.kind = kind, .index = gathered->count, .call = event->call};
+    reply_item *item = &gathered->items[gathered->count];
+    *item = (reply_item){.kind = kind, .index = gathered->count, .call = event->call};
     gathered->count++;
     self->listener->open(self->state, item, self->out);
     return item;
@@ -42,7 +42,7 @@ static transcript_item *open_item(const scribe *self, item_kind kind, const chat
 
 static void grow_item(const scribe *self, item_kind kind, const chat_event *event)
 {
-    transcript_item *item = current_item(self->gathered);
+    reply_item *item = current_item(self->gathered);
     if (!item || item->kind != kind)
         item = open_item(self, kind, event);
     if (!item)
@@ -54,13 +54,13 @@ static void grow_item(const scribe *self, item_kind kind, const chat_event *even
 
 static void end_choice(const scribe *self, const chat_event *event)
 {
-    transcript *gathered = self->gathered;
+    reply_items *gathered = self->gathered;
     gathered->finish = event->finish;
     gathered->wants_tools = event->wants_tools;
     if (event->stop)
         buffer_append(&gathered->stop, event->stop, event->stop_length);
     self->out->failed |= gathered->stop.failed;
-    transcript_item *last =
+    reply_item *last =
         gathered->count > 0 ? current_item(gathered) : open_item(self, ITEM_TEXT, event);
     if (!last)
         return;
@@ -68,8 +68,8 @@ static void end_choice(const scribe *self, const chat_event *event)
     close_item(self);
 }
 
-void transcript_add(transcript *self, const chat_event *event, const transcript_listener *listener,
-                    void *state, buffer *out)
+void reply_items_add(reply_items *self, const chat_event *event,
+                     const reply_item_listener *listener, void *state, buffer *out)
 {
     const scribe writer = {self, listener, state, out};
     switch (event->kind) {
@@ -96,7 +96,7 @@ void transcript_add(transcript *self, const chat_event *event, const transcript_
     }
 }
 
-void transcript_free(transcript *self)
+void reply_items_free(reply_items *self)
 {
     for (size_t i = 0; i < self->count; i++) {
         buffer_free(&self->items[i].text);

@@ -20,26 +20,26 @@ typedef struct {
     bool closed;
     bool cut;      /* The length limit ended it. Never a call: those come whole. */
     buffer scores; /* The adapter's own; freed with the item. */
-} transcript_item;
+} reply_item;
 
 /* `state` is the adapter's own. An item is valid until the next event. */
 typedef struct {
-    void (*open)(void *state, transcript_item *item, buffer *out);
+    void (*open)(void *state, reply_item *item, buffer *out);
     /* The item's text already ends with the event's. */
-    void (*grow)(void *state, transcript_item *item, const chat_event *event, buffer *out);
-    void (*close)(void *state, transcript_item *item, buffer *out);
-} transcript_listener;
+    void (*grow)(void *state, reply_item *item, const chat_event *event, buffer *out);
+    void (*close)(void *state, reply_item *item, buffer *out);
+} reply_item_listener;
 
 typedef struct {
-    transcript_item *items; /* Once the choice has ended there is one at least: an empty text. */
+    reply_item *items; /* Once the choice has ended there is one at least: an empty text. */
     size_t count;
     size_t capacity;
     baton_finish finish; /* These three are from CHOICE_END. */
     bool wants_tools;
     buffer stop;
-} transcript;
+} reply_items;
 
 /* Takes any event. Running out of memory sets `out->failed`. */
-void transcript_add(transcript *self, const chat_event *event, const transcript_listener *listener,
-                    void *state, buffer *out);
-void transcript_free(transcript *self);
+void reply_items_add(reply_items *self, const chat_event *event,
+                     const reply_item_listener *listener, void *state, buffer *out);
+void reply_items_free(reply_items *self);

@@ -7,14 +7,14 @@
 #include "base/json_writer.h"
 #include "base/numeric.h"
 
-void spell_event_start(buffer *out, const char *type)
+void reply_write_event_start(buffer *out, const char *type)
 {
     buffer_printf(out, "event: %s\ndata: ", type);
     json_open_object(out, NULL);
     json_write_string(out, "type", type);
 }
 
-void spell_event_end(buffer *out)
+void reply_write_event_end(buffer *out)
 {
     buffer_append_string(out, "}\n\n");
 }
@@ -51,12 +51,13 @@ static void write_score(buffer *out, const baton_engine *engine, const chat_even
     json_close_object(out);
 }
 
-void spell_score(buffer *out, const baton_engine *engine, const chat_event *event, bool with_ids)
+void reply_write_score(buffer *out, const baton_engine *engine, const chat_event *event,
+                       bool with_ids)
 {
     write_score(out, engine, event, (score_form){.with_ids = with_ids});
 }
 
-void spell_chance(buffer *out, const baton_engine *engine, const chat_event *event)
+void reply_write_chance(buffer *out, const baton_engine *engine, const chat_event *event)
 {
     write_score(out, engine, event, (score_form){.with_ids = true, .as_chances = true});
 }
@@ -74,7 +75,7 @@ static double quotient(double dividend, double divisor)
     return divisor > 0 ? dividend / divisor : 0;
 }
 
-void spell_timings(buffer *out, const chat_event *event)
+void reply_write_timings(buffer *out, const chat_event *event)
 {
     const baton_usage *usage = &event->usage;
     bool is_done = event->kind == CHAT_EVENT_DONE;
@@ -97,11 +98,11 @@ void spell_timings(buffer *out, const chat_event *event)
     json_close_object(out);
 }
 
-void spell_measures(buffer *out, const chat_request *request, const chat_event *event)
+void reply_write_measures(buffer *out, const chat_request *request, const chat_event *event)
 {
     if (event->kind == CHAT_EVENT_DONE ||
         (request->shows_timings && event->kind != CHAT_EVENT_CHOICE_START))
-        spell_timings(out, event);
+        reply_write_timings(out, event);
     if (event->kind != CHAT_EVENT_PROGRESS)
         return;
     json_open_object(out, "prompt_progress");
@@ -112,7 +113,7 @@ void spell_measures(buffer *out, const chat_request *request, const chat_event *
     json_close_object(out);
 }
 
-void spell_overflow(buffer *out, const chat_request *request)
+void reply_write_overflow(buffer *out, const chat_request *request)
 {
     size_t longest = 0;
     for (size_t i = 0; i < request->prompt_count; i++)
@@ -123,7 +124,7 @@ void spell_overflow(buffer *out, const chat_request *request)
         json_write_integer(out, "n_ctx", request->model->info->context);
 }
 
-void spell_prompt(buffer *out, const chat_request *request, const chat_prompt *prompt)
+void reply_write_prompt(buffer *out, const chat_request *request, const chat_prompt *prompt)
 {
     buffer text = {0};
     for (size_t i = 0; i < prompt->count; i++) {
@@ -136,7 +137,7 @@ void spell_prompt(buffer *out, const chat_request *request, const chat_prompt *p
     buffer_free(&text);
 }
 
-void spell_input_tokens(buffer *out, const chat_request *request)
+void reply_write_input_tokens(buffer *out, const chat_request *request)
 {
     json_open_object(out, NULL);
     json_write_string(out, "object", "response.input_tokens");
@@ -144,14 +145,14 @@ void spell_input_tokens(buffer *out, const chat_request *request)
     json_close_object(out);
 }
 
-void spell_call_id(buffer *out, const char *key, const char *prefix, const chat_call *call)
+void reply_write_call_id(buffer *out, const char *key, const char *prefix, const chat_call *call)
 {
     char id[32];
     snprintf(id, sizeof id, "%s%s", prefix, call->id);
     json_write_string(out, key, id);
 }
 
-void spell_date(buffer *out, const char *key, int64_t date_ns)
+void reply_write_date(buffer *out, const char *key, int64_t date_ns)
 {
     time_t seconds = (time_t)(date_ns / SECOND_NS);
     struct tm parts;

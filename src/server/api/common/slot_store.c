@@ -50,7 +50,7 @@ bool slot_choose(exchange *call)
         return true;
     if (!field_integer(field_member(&call->body, "id_slot"), -1, BATON_MAX_SLOTS - 1, &id))
         return false;
-    call->has_slot = id >= 0 || call->served->model.info->slots == 1;
+    call->has_slot = id >= 0 || call->loaded->model.info->slots == 1;
     call->slot = id >= 0 ? (uint32_t)id : 0;
     return true;
 }

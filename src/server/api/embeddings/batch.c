@@ -32,23 +32,23 @@ static bool write_reply(running_batch *self, const baton_event *end)
     return self->write(batch, &call->out);
 }
 
-static relay_progress await_end(void *work, double deadline_ms)
+static reply_progress await_end(void *work, double deadline_ms)
 {
     running_batch *self = work;
     exchange *call = self->batch->call;
     struct pollfd watched[] = {{.fd = baton_request_descriptor(self->request), .events = POLLIN},
                                {.fd = call->socket, .events = POLLRDHUP}};
     if (!descriptors_wait_until(watched, 2, deadline_ms, &call->error))
-        return RELAY_FAILED;
+        return REPLY_FAILED;
     if (watched[1].revents)
-        return RELAY_CLIENT_LEFT;
+        return REPLY_CLIENT_LEFT;
     const baton_event *event = baton_next_event(self->request, 0);
     if (!event || event->kind == BATON_EVENT_ADMITTED)
-        return RELAY_WAITING;
+        return REPLY_WAITING;
     if (event->kind == BATON_EVENT_COMPLETED)
-        return write_reply(self, event) ? RELAY_DONE : RELAY_FAILED;
+        return write_reply(self, event) ? REPLY_DONE : REPLY_FAILED;
     call->error = *event->error; /* Nothing else can have cancelled it. */
-    return RELAY_FAILED;
+    return REPLY_FAILED;
 }
 
 static void batch_close(void *work)
@@ -77,7 +77,7 @@ static bool take_sizes(embed_batch *batch)
         tokens += batch->params.sizes[i].kept;
         batch->cut_count += batch->params.sizes[i].cut > 0;
     }
-    if (call->served->model.info->pooling == BATON_POOLING_NONE &&
+    if (call->loaded->model.info->pooling == BATON_POOLING_NONE &&
         !exchange_expect_reply(call, tokens * batch->dimensions * NUMBER_BYTES))
         return false;
     if (batch->cut_count > 0)
@@ -87,9 +87,9 @@ static bool take_sizes(embed_batch *batch)
 
 bool batch_answer(embed_batch *batch, batch_writer *write)
 {
-    static const relay_source source = {.await = await_end, .close = batch_close};
+    static const reply_source source = {.await = await_end, .close = batch_close};
     exchange *call = batch->call;
-    const chat_model *model = &call->served->model;
+    const chat_model *model = &call->loaded->model;
     baton_embed_params *params = &batch->params;
     baton_purpose purpose = params->query ? BATON_PURPOSE_RERANK : BATON_PURPOSE_EMBED;
     if (params->input_count == 0 && model->info->purpose == purpose)
@@ -107,7 +107,7 @@ bool batch_answer(embed_batch *batch, batch_writer *write)
     if (baton_embed(model->engine, params, &self->request, &call->error) != BATON_OK)
         return explain_overflow(batch);
     if (take_sizes(batch))
-        return relay_start(call, &source, self);
+        return reply_sender_start(call, &source, self);
     batch_close(self);
     return false;
 }

@@ -72,8 +72,8 @@ bool batch_read_images(embed_batch *batch, field at, baton_input *input);
 
 /* ---- batch.c ---- */
 
-/* Runs the batch as relay_start does, and has the reply written at its end, which may be after the
- * handler has returned. With no inputs it is written at once. */
+/* Runs the batch as reply_sender_start does, and has the reply written at its end, which may be
+ * after the handler has returned. With no inputs it is written at once. */
 bool batch_answer(embed_batch *batch, batch_writer *write);
 /* The member `truncated`, if any input was cut. */
 void batch_write_cuts(const embed_batch *batch, buffer *out);

@@ -71,7 +71,7 @@ bool batch_read_text(embed_batch *batch, field at, baton_input *input)
             (baton_input){.bytes = json_object_get_string(at.value), .length = field_length(at)};
         return true;
     }
-    if (batch->call->served->model.info->reads_images && batch_has_images(at))
+    if (batch->call->loaded->model.info->reads_images && batch_has_images(at))
         return batch_read_images(batch, at, input);
     buffer text = {0};
     bool ok = append_object(at, &text) && batch_keep_text(batch, &text, input);
@@ -124,7 +124,7 @@ static bool is_framed(const baton_input *input, const frame *own)
 /* As in llama-server, a string gets the special tokens only if it comes first. */
 static bool append_tokens(exchange *call, field piece, buffer *ids)
 {
-    const chat_model *model = &call->served->model;
+    const chat_model *model = &call->loaded->model;
     if (!field_is(piece, json_type_string)) {
         int64_t id = -1;
         if (!field_integer(piece, 0, model->info->vocabulary_size - 1, &id) || id < 0) {
@@ -161,7 +161,7 @@ static bool read_ids(embed_batch *batch, field at, const frame *own, baton_input
         return false;
     *input = (baton_input){.tokens = (const void *)kept.bytes,
                            .length = kept.length / sizeof(baton_token)};
-    return is_framed(input, own) || choice_owns_ids(batch->call, at) ||
+    return is_framed(input, own) || model_owns_ids(batch->call, at) ||
            explain_foreign_tokens(&batch->call->error);
 }
 
@@ -205,7 +205,7 @@ bool batch_read_inputs(embed_batch *batch, field at, size_t most)
     size_t count = is_list ? field_length(at) : 1;
     baton_input *inputs = batch_make_inputs(batch, at, count, most);
     frame own = {0};
-    bool ok = inputs && (!is_array || frame_find(call->served->model.engine, &own, &call->error));
+    bool ok = inputs && (!is_array || frame_find(call->loaded->model.engine, &own, &call->error));
     for (size_t i = 0; ok && i < count; i++)
         ok = read_input(batch, is_list ? field_item(&at, i) : at, &own, &inputs[i]);
     baton_free(own.tokens);

@@ -12,7 +12,7 @@ static bool read_limits(embed_batch *batch)
 {
     baton_embed_params *params = &batch->params;
     field options = field_member(&batch->call->body, "options");
-    params->dimensions = MIN(params->dimensions, batch->call->served->model.info->dimensions);
+    params->dimensions = MIN(params->dimensions, batch->call->loaded->model.info->dimensions);
     return params->truncate_to == 0 ||
            batch_read_limit(field_member(&options, "num_ctx"), &params->truncate_to);
 }
@@ -33,7 +33,7 @@ static bool write_many(const embed_batch *batch, buffer *out)
     const exchange *call = batch->call;
     const char *asked = json_member_string(call->body.value, "model");
     json_open_object(out, NULL);
-    json_write_string(out, "model", asked ? asked : call->served->model_name);
+    json_write_string(out, "model", asked ? asked : call->loaded->model_name);
     vectors_write(batch, 0, batch->params.input_count, PLAIN_FLOATS, "embeddings", out);
     json_write_integer(out, "total_duration",
                        (int64_t)((batch->usage.queue_ms + batch->usage.prefill_ms) * 1e6));

@@ -20,7 +20,7 @@ static bool write_list(const embed_batch *batch, buffer *out)
         json_close_object(out);
     }
     json_close_array(out);
-    json_write_string(out, "model", batch->call->served->model_name);
+    json_write_string(out, "model", batch->call->loaded->model_name);
     batch_write_usage(batch, out);
     batch_write_cuts(batch, out);
     json_close_object(out);
@@ -53,6 +53,6 @@ bool openai_embeddings(exchange *call)
 /* Only llama-server's reply can hold a vector for each token. */
 bool openai_or_llama_embeddings(exchange *call)
 {
-    bool is_pooled = call->served->model.info->pooling != BATON_POOLING_NONE;
+    bool is_pooled = call->loaded->model.info->pooling != BATON_POOLING_NONE;
     return is_pooled ? openai_embeddings(call) : llama_embedding(call);
 }

@@ -78,7 +78,7 @@ static bool read_norm(embed_batch *batch, double usual)
     static const char *const switches[] = {"normalized", "activation", "use_activation",
                                            "normalize"};
     const field *body = &batch->call->body;
-    if (isnan(usual) || batch->call->served->model.info->pooling == BATON_POOLING_NONE)
+    if (isnan(usual) || batch->call->loaded->model.info->pooling == BATON_POOLING_NONE)
         usual = batch->params.normalise ? NORM_EUCLIDEAN : NORM_NONE;
     field number = field_member(body, "embd_normalize");
     int64_t norm = 0;
@@ -157,7 +157,7 @@ static bool refuse_prompt(const baton_engine *engine, field at)
 static bool read_prompt(embed_batch *batch)
 {
     const field *body = &batch->call->body;
-    const baton_engine *engine = batch->call->served->model.engine;
+    const baton_engine *engine = batch->call->loaded->model.engine;
     field named = field_member(body, "prompt_name");
     const char *kind = NULL, *name = NULL;
     if (!field_name(field_member(body, "task"), MAX_NAME_BYTES, &kind) ||
@@ -186,7 +186,7 @@ static embed_batch *start(exchange *call, batch_defaults defaults)
         return NULL;
     }
     batch->call = call;
-    baton_embed_params_init(call->served->model.engine, &batch->params);
+    baton_embed_params_init(call->loaded->model.engine, &batch->params);
     batch->params.tenant = call->request.params.tenant;
     batch->params.monitor = call->request.params.monitor;
     bool ok = settings_refuse(&call->body, unsupported, COUNT_OF(unsupported)) &&
@@ -219,7 +219,7 @@ embed_batch *batch_start_ranking(exchange *call, batch_defaults defaults, const 
 
 bool batch_check_pooled(const embed_batch *batch)
 {
-    return batch->call->served->model.info->pooling != BATON_POOLING_NONE ||
+    return batch->call->loaded->model.info->pooling != BATON_POOLING_NONE ||
            error_invalid(&batch->call->error, NULL,
                          "as with --pooling none, each token has a vector, which this route cannot "
                          "carry; use /embedding or /embed_all, or another --pooling");

@@ -50,7 +50,7 @@ static bool write_by_token(const embed_batch *batch, buffer *out)
 bool tei_embed_all(exchange *call)
 {
     embed_batch *batch = read_request(call);
-    if (batch && call->served->model.info->pooling != BATON_POOLING_NONE)
+    if (batch && call->loaded->model.info->pooling != BATON_POOLING_NONE)
         return error_invalid(&call->error, NULL,
                              "a vector for each token needs a server started with --pooling none");
     return batch && batch_answer(batch, write_by_token);
@@ -59,17 +59,17 @@ bool tei_embed_all(exchange *call)
 /* Clients read the kind of model from the one key of `model_type`, and size their batches. */
 bool tei_info(exchange *call)
 {
-    const baton_info *info = call->served->model.info;
+    const baton_info *info = call->loaded->model.info;
     call->write_error = tei_write_error;
     if (info->purpose == BATON_PURPOSE_GENERATE) {
         call->status = HTTP_NOT_FOUND;
         return error_invalid(&call->error, "model", "%s neither embeds nor reranks",
-                             call->served->model_name);
+                             call->loaded->model_name);
     }
     buffer *out = &call->out;
     json_open_object(out, NULL);
-    json_write_string(out, "model_id", call->served->model_name);
-    json_write_string(out, "served_model_name", call->served->model_name);
+    json_write_string(out, "model_id", call->loaded->model_name);
+    json_write_string(out, "served_model_name", call->loaded->model_name);
     json_write_string(out, "model_dtype", info->weight_type);
     json_open_object(out, "model_type");
     json_open_object(out, info->purpose == BATON_PURPOSE_RERANK ? "reranker" : "embedding");

@@ -110,6 +110,6 @@ void vectors_write(const embed_batch *batch, size_t first, size_t count, vector_
 
 size_t vectors_of_input(const embed_batch *batch, size_t index)
 {
-    bool is_pooled = batch->call->served->model.info->pooling != BATON_POOLING_NONE;
+    bool is_pooled = batch->call->loaded->model.info->pooling != BATON_POOLING_NONE;
     return is_pooled ? 1 : batch->params.sizes[index].kept;
 }

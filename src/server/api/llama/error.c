@@ -23,7 +23,7 @@ void llama_write_error(const exchange *call, buffer *out)
     json_write_string(out, "message", call->error.message);
     json_write_string(out, "type", type_for(call));
     if (call->error.status == BATON_ERROR_CONTEXT)
-        spell_overflow(out, &call->request);
+        reply_write_overflow(out, &call->request);
     json_close_object(out);
     json_close_object(out);
 }

@@ -106,7 +106,7 @@ static bool read_prompt(exchange *call, field prompt, bool is_alone)
     if (!field_is(prompt, json_type_array))
         return field_refuse(prompt, "must be a string, or an array of token ids and strings");
     buffer tokens = {0};
-    bool ok = !field_holds_ids(prompt) || choice_allows_ids(call, prompt);
+    bool ok = !field_holds_ids(prompt) || model_allows_ids(call, prompt);
     for (size_t i = 0; ok && i < field_length(prompt); i++)
         ok = append_piece(field_item(&prompt, i), request, &tokens);
     ok = ok && (!tokens.failed || error_no_memory(prompt.error)) &&

@@ -66,13 +66,13 @@ static const char *file_name_of(const exchange *call)
 {
     const char *path = call->entry->source->options.model_path, *slash = strrchr(path, '/');
     if (fnmatch("*.gguf", path, FNM_CASEFOLD) != 0)
-        return call->served->model_name;
+        return call->loaded->model_name;
     return slash ? slash + 1 : path;
 }
 
 bool llama_properties(exchange *call)
 {
-    const chat_model *model = &call->served->model;
+    const chat_model *model = &call->loaded->model;
     buffer *out = &call->out;
     baton_engine_status status;
     baton_get_status(model->engine, &status);
@@ -82,7 +82,7 @@ bool llama_properties(exchange *call)
     json_write_integer(out, "n_ctx", model->info->context);
     json_close_object(out);
     json_write_integer(out, "total_slots", status.slots);
-    json_write_string(out, "model_alias", call->served->model_name);
+    json_write_string(out, "model_alias", call->loaded->model_name);
     json_write_string(out, "model_path", file_name_of(call));
     json_write_string(out, "model_ftype", model->info->weight_type);
     json_open_object(out, "modalities");

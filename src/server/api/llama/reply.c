@@ -40,8 +40,8 @@ static const char *stop_type(const choice *ended)
 static void write_ending(const exchange *call, const choice *ended, const chat_prompt *prompt,
                          const chat_event *done, buffer *out)
 {
-    json_write_string(out, "model", call->served->model_name);
-    spell_prompt(out, &call->request, prompt);
+    json_write_string(out, "model", call->loaded->model_name);
+    reply_write_prompt(out, &call->request, prompt);
     json_write_bool(out, "has_new_line", ended->has_new_line);
     json_write_bool(out, "truncated", false);
     json_write_string(out, "stop_type", stop_type(ended));
@@ -86,7 +86,7 @@ static void write_object(reply *self, size_t index, const chat_event *cause, buf
     json_write_integer(out, "tokens_evaluated", (int64_t)prompt->count);
     if (is_last)
         write_ending(self->call, gathered, prompt, cause, out);
-    spell_measures(out, request, cause);
+    reply_write_measures(out, request, cause);
     json_close_object(out);
 }
 
@@ -127,9 +127,9 @@ static void write_event(void *state, const chat_event *event, buffer *out)
         if (self->lists_tokens)
             json_write_integer(&gathered->tokens, NULL, event->token.token);
         if (request->params.logprobs && request->params.sampled_logprobs)
-            spell_chance(&gathered->scores, request->model->engine, event);
+            reply_write_chance(&gathered->scores, request->model->engine, event);
         else if (request->params.logprobs)
-            spell_score(&gathered->scores, request->model->engine, event, true);
+            reply_write_score(&gathered->scores, request->model->engine, event, true);
     } else if (event->kind == CHAT_EVENT_TEXT) {
         buffer_append(&gathered->text, event->text, event->text_length);
         gathered->has_new_line |= memchr(event->text, '\n', event->text_length) != NULL;

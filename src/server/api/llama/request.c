@@ -92,6 +92,6 @@ bool llama_read_infill(exchange *call)
            read_text(body, "input_suffix", true, &gap.suffix) &&
            read_text(body, "prompt", false, &gap.typed) &&
            read_files(field_member(body, "input_extra"), &request->memory, &gap) &&
-           infill_add_prompt(request, &call->served->infill, &gap, &call->error) &&
+           infill_add_prompt(request, &call->loaded->infill, &gap, &call->error) &&
            read_output(body, request);
 }

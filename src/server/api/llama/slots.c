@@ -147,7 +147,7 @@ static bool erase(exchange *call, buffer *bytes)
         return false;
     if (token_count(call) > 0) {
         baton_params params = chat_request_params(&call->request);
-        if (baton_forget(call->served->model.engine, &params, &call->error) != BATON_OK)
+        if (baton_forget(call->loaded->model.engine, &params, &call->error) != BATON_OK)
             return false;
     }
     slot_put(call, &(buffer){0});

@@ -47,7 +47,7 @@ static void write_digest(const catalog_entry *entry, buffer *out)
 }
 
 /* `served` is NULL unless the model is loaded. */
-static void write_capabilities(const baton_info *info, const served_model *served, buffer *out)
+static void write_capabilities(const baton_info *info, const loaded_model *loaded, buffer *out)
 {
     json_open_array(out, "capabilities");
     if (info->purpose != BATON_PURPOSE_RERANK)
@@ -55,28 +55,28 @@ static void write_capabilities(const baton_info *info, const served_model *serve
                           info->purpose == BATON_PURPOSE_EMBED ? "embedding" : "completion");
     if (info->reads_images)
         json_write_string(out, NULL, "vision");
-    if (served && served->model.with_tools.compiled)
+    if (loaded && loaded->model.with_tools.compiled)
         json_write_string(out, NULL, "tools");
-    if (served && chat_model_thinks(&served->model))
+    if (loaded && chat_model_thinks(&loaded->model))
         json_write_string(out, NULL, "thinking");
-    if (served && infill_is_supported(&served->infill))
+    if (loaded && infill_is_supported(&loaded->infill))
         json_write_string(out, NULL, "insert");
     json_close_array(out);
 }
 
-static void write_listed(const catalog_entry *entry, const served_model *served, bool as_running,
+static void write_listed(const catalog_entry *entry, const loaded_model *loaded, bool as_running,
                          buffer *out)
 {
-    const baton_info *info = as_running && served ? served->model.info : entry->info;
+    const baton_info *info = as_running && loaded ? loaded->model.info : entry->info;
     json_open_object(out, NULL);
     json_write_string(out, "name", entry->name);
     json_write_string(out, "model", entry->name);
-    spell_date(out, "modified_at", entry->listed_at * SECOND_NS);
+    reply_write_date(out, "modified_at", entry->listed_at * SECOND_NS);
     json_write_integer(out, "size",
                        (int64_t)(info->weight_bytes + (as_running ? info->kv_bytes : 0)));
     write_digest(entry, out);
     write_details(info, out);
-    write_capabilities(info, served, out);
+    write_capabilities(info, loaded, out);
     if (as_running) {
         json_write_string(out, "expires_at", NEVER);
         json_write_integer(out, "size_vram", (int64_t)info->device_bytes);
@@ -91,10 +91,10 @@ static bool list(exchange *call, bool as_running)
     json_open_array(&call->out, "models");
     catalog_entry *entry;
     for (size_t i = 0; (entry = catalog_at(call->models, i)); i++) {
-        const served_model *served = catalog_peek(entry);
-        if (!as_running || (served && !catalog_is_sleeping(entry)))
-            write_listed(entry, served, as_running, &call->out);
-        if (served)
+        const loaded_model *loaded = catalog_peek(entry);
+        if (!as_running || (loaded && !catalog_is_sleeping(entry)))
+            write_listed(entry, loaded, as_running, &call->out);
+        if (loaded)
             catalog_release(entry, false);
     }
     json_close_array(&call->out);
@@ -121,33 +121,33 @@ static void write_buffer(buffer *out, const char *key, buffer *text)
 }
 
 /* Clients look for these names of Ollama's in a template, to learn what the model can do. */
-static buffer template_shown(const served_model *served)
+static buffer template_shown(const loaded_model *loaded)
 {
-    const char *source = served->model.info->chat_template;
-    bool fills = infill_is_supported(&served->infill);
+    const char *source = loaded->model.info->chat_template;
+    bool fills = infill_is_supported(&loaded->infill);
     buffer text = {0};
-    if (served->model.plain.is_go)
+    if (loaded->model.plain.is_go)
         buffer_append_string(&text,
-                             fills && !served->infill.templated ? "{{/* Takes .Suffix */}}" : "");
+                             fills && !loaded->infill.templated ? "{{/* Takes .Suffix */}}" : "");
     else
         buffer_printf(&text, "{#- Takes .Prompt%s%s #}",
-                      served->model.with_tools.compiled ? " .Tools" : "", fills ? " .Suffix" : "");
+                      loaded->model.with_tools.compiled ? " .Tools" : "", fills ? " .Suffix" : "");
     buffer_append_string(&text, source ? source : "");
     return text;
 }
 
-bool ollama_is_own_template(const served_model *served, field template)
+bool ollama_is_own_template(const loaded_model *loaded, field template)
 {
-    buffer text = template_shown(served);
+    buffer text = template_shown(loaded);
     bool same = field_equals(template, buffer_string(&text));
     buffer_free(&text);
     return same;
 }
 
-static void write_parameters(const served_model *served, buffer *out)
+static void write_parameters(const loaded_model *loaded, buffer *out)
 {
-    const baton_info *info = served->model.info;
-    const baton_sampling *sampling = &served->sampling;
+    const baton_info *info = loaded->model.info;
+    const baton_sampling *sampling = &loaded->sampling;
     buffer text = {0};
     buffer_printf(&text, "num_ctx %u\ntemperature %g\ntop_k %d\ntop_p %g\nmin_p %g\n",
                   info->context, sampling->temperature, sampling->top_k, sampling->top_p,
@@ -157,13 +157,13 @@ static void write_parameters(const served_model *served, buffer *out)
                   sampling->repeat_last_n, sampling->presence_penalty, sampling->frequency_penalty);
     if (sampling->typical_p < 1)
         buffer_printf(&text, "\ntypical_p %g", sampling->typical_p);
-    if (served->seed >= 0)
-        buffer_printf(&text, "\nseed %" PRId64, served->seed);
-    if (served->max_tokens >= 0)
-        buffer_printf(&text, "\nnum_predict %" PRId64, served->max_tokens);
-    for (size_t i = 0; i < served->stop_count; i++) {
+    if (loaded->seed >= 0)
+        buffer_printf(&text, "\nseed %" PRId64, loaded->seed);
+    if (loaded->max_tokens >= 0)
+        buffer_printf(&text, "\nnum_predict %" PRId64, loaded->max_tokens);
+    for (size_t i = 0; i < loaded->stop_count; i++) {
         buffer_append_string(&text, "\nstop ");
-        json_write_bytes(&text, NULL, served->stops[i].bytes, served->stops[i].length);
+        json_write_bytes(&text, NULL, loaded->stops[i].bytes, loaded->stops[i].length);
     }
     write_buffer(out, "parameters", &text);
 }
@@ -185,13 +185,13 @@ static void write_preamble(const chat_preamble *preamble, buffer *out)
 }
 
 /* Clients take `context_length` for the window, so it is the served one, not the trained one. */
-static void write_model_info(const served_model *served, buffer *out)
+static void write_model_info(const loaded_model *loaded, buffer *out)
 {
-    const baton_info *info = served->model.info;
+    const baton_info *info = loaded->model.info;
     char key[96];
     json_open_object(out, "model_info");
     json_write_string(out, "general.architecture", info->family);
-    json_write_string(out, "general.basename", served->model_name);
+    json_write_string(out, "general.basename", loaded->model_name);
     json_write_integer(out, "general.parameter_count", (int64_t)info->parameters);
     snprintf(key, sizeof key, "%s.context_length", info->family);
     json_write_integer(out, key, info->context);
@@ -212,21 +212,21 @@ static field model_named(const field *body)
 
 bool ollama_show_model(exchange *call)
 {
-    const served_model *served = call->served;
+    const loaded_model *loaded = call->loaded;
     buffer *out = &call->out;
     if (!field_allow(model_named(&call->body), json_type_string))
         return false;
     json_open_object(out, NULL);
     json_write_string(out, "license", "");
     json_write_string(out, "modelfile", "");
-    write_parameters(served, out);
-    buffer template = template_shown(served);
+    write_parameters(loaded, out);
+    buffer template = template_shown(loaded);
     write_buffer(out, "template", &template);
-    write_preamble(&served->model.options.preamble, out);
-    write_details(served->model.info, out);
-    write_model_info(served, out);
-    write_capabilities(served->model.info, served, out);
-    spell_date(out, "modified_at", served->loaded_at * SECOND_NS);
+    write_preamble(&loaded->model.options.preamble, out);
+    write_details(loaded->model.info, out);
+    write_model_info(loaded, out);
+    write_capabilities(loaded->model.info, loaded, out);
+    reply_write_date(out, "modified_at", loaded->loaded_at * SECOND_NS);
     json_close_object(out);
     return true;
 }
@@ -239,7 +239,7 @@ bool ollama_pull_model(exchange *call)
     if (!field_require(model, json_type_string) ||
         !field_bool(field_member(&call->body, "stream"), &streamed))
         return false;
-    if (!choice_find(call, json_object_get_string(model.value)))
+    if (!model_by_name(call, json_object_get_string(model.value)))
         return false;
     buffer_printf(&call->out, "{\"status\":\"success\"}%s", streamed ? "\n" : "");
     call->stream_type = streamed ? OLLAMA_STREAM : NULL;

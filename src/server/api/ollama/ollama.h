@@ -20,7 +20,7 @@ error_writer ollama_write_error;
  * greeting, and not the page. */
 bool ollama_is_expected(const char *host, const char *agent, const char *accept);
 /* Whether a request's `template` is the one that /api/show gives, which clients send back. */
-bool ollama_is_own_template(const served_model *served, field template);
+bool ollama_is_own_template(const loaded_model *loaded, field template);
 
 /* Whether a body has nothing to answer, and a `keep_alive` of 0. Its handler then needs only the
  * exchange's `entry`. */

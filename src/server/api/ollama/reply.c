@@ -45,7 +45,7 @@ static void open_line(reply *self, bool done, buffer *out)
 {
     json_open_object(out, NULL);
     json_write_string(out, "model", self->call->entry->name);
-    spell_date(out, "created_at", clock_date_ns());
+    reply_write_date(out, "created_at", clock_date_ns());
     if (self->is_chat) {
         json_open_object(out, "message");
         json_write_string(out, "role", "assistant");
@@ -122,7 +122,7 @@ static void append_on_one_line(buffer *out, const char *json, size_t length)
 static void gather_call(const chat_event *event, buffer *out)
 {
     json_open_object(out, NULL);
-    spell_call_id(out, "id", "call_", &event->call);
+    reply_write_call_id(out, "id", "call_", &event->call);
     json_open_object(out, "function");
     json_write_integer(out, "index", (int64_t)event->call.index);
     json_write_string(out, "name", event->call.name);
@@ -141,7 +141,7 @@ static bool gather(reply *self, const chat_event *event)
         if (!self->is_chat && !event->is_end)
             json_write_integer(&self->tokens, NULL, event->token.token);
         if (request->params.logprobs)
-            spell_score(&self->scores, request->model->engine, event, false);
+            reply_write_score(&self->scores, request->model->engine, event, false);
         return false;
     case CHAT_EVENT_TEXT:
         buffer_append(&self->text, event->text, event->text_length);

@@ -64,15 +64,16 @@ static bool read_question(exchange *call, chat_conversation *conversation)
     const field *body = &call->body;
     field system = field_member(body, "system");
     field prompt = field_member(body, "prompt");
-    turn message = {.conversation = conversation, .error = body->error, .is_latest = true};
+    message_builder message = {
+        .conversation = conversation, .error = body->error, .is_latest = true};
     conversation->resumes = field_length(field_member(body, "context")) > 0;
     bool ok = field_allow(system, json_type_string) &&
               (field_length(system) == 0 ||
-               (turn_begin(&message, CHAT_ROLE_SYSTEM) && turn_add_text(&message, system))) &&
-              turn_begin(&message, CHAT_ROLE_USER) &&
+               (message_begin(&message, CHAT_ROLE_SYSTEM) && message_add_text(&message, system))) &&
+              message_begin(&message, CHAT_ROLE_USER) &&
               message_read_images(&message, field_member(body, "images")) &&
-              (!prompt.value || turn_add_text(&message, prompt)) && turn_end(&message);
-    turn_free(&message);
+              (!prompt.value || message_add_text(&message, prompt)) && message_end(&message);
+    message_free(&message);
     return ok && read_format(body, &conversation->output);
 }
 
@@ -108,7 +109,7 @@ static bool read_untemplated(exchange *call, field prompt, field suffix)
     baton_text text = {gap.prefix.bytes, gap.prefix.length, .add_special = true,
                        .parse_special = true};
     return (gap.suffix.length > 0
-                ? infill_add_prompt(request, &call->served->infill, &gap, &call->error)
+                ? infill_add_prompt(request, &call->loaded->infill, &gap, &call->error)
                 : chat_request_add_text(request, &text, &call->error)) &&
            extensions_refuse_reasoning(&call->body) && read_format(&call->body, &output) &&
            output_read(&call->body, &output) &&
@@ -121,7 +122,7 @@ static bool read_template(const exchange *call, bool *raw)
 {
     static const char *const bare[] = {"{{ .Prompt }}", "{{.Prompt}}", "{{- .Prompt }}"};
     field template = settings_member(&call->body, "template");
-    if (!template.value || ollama_is_own_template(call->served, template))
+    if (!template.value || ollama_is_own_template(call->loaded, template))
         return true;
     for (size_t i = 0; i < COUNT_OF(bare); i++) {
         if (field_equals(template, bare[i])) {
@@ -146,7 +147,7 @@ bool ollama_read_generation(exchange *call)
         return false;
     if (field_length(prompt) + field_length(suffix) + field_length(images) == 0)
         return true;
-    bool templated = !raw && field_length(suffix) == 0 && call->served->model.info->chat_template;
+    bool templated = !raw && field_length(suffix) == 0 && call->loaded->model.info->chat_template;
     if (!templated && field_length(images) > 0)
         return field_refuse(images, "needs a chat template to place each image, so it cannot go "
                                     "with 'raw' or 'suffix'");

@@ -33,7 +33,7 @@ static bool gather(const chat_request *request, const chat_event *event, reply_c
     switch (event->kind) {
     case CHAT_EVENT_TOKEN:
         if (request->params.logprobs)
-            spell_score(&choice->scores[0], request->model->engine, event, false);
+            reply_write_score(&choice->scores[0], request->model->engine, event, false);
         return request->params.logprobs;
     case CHAT_EVENT_REASONING:
         buffer_append(&choice->reasoning, event->text, event->text_length);
@@ -97,6 +97,6 @@ bool openai_count_tokens(exchange *call)
 {
     if (!openai_read_conversation(call))
         return false;
-    spell_input_tokens(&call->out, &call->request);
+    reply_write_input_tokens(&call->out, &call->request);
     return true;
 }

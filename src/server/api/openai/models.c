@@ -10,7 +10,7 @@ static void write_anthropic_members(buffer *out, const catalog_entry *entry)
 {
     json_write_string(out, "type", "model");
     json_write_string(out, "display_name", entry->name);
-    spell_date(out, "created_at", entry->listed_at * SECOND_NS);
+    reply_write_date(out, "created_at", entry->listed_at * SECOND_NS);
     json_write_string(out, "lifecycle", "active");
     json_write_integer(out, "max_input_tokens", entry->info->context);
     json_write_integer(out, "max_tokens", entry->info->context);
@@ -37,7 +37,7 @@ void openai_write_model(buffer *out, const char *key, const catalog_entry *entry
     json_write_integer(out, "max_model_len", info->context);
     write_anthropic_members(out, entry);
     json_open_object(out, "meta");
-    json_write_string(out, "purpose", choice_purpose_name(info->purpose));
+    json_write_string(out, "purpose", model_purpose_name(info->purpose));
     json_write_integer(out, "n_ctx", info->context);
     json_write_integer(out, "n_ctx_train", info->trained_context);
     json_write_integer(out, "n_vocab", info->vocabulary_size);
@@ -91,7 +91,7 @@ bool openai_list_models(exchange *call)
 
 bool openai_show_model(exchange *call)
 {
-    const catalog_entry *entry = choice_find(call, call->path_tail);
+    const catalog_entry *entry = model_by_name(call, call->path_tail);
     if (entry)
         openai_write_model(&call->out, NULL, entry);
     return entry != NULL;

@@ -137,7 +137,7 @@ static void write_choice(reply *self, size_t index, buffer *out)
 static void write_verbose(const chat_request *request, buffer *out)
 {
     json_open_object(out, "__verbose");
-    spell_prompt(out, request, request->prompts);
+    reply_write_prompt(out, request, request->prompts);
     llama_write_settings("generation_settings", request, out);
     json_close_object(out);
 }
@@ -146,7 +146,7 @@ static void write_verbose(const chat_request *request, buffer *out)
 static void write_fingerprint(reply *self, buffer *out)
 {
     if (!self->has_begun)
-        self->fingerprint = system_fingerprint_of(self->call->served);
+        self->fingerprint = system_fingerprint_of(self->call->loaded);
     self->has_begun = true;
     json_write_string(out, "system_fingerprint",
                       self->fingerprint.text[0] ? self->fingerprint.text : NULL);
@@ -171,7 +171,7 @@ static void write_object(reply *self, size_t first, size_t count, const chat_eve
     json_write_string(out, "id", self->id.text);
     json_write_string(out, "object", streamed ? self->shape->chunk_object : self->shape->object);
     json_write_integer(out, "created", self->created);
-    json_write_string(out, "model", self->call->served->model_name);
+    json_write_string(out, "model", self->call->loaded->model_name);
     write_fingerprint(self, out);
     if (self->shape->has_one_prompt)
         write_prompt_scores(self->choices, out);
@@ -188,7 +188,7 @@ static void write_object(reply *self, size_t first, size_t count, const chat_eve
     if (is_last && self->options.verbose)
         write_verbose(&self->call->request, out);
     if (cause)
-        spell_measures(out, &self->call->request, cause);
+        reply_write_measures(out, &self->call->request, cause);
     json_close_object(out);
     buffer_append_string(out, streamed ? "\n\n" : "");
 }

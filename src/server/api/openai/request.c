@@ -84,7 +84,7 @@ static bool read_gap(exchange *call, field prefix, field suffix)
     return field_require(suffix, json_type_string) &&
            (field_is(prefix, json_type_string) ||
             field_refuse(prefix, "must be a string, to go with 'suffix'")) &&
-           infill_add_prompt(&call->request, &call->served->infill, &gap, &call->error);
+           infill_add_prompt(&call->request, &call->loaded->infill, &gap, &call->error);
 }
 
 static bool read_prompt(exchange *call, field prompt)
@@ -104,7 +104,7 @@ static bool read_prompt(exchange *call, field prompt)
     }
     if (!field_is(prompt, json_type_array))
         return field_refuse(prompt, "must be a string or an array of token ids");
-    if (field_length(prompt) > 0 && !choice_allows_ids(call, prompt))
+    if (field_length(prompt) > 0 && !model_allows_ids(call, prompt))
         return false;
     const baton_token *tokens = settings_read_tokens(prompt, request);
     return tokens && chat_request_add_tokens(request, tokens, field_length(prompt), prompt.error);

@@ -15,21 +15,21 @@
 /* ---- Messages and functions ---- */
 
 /* One reply is several items: reasoning, a message and calls. They make one message again. */
-static bool continue_reply(turn *message)
+static bool continue_reply(message_builder *message)
 {
     bool joins = message->message.part_count == 0 || message->call_count > 0;
-    return (joins ? turn_continue : turn_begin)(message, CHAT_ROLE_ASSISTANT);
+    return (joins ? message_continue : message_begin)(message, CHAT_ROLE_ASSISTANT);
 }
 
-static bool read_message(turn *message, field item)
+static bool read_message(message_builder *message, field item)
 {
     chat_role role;
     return message_read_role(item, &role) &&
-           (role == CHAT_ROLE_ASSISTANT ? continue_reply(message) : turn_begin(message, role)) &&
+           (role == CHAT_ROLE_ASSISTANT ? continue_reply(message) : message_begin(message, role)) &&
            message_read(message, item);
 }
 
-static bool read_reasoning(turn *message, field item)
+static bool read_reasoning(message_builder *message, field item)
 {
     field content = field_member(&item, "content");
     field parts = field_length(content) > 0 ? content : field_member(&item, "summary");
@@ -37,25 +37,25 @@ static bool read_reasoning(turn *message, field item)
            (continue_reply(message) && content_read_reasoning(message, parts));
 }
 
-static bool read_call(turn *message, field item)
+static bool read_call(message_builder *message, field item)
 {
     bool free_text = field_equals(field_member(&item, "type"), "custom_tool_call");
     json_object *name = json_member(item.value, "name");
     if (field_length(field_member(&item, "namespace")) > 0 && name) {
         name = responses_flat_name(item);
-        if (!name || !turn_keep(message, name))
+        if (!name || !message_keep(message, name))
             return false;
     }
-    return turn_continue(message, CHAT_ROLE_ASSISTANT) &&
-           turn_add_call(message,
-                         (turn_call){FIELD_FIRST(&item, "call_id", "id").value, name,
-                                     FIELD_FIRST(&item, "arguments", "input").value, free_text});
+    return message_continue(message, CHAT_ROLE_ASSISTANT) &&
+           message_add_call(message, (given_call){FIELD_FIRST(&item, "call_id", "id").value, name,
+                                                  FIELD_FIRST(&item, "arguments", "input").value,
+                                                  free_text});
 }
 
-static bool read_output(turn *message, field item)
+static bool read_output(message_builder *message, field item)
 {
     field output = FIELD_FIRST(&item, "output", "result");
-    if (!turn_begin(message, CHAT_ROLE_TOOL) || !content_describe_result(message, item))
+    if (!message_begin(message, CHAT_ROLE_TOOL) || !content_describe_result(message, item))
         return false;
     /* Its name lacks its namespace, so that of its call is the better one. */
     message->message.name = NULL;
@@ -68,25 +68,26 @@ static bool read_output(turn *message, field item)
 /* ---- Other tools ---- */
 
 /* Takes the arguments, which are NULL after a failure. */
-static bool add_call(turn *message, field id, slice tool, json_object *arguments)
+static bool add_call(message_builder *message, field id, slice tool, json_object *arguments)
 {
-    if (!arguments || !turn_keep(message, arguments))
+    if (!arguments || !message_keep(message, arguments))
         return false;
     json_object *name =
-        turn_keep(message, json_object_new_string_len(tool.bytes, (int)tool.length));
-    return name && turn_continue(message, CHAT_ROLE_ASSISTANT) &&
-           turn_add_call(message, (turn_call){id.value, name, arguments, false});
+        message_keep(message, json_object_new_string_len(tool.bytes, (int)tool.length));
+    return name && message_continue(message, CHAT_ROLE_ASSISTANT) &&
+           message_add_call(message, (given_call){id.value, name, arguments, false});
 }
 
-static bool add_result(turn *message, field id, const buffer *text)
+static bool add_result(message_builder *message, field id, const buffer *text)
 {
-    if (!turn_begin(message, CHAT_ROLE_TOOL))
+    if (!message_begin(message, CHAT_ROLE_TOOL))
         return false;
     message->message.tool_call_id = id.value;
-    return turn_spell(message, &message->message.tool_call_id) && turn_add_words(message, text);
+    return message_spell(message, &message->message.tool_call_id) &&
+           message_add_words(message, text);
 }
 
-static bool read_builtin_output(turn *message, const builtin_tool *tool, field item)
+static bool read_builtin_output(message_builder *message, const builtin_tool *tool, field item)
 {
     /* OpenAI's type for a local shell's output has the call's id in `id`. */
     field id = field_member(&item, "call_id");
@@ -104,9 +105,9 @@ typedef struct {
     const char *arguments[3], *results[3]; /* Its members. */
 } hosted_item;
 
-static bool read_hosted(turn *message, const hosted_item *kind, field item)
+static bool read_hosted(message_builder *message, const hosted_item *kind, field item)
 {
-    json_object *arguments = turn_keep(message, json_object_new_object());
+    json_object *arguments = message_keep(message, json_object_new_object());
     bool ok = arguments != NULL;
     buffer text = {0};
     json_open_object(&text, NULL);
@@ -154,14 +155,14 @@ static bool ends_with(slice text, const char *end)
 }
 
 /* New kinds keep coming, and keep to a pattern: `X_call` is answered by `X_call_output`. */
-static bool read_unknown(turn *message, field item, slice type)
+static bool read_unknown(message_builder *message, field item, slice type)
 {
     field id = field_member(&item, "call_id");
     if (id.value && ends_with(type, "_output") && FIELD_FIRST(&item, "output", "result").value)
         return read_output(message, item);
     json_object *rest = substance_of(item);
     if (!rest || !id.value || ends_with(type, "_output"))
-        return rest && turn_keep(message, rest) && turn_begin(message, CHAT_ROLE_USER) &&
+        return rest && message_keep(message, rest) && message_begin(message, CHAT_ROLE_USER) &&
                content_add_json(message, rest);
     json_object_object_del(rest, "type");
     type.length -= ends_with(type, "_call") ? strlen("_call") : 0;
@@ -170,26 +171,26 @@ static bool read_unknown(turn *message, field item, slice type)
 
 /* ---- What others say ---- */
 
-static bool add_remark(turn *message, chat_role role, const char *words)
+static bool add_remark(message_builder *message, chat_role role, const char *words)
 {
-    return turn_begin(message, role) &&
-           turn_add_part(message, (chat_part){.bytes = words, .length = strlen(words)});
+    return message_begin(message, role) &&
+           message_add_part(message, (chat_part){.bytes = words, .length = strlen(words)});
 }
 
-static bool read_agent_message(turn *message, field item)
+static bool read_agent_message(message_builder *message, field item)
 {
     const char *author = json_member_string(item.value, "author");
     const char *recipient = json_member_string(item.value, "recipient");
     buffer heading = {0};
     buffer_printf(&heading, "Message from %s%s%s:", author ? author : "another agent",
                   recipient ? " to " : "", recipient ? recipient : "");
-    bool ok = turn_begin(message, CHAT_ROLE_USER) && turn_add_words(message, &heading) &&
+    bool ok = message_begin(message, CHAT_ROLE_USER) && message_add_words(message, &heading) &&
               content_read(message, field_member(&item, "content"));
     buffer_free(&heading);
     return ok;
 }
 
-static bool read_compaction(turn *message, field item)
+static bool read_compaction(message_builder *message, field item)
 {
     field summary = FIELD_FIRST(&item, "content", "summary");
     return add_remark(message, CHAT_ROLE_USER,
@@ -199,14 +200,14 @@ static bool read_compaction(turn *message, field item)
            content_read(message, summary);
 }
 
-static bool read_time(turn *message, field item)
+static bool read_time(message_builder *message, field item)
 {
     return add_remark(message, CHAT_ROLE_SYSTEM, "The time is now:") &&
            content_read(message, field_member(&item, "current_time"));
 }
 
 /* Its format and its tools are read with the request's own. */
-static bool read_update(turn *message, field item)
+static bool read_update(message_builder *message, field item)
 {
     field reasoning = field_member(&item, "reasoning");
     json_object *tools = json_member(item.value, "tools");
@@ -216,13 +217,13 @@ static bool read_update(turn *message, field item)
                        content_add_json(message, tools)));
 }
 
-static bool refuse_reference(turn *message, field item)
+static bool refuse_reference(message_builder *message, field item)
 {
     (void)message;
     return field_refuse(item, "refers to an earlier item" RESPONSES_STATELESS);
 }
 
-static bool read_trigger(turn *message, field item)
+static bool read_trigger(message_builder *message, field item)
 {
     return !message->is_latest ||
            field_refuse(item, "asks to compact the conversation: ask for a summary in a message");
@@ -230,7 +231,7 @@ static bool read_trigger(turn *message, field item)
 
 /* ---- The list ---- */
 
-static bool read_item(turn *message, field item)
+static bool read_item(message_builder *message, field item)
 {
     static const hosted_item hosted[] = {
         {"web_search_call", "web_search", {"action"}, {"status", "results"}},
@@ -241,7 +242,8 @@ static bool read_item(turn *message, field item)
     };
     static const struct {
         const char *type;
-        bool (*read)(turn *message, field item); /* NULL: it holds nothing for the model. */
+        bool (*read)(message_builder *message,
+                     field item); /* NULL: it holds nothing for the model. */
     } kinds[] = {
         {"message", read_message},
         {"reasoning", read_reasoning},
@@ -264,7 +266,7 @@ static bool read_item(turn *message, field item)
     };
     field type = field_member(&item, "type");
     if (field_is(item, json_type_string))
-        return turn_begin(message, CHAT_ROLE_USER) && turn_add_text(message, item);
+        return message_begin(message, CHAT_ROLE_USER) && message_add_text(message, item);
     if (!field_require(item, json_type_object))
         return false;
     if (!type.value && json_member(item.value, "role"))
@@ -291,20 +293,20 @@ static bool read_item(turn *message, field item)
     const char *name = json_object_get_string(type.value);
     /* A part on its own is the user's. */
     if (strncmp(name, "input_", strlen("input_")) == 0)
-        return turn_continue(message, CHAT_ROLE_USER) && content_read(message, item);
+        return message_continue(message, CHAT_ROLE_USER) && content_read(message, item);
     return read_unknown(message, item, (slice){name, strlen(name)});
 }
 
-static bool read_items(turn *message, const field *body)
+static bool read_items(message_builder *message, const field *body)
 {
     field instructions = field_member(body, "instructions");
     field input = field_member(body, "input");
     if (!field_allow(instructions, json_type_string) ||
         (field_length(instructions) > 0 &&
-         !(turn_begin(message, CHAT_ROLE_SYSTEM) && turn_add_text(message, instructions))))
+         !(message_begin(message, CHAT_ROLE_SYSTEM) && message_add_text(message, instructions))))
         return false;
     if (field_is(input, json_type_string))
-        return read_item(message, input) && turn_end(message);
+        return read_item(message, input) && message_end(message);
     if (!field_is(input, json_type_array))
         return field_refuse(input, "is required, and must be a string or an array of items");
     for (size_t i = 0; i < field_length(input); i++) {
@@ -312,14 +314,14 @@ static bool read_items(turn *message, const field *body)
         if (!read_item(message, field_item(&input, i)))
             return false;
     }
-    return turn_end(message) && (json_object_array_length(message->conversation->messages) > 0 ||
-                                 field_refuse(input, "must hold at least one message"));
+    return message_end(message) && (json_object_array_length(message->conversation->messages) > 0 ||
+                                    field_refuse(input, "must hold at least one message"));
 }
 
 bool responses_read_input(const field *body, chat_conversation *conversation)
 {
-    turn message = {.conversation = conversation, .error = body->error};
+    message_builder message = {.conversation = conversation, .error = body->error};
     bool ok = read_items(&message, body);
-    turn_free(&message);
+    message_free(&message);
     return ok;
 }

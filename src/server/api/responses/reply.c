@@ -17,7 +17,7 @@ typedef struct {
     identifier digits; /* The response's id and its items' are made from these. */
     int64_t created;
     int64_t sent_events;
-    transcript gathered;
+    reply_items gathered;
     buffer scores;  /* Of the tokens whose text has not come yet... */
     bool is_ending; /* ...and now never will, as that of an end token. */
 } reply;
@@ -32,7 +32,7 @@ typedef struct {
     const char *done_event;
 } item_shape;
 
-static const item_shape *shape_of(const transcript_item *item)
+static const item_shape *shape_of(const reply_item *item)
 {
     static const item_shape shapes[] = {
         [ITEM_TEXT] = {"message", "msg", "output_text", "text", "response.output_text.delta",
@@ -55,15 +55,14 @@ static const item_shape *shape_of(const transcript_item *item)
 /* ---- Items ---- */
 
 /* NULL unless the item is a call of one. */
-static const builtin_tool *builtin_of(const reply *self, const transcript_item *item)
+static const builtin_tool *builtin_of(const reply *self, const reply_item *item)
 {
     return item->kind == ITEM_CALL
                ? responses_client_name(&self->call->body, item->call.name).builtin
                : NULL;
 }
 
-static void write_item_id(const reply *self, const char *key, const transcript_item *item,
-                          buffer *out)
+static void write_item_id(const reply *self, const char *key, const reply_item *item, buffer *out)
 {
     const builtin_tool *tool = builtin_of(self, item);
     char id[sizeof self->digits.text + 32];
@@ -72,12 +71,12 @@ static void write_item_id(const reply *self, const char *key, const transcript_i
     json_write_string(out, key, id);
 }
 
-static void write_text(const transcript_item *item, buffer *out)
+static void write_text(const reply_item *item, buffer *out)
 {
     json_write_bytes(out, shape_of(item)->text_key, item->text.bytes, item->text.length);
 }
 
-static void write_scores(const transcript_item *item, const buffer *scores, buffer *out)
+static void write_scores(const reply_item *item, const buffer *scores, buffer *out)
 {
     if (item->kind != ITEM_TEXT)
         return;
@@ -86,7 +85,7 @@ static void write_scores(const transcript_item *item, const buffer *scores, buff
     json_close_array(out);
 }
 
-static void write_part(const char *key, const transcript_item *item, buffer *out)
+static void write_part(const char *key, const reply_item *item, buffer *out)
 {
     json_open_object(out, key);
     json_write_string(out, "type", shape_of(item)->part_type);
@@ -99,10 +98,10 @@ static void write_part(const char *key, const transcript_item *item, buffer *out
     json_close_object(out);
 }
 
-static void write_call(const reply *self, const transcript_item *item, buffer *out)
+static void write_call(const reply *self, const reply_item *item, buffer *out)
 {
     responses_name called = responses_client_name(&self->call->body, item->call.name);
-    spell_call_id(out, "call_id", "call_", &item->call);
+    reply_write_call_id(out, "call_id", "call_", &item->call);
     json_write_string(out, "name", called.name);
     if (called.space)
         json_write_string(out, "namespace", called.space);
@@ -110,25 +109,25 @@ static void write_call(const reply *self, const transcript_item *item, buffer *o
 }
 
 /* Free it. NULL while they have not come. */
-static json_object *arguments_of(const transcript_item *item)
+static json_object *arguments_of(const reply_item *item)
 {
     json_object *arguments = NULL;
     json_parse(buffer_string(&item->text), item->text.length, &arguments, NULL);
     return arguments;
 }
 
-static void write_builtin_call(const builtin_tool *tool, const transcript_item *item, buffer *out)
+static void write_builtin_call(const builtin_tool *tool, const reply_item *item, buffer *out)
 {
     /* A shell's commands have events of their own. */
     json_object *arguments = item->closed || tool != &builtin_shell ? arguments_of(item) : NULL;
-    spell_call_id(out, "call_id", "call_", &item->call);
+    reply_write_call_id(out, "call_id", "call_", &item->call);
     builtin_write_call(tool, arguments, out);
     out->failed |= item->closed && !arguments;
     json_object_put(arguments);
 }
 
 /* As it is so far: with no part when it has just opened. */
-static void write_item(const reply *self, const char *key, const transcript_item *item, buffer *out)
+static void write_item(const reply *self, const char *key, const reply_item *item, buffer *out)
 {
     const builtin_tool *tool = builtin_of(self, item);
     json_open_object(out, key);
@@ -223,7 +222,7 @@ static void open_response(const reply *self, const char *key, const char *status
     json_write_string(out, "object", "response");
     json_write_integer(out, "created_at", self->created);
     json_write_string(out, "status", status);
-    json_write_string(out, "model", self->call->served->model_name);
+    json_write_string(out, "model", self->call->loaded->model_name);
     json_open_array(out, "output");
     for (size_t i = 0; i < self->gathered.count; i++)
         write_item(self, NULL, &self->gathered.items[i], out);
@@ -251,7 +250,7 @@ static void write_ended_response(const reply *self, const char *key, const chat_
         json_write_integer(out, "completed_at", time(NULL));
     }
     write_usage(done, out);
-    spell_timings(out, done);
+    reply_write_timings(out, done);
     json_close_object(out);
 }
 
@@ -264,7 +263,7 @@ static bool is_streamed(const reply *self)
 
 static void start_event(reply *self, const char *type, buffer *out)
 {
-    spell_event_start(out, type);
+    reply_write_event_start(out, type);
     json_write_integer(out, "sequence_number", self->sent_events++);
 }
 
@@ -273,13 +272,13 @@ static void send_progress(reply *self, const char *type, const chat_event *cause
 {
     start_event(self, type, out);
     if (cause)
-        spell_measures(out, &self->call->request, cause);
+        reply_write_measures(out, &self->call->request, cause);
     open_response(self, "response", "in_progress", out);
     json_write_null(out, "error");
     json_write_null(out, "incomplete_details");
     json_write_null(out, "usage");
     json_close_object(out);
-    spell_event_end(out);
+    reply_write_event_end(out);
 }
 
 /* Codex's idle timer counts events, and not comments. */
@@ -291,16 +290,15 @@ static void write_heartbeat(void *state, buffer *out)
     send_progress(self, "response.in_progress", NULL, out);
 }
 
-static void send_item(reply *self, const char *type, const transcript_item *item, buffer *out)
+static void send_item(reply *self, const char *type, const reply_item *item, buffer *out)
 {
     start_event(self, type, out);
     json_write_integer(out, "output_index", (int64_t)item->index);
     write_item(self, "item", item, out);
-    spell_event_end(out);
+    reply_write_event_end(out);
 }
 
-static void start_text_event(reply *self, const char *type, const transcript_item *item,
-                             buffer *out)
+static void start_text_event(reply *self, const char *type, const reply_item *item, buffer *out)
 {
     start_event(self, type, out);
     write_item_id(self, "item_id", item, out);
@@ -309,16 +307,16 @@ static void start_text_event(reply *self, const char *type, const transcript_ite
         json_write_integer(out, "content_index", 0);
 }
 
-static void send_part(reply *self, const char *type, const transcript_item *item, buffer *out)
+static void send_part(reply *self, const char *type, const reply_item *item, buffer *out)
 {
     if (!shape_of(item)->part_type)
         return;
     start_text_event(self, type, item, out);
     write_part("part", item, out);
-    spell_event_end(out);
+    reply_write_event_end(out);
 }
 
-static void send_commands(reply *self, const transcript_item *item, buffer *out)
+static void send_commands(reply *self, const reply_item *item, buffer *out)
 {
     static const struct {
         const char *type, *key;
@@ -338,16 +336,16 @@ static void send_commands(reply *self, const transcript_item *item, buffer *out)
             json_write_integer(out, "command_index", (int64_t)i);
             json_write_bytes(out, steps[step].key, json_object_get_string(command.value),
                              steps[step].has_text ? field_length(command) : 0);
-            spell_event_end(out);
+            reply_write_event_end(out);
         }
     }
     json_object_put(arguments.value);
 }
 
 /* Such an item has no form without its arguments, so it is not announced before they are whole. */
-static void send_builtin_call(reply *self, const transcript_item *item, buffer *out)
+static void send_builtin_call(reply *self, const reply_item *item, buffer *out)
 {
-    transcript_item opened = *item;
+    reply_item opened = *item;
     opened.closed = false;
     send_item(self, "response.output_item.added", &opened, out);
     if (builtin_of(self, item) == &builtin_shell)
@@ -355,7 +353,7 @@ static void send_builtin_call(reply *self, const transcript_item *item, buffer *
     send_item(self, "response.output_item.done", item, out);
 }
 
-static void open_item(void *state, transcript_item *item, buffer *out)
+static void open_item(void *state, reply_item *item, buffer *out)
 {
     if (!is_streamed(state) || builtin_of(state, item))
         return;
@@ -363,7 +361,7 @@ static void open_item(void *state, transcript_item *item, buffer *out)
     send_part(state, "response.content_part.added", item, out);
 }
 
-static void grow_item(void *state, transcript_item *item, const chat_event *event, buffer *out)
+static void grow_item(void *state, reply_item *item, const chat_event *event, buffer *out)
 {
     reply *self = state;
     if (item->kind == ITEM_TEXT)
@@ -372,13 +370,13 @@ static void grow_item(void *state, transcript_item *item, const chat_event *even
         start_text_event(self, shape_of(item)->delta_event, item, out);
         json_write_bytes(out, "delta", event->text, event->text_length);
         write_scores(item, &self->scores, out);
-        spell_measures(out, &self->call->request, event);
-        spell_event_end(out);
+        reply_write_measures(out, &self->call->request, event);
+        reply_write_event_end(out);
     }
     buffer_truncate(&self->scores, 0);
 }
 
-static void close_item(void *state, transcript_item *item, buffer *out)
+static void close_item(void *state, reply_item *item, buffer *out)
 {
     reply *self = state;
     if (item->kind == ITEM_TEXT && self->is_ending)
@@ -395,7 +393,7 @@ static void close_item(void *state, transcript_item *item, buffer *out)
                           responses_client_name(&self->call->body, item->call.name).name);
     write_text(item, out);
     write_scores(item, &item->scores, out);
-    spell_event_end(out);
+    reply_write_event_end(out);
     send_part(self, "response.content_part.done", item, out);
     send_item(self, "response.output_item.done", item, out);
 }
@@ -411,13 +409,13 @@ static void write_ending(reply *self, const chat_event *done, buffer *out)
     start_event(self, cut ? "response.incomplete" : "response.completed", out);
     write_ended_response(self, "response", done, out);
     if (self->call->request.shows_timings)
-        spell_timings(out, done);
-    spell_event_end(out);
+        reply_write_timings(out, done);
+    reply_write_event_end(out);
 }
 
 static void write_event(void *state, const chat_event *event, buffer *out)
 {
-    static const transcript_listener listener = {open_item, grow_item, close_item};
+    static const reply_item_listener listener = {open_item, grow_item, close_item};
     reply *self = state;
     const chat_request *request = &self->call->request;
     if (is_streamed(self) && self->sent_events == 0)
@@ -430,9 +428,9 @@ static void write_event(void *state, const chat_event *event, buffer *out)
     else if (self->is_ending && responses_only_warms(&self->call->body))
         return; /* It would add an empty message. */
     else if (event->kind == CHAT_EVENT_TOKEN && request->params.logprobs)
-        spell_score(&self->scores, request->model->engine, event, false);
+        reply_write_score(&self->scores, request->model->engine, event, false);
     else
-        transcript_add(&self->gathered, event, &listener, self, out);
+        reply_items_add(&self->gathered, event, &listener, self, out);
 }
 
 /* Codex reads only the first of these events, and the SDKs raise only on the second. */
@@ -447,17 +445,17 @@ static void write_stream_error(void *state, buffer *out)
     write_error(self->call, out);
     json_close_object(out);
     json_close_object(out);
-    spell_event_end(out);
+    reply_write_event_end(out);
     start_event(self, "error", out);
     write_error(self->call, out);
     openai_write_error_member(self->call, out);
-    spell_event_end(out);
+    reply_write_event_end(out);
 }
 
 static void reply_free(void *state)
 {
     reply *self = state;
-    transcript_free(&self->gathered);
+    reply_items_free(&self->gathered);
     buffer_free(&self->scores);
 }
 
@@ -481,6 +479,6 @@ bool responses_count_tokens(exchange *call)
 {
     if (!responses_read_request(call))
         return false;
-    spell_input_tokens(&call->out, &call->request);
+    reply_write_input_tokens(&call->out, &call->request);
     return true;
 }

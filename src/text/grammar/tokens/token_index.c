@@ -7,18 +7,18 @@
 #include "text/tokenizer/vocabulary.h"
 
 typedef enum {
-    SHELF_PLAIN,
-    SHELF_OTHER,
-    SHELF_CONTROL,
-    SHELF_NONE,
-} shelf;
+    TRIE_PLAIN,
+    TRIE_OTHER,
+    TRIE_CONTROL,
+    TRIE_NONE,
+} trie_kind;
 
 typedef struct {
     const char *bytes;
     baton_token token;
     uint16_t length;
     uint8_t characters;
-    uint8_t shelf;
+    uint8_t trie;
 } entry;
 
 static uint8_t plain_characters(const char *bytes, size_t length)
@@ -38,15 +38,15 @@ static entry entry_make(const tokenizer *words, baton_token token)
 {
     size_t length;
     const char *bytes = tokenizer_bytes(words, token, &length);
-    entry made = {bytes, token, (uint16_t)length, UINT8_MAX, SHELF_NONE};
+    entry made = {bytes, token, (uint16_t)length, UINT8_MAX, TRIE_NONE};
     token_kind kind = tokenizer_kind(words, token);
     if (length == 0 || kind == TOKEN_UNUSED)
         return made;
     if (kind == TOKEN_CONTROL || tokenizer_is_end(words, token)) {
-        made.shelf = SHELF_CONTROL;
+        made.trie = TRIE_CONTROL;
     } else {
         made.characters = plain_characters(bytes, length);
-        made.shelf = made.characters == UINT8_MAX ? SHELF_OTHER : SHELF_PLAIN;
+        made.trie = made.characters == UINT8_MAX ? TRIE_OTHER : TRIE_PLAIN;
     }
     return made;
 }
@@ -56,8 +56,8 @@ static entry entry_make(const tokenizer *words, baton_token token)
 static int compare_entries(const void *left, const void *right)
 {
     const entry *a = left, *b = right;
-    if (a->shelf != b->shelf)
-        return a->shelf - b->shelf;
+    if (a->trie != b->trie)
+        return a->trie - b->trie;
     int order = memcmp(a->bytes, b->bytes, MIN(a->length, b->length));
     return order ? order : a->length != b->length ? a->length - b->length : b->token - a->token;
 }
@@ -94,7 +94,7 @@ static bool trie_build(token_index *index, token_trie *trie, const entry *entrie
         trie_node *last = &trie->nodes[path[item->length - 1]];
         if (last->token == TOKEN_NONE)
             last->token = item->token;
-        else if (item->shelf != SHELF_CONTROL)
+        else if (item->trie != TRIE_CONTROL)
             index->twins[index->twin_count++] = (token_twin){item->token, last->token};
     }
     return true;
@@ -112,7 +112,7 @@ static bool index_fill(token_index *index, entry *entries)
     qsort(entries, index->size, sizeof *entries, compare_entries);
     token_trie *tries[] = {&index->plain, &index->other, &index->control};
     for (size_t own = 0, first = 0, end = 0; own < COUNT_OF(tries); own++, first = end) {
-        while (end < index->size && entries[end].shelf == own)
+        while (end < index->size && entries[end].trie == own)
             end++;
         if (!trie_build(index, tries[own], entries + first, end - first))
             return false;

@@ -29,23 +29,23 @@ static bool is_opaque_or_signature(const char *key, json_object *value)
     return is_opaque(key, value) || strcmp(key, "signature") == 0;
 }
 
-bool content_add_json(turn *self, json_object *value)
+bool content_add_json(message_builder *self, json_object *value)
 {
     buffer text = {0};
     tool_text_json_without(
         &text, value, self->message.role == CHAT_ROLE_TOOL ? is_opaque : is_opaque_or_signature);
-    bool ok = turn_add_words(self, &text);
+    bool ok = message_add_words(self, &text);
     buffer_free(&text);
     return ok;
 }
 
-static bool add_json(turn *self, json_object *value)
+static bool add_json(message_builder *self, json_object *value)
 {
-    return turn_spell(self, &value) &&
-           (!value || turn_add_text(self, (field){value, .error = self->error}));
+    return message_spell(self, &value) &&
+           (!value || message_add_text(self, (field){value, .error = self->error}));
 }
 
-static bool pass_over(turn *self, field part)
+static bool pass_over(message_builder *self, field part)
 {
     (void)self, (void)part;
     return true;
@@ -53,17 +53,17 @@ static bool pass_over(turn *self, field part)
 
 /* ---- Text and reasoning ---- */
 
-static bool read_text(turn *self, field part)
+static bool read_text(message_builder *self, field part)
 {
     field text = FIELD_FIRST(&part, "text", "refusal", "value", "content");
     field inner = field_member(&text, "value");
     if (text.value)
-        return turn_add_text(self, inner.value ? inner : text);
+        return message_add_text(self, inner.value ? inner : text);
     return json_object_object_get_ex(part.value, "text", NULL) ||
            json_object_object_length(part.value) == 1 || field_require(text, json_type_string);
 }
 
-static bool read_omitted_thinking(turn *self, field part)
+static bool read_omitted_thinking(message_builder *self, field part)
 {
     const char *signature = json_member_string(part.value, "signature");
     size_t mark = strlen(OMITTED_THINKING);
@@ -74,19 +74,19 @@ static bool read_omitted_thinking(turn *self, field part)
               field_refuse(field_member(&part, "signature"), "is damaged");
     utf8_append_mended(&mended, buffer_string(&decoded), decoded.length);
     mended.failed |= decoded.failed;
-    json_object *text = ok ? turn_keep(self, json_string_of(&mended)) : NULL;
+    json_object *text = ok ? message_keep(self, json_string_of(&mended)) : NULL;
     buffer_free(&decoded);
     buffer_free(&mended);
-    return text && turn_add_reasoning(self, (field){text, .error = self->error});
+    return text && message_add_reasoning(self, (field){text, .error = self->error});
 }
 
-bool content_read_reasoning(turn *self, field reasoning)
+bool content_read_reasoning(message_builder *self, field reasoning)
 {
     static const char *const keys[] = {"thinking",         "text",         "reasoning",
                                        "content",          "summary",      "reasoning_content",
                                        "reasoningContent", "reasoningText"};
     if (field_is(reasoning, json_type_string))
-        return turn_add_reasoning(self, reasoning);
+        return message_add_reasoning(self, reasoning);
     for (size_t i = 0; i < field_length(reasoning); i++) {
         if (!content_read_reasoning(self, field_item(&reasoning, i)))
             return false;
@@ -100,13 +100,13 @@ bool content_read_reasoning(turn *self, field reasoning)
 }
 
 /* Templates show reasoning only as the assistant's. */
-static bool read_reasoning(turn *self, field part)
+static bool read_reasoning(message_builder *self, field part)
 {
     return self->message.role == CHAT_ROLE_ASSISTANT ? content_read_reasoning(self, part)
                                                      : content_add_json(self, part.value);
 }
 
-static bool read_document(turn *self, field part)
+static bool read_document(message_builder *self, field part)
 {
     field source = field_member(&part, "source");
     field type = field_member(&source, "type");
@@ -114,58 +114,58 @@ static bool read_document(turn *self, field part)
         !add_json(self, json_member(part.value, "context")))
         return false;
     if (field_equals(type, "text"))
-        return turn_add_text(self, field_member(&source, "data"));
+        return message_add_text(self, field_member(&source, "data"));
     return field_equals(type, "content") ? content_read(self, field_member(&source, "content"))
                                          : media_read_file(self, part);
 }
 
 /* Something found or fetched: where it is from, and what it holds. */
-static bool read_finding(turn *self, field part)
+static bool read_finding(message_builder *self, field part)
 {
     return add_json(self, json_member(part.value, "title")) &&
            add_json(self, FIELD_FIRST(&part, "source", "url").value) &&
            content_read(self, field_member(&part, "content"));
 }
 
-static bool read_tool_reference(turn *self, field part)
+static bool read_tool_reference(message_builder *self, field part)
 {
     field name = FIELD_FIRST(&part, "tool_name", "name");
     buffer definition = {0};
     bool ok =
         chat_reveal_tool(self->conversation, json_member_string(part.value, name.key), &definition,
                          self->error) &&
-        (definition.length > 0 ? turn_add_words(self, &definition) : add_json(self, name.value));
+        (definition.length > 0 ? message_add_words(self, &definition) : add_json(self, name.value));
     buffer_free(&definition);
     return ok;
 }
 
-static bool read_wrapped_json(turn *self, field part)
+static bool read_wrapped_json(message_builder *self, field part)
 {
     return add_json(self, FIELD_FIRST(&part, "value", "json").value);
 }
 
-static bool read_wrapped_content(turn *self, field part)
+static bool read_wrapped_content(message_builder *self, field part)
 {
     return content_read(self, FIELD_FIRST(&part, "content", "value"));
 }
 
-static bool read_encrypted(turn *self, field part)
+static bool read_encrypted(message_builder *self, field part)
 {
     static const char note[] = "[Another provider encrypted this part, so it cannot be read.]";
     (void)part;
-    return turn_add_part(self, (chat_part){.bytes = note, .length = strlen(note)});
+    return message_add_part(self, (chat_part){.bytes = note, .length = strlen(note)});
 }
 
 /* ---- Calls and results ---- */
 
-bool content_read_call(turn *self, field call)
+bool content_read_call(message_builder *self, field call)
 {
     field inner = FIELD_FIRST(&call, "function", "custom", "functionCall", "toolUse");
     const field *body = field_is(inner, json_type_object) ? &inner : &call;
     field id = FIELD_FIRST(&call, "call_id", "toolCallId", "id");
     return field_require(call, json_type_object) &&
-           turn_add_call(
-               self, (turn_call){
+           message_add_call(
+               self, (given_call){
                          .id = id.value ? id.value : FIELD_FIRST(body, "id", "toolUseId").value,
                          .name = FIELD_FIRST(body, "name", "toolName").value,
                          .arguments = FIELD_FIRST(body, "arguments", "input", "args").value,
@@ -174,7 +174,7 @@ bool content_read_call(turn *self, field call)
                      });
 }
 
-static bool read_call(turn *self, field part)
+static bool read_call(message_builder *self, field part)
 {
     return self->message.role == CHAT_ROLE_ASSISTANT ? content_read_call(self, part)
                                                      : content_add_json(self, part.value);
@@ -200,7 +200,7 @@ static const char *state_of(field result)
                                                                                   : NULL;
 }
 
-bool content_describe_result(turn *self, field holder)
+bool content_describe_result(message_builder *self, field holder)
 {
     chat_message *result = &self->message;
     field id =
@@ -216,30 +216,30 @@ bool content_describe_result(turn *self, field holder)
     if (field_is(name, json_type_string) && field_length(name) > 0)
         result->name = name.value;
     return field_allow(FIELD_FIRST(&holder, "is_error", "isError"), json_type_boolean) &&
-           turn_spell(self, &result->tool_call_id);
+           message_spell(self, &result->tool_call_id);
 }
 
 /* A result is a message of its own, and what its sender says after it is another. */
-static bool read_result(turn *self, field part)
+static bool read_result(message_builder *self, field part)
 {
     field inner = FIELD_FIRST(&part, "functionResponse", "toolResult");
     field result = inner.value ? inner : part;
     chat_role sender = self->message.role;
-    if (turn_is_empty(self))
+    if (message_is_empty(self))
         self->message.role = CHAT_ROLE_TOOL;
-    else if (!turn_begin(self, CHAT_ROLE_TOOL))
+    else if (!message_begin(self, CHAT_ROLE_TOOL))
         return false;
     self->begun = true;
     bool ok = content_describe_result(self, result) &&
               content_read(self, FIELD_FIRST(&result, "content", "output", "result", "response")) &&
-              turn_end(self);
+              message_end(self);
     self->message.role = sender;
     return ok;
 }
 
 /* ---- Parts ---- */
 
-typedef bool part_reader(turn *self, field part);
+typedef bool part_reader(message_builder *self, field part);
 
 static bool is_listed(const char *names, const char *name)
 {
@@ -370,7 +370,7 @@ static bool may_be_data(field part, part_reader *read)
 }
 
 /* NULL for what is no part. */
-static part_reader *reader_of(const turn *self, field part)
+static part_reader *reader_of(const message_builder *self, field part)
 {
     const char *type = json_member_string(part.value, "type");
     bool is_result = self->message.role == CHAT_ROLE_TOOL;
@@ -380,7 +380,7 @@ static part_reader *reader_of(const turn *self, field part)
     return is_result && may_be_data(part, read) ? NULL : read;
 }
 
-static bool read_part(turn *self, field part)
+static bool read_part(message_builder *self, field part)
 {
     part_reader *read = reader_of(self, part);
     if (read)
@@ -393,7 +393,7 @@ static bool read_part(turn *self, field part)
                                            : add_json(self, part.value);
 }
 
-static bool holds_parts(const turn *self, field list)
+static bool holds_parts(const message_builder *self, field list)
 {
     bool all_strings = true;
     for (size_t i = 0; i < field_length(list); i++) {
@@ -405,7 +405,7 @@ static bool holds_parts(const turn *self, field list)
     return all_strings || self->message.role != CHAT_ROLE_TOOL;
 }
 
-bool content_read(turn *self, field content)
+bool content_read(message_builder *self, field content)
 {
     if (!field_is(content, json_type_array))
         return read_part(self, content);

@@ -10,7 +10,7 @@
 #define LONGEST_WORD 32 /* Base64 is wrapped in longer lines. */
 
 /* `what` is "An image" or the like. `name` may be absent. */
-static bool add_note(turn *self, const char *what, field name, const char *why)
+static bool add_note(message_builder *self, const char *what, field name, const char *why)
 {
     if (self->is_latest && !self->has_warned)
         log_line(LOG_WARNING, "%s in the last message was not read; the model is told so", what);
@@ -20,12 +20,12 @@ static bool add_note(turn *self, const char *what, field name, const char *why)
     if (field_is(name, json_type_string) && field_length(name) > 0)
         buffer_printf(&note, " named \"%.*s\"", LONGEST_NAME, json_object_get_string(name.value));
     buffer_printf(&note, " was attached here, but %s.]", why);
-    bool ok = turn_add_words(self, &note);
+    bool ok = message_add_words(self, &note);
     buffer_free(&note);
     return ok;
 }
 
-bool media_add_image(turn *self, image_source source)
+bool media_add_image(message_builder *self, image_source source)
 {
     chat_conversation *conversation = self->conversation;
     const chat_model *model = conversation->model;
@@ -38,7 +38,7 @@ bool media_add_image(turn *self, image_source source)
     baton_error cause = {0};
     source.checks_whole = !may_refuse;
     if (image_read(&source, conversation, &part, &cause))
-        return turn_add_part(self, part);
+        return message_add_part(self, part);
     if (cause.status != BATON_ERROR_INVALID) {
         *self->error = cause;
         return false;
@@ -74,13 +74,13 @@ static field find_holder(const field *part)
     return *part;
 }
 
-static bool add_file_text(turn *self, field name, slice text)
+static bool add_file_text(message_builder *self, field name, slice text)
 {
     buffer words = {0};
     if (field_is(name, json_type_string) && field_length(name) > 0)
         buffer_printf(&words, "File \"%.*s\":\n", LONGEST_NAME, json_object_get_string(name.value));
     buffer_append(&words, text.bytes, text.length);
-    bool ok = turn_add_words(self, &words);
+    bool ok = message_add_words(self, &words);
     buffer_free(&words);
     return ok;
 }
@@ -93,7 +93,7 @@ static bool opens_with_words(slice text)
     return length <= LONGEST_WORD && first[length + strspn(first + length, BLANKS)];
 }
 
-static bool add_file(turn *self, field name, field data, bool low_detail)
+static bool add_file(message_builder *self, field name, field data, bool low_detail)
 {
     slice text = {json_object_get_string(data.value), field_length(data)};
     buffer file = {0};
@@ -129,7 +129,7 @@ static bool is_labelled_as_other_file(field data)
            !attachment_has_scheme(text, "data:text/html");
 }
 
-bool media_read_image(turn *self, field part)
+bool media_read_image(message_builder *self, field part)
 {
     static const char *const keys[] = {"url", "image_url", "image", "data", "base64", NULL};
     field holder = find_holder(&part);
@@ -147,7 +147,7 @@ bool media_read_image(turn *self, field part)
     return media_add_image(self, (image_source){data, spelling, low, false});
 }
 
-bool media_read_file(turn *self, field part)
+bool media_read_file(message_builder *self, field part)
 {
     static const char *const names[] = {"filename", "file_name", "document_name",
                                         "name",     "uri",       NULL};
@@ -165,15 +165,15 @@ bool media_read_file(turn *self, field part)
     return add_file(self, name, data, false);
 }
 
-bool media_read_audio(turn *self, field part)
+bool media_read_audio(message_builder *self, field part)
 {
     field transcript = field_member(&part, "transcript");
     return field_is(transcript, json_type_string)
-               ? turn_add_text(self, transcript)
+               ? message_add_text(self, transcript)
                : add_note(self, "A recording", (field){0}, "this model cannot hear");
 }
 
-bool media_read_video(turn *self, field part)
+bool media_read_video(message_builder *self, field part)
 {
     (void)part;
     return add_note(self, "A video", (field){0}, "this model cannot watch it");

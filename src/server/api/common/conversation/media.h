@@ -7,9 +7,9 @@
 
 /* An image that cannot be used is refused only in a request's last message, and only while there
  * is no conversation yet that this would end. */
-bool media_add_image(turn *self, image_source source);
+bool media_add_image(message_builder *self, image_source source);
 /* Each of these takes a part of a message's content. */
-bool media_read_image(turn *self, field part);
-bool media_read_file(turn *self, field part);
-bool media_read_audio(turn *self, field part);
-bool media_read_video(turn *self, field part);
+bool media_read_image(message_builder *self, field part);
+bool media_read_file(message_builder *self, field part);
+bool media_read_audio(message_builder *self, field part);
+bool media_read_video(message_builder *self, field part);

@@ -32,7 +32,7 @@ bool message_read_role(field item, chat_role *role)
                         "must be system, developer, user, assistant or tool");
 }
 
-bool message_read_images(turn *self, field images)
+bool message_read_images(message_builder *self, field images)
 {
     bool ok = field_allow(images, json_type_array);
     for (size_t i = 0; ok && i < field_length(images); i++) {
@@ -45,7 +45,7 @@ bool message_read_images(turn *self, field images)
 }
 
 /* Clients repeat it under several names, and as parts too. */
-static bool read_reasoning(turn *self, field item)
+static bool read_reasoning(message_builder *self, field item)
 {
     static const char *const keys[] = {"reasoning_content", "reasoning", "thinking",
                                        "thinking_blocks", "reasoning_details"};
@@ -59,11 +59,11 @@ static bool read_reasoning(turn *self, field item)
 }
 
 /* LangChain lists a call that is also a part of the content. */
-static bool drop_repeated_calls(turn *self, size_t first_listed)
+static bool drop_repeated_calls(message_builder *self, size_t first_listed)
 {
     if (first_listed == 0 || first_listed == self->call_count)
         return true;
-    json_object *listed = turn_keep(self, json_object_new_object());
+    json_object *listed = message_keep(self, json_object_new_object());
     bool ok = listed != NULL;
     for (size_t i = first_listed; ok && i < self->call_count; i++) {
         json_object *id = self->calls[i].id;
@@ -80,7 +80,7 @@ static bool drop_repeated_calls(turn *self, size_t first_listed)
     return ok;
 }
 
-static bool read_calls(turn *self, field item)
+static bool read_calls(message_builder *self, field item)
 {
     field calls = field_member(&item, "tool_calls");
     field old_call = field_member(&item, "function_call");
@@ -117,7 +117,7 @@ static bool check_not_misnamed(field item)
     return true;
 }
 
-bool message_read(turn *self, field item)
+bool message_read(message_builder *self, field item)
 {
     field name = field_member(&item, "name");
     field content = FIELD_FIRST(&item, "content", "parts");
@@ -128,25 +128,25 @@ bool message_read(turn *self, field item)
     return (self->message.role != CHAT_ROLE_TOOL || content_describe_result(self, item)) &&
            message_read_images(self, field_member(&item, "images")) &&
            (content.value ? content_read(self, content) : check_not_misnamed(item)) &&
-           (field_length(refusal) == 0 || turn_add_text(self, refusal)) &&
+           (field_length(refusal) == 0 || message_add_text(self, refusal)) &&
            (!audio.value || media_read_audio(self, audio)) && read_reasoning(self, item) &&
            read_calls(self, item);
 }
 
 /* Anthropic's, Ollama's and Responses' places for it. Some clients send it as a message too. */
-static bool read_system(turn *self, const field *body, field messages)
+static bool read_system(message_builder *self, const field *body, field messages)
 {
     field system = FIELD_FIRST(body, "system", "instructions");
     field first = field_item(&messages, 0);
     return field_length(system) == 0 ||
            json_object_equal(system.value, json_member(first.value, "content")) ||
-           (turn_begin(self, CHAT_ROLE_SYSTEM) && content_read(self, system));
+           (message_begin(self, CHAT_ROLE_SYSTEM) && content_read(self, system));
 }
 
 bool message_read_list(const field *body, chat_conversation *conversation)
 {
     field messages = field_member(body, "messages");
-    turn message = {.conversation = conversation, .error = messages.error};
+    message_builder message = {.conversation = conversation, .error = messages.error};
     size_t count = field_length(messages);
     bool ok = field_require(messages, json_type_array) &&
               (count > 0 || field_refuse(messages, "must hold at least one message")) &&
@@ -155,10 +155,10 @@ bool message_read_list(const field *body, chat_conversation *conversation)
         field item = field_item(&messages, i);
         chat_role role;
         message.is_latest = i + 1 == count;
-        ok = message_read_role(item, &role) && turn_begin(&message, role) &&
+        ok = message_read_role(item, &role) && message_begin(&message, role) &&
              message_read(&message, item);
     }
-    ok = ok && turn_end(&message);
-    turn_free(&message);
+    ok = ok && message_end(&message);
+    message_free(&message);
     return ok;
 }

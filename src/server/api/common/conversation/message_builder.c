@@ -6,7 +6,7 @@
 
 #define UNNAMED_TOOL "unnamed"
 
-static bool add_message(turn *self)
+static bool add_message(message_builder *self)
 {
     chat_message *message = &self->message;
     message->parts = self->parts;
@@ -18,14 +18,14 @@ static bool add_message(turn *self)
     bool ok = chat_add_message(self->conversation, message, self->error);
     json_object_put(message->reasoning);
     for (size_t i = 0; ok && i < self->call_count; i++) {
-        const turn_call *call = &self->calls[i];
+        const given_call *call = &self->calls[i];
         ok = (call->free_text ? chat_add_text_call : chat_add_tool_call)(
             self->conversation, call->id, call->name, call->arguments, self->error);
     }
     return ok;
 }
 
-bool turn_end(turn *self)
+bool message_end(message_builder *self)
 {
     bool ok = !self->begun || add_message(self);
     self->has_history |= self->begun && self->message.role >= CHAT_ROLE_ASSISTANT;
@@ -36,25 +36,25 @@ bool turn_end(turn *self)
     return ok;
 }
 
-bool turn_begin(turn *self, chat_role role)
+bool message_begin(message_builder *self, chat_role role)
 {
-    bool ok = turn_end(self);
+    bool ok = message_end(self);
     self->begun = true;
     self->message.role = role;
     return ok;
 }
 
-bool turn_continue(turn *self, chat_role role)
+bool message_continue(message_builder *self, chat_role role)
 {
-    return (self->begun && self->message.role == role) || turn_begin(self, role);
+    return (self->begun && self->message.role == role) || message_begin(self, role);
 }
 
-bool turn_is_empty(const turn *self)
+bool message_is_empty(const message_builder *self)
 {
     return self->message.part_count == 0 && self->call_count == 0 && self->reasoning.length == 0;
 }
 
-void turn_free(turn *self)
+void message_free(message_builder *self)
 {
     free(self->parts);
     free(self->calls);
@@ -62,7 +62,7 @@ void turn_free(turn *self)
     json_object_put(self->kept);
 }
 
-json_object *turn_keep(turn *self, json_object *value)
+json_object *message_keep(message_builder *self, json_object *value)
 {
     if (!self->kept)
         self->kept = json_object_new_array();
@@ -73,18 +73,18 @@ json_object *turn_keep(turn *self, json_object *value)
     return NULL;
 }
 
-bool turn_spell(turn *self, json_object **value)
+bool message_spell(message_builder *self, json_object **value)
 {
     if (!*value || json_object_is_type(*value, json_type_string))
         return true;
     buffer text = {0};
     tool_text_json(&text, *value);
-    *value = turn_keep(self, json_string_of(&text));
+    *value = message_keep(self, json_string_of(&text));
     buffer_free(&text);
     return *value != NULL;
 }
 
-bool turn_add_part(turn *self, chat_part part)
+bool message_add_part(message_builder *self, chat_part part)
 {
     size_t *count = &self->message.part_count;
     if (!array_reserve(&self->parts, &self->part_capacity, *count + 1, sizeof *self->parts))
@@ -94,20 +94,20 @@ bool turn_add_part(turn *self, chat_part part)
     return true;
 }
 
-bool turn_add_text(turn *self, field text)
+bool message_add_text(message_builder *self, field text)
 {
     return field_require(text, json_type_string) &&
-           turn_add_part(self, (chat_part){.bytes = json_object_get_string(text.value),
-                                           .length = field_length(text)});
+           message_add_part(self, (chat_part){.bytes = json_object_get_string(text.value),
+                                              .length = field_length(text)});
 }
 
-bool turn_add_words(turn *self, const buffer *text)
+bool message_add_words(message_builder *self, const buffer *text)
 {
-    json_object *string = turn_keep(self, json_string_of(text));
-    return string && turn_add_text(self, (field){string, .error = self->error});
+    json_object *string = message_keep(self, json_string_of(text));
+    return string && message_add_text(self, (field){string, .error = self->error});
 }
 
-bool turn_add_reasoning(turn *self, field text)
+bool message_add_reasoning(message_builder *self, field text)
 {
     if (!field_require(text, json_type_string))
         return false;
@@ -120,14 +120,14 @@ bool turn_add_reasoning(turn *self, field text)
     return !self->reasoning.failed || error_no_memory(self->error);
 }
 
-bool turn_add_call(turn *self, turn_call call)
+bool message_add_call(message_builder *self, given_call call)
 {
     bool is_object = !call.free_text && json_object_is_type(call.arguments, json_type_object);
-    if (!turn_spell(self, &call.id) || !turn_spell(self, &call.name) ||
-        (!is_object && !turn_spell(self, &call.arguments)))
+    if (!message_spell(self, &call.id) || !message_spell(self, &call.name) ||
+        (!is_object && !message_spell(self, &call.arguments)))
         return false;
     if (json_object_get_string_len(call.name) == 0)
-        call.name = turn_keep(self, json_object_new_string(UNNAMED_TOOL));
+        call.name = message_keep(self, json_object_new_string(UNNAMED_TOOL));
     if (!call.name || !array_reserve(&self->calls, &self->call_capacity, self->call_count + 1,
                                      sizeof *self->calls))
         return error_no_memory(self->error);

@@ -12,7 +12,7 @@ typedef struct {
     json_object *name;
     json_object *arguments;
     bool free_text;
-} turn_call;
+} given_call;
 
 typedef struct {
     chat_conversation *conversation;
@@ -26,33 +26,33 @@ typedef struct {
     size_t part_capacity;
     bool has_reasoning; /* Even if that is empty. */
     buffer reasoning;
-    turn_call *calls;
+    given_call *calls;
     size_t call_count;
     size_t call_capacity;
     json_object *kept; /* What was made for the message, and is borrowed like the rest. */
-} turn;
+} message_builder;
 
 /* Ends the message before, and begins one. */
-bool turn_begin(turn *self, chat_role role);
+bool message_begin(message_builder *self, chat_role role);
 /* The same, unless the message so far is of this role. */
-bool turn_continue(turn *self, chat_role role);
+bool message_continue(message_builder *self, chat_role role);
 /* Adds the message to the conversation, if one has begun. A piece that comes next begins another
  * with the same `message.role`. */
-bool turn_end(turn *self);
+bool message_end(message_builder *self);
 /* Whether it has no piece yet. */
-bool turn_is_empty(const turn *self);
-void turn_free(turn *self);
+bool message_is_empty(const message_builder *self);
+void message_free(message_builder *self);
 
-/* Takes `value`, which lasts until turn_free. NULL stands for a failed allocation, as given and as
- * returned. */
-json_object *turn_keep(turn *self, json_object *value);
+/* Takes `value`, which lasts until builder_free. NULL stands for a failed allocation, as given and
+ * as returned. */
+json_object *message_keep(message_builder *self, json_object *value);
 /* A string as it is, NULL as NULL, and anything else as a string of its JSON. */
-bool turn_spell(turn *self, json_object **value);
+bool message_spell(message_builder *self, json_object **value);
 
-bool turn_add_part(turn *self, chat_part part);
+bool message_add_part(message_builder *self, chat_part part);
 /* Each of these two requires a string. */
-bool turn_add_text(turn *self, field text);
-bool turn_add_reasoning(turn *self, field text);
+bool message_add_text(message_builder *self, field text);
+bool message_add_reasoning(message_builder *self, field text);
 /* Copies the text. */
-bool turn_add_words(turn *self, const buffer *text);
-bool turn_add_call(turn *self, turn_call call);
+bool message_add_words(message_builder *self, const buffer *text);
+bool message_add_call(message_builder *self, given_call call);

@@ -248,7 +248,7 @@ static bool read_variables(field variables, chat_conversation *conversation)
 bool settings_render(exchange *call, bool (*read)(exchange *call, chat_conversation *conversation))
 {
     chat_conversation conversation;
-    bool ok = chat_conversation_init(&conversation, &call->served->model, &call->error);
+    bool ok = chat_conversation_init(&conversation, &call->loaded->model, &call->error);
     conversation.params = &call->request.params;
     ok = ok && read(call, &conversation) &&
          extensions_read_conversation(&call->body, &conversation, &call->request) &&
