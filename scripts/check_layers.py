@@ -1,38 +1,78 @@
-"""Checks which folder includes which, and what the shared library exports."""
+"""Checks which folder uses which, how large each is, and what the shared library exports."""
 
 import argparse
 import re
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
-# Each folder of src/ may include itself and those before it.
-LAYERS = """base format text media compute model backend cache sched sample exec propose engine
-chat hub server bench cli worker stage""".split()
-ENGINE = LAYERS[LAYERS.index("format") : LAYERS.index("engine") + 1]
-CLIENTS_OF_THE_API = {"chat", "server", "bench", "cli"}
-# These stand alone and hold nothing of an engine, so a client of the API may use them.
-STANDALONE = ("text/jinja/", "sample/stop.h")
+# Every folder of src/. Each may use itself and those before it.
+ENGINE_AND_BELOW = """
+    base
+    format
+    text/json_schema text/tokenizer text/jinja/values text/jinja
+    text/grammar/term text/grammar/tokens text/grammar/schema text/grammar/ebnf text/grammar
+    media
+    compute
+    model/source model/builder model/families model model/vision
+    backend/host backend/reference
+    backend/cpu/kernels backend/cpu/avx2 backend/cpu/avx512 backend/cpu/neon backend/cpu/portable
+    backend/cpu backend backend/ggml
+    cache
+    sched
+    sample
+    exec exec/transport exec/stage exec/hosts exec/placement exec/pipeline
+    propose
+    engine/request engine/media engine/speculation engine
+""".split()
+FOLDERS = (
+    ENGINE_AND_BELOW
+    + """
+    chat/formats chat/reply chat/template/go chat/template chat/rewrite chat
+    hub
+    catalog
+    server/http server/api/common/settings server/api/common/conversation server/api/common
+    server/api/llama server/api/openai server/api/responses server/api/anthropic server/api/ollama
+    server/api/embeddings server/admin server
+    bench
+    cli/settings cli/commands cli
+    programs/baton programs/worker programs/stage
+""".split()
+)
+CLIENTS_OF_THE_API = ("chat", "catalog", "server", "bench", "cli", "programs/baton")
+# These hold nothing of an engine, so a client of the API may use them.
+STANDALONE = ("base/", "text/jinja/", "text/json_schema/", "sample/stop.")
+MOST_C_FILES = 21
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
 
 
+def folder_of(path: str) -> str:
+    return PurePath(path).parent.as_posix()
+
+
+def judge_use(folder: str, used: str) -> str | None:
+    """What is wrong with a file in `folder` using the file `used`, if anything."""
+    target = folder_of(used)
+    if folder.startswith("engine/") and target.startswith("engine"):
+        return None
+    if FOLDERS.index(target) > FOLDERS.index(folder):
+        return f"{target}/ comes after {folder}/"
+    if folder.startswith("backend") and target.startswith("model"):
+        return "backends know ops, never models"
+    is_inside = target in ENGINE_AND_BELOW and not used.startswith(STANDALONE)
+    if folder.startswith(CLIENTS_OF_THE_API) and is_inside:
+        return f"{folder}/ reaches the engine only through baton.h"
+    return None
+
+
 def judge_include(folder: str, header: str, quoted: bool) -> str | None:
-    """What is wrong with a file in `folder` including `header`, if anything."""
-    target = header.split("/")[0]
-    if ".." in header.split("/"):
-        return "name it from the top of src/"
-    if target not in LAYERS:
+    if folder_of(header) not in FOLDERS:
         return "name it from the top of src/" if quoted and header != "baton.h" else None
     if folder == "include":
         return "the public header stands alone"
-    if LAYERS.index(target) > LAYERS.index(folder):
-        return f"{target}/ comes after {folder}/"
-    if folder == "backend" and target == "model":
-        return "backends know ops, never models"
-    if folder in CLIENTS_OF_THE_API and target in ENGINE and not header.startswith(STANDALONE):
-        return f"{folder}/ reaches the engine only through baton.h"
-    return None
+    return judge_use(folder, header)
 
 
 def check_includes(root: Path) -> Iterator[str]:
@@ -40,9 +80,9 @@ def check_includes(root: Path) -> Iterator[str]:
     if not sources:
         yield f"{root}: holds no sources"
     for source in sources:
-        path = source.relative_to(root)
-        folder = path.parts[1] if path.parts[0] == "src" else "include"
-        if folder not in [*LAYERS, "include"]:
+        path = source.relative_to(root).as_posix()
+        folder = folder_of(path.removeprefix("src/"))
+        if folder not in [*FOLDERS, "include"]:
             yield f"{path}: is in no layer"
             continue
         for number, line in enumerate(source.read_text(encoding="utf-8").splitlines(), 1):
@@ -51,9 +91,44 @@ def check_includes(root: Path) -> Iterator[str]:
                 yield f"{path}:{number}: includes {found[2]}, but {fault}"
 
 
-def check_exports(root: Path, library: Path) -> Iterator[str]:
+def check_sizes(root: Path) -> Iterator[str]:
+    counts = Counter(source.parent.relative_to(root) for source in root.glob("src/**/*.c"))
+    for folder, count in sorted(counts.items()):
+        if count > MOST_C_FILES:
+            yield f"{folder}: holds {count} C files; divide it by job"
+
+
+def read_public_names(root: Path) -> set[str]:
     header = (root / "include/baton.h").read_text(encoding="utf-8")
-    declared = set(re.findall(r"^BATON_API [^(]*\b(baton_\w+)\(", header, re.MULTILINE))
+    return set(re.findall(r"^BATON_API [^(]*\b(baton_\w+)\(", header, re.MULTILINE))
+
+
+def check_symbols(root: Path, build: Path) -> Iterator[str]:
+    """Includes do not show a function that is declared in one folder and defined in a later one."""
+    sources = {
+        str(item): source
+        for item in build.glob("CMakeFiles/*.dir/src/**/*.c.o")
+        if (root / "src" / (source := item.as_posix().split(".dir/src/")[-1][:-2])).exists()
+    }
+    if not sources:
+        yield f"{build}: holds no objects"
+        return
+    command = ["nm", "--extern-only", "--portability", "--print-file-name", *sources]
+    lines = subprocess.check_output(command, text=True).splitlines()
+    pairs = (line.rsplit(": ", 1) for line in lines)
+    symbols = sorted((sources[item], *rest.split()[:2]) for item, rest in pairs)
+    homes = {name: source for source, name, kind in symbols if kind != "U"}
+    public = read_public_names(root)
+    for source, name, kind in symbols:
+        folder = folder_of(source)
+        if kind != "U" or name not in homes or (name in public and folder not in ENGINE_AND_BELOW):
+            continue
+        if fault := judge_use(folder, homes[name]):
+            yield f"src/{source}: uses {name} of {homes[name]}, but {fault}"
+
+
+def check_exports(root: Path, library: Path) -> Iterator[str]:
+    declared = read_public_names(root)
     command = ["nm", "--dynamic", "--defined-only", "--portability", str(library)]
     symbols = subprocess.check_output(command, text=True).splitlines()
     exported = {line.split()[0] for line in symbols}
@@ -67,8 +142,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--root", type=Path, default=Path(__file__).resolve().parents[1])
     parser.add_argument("--library", type=Path, help="libbaton.so")
+    parser.add_argument("--build", type=Path, help="a build folder, whose objects are read")
     arguments = parser.parse_args()
-    faults = list(check_includes(arguments.root))
+    faults = [*check_includes(arguments.root), *check_sizes(arguments.root)]
+    if arguments.build and not faults:
+        faults += check_symbols(arguments.root, arguments.build)
     if arguments.library:
         faults += check_exports(arguments.root, arguments.library)
     for fault in faults:

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "base/digest.h"
+#include "catalog/model_list.h"
+#include "catalog/server_options.h"
 #include "chat/infill.h"
-#include "server/server.h"
 
 typedef struct {
     chat_model model; /* Its engine belongs to this. */

@@ -6,13 +6,6 @@
 #include "cli/settings/flag.h"
 #include "hub/ollama.h"
 
-const char *operands_conceal(const char *key, arena *memory)
-{
-    const char *copy = arena_printf(memory, "%s", key);
-    memset((char *)key, '*', strlen(key));
-    return copy;
-}
-
 /* `word` is MODEL or NAME=MODEL. */
 static bool is_local_model(const char *word)
 {
@@ -48,7 +41,7 @@ static bool settle_keys(const spaced_list *list, cli_settings *settings, baton_e
                                  "between keys, and models before the flag");
         settings->http.api_keys =
             arena_printf(&settings->memory, "%s,%s", settings->http.api_keys, *word);
-        if (!settings->http.api_keys || !operands_conceal(*word, &settings->memory))
+        if (!settings->http.api_keys || !flag_conceal(*word, &settings->memory))
             return error_no_memory(error);
         word_drop(settings, *word);
         settings->spaced_keys++;

@@ -10,9 +10,6 @@ typedef struct {
     bool is_keys; /* Or else names for the model. */
 } spaced_list;
 
-/* Returns a copy of an argument and blots that out, since every user of the machine can read a
- * command line. NULL without memory. */
-const char *operands_conceal(const char *key, arena *memory);
 /* The lists' words are among the settings' words. Those that are keys move to the keys. */
 bool operands_settle_lists(const spaced_list *lists, size_t count, cli_settings *settings,
                            baton_error *error);

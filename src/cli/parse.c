@@ -118,7 +118,7 @@ static bool take_flag(unsigned audience, char ***arguments, cli_settings *settin
             more->count++;
     }
     if (value && own && fnmatch("*-key", own->name, 0) == 0 &&
-        !(value = operands_conceal(value, &settings->memory)))
+        !(value = flag_conceal(value, &settings->memory)))
         return error_no_memory(error);
     return compat ? compat_apply(compat, spelling, value, settings, error)
                   : flag_assign(own, value, settings, error);

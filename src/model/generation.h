@@ -3,7 +3,7 @@
 #pragma once
 
 #include "model/model.h"
-#include "model/source.h"
+#include "model/source/source.h"
 
 /* Fills in the sampling defaults, the suppressed tokens and the rules, and adds end tokens. It
  * refuses a setting that makes no sense or that baton does not apply. The model's purpose and

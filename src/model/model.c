@@ -4,10 +4,10 @@
 #include <stdlib.h>
 
 #include "base/numeric.h"
-#include "model/embedder.h"
-#include "model/family.h"
+#include "model/builder/embedder.h"
+#include "model/families/family.h"
 #include "model/generation.h"
-#include "model/unread.h"
+#include "model/source/unread.h"
 
 #define CACHE_PREFIX "models--"
 #define FIRST_PART_SUFFIX "-00001-of-?????.gguf"

@@ -1,16 +1,7 @@
-/* One description of a model, whichever files it came from.
- *
- * Every shape and number in the tower has been checked, so a backend can trust it. The model owns
- * all that it points to, mapped weights included, and never changes once open. */
+/* Opening a model from its files. */
 #pragma once
 
-#include "base/digest.h"
-#include "base/sampling.h"
-#include "compute/tower.h"
-#include "format/tensor_set.h"
-#include "model/recipe.h"
-#include "model/token_rules.h"
-#include "text/tokenizer/tokenizer.h"
+#include "model/builder/description.h"
 
 #define MODEL_OVERRIDE_BYTES 1024 /* With their NUL. */
 
@@ -22,40 +13,6 @@ typedef struct {
     baton_pooling pooling;
     const char *overrides; /* As gguf_override takes them. */
 } model_options;
-
-typedef struct {
-    tower tower;
-    const mapped_file *files;   /* They hold every weight of the tower, under its name. */
-    const tokenizer *tokenizer; /* Knows the end tokens of all the files, and the markers. */
-    const char *name;           /* "owner/repo" for a path in the Hugging Face cache. */
-    const char *family;
-    const char *format;
-    const char *chat_template; /* NULL when there is none. */
-    const char *tool_template; /* The variant for requests with tools, or NULL. */
-    baton_sampling sampling;
-    sampler_order order; /* It has no steps unless the files give one. */
-    uint32_t trained_context;
-    /* The ids that have both a token and a logit; only these may be read or sampled. A row of
-     * logits, tower.value_widths[tower.result], may be longer. */
-    uint32_t vocabulary_size;
-    const baton_token *suppressed; /* Its files say never to sample these. */
-    size_t suppressed_count;
-    token_rules rules;
-    uint64_t parameters;
-    const char *weight_type; /* The type that holds most of the weights, as they run. */
-    bool quantised_on_load;
-    baton_purpose purpose;
-    bool normalises;           /* What baton_embed_params starts with. */
-    input_prompts prompts;     /* For texts that are embedded. */
-    baton_token decoder_start; /* With FEED_ENCODER_FIRST: the token after the encoder's input. */
-    digest texts; /* Of the settings and the tokenizer, where `files` do not hold them. */
-} model;
-
-/* It generates text and has no encoder, so a prefix has the same KV whatever follows it. */
-static inline bool model_is_decoder(const model *self)
-{
-    return self->purpose == BATON_PURPOSE_GENERATE && self->tower.feed == FEED_CHUNKS;
-}
 
 /* NULL on failure, with an error that names the file and the cause. */
 model *model_open(const model_options *options, baton_error *error);

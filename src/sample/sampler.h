@@ -7,7 +7,7 @@
  * logits and the history, so any position can be sampled again, in any order. */
 #pragma once
 
-#include "model/token_rules.h"
+#include "model/builder/token_rules.h"
 #include "text/grammar/grammar.h"
 
 typedef struct sampler sampler;

@@ -6,11 +6,14 @@
 #include "base/utf8.h"
 #include "base/wait.h"
 #include "server/admin/metrics.h"
+#include "server/admin/model_events.h"
 #include "server/admin/native.h"
 #include "server/admin/page.h"
+#include "server/admin/topology.h"
 #include "server/api/anthropic/anthropic.h"
 #include "server/api/common/body.h"
 #include "server/api/common/model_choice.h"
+#include "server/api/common/openai_error.h"
 #include "server/api/embeddings/embeddings.h"
 #include "server/api/llama/llama.h"
 #include "server/api/ollama/ollama.h"
@@ -53,7 +56,7 @@ static const route routes[] = {
     {"POST", "/api/embed", ollama_embed, .need = NEEDS_EMBEDDER},
     {"POST", "/api/embeddings", ollama_embeddings, .need = NEEDS_EMBEDDER},
     {"GET", "/models", openai_list_models, .need = NEEDS_CATALOG},
-    {"GET", "/models/sse", llama_model_events, .need = NEEDS_CATALOG},
+    {"GET", "/models/sse", model_events_serve, .need = NEEDS_CATALOG},
     {"GET", "/models/*", openai_show_model, .need = NEEDS_CATALOG},
     {"POST", "/responses", responses_create, .need = NEEDS_GENERATOR},
     {"POST", "/responses/input_tokens", responses_count_tokens, .need = NEEDS_GENERATOR},
@@ -111,7 +114,7 @@ static const char *path_within(const server_options *options, const char *path,
     return path + length;
 }
 
-error_writer *routes_error_writer(const server_options *options, const char *path)
+static error_writer *find_error_writer(const server_options *options, const char *path)
 {
     static const struct {
         const char *path;
@@ -136,7 +139,7 @@ static bool is_bare_prefix(const server_options *options, const char *path)
     return !options->no_page && path[0] && strcmp(path, options->path_prefix) == 0;
 }
 
-bool routes_is_open(const server_options *options, const char *path)
+static bool is_open(const server_options *options, const char *path)
 {
     if (is_bare_prefix(options, path))
         return true;
@@ -147,7 +150,7 @@ bool routes_is_open(const server_options *options, const char *path)
 static bool is_offered(const exchange *call, const route *row)
 {
     if (row->handler == ollama_greet)
-        return call->expects_ollama;
+        return ollama_is_expected(&call->from);
     return row->handler != page_serve || !call->options->no_page;
 }
 
@@ -272,7 +275,7 @@ static bool run_route(exchange *call, const route *row, buffer *body)
     return run_handler(call, row, body_bytes);
 }
 
-void routes_answer(exchange *call, const char *method, const char *path, buffer *body)
+static void answer(exchange *call, const char *method, const char *path, buffer *body)
 {
     if (is_bare_prefix(call->options, path)) {
         call->status = HTTP_MOVED;
@@ -289,12 +292,7 @@ void routes_answer(exchange *call, const char *method, const char *path, buffer 
     if ((cause == BATON_ERROR_BUSY || cause == BATON_ERROR_UNAVAILABLE) &&
         socket_has_hung_up(call->socket))
         call->status = HTTP_CLIENT_LEFT;
-    routes_refuse(call);
+    exchange_refuse(call);
 }
 
-void routes_refuse(exchange *call)
-{
-    exchange_note_failure(call);
-    buffer_free(&call->out);
-    call->write_error(call, &call->out);
-}
+const http_router server_routes = {find_error_writer, is_open, answer};

@@ -10,8 +10,10 @@
 
 #include "base/log.h"
 #include "base/numeric.h"
+#include "server/api/common/slot_store.h"
 #include "server/http/acceptor.h"
 #include "server/http/tls.h"
+#include "server/routes.h"
 
 enum {
     STACK_BYTES = 4 << 20,      /* Templates and JSON recurse. Only what is touched is committed. */
@@ -25,6 +27,7 @@ enum {
 
 struct server {
     connection_context context;
+    slot_store slots;
     tls_identity identity;
     listener entrances[SERVER_MAX_PORTS];
     size_t entrance_count;
@@ -32,32 +35,6 @@ struct server {
     char prefix[LONGEST_PREFIX + 1];
     char url[sizeof((listener *)0)->url + LONGEST_PREFIX];
 };
-
-void server_options_init(server_options *options)
-{
-    *options = (server_options){
-        .host = "127.0.0.1",
-        .port = 8080,
-        .path_prefix = "",
-        .max_connections = 4096,
-        .max_body_mib = 32,
-        .request_memory_mib = 2048,
-        .client_timeout_s = 120,
-        .header_timeout_s = 30,
-        .body_timeout_s = 600,
-        /* Later than the default admission timeout, so that its 429 can still be sent, and
-         * sooner than the 300 s at which the official clients give up. */
-        .header_wait_s = 245,
-        .heartbeat_s = 10,
-        .grace_s = 20,
-        .max_tokens = -1,
-        .sampling.seed = NAN,
-        .embedding = {.norm = NAN},
-        .chat = CHAT_DEFAULT_OPTIONS,
-    };
-    for (size_t i = 0; i < SAMPLING_NUMBER_COUNT; i++)
-        options->sampling.numbers[i] = NAN;
-}
 
 /* Raises the limit on descriptors, which usually starts at 1,024, and returns how many of the
  * connections it then leaves room for. */
@@ -196,7 +173,7 @@ static void server_free(server *http)
     if (http->door.daemon)
         MHD_stop_daemon(http->door.daemon);
     catalog_close(http->context.models);
-    slot_store_free(&http->context.slots);
+    slot_store_free(&http->slots);
     watchdog_stop(http->context.dog);
     access_close(&http->context.access);
     tls_identity_free(&http->identity);
@@ -215,7 +192,9 @@ server *server_start(const server_options *options, baton_error *error)
     http->context.options.max_connections = make_room(options->max_connections);
     http->context.totals.request_memory.limit_bytes = (uint64_t)options->request_memory_mib << 20;
     condition_init(&http->context.all_sent);
-    slot_store_init(&http->context.slots);
+    slot_store_init(&http->slots);
+    http->context.slots = &http->slots;
+    http->context.router = &server_routes;
     topology_notice_init(&http->context.starting);
     if (server_open(http, error))
         return http;

@@ -79,9 +79,9 @@ static void answer(const char *method, const char *path, buffer *body)
                      .models = models,
                      .socket = -1,
                      .body.error = &call.error,
-                     .write_error = routes_error_writer(&options, path),
+                     .write_error = server_routes.find_error_writer(&options, path),
                      .status = HTTP_OK};
-    routes_answer(&call, method, path, body);
+    server_routes.answer(&call, method, path, body);
     if (strcmp(method, "POST") != 0) /* Then it is a stream that never ends. */
         reply_sender_end(&call);
     while (call.replying) {

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/json_reader.h"
-#include "chat/images.h"
+#include "chat/template/image_parts.h"
 
 #define WORD "xMessage"
 

@@ -6,8 +6,8 @@
 
 #include "base/json_reader.h"
 #include "base/numeric.h"
-#include "chat/images.h"
 #include "chat/reply/parser.h"
+#include "chat/template/image_parts.h"
 #include "chat/template/omissions.h"
 
 /* JSON, with ' for ". Each text is a word that no template holds. A probe fills in @ and #. */

@@ -9,7 +9,6 @@
 #include "base/list.h"
 #include "base/numeric.h"
 #include "chat/template/named_templates.h"
-#include "cli/operands.h"
 
 static bool assign_copy(const char *name, const char *text, cli_settings *settings,
                         baton_error *error)
@@ -108,7 +107,7 @@ bool translate_verbosity(const char *value, cli_settings *settings, baton_error 
 
 bool translate_token(const char *value, cli_settings *settings, baton_error *error)
 {
-    const char *token = operands_conceal(value, &settings->memory);
+    const char *token = flag_conceal(value, &settings->memory);
     return (token && setenv("HF_TOKEN", token, 1) == 0) || error_no_memory(error);
 }
 

@@ -192,3 +192,10 @@ bool compat_apply(const compat_flag *row, const char *spelling, const char *valu
         return false;
     return error_invalid(error, NULL, "%s: %s", spelling, error->message);
 }
+
+const char *flag_conceal(const char *key, arena *memory)
+{
+    const char *copy = arena_printf(memory, "%s", key);
+    memset((char *)key, '*', strlen(key));
+    return copy;
+}

@@ -100,3 +100,7 @@ static inline bool compat_is_ignored(const compat_flag *row)
 {
     return !row->target && !row->translate && !row->refusal;
 }
+
+/* Returns a copy of an argument and blots that out, since every user of the machine can read a
+ * command line. NULL without memory. */
+const char *flag_conceal(const char *key, arena *memory);

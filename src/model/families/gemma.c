@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "base/numeric.h"
-#include "model/family.h"
-#include "model/rope.h"
+#include "model/builder/rope.h"
+#include "model/families/family.h"
 
 #define FINAL_CAP "final_logit_softcapping"
 

@@ -1,7 +1,7 @@
 /* The blocks that the Gemmas share. `branch` is a value as wide as the stream. */
 #pragma once
 
-#include "model/decoder.h"
+#include "model/builder/decoder.h"
 
 #define GEMMA_AFTER_FEED_FORWARD NAMES("post_feedforward_layernorm", "post_ffw_norm")
 #define GEMMA_DEFAULTS                                                                \

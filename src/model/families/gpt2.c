@@ -1,8 +1,8 @@
 /* GPT-2: learned positions, LayerNorm, biases throughout, and a feed-forward block with no gate. */
 #include <math.h>
 
-#include "model/decoder.h"
-#include "model/family.h"
+#include "model/builder/decoder.h"
+#include "model/families/family.h"
 
 #define TABLE NAMES("wte", "token_embd")
 

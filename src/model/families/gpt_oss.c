@@ -1,7 +1,7 @@
 /* gpt-oss: experts with biases and a clamped gate, a sink for each attention head, and a short
  * window on every other layer. */
-#include "model/family.h"
-#include "model/mixture.h"
+#include "model/builder/mixture.h"
+#include "model/families/family.h"
 
 static const mixture_style mixture = {
     .router = {"mlp.router.weight", "ffn_gate_inp.weight"},

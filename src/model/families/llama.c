@@ -1,8 +1,8 @@
 /* Llama 1 to 3 and SmolLM; and Mistral, which adds a sliding window and is "llama" in GGUF, as
  * is Mixtral, which adds experts. */
 #include "base/numeric.h"
-#include "model/family.h"
-#include "model/mixture.h"
+#include "model/builder/mixture.h"
+#include "model/families/family.h"
 
 static void emit_experts(decoder *d)
 {

@@ -1,6 +1,6 @@
 /* Phi-3, 3.5 and 4: Llama with its matrices fused, and RoPE that may be partial or long. */
-#include "model/decoder.h"
-#include "model/family.h"
+#include "model/builder/decoder.h"
+#include "model/families/family.h"
 
 /* The first files of Phi-3's 4k models, mini and medium, leave their window out. Later ones give 0
  * for none. */

@@ -1,7 +1,7 @@
 /* Qwen2 and 2.5, with biases on Q, K and V; and Qwen3, which norms query and key heads instead,
  * and may have experts. */
-#include "model/family.h"
-#include "model/mixture.h"
+#include "model/builder/mixture.h"
+#include "model/families/family.h"
 
 /* Configs name a window even when they do not use it. In GGUF, only listed layers slide. */
 static decoder_style read_qwen_style(builder *b)

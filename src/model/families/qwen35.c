@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "compute/recurrent.h"
-#include "model/family.h"
-#include "model/mixture.h"
+#include "model/builder/mixture.h"
+#include "model/families/family.h"
 
 #define LAYER_TYPES NAMES("layer_types", "attention.recurrent_layers")
 #define SECTIONS NAMES("mrope_section", "rope.dimension_sections")

@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #include "base/numeric.h"
-#include "model/embedder.h"
-#include "model/family.h"
+#include "model/builder/embedder.h"
+#include "model/families/family.h"
 
 #define MAX_HEADS 1024
 #define MAX_BUCKETS 1024

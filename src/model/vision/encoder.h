@@ -2,7 +2,7 @@
  * as with any builder. To add a kind, write a file like smolvlm.c and list it in vision.c. */
 #pragma once
 
-#include "model/builder.h"
+#include "model/builder/builder.h"
 #include "model/vision/vision.h"
 
 #define VISION_MAX_ROWS 16384 /* In a piece. */

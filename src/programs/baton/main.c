@@ -1,8 +1,8 @@
 /* The baton program: picks a command, parses its flags and runs it. */
 #include <signal.h>
 
+#include "cli/commands/usage.h"
 #include "cli/parse.h"
-#include "cli/usage.h"
 
 enum {
     EXIT_FAILED = 1,

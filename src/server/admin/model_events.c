@@ -1,11 +1,11 @@
-/* GET /models/sse: each model's state now, and then each change that is seen. It holds no model. */
+#include "server/admin/model_events.h"
+
 #include <math.h>
 
 #include "base/clock.h"
 #include "base/json_writer.h"
 #include "base/wait.h"
 #include "server/api/common/generation.h"
-#include "server/api/llama/llama.h"
 #include "server/api/openai/openai.h"
 #include "server/http/reply_sender.h"
 
@@ -64,7 +64,7 @@ static void watch_close(void *work)
     (void)work;
 }
 
-bool llama_model_events(exchange *call)
+bool model_events_serve(exchange *call)
 {
     static const reply_source source = {await_change, write_comment, write_comment, watch_close};
     size_t count = 1;

@@ -79,20 +79,6 @@ void topology_write(const baton_topology *topology, buffer *out)
     pipeline_write(topology, true, out);
 }
 
-void topology_notice_init(topology_notice *notice)
-{
-    *notice = (topology_notice){
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .topology = {.state = BATON_PIPELINE_STARTING, .awaiting = "the model's files"}};
-}
-
-void topology_notice_post(topology_notice *notice, const baton_topology *topology)
-{
-    pthread_mutex_lock(&notice->lock);
-    notice->topology = *topology;
-    pthread_mutex_unlock(&notice->lock);
-}
-
 bool topology_show(exchange *call)
 {
     baton_topology topology;
@@ -101,9 +87,7 @@ bool topology_show(exchange *call)
             return false;
         baton_get_topology(call->loaded->model.engine, &topology);
     } else {
-        pthread_mutex_lock(&call->starting->lock);
-        topology = call->starting->topology;
-        pthread_mutex_unlock(&call->starting->lock);
+        topology_notice_read(call->starting, &topology);
     }
     call->routine = true;
     pipeline_write(&topology, call->sender.sees_totals, &call->out);

@@ -2,8 +2,8 @@
  * reaching a local server through its user's browser. The rules never change once open. */
 #pragma once
 
+#include "catalog/server_options.h"
 #include "server/http/keys.h"
-#include "server/server.h"
 
 typedef struct {
     key_set keys;
@@ -17,6 +17,8 @@ typedef struct {
 typedef struct {
     const char *host;
     const char *origin;
+    const char *agent;
+    const char *accept;
     const char *authorization;
     const char *api_key;
     const char *azure_key;

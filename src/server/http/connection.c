@@ -7,11 +7,9 @@
 #include "base/log.h"
 #include "base/numeric.h"
 #include "base/pages.h"
-#include "server/api/ollama/ollama.h"
 #include "server/http/decompress.h"
 #include "server/http/reply_sender.h"
 #include "server/http/request_log.h"
-#include "server/routes.h"
 
 enum {
     SEND_BLOCK_BYTES = 16 * 1024,
@@ -233,15 +231,14 @@ static bool check_headers(transfer *self, const char *method, const char *path)
 {
     const access_rules *rules = &self->context->access;
     baton_error *error = &self->call.error;
-    caller from = {header(self, "Host"), header(self, "Origin"), header(self, "Authorization"),
-                   header(self, "x-api-key"), header(self, "api-key")};
-    if (!access_check_site(rules, &from, error))
+    const caller *from = &self->call.from;
+    if (!access_check_site(rules, from, error))
         return refuse_as(self, HTTP_FORBIDDEN);
-    self->origin = from.origin;
-    self->is_preflight = from.origin && strcmp(method, "OPTIONS") == 0 &&
+    self->origin = from->origin;
+    self->is_preflight = from->origin && strcmp(method, "OPTIONS") == 0 &&
                          header(self, "Access-Control-Request-Method");
-    if (!self->is_preflight && !routes_is_open(self->call.options, path) &&
-        !access_check_key(rules, &from, &self->call.sender, error))
+    if (!self->is_preflight && !self->context->router->is_open(self->call.options, path) &&
+        !access_check_key(rules, from, &self->call.sender, error))
         return refuse_as(self, HTTP_UNAUTHORIZED);
     if (!decompressor_open(header(self, "Content-Encoding"), &self->decoder, error))
         return error->status == BATON_ERROR_UNSUPPORTED &&
@@ -287,11 +284,11 @@ static enum MHD_Result answer(transfer *self, const char *method, const char *pa
     call->starting = &context->starting;
     watch_suspend(self->timer);
     if (self->refused || !check_body(self) || !check_crowd(self))
-        routes_refuse(call);
+        exchange_refuse(call);
     else if (self->is_preflight)
         call->status = HTTP_NO_CONTENT;
     else
-        routes_answer(call, method, path, &self->body);
+        context->router->answer(call, method, path, &self->body);
     buffer_free(&self->body);
     await_client(context, self->timer);
     enum MHD_Result queued = send_reply(self);
@@ -314,18 +311,23 @@ static transfer *transfer_create(connection_context *context, struct MHD_Connect
                      MHD_lookup_connection_value(connection, MHD_GET_ARGUMENT_KIND, "model"),
                  .action_query =
                      MHD_lookup_connection_value(connection, MHD_GET_ARGUMENT_KIND, "action"),
-                 .slots = &context->slots,
+                 .slots = context->slots,
                  .body = {.error = &self->call.error},
                  .memory = {.source = &context->totals.request_memory},
-                 .write_error = routes_error_writer(&context->options, path),
+                 .write_error = context->router->find_error_writer(&context->options, path),
                  .status = HTTP_OK},
         .context = context,
         .connection = connection,
         .timer = timer_of(connection),
         .body_deadline_ms = clock_ms() + context->options.body_timeout_s * 1e3,
     };
-    self->call.expects_ollama = ollama_is_expected(header(self, "Host"), header(self, "User-Agent"),
-                                                   header(self, "Accept"));
+    self->call.from = (caller){.host = header(self, "Host"),
+                               .origin = header(self, "Origin"),
+                               .agent = header(self, "User-Agent"),
+                               .accept = header(self, "Accept"),
+                               .authorization = header(self, "Authorization"),
+                               .api_key = header(self, "x-api-key"),
+                               .azure_key = header(self, "api-key")};
     request_label_init(&self->label, method, path, header(self, "X-Request-Id"));
     log_set_request(self->label.id.text);
     self->refused = !check_headers(self, method, path);

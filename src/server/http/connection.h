@@ -1,4 +1,4 @@
-/* libmicrohttpd's callbacks: they gather a request, have routes.h answer it, send the reply and
+/* libmicrohttpd's callbacks: they gather a request, have the router answer it, send the reply and
  * log it. Each connection has a thread, so they may block. */
 #pragma once
 
@@ -6,21 +6,21 @@
 #include <stdatomic.h>
 
 #include "base/condition.h"
-#include "server/api/common/slot_store.h"
 #include "server/http/access.h"
-#include "server/http/exchange.h"
+#include "server/http/router.h"
 #include "server/http/watchdog.h"
 
 /* The server's, shared by all connections. It is each callback's first argument. */
 typedef struct {
     server_options options;
+    const http_router *router;
     watchdog *dog;
     access_rules access;
     bool secure; /* It speaks TLS. */
     catalog *_Atomic models;
     topology_notice starting;
     http_totals totals;
-    slot_store slots;
+    struct slot_store *slots;
     pthread_mutex_t lock;
     pthread_cond_t all_sent;
     size_t replies_in_flight; /* Under the lock. */

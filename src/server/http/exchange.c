@@ -68,6 +68,13 @@ void exchange_note_failure(exchange *call)
                  error->field[0] ? error->field : "the body");
 }
 
+void exchange_refuse(exchange *call)
+{
+    exchange_note_failure(call);
+    buffer_free(&call->out);
+    call->write_error(call, &call->out);
+}
+
 void exchange_free(exchange *call)
 {
     buffer_free(&call->out);

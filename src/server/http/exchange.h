@@ -4,10 +4,10 @@
 
 #include "catalog/catalog.h"
 #include "chat/request.h"
-#include "server/admin/topology.h"
 #include "server/http/access.h"
 #include "server/http/field.h"
 #include "server/http/memory_budget.h"
+#include "server/http/topology_notice.h"
 
 enum {
     HTTP_OK = 200,
@@ -55,7 +55,7 @@ struct exchange {
     caller_identity sender;
     int socket;
     double received_ms;
-    bool expects_ollama;                     /* At the root, in place of the page. */
+    caller from;
     char model_in_path[EXCHANGE_NAME_BYTES]; /* Azure's deployment, or "". */
 
     const char *model_query;  /* The URL's "?model=", or NULL. */
@@ -99,5 +99,7 @@ bool exchange_expect_reply(exchange *call, uint64_t bytes);
 void exchange_end_work(exchange *call);
 /* Sets `status` and `summary` from `error`. */
 void exchange_note_failure(exchange *call);
+/* Replaces the reply with the error. */
+void exchange_refuse(exchange *call);
 /* End its sender first. */
 void exchange_free(exchange *call);

@@ -3,6 +3,8 @@
 
 #include "base/error.h"
 
+#define SERVER_MAX_PORTS 8
+
 typedef struct {
     int socket;
     char url[320];

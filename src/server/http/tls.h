@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "server/server.h"
+#include "catalog/server_options.h"
 
 /* Both are PEM text, or both are empty when there is no TLS. Start from {0}. */
 typedef struct {

@@ -7,8 +7,8 @@
 #include "base/utf8.h"
 #include "text/grammar/ebnf/gbnf.h"
 #include "text/grammar/ebnf/lark.h"
-#include "text/grammar/regex/regex.h"
 #include "text/grammar/schema/schema.h"
+#include "text/grammar/term/regex.h"
 #include "text/grammar/tokens/automaton.h"
 
 /* In steps, which take some tens of nanoseconds each. */

@@ -97,16 +97,6 @@ bool jinja_render(const jinja_template *compiled, json_object *variables, const 
     return jinja_render_while(NULL, NULL, compiled, variables, now, output, error);
 }
 
-void render_review(render *run)
-{
-    static const char unwanted[] = "the render was cancelled";
-    if (run->steps > run->most_steps)
-        render_fail(run, "rendering takes more than %zu steps", run->most_steps);
-    if (run->wanted && !run->wanted(run->wanted_context))
-        guard_stop(&run->guard, BATON_ERROR_UNAVAILABLE, unwanted, sizeof unwanted - 1);
-    run->review_at_steps = MIN(run->steps + REVIEW_STEPS, run->most_steps);
-}
-
 bool jinja_render_while(jinja_wanted *wanted, void *context, const jinja_template *compiled,
                         json_object *variables, const struct tm *now, jinja_output *output,
                         baton_error *error)

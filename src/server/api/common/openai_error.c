@@ -1,7 +1,8 @@
+#include "server/api/common/openai_error.h"
+
 #include "base/json_writer.h"
 #include "base/numeric.h"
 #include "server/api/common/reply_json.h"
-#include "server/api/openai/openai.h"
 
 void openai_write_error_member(const exchange *call, buffer *out)
 {

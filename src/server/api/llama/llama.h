@@ -10,7 +10,6 @@ route_handler llama_completion;
 route_handler llama_infill;
 route_handler llama_properties;
 route_handler llama_slot_action;
-route_handler llama_model_events;
 error_writer llama_write_error;
 
 /* Each reads the exchange's body into its request, prompts and all. */

@@ -246,13 +246,13 @@ bool ollama_pull_model(exchange *call)
     return true;
 }
 
-bool ollama_is_expected(const char *host, const char *agent, const char *accept)
+bool ollama_is_expected(const caller *from)
 {
-    const char *port = host ? strrchr(host, ':') : NULL;
-    if (accept && strstr(accept, "text/html"))
+    const char *port = from->host ? strrchr(from->host, ':') : NULL;
+    if (from->accept && strstr(from->accept, "text/html"))
         return false;
     return (port && strcmp(port + 1, OLLAMA_PORT) == 0) ||
-           (agent && strncasecmp(agent, "ollama", strlen("ollama")) == 0);
+           (from->agent && strncasecmp(from->agent, "ollama", strlen("ollama")) == 0);
 }
 
 /* Clients compare the whole text. */

@@ -16,9 +16,8 @@ error_writer ollama_write_error;
 
 #define OLLAMA_STREAM "application/x-ndjson"
 
-/* By these headers, each of which may be NULL: whether a request for the root wants Ollama's
- * greeting, and not the page. */
-bool ollama_is_expected(const char *host, const char *agent, const char *accept);
+/* Whether a request for the root wants Ollama's greeting, and not the page. */
+bool ollama_is_expected(const caller *from);
 /* Whether a request's `template` is the one that /api/show gives, which clients send back. */
 bool ollama_is_own_template(const loaded_model *loaded, field template);
 

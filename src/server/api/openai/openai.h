@@ -31,7 +31,3 @@ bool openai_read_prediction(field prediction, chat_request *request);
 
 /* An item of /v1/models. `key` may be NULL. */
 void openai_write_model(buffer *out, const char *key, const catalog_entry *entry);
-
-error_writer openai_write_error;
-/* Only the member "error", for an object that is open. */
-error_writer openai_write_error_member;

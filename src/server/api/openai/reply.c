@@ -7,6 +7,7 @@
 #include "base/numeric.h"
 #include "catalog/system_fingerprint.h"
 #include "server/api/common/generation.h"
+#include "server/api/common/openai_error.h"
 #include "server/api/common/reply_json.h"
 #include "server/api/llama/llama.h"
 #include "server/http/identifier.h"

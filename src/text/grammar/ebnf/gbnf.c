@@ -5,7 +5,7 @@
 #include "base/utf8.h"
 #include "text/grammar/ebnf/gbnf_reader.h"
 #include "text/grammar/ebnf/lark.h"
-#include "text/grammar/regex/regex.h"
+#include "text/grammar/term/regex.h"
 
 void gbnf_skip(grammar_reader *in, bool lines)
 {

@@ -4,8 +4,8 @@
 #include "base/numeric.h"
 #include "text/grammar/ebnf/gbnf_reader.h"
 #include "text/grammar/ebnf/lark.h"
-#include "text/grammar/regex/regex.h"
 #include "text/grammar/schema/schema.h"
+#include "text/grammar/term/regex.h"
 
 enum {
     DEPTH_OF_A_GRAMMAR = 250 /* What an embedded grammar takes of TERM_MAX_DEPTH. */

@@ -1,7 +1,7 @@
 /* The right-hand sides of Lark's rules and terminals. */
 #include "text/grammar/ebnf/lark_compiler.h"
-#include "text/grammar/regex/regex.h"
 #include "text/grammar/schema/schema.h"
+#include "text/grammar/term/regex.h"
 
 static bool choice_read(lark_compiler *c, lark_body body, term *result);
 

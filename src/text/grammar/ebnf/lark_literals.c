@@ -4,7 +4,7 @@
 #include "base/numeric.h"
 #include "base/utf8.h"
 #include "text/grammar/ebnf/lark_compiler.h"
-#include "text/grammar/regex/regex.h"
+#include "text/grammar/term/regex.h"
 
 /* ---- Layout and names ---- */
 

@@ -4,8 +4,8 @@
 #include <strings.h>
 
 #include "base/numeric.h"
-#include "text/grammar/regex/regex.h"
 #include "text/grammar/schema/compiler.h"
+#include "text/grammar/term/regex.h"
 
 enum {
     MOST_PATTERNS = 64,

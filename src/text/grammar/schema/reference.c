@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/numeric.h"
-#include "text/grammar/regex/regex.h"
+#include "text/grammar/term/regex.h"
 
 schema_document document_open(shape_pool *pool, json_object *root)
 {

@@ -5,8 +5,8 @@
 #include "base/arena.h"
 #include "base/json_reader.h"
 #include "text/grammar/schema/formats.h"
-#include "text/grammar/schema/number.h"
 #include "text/grammar/term/charset.h"
+#include "text/grammar/term/number.h"
 #include "text/grammar/tokens/marked.h"
 
 #define SHAPE_MAX_DEPTH 400

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "base/numeric.h"
-#include "text/grammar/regex/regex.h"
 #include "text/grammar/schema/keywords.h"
+#include "text/grammar/term/regex.h"
 
 static bool is_number(json_object *value)
 {

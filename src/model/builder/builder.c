@@ -1,0 +1,395 @@
+#include "model/builder/builder.h"
+
+#include <assert.h>
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/numeric.h"
+
+#define MAX_NAME_BYTES 128
+#define MAX_TYPE_ID 63
+
+/* Older checkpoints save this buffer, and transformers computes it afresh. */
+#define DERIVED_TENSORS "*.rotary_emb.inv_freq"
+
+static void *allocate(builder *b, size_t count, size_t item_size)
+{
+    return source_need(b->files, arena_alloc(&b->files->memory, count, item_size));
+}
+
+bool builder_start(builder *b, source *files, model *target, baton_quant quant)
+{
+    *b = (builder){.files = files,
+                   .model = target,
+                   .folder_prefix = "",
+                   .layer_prefix = {"model.layers", "blk"}};
+    b->quant = files->is_gguf ? BATON_QUANT_NONE : quant;
+    b->weights = allocate(b, files->tensors->count, sizeof *b->weights);
+    b->ignored = allocate(b, files->tensors->count, sizeof *b->ignored);
+    b->layers = allocate(b, BUILDER_MAX_LAYERS, sizeof *b->layers);
+    target->tower.layers = b->layers;
+    return !files->failed;
+}
+
+bool builder_finish(builder *b)
+{
+    const tensor_set *tensors = b->files->tensors;
+    uint64_t values_by_type[MAX_TYPE_ID + 1] = {0};
+    tensor_type commonest = TYPE_F32;
+    for (size_t i = 0; i < tensors->count; i++) {
+        const weight *used = &b->weights[i];
+        const char *name = tensors->items[i].name;
+        if (!used->data && !b->ignored[i] && fnmatch(DERIVED_TENSORS, name, 0) != 0)
+            return source_fail(b->files, BATON_ERROR_UNSUPPORTED,
+                               "the model has a tensor %s, which baton's %s does not use", name,
+                               b->model->family);
+        uint64_t values = (uint64_t)used->rows * used->columns;
+        assert(used->run_type <= MAX_TYPE_ID);
+        values_by_type[used->run_type] += values;
+        if (values_by_type[used->run_type] > values_by_type[commonest])
+            commonest = used->run_type;
+        b->model->parameters += values;
+        b->model->quantised_on_load |= used->run_type != used->type;
+    }
+    b->model->weight_type = type_name(commonest);
+    return !b->files->failed;
+}
+
+activation builder_activation(builder *b, names key, const char *fallback)
+{
+    static const struct {
+        const char *name;
+        activation_kind kind;
+    } known[] = {
+        {"silu", ACTIVATION_SILU},           {"swish", ACTIVATION_SILU},
+        {"gelu", ACTIVATION_GELU},           {"gelu_new", ACTIVATION_GELU_TANH},
+        {"gelu_fast", ACTIVATION_GELU_TANH}, {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
+        {"relu", ACTIVATION_RELU},
+    };
+    const char *name = source_string(b->files, key, fallback);
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (strcmp(name, known[i].name) == 0)
+            return (activation){.kind = known[i].kind};
+    }
+    source_fail(b->files, BATON_ERROR_UNSUPPORTED,
+                "%s is %.40s, and baton runs silu, relu and the gelus", source_name(b->files, key),
+                name);
+    return (activation){.kind = ACTIVATION_NONE};
+}
+
+/* ---- Weights ---- */
+
+static const tensor *find(builder *b, names name, const char *suffix, bool required)
+{
+    const char *stem = source_name(b->files, name);
+    if (!stem)
+        return NULL;
+    char full[MAX_NAME_BYTES];
+    const char *prefix = b->files->is_gguf ? "" : b->folder_prefix;
+    if (b->in_layer)
+        snprintf(full, sizeof full, "%s%s.%u.%s%s", prefix, source_name(b->files, b->layer_prefix),
+                 b->model->tower.layer_count, stem, suffix);
+    else
+        snprintf(full, sizeof full, "%s%s%s", prefix, stem, suffix);
+    const tensor *found = tensor_set_find(b->files->tensors, full);
+    if (!found && required)
+        source_fail(b->files, BATON_ERROR_MODEL, "the model has no tensor %s", full);
+    return found;
+}
+
+static size_t index_of(const builder *b, const tensor *found)
+{
+    return (size_t)(found - b->files->tensors->items);
+}
+
+static bool has_shape(const tensor *found, uint32_t rows, uint32_t columns)
+{
+    return found->shape[0] == columns &&
+           found->shape[1] * found->shape[2] * found->shape[3] == rows;
+}
+
+static bool check_shape(builder *b, const tensor *found, uint32_t rows, uint32_t columns)
+{
+    if (has_shape(found, rows, columns))
+        return true;
+    buffer shape = {0};
+    for (size_t i = MAX(found->dimension_count, 2); i-- > 0;)
+        buffer_printf(&shape, "%" PRIu64 "%s", found->shape[i], i ? " x " : "");
+    source_fail(b->files, BATON_ERROR_MODEL, "tensor %s is %s, but the settings call for %u x %u",
+                found->name, buffer_string(&shape), rows, columns);
+    buffer_free(&shape);
+    return false;
+}
+
+static bool check_numbers(builder *b, const tensor *found)
+{
+    return type_traits_of(found->type) ||
+           source_fail(b->files, BATON_ERROR_UNSUPPORTED,
+                       "tensor %s is %s, and baton runs weights in F32, F16 and BF16", found->name,
+                       type_name(found->type));
+}
+
+static tensor_type choose_run_type(tensor_type type, uint32_t columns, baton_quant quant)
+{
+    tensor_type wanted = quant == BATON_QUANT_Q4_0 ? TYPE_Q4_0 : TYPE_Q8_0;
+    bool fits = columns % type_traits_of(wanted)->block_values == 0;
+    return quant != BATON_QUANT_NONE && fits ? wanted : type;
+}
+
+static weight *use(builder *b, const tensor *found, uint32_t rows, uint32_t columns,
+                   baton_quant quant)
+{
+    if (!found || !check_numbers(b, found) || !check_shape(b, found, rows, columns))
+        return NULL;
+    weight *used = &b->weights[index_of(b, found)];
+    *used = (weight){.name = found->name,
+                     .data = found->data,
+                     .mapped = true,
+                     .type = found->type,
+                     .run_type = choose_run_type(found->type, columns, quant),
+                     .rows = rows,
+                     .columns = columns};
+    return used;
+}
+
+bool builder_has(builder *b, names name)
+{
+    return find(b, name, ".weight", false);
+}
+
+const weight *builder_vector(builder *b, names name, uint32_t size)
+{
+    return use(b, find(b, name, ".weight", true), 1, size, BATON_QUANT_NONE);
+}
+
+const weight *builder_matrix(builder *b, names name, uint32_t rows, uint32_t columns)
+{
+    return use(b, find(b, name, ".weight", true), rows, columns, b->quant);
+}
+
+const weight *builder_bias(builder *b, names name, uint32_t size, bool configured)
+{
+    if (!configured && !b->files->is_gguf)
+        return NULL;
+    return use(b, find(b, name, ".bias", !b->files->is_gguf), 1, size, BATON_QUANT_NONE);
+}
+
+const weight *builder_token_matrix(builder *b, names name, uint32_t columns)
+{
+    const tensor *found = find(b, name, ".weight", true);
+    if (!found)
+        return NULL;
+    uint32_t rows = (uint32_t)MAX(1, MIN(found->shape[1], BUILDER_MAX_WIDTH));
+    return use(b, found, rows, columns, b->quant == BATON_QUANT_Q4_0 ? BATON_QUANT_Q8_0 : b->quant);
+}
+
+bool builder_constants(builder *b, names name, float *values, uint32_t count)
+{
+    const tensor *found = find(b, name, ".weight", true);
+    if (!found || !check_numbers(b, found) || !check_shape(b, found, 1, count))
+        return false;
+    type_decode(found->type, found->data, values, count);
+    b->ignored[index_of(b, found)] = true;
+    return true;
+}
+
+bool builder_adds_nothing(builder *b, names name, const weight *original)
+{
+    const tensor *found = find(b, name, ".weight", false);
+    if (!found)
+        return true;
+    if (found->type != original->type || !has_shape(found, original->rows, original->columns))
+        return false;
+    size_t bytes = type_bytes(found->type, (size_t)original->rows * original->columns);
+    if (memcmp(found->data, original->data, bytes) != 0)
+        return false;
+    file_map_forget(found->data, bytes);
+    b->ignored[index_of(b, found)] = true;
+    return true;
+}
+
+const weight *builder_tensor(builder *b, names name, uint32_t rows, uint32_t columns)
+{
+    return use(b, find(b, name, "", true), rows, columns, BATON_QUANT_NONE);
+}
+
+bool builder_has_tensor(builder *b, names name)
+{
+    return find(b, name, "", false);
+}
+
+static weight transpose(const builder *b, weight stored, uint32_t rows, uint32_t columns)
+{
+    assert(!b->files->is_gguf);
+    stored.rows = rows;
+    stored.columns = columns;
+    stored.row_stride = type_bytes(stored.type, 1);
+    stored.column_stride = type_bytes(stored.type, rows);
+    stored.run_type = choose_run_type(stored.type, columns, b->quant);
+    return stored;
+}
+
+const weight *builder_transposed(builder *b, names name, uint32_t rows, uint32_t columns)
+{
+    uint32_t stored_rows = columns;
+    uint32_t stored_columns = rows;
+    weight *used = use(b, find(b, name, ".weight", true), stored_rows, stored_columns, b->quant);
+    if (used)
+        *used = transpose(b, *used, rows, columns);
+    return used;
+}
+
+static const tensor *find_bytes(builder *b, names name, const char *suffix, uint64_t count)
+{
+    const tensor *found = find(b, name, suffix, true);
+    if (!found || (found->type == TYPE_U8 &&
+                   found->shape[0] * found->shape[1] * found->shape[2] * found->shape[3] == count))
+        return found;
+    source_fail(b->files, BATON_ERROR_MODEL,
+                "tensor %s is not the %" PRIu64 " bytes of MXFP4 that the settings call for",
+                found->name, count);
+    return NULL;
+}
+
+static weight *use_mxfp4(builder *b, names name, uint32_t rows, uint32_t columns)
+{
+    uint32_t block = type_traits_of(TYPE_MXFP4)->block_values;
+    if (columns % block != 0)
+        source_fail(b->files, BATON_ERROR_MODEL, "MXFP4 cannot hold rows of %u values", columns);
+    const tensor *codes = find_bytes(b, name, "_blocks", (uint64_t)rows * columns / 2);
+    const tensor *scales = find_bytes(b, name, "_scales", (uint64_t)rows * columns / block);
+    if (!codes || !scales)
+        return NULL;
+    b->ignored[index_of(b, scales)] = true;
+    weight *used = &b->weights[index_of(b, codes)];
+    *used = (weight){.name = codes->name,
+                     .data = codes->data,
+                     .mapped = true,
+                     .type = TYPE_MXFP4,
+                     .run_type = TYPE_MXFP4,
+                     .rows = rows,
+                     .columns = columns,
+                     .row_stride = columns / 2,
+                     .block_scales = scales->data};
+    return used;
+}
+
+const weight *builder_stack(builder *b, names name, stack_layout layout, uint32_t count,
+                            uint32_t rows, uint32_t columns)
+{
+    uint32_t stored_rows = layout == STACK_TRANSPOSED ? columns : rows;
+    uint32_t stored_columns = layout == STACK_TRANSPOSED ? rows : columns;
+    uint32_t all_rows;
+    if (__builtin_mul_overflow(count, stored_rows, &all_rows))
+        source_fail(b->files, BATON_ERROR_MODEL, "%u matrices of %u rows are too many", count,
+                    rows);
+    weight *whole = layout == STACK_MXFP4
+                        ? use_mxfp4(b, name, all_rows, columns)
+                        : use(b, find(b, name, "", true), all_rows, stored_columns, b->quant);
+    weight *members = whole && !b->files->failed ? allocate(b, count, sizeof *members) : NULL;
+    for (size_t i = 0; members && i < count; i++) {
+        members[i] = layout == STACK_TRANSPOSED ? transpose(b, *whole, rows, columns) : *whole;
+        members[i].rows = rows;
+        weight_advance(&members[i],
+                       (size_t)(weight_row(whole, i * stored_rows) - weight_row(whole, 0)));
+    }
+    if (members)
+        whole->run_type = members->run_type;
+    return members;
+}
+
+const weight *builder_gain_from_zero(builder *b, names name, uint32_t size)
+{
+    weight *used = use(b, find(b, name, ".weight", true), 1, size, BATON_QUANT_NONE);
+    if (used && !b->files->is_gguf)
+        used->offset = 1;
+    return used;
+}
+
+void builder_ignore(builder *b, const char *pattern)
+{
+    for (size_t i = 0; i < b->files->tensors->count; i++)
+        b->ignored[i] |= fnmatch(pattern, b->files->tensors->items[i].name, 0) == 0;
+}
+
+void builder_ignore_outside(builder *b, const char *prefix)
+{
+    for (size_t i = 0; i < b->files->tensors->count; i++)
+        b->ignored[i] |= strncmp(b->files->tensors->items[i].name, prefix, strlen(prefix)) != 0;
+}
+
+void builder_skip(builder *b, names name)
+{
+    const tensor *found[] = {find(b, name, ".weight", false), find(b, name, ".bias", false)};
+    for (size_t i = 0; i < COUNT_OF(found); i++) {
+        if (found[i])
+            b->ignored[index_of(b, found[i])] = true;
+    }
+}
+
+/* ---- The tower ---- */
+
+value_id builder_value(builder *b, uint32_t width)
+{
+    tower *built = &b->model->tower;
+    if (built->value_count == TOWER_MAX_VALUES) {
+        source_fail(b->files, BATON_ERROR_UNSUPPORTED, "its layers have too many different widths");
+        return VALUE_STREAM;
+    }
+    built->value_widths[built->value_count] = width;
+    return built->value_count++;
+}
+
+value_id builder_scratch(builder *b, const char *role, uint32_t width)
+{
+    const tower *built = &b->model->tower;
+    for (value_id value = 0; value < built->value_count; value++) {
+        const char *known = b->scratch_roles[value];
+        if (known && strcmp(known, role) == 0 && built->value_widths[value] == width)
+            return value;
+    }
+    value_id made = builder_value(b, width);
+    b->scratch_roles[made] = role;
+    return made;
+}
+
+void builder_emit(builder *b, op next)
+{
+    assert(b->op_count < BUILDER_MAX_OPS);
+    b->ops[b->op_count++] = next;
+}
+
+op_list builder_take_ops(builder *b)
+{
+    op *ops = allocate(b, b->op_count, sizeof *ops);
+    op_list list = {ops, b->op_count};
+    if (ops)
+        memcpy(ops, b->ops, list.count * sizeof *ops);
+    b->op_count = 0;
+    return list;
+}
+
+void builder_begin_layer(builder *b)
+{
+    assert(b->op_count == 0 && b->model->tower.layer_count < BUILDER_MAX_LAYERS);
+    b->in_layer = true;
+}
+
+static uint32_t find_group(tower *built, state_group state)
+{
+    for (uint32_t i = 0; i < built->group_count; i++)
+        if (built->groups[i].kind == state.kind && built->groups[i].window == state.window)
+            return i;
+    assert(built->group_count < TOWER_MAX_GROUPS);
+    built->groups[built->group_count] = state;
+    return built->group_count++;
+}
+
+void builder_end_layer(builder *b, state_group state)
+{
+    tower *built = &b->model->tower;
+    b->layers[built->layer_count++] = (layer){
+        .ops = builder_take_ops(b), .group = find_group(built, state), .may_end_stage = true};
+    b->in_layer = false;
+}

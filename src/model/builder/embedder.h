@@ -1,0 +1,18 @@
+/* The end of a tower that gives one vector for each input: pooling, and the head. */
+#pragma once
+
+#include "model/builder/builder.h"
+
+/* The most tokens that go through the model in one step. */
+#define WHOLE_MAX_TOKENS 8192
+
+/* Leaves weights as the files have them, unless a quantisation was asked for. Call it before any
+ * weight is made. */
+void embedder_keep_precision(builder *b);
+/* For the last layer: puts what stands for each input in its last row. */
+void embedder_emit_pooling(builder *b, summary_kind summary);
+/* Runs the recipe's dense layers on the pooled row, and makes the model an embedder. Set the
+ * trained context first. */
+void embedder_emit_head(builder *b, row_norm norm);
+/* Both of the above after a decoder's layers, whose last norm is `norm`. */
+void embedder_end_decoder(builder *b, row_norm norm);

@@ -1,0 +1,12 @@
+/* Rotary position embedding: from a model's settings to one frequency for each pair. */
+#pragma once
+
+#include "model/builder/builder.h"
+
+/* `head_size` is even. Settings that turn only the start of a head are refused unless
+ * `may_be_partial`. The model's trained context must be set first, and may be changed. */
+const rope *rope_build(builder *b, uint32_t head_size, rope_pairing pairing, bool may_be_partial);
+/* The unscaled RoPE of sliding layers, in a family that gives them a base of their own. */
+const rope *rope_build_sliding(builder *b, uint32_t head_size, rope_pairing pairing);
+/* For the other families. */
+void rope_refuse_layer_types(source *files);

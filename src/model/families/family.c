@@ -1,0 +1,54 @@
+#include "model/families/family.h"
+
+#include "base/numeric.h"
+
+static const family *const families[] = {
+    &llama_family,  &mistral_family,        &qwen2_family,   &qwen3_family,   &qwen3_moe_family,
+    &qwen35_family, &qwen35_moe_family,     &mixtral_family, &gemma2_family,  &gemma3_family,
+    &gemma4_family, &gemma4_unified_family, &gpt_oss_family, &phi3_family,    &gpt2_family,
+    &bert_family,   &roberta_family,        &t5_family,      &smolvlm_family,
+};
+
+/* Its usual name and then its others, some of which are NULL. */
+static const char *name_at(const family *candidate, const source *files, size_t index)
+{
+    if (index == 0)
+        return source_name(files, candidate->architecture);
+    return files->is_gguf ? NULL : candidate->other_model_types[index - 1];
+}
+
+static const family *find_family(source *files)
+{
+    buffer known = {0};
+    const family *chosen = NULL;
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        for (size_t index = 0; index <= FAMILY_MAX_OTHER_TYPES; index++) {
+            const char *name = name_at(families[i], files, index);
+            if (name)
+                buffer_printf(&known, "%s%s", known.length ? ", " : "", name);
+            if (name && !files->is_adapter && strcmp(name, files->architecture) == 0)
+                chosen = families[i];
+        }
+    }
+    if (files->is_adapter)
+        source_fail(files, BATON_ERROR_UNSUPPORTED,
+                    "is a LoRA adapter, which baton does not apply; merge it into its base model, "
+                    "which must be one of %s",
+                    buffer_string(&known));
+    else if (!chosen)
+        source_fail(files, BATON_ERROR_UNSUPPORTED,
+                    "its architecture is \"%.80s\", and baton runs %s", files->architecture,
+                    buffer_string(&known));
+    buffer_free(&known);
+    return chosen;
+}
+
+const family *family_choose(source *files)
+{
+    const family *chosen = find_family(files);
+    if (!chosen)
+        return NULL;
+    const char *defaults =
+        source_name(files, NAMES(chosen->config_defaults, chosen->gguf_defaults));
+    return !defaults || source_add_defaults(files, defaults) ? chosen : NULL;
+}
