@@ -1,4 +1,4 @@
-/* The benchmark's workloads, written once for any client. docs/benchmark.md describes them. */
+/* The benchmark's workloads, written once for any client. docs/performance.md lists them. */
 #pragma once
 
 #include "bench/client.h"

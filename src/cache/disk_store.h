@@ -1,6 +1,6 @@
 /* The disk tier's files, in a private folder that other processes may be using too. Each has a
- * secret, which gives its name and its key; neither gives the other, or the secret. docs/cache.md
- * has the format. One thread at a time may use a store.
+ * secret, which gives its name and its key; neither gives the other, or the secret.
+ * docs/scheduling.md has the format. One thread at a time may use a store.
  *
  * Nothing is locked or synced. An entry gets its name in one step, and whoever reads it checks
  * every byte, so the worst that a crash or a neighbour can do is to make it absent. */
