@@ -8,7 +8,7 @@
 #include "backend/reference/reference.h"
 #include "base/buffer.h"
 #include "base/numeric.h"
-#include "base/processor.h"
+#include "base/os/cpu_features.h"
 
 typedef struct {
     const char *name;

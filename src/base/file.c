@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "base/numeric.h"
-#include "base/pages.h"
+#include "base/os/pages.h"
 #include "base/poison.h"
 #include "base/utf8.h"
 

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/buffer.h"
-#include "base/map_guard.h"
+#include "base/os/map_guard.h"
 
 /* It differs after any change to the file. No padding, so its bytes can be compared. */
 typedef struct {

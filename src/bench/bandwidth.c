@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/numeric.h"
-#include "base/pages.h"
-#include "base/system.h"
+#include "base/os/pages.h"
+#include "base/os/system.h"
 #include "base/thread_pool.h"
 #include "base/units.h"
 

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
-#include "base/condition.h"
-#include "base/info.h"
 #include "base/log.h"
+#include "base/model_info.h"
 #include "base/numeric.h"
-#include "base/pages.h"
-#include "base/wait.h"
+#include "base/os/condition.h"
+#include "base/os/pages.h"
+#include "base/os/wait.h"
 
 #define HANG_UP_CHECK_MS 100
 #define READER_CHECK_MS 100

@@ -9,7 +9,7 @@
 #include "base/buffer.h"
 #include "base/log.h"
 #include "base/numeric.h"
-#include "base/system.h"
+#include "base/os/system.h"
 #include "base/units.h"
 #include "hub/name.h"
 #include "hub/quants.h"

@@ -2,7 +2,7 @@
  * Start from {0}, add the models, and then settle it. */
 #pragma once
 
-#include "base/list.h"
+#include "base/text_list.h"
 #include "hub/modelfile.h"
 
 typedef struct {

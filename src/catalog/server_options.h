@@ -1,7 +1,7 @@
 /* What the operator decides for a server and all its models. */
 #pragma once
 
-#include "base/sampling.h"
+#include "base/sampling_settings.h"
 #include "chat/options.h"
 
 /* What a request gets unless it says otherwise. NAN leaves a number to the model. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/wait.h"
+#include "base/os/wait.h"
 #include "chat/reader.h"
 
 struct chat_stream {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "backend/devices.h"
-#include "base/system.h"
+#include "base/os/system.h"
 #include "engine/engine.h"
 #include "exec/hosts/host_list.h"
 

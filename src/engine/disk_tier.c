@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/condition.h"
 #include "base/log.h"
 #include "base/numeric.h"
-#include "base/pages.h"
+#include "base/os/condition.h"
+#include "base/os/pages.h"
 #include "cache/fingerprint.h"
 #include "engine/engine.h"
 

@@ -1,7 +1,7 @@
 /* Describing a model without loading it. */
 #include <stdlib.h>
 
-#include "base/info.h"
+#include "base/model_info.h"
 #include "engine/engine.h"
 
 baton_status baton_inspect(const baton_options *options, baton_info **info, baton_error *error)

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/numeric.h"
-#include "base/system.h"
+#include "base/os/system.h"
 #include "engine/engine.h"
 #include "engine/pool_size.h"
 #include "engine/speculation/sources.h"

@@ -1,5 +1,5 @@
 #include "base/build_name.h"
-#include "base/condition.h"
+#include "base/os/condition.h"
 #include "cache/fingerprint.h"
 #include "engine/engine.h"
 

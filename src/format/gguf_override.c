@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/list.h"
+#include "base/text_list.h"
 #include "format/gguf.h"
 
 static bool is_typed(const char *text, const char *type, const char **rest)

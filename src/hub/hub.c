@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/numeric.h"
-#include "base/system.h"
+#include "base/os/system.h"
 #include "base/units.h"
 #include "hub/cache_files.h"
 #include "hub/disk.h"

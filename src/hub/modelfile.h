@@ -6,7 +6,7 @@
 #include <json.h>
 
 #include "base/arena.h"
-#include "base/sampling.h"
+#include "base/sampling_settings.h"
 #include "chat/rewrite/preamble.h"
 
 /* They follow those of sampling_number. */

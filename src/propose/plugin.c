@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/condition.h"
 #include "base/log.h"
 #include "base/numeric.h"
+#include "base/os/condition.h"
 
 #define CLOSE_WAIT_MS 2000
 

@@ -6,7 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/json_reader.h"
-#include "base/wakeup.h"
+#include "base/os/wakeup.h"
 
 typedef struct {
     struct sockaddr_un address;

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/exp.h"
-#include "base/log_f64.h"
+#include "base/logarithm.h"
 #include "sample/infill.h"
 #include "sample/row.h"
 

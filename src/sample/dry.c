@@ -1,7 +1,7 @@
 #include "sample/dry.h"
 
 #include "base/numeric.h"
-#include "base/sampling.h"
+#include "base/sampling_settings.h"
 
 struct dry_breakers {
     uint32_t vocabulary_size;

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "base/log_f64.h"
+#include "base/logarithm.h"
 #include "sample/row.h"
 
 enum {

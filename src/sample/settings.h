@@ -1,7 +1,7 @@
 /* Checking a request's sampling settings, and which steps they come to. */
 #pragma once
 
-#include "base/sampling.h"
+#include "base/sampling_settings.h"
 
 /* An error's field is the one of the HTTP request. */
 bool sampling_check(const baton_params *params, uint32_t size, baton_error *error);

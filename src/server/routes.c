@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "base/numeric.h"
+#include "base/os/wait.h"
 #include "base/utf8.h"
-#include "base/wait.h"
 #include "server/admin/metrics.h"
 #include "server/admin/model_events.h"
 #include "server/admin/native.h"

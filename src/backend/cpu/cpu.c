@@ -10,7 +10,7 @@
 #include "backend/cpu/whole_spans.h"
 #include "backend/host/carry.h"
 #include "base/numeric.h"
-#include "base/pages.h"
+#include "base/os/pages.h"
 
 enum {
     LINE_FLOATS = 16,

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/numeric.h"
-#include "base/pages.h"
+#include "base/os/pages.h"
 #include "compute/op_facts.h"
 
 enum {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/numeric.h"
-#include "base/pages.h"
+#include "base/os/pages.h"
 #include "compute/recurrent.h"
 
 enum {

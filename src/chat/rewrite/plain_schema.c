@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/json_reader.h"
-#include "base/list.h"
 #include "base/numeric.h"
+#include "base/text_list.h"
 #include "base/utf8.h"
 #include "text/json_schema/repair.h"
 

@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "base/json_reader.h"
-#include "base/list.h"
 #include "base/monitor.h"
 #include "base/numeric.h"
+#include "base/text_list.h"
 #include "chat/rewrite/plain_schema.h"
 
 /* Digits pass through any filter, and can stand for a number too. */

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/numeric.h"
-#include "base/system.h"
+#include "base/os/system.h"
 #include "cli/commands/commands.h"
 #include "cli/settings/model_path.h"
 

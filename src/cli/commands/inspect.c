@@ -1,7 +1,7 @@
 /* baton inspect: says what a model is and what memory it needs, without loading or fetching it. */
 #include "base/json_writer.h"
 #include "base/numeric.h"
-#include "base/system.h"
+#include "base/os/system.h"
 #include "base/units.h"
 #include "cli/commands/commands.h"
 #include "cli/settings/model_path.h"

@@ -6,8 +6,8 @@
 
 #include "base/file.h"
 #include "base/json_reader.h"
-#include "base/list.h"
 #include "base/numeric.h"
+#include "base/text_list.h"
 #include "chat/template/named_templates.h"
 
 static bool assign_copy(const char *name, const char *text, cli_settings *settings,

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/arena.h"
-#include "base/list.h"
 #include "base/log.h"
+#include "base/text_list.h"
 #include "bench/workloads.h"
 #include "server/server.h"
 

@@ -1,8 +1,8 @@
 #include "engine/media/image_check.h"
 
-#include "base/condition.h"
 #include "base/monitor.h"
 #include "base/numeric.h"
+#include "base/os/condition.h"
 
 #define SMALLEST_CLASS (1 << 20) /* Pixels, or bytes of the file. Each further one has... */
 #define CLASS_FACTOR 4           /* ...up to this many times more, and the last has the rest. */

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/wakeup.h"
+#include "base/os/wakeup.h"
 
 typedef struct {
     buffer incoming; /* Records: an event, its likeliest tokens, its text and a NUL. */

@@ -6,7 +6,7 @@
 
 #include "backend/devices.h"
 #include "base/numeric.h"
-#include "base/system.h"
+#include "base/os/system.h"
 
 #define MARGIN_SHARE 10
 #define MOST_MARGIN_BYTES (UINT64_C(512) << 20)

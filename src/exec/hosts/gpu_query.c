@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/numeric.h"
-#include "base/wait.h"
+#include "base/os/wait.h"
 #include "exec/hosts/workers.h"
 
 #define PATIENCE_MS 120000 /* A driver may take long to wake its cards. */

@@ -2,7 +2,7 @@
  * while it lists them, so a worker finds that out, and the front end only reads its answer. */
 #pragma once
 
-#include "base/child.h"
+#include "base/os/child_process.h"
 #include "exec/hosts/device_choice.h"
 #include "exec/transport/wire.h"
 

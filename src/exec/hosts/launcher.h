@@ -2,7 +2,7 @@
  * MPI or Slurm: their command lines. */
 #pragma once
 
-#include "base/child.h"
+#include "base/os/child_process.h"
 #include "exec/hosts/host_list.h"
 
 /* A rank that aborts writes this and its number, just after the words that say why. */

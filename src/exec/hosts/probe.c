@@ -8,8 +8,8 @@
 #include "backend/devices.h"
 #include "base/clock.h"
 #include "base/numeric.h"
-#include "base/pages.h"
-#include "base/system.h"
+#include "base/os/pages.h"
+#include "base/os/system.h"
 #include "exec/hosts/gpu_query.h"
 
 #define MARKER "baton-probe "

@@ -2,7 +2,7 @@
  * name. Nothing listens, and MPI has no part in it. */
 #pragma once
 
-#include "base/child.h"
+#include "base/os/child_process.h"
 #include "exec/transport/shared_logits.h"
 
 #define WORKER_PROGRAM "baton-worker"

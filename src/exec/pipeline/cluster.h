@@ -5,7 +5,7 @@
  * Open it to learn what the hosts have, size the pool from that, and then start it. */
 #pragma once
 
-#include "base/wakeup.h"
+#include "base/os/wakeup.h"
 #include "exec/executor.h"
 #include "model/model.h"
 

@@ -2,7 +2,7 @@
  * polls, and the supervisor's, which turns them into messages and back. */
 #pragma once
 
-#include "base/wakeup.h"
+#include "base/os/wakeup.h"
 #include "exec/executor.h"
 #include "exec/transport/shared_logits.h"
 #include "exec/transport/wire.h"

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/wait.h"
+#include "base/os/wait.h"
 #include "exec/hosts/workers.h"
 
 #define WAIT_MS 100

@@ -2,7 +2,7 @@
  * connection to the first stage. One thread owns it. */
 #pragma once
 
-#include "base/wakeup.h"
+#include "base/os/wakeup.h"
 #include "exec/hosts/launcher.h"
 #include "exec/transport/shared_logits.h"
 #include "exec/transport/wire.h"

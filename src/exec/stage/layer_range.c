@@ -6,7 +6,7 @@
 
 #include "backend/devices.h"
 #include "base/clock.h"
-#include "base/pages.h"
+#include "base/os/pages.h"
 #include "exec/stage/identity.h"
 
 static bool is_last(const layer_range *self)

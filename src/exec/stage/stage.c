@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "base/child.h"
 #include "base/numeric.h"
-#include "base/wait.h"
-#include "base/wakeup.h"
+#include "base/os/child_process.h"
+#include "base/os/wait.h"
+#include "base/os/wakeup.h"
 #include "exec/stage/layer_range.h"
 
 #define TIMEOUT_BEFORE_SETUP_MS 60000

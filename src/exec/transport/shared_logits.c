@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "base/pages.h"
+#include "base/os/pages.h"
 
 void shared_logits_create(shared_logits *self, size_t half_floats, uint32_t slots)
 {

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/digest.h"
-#include "base/sampling.h"
+#include "base/sampling_settings.h"
 #include "compute/tower.h"
 #include "format/tensor_set.h"
 #include "model/builder/token_rules.h"

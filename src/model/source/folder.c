@@ -6,7 +6,7 @@
 #include <xxhash.h>
 
 #include "base/numeric.h"
-#include "base/pages.h"
+#include "base/os/pages.h"
 #include "format/safetensors.h"
 #include "model/source/source.h"
 

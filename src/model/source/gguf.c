@@ -3,9 +3,9 @@
 #include <limits.h>
 #include <string.h>
 
-#include "base/list.h"
 #include "base/log.h"
 #include "base/numeric.h"
+#include "base/text_list.h"
 #include "model/source/source.h"
 
 /* Room for a value a layer. Longer arrays are vocabularies and the like. */

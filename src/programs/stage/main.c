@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/map_guard.h"
+#include "base/os/map_guard.h"
 #include "exec/hosts/launcher.h"
 #include "exec/hosts/probe.h"
 #include "exec/stage/stage.h"

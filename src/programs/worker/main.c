@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/map_guard.h"
+#include "base/os/map_guard.h"
 #include "exec/hosts/gpu_query.h"
 #include "exec/hosts/probe.h"
 #include "exec/hosts/workers.h"

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/json_writer.h"
-#include "base/wait.h"
+#include "base/os/wait.h"
 #include "server/api/common/generation.h"
 #include "server/api/openai/openai.h"
 #include "server/http/reply_sender.h"

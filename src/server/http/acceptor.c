@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-#include "base/wait.h"
+#include "base/os/wait.h"
 
 #define RETRY_MS 20
 #define IDLE_MS 1000 /* Long enough for a new connection to have sent its first line. */

@@ -2,7 +2,7 @@
  * With no room for another connection, it closes idle ones, and new ones wait in the backlog. */
 #pragma once
 
-#include "base/wakeup.h"
+#include "base/os/wakeup.h"
 #include "server/http/connection.h"
 #include "server/http/listener.h"
 

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/base64.h"
-#include "base/list.h"
+#include "base/text_list.h"
 
 /* Programs on this machine whose windows are pages. No site can have one of these origins. */
 #define DESKTOP_ORIGINS \

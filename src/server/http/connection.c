@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "base/numeric.h"
-#include "base/pages.h"
+#include "base/os/pages.h"
 #include "server/http/decompress.h"
 #include "server/http/reply_sender.h"
 #include "server/http/request_log.h"

@@ -5,7 +5,7 @@
 #include <microhttpd.h>
 #include <stdatomic.h>
 
-#include "base/condition.h"
+#include "base/os/condition.h"
 #include "server/http/access.h"
 #include "server/http/router.h"
 #include "server/http/watchdog.h"

@@ -8,8 +8,8 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-#include "base/list.h"
 #include "base/numeric.h"
+#include "base/text_list.h"
 
 enum {
     BLOCK_BYTES = 16 << 10,

@@ -6,7 +6,7 @@
 #include <sys/queue.h>
 #include <sys/socket.h>
 
-#include "base/condition.h"
+#include "base/os/condition.h"
 
 struct watch {
     LIST_ENTRY(watch) link;

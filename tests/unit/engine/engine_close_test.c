@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/child.h"
+#include "base/os/child_process.h"
 #include "support/replies.h"
 #include "support/testing.h"
 

@@ -2,7 +2,7 @@
  * not built. */
 #include <signal.h>
 
-#include "base/child.h"
+#include "base/os/child_process.h"
 #include "support/replies.h"
 #include "support/testing.h"
 

@@ -2,9 +2,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/log_f64.h"
+#include "base/logarithm.h"
 #include "base/numeric.h"
-#include "base/sampling.h"
+#include "base/sampling_settings.h"
 #include "sample/logprobs.h"
 #include "sample/sampler.h"
 #include "support/testing.h"

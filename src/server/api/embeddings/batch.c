@@ -5,7 +5,7 @@
 
 #include "base/json_writer.h"
 #include "base/numeric.h"
-#include "base/wait.h"
+#include "base/os/wait.h"
 #include "server/http/reply_sender.h"
 
 /* What a reply takes for each input, and for each number. */

@@ -2,7 +2,7 @@
 #include <fnmatch.h>
 
 #include "base/json_writer.h"
-#include "base/sampling.h"
+#include "base/sampling_settings.h"
 #include "server/api/llama/llama.h"
 
 void llama_write_settings(const char *key, const chat_request *request, buffer *out)

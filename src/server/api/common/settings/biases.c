@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/monitor.h"
-#include "base/sampling.h"
+#include "base/sampling_settings.h"
 #include "server/api/common/settings/settings.h"
 
 enum {

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/numeric.h"
-#include "base/sampling.h"
+#include "base/sampling_settings.h"
 #include "server/api/common/settings/biases.h"
 #include "server/api/common/settings/settings.h"
 

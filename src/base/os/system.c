@@ -1,4 +1,4 @@
-#include "base/system.h"
+#include "base/os/system.h"
 
 #include <glob.h>
 #include <limits.h>

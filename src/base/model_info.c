@@ -1,4 +1,4 @@
-#include "base/info.h"
+#include "base/model_info.h"
 
 #include <stdlib.h>
 #include <string.h>

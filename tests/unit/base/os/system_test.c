@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/numeric.h"
-#include "base/system.h"
+#include "base/os/system.h"
 #include "support/testing.h"
 
 static char root[64];

@@ -1,4 +1,4 @@
-#include "base/wakeup.h"
+#include "base/os/wakeup.h"
 
 #include <errno.h>
 #include <fcntl.h>

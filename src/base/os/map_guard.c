@@ -1,4 +1,4 @@
-#include "base/map_guard.h"
+#include "base/os/map_guard.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -1,4 +1,4 @@
-#include "base/child.h"
+#include "base/os/child_process.h"
 
 #include <assert.h>
 #include <dirent.h>

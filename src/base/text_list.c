@@ -1,4 +1,4 @@
-#include "base/list.h"
+#include "base/text_list.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "base/sampling.h"
+#include "base/sampling_settings.h"
 
 #include <ctype.h>
 
