@@ -19,7 +19,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # A fused multiply-add rounds differently, so only the source may ask for one.
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -ffp-contract=off)
-add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64 PCRE2_CODE_UNIT_WIDTH=8)
+add_compile_definitions(_XOPEN_SOURCE=700 _FILE_OFFSET_BITS=64 PCRE2_CODE_UNIT_WIDTH=8)
 if(BATON_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -50,6 +50,10 @@ endfunction()
 collect_sources(engine_sources base format text media compute model backend cache sched sample
                 exec propose engine)
 list(FILTER engine_sources EXCLUDE REGEX "/src/backend/ggml/")
+
+# The C library shows more than POSIX only to this folder, so that a port need look nowhere else.
+collect_sources(system_sources base/os)
+set_property(SOURCE ${system_sources} APPEND PROPERTY COMPILE_DEFINITIONS _GNU_SOURCE)
 
 include(GNUInstallDirs)
 set(module_folder ${CMAKE_INSTALL_LIBDIR}/baton)

@@ -1,3 +1,4 @@
+add_compile_definitions(_GNU_SOURCE)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)

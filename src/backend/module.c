@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/build_name.h"
-#include "base/os/child_process.h"
+#include "base/os/locate.h"
 
 #ifndef MODULE_FOLDER_FROM_PROGRAM
 #define MODULE_FOLDER_FROM_PROGRAM "../lib/baton"

@@ -4,39 +4,9 @@
 #include <sys/stat.h>
 
 #include "base/buffer.h"
-#include "base/os/map_guard.h"
 
-/* It differs after any change to the file. No padding, so its bytes can be compared. */
-typedef struct {
-    uint64_t device;
-    uint64_t inode;
-    uint64_t size;
-    int64_t modified_ns;
-    int64_t changed_ns;
-} file_stamp;
-
-file_stamp file_stamp_of(const struct stat *status);
-
-typedef struct {
-    const uint8_t *bytes; /* NULL for an empty file. */
-    size_t size;
-    int descriptor;   /* Open as long as there are bytes. */
-    file_stamp stamp; /* When it was mapped. */
-    map_guard *guard;
-} file_map;
-
-/* Maps a regular file, read-only. */
-bool file_map_open(file_map *map, const char *path, baton_error *error);
-void file_map_close(file_map *map);
-/* Whether its whole stamp is as it was. */
-bool file_map_is_unchanged(const file_map *map);
-/* Whether all that has been read from it so far was what it held when it was mapped. Renaming,
- * deleting or replacing the file does it no harm; writing to it does. */
-bool file_map_is_intact(const file_map *map);
-/* Stops the whole pages in this part of a mapped file counting as our memory. They stay
- * readable. Never pass it anything but a mapped file. */
-void file_map_forget(const void *bytes, size_t size);
-
+/* A descriptor to read from, or -1. */
+int file_open_regular(const char *path, struct stat *status, baton_error *error);
 /* Appends a whole regular file. */
 bool file_read(const char *path, buffer *out, baton_error *error);
 /* Reads what a person may have saved into an empty buffer, without its byte order mark and with

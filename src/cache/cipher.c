@@ -2,9 +2,9 @@
 
 #include <openssl/err.h>
 #include <openssl/evp.h>
-#include <sys/random.h>
 
 #include "base/numeric.h"
+#include "base/os/entropy.h"
 
 #define PIECE_BYTES (1U << 30) /* libcrypto counts in an int. */
 
@@ -50,7 +50,7 @@ static bool message_run(cipher *self, const cipher_message *message)
 
 bool cipher_encrypt(cipher *self, const cipher_message *message, cipher_seal *seal)
 {
-    return getentropy(seal->nonce, sizeof seal->nonce) == 0 &&
+    return entropy_fill(seal->nonce, sizeof seal->nonce) &&
            message_start(self, message, seal->nonce, true) && message_run(self, message) &&
            EVP_CIPHER_CTX_ctrl(self, EVP_CTRL_AEAD_GET_TAG, sizeof seal->tag, seal->tag) == 1;
 }

@@ -9,10 +9,12 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/numeric.h"
+#include "base/os/file_map.h"
 
 #define SUBFOLDER "kv"
 #define DIGITS "0123456789abcdef"
@@ -259,10 +261,14 @@ bool disk_folder_follow(disk_folder *folder, bool make, baton_error *error)
 /* It must name the same place after the program has changed its working folder. */
 static char *path_anchor(const char *path)
 {
-    char here[PATH_MAX], *whole;
+    char here[PATH_MAX];
     if (path[0] == '/' || path[0] == '\0' || !getcwd(here, sizeof here))
         return strdup(path);
-    return asprintf(&whole, "%s/%s", here, path) < 0 ? NULL : whole;
+    buffer whole = {0};
+    buffer_printf(&whole, "%s/%s", here, path);
+    if (whole.failed)
+        buffer_free(&whole);
+    return whole.bytes;
 }
 
 bool disk_folder_open(disk_folder *folder, const char *path, uint64_t limit_bytes,

@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/numeric.h"
+#include "base/os/entropy.h"
 
 typedef struct {
     struct file_facts {
@@ -60,7 +60,7 @@ bool disk_store_open(disk_store *store, const char *path, uint64_t limit_bytes, 
     if (!disk_folder_open(&store->folder, path, limit_bytes, error))
         return false;
     store->crypt = cipher_open(error);
-    return store->crypt && (getentropy(&store->draft, sizeof store->draft) == 0 || fail(error));
+    return store->crypt && (entropy_fill(&store->draft, sizeof store->draft) || fail(error));
 }
 
 void disk_store_close(disk_store *store)

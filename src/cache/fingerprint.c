@@ -5,7 +5,9 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/numeric.h"
+#include "base/os/file_map.h"
 
 #define PIECE_BYTES (256 << 10)
 #define FINE_TICK_MS 20     /* How long a file system's clock may show the same time... */

@@ -1,14 +1,16 @@
 #include "catalog/catalog.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/model_info.h"
 #include "base/numeric.h"
 #include "base/os/condition.h"
 #include "base/os/pages.h"
-#include "base/os/wait.h"
+#include "base/os/socket.h"
 
 #define HANG_UP_CHECK_MS 100
 #define READER_CHECK_MS 100

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/os/socket.h"
 #include "base/os/wait.h"
 #include "chat/reader.h"
 
@@ -169,7 +170,7 @@ static chat_wait await_event(chat_stream *stream, int client, double deadline_ms
     do {
         struct pollfd watched[] = {
             {.fd = baton_request_descriptor(stream->running), .events = POLLIN},
-            {.fd = client, .events = POLLRDHUP}};
+            socket_watch_hang_up(client)};
         if (!descriptors_wait_until(watched, 2, deadline_ms, &stream->error)) {
             *event = (chat_event){.kind = CHAT_EVENT_FAILED, .error = &stream->error};
             return CHAT_WAIT_EVENT;

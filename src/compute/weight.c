@@ -1,7 +1,7 @@
 #include "compute/weight.h"
 
-#include "base/file.h"
 #include "base/numeric.h"
+#include "base/os/file_map.h"
 
 enum {
     STRIP_VALUES = 256, /* A whole number of blocks of every type. */

@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/file.h"
 #include "base/numeric.h"
+#include "base/os/file_map.h"
 
 enum {
     MAX_ENTRIES = 1 << 20, /* Of keys, and of tensors. */

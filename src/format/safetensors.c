@@ -3,8 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/file.h"
 #include "base/json_reader.h"
 #include "base/numeric.h"
+#include "base/os/file_map.h"
 
 enum {
     LENGTH_BYTES = 8,

@@ -3,7 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/buffer.h"
 #include "base/numeric.h"
+#include "base/os/file_map.h"
 
 /* So that sums of sizes and offsets cannot overflow. */
 #define MAX_TENSOR_VALUES ((uint64_t)1 << 48)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "base/file.h"
+#include "base/os/file_map.h"
 #include "format/tensor.h"
 
 typedef struct mapped_file {

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/numeric.h"
+#include "base/os/file_map.h"
 #include "hub/disk.h"
 
 enum {

@@ -6,11 +6,11 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/os/file_lock.h"
 
 bool path_format(char path[PATH_MAX], baton_error *error, const char *format, ...)
 {
@@ -59,10 +59,9 @@ int disk_open_for_append(const char *path, baton_error *error)
 int disk_lock(const char *path, baton_error *error)
 {
     int descriptor = disk_open_for_append(path, error);
-    if (descriptor >= 0 && flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (descriptor >= 0 && !file_lock_try(descriptor)) {
         log_line(LOG_INFO, "waiting for another download, which holds %s", path);
-        while (flock(descriptor, LOCK_EX) != 0 && errno == EINTR)
-            continue;
+        file_lock_wait(descriptor);
     }
     return descriptor;
 }
@@ -72,7 +71,7 @@ bool disk_is_locked(const char *path)
     int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (descriptor < 0)
         return false;
-    bool locked = flock(descriptor, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    bool locked = !file_lock_try_shared(descriptor);
     close(descriptor);
     return locked;
 }

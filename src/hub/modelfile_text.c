@@ -6,6 +6,7 @@
 
 #include "base/json_reader.h"
 #include "base/numeric.h"
+#include "base/os/search.h"
 #include "chat/formats/marked.h"
 #include "hub/modelfile.h"
 
@@ -95,7 +96,7 @@ static bool is_template_line(const char *line)
         return false;
     size_t quotes = count_opening_quotes(find_value(line));
     return quotes == 3 || (strncmp(line, "TEMPLATE", strlen("TEMPLATE")) == 0 &&
-                           (quotes > 0 || memmem(line, strcspn(line, "\n"), "{{", 2)));
+                           (quotes > 0 || bytes_find(line, strcspn(line, "\n"), "{{", 2)));
 }
 
 bool modelfile_is_text(const char *text)
@@ -169,7 +170,7 @@ static bool is_miswritten_stop(const char *line)
     text.length = strcspn(text.bytes, "\n");
     text.length -= slice_span_back(text, SPACES);
     return *text.bytes != '"' &&
-           (memmem(text.bytes, text.length, " # ", 3) || strncmp(text.bytes, "[\"", 2) == 0 ||
+           (bytes_find(text.bytes, text.length, " # ", 3) || strncmp(text.bytes, "[\"", 2) == 0 ||
             (text.length > 2 && slice_span(text, "'") == 1 && slice_span_back(text, "'") == 1));
 }
 

@@ -2,11 +2,11 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/numeric.h"
+#include "base/os/terminal.h"
 #include "base/units.h"
 
 enum {
@@ -18,9 +18,8 @@ enum {
 /* A line that wraps cannot be drawn over. */
 static int usable_columns(void)
 {
-    struct winsize size;
-    bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
-    return (known ? size.ws_col : 80) - 1;
+    int columns = terminal_columns(STDERR_FILENO);
+    return (columns ? columns : 80) - 1;
 }
 
 static void show(progress *bar, uint64_t done)

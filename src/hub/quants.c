@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "base/numeric.h"
+#include "base/os/search.h"
 
 #define EXTENSION ".gguf"
 #define DIGITS "[0-9][0-9][0-9][0-9][0-9]"
@@ -63,7 +64,7 @@ static const char *file_name(const char *path)
 
 static bool has_word(const char *text, const char *word)
 {
-    for (const char *at = text; (at = strcasestr(at, word)); at++) {
+    for (const char *at = text; (at = string_find_any_case(at, word)); at++) {
         if (starts_word(text, (size_t)(at - text)) && !isalpha((unsigned char)at[strlen(word)]))
             return true;
     }
@@ -118,7 +119,7 @@ bool quants_is_side_file(const char *path)
 {
     const char *name = file_name(path);
     return fnmatch("*" EXTENSION, path, 0) == 0 &&
-           (strcasestr(path, "mmproj") || is_draft(name) || is_calibration(name));
+           (string_find_any_case(path, "mmproj") || is_draft(name) || is_calibration(name));
 }
 
 bool quants_is_model(const char *path)
@@ -284,7 +285,7 @@ const char *quants_choose_projector(const hub_listing *listing, const char *mode
         json_object_iter item;
         json_object_object_foreachC(listing->files, item)
         {
-            if (fnmatch("*mmproj*" EXTENSION, item.key, FNM_CASEFOLD) != 0 ||
+            if (!pattern_matches_any_case("*mmproj*" EXTENSION, item.key) ||
                 (types[i] && !quants_match(item.key, types[i])))
                 continue;
             int found = nearness(listing, item.key, model);

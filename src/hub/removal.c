@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/numeric.h"
+#include "base/os/search.h"
 #include "base/units.h"
 #include "hub/cache_models.h"
 #include "hub/disk.h"
@@ -232,7 +233,7 @@ static bool is_only_for_people(const char *file)
     static const char *const patterns[] = {"*.md",  "LICEN[CS]E*", "NOTICE*", ".gitattributes",
                                            "*.png", "*.jpg",       "*.pdf",   ".DS_Store"};
     for (size_t i = 0; i < COUNT_OF(patterns); i++) {
-        if (fnmatch(patterns[i], file, FNM_CASEFOLD) == 0)
+        if (pattern_matches_any_case(patterns[i], file))
             return true;
     }
     return false;

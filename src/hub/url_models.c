@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/numeric.h"
+#include "base/os/file_map.h"
 #include "base/units.h"
 #include "hub/client.h"
 #include "hub/disk.h"

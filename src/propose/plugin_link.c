@@ -4,9 +4,10 @@
 #include <libgen.h>
 #include <poll.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "base/os/socket.h"
 
 #define MAX_LINE_BYTES (1 << 20)
 
@@ -43,16 +44,8 @@ static bool link_fail(const plugin_link *link, const char *cause, baton_error *e
 
 static bool listener_is_ours(int descriptor)
 {
-#ifdef __linux__
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    return getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-           (peer.uid == geteuid() || peer.uid == 0);
-#else
     uid_t user;
-    gid_t group;
-    return getpeereid(descriptor, &user, &group) == 0 && (user == geteuid() || user == 0);
-#endif
+    return socket_peer_user(descriptor, &user) && (user == geteuid() || user == 0);
 }
 
 static bool folder_is_guarded(struct sockaddr_un address)
@@ -64,7 +57,7 @@ static bool folder_is_guarded(struct sockaddr_un address)
 bool plugin_link_connect(plugin_link *link, baton_error *error)
 {
     plugin_link_hang_up(link);
-    link->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    link->socket = socket_open_nonblocking(AF_UNIX);
     if (link->socket < 0 ||
         connect(link->socket, (struct sockaddr *)&link->address, sizeof link->address) != 0)
         return link_fail(link, strerror(errno), error);
@@ -98,7 +91,7 @@ bool plugin_link_send(plugin_link *link, baton_error *error)
     if (out->failed)
         return error_no_memory(error);
     for (size_t done = 0; done < out->length;) {
-        ssize_t sent = send(link->socket, out->bytes + done, out->length - done, MSG_NOSIGNAL);
+        ssize_t sent = socket_send(link->socket, out->bytes + done, out->length - done);
         if (sent >= 0)
             done += (size_t)sent;
         else if (!link_wait(link, POLLOUT, error))
@@ -117,7 +110,7 @@ static bool line_await(plugin_link *link, size_t *length, baton_error *error)
         if (in->length > MAX_LINE_BYTES)
             return link_fail(link, "a line is longer than 1 MiB", error);
         char piece[4096];
-        ssize_t got = recv(link->socket, piece, sizeof piece, 0);
+        ssize_t got = socket_receive(link->socket, piece, sizeof piece);
         if (got == 0)
             return link_fail(link, "the plug-in hung up", error);
         if (got > 0)

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/numeric.h"
-#include "base/os/wait.h"
+#include "base/os/socket.h"
 #include "base/utf8.h"
 #include "server/admin/metrics.h"
 #include "server/admin/model_events.h"

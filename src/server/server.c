@@ -10,6 +10,7 @@
 
 #include "base/log.h"
 #include "base/numeric.h"
+#include "base/os/socket.h"
 #include "server/api/common/slot_store.h"
 #include "server/http/acceptor.h"
 #include "server/http/tls.h"
@@ -63,7 +64,7 @@ static bool add_entrances(server *http, uint32_t port, baton_error *error)
         if (http->entrance_count == SERVER_MAX_PORTS)
             return error_invalid(error, "host", "baton listens at up to %d addresses and ports",
                                  SERVER_MAX_PORTS);
-        char host[NI_MAXHOST];
+        char host[SOCKET_HOST_BYTES];
         snprintf(host, sizeof host, "%.*s", (int)length, item);
         place.host = host;
         if (!listener_open(&http->entrances[http->entrance_count], &place, error))

@@ -1,11 +1,12 @@
 #include "backend/ggml/registry.h"
 
-#include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
 #include <strings.h>
 
 #include "base/numeric.h"
+#include "base/os/locate.h"
+#include "base/os/search.h"
 
 static void (*log_sink)(log_level level, const char *line);
 
@@ -25,13 +26,13 @@ static void log_from_ggml(enum ggml_log_level level, const char *text, void *unu
 static void load_separate_backends(void)
 {
     static const char *const folders[] = {".", "ggml", "ggml/backends0", "../bin", "../libexec"};
-    Dl_info library;
-    if (!dladdr(ggml_version(), &library) || library.dli_fname[0] != '/')
+    const char *library = library_holding(ggml_version());
+    if (!library || library[0] != '/')
         return;
-    int length = (int)(strrchr(library.dli_fname, '/') - library.dli_fname);
+    int length = (int)(strrchr(library, '/') - library);
     for (size_t i = 0; i < COUNT_OF(folders) && ggml_backend_dev_count() == 0; i++) {
         char path[PATH_MAX];
-        snprintf(path, sizeof path, "%.*s/%s", length, library.dli_fname, folders[i]);
+        snprintf(path, sizeof path, "%.*s/%s", length, library, folders[i]);
         ggml_backend_load_all_from_path(path);
     }
 }
@@ -65,7 +66,7 @@ static device_kind kind_of(ggml_backend_dev_t device)
     if (type == GGML_BACKEND_DEVICE_TYPE_CPU)
         return DEVICE_CPU;
     for (size_t i = 0; i < COUNT_OF(software); i++) {
-        if (strcasestr(ggml_backend_dev_description(device), software[i]))
+        if (string_find_any_case(ggml_backend_dev_description(device), software[i]))
             return DEVICE_SOFTWARE;
     }
     /* ggml counts Apple's as discrete. */

@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <dirent.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -239,51 +238,4 @@ void child_follow_parent(void)
 #ifdef __linux__
     prctl(PR_SET_PDEATHSIG, SIGKILL);
 #endif
-}
-
-/* ---- Finding programs ---- */
-
-static bool folder_holds(const char *folder, size_t length, const char *name, int mode,
-                         buffer *path)
-{
-    size_t start = path->length;
-    buffer_printf(path, "%.*s/%s", (int)length, folder, name);
-    if (folder[0] == '/' && !path->failed && access(path->bytes + start, mode) == 0)
-        return true;
-    buffer_truncate(path, start);
-    return false;
-}
-
-static bool lies_beside(const char *file, const char *name, int mode, buffer *path)
-{
-    char resolved[PATH_MAX];
-    return realpath(file, resolved) &&
-           folder_holds(resolved, (size_t)(strrchr(resolved, '/') - resolved), name, mode, path);
-}
-
-static bool find_beside(const char *name, int mode, buffer *path)
-{
-    static const char inside_us = 0;
-    Dl_info object;
-    return lies_beside("/proc/self/exe", name, mode, path) ||
-           (dladdr(&inside_us, &object) && strchr(object.dli_fname, '/') &&
-            lies_beside(object.dli_fname, name, mode, path));
-}
-
-bool file_find_beside(const char *name, buffer *path)
-{
-    return find_beside(name, R_OK, path);
-}
-
-bool program_find(const char *name, bool beside, buffer *path)
-{
-    if (beside && find_beside(name, X_OK, path))
-        return true;
-    for (const char *folder = getenv("PATH"); folder && *folder;) {
-        size_t length = strcspn(folder, ":");
-        if (folder_holds(folder, length, name, X_OK, path))
-            return true;
-        folder += length + (folder[length] == ':');
-    }
-    return false;
 }

@@ -34,9 +34,3 @@ void child_close(child *self, double deadline_ms);
 
 /* On Linux, has this process killed when its parent ends, even if it is stopped by then. */
 void child_follow_parent(void);
-
-/* Appends the path of a program: one beside this program or library if `beside`, or else one on
- * PATH. False if there is none. */
-bool program_find(const char *name, bool beside, buffer *path);
-/* The same for a readable file, by its path from the folder of this program or library. */
-bool file_find_beside(const char *name, buffer *path);

@@ -1,36 +1,13 @@
+/* Waiting on several descriptors. */
 #pragma once
 
-#include <errno.h>
-#include <limits.h>
-#include <math.h>
 #include <poll.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/error.h"
 
 /* poll(), for a time that may be a fraction of a millisecond. */
-static inline void descriptors_wait(struct pollfd *watched, nfds_t count, double longest_ms)
-{
-#ifdef __linux__
-    int64_t ns = (int64_t)(longest_ms * 1e6);
-    ppoll(watched, count, &(struct timespec){ns / SECOND_NS, ns % SECOND_NS}, NULL);
-#else
-    poll(watched, count, (int)ceil(longest_ms));
-#endif
-}
-
+void descriptors_wait(struct pollfd *watched, nfds_t count, double longest_ms);
 /* poll(), until a deadline on clock_ms that may be INFINITY. It may return early. */
-static inline bool descriptors_wait_until(struct pollfd *watched, nfds_t count, double deadline_ms,
-                                          baton_error *error)
-{
-    double left_ms = fmin(fmax(ceil(deadline_ms - clock_ms()), 0), INT_MAX);
-    return poll(watched, count, (int)left_ms) >= 0 || errno == EINTR ||
-           error_set(error, BATON_ERROR_INTERNAL, "cannot wait: %s", strerror(errno));
-}
-
-/* Whether the peer has closed at least its sending half. False for a socket of -1. */
-static inline bool socket_has_hung_up(int socket)
-{
-    return poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, 0) > 0;
-}
+bool descriptors_wait_until(struct pollfd *watched, nfds_t count, double deadline_ms,
+                            baton_error *error);

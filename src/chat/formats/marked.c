@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numeric.h"
+#include "base/os/search.h"
 
 static bool is_among(char byte, const char *set)
 {
@@ -133,7 +134,7 @@ static bool mark(const baton_engine *engine, arena *memory, const char **string)
     for (size_t i = 0; !out.failed && i < count; i++) {
         size_t length;
         const char *spelling = baton_token_bytes(engine, tokens[i], &length);
-        const char *at = memmem(rest, strlen(rest), spelling, length);
+        const char *at = bytes_find(rest, strlen(rest), spelling, length);
         if (!at || !is_control(engine, tokens[i]))
             continue;
         buffer_append(&out, rest, (size_t)(at - rest));

@@ -4,6 +4,7 @@
 
 #include "base/json_reader.h"
 #include "base/numeric.h"
+#include "base/os/search.h"
 #include "chat/rewrite/history.h"
 
 /* Two noncharacters, which Unicode reserves for a program's own use. They follow each bracket. */
@@ -20,7 +21,7 @@ typedef struct {
 static size_t find(slice text, const buffer *marker)
 {
     const char *found =
-        marker->length ? memmem(text.bytes, text.length, marker->bytes, marker->length) : NULL;
+        marker->length ? bytes_find(text.bytes, text.length, marker->bytes, marker->length) : NULL;
     return found ? (size_t)(found - text.bytes) : text.length;
 }
 

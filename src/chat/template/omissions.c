@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/json_reader.h"
+#include "base/os/search.h"
 #include "chat/template/image_parts.h"
 
 #define WORD "xMessage"
@@ -44,7 +45,7 @@ static bool check_words(const char *prompt, json_object *messages, bool *missing
                         baton_error *error)
 {
     size_t count = json_object_array_length(messages);
-    for (const char *at = prompt; (at = strcasestr(at, WORD));) {
+    for (const char *at = prompt; (at = string_find_any_case(at, WORD));) {
         at += strlen(WORD);
         size_t index = strtoul(at, NULL, 10);
         if (index < count)

@@ -6,6 +6,7 @@
 
 #include "base/json_reader.h"
 #include "base/numeric.h"
+#include "base/os/search.h"
 #include "chat/reply/parser.h"
 #include "chat/template/image_parts.h"
 #include "chat/template/omissions.h"
@@ -124,7 +125,7 @@ static const char *render(probe *self, const char *messages)
 
 static bool shows(probe *self, const char *messages, const char *word)
 {
-    return strcasestr(render(self, messages), word) != NULL;
+    return string_find_any_case(render(self, messages), word) != NULL;
 }
 
 static bool refuses(probe *self, const char *messages)

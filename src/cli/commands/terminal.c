@@ -7,10 +7,10 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/os/socket.h"
 
 #define BLOCK_MARK "\"\"\""
 #define HISTORY_LINES 1000
@@ -92,7 +92,7 @@ static void say(local_chat *conversation, const buffer *text)
 {
     int ends[2] = {-1, -1};
     baton_error error = {0};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
+    if (!socket_open_pair(ends)) {
         log_line(LOG_ERROR, "cannot make a socket: %s", strerror(errno));
         return;
     }

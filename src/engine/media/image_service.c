@@ -1,7 +1,7 @@
 #include <stdlib.h>
-#include <sys/resource.h>
 
 #include "base/log.h"
+#include "base/os/priority.h"
 #include "engine/engine.h"
 #include "engine/media/image_encoder.h"
 
@@ -123,10 +123,7 @@ static void *encode_pieces(void *argument)
 {
     baton_engine *engine = argument;
     worker self = {.engine = engine};
-#ifdef __linux__
-    /* Here that is one thread's, and those that it starts inherit it. So streams come first. */
-    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + ENCODING_NICENESS);
-#endif
+    thread_lower_priority(ENCODING_NICENESS); /* So that streams come first. */
     pthread_mutex_lock(&engine->lock);
     while (!engine->closing) {
         uint32_t piece;

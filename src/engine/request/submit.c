@@ -1,10 +1,10 @@
 /* From a caller's parameters to a request in the queue. Runs on the caller's thread. */
 #include <stdlib.h>
-#include <sys/random.h>
 
 #include "base/clock.h"
 #include "base/monitor.h"
 #include "base/numeric.h"
+#include "base/os/entropy.h"
 #include "engine/engine.h"
 
 void baton_params_init(const baton_engine *engine, baton_params *params)
@@ -177,7 +177,7 @@ static job_spec spec_make(const baton_request *request, const baton_params *para
 static uint64_t seed_choose(const baton_params *params, uint64_t id)
 {
     uint64_t seed = params->seed;
-    if (!params->has_seed && getentropy(&seed, sizeof seed) != 0)
+    if (!params->has_seed && !entropy_fill(&seed, sizeof seed))
         seed = mix64(mix64(id) + (uint64_t)(clock_ms() * 1e6));
     return seed;
 }

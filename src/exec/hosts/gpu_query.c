@@ -1,6 +1,7 @@
 /* The answer is the facts of every device, and then every device's parts. */
 #include "exec/hosts/gpu_query.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,11 +1,8 @@
 #include "exec/hosts/host_list.h"
 
-#include <arpa/inet.h>
 #include <ctype.h>
-#include <ifaddrs.h>
 #include <limits.h>
 #include <math.h>
-#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -13,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/numeric.h"
+#include "base/os/socket.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 #define DIGITS "0123456789"
@@ -174,17 +172,6 @@ static bool file_add(host_list *self, host entry, const char *path, baton_error 
 
 /* ---- This machine ---- */
 
-static bool address_is_ours(const struct sockaddr *address, const struct ifaddrs *interfaces)
-{
-    in_addr_t wanted = ((const struct sockaddr_in *)address)->sin_addr.s_addr;
-    for (const struct ifaddrs *own = interfaces; own; own = own->ifa_next) {
-        if (own->ifa_addr && own->ifa_addr->sa_family == AF_INET &&
-            ((const struct sockaddr_in *)own->ifa_addr)->sin_addr.s_addr == wanted)
-            return true;
-    }
-    return ntohl(wanted) >> 24 == INADDR_LOOPBACK >> 24;
-}
-
 static bool name_is_ours(const char *name)
 {
     char own[MAX_NAME + 1] = "";
@@ -192,22 +179,6 @@ static bool name_is_ours(const char *name)
     bool ours = strcasecmp(name, "localhost") == 0 || strcasecmp(name, own) == 0;
     own[strcspn(own, ".")] = '\0';
     return ours || strcasecmp(name, own) == 0;
-}
-
-static bool name_resolves_to_us(const char *name)
-{
-    bool ours = false;
-    struct addrinfo *found = NULL;
-    struct ifaddrs *interfaces = NULL;
-    if (getaddrinfo(name, NULL, &(struct addrinfo){.ai_family = AF_INET}, &found) != 0)
-        return false;
-    if (getifaddrs(&interfaces) == 0) {
-        for (const struct addrinfo *item = found; item; item = item->ai_next)
-            ours |= address_is_ours(item->ai_addr, interfaces);
-        freeifaddrs(interfaces);
-    }
-    freeaddrinfo(found);
-    return ours;
 }
 
 /* Moves the later entries with this name to `at` and on, in order. Returns where they end. */
@@ -227,7 +198,7 @@ static bool entries_order(host_list *self, baton_error *error)
 {
     const char *own = NULL;
     for (host *entry = self->hosts; entry < self->hosts + self->count; entry++) {
-        entry->is_local = name_is_ours(entry->name) || name_resolves_to_us(entry->name);
+        entry->is_local = name_is_ours(entry->name) || host_resolves_to_us(entry->name);
         own = !own && entry->is_local ? entry->name : own;
         entry->name = entry->is_local ? own : entry->name;
     }

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/numeric.h"
+#include "base/os/locate.h"
 #include "exec/transport/wire.h"
 
 #define STAGE_PROGRAM "baton-stage"

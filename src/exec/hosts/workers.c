@@ -9,6 +9,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/numeric.h"
+#include "base/os/locate.h"
+#include "base/os/search.h"
 #include "exec/transport/link.h"
 
 #define MAX_ARGUMENTS 4
@@ -52,7 +54,8 @@ static void lines_shorten(const char *text, buffer *out)
 {
     while (*text) {
         const char *end = text + strcspn(text, "\n");
-        const char *mark = memmem(text, (size_t)(end - text), GGML_WARNING, strlen(GGML_WARNING));
+        const char *mark =
+            bytes_find(text, (size_t)(end - text), GGML_WARNING, strlen(GGML_WARNING));
         const char *start = mark ? mark + strlen(GGML_WARNING) : text;
         size_t limit = end[0] && end[1] ? out->length + LINE_BYTES : SIZE_MAX;
         for (text = start; text < end && out->length < limit; text++) {

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/numeric.h"
+#include "base/os/search.h"
 #include "exec/pipeline/internal.h"
 #include "exec/placement/offload.h"
 
@@ -144,7 +145,7 @@ static bool lacks_memory(const baton_error *cause)
         "allocation failed", "Insufficient Memory", "not enough memory"};
     bool found = cause->status == BATON_ERROR_MEMORY;
     for (size_t i = 0; i < COUNT_OF(phrases); i++)
-        found |= strcasestr(cause->message, phrases[i]) != NULL;
+        found |= string_find_any_case(cause->message, phrases[i]) != NULL;
     return found;
 }
 

@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "base/numeric.h"
+#include "base/os/file_map.h"
 #include "compute/op_facts.h"
 
 #define STRIP_VALUES 4096 /* A whole number of blocks of every type. */

@@ -1,5 +1,6 @@
 #include "exec/stage/stage.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/numeric.h"

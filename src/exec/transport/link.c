@@ -1,13 +1,13 @@
 #include "exec/transport/link.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
+
+#include "base/os/socket.h"
 
 #define FOLDER_PATTERN "/baton-XXXXXX"
 #define SOCKET_NAME "/stage"
@@ -22,12 +22,12 @@ static ssize_t outcome_of(ssize_t count)
 
 static ssize_t socket_write(stage_link *self, const void *bytes, size_t size)
 {
-    return outcome_of(send(self->write_descriptor, bytes, size, MSG_DONTWAIT | MSG_NOSIGNAL));
+    return outcome_of(socket_send(self->write_descriptor, bytes, size));
 }
 
 static ssize_t socket_read(stage_link *self, void *bytes, size_t size)
 {
-    return outcome_of(recv(self->descriptor, bytes, size, MSG_DONTWAIT));
+    return outcome_of(socket_receive(self->descriptor, bytes, size));
 }
 
 stage_link link_over_sockets(int reading, int writing)
@@ -39,20 +39,10 @@ stage_link link_over_sockets(int reading, int writing)
                         .read = socket_read};
 }
 
-static int keep_private(int descriptor)
-{
-    if (descriptor >= 0)
-        fcntl(descriptor, F_SETFD, FD_CLOEXEC);
-    return descriptor;
-}
-
 bool link_make_pair(int ends[2], baton_error *error)
 {
-    if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0)
-        return error_set(error, BATON_ERROR_IO, "cannot make a socket: %s", strerror(errno));
-    keep_private(ends[0]);
-    keep_private(ends[1]);
-    return true;
+    return socket_open_pair(ends) ||
+           error_set(error, BATON_ERROR_IO, "cannot make a socket: %s", strerror(errno));
 }
 
 static struct sockaddr_un address_of(const char *path)
@@ -74,8 +64,8 @@ bool link_listen(link_listener *self, baton_error *error)
                          strerror(errno));
     snprintf(self->path, sizeof self->path, "%s" SOCKET_NAME, folder);
     struct sockaddr_un address = address_of(self->path);
-    self->descriptor = keep_private(socket(AF_UNIX, SOCK_STREAM, 0));
-    if (self->descriptor >= 0 && fcntl(self->descriptor, F_SETFL, O_NONBLOCK) == 0 &&
+    self->descriptor = socket_open_nonblocking(AF_UNIX);
+    if (self->descriptor >= 0 &&
         bind(self->descriptor, (struct sockaddr *)&address, sizeof address) == 0 &&
         listen(self->descriptor, 1) == 0)
         return true;
@@ -86,13 +76,13 @@ bool link_listen(link_listener *self, baton_error *error)
 
 int link_accept(const link_listener *self)
 {
-    return keep_private(accept(self->descriptor, NULL, NULL));
+    return socket_accept(self->descriptor, NULL, NULL);
 }
 
 int link_connect(const char *path, baton_error *error)
 {
     struct sockaddr_un address = address_of(path);
-    int descriptor = keep_private(socket(AF_UNIX, SOCK_STREAM, 0));
+    int descriptor = socket_open(AF_UNIX);
     if (descriptor >= 0 && connect(descriptor, (struct sockaddr *)&address, sizeof address) == 0)
         return descriptor;
     error_set(error, BATON_ERROR_IO, "cannot reach the front end at %s: %s", path, strerror(errno));

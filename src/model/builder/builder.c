@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/numeric.h"
+#include "base/os/file_map.h"
 
 #define MAX_NAME_BYTES 128
 #define MAX_TYPE_ID 63

@@ -1,6 +1,7 @@
 /* Llama 1 to 3 and SmolLM; and Mistral, which adds a sliding window and is "llama" in GGUF, as
  * is Mixtral, which adds experts. */
 #include "base/numeric.h"
+#include "base/os/search.h"
 #include "model/builder/mixture.h"
 #include "model/families/family.h"
 
@@ -32,7 +33,7 @@ static bool is_named_mistral(const source *files)
                                        "general.base_model.0.name"};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         const char *name = json_member_string(files->settings, keys[i]);
-        if (name && strcasestr(name, "mistral"))
+        if (name && string_find_any_case(name, "mistral"))
             return true;
     }
     return false;

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/file.h"
 #include "base/numeric.h"
 #include "base/os/pages.h"
 #include "format/safetensors.h"

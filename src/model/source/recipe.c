@@ -1,6 +1,7 @@
 /* Reading a source's embedding recipe. */
 #include <string.h>
 
+#include "base/file.h"
 #include "base/numeric.h"
 #include "format/safetensors.h"
 #include "model/source/source.h"

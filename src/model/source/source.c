@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/file.h"
+
 /* ---- Opening ---- */
 
 /* A safetensors file has no settings of its own, so it stands for the folder that it is in. */

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/json_writer.h"
+#include "base/os/socket.h"
 #include "base/os/wait.h"
 #include "server/api/common/generation.h"
 #include "server/api/openai/openai.h"
@@ -48,7 +49,7 @@ static reply_progress await_change(void *work, double deadline_ms)
     write_changes(self);
     if (call->out.length > 0)
         return REPLY_UNDER_WAY;
-    struct pollfd client = {.fd = call->socket, .events = POLLRDHUP};
+    struct pollfd client = socket_watch_hang_up(call->socket);
     if (!descriptors_wait_until(&client, 1, fmin(deadline_ms, clock_ms() + LOOK_MS), &call->error))
         return REPLY_FAILED;
     return client.revents ? REPLY_CLIENT_LEFT : REPLY_WAITING;

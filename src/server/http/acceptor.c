@@ -1,7 +1,9 @@
 #include "server/http/acceptor.h"
 
-#include <sys/socket.h>
+#include <errno.h>
+#include <math.h>
 
+#include "base/os/socket.h"
 #include "base/os/wait.h"
 
 #define RETRY_MS 20
@@ -14,7 +16,7 @@ static bool connection_take(acceptor *self, int entrance)
         return false;
     struct sockaddr_storage address;
     socklen_t size = sizeof address;
-    int client = accept4(entrance, (struct sockaddr *)&address, &size, SOCK_CLOEXEC);
+    int client = socket_accept(entrance, (struct sockaddr *)&address, &size);
     if (client < 0)
         return errno != EMFILE && errno != ENFILE && errno != ENOBUFS && errno != ENOMEM;
     /* It takes the socket even when it fails. */

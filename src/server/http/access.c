@@ -1,13 +1,13 @@
 #include "server/http/access.h"
 
 #include <arpa/inet.h>
-#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
 #include "base/base64.h"
+#include "base/os/search.h"
 #include "base/text_list.h"
 
 /* Programs on this machine whose windows are pages. No site can have one of these origins. */
@@ -80,7 +80,7 @@ static bool list_matches(const char *patterns, const char *text)
     for (const char *item; (item = list_next(&patterns, &length));) {
         char pattern[LONGEST_NAME];
         snprintf(pattern, sizeof pattern, "%.*s", (int)length - (item[length - 1] == '/'), item);
-        if (strcasecmp(pattern, text) == 0 || fnmatch(pattern, text, FNM_CASEFOLD) == 0)
+        if (strcasecmp(pattern, text) == 0 || pattern_matches_any_case(pattern, text))
             return true;
     }
     return false;

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/os/wait.h"
+#include "base/os/socket.h"
 
 bool exchange_allows(void *context, uint64_t more_bytes, baton_error *error)
 {

@@ -3,6 +3,8 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "base/os/search.h"
+
 #define UPPER "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define LOWER "abcdefghijklmnopqrstuvwxyz"
 #define DIGITS "0123456789"
@@ -36,7 +38,7 @@ static bool looks_random(const char *text, size_t length)
 /* Hex, a UUID, a JWT, sk-... Only URL-safe base64 starts or ends with a dash or an underscore. */
 static bool is_word(const char *key, size_t length)
 {
-    if (length == 0 || !is_made_of(key, length, WORD) || memmem(key, length, "..", 2))
+    if (length == 0 || !is_made_of(key, length, WORD) || bytes_find(key, length, "..", 2))
         return false;
     const char ends[] = {key[0], key[length - 1]};
     return is_made_of(ends, 2, ALPHANUMERIC) ||

@@ -6,8 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
+
+#include "base/os/socket.h"
 
 /* The kernel lowers this to its own limit. A short backlog resets a burst of connections. */
 #define BACKLOG 65535
@@ -16,7 +17,7 @@
 static int listen_at(const struct addrinfo *address, bool has_company)
 {
     int on = 1;
-    int descriptor = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int descriptor = socket_open_nonblocking(address->ai_family);
     if (descriptor < 0)
         return -1;
     if (setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
@@ -35,7 +36,7 @@ static void describe(listener *result, bool secure, const char *host)
 {
     struct sockaddr_storage address;
     socklen_t size = sizeof address;
-    char number[NI_MAXHOST] = "", port[8] = "";
+    char number[SOCKET_HOST_BYTES] = "", port[8] = "";
     if (getsockname(result->socket, (struct sockaddr *)&address, &size) == 0)
         getnameinfo((struct sockaddr *)&address, size, number, sizeof number, port, sizeof port,
                     NI_NUMERICHOST | NI_NUMERICSERV);

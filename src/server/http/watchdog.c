@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
-#include <sys/socket.h>
 
 #include "base/os/condition.h"
+#include "base/os/socket.h"
 
 struct watch {
     LIST_ENTRY(watch) link;
@@ -30,7 +30,7 @@ static void drop(watch *timer)
 {
     const char *farewell = atomic_exchange(&timer->farewell, NULL);
     if (farewell)
-        send(timer->socket, farewell, strlen(farewell), MSG_DONTWAIT | MSG_NOSIGNAL);
+        socket_send(timer->socket, farewell, strlen(farewell));
     shutdown(timer->socket, SHUT_RDWR);
 }
 

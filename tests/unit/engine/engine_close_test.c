@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/os/child_process.h"
+#include "base/os/locate.h"
 #include "support/replies.h"
 #include "support/testing.h"
 

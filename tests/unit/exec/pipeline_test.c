@@ -2,7 +2,7 @@
  * not built. */
 #include <signal.h>
 
-#include "base/os/child_process.h"
+#include "base/os/locate.h"
 #include "support/replies.h"
 #include "support/testing.h"
 

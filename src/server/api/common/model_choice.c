@@ -1,8 +1,7 @@
 #include "server/api/common/model_choice.h"
 
-#include <fnmatch.h>
-
 #include "base/numeric.h"
+#include "base/os/search.h"
 
 #define MAX_PREFIXES 4
 
@@ -75,7 +74,7 @@ static bool is_closed_model(const char *name)
                                            "o[1-9]",
                                            "o[1-9]-*"};
     for (size_t i = 0; i < COUNT_OF(patterns); i++) {
-        if (fnmatch(patterns[i], name, FNM_CASEFOLD) == 0)
+        if (pattern_matches_any_case(patterns[i], name))
             return true;
     }
     return false;
@@ -85,8 +84,8 @@ static bool is_closed_model(const char *name)
  * Marco-o1 are open models. */
 static const char *provider_skip(const char *name)
 {
-    if (fnmatch("azure[-_.]*", name, FNM_CASEFOLD) == 0 ||
-        fnmatch("openai[-_.]*", name, FNM_CASEFOLD) == 0)
+    if (pattern_matches_any_case("azure[-_.]*", name) ||
+        pattern_matches_any_case("openai[-_.]*", name))
         return strpbrk(name, "-_.") + 1;
     return strchr(name, ':') ? strchr(name, ':') + 1 : NULL;
 }

@@ -5,6 +5,7 @@
 
 #include "base/json_writer.h"
 #include "base/numeric.h"
+#include "base/os/socket.h"
 #include "base/os/wait.h"
 #include "server/http/reply_sender.h"
 
@@ -37,7 +38,7 @@ static reply_progress await_end(void *work, double deadline_ms)
     running_batch *self = work;
     exchange *call = self->batch->call;
     struct pollfd watched[] = {{.fd = baton_request_descriptor(self->request), .events = POLLIN},
-                               {.fd = call->socket, .events = POLLRDHUP}};
+                               socket_watch_hang_up(call->socket)};
     if (!descriptors_wait_until(watched, 2, deadline_ms, &call->error))
         return REPLY_FAILED;
     if (watched[1].revents)

@@ -1,5 +1,6 @@
 /* The `prompt` of /completion: text, token ids, text with images, or several prompts. */
 #include "base/base64.h"
+#include "base/os/search.h"
 #include "chat/images.h"
 #include "server/api/common/model_choice.h"
 #include "server/api/llama/llama.h"
@@ -55,7 +56,8 @@ static size_t replace_markers(const chat_model *model, field string, buffer *out
     size_t count = 0, length, marker_length = strlen(LLAMA_MEDIA_MARKER);
     const char *token = baton_token_bytes(model->engine, model->info->image_token, &length);
     for (const char *marker;
-         (marker = memmem(at, (size_t)(end - at), LLAMA_MEDIA_MARKER, marker_length)); count++) {
+         (marker = bytes_find(at, (size_t)(end - at), LLAMA_MEDIA_MARKER, marker_length));
+         count++) {
         buffer_append(out, at, (size_t)(marker - at));
         buffer_append(out, token, length);
         at = marker + marker_length;

@@ -1,7 +1,7 @@
 /* GET /props. */
-#include <fnmatch.h>
 
 #include "base/json_writer.h"
+#include "base/os/search.h"
 #include "base/sampling_settings.h"
 #include "server/api/llama/llama.h"
 
@@ -65,7 +65,7 @@ static void write_templates(const chat_model *model, buffer *out)
 static const char *file_name_of(const exchange *call)
 {
     const char *path = call->entry->source->options.model_path, *slash = strrchr(path, '/');
-    if (fnmatch("*.gguf", path, FNM_CASEFOLD) != 0)
+    if (!pattern_matches_any_case("*.gguf", path))
         return call->loaded->model_name;
     return slash ? slash + 1 : path;
 }

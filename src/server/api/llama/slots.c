@@ -1,6 +1,5 @@
 /* POST /slots/{id}?action=save, restore or erase. Restoring is a request that generates nothing, so
  * it takes what it can from the cache and the disk, and waits its turn to compute the rest. */
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -10,6 +9,7 @@
 #include "base/json_writer.h"
 #include "base/log.h"
 #include "base/numeric.h"
+#include "base/os/temporary_file.h"
 #include "hub/disk.h"
 #include "server/api/common/generation.h"
 #include "server/api/common/slot_file.h"
@@ -50,7 +50,7 @@ static bool file_replace(const slot_place *place, const buffer *bytes, baton_err
     if (!disk_make_folder(place->folder, error) ||
         !path_format(partial, error, "%s/.partial-XXXXXX", place->folder))
         return false;
-    int descriptor = mkostemp(partial, O_CLOEXEC);
+    int descriptor = temporary_file_create(partial);
     if (descriptor < 0)
         return disk_fail(partial, error);
     bool written = file_write_all(descriptor, bytes->bytes, bytes->length);

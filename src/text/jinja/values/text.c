@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/os/search.h"
 #include "base/utf8.h"
 #include "text/jinja/values/render.h"
 
@@ -208,7 +209,7 @@ size_t text_position(render *run, text string, size_t index)
 int64_t text_find(render *run, text string, text part, size_t start)
 {
     const char *match =
-        memmem(string.bytes + start, string.length - start, part.bytes, part.length);
+        bytes_find(string.bytes + start, string.length - start, part.bytes, part.length);
     size_t end = match ? (size_t)(match - string.bytes) + part.length : string.length;
     render_charge(run, 1 + (end - start) / BYTES_PER_STEP);
     return match ? match - string.bytes : -1;

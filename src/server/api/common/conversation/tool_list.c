@@ -1,9 +1,9 @@
 #include "server/api/common/conversation/tool_list.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 #include "base/numeric.h"
+#include "base/os/search.h"
 #include "server/api/common/conversation/claude_tools.h"
 
 field tool_list_unwrap(const field *item)
@@ -173,9 +173,9 @@ static bool is_client_search(field item)
 {
     const char *name = json_member_string(tool_list_unwrap(&item).value, "name");
     return name && tool_list_is_plain(item) && !tool_list_is_hosted(item) && !is_deferred(item) &&
-           (fnmatch("*toolsearch", name, FNM_CASEFOLD) == 0 ||
-            fnmatch("*tool[-_]search", name, FNM_CASEFOLD) == 0 ||
-            fnmatch("*search[-_]tools", name, FNM_CASEFOLD) == 0);
+           (pattern_matches_any_case("*toolsearch", name) ||
+            pattern_matches_any_case("*tool[-_]search", name) ||
+            pattern_matches_any_case("*search[-_]tools", name));
 }
 
 bool tool_list_defer(field list, chat_conversation *conversation)
