@@ -104,7 +104,7 @@ static bool add_tokenized(builder *self, baton_text text, size_t most)
     return !self->tokens.failed || error_no_memory(self->error);
 }
 
-static bool add_text(builder *self, infill_text text)
+static bool add_text(builder *self, slice text)
 {
     baton_range whole = {0, text.length};
     baton_text plain = {text.bytes, text.length, .plain = &whole, .plain_count = 1};
@@ -113,7 +113,7 @@ static bool add_text(builder *self, infill_text text)
 
 static bool add_literal(builder *self, const char *text)
 {
-    return add_text(self, (infill_text){text, strlen(text)});
+    return add_text(self, slice_of_string(text));
 }
 
 static bool add_files(builder *self, const infill_markers *markers, const infill_gap *gap)
@@ -160,7 +160,7 @@ static bool add_marked(chat_request *request, const infill_markers *markers, con
     return ok;
 }
 
-static bool set_text(json_object *variables, const char *key, infill_text text, infill_text more,
+static bool set_text(json_object *variables, const char *key, slice text, slice more,
                      baton_error *error)
 {
     buffer both = {0};
@@ -177,7 +177,7 @@ static bool add_rendered(chat_request *request, const infill_gap *gap, baton_err
     jinja_output prompt = {0};
     bool ok = (variables || error_no_memory(error)) &&
               set_text(variables, GOTEMPLATE_PREFIX, gap->prefix, gap->typed, error) &&
-              set_text(variables, GOTEMPLATE_SUFFIX, gap->suffix, (infill_text){0}, error) &&
+              set_text(variables, GOTEMPLATE_SUFFIX, gap->suffix, (slice){0}, error) &&
               jinja_render(request->model->plain.compiled, variables, NULL, &prompt, error);
     if (!ok && error->status == BATON_ERROR_MODEL)
         error_invalid(error, gap->field, "the template fails to fill in the middle: %.900s",

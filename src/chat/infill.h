@@ -1,6 +1,7 @@
 /* Prompts that ask a code model for the text between a prefix and a suffix. */
 #pragma once
 
+#include "base/slice.h"
 #include "chat/request.h"
 
 #define INFILL_MAX_ENDS 16
@@ -18,22 +19,17 @@ typedef struct {
 } infill_markers;
 
 typedef struct {
-    const char *bytes;
-    size_t length;
-} infill_text;
-
-typedef struct {
-    infill_text name;
-    infill_text text;
+    slice name;
+    slice text;
 } infill_file;
 
 /* Marker text inside any of these stays text. */
 typedef struct {
     const infill_file *files; /* Others of the project, as context. */
     size_t file_count;
-    infill_text prefix;
-    infill_text typed; /* It follows the prefix, and is tokenized apart from it. */
-    infill_text suffix;
+    slice prefix;
+    slice typed; /* It follows the prefix, and is tokenized apart from it. */
+    slice suffix;
     const char *field; /* What errors should call the suffix. */
 } infill_gap;
 

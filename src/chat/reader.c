@@ -155,7 +155,7 @@ static void show_reasoning(choice_reader *choice, bool shown)
 {
     const char *tag = shown ? "<think>\n" : "\n</think>\n\n";
     if (choice->shows_reasoning != shown)
-        add_text(choice, CHAT_EVENT_TEXT, (slice){tag, strlen(tag)});
+        add_text(choice, CHAT_EVENT_TEXT, slice_of_string(tag));
     choice->shows_reasoning = shown;
 }
 

@@ -169,7 +169,7 @@ static bool render_messages(rendering *self)
 static bool ends_with(const jinja_output *prompt, const char *marker)
 {
     buffer spelt = {0};
-    marked_spell(&spelt, (slice){marker, strlen(marker)});
+    marked_spell(&spelt, slice_of_string(marker));
     slice text = slice_of(&prompt->text);
     size_t end = text.length - slice_span_back(text, BLANKS);
     size_t plain_end = prompt->plain_count > 0 ? prompt->plain[prompt->plain_count - 1].end : 0;
@@ -196,7 +196,7 @@ static void find_start(rendering *self)
 static void add_markup(jinja_output *prompt, const char *marker)
 {
     if (marker)
-        marked_spell(&prompt->text, (slice){marker, strlen(marker)});
+        marked_spell(&prompt->text, slice_of_string(marker));
 }
 
 static void add_plain(jinja_output *prompt, json_object *string)

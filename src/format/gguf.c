@@ -89,7 +89,7 @@ bool gguf_bool(const gguf_value *value, size_t index, bool *result)
     return true;
 }
 
-bool gguf_text(const gguf_value *value, size_t index, gguf_string *result)
+bool gguf_text(const gguf_value *value, size_t index, slice *result)
 {
     if (!has_element(value, index, 1 << GGUF_STRING))
         return false;
@@ -123,19 +123,19 @@ static bool read_bytes(reader *in, void *out, size_t size)
     return true;
 }
 
-static bool read_string(reader *in, gguf_string *string)
+static bool read_string(reader *in, slice *string)
 {
     uint64_t length;
     if (!read_bytes(in, &length, sizeof length) || !check_room(in, length, 1))
         return false;
-    *string = (gguf_string){(const char *)in->map->bytes + in->at, length};
+    *string = (slice){(const char *)in->map->bytes + in->at, length};
     in->at += length;
     return true;
 }
 
 static bool read_name(reader *in, const char **name)
 {
-    gguf_string string;
+    slice string;
     if (!read_string(in, &string))
         return false;
     if (string.length > MAX_NAME_BYTES || memchr(string.bytes, 0, string.length))
@@ -157,7 +157,7 @@ static bool read_type(reader *in, gguf_value *value)
 
 static bool read_strings(reader *in, gguf_value *value)
 {
-    gguf_string *strings = arena_alloc(&in->tensors->memory, value->count, sizeof *strings);
+    slice *strings = arena_alloc(&in->tensors->memory, value->count, sizeof *strings);
     if (!strings)
         return error_no_memory(in->error);
     value->strings = strings;
@@ -382,7 +382,7 @@ void gguf_close(gguf_file *file)
 
 bool gguf_text_is(const gguf_value *value, size_t index, const char *text)
 {
-    gguf_string found;
+    slice found;
     return gguf_text(value, index, &found) && found.length == strlen(text) &&
            memcmp(found.bytes, text, found.length) == 0;
 }

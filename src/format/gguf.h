@@ -2,6 +2,7 @@
  * that an open file points to can be read. It owns those bytes, and never changes. */
 #pragma once
 
+#include "base/slice.h"
 #include "format/tensor_set.h"
 
 /* The values are the format's. */
@@ -21,20 +22,14 @@ typedef enum {
     GGUF_F64,
 } gguf_type;
 
-/* Has no NUL after it, and need not be UTF-8. */
-typedef struct {
-    const char *bytes;
-    size_t length;
-} gguf_string;
-
 /* One metadata entry. A single value reads like an array of one. */
 typedef struct {
     const char *key;
     gguf_type type; /* Of each element. Those of a nested array, GGUF_ARRAY, cannot be read. */
     bool is_array;
     size_t count;
-    const uint8_t *data;        /* Numbers and booleans; read them with the functions below. */
-    const gguf_string *strings; /* NULL unless the type is GGUF_STRING. */
+    const uint8_t *data;  /* Numbers and booleans; read them with the functions below. */
+    const slice *strings; /* NULL unless the type is GGUF_STRING. Need not be UTF-8. */
 } gguf_value;
 
 typedef struct {
@@ -58,6 +53,6 @@ const gguf_value *gguf_find(const gguf_file *file, const char *key);
 bool gguf_integer(const gguf_value *value, size_t index, int64_t *result);
 bool gguf_number(const gguf_value *value, size_t index, double *result); /* Integers too. */
 bool gguf_bool(const gguf_value *value, size_t index, bool *result);
-bool gguf_text(const gguf_value *value, size_t index, gguf_string *result);
+bool gguf_text(const gguf_value *value, size_t index, slice *result);
 /* Whether that element is this string. */
 bool gguf_text_is(const gguf_value *value, size_t index, const char *text);

@@ -18,7 +18,7 @@ typedef union {
     int64_t integer;
     double number;
     bool flag;
-    gguf_string string;
+    slice string;
 } scalar;
 
 /* `text` is TYPE:VALUE. */
@@ -44,7 +44,7 @@ static bool scalar_parse(const char *text, scalar *held, gguf_value *value)
     }
     bool is_string = is_typed(text, "str", &rest);
     value->type = GGUF_STRING;
-    held->string = (gguf_string){rest, strlen(rest)};
+    held->string = slice_of_string(rest);
     value->strings = &held->string;
     return is_string;
 }

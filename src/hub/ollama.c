@@ -244,7 +244,7 @@ bool ollama_read_own_template(const char *path, const char **source, arena *memo
                               baton_error *error)
 {
     gguf_file weights;
-    gguf_string text = {0};
+    slice text = {0};
     if (!gguf_open(&weights, path, error))
         return false;
     gguf_text(gguf_find(&weights, "tokenizer.chat_template"), 0, &text);

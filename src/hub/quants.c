@@ -8,6 +8,7 @@
 
 #include "base/numeric.h"
 #include "base/os/search.h"
+#include "base/slice.h"
 
 #define EXTENSION ".gguf"
 #define DIGITS "[0-9][0-9][0-9][0-9][0-9]"
@@ -17,11 +18,6 @@
 static const char *const preferred[] = {"Q4_K_M", "Q4_K_S", "Q4_K", "Q5_K_M", "Q5_K_S", "Q5_K",
                                         "Q4_0",   "Q6_K",   "Q8_0", "Q5_0",   "Q5_1",   "MXFP4",
                                         "BF16",   "F16",    "FP16", "F32"};
-
-typedef struct {
-    const char *start;
-    size_t length;
-} span;
 
 static bool is_part(const char *path)
 {
@@ -40,7 +36,7 @@ static bool starts_word(const char *path, size_t at)
 }
 
 /* The last word that reads as a type; failing that, the whole stem. */
-static span find_label(const char *path)
+static slice find_label(const char *path)
 {
     static const char *const openings[] = {"Q", "IQ", "TQ", "F", "BF", "FP", "MXFP"};
     for (size_t at = stem_length(path); at-- > 0;) {
@@ -48,10 +44,10 @@ static span find_label(const char *path)
             size_t length = strlen(openings[i]);
             if (strncasecmp(path + at, openings[i], length) == 0 &&
                 isdigit((unsigned char)path[at + length]))
-                return (span){path + at, strcspn(path + at, "-./")};
+                return (slice){path + at, strcspn(path + at, "-./")};
         }
     }
-    return (span){path, stem_length(path)};
+    return (slice){path, stem_length(path)};
 }
 
 /* ---- Side files ---- */
@@ -140,8 +136,8 @@ static bool ends_with_words(const char *path, size_t end, const char *words)
 
 bool quants_match(const char *path, const char *quant)
 {
-    span label = find_label(path);
-    return (label.length == strlen(quant) && strncasecmp(label.start, quant, label.length) == 0) ||
+    slice label = find_label(path);
+    return (label.length == strlen(quant) && strncasecmp(label.bytes, quant, label.length) == 0) ||
            ends_with_words(path, stem_length(path), quant) ||
            ends_with_words(path, strlen(path), quant);
 }
@@ -211,8 +207,8 @@ const char *quants_choose(const hub_listing *listing, const char *quant)
 void quants_name(const hub_listing *listing, const char *path, buffer *out)
 {
     size_t start = out->length;
-    span label = find_label(path);
-    buffer_append(out, label.start, label.length);
+    slice label = find_label(path);
+    buffer_append(out, label.bytes, label.length);
     if (out->failed || quants_choose(listing, out->bytes + start) == path)
         return;
     buffer_truncate(out, start);

@@ -5,27 +5,6 @@
 #include "base/numeric.h"
 #include "base/os/search.h"
 
-static bool is_among(char byte, const char *set)
-{
-    return byte && strchr(set, byte);
-}
-
-size_t slice_span(slice text, const char *set)
-{
-    size_t count = 0;
-    while (count < text.length && is_among(text.bytes[count], set))
-        count++;
-    return count;
-}
-
-size_t slice_span_back(slice text, const char *set)
-{
-    size_t count = 0;
-    while (count < text.length && is_among(text.bytes[text.length - 1 - count], set))
-        count++;
-    return count;
-}
-
 match marked_starts(slice text, const char *marker)
 {
     if (!marker)

@@ -4,30 +4,12 @@
 
 #include "base/arena.h"
 #include "base/buffer.h"
+#include "base/slice.h"
 #include "chat/formats/format.h"
 
 #define MARK_OPEN '\xFF'
 #define MARK_CLOSE '\xFE'
 #define BLANKS " \t\n"
-
-typedef struct {
-    const char *bytes;
-    size_t length;
-} slice;
-
-static inline slice slice_from(slice text, size_t start)
-{
-    return (slice){text.bytes + start, text.length - start};
-}
-
-static inline slice slice_of(const buffer *text)
-{
-    return (slice){buffer_string(text), text->length};
-}
-
-/* How many bytes at the start, or at the end, are among `set`. */
-size_t slice_span(slice text, const char *set);
-size_t slice_span_back(slice text, const char *set);
 
 typedef enum {
     MATCH_NO,

@@ -36,7 +36,7 @@ static void write_spelling(buffer *out, const char *key, slice marked)
 static void write_option(buffer *out, const char *key, const char *marked)
 {
     if (marked)
-        write_spelling(out, key, (slice){marked, strlen(marked)});
+        write_spelling(out, key, slice_of_string(marked));
 }
 
 /* One of the grammar's functions, on those of the markers that are not NULL. */

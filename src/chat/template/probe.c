@@ -188,7 +188,7 @@ static bool reads_back(const tool_format *format, const char *rendered)
     buffer heard = {0};
     reply_parser parser;
     reply_parser_init(&parser, &reading, note_call, &heard);
-    reply_parser_feed(&parser, (slice){start, strlen(start)});
+    reply_parser_feed(&parser, slice_of_string(start));
     bool same = strcmp(buffer_string(&heard), "{\"xKey\": \"xValue\"}.") == 0 ||
                 strcmp(buffer_string(&heard), "{\"xKey\":\"xValue\"}.") == 0;
     reply_parser_free(&parser);

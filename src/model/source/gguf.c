@@ -46,7 +46,7 @@ static json_object *element_to_json(const gguf_value *value, size_t index)
     int64_t integer;
     double number;
     bool flag;
-    gguf_string text;
+    slice text;
     if (gguf_integer(value, index, &integer))
         return json_object_new_int64(integer);
     if (gguf_number(value, index, &number))
@@ -68,7 +68,7 @@ static json_object *value_to_json(const gguf_value *value)
     return array;
 }
 
-static const char *without_prefix(const char *key, gguf_string prefix)
+static const char *without_prefix(const char *key, slice prefix)
 {
     bool has_prefix = strlen(key) > prefix.length &&
                       memcmp(key, prefix.bytes, prefix.length) == 0 && key[prefix.length] == '.';
@@ -85,7 +85,7 @@ static bool is_extension(const char *key)
 }
 
 /* A setting's usual name wins over its alias. */
-static bool read_setting(source *files, const gguf_value *value, gguf_string architecture)
+static bool read_setting(source *files, const gguf_value *value, slice architecture)
 {
     const char *name = without_prefix(value->key, architecture);
     bool bears_on_maths = name != value->key || is_extension(name);
@@ -103,7 +103,7 @@ static bool read_setting(source *files, const gguf_value *value, gguf_string arc
 static bool read_settings(source *files)
 {
     const gguf_file *file = &files->gguf;
-    gguf_string architecture = {"", 0};
+    slice architecture = {"", 0};
     gguf_text(gguf_find(file, "general.architecture"), 0, &architecture);
     files->settings = json_object_new_object();
     if (!files->settings)
@@ -124,7 +124,7 @@ static bool apply_overrides(source *files)
     if (!gguf_override(&files->gguf, list, files->error))
         return false;
     files->texts = digest_extend(digest_start("overrides"), list, strlen(list));
-    gguf_string architecture = {"", 0};
+    slice architecture = {"", 0};
     gguf_text(gguf_find(&files->gguf, "general.architecture"), 0, &architecture);
     size_t length;
     for (const char *item; (item = list_next(&list, &length));) {
@@ -175,7 +175,7 @@ bool projector_source_open(source *files, const char *path, baton_error *error)
 
 static bool read_template(source *files, const char *key, const char **slot)
 {
-    gguf_string text = {0};
+    slice text = {0};
     gguf_text(gguf_find(&files->gguf, key), 0, &text);
     return source_keep_template(files, slot, text.bytes, text.length);
 }

@@ -4,83 +4,65 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/slice.h"
 #include "server/http/key_shape.h"
 
 #define BLANK " \t\r\n"
 #define QUOTES "\"'`"
 
-typedef struct {
-    const char *start;
-    const char *end;
-} span;
-
-static bool is_among(char character, const char *set)
-{
-    return character && strchr(set, character);
-}
-
-static span span_trim(span text)
-{
-    while (text.start < text.end && is_among(*text.start, BLANK))
-        text.start++;
-    while (text.start < text.end && is_among(text.end[-1], BLANK))
-        text.end--;
-    return text;
-}
-
 digest key_hash(const char *key, size_t length)
 {
-    span bare = span_trim((span){key, key + length});
-    return digest_extend(digest_start("baton API key"), bare.start,
-                         (size_t)(bare.end - bare.start));
+    slice bare = slice_trim((slice){key, length}, BLANK);
+    return digest_extend(digest_start("baton API key"), bare.bytes, bare.length);
 }
 
 /* From a '#' that starts the text or follows a blank. */
-static span comment_drop(span text)
+static slice comment_drop(slice text)
 {
-    const char *at = text.start;
-    while (at < text.end && !(*at == '#' && (at == text.start || is_among(at[-1], BLANK))))
-        at++;
-    return span_trim((span){text.start, at});
+    slice kept = {text.bytes, 0};
+    while (kept.length < text.length &&
+           !(text.bytes[kept.length] == '#' && (kept.length == 0 || slice_span_back(kept, BLANK))))
+        kept.length++;
+    return slice_trim(kept, BLANK);
 }
 
 /* Narrows a text that starts with a quote to what is quoted. NULL, or what is wrong. */
-static const char *quoted_read(span *text)
+static const char *quoted_read(slice *text)
 {
-    const char *close =
-        memchr(text->start + 1, *text->start, (size_t)(text->end - text->start - 1));
+    slice inside = slice_from(*text, 1);
+    const char *close = memchr(inside.bytes, text->bytes[0], inside.length);
     if (!close)
         return "has a quote that is not closed";
-    span rest = span_trim((span){close + 1, text->end});
-    rest.start += rest.start < rest.end && *rest.start == ',';
-    rest = comment_drop(rest);
-    *text = span_trim((span){text->start + 1, close});
-    if (text->start == text->end)
+    size_t length = (size_t)(close - inside.bytes);
+    slice rest = slice_trim(slice_from(inside, length + 1), BLANK);
+    rest = comment_drop(slice_from(rest, rest.length > 0 && rest.bytes[0] == ','));
+    *text = slice_trim((slice){inside.bytes, length}, BLANK);
+    if (text->length == 0)
         return "has an empty key";
-    return rest.start < rest.end ? "has more after its key" : NULL;
+    return rest.length > 0 ? "has more after its key" : NULL;
 }
 
-static const char *line_read(span *line)
+static const char *line_read(slice *line)
 {
     *line = comment_drop(*line);
-    if (line->start == line->end)
+    if (line->length == 0)
         return NULL;
-    line->end -= line->end[-1] == ',';
-    *line = span_trim(*line);
-    return key_fault_in_file(line->start, (size_t)(line->end - line->start));
+    line->length -= line->bytes[line->length - 1] == ',';
+    *line = slice_trim(*line, BLANK);
+    return key_fault_in_file(line->bytes, line->length);
 }
 
 /* The rest of its list follows it. */
-static const char *item_read(span item)
+static const char *item_read(slice item)
 {
     static const char openers[] = "[({<", closers[] = "])}>";
-    if (item.start == item.end)
+    if (item.length == 0)
         return NULL;
-    span list = span_trim((span){item.start, item.end + strlen(item.end)});
-    if (is_among(*item.start, openers) &&
-        list.end[-1] == closers[strchr(openers, *item.start) - openers])
+    slice list = slice_trim(slice_of_string(item.bytes), BLANK);
+    const char *opener = strchr(openers, item.bytes[0]);
+    if (opener && list.bytes[list.length - 1] == closers[opener - openers])
         return "is in brackets";
-    return key_fault_in_list(item.start, (size_t)(item.end - item.start));
+    return key_fault_in_list(item.bytes, item.length);
 }
 
 static bool keys_add(key_set *keys, const char *text, bool is_file, const char *flag,
@@ -89,11 +71,11 @@ static bool keys_add(key_set *keys, const char *text, bool is_file, const char *
     size_t before = keys->count;
     for (unsigned number = 1; *text; number++) {
         size_t length = strcspn(text, is_file ? "\r\n" : ",");
-        span key = span_trim((span){text, text + length});
+        slice key = slice_trim((slice){text, length}, BLANK);
         text += length + (text[length] != '\0') + (strncmp(text + length, "\r\n", 2) == 0);
-        const char *fault = key.start < key.end && is_among(*key.start, QUOTES) ? quoted_read(&key)
-                            : is_file                                           ? line_read(&key)
-                                                                                : item_read(key);
+        const char *fault = slice_span(key, QUOTES) > 0 ? quoted_read(&key)
+                            : is_file                   ? line_read(&key)
+                                                        : item_read(key);
         if (fault)
             return error_invalid(error, flag,
                                  "%s %u %s; %s, and put a key that has blanks or punctuation in "
@@ -101,11 +83,11 @@ static bool keys_add(key_set *keys, const char *text, bool is_file, const char *
                                  is_file ? "line" : "item", number, fault,
                                  is_file ? "give one key a line, with ' #' before any comment"
                                          : "put commas between keys");
-        if (key.start == key.end)
+        if (key.length == 0)
             continue;
         if (!array_reserve(&keys->hashes, &keys->capacity, keys->count + 1, sizeof(digest)))
             return error_no_memory(error);
-        keys->hashes[keys->count++] = key_hash(key.start, (size_t)(key.end - key.start));
+        keys->hashes[keys->count++] = key_hash(key.bytes, key.length);
     }
     return keys->count > before || error_invalid(error, flag, "holds no key");
 }

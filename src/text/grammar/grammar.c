@@ -60,7 +60,7 @@ static bool source_compile(grammar *rules, const baton_grammar *source, baton_er
     if (source->kind == BATON_GRAMMAR_GBNF)
         return gbnf_compile(store, index, text, length, &rules->machine.named, &rules->root, error);
     if (source->kind == BATON_GRAMMAR_LARK)
-        return lark_compile(store, index, (text_span){text, length},
+        return lark_compile(store, index, (slice){text, length},
                             (lark_options){.named = &rules->machine.named}, &rules->root, error);
     if (source->kind == BATON_GRAMMAR_REGEX)
         return regex_compile(store, text, length, (regex_options){0}, &rules->root, error) &&

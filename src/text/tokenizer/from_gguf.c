@@ -45,7 +45,7 @@ static bool read_flag(const gguf_file *file, const char *key, bool *flag, baton_
     return !value || gguf_bool(value, 0, flag) || bad_key(key, "a boolean", error);
 }
 
-static bool read_name(const gguf_file *file, const char *key, gguf_string *name, baton_error *error)
+static bool read_name(const gguf_file *file, const char *key, slice *name, baton_error *error)
 {
     const gguf_value *value = gguf_find(file, key);
     return !value || gguf_text(value, 0, name) || bad_key(key, "a string", error);
@@ -95,13 +95,13 @@ static bool is_gemma4_by_another_name(const gguf_file *file)
 
 static const algorithm *find_algorithm(const gguf_file *file, baton_error *error)
 {
-    gguf_string name;
+    slice name;
     if (!gguf_text(gguf_find(file, KEY("model")), 0, &name)) {
         error_set(error, BATON_ERROR_MODEL, "has no tokenizer: no string " KEY("model"));
         return NULL;
     }
     if (is_gemma4_by_another_name(file))
-        name = (gguf_string){"gemma4", strlen("gemma4")};
+        name = slice_of_string("gemma4");
     for (size_t i = 0; i < COUNT_OF(algorithms); i++)
         if (strlen(algorithms[i].name) == name.length &&
             memcmp(algorithms[i].name, name.bytes, name.length) == 0)
@@ -113,7 +113,7 @@ static const algorithm *find_algorithm(const gguf_file *file, baton_error *error
 }
 
 /* The converter marks WordPiece's starts of words, where the model marks the other pieces. */
-static bool define_token(vocabulary *v, uint32_t id, gguf_string spelling, token_kind kind,
+static bool define_token(vocabulary *v, uint32_t id, slice spelling, token_kind kind,
                          baton_error *error)
 {
     const size_t mark = strlen(SPACE_MARK);
@@ -137,7 +137,7 @@ static bool read_vocabulary(tokenizer *t, const gguf_file *file, bool by_score, 
     if (!tokens || !vocabulary_init(v, tokens->count, error))
         return false;
     for (uint32_t id = 0; id < v->count; id++) {
-        gguf_string spelling = tokens->strings[id];
+        slice spelling = tokens->strings[id];
         bool names_byte = v->alphabet == ALPHABET_SPACE_MARK &&
                           vocabulary_named_byte(spelling.bytes, spelling.length) >= 0;
         token_kind kind = names_byte ? TOKEN_BYTE : TOKEN_NORMAL;
@@ -194,7 +194,7 @@ static bool read_scores(tokenizer *t, const gguf_file *file, baton_error *error)
 /* Ollama writes "default" for every pattern that it does not know. */
 static const preset *find_preset(const gguf_file *file, baton_error *error)
 {
-    gguf_string name = {"", 0};
+    slice name = {"", 0};
     const gguf_value *tokens = find_strings(file, KEY("tokens"), error);
     if (!tokens || !read_name(file, KEY("pre"), &name, error))
         return NULL;

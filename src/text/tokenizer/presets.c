@@ -46,7 +46,7 @@ static const preset presets[] = {
      .patterns = {THREE_DIGITS, "[\\x{4E00}-\\x{9FA5}\\x{3040}-\\x{30FF}]+", DEEPSEEK_V3}},
 };
 
-const preset *preset_find(gguf_string name)
+const preset *preset_find(slice name)
 {
     for (size_t i = 0; i < COUNT_OF(presets); i++) {
         for (const char *at = presets[i].names; *at; at += *at == ' ') {
@@ -89,7 +89,7 @@ const preset *preset_recognise(const gguf_value *tokens)
                                     vocabularies[i].landmarks[mark].spelling);
         const char *name = vocabularies[i].preset;
         if (matches)
-            return preset_find((gguf_string){name, strlen(name)});
+            return preset_find(slice_of_string(name));
     }
     return NULL;
 }

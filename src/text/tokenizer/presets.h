@@ -15,6 +15,6 @@ typedef struct {
 } preset;
 
 /* NULL for a name that is not known. */
-const preset *preset_find(gguf_string name);
+const preset *preset_find(slice name);
 /* The preset of the published vocabulary that these tokens are, or extend. NULL for any other. */
 const preset *preset_recognise(const gguf_value *tokens);

@@ -163,7 +163,7 @@ static const struct {
 go_value go_call(translator *self, slice name, const go_value *given, size_t count)
 {
     for (size_t i = 0; i < COUNT_OF(functions); i++) {
-        if (!go_name_is(name, functions[i].name))
+        if (!slice_is(name, functions[i].name))
             continue;
         if (count >= functions[i].least && count <= functions[i].most)
             return functions[i].call(self, (arguments){given, count, functions[i].word});

@@ -75,7 +75,7 @@ static slice read_function_name(translator *self)
     const char *start = self->at;
     slice name = is_at_name(self) ? go_read_name(self) : (slice){start, 0};
     for (size_t i = 0; i < COUNT_OF(constants); i++) {
-        if (go_name_is(name, constants[i])) {
+        if (slice_is(name, constants[i])) {
             self->at = start;
             name.length = 0;
         }
@@ -91,7 +91,7 @@ static go_value read_term(translator *self)
     if (go_take_word(self, "nil"))
         return (go_value){.code = "none"};
     if (is_at_name(self))
-        return (go_value){.code = go_name_is(go_read_name(self), "true") ? "true" : "false"};
+        return (go_value){.code = slice_is(go_read_name(self), "true") ? "true" : "false"};
     if (go_take(self, "$"))
         return go_find_variable(self, go_read_name(self));
     if (go_take(self, ".")) {

@@ -78,11 +78,6 @@ bool go_at_action_end(translator *self);
 
 #define GO_SPACES " \t\r\n"
 
-static inline bool go_name_is(slice name, const char *expected)
-{
-    return name.length == strlen(expected) && memcmp(name.bytes, expected, name.length) == 0;
-}
-
 /* ---- pipeline.c ---- */
 
 go_value go_read_pipeline(translator *self);

@@ -73,13 +73,13 @@ static const struct {
 
 go_value go_field(translator *self, go_value owner, slice name)
 {
-    self->responses += go_name_is(name, "Response");
-    self->reads_messages |= go_name_is(name, "Messages");
-    self->reads_thinking |= go_name_is(name, "Thinking");
+    self->responses += slice_is(name, "Response");
+    self->reads_messages |= slice_is(name, "Messages");
+    self->reads_thinking |= slice_is(name, "Thinking");
     if (name.length > 0 && (owner.type == GO_VALUE || owner.type == GO_ARGUMENTS))
         return (go_value){.code = go_code(self, "%s.get(%s)", owner.code, go_quote(self, name))};
     for (size_t i = 0; i < COUNT_OF(fields); i++) {
-        if (fields[i].owner != owner.type || !go_name_is(name, fields[i].name))
+        if (fields[i].owner != owner.type || !slice_is(name, fields[i].name))
             continue;
         const char *code =
             go_code(self, "(%s.get('%s') or %s)", owner.code, fields[i].key, fields[i].unset);

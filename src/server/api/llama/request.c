@@ -55,12 +55,12 @@ bool llama_read_completion(exchange *call)
 
 /* ---- Filling in the middle ---- */
 
-static bool read_text(const field *object, const char *key, bool required, infill_text *text)
+static bool read_text(const field *object, const char *key, bool required, slice *text)
 {
     field string = field_member(object, key);
     if (!(required ? field_require : field_allow)(string, json_type_string))
         return false;
-    *text = (infill_text){json_object_get_string(string.value), field_length(string)};
+    *text = (slice){json_object_get_string(string.value), field_length(string)};
     return true;
 }
 

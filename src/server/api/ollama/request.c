@@ -96,9 +96,9 @@ static bool prepend_context(field context, chat_request *request)
     return field_tokens(context, request->model->info->vocabulary_size, tokens);
 }
 
-static infill_text text_of(field string)
+static slice text_of(field string)
 {
-    return (infill_text){json_object_get_string(string.value), field_length(string)};
+    return (slice){json_object_get_string(string.value), field_length(string)};
 }
 
 static bool read_untemplated(exchange *call, field prompt, field suffix)

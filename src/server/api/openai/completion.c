@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/json_writer.h"
+#include "base/slice.h"
 #include "base/utf8.h"
 #include "server/api/openai/reply.h"
 
@@ -12,14 +13,9 @@ enum {
     TEXT_OFFSETS,
 };
 
-typedef struct {
-    const char *bytes;
-    size_t length;
-} piece;
-
-static piece piece_of(const chat_request *request, baton_token token)
+static slice piece_of(const chat_request *request, baton_token token)
 {
-    piece result;
+    slice result;
     result.bytes = baton_token_bytes(request->model->engine, token, &result.length);
     return result;
 }
@@ -40,14 +36,14 @@ static void count_characters(reply_choice *choice, const char *bytes, size_t len
 }
 
 /* As a string or a key. Part of a character is spelt "bytes:\xe4", as OpenAI spells it. */
-static void write_piece(buffer *out, piece token, bool as_key)
+static void write_piece(buffer *out, slice token, bool as_key)
 {
     buffer spelt = {0};
     if (utf8_valid_length(token.bytes, token.length) < token.length) {
         buffer_append_string(&spelt, "bytes:");
         for (size_t i = 0; i < token.length; i++)
             buffer_printf(&spelt, "\\x%02x", (uint8_t)token.bytes[i]);
-        token = (piece){spelt.bytes, spelt.length};
+        token = (slice){spelt.bytes, spelt.length};
     }
     if (as_key)
         json_write_key(out, token.bytes, token.length);
@@ -60,7 +56,7 @@ static void write_piece(buffer *out, piece token, bool as_key)
 /* The likeliest tokens and the chosen one, by text. Of two with one text, the likelier stays. */
 static void write_alternatives(const chat_request *request, const chat_event *event, buffer *out)
 {
-    piece seen[BATON_MAX_TOP_LOGPROBS + 1];
+    slice seen[BATON_MAX_TOP_LOGPROBS + 1];
     json_open_object(out, NULL);
     for (size_t i = 0; i <= event->top_count; i++) {
         baton_logprob score = i < event->top_count ? event->top[i] : event->token;
@@ -78,7 +74,7 @@ static void write_alternatives(const chat_request *request, const chat_event *ev
 }
 
 /* `event` is NULL for a prompt's first token, which has no score. */
-static void add_score(const chat_request *request, piece token, const chat_event *event,
+static void add_score(const chat_request *request, slice token, const chat_event *event,
                       reply_choice *choice)
 {
     write_piece(&choice->scores[TOKENS], token, false);
@@ -94,11 +90,11 @@ static void add_score(const chat_request *request, piece token, const chat_event
 
 /* Moves the offset over a token of the prompt. The tokenizer may have added a BOS or a leading
  * space, and those take no room in the text. */
-static void pass_echoed(const chat_prompt *prompt, piece token, reply_choice *choice)
+static void pass_echoed(const chat_prompt *prompt, slice token, reply_choice *choice)
 {
     const char *rest = prompt->text + choice->echoed_bytes;
     if (token.length > 0 && token.bytes[0] == ' ' && rest[0] != ' ')
-        token = (piece){token.bytes + 1, token.length - 1};
+        token = (slice){token.bytes + 1, token.length - 1};
     if (token.length <= prompt->text_length - choice->echoed_bytes &&
         memcmp(rest, token.bytes, token.length) == 0) {
         choice->echoed_bytes += token.length;
@@ -114,7 +110,7 @@ static bool gather(const chat_request *request, const chat_event *event, reply_c
         buffer_append(&choice->text, prompt->text, prompt->text_length);
     if (request->echoed && request->params.logprobs &&
         (starts || event->kind == CHAT_EVENT_PROMPT_TOKEN)) {
-        piece token = piece_of(request, starts ? prompt->tokens[0] : event->token.token);
+        slice token = piece_of(request, starts ? prompt->tokens[0] : event->token.token);
         add_score(request, token, starts ? NULL : event, choice);
         pass_echoed(prompt, token, choice);
     }
@@ -125,7 +121,7 @@ static bool gather(const chat_request *request, const chat_event *event, reply_c
                          prompt->text_length - choice->echoed_bytes);
         choice->echoed_bytes = prompt->text_length;
     }
-    piece token = piece_of(request, event->token.token);
+    slice token = piece_of(request, event->token.token);
     add_score(request, token, event, choice);
     count_characters(choice, token.bytes + event->hidden_bytes, token.length - event->hidden_bytes);
     return true;

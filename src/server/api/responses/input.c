@@ -4,7 +4,7 @@
 
 #include "base/json_writer.h"
 #include "base/numeric.h"
-#include "chat/formats/marked.h"
+#include "base/slice.h"
 #include "server/api/common/conversation/content.h"
 #include "server/api/common/conversation/media.h"
 #include "server/api/common/conversation/message.h"
@@ -121,8 +121,7 @@ static bool read_hosted(message_builder *message, const hosted_item *kind, field
     json_close_object(&text);
     field id = field_member(&item, "id");
     if (ok && json_object_object_length(arguments) > 0)
-        ok = add_call(message, id, (slice){kind->tool, strlen(kind->tool)},
-                      json_object_get(arguments)) &&
+        ok = add_call(message, id, slice_of_string(kind->tool), json_object_get(arguments)) &&
              add_result(message, id, &text);
     buffer_free(&text);
     return ok;
@@ -283,8 +282,7 @@ static bool read_item(message_builder *message, field item)
     }
     const builtin_tool *called = builtin_of_call(type), *answered = builtin_of_output(type);
     if (called)
-        return add_call(message, field_member(&item, "call_id"),
-                        (slice){called->name, strlen(called->name)},
+        return add_call(message, field_member(&item, "call_id"), slice_of_string(called->name),
                         builtin_read_call(called, item));
     if (answered)
         return read_builtin_output(message, answered, item);
@@ -294,7 +292,7 @@ static bool read_item(message_builder *message, field item)
     /* A part on its own is the user's. */
     if (strncmp(name, "input_", strlen("input_")) == 0)
         return message_continue(message, CHAT_ROLE_USER) && content_read(message, item);
-    return read_unknown(message, item, (slice){name, strlen(name)});
+    return read_unknown(message, item, slice_of_string(name));
 }
 
 static bool read_items(message_builder *message, const field *body)

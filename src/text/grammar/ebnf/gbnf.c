@@ -101,7 +101,7 @@ static bool atom_read(grammar_reader *in, term *result)
         *result = charset_range_term(in->store, 0, CODE_POINT_LAST, SPELLING_UTF8);
         return true;
     }
-    text_span name = reader_take_name(in);
+    slice name = reader_take_name(in);
     if (name.length == 0)
         return reader_refuse(in, "expected a string, a class, a token, a group or a rule's name");
     const named_rule *found = reader_find(in, name);
@@ -156,7 +156,7 @@ bool gbnf_read_choice(grammar_reader *in, term *result)
 
 static bool rule_read(grammar_reader *in)
 {
-    text_span name = reader_take_name(in);
+    slice name = reader_take_name(in);
     gbnf_skip(in, false);
     if (name.length == 0 || !reader_take(in, "::="))
         return reader_refuse(in, "expected a rule's name and ::=");
@@ -175,7 +175,7 @@ static bool rule_read(grammar_reader *in)
 
 static bool rules_check(grammar_reader *in, term first, term *result)
 {
-    const named_rule *root = reader_find(in, (text_span){"root", 4});
+    const named_rule *root = reader_find(in, (slice){"root", 4});
     if (!root || !root->body)
         return error_invalid(in->error, NULL, "the rule \"root\" is not defined");
     for (size_t i = 0; i < in->rule_count; i++) {
@@ -211,7 +211,7 @@ bool gbnf_compile(term_store *store, const token_index *index, const char *text,
     const char *start = text + utf8_bom_length(text, length);
     grammar_reader in = {store, index, named, start, start, text + length, .error = error};
     if (is_lark(in))
-        return lark_compile(store, index, (text_span){text, length}, (lark_options){.named = named},
+        return lark_compile(store, index, (slice){text, length}, (lark_options){.named = named},
                             result, error);
     term first = (term)store->count;
     bool read = true;

@@ -32,9 +32,9 @@ static bool argument_read(grammar_reader *in, json_object **value)
     return read;
 }
 
-static text_span text_of(json_object *string)
+static slice text_of(json_object *string)
 {
-    return (text_span){json_object_get_string(string), (size_t)json_object_get_string_len(string)};
+    return (slice){json_object_get_string(string), (size_t)json_object_get_string_len(string)};
 }
 
 static bool text_check(grammar_reader *in, json_object *value)
@@ -52,7 +52,7 @@ static bool text_read(grammar_reader *in, json_object *first, term *result)
 
 static bool token_read(grammar_reader *in, json_object *first, term *result)
 {
-    text_span text = text_of(first);
+    slice text = text_of(first);
     baton_token token = tokenizer_find(in->index->words, text.bytes, text.length);
     if (tokenizer_kind(in->index->words, token) != TOKEN_ADDED)
         return text_read(in, first, result);
@@ -163,7 +163,7 @@ static bool text_finish(grammar_reader *in, json_object *options, bool compiled,
 static bool regex_embed(grammar_reader *in, json_object *source, json_object *options, term *result)
 {
     term_store *store = in->store;
-    text_span text = text_of(source);
+    slice text = text_of(source);
     bool compiled =
         regex_compile(store, text.bytes, text.length, (regex_options){0}, result, in->error) &&
         (term_is_live(store, *result) ||
@@ -189,7 +189,7 @@ static bool grammar_embed(grammar_reader *in, json_object *source, json_object *
                           term *result)
 {
     (void)options;
-    text_span text = text_of(source);
+    slice text = text_of(source);
     if (in->store->depth + 2 * DEPTH_OF_A_GRAMMAR > TERM_MAX_DEPTH / 2)
         return term_store_fail(in->store, FAULT_DEPTH);
     in->store->depth += DEPTH_OF_A_GRAMMAR;

@@ -41,7 +41,7 @@ static bool body_skip(grammar_reader *in)
     return brackets <= 0 || reader_refuse(&opening, "a group is not closed");
 }
 
-static bool name_define(grammar_reader *in, text_span name, const char *body)
+static bool name_define(grammar_reader *in, slice name, const char *body)
 {
     named_rule *found = reader_find(in, name);
     if (!found)
@@ -57,7 +57,7 @@ static bool imported_read(grammar_reader *in)
 {
     term unused;
     lark_skip(in, true);
-    text_span name = lark_take_name(in), alias = name;
+    slice name = lark_take_name(in), alias = name;
     if (!lark_common_term(in->store, name, &unused))
         return reader_refuse_name(in, "terminal", name, "is not in common");
     lark_skip(in, false);
@@ -73,8 +73,8 @@ static bool imported_read(grammar_reader *in)
 static bool import_read(grammar_reader *in)
 {
     lark_skip(in, false);
-    text_span module = lark_take_name(in);
-    if (!text_equals(module, "common"))
+    slice module = lark_take_name(in);
+    if (!slice_is(module, "common"))
         return reader_refuse_name(in, "module", module, "cannot be imported; only common can");
     lark_skip(in, false);
     if (reader_take(in, "."))
@@ -102,12 +102,12 @@ static bool options_read(grammar_reader *in, directives *found)
 
 static bool directive_read(grammar_reader *in, directives *found)
 {
-    text_span name = lark_take_name(in);
-    if (text_equals(name, "import"))
+    slice name = lark_take_name(in);
+    if (slice_is(name, "import"))
         return import_read(in);
-    if (text_equals(name, "llguidance"))
+    if (slice_is(name, "llguidance"))
         return options_read(in, found);
-    if (!text_equals(name, "ignore"))
+    if (!slice_is(name, "ignore"))
         return reader_refuse_name(in, "directive", name, "is not supported");
     if (!array_reserve(&found->ignored, &found->ignored_capacity, found->ignored_count + 1,
                        sizeof *found->ignored))
@@ -123,7 +123,7 @@ static bool statement_read(grammar_reader *in, directives *found)
     /* These only shape the tree. */
     reader_take(in, "!");
     reader_take(in, "?");
-    text_span name = lark_take_name(in);
+    slice name = lark_take_name(in);
     if (name.length == 0)
         return reader_refuse(in, "expected a rule, a terminal or a directive");
     return name_define(in, name, in->at) && body_skip(in);
@@ -174,7 +174,7 @@ static bool grammar_read(lark_compiler *c, directives *found, const char *closer
         if (!statement_read(in, found))
             return false;
     }
-    const named_rule *known = reader_find(in, (text_span){"start", 5});
+    const named_rule *known = reader_find(in, (slice){"start", 5});
     if (!known || !known->body)
         return error_invalid(in->error, NULL, "the rule \"start\" is not defined");
     named_rule start = *known;
@@ -196,7 +196,7 @@ static bool grammar_read(lark_compiler *c, directives *found, const char *closer
     return reader_refuse_name(in, "rule", start.name, cause.message);
 }
 
-bool lark_compile(term_store *store, const token_index *index, text_span text, lark_options options,
+bool lark_compile(term_store *store, const token_index *index, slice text, lark_options options,
                   term *result, baton_error *error)
 {
     const char *start = text.bytes + utf8_bom_length(text.bytes, text.length);
@@ -205,8 +205,7 @@ bool lark_compile(term_store *store, const token_index *index, text_span text, l
         .carried = TERM_ANYTHING,
     };
     if (options.closer)
-        c.carried =
-            marked_raw_term(store, index, (text_span){options.closer, strlen(options.closer)});
+        c.carried = marked_raw_term(store, index, slice_of_string(options.closer));
     directives found = {0};
     size_t from = store->stack_count;
     *result = TERM_NOTHING;

@@ -11,5 +11,5 @@ typedef struct {
 
 /* `text` is valid UTF-8. An error gives the line and the column, and has no field. When the store
  * fails, this is true and the caller finds the fault. */
-bool lark_compile(term_store *store, const token_index *index, text_span text, lark_options options,
+bool lark_compile(term_store *store, const token_index *index, slice text, lark_options options,
                   term *result, baton_error *error);

@@ -54,7 +54,7 @@ static bool terminal_read(lark_compiler *c, size_t at, lark_body body, term *res
         c->brackets = 0;
         terminal->open = true;
         /* An import's body is the name that it imports. */
-        text_span imported = lark_take_name(in);
+        slice imported = lark_take_name(in);
         if (imported.length > 0)
             lark_common_term(in->store, imported, &terminal->terms[body]);
         else if (!lark_read_definition(c, body, &terminal->terms[body]))
@@ -79,7 +79,7 @@ static bool template_is_next(grammar_reader ahead)
 static bool name_read(lark_compiler *c, lark_body body, term *result)
 {
     grammar_reader *in = &c->in;
-    text_span name = lark_take_name(in);
+    slice name = lark_take_name(in);
     if (name.length == 0)
         return reader_refuse(in, "expected a string, a regular expression, a group or a name");
     if (template_is_next(*in))
@@ -157,7 +157,7 @@ static bool atom_read(lark_compiler *c, lark_body body, term *result)
 {
     grammar_reader *in = &c->in;
     grammar_reader ahead = *in;
-    text_span name = lark_take_name(&ahead);
+    slice name = lark_take_name(&ahead);
     if (reader_is_at(in, "(["))
         return group_read(c, body, result);
     if (reader_is_at(in, "<%@"))
@@ -277,11 +277,11 @@ static bool options_read(lark_compiler *c, term *suffix, bool *lazy)
     grammar_reader *in = &c->in;
     do {
         lark_skip(in, false);
-        text_span name = lark_take_name(in);
-        bool has_suffix = text_equals(name, "suffix");
-        *lazy |= has_suffix || text_equals(name, "lazy");
-        if (!has_suffix && !text_equals(name, "lazy") && !text_equals(name, "capture") &&
-            !text_equals(name, "stop_capture"))
+        slice name = lark_take_name(in);
+        bool has_suffix = slice_is(name, "suffix");
+        *lazy |= has_suffix || slice_is(name, "lazy");
+        if (!has_suffix && !slice_is(name, "lazy") && !slice_is(name, "capture") &&
+            !slice_is(name, "stop_capture"))
             return reader_refuse_name(in, "option", name, "is not supported; lazy and suffix are");
         term value = TERM_EMPTY;
         lark_skip(in, false);

@@ -29,17 +29,17 @@ typedef struct {
 
 /* Skips blanks and comments, and line breaks too if `lines`. */
 void lark_skip(grammar_reader *in, bool lines);
-text_span lark_take_name(grammar_reader *in);
-bool lark_is_terminal(text_span name);
+slice lark_take_name(grammar_reader *in);
+bool lark_is_terminal(slice name);
 /* Skips to the next alternative, which may be on a later line. False if there is none. */
 bool lark_take_bar(grammar_reader *in);
 /* After the opening quotation mark or slash. Each takes the rest of the literal. */
 bool lark_read_string(grammar_reader *in, term *result);
 bool lark_read_regex(grammar_reader *in, lark_body body, term *result);
 /* Skips the rest of either. Gives what is between the marks, or no bytes if it is not closed. */
-text_span lark_take_literal(grammar_reader *in, char mark);
+slice lark_take_literal(grammar_reader *in, char mark);
 /* False if the module `common` has no such terminal. */
-bool lark_common_term(term_store *store, text_span name, term *result);
+bool lark_common_term(term_store *store, slice name, term *result);
 
 /* A body, up to the end of its line. */
 bool lark_read_body(lark_compiler *c, lark_body body, term *result);

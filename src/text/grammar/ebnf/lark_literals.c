@@ -22,16 +22,16 @@ void lark_skip(grammar_reader *in, bool lines)
     }
 }
 
-text_span lark_take_name(grammar_reader *in)
+slice lark_take_name(grammar_reader *in)
 {
-    text_span name = reader_take_name(in);
+    slice name = reader_take_name(in);
     /* The hyphen of "name->alias". */
     size_t surplus = name.length > 0 && in->at[-1] == '-' && reader_is_at(in, ">");
     in->at -= surplus;
-    return (text_span){name.bytes, name.length - surplus};
+    return (slice){name.bytes, name.length - surplus};
 }
 
-bool lark_is_terminal(text_span name)
+bool lark_is_terminal(slice name)
 {
     size_t at = 0;
     while (at + 1 < name.length && name.bytes[at] == '_')
@@ -49,17 +49,17 @@ bool lark_take_bar(grammar_reader *in)
     return false;
 }
 
-text_span lark_take_literal(grammar_reader *in, char mark)
+slice lark_take_literal(grammar_reader *in, char mark)
 {
     for (const char *at = in->at; at < in->end && (*at != '\n' || mark == '/'); at++) {
         if (*at == mark) {
-            text_span inside = {in->at, (size_t)(at - in->at)};
+            slice inside = {in->at, (size_t)(at - in->at)};
             in->at = at + 1;
             return inside;
         }
         at += *at == '\\' && at + 1 < in->end;
     }
-    return (text_span){0};
+    return (slice){0};
 }
 
 /* ---- Strings ---- */
@@ -142,7 +142,7 @@ bool lark_read_string(grammar_reader *in, term *result)
 bool lark_read_regex(grammar_reader *in, lark_body body, term *result)
 {
     grammar_reader opening = *in;
-    text_span text = lark_take_literal(in, '/');
+    slice text = lark_take_literal(in, '/');
     if (!text.bytes)
         return reader_refuse(in, "a regular expression that is not closed");
     char flags[8] = "";
@@ -165,7 +165,7 @@ bool lark_read_regex(grammar_reader *in, lark_body body, term *result)
 #define FLOAT "(?:\\d+" EXPONENT "|" DECIMAL EXPONENT "?)"
 #define NUMBER "(?:\\d+|" FLOAT ")"
 
-bool lark_common_term(term_store *store, text_span name, term *result)
+bool lark_common_term(term_store *store, slice name, term *result)
 {
     static const char *const rows[][2] = {
         {"DIGIT", "\\d"},
@@ -195,7 +195,7 @@ bool lark_common_term(term_store *store, text_span name, term *result)
         {"SQL_COMMENT", "--[^\\n]*"},
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        if (text_equals(name, rows[i][0]))
+        if (slice_is(name, rows[i][0]))
             return regex_compile(store, rows[i][1], strlen(rows[i][1]), (regex_options){0}, result,
                                  NULL);
     }

@@ -19,7 +19,7 @@ void reader_fill_error(const grammar_reader *in, const char *cause)
                cause);
 }
 
-void reader_blame_name(grammar_reader *in, const char *noun, text_span name, const char *cause)
+void reader_blame_name(grammar_reader *in, const char *noun, slice name, const char *cause)
 {
     baton_error message;
     error_fill(&message, BATON_ERROR_INVALID, NULL, "the %s \"%.*s\" %s", noun,
@@ -41,20 +41,20 @@ bool reader_is_at(const grammar_reader *in, const char *bytes)
     return in->at < in->end && *in->at && strchr(bytes, *in->at);
 }
 
-text_span reader_take_name(grammar_reader *in)
+slice reader_take_name(grammar_reader *in)
 {
     const char *first = in->at;
     while (in->at < in->end && (isalnum((uint8_t)*in->at) || reader_is_at(in, "-_")))
         in->at++;
-    return (text_span){first, (size_t)(in->at - first)};
+    return (slice){first, (size_t)(in->at - first)};
 }
 
-named_rule *reader_find(grammar_reader *in, text_span name)
+named_rule *reader_find(grammar_reader *in, slice name)
 {
     if (!term_store_charge(in->store, in->rule_count / 16))
         return NULL;
     for (size_t i = in->rule_count; i-- > 0;) {
-        text_span known = in->rules[i].name;
+        slice known = in->rules[i].name;
         if (known.length == name.length && memcmp(known.bytes, name.bytes, name.length) == 0)
             return &in->rules[i];
     }

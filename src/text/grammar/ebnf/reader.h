@@ -9,7 +9,7 @@
 #define READER_DEEPEST_GROUP 200
 
 typedef struct {
-    text_span name;   /* Where it is first mentioned. */
+    slice name;       /* Where it is first mentioned. */
     const char *body; /* Where its definition goes on after the name. NULL until there is one. */
     term rule;
 } named_rule;
@@ -27,7 +27,7 @@ typedef struct {
 
 /* Both say where the fault is. The macros are false, like error_set. */
 void reader_fill_error(const grammar_reader *in, const char *cause);
-void reader_blame_name(grammar_reader *in, const char *noun, text_span name, const char *cause);
+void reader_blame_name(grammar_reader *in, const char *noun, slice name, const char *cause);
 #define reader_refuse(...) (reader_fill_error(__VA_ARGS__), error_false())
 #define reader_refuse_name(...) (reader_blame_name(__VA_ARGS__), error_false())
 
@@ -35,9 +35,9 @@ bool reader_take(grammar_reader *in, const char *text);
 /* Whether one of the bytes is next. */
 bool reader_is_at(const grammar_reader *in, const char *bytes);
 /* Letters, digits, hyphens and underscores. May be empty. */
-text_span reader_take_name(grammar_reader *in);
+slice reader_take_name(grammar_reader *in);
 /* Makes the rule if it is new. Valid until the next call; NULL if the store has failed. */
-named_rule *reader_find(grammar_reader *in, text_span name);
+named_rule *reader_find(grammar_reader *in, slice name);
 /* Reads the JSON value up to the next comma or parenthesis that is outside it, or to its own
  * closing bracket. */
 bool reader_read_json(grammar_reader *in, json_object **value);

@@ -90,7 +90,7 @@ term scalars_term(compiler *c, const value_case *own);
 /* A string's characters, without quotes. */
 term characters_term(compiler *c, const value_case *own, spelling style);
 /* Texts in which the regular expression occurs; see regex_options. */
-term pattern_term(compiler *c, text_span pattern, spelling style, bool generous);
+term pattern_term(compiler *c, slice pattern, spelling style, bool generous);
 /* The matches of a valid expression that is a literal of the program. */
 term noted_regex_term(compiler *c, const char *regex, spelling style);
 /* Raw strings that could be read back as JSON which does not have the shapes. `key` is a tagged

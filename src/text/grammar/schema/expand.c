@@ -68,7 +68,7 @@ static shape *demand_expansion(compiler *c, const value_case *own, const shape *
     term keys = demand_keys_term(c, &item->demand, SPELLING_UTF8);
     property_list listed = case_properties(c, own);
     for (uint32_t i = 0; i < listed.count; i++) {
-        text_span name = listed.items[i].name;
+        slice name = listed.items[i].name;
         if (term_is_nullable(c->store, term_derive_bytes(c->store, keys, name.bytes, name.length)))
             shape_list_add(&c->pool, &choice->any,
                            shape_with_property(&c->pool, item->place, name, item->demand.value));

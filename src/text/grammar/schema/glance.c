@@ -41,7 +41,7 @@ typedef enum {
 
 typedef struct {
     reason_kind kind;
-    text_span name;
+    slice name;
     shape *theirs; /* The property's. */
 } reason;
 
@@ -134,7 +134,7 @@ bool case_negate(compiler *c, value_case *own, shape *negated)
 
 /* ---- Branches that leave no object ---- */
 
-static bool property_is_impossible(compiler *c, const value_case *own, text_span name)
+static bool property_is_impossible(compiler *c, const value_case *own, slice name)
 {
     bool required = false, apart = false;
     const shape *previous = NULL;

@@ -46,9 +46,9 @@ static inline void *field_of(const occurrence *at)
     return (char *)at->owner + at->row->offset;
 }
 
-static inline text_span key_of(const struct lh_entry *entry)
+static inline slice key_of(const struct lh_entry *entry)
 {
-    return (text_span){lh_entry_k(entry), strlen(lh_entry_k(entry))};
+    return (slice){lh_entry_k(entry), strlen(lh_entry_k(entry))};
 }
 
 /* A lenient reader goes on as if the keyword were not there. */

@@ -13,7 +13,7 @@ enum {
 };
 
 typedef struct {
-    text_span pattern;
+    slice pattern;
     const shape *owner;
     shape *value;
 } key_pattern;
@@ -96,7 +96,7 @@ static void plan_gather(object_plan *plan)
 
 /* What follows a key. `name` is NULL for one that is not listed; `matches` has a bit a pattern,
  * and `met` a bit a demand. */
-static term member_value_term(const object_plan *plan, const text_span *name, uint64_t matches,
+static term member_value_term(const object_plan *plan, const slice *name, uint64_t matches,
                               uint32_t met)
 {
     compiler *c = plan->c;
@@ -131,14 +131,14 @@ static bool keys_must_differ(const object_plan *plan)
     return role_within(plan->own->role) != ROLE_VALUE;
 }
 
-static term name_term(const object_plan *plan, text_span name)
+static term name_term(const object_plan *plan, slice name)
 {
     return charset_text_term(plan->c->store, name.bytes, name.length, plan->key_style);
 }
 
 /* A key that would seem to end early. Where keys are bare it is quoted; between tags it cannot be
  * written. */
-static term key_guard(const object_plan *plan, text_span name, term key)
+static term key_guard(const object_plan *plan, slice name, term key)
 {
     term_store *store = plan->c->store;
     const notation *style = &plan->c->style;
@@ -152,7 +152,7 @@ static term key_guard(const object_plan *plan, text_span name, term key)
     return term_sequence(store, style->quote, key, style->quote);
 }
 
-static term listed_member_term(const object_plan *plan, text_span name)
+static term listed_member_term(const object_plan *plan, slice name)
 {
     term_store *store = plan->c->store;
     term key = name_term(plan, name);
@@ -203,7 +203,7 @@ static void unlisted_add(object_plan *plan, term keys, uint32_t at, uint64_t mat
     if (!term_is_live(store, keys))
         return;
     if (at < plan->pattern_count) {
-        text_span pattern = plan->patterns[at].pattern;
+        slice pattern = plan->patterns[at].pattern;
         unlisted_add(plan, term_both(store, keys, pattern_term(c, pattern, plan->key_style, false)),
                      at + 1, matches | UINT64_C(1) << at);
         unlisted_add(plan,

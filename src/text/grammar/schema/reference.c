@@ -55,7 +55,7 @@ static holding member_holding(holding held, const char *key)
 typedef struct {
     const schema_document *document;
     const char *key;
-    text_span text;
+    slice text;
     bool is_anchor;
     bool anywhere; /* Also where no keyword says that a value is a schema. */
 } search;

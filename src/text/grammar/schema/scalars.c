@@ -7,7 +7,7 @@
 
 /* ---- Strings ---- */
 
-static term regex_term(compiler *c, text_span text, regex_options options)
+static term regex_term(compiler *c, slice text, regex_options options)
 {
     term result;
     /* Its syntax was checked when it was read. */
@@ -15,7 +15,7 @@ static term regex_term(compiler *c, text_span text, regex_options options)
     return result;
 }
 
-term pattern_term(compiler *c, text_span pattern, spelling style, bool generous)
+term pattern_term(compiler *c, slice pattern, spelling style, bool generous)
 {
     return regex_term(
         c, pattern,
@@ -25,7 +25,7 @@ term pattern_term(compiler *c, text_span pattern, spelling style, bool generous)
 
 static term constant_characters(compiler *c, json_object *string, spelling style)
 {
-    text_span text = constant_text(string);
+    slice text = constant_text(string);
     return charset_text_term(c->store, text.bytes, text.length, style);
 }
 
@@ -33,7 +33,7 @@ term noted_regex_term(compiler *c, const char *regex, spelling style)
 {
     term *noted = term_note_find(c->store, regex, style);
     if (!*noted)
-        *noted = regex_term(c, (text_span){regex, strlen(regex)}, (regex_options){.style = style});
+        *noted = regex_term(c, slice_of_string(regex), (regex_options){.style = style});
     return *noted;
 }
 

@@ -30,23 +30,22 @@ static bool option_is_set(json_object *options, const char *key)
     return json_object_get_boolean(json_member(options, key));
 }
 
-static text_span option_text(json_object *options, const char *key)
+static slice option_text(json_object *options, const char *key)
 {
-    return json_member_string(options, key) ? constant_text(json_member(options, key))
-                                            : (text_span){0};
+    return json_member_string(options, key) ? constant_text(json_member(options, key)) : (slice){0};
 }
 
 /* Whether it is absent, or is the mark with only spaces after it. */
 static bool option_is_spaced(json_object *options, const char *key, const char *mark)
 {
-    text_span text = option_text(options, key);
+    slice text = option_text(options, key);
     return !text.bytes || (*text.bytes == *mark && 1 + strspn(text.bytes + 1, " ") == text.length);
 }
 
 static term option_term(compiler *c, const token_index *index, json_object *options,
                         const char *key, term otherwise)
 {
-    text_span text = option_text(options, key);
+    slice text = option_text(options, key);
     return text.bytes ? marked_term(c->store, index, text) : otherwise;
 }
 

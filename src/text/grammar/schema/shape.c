@@ -89,16 +89,11 @@ void property_add(shape_pool *pool, property_list *list, property item)
     }
 }
 
-static bool spans_equal(text_span a, text_span b)
-{
-    return a.length == b.length && memcmp(a.bytes, b.bytes, a.length) == 0;
-}
-
-property *property_find(shape_pool *pool, const property_list *list, text_span name)
+property *property_find(shape_pool *pool, const property_list *list, slice name)
 {
     uint32_t count = term_store_charge(pool->terms, list->count / 16) ? list->count : 0;
     for (uint32_t i = 0; i < count; i++) {
-        if (spans_equal(list->items[i].name, name))
+        if (slice_equals(list->items[i].name, name))
             return &list->items[i];
     }
     return NULL;
@@ -120,14 +115,14 @@ shape *shape_not(shape_pool *pool, shape *negated)
     return negated->negation;
 }
 
-shape *shape_with_property(shape_pool *pool, const char *place, text_span name, shape *value)
+shape *shape_with_property(shape_pool *pool, const char *place, slice name, shape *value)
 {
     shape *made = shape_make(pool, place, TYPE_OBJECT);
     property_add(pool, &made->properties, (property){name, value, true});
     return made;
 }
 
-shape *shape_without_property(shape_pool *pool, const char *place, text_span name)
+shape *shape_without_property(shape_pool *pool, const char *place, slice name)
 {
     shape *made = shape_make(pool, place, TYPE_OBJECT);
     property_add(pool, &made->properties, (property){name, shape_make(pool, place, 0), false});
@@ -144,9 +139,9 @@ long double constant_number(json_object *number)
     return value < 0 ? (long double)value : (long double)json_object_get_uint64(number);
 }
 
-text_span constant_text(json_object *string)
+slice constant_text(json_object *string)
 {
-    return (text_span){json_object_get_string(string), (size_t)json_object_get_string_len(string)};
+    return (slice){json_object_get_string(string), (size_t)json_object_get_string_len(string)};
 }
 
 bool constants_equal(json_object *a, json_object *b)
@@ -154,7 +149,7 @@ bool constants_equal(json_object *a, json_object *b)
     bool is_text = json_object_is_type(a, json_type_string);
     if (is_text != json_object_is_type(b, json_type_string))
         return false;
-    return is_text ? spans_equal(constant_text(a), constant_text(b))
+    return is_text ? slice_equals(constant_text(a), constant_text(b))
                    : constant_number(a) == constant_number(b);
 }
 
@@ -250,7 +245,7 @@ static void demand_add(failures *list, shape *key, shape *failed, const property
     way->last_resort = true;
 }
 
-static shape *pattern_shape(const failures *list, text_span pattern, bool inverted)
+static shape *pattern_shape(const failures *list, slice pattern, bool inverted)
 {
     shape *made = shape_make(list->pool, list->original->place, TYPE_STRING);
     made->pattern = pattern;

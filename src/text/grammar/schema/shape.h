@@ -32,8 +32,8 @@ typedef struct {
 } shape_list;
 
 typedef struct {
-    text_span name; /* A regular expression in `pattern_properties`. */
-    shape *value;   /* NULL for a name that is only required. */
+    slice name;   /* A regular expression in `pattern_properties`. */
+    shape *value; /* NULL for a name that is only required. */
     bool required;
 } property;
 
@@ -78,7 +78,7 @@ struct shape {
     number_step step;
 
     count_range length;
-    text_span pattern;
+    slice pattern;
     const string_format *format;
 
     count_range item_count;
@@ -137,19 +137,19 @@ void shape_pool_account(shape_pool *pool, const char *place, shape_cost before);
 shape *shape_make(shape_pool *pool, const char *place, unsigned types);
 void shape_list_add(shape_pool *pool, shape_list *list, shape *item);
 void property_add(shape_pool *pool, property_list *list, property item);
-property *property_find(shape_pool *pool, const property_list *list, text_span name);
+property *property_find(shape_pool *pool, const property_list *list, slice name);
 /* Generates members that it does not list, unless it forbids them. */
 void shape_open(shape_pool *pool, shape *owner);
 shape *shape_not(shape_pool *pool, shape *negated);
 /* Objects that have the property, or that lack it. */
-shape *shape_with_property(shape_pool *pool, const char *place, text_span name, shape *value);
-shape *shape_without_property(shape_pool *pool, const char *place, text_span name);
+shape *shape_with_property(shape_pool *pool, const char *place, slice name, shape *value);
+shape *shape_without_property(shape_pool *pool, const char *place, slice name);
 /* Values that fail the shape, with `negated` only further down. Those that could only fail by a
  * format, a duplicate or what is unevaluated are left out. */
 shape *shape_complement(shape_pool *pool, shape *original);
 
 long double constant_number(json_object *number);
-text_span constant_text(json_object *string);
+slice constant_text(json_object *string);
 bool constants_equal(json_object *a, json_object *b);
 
 /* How much of a schema is read. A plain schema keeps only the keywords that cost little. */

@@ -56,7 +56,7 @@ static bool count_read(const occurrence *at)
 }
 
 /* A lenient reader asks for no `cause`, and learns whether it can match more instead. */
-static bool regex_check(const occurrence *at, text_span text, baton_error *cause)
+static bool regex_check(const occurrence *at, slice text, baton_error *cause)
 {
     term unused;
     regex_options options = {.style = SPELLING_JSON, .lenient = !cause};
@@ -71,7 +71,7 @@ static bool pattern_read(const occurrence *at)
 {
     if (!json_object_is_type(at->value, json_type_string))
         return keyword_refuse(at, "must be a string");
-    text_span text = constant_text(at->value);
+    slice text = constant_text(at->value);
     baton_error cause;
     bool exact = regex_check(at, text, &cause);
     if (!exact && !keyword_refuse(at, cause.message))
@@ -182,7 +182,7 @@ static bool others_read(const occurrence *at)
 static void names_require(shape_pool *pool, shape *owner, json_object *names)
 {
     for (size_t i = 0; i < json_object_array_length(names); i++) {
-        text_span name = constant_text(json_object_array_get_idx(names, i));
+        slice name = constant_text(json_object_array_get_idx(names, i));
         property *known = property_find(pool, &owner->properties, name);
         if (known)
             known->required = true;

@@ -10,7 +10,7 @@ term marked_token_term(term_store *store, baton_token token)
     return term_range(store, symbol, symbol, 1);
 }
 
-term marked_term(term_store *store, const token_index *index, text_span text)
+term marked_term(term_store *store, const token_index *index, slice text)
 {
     size_t from = store->stack_count;
     for (size_t at = 0, length; at < text.length && !store->fault; at += length ? length : 1) {
@@ -22,7 +22,7 @@ term marked_term(term_store *store, const token_index *index, text_span text)
     return term_join_sequence(store, from);
 }
 
-term marked_either_term(term_store *store, const token_index *index, text_span text)
+term marked_either_term(term_store *store, const token_index *index, slice text)
 {
     return term_or(store, marked_term(store, index, text),
                    term_bytes(store, text.bytes, text.length));
@@ -40,17 +40,17 @@ term marked_without_term(term_store *store, term stops)
                        term_sequence(store, TERM_ANYTHING, stops, TERM_ANYTHING));
 }
 
-term marked_raw_term(term_store *store, const token_index *index, text_span closer)
+term marked_raw_term(term_store *store, const token_index *index, slice closer)
 {
     while (closer.length > 1 && isspace((uint8_t)closer.bytes[closer.length - 1]))
         closer.length--;
     while (closer.length > 1 && isspace((uint8_t)*closer.bytes))
-        closer = (text_span){closer.bytes + 1, closer.length - 1};
+        closer = (slice){closer.bytes + 1, closer.length - 1};
     return marked_without_term(store, closer.length ? marked_either_term(store, index, closer)
                                                     : TERM_NOTHING);
 }
 
-term marked_until_term(term_store *store, const token_index *index, text_span text)
+term marked_until_term(term_store *store, const token_index *index, slice text)
 {
     term ends_so = term_then(store, characters_term(store), marked_term(store, index, text));
     term goes_on = term_sequence(store, TERM_ANYTHING, marked_either_term(store, index, text),

@@ -4,26 +4,17 @@
 
 #include <string.h>
 
+#include "base/slice.h"
 #include "text/grammar/term/term.h"
 #include "text/grammar/tokens/token_index.h"
 
-typedef struct {
-    const char *bytes; /* NULL when there is none. */
-    size_t length;
-} text_span;
-
-static inline bool text_equals(text_span text, const char *string)
-{
-    return text.length == strlen(string) && memcmp(text.bytes, string, text.length) == 0;
-}
-
 term marked_token_term(term_store *store, baton_token token);
-term marked_term(term_store *store, const token_index *index, text_span text);
+term marked_term(term_store *store, const token_index *index, slice text);
 /* The text as it is marked, and also with its tokens spelt out in characters. */
-term marked_either_term(term_store *store, const token_index *index, text_span text);
+term marked_either_term(term_store *store, const token_index *index, slice text);
 /* Any characters in which `stops` does not occur. */
 term marked_without_term(term_store *store, term stops);
 /* Any characters in which the closer does not occur, even without the whitespace around it. */
-term marked_raw_term(term_store *store, const token_index *index, text_span closer);
+term marked_raw_term(term_store *store, const token_index *index, slice closer);
 /* Any characters, up to and with the first occurrence of the text. */
-term marked_until_term(term_store *store, const token_index *index, text_span text);
+term marked_until_term(term_store *store, const token_index *index, slice text);

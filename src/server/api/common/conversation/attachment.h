@@ -1,7 +1,7 @@
 /* Files that travel inside a request, as base64 or as a data URL. */
 #pragma once
 
-#include "chat/formats/marked.h"
+#include "base/slice.h"
 
 /* `scheme` is "data:", "http://" or the like. */
 bool attachment_has_scheme(const char *text, const char *scheme);

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/numeric.h"
+#include "chat/formats/marked.h"
 #include "server/api/common/conversation/attachment.h"
 
 #define LONGEST_NAME 255
