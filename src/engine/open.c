@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/numeric.h"
+#include "base/os/cores.h"
 #include "base/os/system.h"
 #include "engine/engine.h"
 #include "engine/pool_size.h"
@@ -108,7 +109,7 @@ static void sizes_fill(baton_engine *engine, const baton_options *options, tower
         .context = MIN(source->trained_context, rules->budget),
         .kv_tokens = rules->budget,
         .slots = rules->slots,
-        .threads = options->threads ? options->threads : system_cores(),
+        .threads = options->threads ? options->threads : cores_usable(),
         .parameters = source->parameters,
         .weight_bytes = (uint64_t)cost.file_bytes,
         .kv_bytes = pools_bytes(rules, &source->tower, options, rules->budget),

@@ -2,19 +2,15 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 
-/* The least of the physical cores in our affinity mask and every enclosing cgroup's CPU quota,
- * rounded down. At least 1. */
-uint32_t system_cores(void);
+/* The most cores that are worth using, however many there are: a cgroup's quota, or a Mac's fast
+ * ones. UINT64_MAX when nothing limits them. */
+uint64_t system_core_limit(void);
 /* Bytes that we could still fill without swapping or meeting a cgroup's limit. File pages that
  * the kernel can drop count as available. UINT64_MAX when that cannot be found out. */
 uint64_t system_available_memory(void);
+/* The same, from the proc/ and sys/ inside the folder `root`. */
+uint64_t system_available_memory_in(const char *root);
 /* False when no driver offers a GPU, which is far quicker to see than what one can do. */
 bool system_may_have_gpu(void);
-
-/* The first two, from the proc/ and sys/ inside the folder `root`, for a process that may run on
- * the CPUs listed. */
-uint32_t system_cores_in(const char *root, const uint32_t *cpus, size_t cpu_count);
-uint64_t system_available_memory_in(const char *root);

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/numeric.h"
-#include "base/os/system.h"
+#include "base/os/cores.h"
 #include "cli/commands/commands.h"
 #include "cli/settings/model_path.h"
 
@@ -53,7 +53,7 @@ bool command_bench(const cli_settings *settings, baton_error *error)
     bench_plan plan;
     if (!bench_plan_make(&plan, &options, error))
         return false;
-    plan.threads = settings->engine.threads ? settings->engine.threads : system_cores();
+    plan.threads = settings->engine.threads ? settings->engine.threads : cores_usable();
     plan.seed = fresh_seed();
 
     bench_client *client = remote ? http_client_open(settings->model, settings->alias, error)

@@ -8,6 +8,7 @@
 #include "backend/devices.h"
 #include "base/clock.h"
 #include "base/numeric.h"
+#include "base/os/cores.h"
 #include "base/os/pages.h"
 #include "base/os/system.h"
 #include "exec/hosts/gpu_query.h"
@@ -84,7 +85,7 @@ static bool device_memory_find(const char *device, uint64_t *bytes, baton_error 
 bool probe_here(const char *device, uint32_t threads, bool measure_speed, host_facts *facts,
                 baton_error *error)
 {
-    *facts = (host_facts){.memory_bytes = system_available_memory(), .cores = system_cores()};
+    *facts = (host_facts){.memory_bytes = system_available_memory(), .cores = cores_usable()};
     bool exists = device_is_own(device) ? device_check_own(device, error)
                                         : device_memory_find(device, &facts->memory_bytes, error);
     return exists && (!measure_speed || speed_measure(device, threads ? threads : facts->cores,

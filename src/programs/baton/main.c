@@ -1,6 +1,7 @@
 /* The baton program: picks a command, parses its flags and runs it. */
 #include <signal.h>
 
+#include "base/os/cores.h"
 #include "cli/commands/usage.h"
 #include "cli/parse.h"
 
@@ -40,6 +41,7 @@ static int run(const command *chosen, const cli_settings *settings)
                  "only this node of the Slurm allocation is used; --hosts slurm takes all");
     signal(SIGPIPE, SIG_IGN);
     baton_catch_bus_errors();
+    cores_prepare_process();
     if ((settings->list_devices ? command_list_devices : chosen->run)(settings, &error))
         return 0;
     parse_name_flag_in_error(&error);

@@ -3,15 +3,15 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/numeric.h"
+#include "base/os/cgroup.h"
 #include "base/os/system.h"
 #include "support/testing.h"
 
 static char root[64];
-static const uint32_t cpus[] = {0, 1, 2, 3, 4, 5, 6, 7};
 
 static int make_root(void **state)
 {
@@ -68,30 +68,14 @@ static void put_version_1(void)
 static void test_nothing_or_nonsense_to_read(void **state)
 {
     (void)state;
-    assert_int_equal(system_cores_in(root, cpus, 8), 8);
-    assert_int_equal(system_cores_in(root, cpus, 0), 1);
+    assert_int_equal(cgroup_cores(root), UINT64_MAX);
     put("proc/self/cgroup", "\n:\n0::/\n");
     put("proc/self/mountinfo",
         " - \n1 - cgroup2 x rw\n1 2 3 / /g\\0 - cgroup2\n1 2 3 / / - cgroup2 x y");
     put("cpu.max", "100000 0\n");
     put("proc/meminfo", "");
-    assert_int_equal(system_cores_in(root, cpus, 8), 8);
+    assert_int_equal(cgroup_cores(root), UINT64_MAX);
     assert_true(system_available_memory_in(root) == UINT64_MAX);
-}
-
-static void test_hardware_threads_share_a_core(void **state)
-{
-    (void)state;
-    const char *siblings[] = {"0,2\n", "1,3\n", "0,2\n", "1,3\n", "4-5\n", "4-5\n"};
-    for (size_t cpu = 0; cpu < COUNT_OF(siblings); cpu++) {
-        char name[96];
-        snprintf(name, sizeof name, "sys/devices/system/cpu/cpu%zu/topology/thread_siblings_list",
-                 cpu);
-        put(name, siblings[cpu]);
-    }
-    assert_int_equal(system_cores_in(root, cpus, 6), 3);
-    assert_int_equal(system_cores_in(root, (uint32_t[]){2, 3, 5}, 3), 3);
-    assert_int_equal(system_cores_in(root, (uint32_t[]){1, 3}, 2), 1);
 }
 
 static void test_quota_version_2(void **state)
@@ -99,14 +83,13 @@ static void test_quota_version_2(void **state)
     (void)state;
     put_version_2();
     put("my groups/a/b:c/cpu.max", "max 100000\n");
-    assert_int_equal(system_cores_in(root, cpus, 8), 8);
+    assert_int_equal(cgroup_cores(root), UINT64_MAX);
     put("my groups/a/b:c/cpu.max", "590000 100000\n");
-    assert_int_equal(system_cores_in(root, cpus, 8), 5);
-    assert_int_equal(system_cores_in(root, cpus, 4), 4);
+    assert_int_equal(cgroup_cores(root), 5);
     put("my groups/a/cpu.max", "150000 50000\n");
-    assert_int_equal(system_cores_in(root, cpus, 8), 3);
+    assert_int_equal(cgroup_cores(root), 3);
     put("my groups/cpu.max", "50000 100000\n");
-    assert_int_equal(system_cores_in(root, cpus, 8), 1);
+    assert_int_equal(cgroup_cores(root), 0);
 }
 
 static void test_quota_version_1(void **state)
@@ -117,10 +100,10 @@ static void test_quota_version_1(void **state)
     put("near/cpu.cfs_period_us", "100000\n");
     put("cpu/job/cpu.cfs_quota_us", "-1\n");
     put("cpu/job/cpu.cfs_period_us", "100000\n");
-    assert_int_equal(system_cores_in(root, cpus, 8), 8);
+    assert_int_equal(cgroup_cores(root), UINT64_MAX);
     put("cpu/cpu.cfs_quota_us", "250000\n");
     put("cpu/cpu.cfs_period_us", "100000\n");
-    assert_int_equal(system_cores_in(root, cpus, 8), 2);
+    assert_int_equal(cgroup_cores(root), 2);
 }
 
 static void test_memory_version_2(void **state)
@@ -150,7 +133,6 @@ static void test_memory_version_1(void **state)
 static void test_this_machine(void **state)
 {
     (void)state;
-    assert_in_range(system_cores(), 1, sysconf(_SC_NPROCESSORS_ONLN));
     assert_in_range(system_available_memory(), 1 << 20,
                     (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE));
 }
@@ -161,7 +143,6 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         test_in_root(test_nothing_or_nonsense_to_read),
-        test_in_root(test_hardware_threads_share_a_core),
         test_in_root(test_quota_version_2),
         test_in_root(test_quota_version_1),
         test_in_root(test_memory_version_2),
