@@ -1,50 +1,40 @@
 #include "base/base64.h"
 
+#include <openssl/evp.h>
+
 #include "base/numeric.h"
 
-static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+/* libcrypto counts in int, so it gets a piece at a time. */
+enum {
+    PIECE_BYTES = 3 << 10,
+    PIECE_DIGITS = 4 << 10,
+};
 
 void base64_encode(buffer *out, const void *bytes, size_t length)
 {
-    const uint8_t *from = bytes;
-    for (size_t at = 0; at < length; at += 3) {
-        size_t count = MIN(length - at, 3);
-        uint32_t bits = 0;
-        for (size_t i = 0; i < count; i++)
-            bits |= (uint32_t)from[at + i] << (16 - 8 * i);
-        char group[] = "====";
-        for (size_t i = 0; i <= count; i++)
-            group[i] = digits[bits >> (18 - 6 * i) & 63];
-        buffer_append(out, group, 4);
+    for (size_t at = 0; at < length; at += PIECE_BYTES) {
+        uint8_t digits[PIECE_DIGITS + 1];
+        int count = (int)MIN(length - at, PIECE_BYTES);
+        buffer_append(out, digits,
+                      (size_t)EVP_EncodeBlock(digits, (const uint8_t *)bytes + at, count));
     }
 }
 
-/* -1 outside the alphabet. */
-static int digit_value(char digit)
-{
-    if (digit >= 'A' && digit <= 'Z')
-        return digit - 'A';
-    if (digit >= 'a' && digit <= 'z')
-        return digit - 'a' + 26;
-    if (digit >= '0' && digit <= '9')
-        return digit - '0' + 52;
-    return digit == '+' ? 62 : digit == '/' ? 63 : -1;
-}
-
+/* libcrypto takes only whole groups of four, reads '=' anywhere as a zero, and trims blanks from
+ * both ends, which shows in the count that it returns. */
 bool base64_decode(buffer *out, const char *text, size_t length)
 {
     for (int padding = 0; padding < 2 && length > 0 && text[length - 1] == '='; padding++)
         length--;
-    for (size_t at = 0; at < length; at += 4) {
-        size_t count = MIN(length - at, 4);
-        uint32_t bits = 0;
-        for (size_t i = 0; i < count; i++) {
-            int value = digit_value(text[at + i]);
-            if (value < 0)
-                return false;
-            bits |= (uint32_t)value << (18 - 6 * i);
-        }
-        buffer_append(out, (uint8_t[]){bits >> 16, bits >> 8 & 0xFF, bits & 0xFF}, count - 1);
+    for (size_t at = 0; at < length; at += PIECE_DIGITS) {
+        uint8_t digits[PIECE_DIGITS], bytes[PIECE_BYTES];
+        size_t count = MIN(length - at, PIECE_DIGITS), whole = round_up(count, 4);
+        memcpy(digits, text + at, count);
+        memset(digits + count, 'A', whole - count);
+        if (memchr(digits, '=', count) ||
+            EVP_DecodeBlock(bytes, digits, (int)whole) != (int)whole / 4 * 3)
+            return false;
+        buffer_append(out, bytes, count * 3 / 4);
     }
     return length % 4 != 1;
 }

@@ -5,5 +5,5 @@
 
 /* Appends the text, with padding. */
 void base64_encode(buffer *out, const void *bytes, size_t length);
-/* Appends the bytes. Padding is optional. False if the text is not base64. */
+/* Appends the bytes. Padding is optional. False if the text is not base64, or has blanks. */
 bool base64_decode(buffer *out, const char *text, size_t length);
