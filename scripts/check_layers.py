@@ -25,7 +25,8 @@ ENGINE_AND_BELOW = """
     sample
     exec exec/transport exec/stage exec/hosts exec/placement exec/pipeline
     propose
-    engine/request engine/media engine/speculation engine
+    engine/state engine/request engine/media engine/disk engine/speculation engine/loop
+    engine/setup engine
 """.split()
 FOLDERS = (
     ENGINE_AND_BELOW

@@ -2,17 +2,17 @@
 
 digest page_tag(const prefix_context *context, uint32_t index)
 {
-    const prefix_image *images = context->images.items;
+    const prefix_name *names = context->names.items;
     uint32_t first = 0;
-    for (uint32_t end = context->images.count; first < end;) {
+    for (uint32_t end = context->names.count; first < end;) {
         uint32_t middle = first + (end - first) / 2;
-        if (images[middle].position / PAGE_TOKENS < index)
+        if (names[middle].position / PAGE_TOKENS < index)
             first = middle + 1;
         else
             end = middle;
     }
     digest tag = context->scope;
-    for (; first < context->images.count && images[first].position / PAGE_TOKENS == index; first++)
-        tag = digest_extend(tag, &images[first].name, sizeof(digest));
+    for (; first < context->names.count && names[first].position / PAGE_TOKENS == index; first++)
+        tag = digest_extend(tag, &names[first].name, sizeof(digest));
     return tag;
 }

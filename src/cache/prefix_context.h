@@ -4,23 +4,24 @@
 #include "base/digest.h"
 #include "compute/step.h"
 
-/* The tokens of every image's rows are the same, so this tells them apart. */
+/* An input whose rows are given, such as an image. Its tokens are only placeholders, so this tells
+ * it from another. */
 typedef struct {
     uint32_t position; /* Of its first row. */
     digest name;
-} prefix_image;
+} prefix_name;
 
 /* Borrowed, and by rising position. */
 typedef struct {
-    const prefix_image *items;
+    const prefix_name *items;
     uint32_t count;
-} prefix_images;
+} prefix_names;
 
 typedef struct {
     digest scope;
-    prefix_images images;
+    prefix_names names;
 } prefix_context;
 
 /* Pages match only if their tags are equal. The tag of the one at this index of a sequence is its
- * scope, extended by the name of each image that starts in it. */
+ * scope, extended by the name of each input that starts in it. */
 digest page_tag(const prefix_context *context, uint32_t index);

@@ -31,7 +31,7 @@ void baton_get_status(baton_engine *engine, baton_engine_status *status)
     status->checkpoint_bytes = checkpoints_bytes(&sched->cache.checkpoints);
     status->window_tokens = sched->cache.pools[POOL_WINDOW].used_count * PAGE_TOKENS;
     status->pauses = sched->pauses;
-    status->disk_pages_unsaved = traffic_unsaved(sched);
+    status->disk_pages_unsaved = transfers_unsaved(sched);
     status->disk_pages_restored = sched->disk.restored;
     status->disk_pages_dropped += sched->disk.dropped;
     double wait_ms = engine->service_ms * (status->waiting + 1) / MAX(status->running, 1);

@@ -8,16 +8,16 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "engine/disk_tier.h"
+#include "engine/disk/disk_tier.h"
+#include "engine/disk/fingerprinter.h"
+#include "engine/loop/progress.h"
+#include "engine/loop/recovery.h"
 #include "engine/media/image_service.h"
-#include "engine/progress.h"
-#include "engine/recovery.h"
 #include "engine/request/constraint.h"
 #include "engine/request/embedding.h"
 #include "engine/request/event_queue.h"
-#include "engine/signature.h"
 #include "engine/speculation/speculation.h"
-#include "engine/tenant.h"
+#include "engine/state/tenant.h"
 #include "exec/hosts/device_choice.h"
 #include "exec/pipeline/cluster.h"
 #include "model/model.h"

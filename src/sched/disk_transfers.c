@@ -13,7 +13,7 @@ static page_ledger *ledger_of(scheduler *sched, pool_kind pool)
 
 /* ---- Transfers ---- */
 
-static uint32_t transfers_count(const disk_traffic *disk, bool reads)
+static uint32_t transfers_count(const disk_transfers *disk, bool reads)
 {
     uint32_t count = 0;
     for (const transfer *item = disk->transfers; item < disk->transfers + disk->capacity; item++)
@@ -22,7 +22,7 @@ static uint32_t transfers_count(const disk_traffic *disk, bool reads)
 }
 
 /* The lowest, so that the other buffers take no memory until they are needed. */
-static transfer *transfer_find_free(disk_traffic *disk, pool_kind pool)
+static transfer *transfer_find_free(disk_transfers *disk, pool_kind pool)
 {
     uint32_t first = pool == POOL_RECURRENT ? disk->capacity - LARGE_TRANSFERS : 0;
     for (transfer *item = disk->transfers + first; item < disk->transfers + disk->capacity;
@@ -33,7 +33,7 @@ static transfer *transfer_find_free(disk_traffic *disk, pool_kind pool)
     return NULL;
 }
 
-static void transfer_move(disk_traffic *disk, transfer *item, page_moves *moves)
+static void transfer_move(disk_transfers *disk, transfer *item, page_moves *moves)
 {
     item->state = TRANSFER_MOVING;
     moves->items[moves->count++] = (struct page_move){item->page, item - disk->transfers,
@@ -46,7 +46,7 @@ static uint64_t transfer_rank(const transfer *item)
     return (uint64_t)(item->kind != TRANSFER_READ) << 32 | item->label.index;
 }
 
-transfer *traffic_next(disk_traffic *disk)
+transfer *transfers_next(disk_transfers *disk)
 {
     transfer *best = NULL;
     for (transfer *item = disk->transfers; item < disk->transfers + disk->capacity; item++) {
@@ -101,9 +101,9 @@ static void span_overwrite(scheduler *sched, const step *work, const step_span *
     }
 }
 
-void traffic_plan_exports(scheduler *sched, const step *work, page_moves *moves)
+void transfers_plan_exports(scheduler *sched, const step *work, page_moves *moves)
 {
-    disk_traffic *disk = &sched->disk;
+    disk_transfers *disk = &sched->disk;
     if (disk->capacity == 0)
         return;
     for (const step_copy *copy = step_copies(work); copy < step_copies(work) + work->count.copies;
@@ -120,7 +120,7 @@ void traffic_plan_exports(scheduler *sched, const step *work, page_moves *moves)
     }
 }
 
-uint32_t traffic_unsaved(const scheduler *sched)
+uint32_t transfers_unsaved(const scheduler *sched)
 {
     uint32_t count = transfers_count(&sched->disk, false);
     for (pool_kind pool = 0; pool < POOL_COUNT; pool++)
@@ -152,7 +152,7 @@ static bool restore_could_help(const scheduler *sched, const sequence *seq)
 }
 
 /* Gives up the reader's pages from this index on. */
-static void reads_cut(disk_traffic *disk, uint32_t index)
+static void reads_cut(disk_transfers *disk, uint32_t index)
 {
     disk->end_import = index;
     disk->yielding = false;
@@ -168,7 +168,7 @@ static void reads_cut(disk_traffic *disk, uint32_t index)
 
 static void reader_dismiss(scheduler *sched)
 {
-    disk_traffic *disk = &sched->disk;
+    disk_transfers *disk = &sched->disk;
     disk->reader->restoring = disk->yielding;
     reads_cut(disk, 0);
     resume_hold(sched, disk->reader, 0, 0);
@@ -183,7 +183,7 @@ static void label_advance_along(page_label *label, const sequence *seq)
                   seq->tokens + (size_t)next * PAGE_TOKENS);
 }
 
-static uint32_t slots_until_turn(const disk_traffic *disk, const sequence *seq)
+static uint32_t slots_until_turn(const disk_transfers *disk, const sequence *seq)
 {
     return (seq->slot + BATON_MAX_SLOTS - disk->next_slot) % BATON_MAX_SLOTS;
 }
@@ -191,7 +191,7 @@ static uint32_t slots_until_turn(const disk_traffic *disk, const sequence *seq)
 /* The sequence whose turn is next, or NULL. Turns go round the slots. */
 static sequence *waiter_find(const scheduler *sched)
 {
-    const disk_traffic *disk = &sched->disk;
+    const disk_transfers *disk = &sched->disk;
     sequence *next = NULL;
     for (uint32_t i = 0; i < sched->running_count; i++) {
         sequence *seq = sched->running[i];
@@ -205,7 +205,7 @@ static sequence *waiter_find(const scheduler *sched)
 /* Gives the turn to the next sequence that still has a use for it. */
 static void reader_choose(scheduler *sched)
 {
-    disk_traffic *disk = &sched->disk;
+    disk_transfers *disk = &sched->disk;
     for (sequence *seq; !disk->reader && (seq = waiter_find(sched));) {
         seq->restoring = restore_could_help(sched, seq);
         if (!seq->restoring)
@@ -228,7 +228,7 @@ static void reader_choose(scheduler *sched)
 
 static void seek_start(scheduler *sched)
 {
-    disk_traffic *disk = &sched->disk;
+    disk_transfers *disk = &sched->disk;
     const sequence *seq = disk->reader;
     disk->seeking = true;
     disk->seek_floor = resume_position(sched, seq) / PAGE_TOKENS;
@@ -243,7 +243,7 @@ static void seek_start(scheduler *sched)
 
 static void seek_ask(scheduler *sched, pool_kind pool, uint32_t index)
 {
-    disk_traffic *disk = &sched->disk;
+    disk_transfers *disk = &sched->disk;
     transfer *item = transfer_find_free(disk, pool);
     if (!item)
         return;
@@ -263,7 +263,7 @@ static void seek_miss(scheduler *sched, uint32_t index)
 /* False when the search is over. */
 static bool seek_advance(scheduler *sched)
 {
-    disk_traffic *disk = &sched->disk;
+    disk_transfers *disk = &sched->disk;
     sequence *seq = disk->reader;
     const checkpoint_options *needs = &sched->options.checkpoints;
     if (!checkpoints_are_needed(needs))
@@ -326,7 +326,7 @@ static void seek_import(scheduler *sched, transfer *item, page_moves *moves)
 
 static bool reader_is_done(scheduler *sched)
 {
-    const disk_traffic *disk = &sched->disk;
+    const disk_transfers *disk = &sched->disk;
     return !disk->readable ||
            (disk->next_import == disk->end_import && (disk->yielding || !seek_advance(sched)));
 }
@@ -334,7 +334,7 @@ static bool reader_is_done(scheduler *sched)
 /* A long restore stops where it is once it has had its turn, and goes on after the others. */
 static void turn_shorten(scheduler *sched)
 {
-    disk_traffic *disk = &sched->disk;
+    disk_transfers *disk = &sched->disk;
     uint32_t asked = disk->last_read.index + 1;
     if (asked >= disk->turn_end && asked < disk->end_import && asked > disk->next_import &&
         waiter_find(sched)) {
@@ -346,7 +346,7 @@ static void turn_shorten(scheduler *sched)
 /* Passes the turn on when it is over, and asks for as many pages ahead as there is room for. */
 static void restore_advance(scheduler *sched)
 {
-    disk_traffic *disk = &sched->disk;
+    disk_transfers *disk = &sched->disk;
     for (reader_choose(sched); disk->reader && reader_is_done(sched); reader_choose(sched))
         reader_dismiss(sched);
     if (disk->reader)
@@ -385,7 +385,7 @@ static bool page_import(scheduler *sched, transfer *item, page_moves *moves)
     return true;
 }
 
-static transfer *import_find_next(disk_traffic *disk)
+static transfer *import_find_next(disk_transfers *disk)
 {
     for (transfer *item = disk->transfers; item < disk->transfers + disk->capacity; item++) {
         if (item->state == TRANSFER_LOADED &&
@@ -395,9 +395,9 @@ static transfer *import_find_next(disk_traffic *disk)
     return NULL;
 }
 
-void traffic_plan_imports(scheduler *sched, page_moves *moves)
+void transfers_plan_imports(scheduler *sched, page_moves *moves)
 {
-    disk_traffic *disk = &sched->disk;
+    disk_transfers *disk = &sched->disk;
     moves->count = 0;
     for (transfer *item; disk->readable && (item = import_find_next(disk));) {
         if (disk->seeking)
@@ -412,14 +412,14 @@ void traffic_plan_imports(scheduler *sched, page_moves *moves)
 
 /* ---- Events ---- */
 
-void traffic_start(scheduler *sched, sequence *seq)
+void transfers_start(scheduler *sched, sequence *seq)
 {
     seq->restoring = restore_could_help(sched, seq);
     if (seq->restoring)
         restore_advance(sched);
 }
 
-bool traffic_stop(scheduler *sched, sequence *seq)
+bool transfers_stop(scheduler *sched, sequence *seq)
 {
     if (sched->disk.reader == seq)
         reader_dismiss(sched);
@@ -428,7 +428,7 @@ bool traffic_stop(scheduler *sched, sequence *seq)
            prefix_is_worth_saving(sched, prefix_tree_written(&sched->cache, &seq->pages, 0));
 }
 
-void traffic_done(scheduler *sched, transfer *item, bool succeeded)
+void transfers_done(scheduler *sched, transfer *item, bool succeeded)
 {
     bool awaited = item->kind == TRANSFER_READ && !item->abandoned;
     item->state = awaited && succeeded ? TRANSFER_LOADED : TRANSFER_FREE;
@@ -442,7 +442,7 @@ void traffic_done(scheduler *sched, transfer *item, bool succeeded)
     restore_advance(sched);
 }
 
-void traffic_moved(scheduler *sched, const page_moves *moves)
+void transfers_moved(scheduler *sched, const page_moves *moves)
 {
     for (const struct page_move *move = moves->items; move < moves->items + moves->count; move++) {
         sched->disk.transfers[move->transfer].state =
@@ -451,9 +451,9 @@ void traffic_moved(scheduler *sched, const page_moves *moves)
     }
 }
 
-void traffic_state_lost(scheduler *sched)
+void transfers_state_lost(scheduler *sched)
 {
-    disk_traffic *disk = &sched->disk;
+    disk_transfers *disk = &sched->disk;
     for (transfer *item = disk->transfers; item < disk->transfers + disk->capacity; item++) {
         if (item->state == TRANSFER_MOVING)
             item->state = TRANSFER_FREE;

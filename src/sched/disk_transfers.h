@@ -77,28 +77,28 @@ typedef struct {
 
     uint64_t restored; /* Pages, in all. */
     uint64_t dropped;  /* Due, but overwritten while no buffer was free. */
-} disk_traffic;
+} disk_transfers;
 
 typedef struct scheduler scheduler;
 
 /* ---- For the disk's owner ---- */
 
 /* The queued transfer that should go next, or NULL. Set it TRANSFER_AT_DISK to take it. */
-transfer *traffic_next(disk_traffic *disk);
+transfer *transfers_next(disk_transfers *disk);
 /* For a read or a touch, `succeeded` says whether the disk had the page. */
-void traffic_done(scheduler *sched, transfer *item, bool succeeded);
+void transfers_done(scheduler *sched, transfer *item, bool succeeded);
 /* Pages that have yet to be written or touched. */
-uint32_t traffic_unsaved(const scheduler *sched);
+uint32_t transfers_unsaved(const scheduler *sched);
 /* The executor has made these moves. */
-void traffic_moved(scheduler *sched, const page_moves *moves);
+void transfers_moved(scheduler *sched, const page_moves *moves);
 
 /* ---- For the rest of the scheduler ---- */
 
 /* A sequence has its pages. If the disk may have some, it is `restoring` until that is settled. */
-void traffic_start(scheduler *sched, sequence *seq);
+void transfers_start(scheduler *sched, sequence *seq);
 /* A sequence is about to give its pages back. Says whether they are worth saving. */
-bool traffic_stop(scheduler *sched, sequence *seq);
+bool transfers_stop(scheduler *sched, sequence *seq);
 /* The two ends of a plan: bring in what has been read, and then save what must or may be saved. */
-void traffic_plan_imports(scheduler *sched, page_moves *moves);
-void traffic_plan_exports(scheduler *sched, const step *work, page_moves *moves);
-void traffic_state_lost(scheduler *sched);
+void transfers_plan_imports(scheduler *sched, page_moves *moves);
+void transfers_plan_exports(scheduler *sched, const step *work, page_moves *moves);
+void transfers_state_lost(scheduler *sched);

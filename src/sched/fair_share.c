@@ -8,9 +8,9 @@ static slot_share *tenant_of(const scheduler *sched, const job *item)
     return item->spec.tenant ? item->spec.tenant : (slot_share *)&sched->tenant;
 }
 
-slot_share turns_join(scheduler *sched)
+slot_share fair_share_join(scheduler *sched)
 {
-    return (slot_share){.turn = ++sched->clock};
+    return (slot_share){.last_served = ++sched->clock};
 }
 
 static void running_add(scheduler *sched, const sequence *seq, int change)
@@ -19,70 +19,71 @@ static void running_add(scheduler *sched, const sequence *seq, int change)
     seq->parent->lead->request.running += change;
 }
 
-static void turn_note(scheduler *sched, const job *item)
+static void service_note(scheduler *sched, const job *item)
 {
-    tenant_of(sched, item)->turn = item->lead->request.turn = ++sched->clock;
+    tenant_of(sched, item)->last_served = item->lead->request.last_served = ++sched->clock;
 }
 
-void turns_take(scheduler *sched, const sequence *seq)
+void fair_share_take(scheduler *sched, const sequence *seq)
 {
     sched->running_requests += seq->parent->lead->request.running == 0;
     running_add(sched, seq, 1);
-    turn_note(sched, seq->parent);
+    service_note(sched, seq->parent);
 }
 
-void turns_give(scheduler *sched, const sequence *seq)
+void fair_share_give(scheduler *sched, const sequence *seq)
 {
     running_add(sched, seq, -1);
     sched->running_requests -= seq->parent->lead->request.running == 0;
-    turn_note(sched, seq->parent);
+    service_note(sched, seq->parent);
 }
 
 typedef struct {
     const slot_share *one;
     const slot_share *other;
-} rivals;
+} share_pair;
 
 /* Jobs compete as their tenants, or within one tenant as their requests. */
-static rivals rivals_of(const scheduler *sched, const job *one, const job *other)
+static share_pair shares_of(const scheduler *sched, const job *one, const job *other)
 {
-    rivals tenants = {tenant_of(sched, one), tenant_of(sched, other)};
+    share_pair tenants = {tenant_of(sched, one), tenant_of(sched, other)};
     return tenants.one != tenants.other ? tenants
-                                        : (rivals){&one->lead->request, &other->lead->request};
+                                        : (share_pair){&one->lead->request, &other->lead->request};
 }
 
-bool turns_go_before(const scheduler *sched, const job *one, const job *other)
+bool fair_share_prefers(const scheduler *sched, const job *one, const job *other)
 {
-    rivals pair = rivals_of(sched, one, other);
-    return pair.one->running != pair.other->running ? pair.one->running < pair.other->running
-                                                    : pair.one->turn < pair.other->turn;
+    share_pair pair = shares_of(sched, one, other);
+    return pair.one->running != pair.other->running
+               ? pair.one->running < pair.other->running
+               : pair.one->last_served < pair.other->last_served;
 }
 
 /* ---- Giving way ---- */
 
-static uint64_t wealth_of(const scheduler *sched, const job *item)
+static uint64_t holding_of(const scheduler *sched, const job *item)
 {
     return (uint64_t)tenant_of(sched, item)->running << 32 | item->lead->request.running;
 }
 
-/* With a claimant, only of those that have two slots more. */
-static sequence *richest_find(const scheduler *sched, const job *claimant)
+/* With a candidate, only of those that have two slots more. */
+static sequence *largest_find(const scheduler *sched, const job *candidate)
 {
     sequence *found = NULL;
     for (uint32_t i = sched->running_count; i-- > 0;) {
         sequence *seq = sched->running[i];
-        rivals pair = rivals_of(sched, seq->parent, claimant ? claimant : seq->parent);
-        if (seq->yielding || (claimant && pair.one->running < pair.other->running + 2))
+        share_pair pair = shares_of(sched, seq->parent, candidate ? candidate : seq->parent);
+        if (seq->is_victim || (candidate && pair.one->running < pair.other->running + 2))
             continue;
-        if (!found || wealth_of(sched, seq->parent) > wealth_of(sched, found->parent))
+        if (!found || holding_of(sched, seq->parent) > holding_of(sched, found->parent))
             found = seq;
     }
     return found;
 }
 
-sequence *turns_richest(const scheduler *sched)
+sequence *fair_share_largest(const scheduler *sched)
 {
-    return richest_find(sched, NULL);
+    return largest_find(sched, NULL);
 }
 
 /* Takes off the least that the sequence's leaving would free. */
@@ -97,32 +98,32 @@ static void shortfall_reduce(const scheduler *sched, const sequence *seq, shortf
     lack->pages -= seq->pages.count - end;
 }
 
-uint32_t turns_yielders(scheduler *sched, const job *claimant, shortfall lack,
-                        sequence *yielders[BATON_MAX_SLOTS])
+uint32_t fair_share_victims(scheduler *sched, const job *candidate, shortfall lack,
+                            sequence *victims[BATON_MAX_SLOTS])
 {
     uint32_t count = 0;
-    for (sequence *seq; is_short(&lack) && (seq = richest_find(sched, claimant));) {
-        yielders[count++] = seq;
-        seq->yielding = true;
+    for (sequence *seq; is_short(&lack) && (seq = largest_find(sched, candidate));) {
+        victims[count++] = seq;
+        seq->is_victim = true;
         running_add(sched, seq, -1);
         shortfall_reduce(sched, seq, &lack);
     }
     for (uint32_t i = 0; i < count; i++) {
-        yielders[i]->yielding = false;
-        running_add(sched, yielders[i], 1);
+        victims[i]->is_victim = false;
+        running_add(sched, victims[i], 1);
     }
     return is_short(&lack) ? 0 : count;
 }
 
 /* ---- The queue ---- */
 
-void turns_queue(scheduler *sched, const job *lead, bool queued)
+void fair_share_queue(scheduler *sched, const job *lead, bool queued)
 {
     sched->queued_count += queued ? 1 : -1;
     tenant_of(sched, lead)->queued += queued ? 1 : -1;
 }
 
-job *turns_surplus(const scheduler *sched)
+job *fair_share_surplus(const scheduler *sched)
 {
     job *found = NULL;
     for (job *item = sched->last; item; item = item->previous) {

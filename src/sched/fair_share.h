@@ -8,15 +8,15 @@
 typedef struct scheduler scheduler;
 
 /* For a tenant or a request that has just come. */
-slot_share turns_join(scheduler *sched);
+slot_share fair_share_join(scheduler *sched);
 /* Notes that the sequence has taken a slot, or given it back. */
-void turns_take(scheduler *sched, const sequence *seq);
-void turns_give(scheduler *sched, const sequence *seq);
+void fair_share_take(scheduler *sched, const sequence *seq);
+void fair_share_give(scheduler *sched, const sequence *seq);
 /* Whether `one` has a better claim to the next slot. */
-bool turns_go_before(const scheduler *sched, const job *one, const job *other);
+bool fair_share_prefers(const scheduler *sched, const job *one, const job *other);
 
 /* The youngest running sequence of whoever has the most. */
-sequence *turns_richest(const scheduler *sched);
+sequence *fair_share_largest(const scheduler *sched);
 
 /* What a waiting sequence lacks. */
 typedef struct {
@@ -33,11 +33,11 @@ static inline bool is_short(const shortfall *lack)
 }
 
 /* Lists running sequences that make up for it, and whose tenant or request would still have as
- * many slots as the claimant's. Returns their count, which is 0 unless they make up for all. */
-uint32_t turns_yielders(scheduler *sched, const job *claimant, shortfall lack,
-                        sequence *yielders[BATON_MAX_SLOTS]);
+ * many slots as the candidate's. Returns their count, which is 0 unless they make up for all. */
+uint32_t fair_share_victims(scheduler *sched, const job *candidate, shortfall lack,
+                            sequence *victims[BATON_MAX_SLOTS]);
 
 /* Counts a request into, or out of, the queue. */
-void turns_queue(scheduler *sched, const job *lead, bool queued);
+void fair_share_queue(scheduler *sched, const job *lead, bool queued);
 /* Who leaves a queue that is too long: the newest request of the tenant that has most in it. */
-job *turns_surplus(const scheduler *sched);
+job *fair_share_surplus(const scheduler *sched);

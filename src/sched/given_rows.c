@@ -4,69 +4,68 @@
 
 #include "base/numeric.h"
 
-static bool is_lacking(const job_inset *inset, uint32_t position)
+static bool is_lacking(const given_run *run, uint32_t position)
 {
-    return inset->position + inset->rows > position && !inset->source->values;
+    return run->position + run->rows > position && !run->source->values;
 }
 
-bool insets_are_ready(inset_list insets, uint32_t position)
+bool given_are_ready(given_runs runs, uint32_t position)
 {
-    for (uint32_t i = 0; i < insets.count; i++) {
-        if (is_lacking(&insets.items[i], position))
+    for (uint32_t i = 0; i < runs.count; i++) {
+        if (is_lacking(&runs.items[i], position))
             return false;
     }
     return true;
 }
 
-void insets_demand(inset_list insets, uint32_t position)
+void given_demand(given_runs runs, uint32_t position)
 {
-    for (uint32_t i = 0; i < insets.count; i++)
-        insets.items[i].source->wanted |= is_lacking(&insets.items[i], position);
+    for (uint32_t i = 0; i < runs.count; i++)
+        runs.items[i].source->wanted |= is_lacking(&runs.items[i], position);
 }
 
-static position_range overlap(const job_inset *inset, const step_span *span)
+static position_range overlap(const given_run *run, const step_span *span)
 {
-    uint32_t first = MAX(inset->position, span->position);
-    uint32_t end = MIN(inset->position + inset->rows, span->position + span->rows);
+    uint32_t first = MAX(run->position, span->position);
+    uint32_t end = MIN(run->position + run->rows, span->position + span->rows);
     return (position_range){first, MAX(first, end)};
 }
 
-uint32_t insets_count_rows(inset_list insets, const step_span *span)
+uint32_t given_count_rows(given_runs runs, const step_span *span)
 {
     uint32_t rows = 0;
-    for (uint32_t i = 0; i < insets.count; i++) {
-        position_range part = overlap(&insets.items[i], span);
+    for (uint32_t i = 0; i < runs.count; i++) {
+        position_range part = overlap(&runs.items[i], span);
         rows += part.end - part.first;
     }
     return rows;
 }
 
-float *insets_copy_rows(inset_list insets, const step_span *span, size_t width, float *out)
+float *given_copy_rows(given_runs runs, const step_span *span, size_t width, float *out)
 {
-    for (uint32_t i = 0; i < insets.count; i++) {
-        const job_inset *inset = &insets.items[i];
-        position_range part = overlap(inset, span);
+    for (uint32_t i = 0; i < runs.count; i++) {
+        const given_run *run = &runs.items[i];
+        position_range part = overlap(run, span);
         size_t count = (part.end - part.first) * width;
         if (count > 0)
-            memcpy(out, inset->source->values + (part.first - inset->position) * width,
+            memcpy(out, run->source->values + (part.first - run->position) * width,
                    count * sizeof *out);
         out += count;
     }
     return out;
 }
 
-step_place insets_place_of(inset_list insets, uint32_t position)
+step_place given_place_of(given_runs runs, uint32_t position)
 {
     uint32_t saved = 0; /* Positions that the grids so far have not used up. */
-    for (uint32_t i = 0; insets_have_grids(insets) && i < insets.count; i++) {
-        const job_inset *inset = &insets.items[i];
-        if (position < inset->position)
+    for (uint32_t i = 0; given_have_grids(runs) && i < runs.count; i++) {
+        const given_run *run = &runs.items[i];
+        if (position < run->position)
             break;
-        uint32_t start = inset->position - saved, row = position - inset->position;
-        if (row < inset->rows)
-            return (step_place){
-                {start, start + row / inset->columns, start + row % inset->columns}};
-        saved += inset->rows - MAX(inset->columns, inset->rows / inset->columns);
+        uint32_t start = run->position - saved, row = position - run->position;
+        if (row < run->rows)
+            return (step_place){{start, start + row / run->columns, start + row % run->columns}};
+        saved += run->rows - MAX(run->columns, run->rows / run->columns);
     }
     return (step_place){{position - saved, position - saved, position - saved}};
 }

@@ -65,7 +65,7 @@ static const char *sequence_check(const scheduler *sched, const sequence *seq, u
         return seq->pages.count > 0 ? "a sequence holds pages but no slot" : NULL;
     if (sched->slots[seq->slot].holder != seq)
         return "a running sequence is not in its slot";
-    if (!seq->parent->started || seq->parent->turns_ahead > 0)
+    if (!seq->parent->started || seq->parent->session_ahead > 0)
         return "a sequence runs out of turn";
     const char *fault = path_check(&sched->cache, seq, holders);
     return fault ? fault : resume_check(sched, seq, holders);

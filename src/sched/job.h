@@ -21,9 +21,9 @@ typedef struct {
 
 /* What a tenant or a request has of the scheduler; see turns.h. */
 typedef struct {
-    uint32_t running; /* Sequences. */
-    uint32_t queued;  /* A tenant's requests that have yet to start. */
-    uint64_t turn;    /* When it came, or last took or gave back a slot. */
+    uint32_t running;     /* Sequences. */
+    uint32_t queued;      /* A tenant's requests that have yet to start. */
+    uint64_t last_served; /* When it came, or last took or gave back a slot. */
 } slot_share;
 
 typedef struct {
@@ -39,11 +39,11 @@ typedef struct {
     /* This many leading tokens are an encoder's input, and go through the model in one span. The
      * scope must be the job's own. */
     uint32_t whole;
-    uint32_t boundary;    /* As in step_span. */
-    uint32_t number;      /* For its owner, which may have several jobs. */
-    inset_list insets;    /* Borrowed. The prompt's last token is in none. */
-    prefix_images images; /* Those that the insets are pieces of. */
-    slot_share *tenant;   /* Borrowed, and the same along a chain. NULL is the scheduler's own. */
+    uint32_t boundary;        /* As in step_span. */
+    uint32_t number;          /* For its owner, which may have several jobs. */
+    given_runs given;         /* Borrowed. The prompt's last token is in none. */
+    prefix_names given_names; /* Of the inputs that those rows are made from. */
+    slot_share *tenant; /* Borrowed, and the same along a chain. NULL is the scheduler's own. */
 } job_spec;
 
 typedef enum {
@@ -78,7 +78,7 @@ typedef struct {
     uint32_t cached;      /* Prompt positions that it reached without computing them. */
     uint32_t reserved;
     uint32_t slot;
-    bool yielding;         /* For turns.c. */
+    bool is_victim;        /* For turns.c. */
     bool restoring;        /* It is not planned until the disk has given what it has. */
     uint64_t planned_step; /* The last that it took part in, or that came before its admission. */
     page_table pages;
@@ -95,14 +95,14 @@ struct job {
     job *next;          /* In order of arrival. */
     job *previous;
     uint64_t arrival;
-    double waiting_since_ms; /* Since when some sequence of it has always been waiting. */
-    uint32_t turns_ahead;    /* Earlier jobs of its session that have not ended. */
-    uint32_t unfinished;     /* Sequences that have not ended. At 0 it has left the scheduler. */
-    uint32_t waiting;        /* Of those, the ones that hold no slot. */
-    uint64_t passed_at;      /* When admission last found no room for it. */
-    uint64_t yielded_round;  /* The last round of admission in which it lost a slot. */
-    bool started;            /* One of its sequences has had a slot. */
-    bool paused;             /* Its reader is behind. */
+    double waiting_since_ms;  /* Since when some sequence of it has always been waiting. */
+    uint32_t session_ahead;   /* Earlier jobs of its session that have not ended. */
+    uint32_t unfinished;      /* Sequences that have not ended. At 0 it has left the scheduler. */
+    uint32_t waiting;         /* Of those, the ones that hold no slot. */
+    uint64_t passed_at;       /* When admission last found no room for it. */
+    uint64_t preempted_round; /* The last round of admission in which it lost a slot. */
+    bool started;             /* One of its sequences has had a slot. */
+    bool paused;              /* Its reader is behind. */
     sequence sequences[];
 };
 

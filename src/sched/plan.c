@@ -53,8 +53,8 @@ bool plan_init(plan *batch, const scheduler_options *options, uint32_t context)
                         .copies = (spans + options->step_outputs) * options->state_groups,
                         .rows = scheduler_limits(options).rows,
                         .pages = spans * POOL_COUNT * (divide_up(context, PAGE_TOKENS) + 1)};
-    most.places = options->inset_width > 0 ? most.rows : 0;
-    most.given_floats = most.rows * options->inset_width;
+    most.places = options->given_width > 0 ? most.rows : 0;
+    most.given_floats = most.rows * options->given_width;
     *batch = (plan){.work = malloc(step_bytes(most)),
                     .generations = calloc(most.spans, sizeof *batch->generations),
                     .copies = calloc(most.copies, sizeof *batch->copies)};
@@ -77,9 +77,9 @@ typedef struct {
         uint64_t key;
     } items[BATON_MAX_SLOTS];
     uint32_t count;
-} line;
+} ready_list;
 
-static void line_join(line *waiting, sequence *seq, uint64_t key)
+static void ready_list_add(ready_list *waiting, sequence *seq, uint64_t key)
 {
     uint32_t at = waiting->count++;
     for (; at > 0 && waiting->items[at - 1].key > key; at--)
@@ -118,7 +118,8 @@ uint32_t scheduler_streams(const scheduler *sched)
 /* Decodes go by who has waited longest, which matters when a step cannot hold them all. Prompts
  * go by age and by length in alternate steps: a short one is not stuck behind a long one, and
  * short ones cannot starve a long one. */
-static void lines_form(scheduler *sched, line *decodes, line *prompts, step_load *load)
+static void ready_lists_form(scheduler *sched, ready_list *decodes, ready_list *prompts,
+                             step_load *load)
 {
     decodes->count = 0;
     prompts->count = 0;
@@ -132,10 +133,10 @@ static void lines_form(scheduler *sched, line *decodes, line *prompts, step_load
         if (sequence_needs_encoding(seq))
             continue;
         if (sequence_is_caught_up(seq))
-            line_join(decodes, seq, seq->planned_step);
+            ready_list_add(decodes, seq, seq->planned_step);
         else if (seq->computed < seq->known)
-            line_join(prompts, seq,
-                      sched->cache.step % 2 ? 0 : seq->known - resume_position(sched, seq));
+            ready_list_add(prompts, seq,
+                           sched->cache.step % 2 ? 0 : seq->known - resume_position(sched, seq));
     }
     if (sched->options.lanes > 1) {
         uint32_t streams = MAX(scheduler_streams(sched), decodes->count);
@@ -179,7 +180,7 @@ static void span_add(builder *build, sequence *seq, uint32_t rows)
 }
 
 /* Drafts get the outputs that are spare, and never take a page from another sequence. */
-static void decodes_add(builder *build, const line *decodes, uint32_t outputs)
+static void decodes_add(builder *build, const ready_list *decodes, uint32_t outputs)
 {
     uint32_t count = MIN(decodes->count, outputs);
     uint32_t spare = outputs - count;
@@ -198,18 +199,18 @@ static void decodes_add(builder *build, const line *decodes, uint32_t outputs)
 }
 
 /* True if it lacks some, which are then asked for. */
-static bool insets_await(scheduler *sched, const sequence *seq, uint32_t position)
+static bool given_await(scheduler *sched, const sequence *seq, uint32_t position)
 {
-    if (insets_are_ready(seq->parent->spec.insets, position))
+    if (given_are_ready(seq->parent->spec.given, position))
         return false;
-    insets_demand(seq->parent->spec.insets, position);
-    sched->wants_insets = true;
+    given_demand(seq->parent->spec.given, position);
+    sched->wants_given_rows = true;
     return true;
 }
 
 static uint32_t prompt_rows(const builder *build, const sequence *seq, uint32_t position)
 {
-    if (insets_await(build->sched, seq, position))
+    if (given_await(build->sched, seq, position))
         return 0;
     uint32_t rows = chunk_policy_rows(&build->sched->options.chunks, &seq->chunks,
                                       &build->batch->load, position, seq->known - position);
@@ -264,7 +265,7 @@ static uint32_t prompt_resume(builder *build, sequence *seq)
     return rows;
 }
 
-static void prompts_add(builder *build, const line *prompts)
+static void prompts_add(builder *build, const ready_list *prompts)
 {
     const scheduler_options *options = &build->sched->options;
     uint32_t room = span_limit(options) - build->count.spans;
@@ -272,7 +273,7 @@ static void prompts_add(builder *build, const line *prompts)
         sequence *seq = prompts->items[i].seq;
         bool resumes = checkpoints_are_needed(&options->checkpoints);
         uint32_t rows = resumes ? prompt_resume(build, seq) : prompt_borrow(build, seq);
-        /* One that waits for another further down the line must not take its place. */
+        /* One that waits for another further down the list must not take its place. */
         room -= rows > 0 || !resumes;
         if (rows == 0)
             continue;
@@ -285,7 +286,7 @@ static void prompts_add(builder *build, const line *prompts)
 /* Packs encoders' inputs, the oldest first. A choice that can take its input's state from another
  * joins the prompts instead. One that has only a part of it computes it all again, which rewrites
  * that part with the same bits. */
-static void inputs_add(builder *build, line *prompts)
+static void inputs_add(builder *build, ready_list *prompts)
 {
     scheduler *sched = build->sched;
     uint32_t most = sched->options.step_outputs;
@@ -295,14 +296,14 @@ static void inputs_add(builder *build, line *prompts)
         bool fits = (build->count.rows == 0 || build->count.rows + rows <= ENCODER_STEP_ROWS) &&
                     rows - MIN(rows, seq->wanted) <= build->outputs_left;
         if (seq->parent->paused || seq->restoring || !sequence_needs_encoding(seq) ||
-            insets_await(sched, seq, 0) || !fits)
+            given_await(sched, seq, 0) || !fits)
             continue;
         sequence_catch_up(sched, seq);
         if (sequence_needs_encoding(seq) && !page_borrow(build, seq))
             continue;
         most--;
         if (!sequence_needs_encoding(seq)) {
-            line_join(prompts, seq, 0);
+            ready_list_add(prompts, seq, 0);
             continue;
         }
         seq->computed = 0;
@@ -330,31 +331,32 @@ static void tables_add(const scheduler *sched, const sequence *seq, step *work, 
     }
 }
 
-static inset_list span_insets(const scheduler *sched, const step_span *span)
+static given_runs span_given(const scheduler *sched, const step_span *span)
 {
-    return sched->slots[span->sequence].holder->parent->spec.insets;
+    return sched->slots[span->sequence].holder->parent->spec.given;
 }
 
-/* Completes the counts, and fills in what images add to a step. Its tokens are there already. */
-static void insets_add(const scheduler *sched, step *work)
+/* Completes the counts, and fills in what given rows add to a step. Its tokens are there already.
+ */
+static void given_add(const scheduler *sched, step *work)
 {
     const step_span *spans = step_spans(work), *end = spans + work->count.spans;
-    size_t width = sched->options.inset_width;
+    size_t width = sched->options.given_width;
     for (const step_span *span = spans; span < end; span++) {
-        work->count.given_floats += insets_count_rows(span_insets(sched, span), span) * width;
-        if (insets_have_grids(span_insets(sched, span)))
+        work->count.given_floats += given_count_rows(span_given(sched, span), span) * width;
+        if (given_have_grids(span_given(sched, span)))
             work->count.places = work->count.rows;
     }
     step_place *place = step_places(work);
     float *given = step_given(work);
     for (const step_span *span = spans; span < end; span++) {
-        given = insets_copy_rows(span_insets(sched, span), span, width, given);
+        given = given_copy_rows(span_given(sched, span), span, width, given);
         for (uint32_t row = 0; work->count.places > 0 && row < span->rows; row++)
-            *place++ = insets_place_of(span_insets(sched, span), span->position + row);
+            *place++ = given_place_of(span_given(sched, span), span->position + row);
     }
     for (uint32_t row = 0; work->count.given_floats > 0 && row < work->count.rows; row++) {
         if (step_tokens(work)[row] < 0)
-            step_tokens(work)[row] = ~sched->options.inset_token;
+            step_tokens(work)[row] = ~sched->options.given_token;
     }
 }
 
@@ -371,7 +373,7 @@ static void step_complete(const builder *build)
         memcpy(tokens, seq->tokens + span->position, span->rows * sizeof *tokens);
         tokens += span->rows;
     }
-    insets_add(build->sched, work);
+    given_add(build->sched, work);
     for (uint32_t i = 0; i < work->count.spans; i++) {
         step_span *span = &step_spans(work)[i];
         tables_add(build->sched, build->sched->slots[span->sequence].holder, work, span);
@@ -400,14 +402,14 @@ static void pages_provide(scheduler *sched, double now_ms)
 
 bool scheduler_plan(scheduler *sched, plan *batch, double now_ms)
 {
-    line decodes;
-    line prompts;
+    ready_list decodes;
+    ready_list prompts;
     builder build = {sched, batch, .outputs_left = sched->options.step_outputs};
     batch->load = (step_load){0};
     sched->cache.step++;
     pages_provide(sched, now_ms);
-    traffic_plan_imports(sched, &batch->moves);
-    lines_form(sched, &decodes, &prompts, &batch->load);
+    transfers_plan_imports(sched, &batch->moves);
+    ready_lists_form(sched, &decodes, &prompts, &batch->load);
     /* Encoders' inputs have steps of their own, which take turns with the others. */
     if (sched->options.longest_whole > 0 &&
         (!sched->encoded_last || decodes.count + prompts.count == 0))
@@ -419,7 +421,7 @@ bool scheduler_plan(scheduler *sched, plan *batch, double now_ms)
         prompts_add(&build, &prompts);
     }
     step_complete(&build);
-    traffic_plan_exports(sched, batch->work, &batch->moves);
+    transfers_plan_exports(sched, batch->work, &batch->moves);
     if (build.count.spans > 0 || batch->moves.count > 0)
         return true;
     sched->cache.step--;
@@ -453,7 +455,7 @@ void scheduler_plan_guesses(scheduler *sched, plan *batch, const guess_row *rows
     }
     step_complete(&(builder){sched, batch, .count = {.spans = count, .rows = count}});
     batch->moves.count = 0;
-    traffic_plan_exports(sched, batch->work, &batch->moves);
+    transfers_plan_exports(sched, batch->work, &batch->moves);
 }
 
 void scheduler_end_guesses(scheduler *sched, sequence *seq)

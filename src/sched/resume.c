@@ -191,7 +191,7 @@ bool resume_should_wait(const scheduler *sched, const sequence *seq, uint32_t po
         if (ahead->computed > position && !ahead->parent->paused &&
             index < MIN(ahead->pages.count, seq->pages.count) &&
             ahead->pages.ids[index] == seq->pages.ids[index] &&
-            insets_are_ready(ahead->parent->spec.insets, ahead->computed))
+            given_are_ready(ahead->parent->spec.given, ahead->computed))
             return true;
     }
     return false;

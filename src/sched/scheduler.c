@@ -28,7 +28,7 @@ static prefix_context context_at_length(const scheduler *sched, const job_spec *
                                         uint32_t length)
 {
     return (prefix_context){scope_at_length(spec->scope, sched->options.short_context, length),
-                            spec->images};
+                            spec->given_names};
 }
 
 static prefix_context sequence_context(const scheduler *sched, const sequence *seq)
@@ -61,7 +61,7 @@ static void slot_take(scheduler *sched, sequence *seq)
     sched->running[at] = seq;
     seq->state = SEQUENCE_RUNNING;
     seq->parent->waiting--;
-    turns_take(sched, seq);
+    fair_share_take(sched, seq);
 }
 
 /* Gives back the slot, the reservation and the pages. See prefix_tree_release for `session`. */
@@ -75,9 +75,9 @@ static void sequence_release(scheduler *sched, sequence *seq, uint64_t session)
             sched->running[kept++] = sched->running[i];
     }
     sched->running_count = kept;
-    turns_give(sched, seq);
+    fair_share_give(sched, seq);
     sched->may_admit = true;
-    bool save = traffic_stop(sched, seq);
+    bool save = transfers_stop(sched, seq);
     resume_stop(sched, seq);
     prefix_tree_release(&sched->cache, &seq->pages, seq->parent->spec.keep, session, save);
     seq->state = SEQUENCE_WAITING;
@@ -92,8 +92,8 @@ static void sequence_requeue(scheduler *sched, sequence *seq, double now_ms)
         item->waiting_since_ms = now_ms;
     sequence_release(sched, seq, 0);
     /* Its turn was cut short, so it stays ahead of those that came later. */
-    item->lead->request.turn = item->arrival;
-    item->yielded_round = sched->round;
+    item->lead->request.last_served = item->arrival;
+    item->preempted_round = sched->round;
     sched->pauses++;
 }
 
@@ -114,7 +114,7 @@ void scheduler_grow(scheduler *sched, sequence *seq, double now_ms)
     while (seq->state == SEQUENCE_RUNNING &&
            !prefix_tree_extend(&sched->cache, &seq->pages, seq->known)) {
         sequence *paused = paused_find(sched);
-        sequence_requeue(sched, paused ? paused : turns_richest(sched), now_ms);
+        sequence_requeue(sched, paused ? paused : fair_share_largest(sched), now_ms);
     }
 }
 
@@ -130,7 +130,7 @@ void scheduler_state_lost(scheduler *sched, double now_ms)
     while (sched->running_count > 0)
         sequence_requeue(sched, sched->running[sched->running_count - 1], now_ms);
     prefix_tree_evict(&sched->cache, 0);
-    traffic_state_lost(sched);
+    transfers_state_lost(sched);
 }
 
 /* ---- The budget ---- */
@@ -178,7 +178,7 @@ static void job_add(scheduler *sched, job *item, double now_ms)
 {
     assert(item->spec.prompt_count + item->spec.max_tokens <= sched->options.budget);
     for (const job *other = sched->first; other && item->spec.session; other = other->next)
-        item->turns_ahead += other->spec.session == item->spec.session;
+        item->session_ahead += other->spec.session == item->spec.session;
     item->arrival = ++sched->clock;
     item->unfinished = item->waiting = item->spec.choices;
     item->previous = sched->last;
@@ -191,8 +191,8 @@ static void job_add(scheduler *sched, job *item, double now_ms)
 void scheduler_add(scheduler *sched, job *lead, double now_ms)
 {
     job_add(sched, lead, now_ms);
-    lead->request = turns_join(sched);
-    turns_queue(sched, lead, true);
+    lead->request = fair_share_join(sched);
+    fair_share_queue(sched, lead, true);
 }
 
 /* ---- Admission ---- */
@@ -200,7 +200,7 @@ void scheduler_add(scheduler *sched, job *lead, double now_ms)
 /* The job's first sequence that lacks only room, or NULL. */
 static sequence *job_next_waiting(job *item)
 {
-    if (item->waiting == 0 || item->paused || item->turns_ahead > 0)
+    if (item->waiting == 0 || item->paused || item->session_ahead > 0)
         return NULL;
     /* No choice may generate before the prompt's scores are out. */
     uint32_t choices = sequence_is_scoring(&item->sequences[0]) ? 1 : item->spec.choices;
@@ -231,26 +231,26 @@ static shortfall sequence_shortfall(const scheduler *sched, const sequence *seq)
     return lack;
 }
 
-/* Whether it fits once the `*count` yielders have left. One that has just lost a slot takes none,
+/* Whether it fits once the `*count` victims have left. One that has just lost a slot takes none,
  * so a round ends. */
-static bool room_find(scheduler *sched, const sequence *seq, sequence **yielders, uint32_t *count)
+static bool room_find(scheduler *sched, const sequence *seq, sequence **victims, uint32_t *count)
 {
-    bool may_take = seq->parent->yielded_round != sched->round;
+    bool may_take = seq->parent->preempted_round != sched->round;
     *count = 0;
     /* This spares a long queue its lookups in the cache. */
     if (!slot_is_free(sched) &&
-        turns_yielders(sched, seq->parent, (shortfall){.slots = 1}, yielders) == 0)
+        fair_share_victims(sched, seq->parent, (shortfall){.slots = 1}, victims) == 0)
         return false;
     shortfall lack = sequence_shortfall(sched, seq);
-    *count = may_take ? turns_yielders(sched, seq->parent, lack, yielders) : 0;
+    *count = may_take ? fair_share_victims(sched, seq->parent, lack, victims) : 0;
     return *count > 0 || !is_short(&lack);
 }
 
 static bool room_make(scheduler *sched, const sequence *seq, double now_ms)
 {
-    sequence *yielders[BATON_MAX_SLOTS];
+    sequence *victims[BATON_MAX_SLOTS];
     uint32_t count;
-    while (!room_find(sched, seq, yielders, &count) || count > 0) {
+    while (!room_find(sched, seq, victims, &count) || count > 0) {
         sequence *paused = paused_find(sched);
         if (!paused && count == 0)
             return false;
@@ -259,7 +259,7 @@ static bool room_make(scheduler *sched, const sequence *seq, double now_ms)
             continue;
         }
         for (uint32_t i = 0; i < count; i++)
-            sequence_requeue(sched, yielders[i], now_ms);
+            sequence_requeue(sched, victims[i], now_ms);
     }
     return true;
 }
@@ -267,7 +267,7 @@ static bool room_make(scheduler *sched, const sequence *seq, double now_ms)
 static void job_start(scheduler *sched, job *item, double now_ms)
 {
     if (job_is_queued(item))
-        turns_queue(sched, item, false);
+        fair_share_queue(sched, item, false);
     item->started = true;
     for (uint32_t choice = 1; choice < item->spec.choices; choice++)
         memcpy(item->sequences[choice].tokens, item->spec.prompt,
@@ -292,23 +292,23 @@ static void sequence_start(scheduler *sched, sequence *seq, double now_ms)
     prefix_tree_announce(&sched->cache, &seq->pages, seq->tokens, shared, seq->wanted);
     seq->draft_limit = sched->options.checkpoints.recurrent ? RECURRENT_MAX_GUESSES : UINT32_MAX;
     resume_start(sched, seq, shared / PAGE_TOKENS);
-    traffic_start(sched, seq);
+    transfers_start(sched, seq);
 }
 
 /* Of the jobs that may find room, or that nobody may pass, the one with the best claim. */
-static job *claimant_find(scheduler *sched, double now_ms)
+static job *candidate_find(scheduler *sched, double now_ms)
 {
-    sequence *yielders[BATON_MAX_SLOTS];
+    sequence *victims[BATON_MAX_SLOTS];
     uint32_t count;
     bool any_paused = paused_find(sched) != NULL;
     uint64_t moment = sched->round + sched->pauses; /* Until it changes, room only shrinks. */
     job *best = NULL;
     for (job *item = sched->first; item; item = item->next) {
         const sequence *seq = job_next_waiting(item);
-        if (!seq || (best && !turns_go_before(sched, item, best)))
+        if (!seq || (best && !fair_share_prefers(sched, item, best)))
             continue;
         if (any_paused || (slot_is_free(sched) && job_blocks_others(sched, item, now_ms)) ||
-            (item->passed_at != moment && room_find(sched, seq, yielders, &count)))
+            (item->passed_at != moment && room_find(sched, seq, victims, &count)))
             best = item;
         else
             item->passed_at = moment;
@@ -322,7 +322,7 @@ void scheduler_admit(scheduler *sched, double now_ms)
         return;
     sched->filled_seen = sched->cache.filled;
     sched->round++;
-    for (job *item; (item = claimant_find(sched, now_ms));) {
+    for (job *item; (item = candidate_find(sched, now_ms));) {
         sequence *seq = job_next_waiting(item);
         if (room_make(sched, seq, now_ms))
             sequence_start(sched, seq, now_ms);
@@ -341,12 +341,12 @@ baton_fit_report scheduler_fit(const scheduler *sched, const job_spec *spec, dou
     uint32_t first = budget_reservation(budget, spec->prompt_count, spec->max_tokens, 1);
     uint32_t all = budget_reservation(budget, spec->prompt_count, spec->max_tokens, spec->choices);
     shortfall lack = shortfall_of(sched, match, spec->prompt_count, first);
-    job newcomer = {.spec = *spec, .lead = &newcomer, .request.turn = UINT64_MAX};
+    job newcomer = {.spec = *spec, .lead = &newcomer, .request.last_served = UINT64_MAX};
     bool now = !is_short(&lack);
     for (job *item = sched->first; item && now; item = item->next) {
         now = !(spec->session && item->spec.session == spec->session) &&
               !(job_next_waiting(item) && job_blocks_others(sched, item, now_ms) &&
-                !turns_go_before(sched, &newcomer, item));
+                !fair_share_prefers(sched, &newcomer, item));
     }
     return (baton_fit_report){.prompt_tokens = spec->prompt_count,
                               .reserved_tokens = all,
@@ -369,7 +369,7 @@ void scheduler_pause(scheduler *sched, job *lead, bool paused, double now_ms)
 bool scheduler_has_work(const scheduler *sched)
 {
     const job *item = sched->first;
-    while (item && (item->paused || item->turns_ahead > 0))
+    while (item && (item->paused || item->session_ahead > 0))
         item = item->next;
     return item != NULL;
 }
@@ -377,22 +377,22 @@ bool scheduler_has_work(const scheduler *sched)
 static void job_remove(scheduler *sched, job *item)
 {
     for (job *later = item->next; later && item->spec.session; later = later->next)
-        later->turns_ahead -= later->spec.session == item->spec.session;
+        later->session_ahead -= later->spec.session == item->spec.session;
     *(item->previous ? &item->previous->next : &sched->first) = item->next;
     *(item->next ? &item->next->previous : &sched->last) = item->previous;
     item->unfinished = 0;
     if (job_is_queued(item))
-        turns_queue(sched, item, false);
+        fair_share_queue(sched, item, false);
     sched->may_admit = true;
 }
 
 void scheduler_finish(scheduler *sched, sequence *seq)
 {
     job *item = seq->parent;
-    bool completes_turn = --item->unfinished == 0;
-    sequence_release(sched, seq, completes_turn ? item->spec.session : 0);
+    bool completes_job = --item->unfinished == 0;
+    sequence_release(sched, seq, completes_job ? item->spec.session : 0);
     seq->state = SEQUENCE_ENDED;
-    if (completes_turn)
+    if (completes_job)
         job_remove(sched, item);
 }
 

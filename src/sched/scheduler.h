@@ -32,8 +32,8 @@ typedef struct {
     chunk_policy chunks;
     uint32_t longest_whole;  /* The most that any job has as `whole`. */
     uint32_t short_context;  /* As in the tower. */
-    uint32_t inset_width;    /* The floats in a row of an inset. 0 if no job has any. */
-    baton_token inset_token; /* What such a row counts as, where a step needs a token. */
+    uint32_t given_width;    /* The floats in a given row. 0 if no job has any. */
+    baton_token given_token; /* What such a row counts as, where a step needs a token. */
 } scheduler_options;
 
 typedef struct {
@@ -44,7 +44,7 @@ typedef struct {
 struct scheduler {
     scheduler_options options;
     prefix_tree cache;
-    disk_traffic disk;
+    disk_transfers disk;
     digest *reader_names; /* Of the disk's reader's pages, while it seeks a checkpoint. */
     uint32_t most_slots;  /* However many it is told to use. */
     job *first;           /* Every job that has not ended, in order of arrival. */
@@ -58,8 +58,8 @@ struct scheduler {
     bool may_admit;            /* Something has happened that could let a waiting sequence in. */
     uint64_t filled_seen;      /* So can a newly filled page, since sharing it costs nothing. */
     bool encoded_last;         /* The last step was one of encoders' inputs. */
-    bool wants_insets;         /* A sequence waits for some. Whoever provides them clears this. */
-    uint64_t clock;            /* Counts arrivals and turns. */
+    bool wants_given_rows;     /* A sequence waits for some. Whoever provides them clears this. */
+    uint64_t clock;            /* Counts arrivals, and slots taken and given back. */
     uint64_t round;            /* Of admission. */
     uint64_t pauses;
 };

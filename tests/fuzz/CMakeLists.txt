@@ -4,7 +4,7 @@ collect_sources(readers format text media model chat catalog server)
 list(FILTER readers EXCLUDE REGEX "/(format/(blocks|codebooks|tensor)|media/resize)\\.c$")
 list(FILTER readers EXCLUDE REGEX "/(stream|reply_sender|catalog|histogram|metrics)\\.c$")
 set(more_readers base/base64.c base/json_reader.c base/utf8.c compute/step.c cache/disk_store.c
-                 engine/request/submit.c exec/transport/channel.c exec/transport/wire.c exec/pipeline/pipeline_executor.c exec/stage/layer_range.c
+                 engine/submit.c exec/transport/channel.c exec/transport/wire.c exec/pipeline/pipeline_executor.c exec/stage/layer_range.c
                  propose/remote.c hub/modelfile.c hub/modelfile_text.c)
 list(TRANSFORM more_readers PREPEND "${PROJECT_SOURCE_DIR}/src/")
 set_property(SOURCE ${readers} ${more_readers} DIRECTORY ${PROJECT_SOURCE_DIR}

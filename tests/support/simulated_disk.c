@@ -9,9 +9,9 @@ void simulated_disk_open(simulated_disk *disk, scheduler *sched, uint64_t seed)
 {
     *disk = (simulated_disk){.random = {seed}};
     disk->slowness = 1 + random_below(&disk->random, one_in(disk, 3) ? 60 : 4);
-    sched->disk = (disk_traffic){.capacity = MIN_TRANSFERS + random_below(&disk->random, 8),
-                                 .min_tokens = 1 + random_below(&disk->random, 70),
-                                 .readable = true};
+    sched->disk = (disk_transfers){.capacity = MIN_TRANSFERS + random_below(&disk->random, 8),
+                                   .min_tokens = 1 + random_below(&disk->random, 70),
+                                   .readable = true};
 }
 
 static bool transfer_run(simulated_disk *disk, const transfer *item, uint8_t *staged)
@@ -35,21 +35,21 @@ static bool transfer_run(simulated_disk *disk, const transfer *item, uint8_t *st
 
 void simulated_disk_tick(simulated_disk *disk, scheduler *sched)
 {
-    disk_traffic *traffic = &sched->disk;
-    traffic->readable ^= one_in(disk, traffic->readable ? 300 : 20);
-    traffic->flushing ^= one_in(disk, 100);
+    disk_transfers *transfers = &sched->disk;
+    transfers->readable ^= one_in(disk, transfers->readable ? 300 : 20);
+    transfers->flushing ^= one_in(disk, 100);
     transfer *item = disk->current;
     if (item && !one_in(disk, disk->slowness))
         return;
     if (item) {
         require(item->state == TRANSFER_AT_DISK);
-        bool succeeded = transfer_run(disk, item, disk->staging[item - traffic->transfers]);
+        bool succeeded = transfer_run(disk, item, disk->staging[item - transfers->transfers]);
         disk->outcomes[item->kind][succeeded]++;
         disk->found[item->pool] += item->kind == TRANSFER_READ && succeeded;
         disk->abandoned += item->abandoned;
-        traffic_done(sched, item, succeeded);
+        transfers_done(sched, item, succeeded);
     }
-    disk->current = traffic_next(traffic);
+    disk->current = transfers_next(transfers);
     if (disk->current)
         disk->current->state = TRANSFER_AT_DISK;
 }

@@ -5,7 +5,7 @@
 
 #include "base/numeric.h"
 
-static void picture_free(picture *item)
+static void cached_image_free(cached_image *item)
 {
     for (uint32_t i = 0; i < item->layout.pieces; i++)
         free(item->pieces[i].values);
@@ -13,79 +13,80 @@ static void picture_free(picture *item)
     free(item);
 }
 
-picture *picture_create(digest key, const image_file *file, const image_rules *rules,
-                        image_layout layout, size_t row_floats)
+cached_image *cached_image_create(digest key, const image_file *file, const image_rules *rules,
+                                  image_layout layout, size_t row_floats)
 {
-    picture *item = calloc(1, sizeof *item + layout.pieces * sizeof(inset_rows));
+    cached_image *item = calloc(1, sizeof *item + layout.pieces * sizeof(given_rows));
     uint8_t *bytes = malloc(file->length);
     if (!item || !bytes) {
         free(item);
         free(bytes);
         return NULL;
     }
-    *item = (picture){.key = key,
-                      .holders = 1,
-                      .file = memcpy(bytes, file->bytes, file->length),
-                      .file_length = file->length,
-                      .rules = *rules,
-                      .layout = layout,
-                      .piece_floats = layout_piece_rows(&layout) * row_floats};
+    *item = (cached_image){.key = key,
+                           .holders = 1,
+                           .file = memcpy(bytes, file->bytes, file->length),
+                           .file_length = file->length,
+                           .rules = *rules,
+                           .layout = layout,
+                           .piece_floats = layout_piece_rows(&layout) * row_floats};
     return item;
 }
 
-/* It does not change while the picture is idle. */
-static size_t idle_size(const picture *item)
+/* It does not change while the image is idle. */
+static size_t idle_size(const cached_image *item)
 {
     size_t bytes = 0;
     for (uint32_t i = 0; i < item->layout.pieces; i++)
         bytes += item->pieces[i].values ? item->piece_floats * sizeof(float) : 0;
-    return MAX(bytes, PICTURE_LEAST_BYTES);
+    return MAX(bytes, CACHED_IMAGE_LEAST_BYTES);
 }
 
-/* ---- The gallery ---- */
+/* ---- The cache ---- */
 
-/* A picture starts with its key, so each side may be either. */
+/* An image starts with its key, so each side may be either. */
 static int keys_compare(const void *left, const void *right)
 {
     return memcmp(left, right, sizeof(digest));
 }
 
-static void idle_remove(gallery *self, picture *item)
+static void idle_remove(image_cache *self, cached_image *item)
 {
     TAILQ_REMOVE(&self->idle, item, link);
     self->idle_bytes -= idle_size(item);
 }
 
-static void idle_trim(gallery *self, size_t bytes)
+static void idle_trim(image_cache *self, size_t bytes)
 {
-    for (picture *item = TAILQ_FIRST(&self->idle), *next; self->idle_bytes > bytes; item = next) {
+    for (cached_image *item = TAILQ_FIRST(&self->idle), *next; self->idle_bytes > bytes;
+         item = next) {
         next = TAILQ_NEXT(item, link);
         idle_remove(self, item);
         tdelete(item, &self->by_key, keys_compare);
-        picture_free(item);
+        cached_image_free(item);
     }
 }
 
-void gallery_init(gallery *self)
+void image_cache_init(image_cache *self)
 {
-    *self = (gallery){0};
+    *self = (image_cache){0};
     TAILQ_INIT(&self->idle);
 }
 
-void gallery_free(gallery *self)
+void image_cache_free(image_cache *self)
 {
     idle_trim(self, 0);
 }
 
-bool gallery_has(const gallery *self, digest key)
+bool image_cache_has(const image_cache *self, digest key)
 {
     return tfind(&key, &self->by_key, keys_compare) != NULL;
 }
 
-picture *gallery_hold(gallery *self, picture *made)
+cached_image *image_cache_hold(image_cache *self, cached_image *made)
 {
-    picture **place = tsearch(made, &self->by_key, keys_compare);
-    picture *item = place ? *place : NULL;
+    cached_image **place = tsearch(made, &self->by_key, keys_compare);
+    cached_image *item = place ? *place : NULL;
     if (item == made)
         return item;
     if (item && item->holders++ == 0) {
@@ -93,11 +94,11 @@ picture *gallery_hold(gallery *self, picture *made)
         item->file = made->file;
         made->file = NULL;
     }
-    picture_free(made);
+    cached_image_free(made);
     return item;
 }
 
-void gallery_release(gallery *self, picture *item)
+void image_cache_release(image_cache *self, cached_image *item)
 {
     if (--item->holders > 0)
         return;
@@ -108,5 +109,5 @@ void gallery_release(gallery *self, picture *item)
         item->pieces[i].wanted = false;
     TAILQ_INSERT_TAIL(&self->idle, item, link);
     self->idle_bytes += idle_size(item);
-    idle_trim(self, GALLERY_IDLE_BYTES);
+    idle_trim(self, IMAGE_CACHE_IDLE_BYTES);
 }

@@ -18,7 +18,7 @@ void image_checker_init(image_checker *self)
     pthread_mutex_init(&self->lock, NULL);
     condition_init(&self->moved);
     for (size_t i = 0; i < SIZE_CLASSES; i++)
-        TAILQ_INIT(&self->lines[i]);
+        TAILQ_INIT(&self->queues[i]);
 }
 
 void image_checker_free(image_checker *self)
@@ -38,12 +38,12 @@ static size_t class_of(const image_file *file, bitmap size)
 
 bool image_check(image_checker *self, const image_file *file, bitmap size, baton_error *error)
 {
-    struct check_line *line = &self->lines[class_of(file, size)];
+    struct check_queue *queue = &self->queues[class_of(file, size)];
     struct check_place own;
     bool ok = true;
     pthread_mutex_lock(&self->lock);
-    TAILQ_INSERT_TAIL(line, &own, link);
-    while (ok && TAILQ_FIRST(line) != &own) {
+    TAILQ_INSERT_TAIL(queue, &own, link);
+    while (ok && TAILQ_FIRST(queue) != &own) {
         condition_wait_until(&self->moved, &self->lock, clock_ms() + MONITOR_MS);
         pthread_mutex_unlock(&self->lock);
         ok = monitor_allows(file->monitor, 0, error);
@@ -54,7 +54,7 @@ bool image_check(image_checker *self, const image_file *file, bitmap size, baton
     ok = ok && bitmap_check(file, error);
 
     pthread_mutex_lock(&self->lock);
-    TAILQ_REMOVE(line, &own, link);
+    TAILQ_REMOVE(queue, &own, link);
     pthread_cond_broadcast(&self->moved);
     pthread_mutex_unlock(&self->lock);
     return ok;

@@ -1,8 +1,8 @@
 /* Decodes a request's image on its caller's thread, so that a damaged file is refused at once and
  * not after it has waited in the queue. Thread-safe.
  *
- * A small file can be a vast picture, so callers take turns, in the order of their coming. Each
- * class of sizes has a line of its own, and an image waits for none that is much larger. */
+ * A small file can be a vast image, so callers go one at a time, as they came. Each
+ * class of sizes has a queue of its own, and an image waits for none that is much larger. */
 #pragma once
 
 #include <pthread.h>
@@ -15,7 +15,7 @@
 typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t moved;
-    TAILQ_HEAD(check_line, check_place) lines[SIZE_CLASSES]; /* The first of each has its turn. */
+    TAILQ_HEAD(check_queue, check_place) queues[SIZE_CLASSES]; /* The first of each may go. */
 } image_checker;
 
 void image_checker_init(image_checker *self);

@@ -12,7 +12,7 @@ bool sight_open(baton_engine *engine, const baton_options *options, baton_error 
     sight *self = &engine->sight;
     *self = (sight){.most_pixels = options->image_max_megapixels * UINT64_C(1000000),
                     .wanted = PTHREAD_COND_INITIALIZER};
-    gallery_init(&self->pictures);
+    image_cache_init(&self->pictures);
     vision_options files = {options->model_path, options->projector_path, options->quant,
                             options->image_max_tokens};
     bool ok = vision_open(&files, engine->source, &self->source, error);
@@ -21,7 +21,7 @@ bool sight_open(baton_engine *engine, const baton_options *options, baton_error 
     return ok;
 }
 
-static bool request_holds(const baton_request *request, const picture *item)
+static bool request_holds(const baton_request *request, const cached_image *item)
 {
     for (size_t i = 0; i < request->images.picture_count; i++) {
         if (request->images.pictures[i] == item)
@@ -38,10 +38,10 @@ typedef struct {
 } worker;
 
 /* The request's first piece that is asked for, in `*piece`; or NULL. */
-static picture *piece_find(const request_images *images, uint32_t *piece)
+static cached_image *piece_find(const request_images *images, uint32_t *piece)
 {
     for (size_t i = 0; i < images->picture_count; i++) {
-        picture *item = images->pictures[i];
+        cached_image *item = images->pictures[i];
         for (*piece = 0; *piece < item->layout.pieces; ++*piece) {
             if (item->pieces[*piece].wanted)
                 return item;
@@ -51,7 +51,7 @@ static picture *piece_find(const request_images *images, uint32_t *piece)
 }
 
 /* Requests get a piece each in turn, so one with many images or choices holds up no other. */
-static picture *piece_choose(baton_engine *engine, uint32_t *piece)
+static cached_image *piece_choose(baton_engine *engine, uint32_t *piece)
 {
     sight *eyes = &engine->sight;
     baton_request *next = NULL;
@@ -63,7 +63,7 @@ static picture *piece_choose(baton_engine *engine, uint32_t *piece)
     }
     if (!next)
         return NULL;
-    picture *item = piece_find(&next->images, piece);
+    cached_image *item = piece_find(&next->images, piece);
     next->images.last_turn = ++eyes->turns;
     eyes->encoding = item;
     eyes->patron = next;
@@ -77,7 +77,7 @@ static bool is_awaited(void *context, uint64_t more_bytes, baton_error *error)
     return !((const sight *)context)->abandoned || error_abandoned(error);
 }
 
-static bool pixels_prepare(sight *eyes, picture *item, baton_error *error)
+static bool pixels_prepare(sight *eyes, cached_image *item, baton_error *error)
 {
     if (item->prepared.tiles.pixels)
         return true;
@@ -93,7 +93,7 @@ static bool pixels_prepare(sight *eyes, picture *item, baton_error *error)
 }
 
 /* Without the lock. */
-static float *piece_encode(worker *self, picture *item, uint32_t piece, baton_error *error)
+static float *piece_encode(worker *self, cached_image *item, uint32_t piece, baton_error *error)
 {
     sight *eyes = &self->engine->sight;
     if (!self->encoder)
@@ -107,7 +107,7 @@ static float *piece_encode(worker *self, picture *item, uint32_t piece, baton_er
     return rows;
 }
 
-static void holders_fail(baton_engine *engine, const picture *item, baton_error *error)
+static void holders_fail(baton_engine *engine, const cached_image *item, baton_error *error)
 {
     error_prepend(error, "An image could not be encoded");
     log_line(LOG_ERROR, "%s", error->message);
@@ -127,7 +127,7 @@ static void *encode_pieces(void *argument)
     pthread_mutex_lock(&engine->lock);
     while (!engine->closing) {
         uint32_t piece;
-        picture *item = piece_choose(engine, &piece);
+        cached_image *item = piece_choose(engine, &piece);
         if (!item) {
             pthread_cond_wait(&engine->sight.wanted, &engine->lock);
             continue;
@@ -137,13 +137,13 @@ static void *encode_pieces(void *argument)
         pthread_mutex_unlock(&engine->lock);
         float *rows = piece_encode(&self, item, piece, &error);
         pthread_mutex_lock(&engine->lock);
-        item->pieces[piece] = (inset_rows){.values = rows};
+        item->pieces[piece] = (given_rows){.values = rows};
         if (rows)
             engine->status.image_tokens_encoded += layout_piece_rows(&item->layout);
         else if (!engine->sight.abandoned)
             holders_fail(engine, item, &error);
         engine->sight.encoding = NULL;
-        gallery_release(&engine->sight.pictures, item);
+        image_cache_release(&engine->sight.pictures, item);
         wakeup_raise(&engine->work);
     }
     pthread_mutex_unlock(&engine->lock);
@@ -181,9 +181,9 @@ void sight_review(baton_engine *engine)
 void sight_notify(baton_engine *engine)
 {
     sight_review(engine);
-    if (engine->sched.wants_insets)
+    if (engine->sched.wants_given_rows)
         pthread_cond_signal(&engine->sight.wanted);
-    engine->sched.wants_insets = false;
+    engine->sched.wants_given_rows = false;
 }
 
 void sight_stop(baton_engine *engine)
@@ -203,7 +203,7 @@ void sight_close(baton_engine *engine)
     sight *self = &engine->sight;
     if (!self->source)
         return;
-    gallery_free(&self->pictures);
+    image_cache_free(&self->pictures);
     image_checker_free(&self->checker);
     pthread_cond_destroy(&self->wanted);
     vision_close(self->source);

@@ -20,16 +20,16 @@ typedef struct {
     bool thread_started;
 
     /* Under the engine's lock. */
-    gallery pictures;
+    image_cache pictures;
     uint64_t turns;
-    const picture *encoding;     /* The one that the thread is at work on, or NULL... */
-    const baton_request *patron; /* ...and a request that holds it, unless it is abandoned. */
-    atomic_bool abandoned;       /* The thread reads this without the lock. */
+    const cached_image *encoding; /* The one that the thread is at work on, or NULL... */
+    const baton_request *patron;  /* ...and a request that holds it, unless it is abandoned. */
+    atomic_bool abandoned;        /* The thread reads this without the lock. */
 } sight;
 
 /* The images of all a request's prompts. */
 typedef struct {
-    picture **pictures;
+    cached_image **pictures;
     size_t picture_count;
     size_t picture_capacity;
     arena memory;       /* For what its jobs borrow. */

@@ -46,34 +46,34 @@ baton_status baton_tokenize_image(const baton_engine *engine, const baton_image 
 }
 
 /* A file that the gallery has in this scope has been checked before. */
-static picture *picture_get(baton_engine *engine, const image_outline *image, digest scope,
-                            digest *name, baton_error *error)
+static cached_image *picture_get(baton_engine *engine, const image_outline *image, digest scope,
+                                 digest *name, baton_error *error)
 {
     sight *eyes = &engine->sight;
     *name = digest_extend(eyes->identity, image->file.bytes, image->file.length);
     *name = digest_extend(*name, &image->rules, sizeof image->rules);
     digest key = digest_extend(scope, name, sizeof *name);
     pthread_mutex_lock(&engine->lock);
-    bool known = gallery_has(&eyes->pictures, key);
+    bool known = image_cache_has(&eyes->pictures, key);
     pthread_mutex_unlock(&engine->lock);
     if (!monitor_allows(image->file.monitor, image->file.length, error) ||
         (!known && !image_check(&eyes->checker, &image->file, image->size, error)))
         return NULL;
-    picture *item = picture_create(key, &image->file, &image->rules, image->layout,
-                                   tower_result_width(&eyes->source->merger));
+    cached_image *item = cached_image_create(key, &image->file, &image->rules, image->layout,
+                                             tower_result_width(&eyes->source->merger));
     pthread_mutex_lock(&engine->lock);
-    item = item ? gallery_hold(&eyes->pictures, item) : NULL;
+    item = item ? image_cache_hold(&eyes->pictures, item) : NULL;
     pthread_mutex_unlock(&engine->lock);
     if (!item)
         error_no_memory(error);
     return item;
 }
 
-static void picture_put(baton_engine *engine, picture *item)
+static void picture_put(baton_engine *engine, cached_image *item)
 {
     pthread_mutex_lock(&engine->lock);
     sight_review(engine);
-    gallery_release(&engine->sight.pictures, item);
+    image_cache_release(&engine->sight.pictures, item);
     pthread_mutex_unlock(&engine->lock);
 }
 
@@ -82,9 +82,9 @@ bool request_images_check(baton_engine *engine, const baton_image *image, baton_
 {
     image_outline outline;
     digest name;
-    picture *item = outline_read(engine, image, monitor, &outline, error)
-                        ? picture_get(engine, &outline, scope, &name, error)
-                        : NULL;
+    cached_image *item = outline_read(engine, image, monitor, &outline, error)
+                             ? picture_get(engine, &outline, scope, &name, error)
+                             : NULL;
     if (item)
         picture_put(engine, item);
     return item != NULL;
@@ -102,12 +102,12 @@ typedef struct {
     baton_token *tokens;
     size_t count;
     size_t at; /* The placeholders before this have their pieces. */
-    job_inset *insets;
+    given_run *insets;
     uint32_t inset_count;
 } marked_prompt;
 
 /* Gives each piece the next run of placeholders. The last token is never one. */
-static bool insets_place(marked_prompt *prompt, const vision *source, picture *item,
+static bool insets_place(marked_prompt *prompt, const vision *source, cached_image *item,
                          baton_error *error)
 {
     uint32_t rows = layout_piece_rows(&item->layout);
@@ -122,7 +122,7 @@ static bool insets_place(marked_prompt *prompt, const vision *source, picture *i
             prompt->tokens[prompt->at++] = ~source->placeholder;
         }
         prompt->insets[prompt->inset_count++] =
-            (job_inset){position, rows, source->rows_form_grid ? item->layout.cells_across : 0,
+            (given_run){position, rows, source->rows_form_grid ? item->layout.cells_across : 0,
                         &item->pieces[piece]};
     }
     return true;
@@ -149,17 +149,18 @@ bool request_images_add(request_images *images, baton_engine *engine, const imag
                                                       prompt.count * sizeof(baton_token));
     if (prompt.tokens)
         prompt.insets = arena_alloc(&images->memory, placeholders_count(&prompt, placeholder) + 1,
-                                    sizeof(job_inset));
-    prefix_image *names = arena_alloc(&images->memory, files->count, sizeof *names);
+                                    sizeof(given_run));
+    prefix_name *names = arena_alloc(&images->memory, files->count, sizeof *names);
     if (!prompt.insets || !names ||
         !array_reserve(&images->pictures, &images->picture_capacity,
-                       images->picture_count + files->count, sizeof(picture *)))
+                       images->picture_count + files->count, sizeof(cached_image *)))
         return error_no_memory(error);
     for (size_t i = 0; i < files->count; i++) {
         image_outline outline;
-        picture *item = outline_read(engine, &files->items[i], files->monitor, &outline, error)
-                            ? picture_get(engine, &outline, files->scope, &names[i].name, error)
-                            : NULL;
+        cached_image *item =
+            outline_read(engine, &files->items[i], files->monitor, &outline, error)
+                ? picture_get(engine, &outline, files->scope, &names[i].name, error)
+                : NULL;
         if (!item)
             return error_context(error, "image %zu of %zu", i + 1, files->count);
         images->pictures[images->picture_count++] = item;
@@ -169,8 +170,8 @@ bool request_images_add(request_images *images, baton_engine *engine, const imag
         names[i].position = prompt.insets[first].position;
     }
     spec->prompt = prompt.tokens;
-    spec->insets = (inset_list){prompt.insets, prompt.inset_count};
-    spec->images = (prefix_images){names, (uint32_t)files->count};
+    spec->given = (given_runs){prompt.insets, prompt.inset_count};
+    spec->given_names = (prefix_names){names, (uint32_t)files->count};
     return placeholders_count(&prompt, placeholder) == 0 || refuse_prompt(error);
 }
 

@@ -1,4 +1,4 @@
-/* Work on images can be ended anywhere, takes turns by size, and leaves a bounded gallery. */
+/* Work on images can be ended anywhere, takes turns by size, and leaves a bounded cache. */
 #include <png.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -148,44 +148,45 @@ static void a_large_image_holds_up_only_its_like_and_those_can_leave(void **stat
     free((void *)small.bytes);
 }
 
-/* ---- The gallery ---- */
+/* ---- The cache ---- */
 
 static digest key_of(uint32_t number)
 {
     return digest_extend((digest){{0}}, &number, sizeof number);
 }
 
-static picture *hold(gallery *pictures, uint32_t number, size_t row_floats)
+static cached_image *hold(image_cache *images, uint32_t number, size_t row_floats)
 {
     image_file file = {(const uint8_t *)"file", .length = 4};
-    picture *made = picture_create(key_of(number), &file, &(image_rules){0},
-                                   (image_layout){1, 1, 1, 1, 1}, row_floats);
-    picture *item = made ? gallery_hold(pictures, made) : NULL;
+    cached_image *made = cached_image_create(key_of(number), &file, &(image_rules){0},
+                                             (image_layout){1, 1, 1, 1, 1}, row_floats);
+    cached_image *item = made ? image_cache_hold(images, made) : NULL;
     require(item && memcmp(item->file, "file", 4) == 0);
     if (!item->pieces[0].values)
         item->pieces[0].values = malloc(1); /* Nothing reads them. */
     return item;
 }
 
-static void the_gallery_keeps_the_latest_that_fit_however_small(void **state)
+static void the_image_cache_keeps_the_latest_that_fit_however_small(void **state)
 {
     (void)state;
     const size_t sizes[] = {sizeof(float), 1 << 20};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        uint32_t room = GALLERY_IDLE_BYTES / MAX(sizes[i], PICTURE_LEAST_BYTES), count = 3 * room;
+        uint32_t room = IMAGE_CACHE_IDLE_BYTES / MAX(sizes[i], CACHED_IMAGE_LEAST_BYTES),
+                 count = 3 * room;
         size_t floats = sizes[i] / sizeof(float);
-        gallery pictures;
-        gallery_init(&pictures);
-        picture *held = hold(&pictures, 0, floats);
+        image_cache cache;
+        image_cache_init(&cache);
+        cached_image *held = hold(&cache, 0, floats);
         for (uint32_t number = 2; number < count; number++) {
-            gallery_release(&pictures, hold(&pictures, number, floats));
-            gallery_release(&pictures, hold(&pictures, 1, floats));
+            image_cache_release(&cache, hold(&cache, number, floats));
+            image_cache_release(&cache, hold(&cache, 1, floats));
         }
         for (uint32_t number = 0; number < count; number++)
-            assert_int_equal(gallery_has(&pictures, key_of(number)),
+            assert_int_equal(image_cache_has(&cache, key_of(number)),
                              number < 2 || number > count - room);
-        gallery_release(&pictures, held);
-        gallery_free(&pictures);
+        image_cache_release(&cache, held);
+        image_cache_free(&cache);
     }
 }
 
@@ -194,7 +195,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(decoding_and_resizing_ask_throughout_and_stop_when_told),
         cmocka_unit_test(a_large_image_holds_up_only_its_like_and_those_can_leave),
-        cmocka_unit_test(the_gallery_keeps_the_latest_that_fit_however_small),
+        cmocka_unit_test(the_image_cache_keeps_the_latest_that_fit_however_small),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

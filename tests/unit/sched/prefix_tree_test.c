@@ -121,9 +121,9 @@ static void an_image_counts_from_the_page_that_it_starts_in(void **state)
 {
     (void)state;
     rig_open(64);
-    prefix_image images[] = {{2 * PAGE_TOKENS - 1, {{1}}}, {2 * PAGE_TOKENS + 5, {{2}}}};
+    prefix_name images[] = {{2 * PAGE_TOKENS - 1, {{1}}}, {2 * PAGE_TOKENS + 5, {{2}}}};
     job_spec spec = spec_of(90);
-    spec.images = (prefix_images){images, COUNT_OF(images)};
+    spec.given_names = (prefix_names){images, COUNT_OF(images)};
     assert_int_equal(ask(spec), 0);
     assert_int_equal(ask(spec), 89);
     images[1].name.bytes[31] = 1;

@@ -293,7 +293,7 @@ static void tenants_share_the_slots_and_the_queue(void **state)
 {
     (void)state;
     rig_open(20000, 99, 4);
-    slot_share busy = turns_join(&rig.sched), quiet = turns_join(&rig.sched);
+    slot_share busy = fair_share_join(&rig.sched), quiet = fair_share_join(&rig.sched);
     job *last = NULL;
     for (baton_token i = 0; i < 10; i++)
         last = add_choices(i, 1, &busy);
@@ -303,7 +303,7 @@ static void tenants_share_the_slots_and_the_queue(void **state)
         add_choices(20 + i, 1, &quiet);
     assert_int_equal(busy.running, 2);
     assert_int_equal(quiet.running, 2);
-    assert_ptr_equal(turns_surplus(&rig.sched), last);
+    assert_ptr_equal(fair_share_surplus(&rig.sched), last);
     cancel(rig.jobs[0]);
     assert_int_equal(rig.jobs[2]->request.running, 1); /* It lost its slot, so it is next. */
     run_all();
@@ -421,13 +421,13 @@ static void a_prefix_is_saved_only_when_long_and_slower_to_compute_than_to_read(
     } prefixes[] = {{255, 1, 0}, {256, 1, 8}, {300, 31, 9}, {300, 33, 0}};
     rig_open(2048, 64, 1);
     rig.sched.options.chunks.ms_per_work = 1;
-    rig.sched.disk = (disk_traffic){.capacity = MIN_TRANSFERS, .min_tokens = 256};
+    rig.sched.disk = (disk_transfers){.capacity = MIN_TRANSFERS, .min_tokens = 256};
     for (uint32_t i = 0; i < COUNT_OF(prefixes); i++) {
-        uint32_t before = traffic_unsaved(&rig.sched);
+        uint32_t before = transfers_unsaved(&rig.sched);
         rig.sched.disk.read_ms = prefixes[i].read_ms;
         add(spec_of((baton_token)i, 0, prefixes[i].tokens, 1));
         run_all();
-        assert_int_equal(traffic_unsaved(&rig.sched) - before, prefixes[i].pages);
+        assert_int_equal(transfers_unsaved(&rig.sched) - before, prefixes[i].pages);
     }
 }
 
@@ -435,7 +435,8 @@ static void a_silent_disk_holds_up_no_stream_and_is_given_up(void **state)
 {
     (void)state;
     rig_open(2048, 64, 2);
-    rig.sched.disk = (disk_traffic){.capacity = MIN_TRANSFERS, .min_tokens = 64, .readable = true};
+    rig.sched.disk =
+        (disk_transfers){.capacity = MIN_TRANSFERS, .min_tokens = 64, .readable = true};
     job *restored = add(spec_of(0, 0, 300, 1));
     job *stream = add(spec_of(1, 0, 10, 50));
     run_all();
@@ -444,22 +445,22 @@ static void a_silent_disk_holds_up_no_stream_and_is_given_up(void **state)
     rig.sched.disk.readable = false;
     run_all();
     assert_int_equal(restored->unfinished, 0);
-    assert_null(traffic_next(&rig.sched.disk));
+    assert_null(transfers_next(&rig.sched.disk));
 }
 
 static void a_short_restore_does_not_wait_for_a_long_one(void **state)
 {
     (void)state;
     rig_open(4096, 128, 2);
-    disk_traffic *disk = &rig.sched.disk;
-    *disk = (disk_traffic){.capacity = MIN_TRANSFERS, .min_tokens = 64, .readable = true};
+    disk_transfers *disk = &rig.sched.disk;
+    *disk = (disk_transfers){.capacity = MIN_TRANSFERS, .min_tokens = 64, .readable = true};
     job *long_one = add(spec_of(0, 0, 2000, 1));
     job *short_one = add(spec_of(1, 0, 100, 1));
     while (long_one->unfinished > 0) {
-        for (transfer *item; (item = traffic_next(disk));)
-            traffic_done(&rig.sched, item, true);
+        for (transfer *item; (item = transfers_next(disk));)
+            transfers_done(&rig.sched, item, true);
         step_once();
-        traffic_moved(&rig.sched, &rig.batch.moves);
+        transfers_moved(&rig.sched, &rig.batch.moves);
         assert_true(short_one->unfinished == 0 || disk->restored < 4 * MIN_TRANSFERS);
     }
     assert_int_equal(long_one->sequences[0].cached, 1984);

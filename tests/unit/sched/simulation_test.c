@@ -94,7 +94,7 @@ static void shares_check(world *w, const job *waiting)
 {
     const scheduler *sched = &w->sched;
     uint32_t most = (waiting->spec.prompt_count + waiting->spec.max_tokens) * MAX_CHOICES;
-    if (sched->running_count != sched->options.slots || waiting->yielded_round == sched->round ||
+    if (sched->running_count != sched->options.slots || waiting->preempted_round == sched->round ||
         MAX(scheduler_reserved(sched), sched->cache.held_count * PAGE_TOKENS) + most + PAGE_TOKENS >
             sched->options.budget)
         return;
@@ -130,7 +130,7 @@ static bool admission_check(world *w)
         bool *blocked = &overdue[work->spec.tenant - w->tenants];
         for (uint32_t choice = 0; choice < work->spec.choices; choice++) {
             sequence_state state = work->sequences[choice].state;
-            bool able = !work->paused && work->turns_ahead == 0 && state != SEQUENCE_ENDED &&
+            bool able = !work->paused && work->session_ahead == 0 && state != SEQUENCE_ENDED &&
                         (choice == 0 || !sequence_is_scoring(&work->sequences[0]));
             if (state == SEQUENCE_RUNNING && waited[user - w->clients][choice]) {
                 expect(w, !*blocked || sched->pauses > pauses, "an overdue request was overtaken");
@@ -291,7 +291,7 @@ static void step_collect(world *w)
     w->oldest_plan = (w->oldest_plan + 1) % MAX_DEPTH;
     w->in_flight--;
     w->seen->steps += batch->work->count.spans > 0;
-    traffic_moved(&w->sched, &batch->moves);
+    transfers_moved(&w->sched, &batch->moves);
     if (step_is_guess(batch->work))
         return;
     scheduler_learn(&w->sched, batch, result.timing);
@@ -423,7 +423,7 @@ static void world_open(world *w)
     options.chunks.position_work = 0.01;
     require(scheduler_init(&w->sched, &options));
     for (uint32_t i = 0; i < TENANTS; i++)
-        w->tenants[i] = turns_join(&w->sched);
+        w->tenants[i] = fair_share_join(&w->sched);
     w->context = MIN(options.budget, MAX_LENGTH);
     w->arrival_odds = 20 + roll(w, 600);
     for (uint32_t i = 0; i < MAX_DEPTH; i++)
@@ -446,7 +446,7 @@ static void world_tick(world *w)
     }
     bool pending = admission_check(w);
     steps_submit(w);
-    bool disk_busy = w->disk.current || traffic_next(&w->sched.disk);
+    bool disk_busy = w->disk.current || transfers_next(&w->sched.disk);
     bool waiting = w->in_flight > 0 || w->sched.may_admit || (w->sched.disk.reader && disk_busy);
     expect(w, waiting || !pending, "idle with work to do");
     if (w->sched.disk.capacity > 0)
@@ -461,7 +461,7 @@ static void world_tick(world *w)
         step_collect(w);
     pool_kind pool = w->tick % POOL_COUNT;
     page_id spare;
-    if (w->in_flight == 0 && traffic_unsaved(&w->sched) == 0 &&
+    if (w->in_flight == 0 && transfers_unsaved(&w->sched) == 0 &&
         page_pool_discard(&w->sched.cache.pools[pool], &spare))
         w->runner->discard(w->runner, pool, spare);
     step_limits most = scheduler_pools(&w->sched.options, w->sched.running_count);
@@ -476,16 +476,16 @@ static void world_tick(world *w)
 /* With nothing else to do, all that is due gets saved and every buffer comes back. */
 static void disk_finish(world *w)
 {
-    const disk_traffic *traffic = &w->sched.disk;
+    const disk_transfers *disk = &w->sched.disk;
     for (uint32_t end = w->tick + LIFETIME_TICKS;
-         w->in_flight > 0 || w->disk.current || traffic_unsaved(&w->sched) > 0; w->tick++) {
+         w->in_flight > 0 || w->disk.current || transfers_unsaved(&w->sched) > 0; w->tick++) {
         expect(w, w->tick < end, "a page is never saved");
         world_tick(w);
     }
-    for (uint32_t i = 0; i < traffic->capacity; i++)
-        expect(w, traffic->transfers[i].state == TRANSFER_FREE, "a transfer has leaked");
-    w->seen->restored += traffic->restored;
-    w->seen->dropped += traffic->dropped;
+    for (uint32_t i = 0; i < disk->capacity; i++)
+        expect(w, disk->transfers[i].state == TRANSFER_FREE, "a transfer has leaked");
+    w->seen->restored += disk->restored;
+    w->seen->dropped += disk->dropped;
     w->seen->written += w->disk.outcomes[TRANSFER_WRITE][true];
     w->seen->touched += w->disk.outcomes[TRANSFER_TOUCH][true];
     w->seen->untouched += w->disk.outcomes[TRANSFER_TOUCH][false];

@@ -1,4 +1,4 @@
-#include "engine/tenant.h"
+#include "engine/state/tenant.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,7 +27,7 @@ tenant *tenant_hold(baton_engine *engine, const char *name)
         *place = malloc(sizeof **place);
         if (!*place)
             return NULL;
-        **place = (tenant){.turns = turns_join(&engine->sched)};
+        **place = (tenant){.turns = fair_share_join(&engine->sched)};
         snprintf((*place)->name, sizeof(*place)->name, "%s", name);
     }
     (*place)->holders++;

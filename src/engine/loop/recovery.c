@@ -1,4 +1,4 @@
-#include "engine/recovery.h"
+#include "engine/loop/recovery.h"
 
 #include "base/log.h"
 #include "engine/engine.h"

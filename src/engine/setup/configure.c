@@ -10,7 +10,7 @@
 #include "base/os/cores.h"
 #include "base/os/system.h"
 #include "engine/engine.h"
-#include "engine/pool_size.h"
+#include "engine/setup/pool_size.h"
 #include "engine/speculation/sources.h"
 #include "exec/hosts/host_list.h"
 
@@ -127,8 +127,8 @@ static void sizes_fill(baton_engine *engine, const baton_options *options, tower
     if (options->max_context > 0)
         engine->info.context = MIN(engine->info.context, options->max_context);
     if (engine->info.reads_images)
-        rules->inset_width = (uint32_t)tower_stream_width(&source->tower);
-    rules->inset_token = engine->info.image_token;
+        rules->given_width = (uint32_t)tower_stream_width(&source->tower);
+    rules->given_token = engine->info.image_token;
     rules->longest_whole = source->tower.feed == FEED_CHUNKS ? 0 : engine->info.context;
     rules->short_context = source->tower.short_context;
     rules->chunks.position_work = ATTENTION_COST * cost.position_products / cost.row_products;

@@ -49,7 +49,7 @@ static void request_time_out(baton_request *request)
                "Timed out after %g s waiting for %s: requested %u tokens of the KV token budget, "
                "active %u, capacity %u; %u of %u slots are busy. Try again later.",
                request->engine->options.admission_timeout_ms / 1000,
-               request->work->turns_ahead > 0 ? "the session's earlier request" : "admission",
+               request->work->session_ahead > 0 ? "the session's earlier request" : "admission",
                budget_reservation(sched->options.budget, spec->prompt_count, spec->max_tokens, 1),
                scheduler_reserved(sched), sched->options.budget, sched->running_count,
                sched->options.slots);
@@ -151,7 +151,7 @@ static bool step_collect(baton_engine *engine)
     engine->in_flight--;
     engine->failing_until_ms = 0;
     engine->compute_ms += result.timing.compute_ms;
-    traffic_moved(&engine->sched, &batch->moves);
+    transfers_moved(&engine->sched, &batch->moves);
     if (step_is_guess(batch->work)) {
         engine->guess_logits = result.logits;
         return true;
@@ -188,7 +188,7 @@ const float *engine_run_guesses(baton_engine *engine, double deadline_ms)
 static double pool_shrink(baton_engine *engine, double now_ms)
 {
     scheduler *sched = &engine->sched;
-    if (sched->first || engine->in_flight > 0 || traffic_unsaved(sched) > 0)
+    if (sched->first || engine->in_flight > 0 || transfers_unsaved(sched) > 0)
         return INFINITY;
     if (now_ms < engine->progress_ms + DISCARD_AFTER_MS)
         return engine->progress_ms + DISCARD_AFTER_MS;
@@ -233,7 +233,7 @@ static double engine_turn(baton_engine *engine)
 static bool engine_is_finished(const baton_engine *engine)
 {
     return isfinite(engine->stop_by_ms) &&
-           (traffic_unsaved(&engine->sched) == 0 || clock_ms() >= engine->stop_by_ms);
+           (transfers_unsaved(&engine->sched) == 0 || clock_ms() >= engine->stop_by_ms);
 }
 
 static void *engine_loop(void *argument)

@@ -324,7 +324,7 @@ static bool queue_trim(baton_request *newcomer, baton_error *error)
     scheduler *sched = &newcomer->engine->sched;
     if (newcomer->admitted || sched->queued_count <= newcomer->engine->options.queue_limit)
         return true;
-    baton_request *leaving = turns_surplus(sched)->owner;
+    baton_request *leaving = fair_share_surplus(sched)->owner;
     baton_error full;
     error_fill(&full, BATON_ERROR_BUSY, NULL,
                "The queue is full: %u requests are waiting for a slot or for the KV token "

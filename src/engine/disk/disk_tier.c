@@ -106,7 +106,7 @@ static disk_outcome transfer_run(baton_engine *engine, disk_tier *tier, const tr
 
 static void transfer_report(baton_engine *engine, transfer *item, disk_outcome outcome, double ms)
 {
-    disk_traffic *disk = &engine->sched.disk;
+    disk_transfers *disk = &engine->sched.disk;
     bool done = outcome == DISK_DONE;
     if (item->kind == TRANSFER_READ && item->pool == POOL_PAGED && done &&
         engine->options.disk_cache_min_tokens == 0)
@@ -117,7 +117,7 @@ static void transfer_report(baton_engine *engine, transfer *item, disk_outcome o
     engine->tier->taken_ms = INFINITY;
     engine->status.disk_ready = engine->tier->identified;
     disk->readable = engine->tier->identified && !engine->tier->paused;
-    traffic_done(&engine->sched, item, done);
+    transfers_done(&engine->sched, item, done);
     wakeup_raise(&engine->work);
 }
 
@@ -141,7 +141,7 @@ static void *tier_run(void *argument)
 
     pthread_mutex_lock(&engine->lock);
     while (!tier->stopping) {
-        transfer *item = traffic_next(&engine->sched.disk);
+        transfer *item = transfers_next(&engine->sched.disk);
         if (!item) {
             pthread_cond_wait(&tier->queued, &engine->lock);
             continue;
@@ -201,7 +201,7 @@ double disk_tier_update(baton_engine *engine, double now_ms)
 
 void disk_tier_notify(baton_engine *engine)
 {
-    if (traffic_next(&engine->sched.disk))
+    if (transfers_next(&engine->sched.disk))
         pthread_cond_signal(&engine->tier->queued);
 }
 
@@ -242,7 +242,7 @@ static bool tier_start(baton_engine *engine, disk_tier *tier, const char *path, 
     bool chooses = options->disk_cache_min_tokens == 0;
     const size_t *sizes = engine->runner->pool_bytes;
     size_t affordable = STAGING_BYTES / MAX(MAX(sizes[POOL_PAGED], sizes[POOL_WINDOW]), 1);
-    engine->sched.disk = (disk_traffic){
+    engine->sched.disk = (disk_transfers){
         .capacity = MAX(MIN_TRANSFERS, MIN(affordable, MAX_TRANSFERS)),
         .min_tokens = least_tokens(options),
         .read_ms = chooses ? (double)sizes[POOL_PAGED] / ASSUMED_BYTES_PER_MS : 0,
@@ -251,7 +251,7 @@ static bool tier_start(baton_engine *engine, disk_tier *tier, const char *path, 
     engine->status.disk_ready = tier->identified;
     if (pthread_create(&tier->thread, NULL, tier_run, engine) == 0)
         return true;
-    engine->sched.disk = (disk_traffic){0};
+    engine->sched.disk = (disk_transfers){0};
     engine->status.disk_ready = false;
     return error_set(error, BATON_ERROR_MEMORY, "cannot start its thread");
 }

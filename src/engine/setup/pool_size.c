@@ -1,4 +1,4 @@
-#include "engine/pool_size.h"
+#include "engine/setup/pool_size.h"
 
 #include <math.h>
 
