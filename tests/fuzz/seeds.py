@@ -37,8 +37,14 @@ from support.models import (
     tiny_models,
     vision_models,
 )
-from support.text import constraining, jinja_chats, jinja_random, random_schemas, tokenizing
-from text import test_tokenizer_encoders
+from support.text import (
+    constraining,
+    encoder_tokenizers,
+    jinja_chats,
+    jinja_random,
+    random_schemas,
+    tokenizing,
+)
 
 ROOT = Path(__file__).resolve().parents[2]
 TESTS = ROOT / "tests" / "python"
@@ -241,7 +247,7 @@ def small_tokenizers():
         result.add_special_tokens(tokenizing.CONTROL[:3])
         result.add_tokens([tokenizers.AddedToken("<think>", lstrip=True), "\t\t"])
         yield result
-    for kind, normalizer, splitter, framer in test_tokenizer_encoders.styles().values():
+    for kind, normalizer, splitter, framer in encoder_tokenizers.styles().values():
         result = tiny_encoders.make_tokenizer("bert" if kind == "WordPiece" else "t5")
         result.normalizer, result.pre_tokenizer = normalizer, splitter
         result.post_processor = framer

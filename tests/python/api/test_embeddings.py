@@ -1,7 +1,6 @@
 """Embeddings and reranking through the server, against sentence-transformers."""
 
 import base64
-import json
 import random
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -14,28 +13,12 @@ from safetensors.numpy import load_file, save_file
 from support.models import real_encoders as real
 from support.models import tiny_encoders as tiny
 from support.models import tiny_models
-from support.paths import GOLDEN_FOLDER
+from support.models.encoder_replies import EMBED, GOLDEN, RERANK, embed, scores_of
 from support.serving import CHAT, COMPLETE, Server, read_reply, user, wait_for
 from support.skips import download
 
-GOLDEN = json.loads((GOLDEN_FOLDER / "encoders.json").read_text())
-EMBED = "/v1/embeddings"
-RERANK = "/v1/rerank"
 # Decoders round their keys and values to 16 bits.
 TOLERANCES = {"qwen3": 2e-3, "qwen2-mean": 2e-3}
-
-
-def embed(server, texts, **options):
-    data = server.ask(EMBED, input=texts, **options)["data"]
-    assert [item["index"] for item in data] == list(range(len(data)))
-    return np.array([item["embedding"] for item in data], np.float32)
-
-
-def scores_of(server, query, documents, **options):
-    results = server.ask(RERANK, query=query, documents=documents, **options)["results"]
-    ranked = [result["relevance_score"] for result in results]
-    assert ranked == sorted(ranked, reverse=True)
-    return np.array([r["relevance_score"] for r in sorted(results, key=lambda r: r["index"])])
 
 
 def refusal(server, path, **body):

@@ -11,9 +11,9 @@ import anthropic
 import ollama
 import openai
 import pytest
-from server.test_server_load import ROOMY, running
 
 from support import protocols
+from support.load import ROOMY, running
 from support.protocols import LLAMA, MESSAGES, OLLAMA_CHAT, OLLAMA_GENERATE, PORT, RESPONSES
 from support.serving import Server, read_reply, user, wait_for
 

@@ -2,9 +2,9 @@
 text, and the ways to end a reply."""
 
 import pytest
-from api.test_fields import END, ROUTES, A, B, C, body_for, everywhere, ladder, text
 
 from support.protocols import LLAMA, MESSAGES, OLLAMA_CHAT, OLLAMA_GENERATE, RESPONSES
+from support.routes import END, ROUTES, A, B, C, body_for, everywhere, ladder, text
 from support.serving import CHAT, COMPLETE, user
 
 OFF = {

@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from api.test_fields import A, B, C, everywhere, ladder, text
-from server.test_speculation import FORCED, LETTERS, counts
 
 from support import llama_samplers
 from support.models.tiny_models import TOKENS
 from support.paths import BUILD
 from support.protocols import LLAMA
+from support.routes import A, B, C, everywhere, ladder, text
 from support.serving import CHAT, COMPLETE, Server, user
+from support.speculation import FORCED, LETTERS, counts
 
 MERGED = [TOKENS.index(token) for token in ("Ġt", "he", "Ġthe")]
 SPELLINGS = {token: bytes([token]) for token in range(256)}

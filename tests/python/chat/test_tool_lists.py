@@ -6,8 +6,8 @@ import jsonschema
 import pydantic
 import pytest
 from anthropic.types import beta
-from chat.test_tool_formats import NATIVE, each, renderable, rendered_reply
 
+from support.chat.rendered_calls import NATIVE, each, renderable, rendered_reply
 from support.chat.replying import OWN, Reader, tool
 from support.protocols import (
     MESSAGES,

@@ -3,23 +3,15 @@
 import re
 import signal
 import socket
-import subprocess
 import threading
 
 import pytest
 
+from support.command import baton
 from support.manual import flag_tables
 from support.mock_hub import REPO, MockHub
 from support.paths import BUILD
 from support.serving import COMPLETE, PATIENCE, Server, user, wait_for
-
-
-def baton(*arguments, **variables):
-    command = [BUILD / "baton", *map(str, arguments)]
-    environment = {"HF_HUB_OFFLINE": "1", "HF_HOME": "/nonexistent", "BATON_CACHE_DIR": "/dev/null"}
-    return subprocess.run(
-        command, env=environment | variables, capture_output=True, text=True, timeout=PATIENCE
-    )
 
 
 @pytest.fixture

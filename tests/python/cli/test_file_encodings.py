@@ -6,10 +6,10 @@ import shutil
 import ssl
 
 import pytest
-from api.test_images import FIRST, question
-from cli.test_cli import baton
-from server.test_access import make_identity
 
+from support.certificates import make_identity
+from support.command import baton
+from support.image_requests import FIRST, question
 from support.models import tiny_encoders, tiny_models, vision_models
 from support.serving import CHAT, COMPLETE, Server, user
 

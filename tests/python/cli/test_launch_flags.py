@@ -10,9 +10,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from cli.test_cli import baton
 from PIL import Image
 
+from support.command import baton
 from support.models import tiny_models, vision_models
 from support.paths import ROOT
 from support.serving import CHAT, COMPLETE, Server, user, wait_for

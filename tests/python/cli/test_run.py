@@ -6,8 +6,8 @@ import subprocess
 
 import pexpect
 import pytest
-from api.test_images import FIRST, question
 
+from support.image_requests import FIRST, question
 from support.models import vision_models
 from support.paths import BUILD
 from support.serving import CHAT, PATIENCE, Server, user

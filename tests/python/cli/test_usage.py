@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pexpect
 import pytest
-from cli.test_cli import baton
 
+from support.command import baton
 from support.mock_hub import REPO, MockHub
 from support.models import tiny_encoders
 from support.paths import BUILD

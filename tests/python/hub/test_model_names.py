@@ -5,9 +5,9 @@ import random
 from pathlib import Path
 
 import pytest
-from cli.test_cli import baton
 from huggingface_hub import scan_cache_dir, try_to_load_from_cache
 
+from support.command import baton
 from support.mock_hub import REPO, MockHub
 from support.models import tiny_models, vision_models
 from support.serving import COMPLETE, Server

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from hub.test_stored_models import LAYER, Machine
 
+from support.model_stores import LAYER, Machine
 from support.models import tiny_models
 from support.protocols import (
     LLAMA,

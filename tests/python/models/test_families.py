@@ -9,14 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from models.test_model_logits import TOLERANCE
-from models.test_model_refusals import assert_refused
 
 from support.models import family_models as families
 from support.models import logits
 from support.models import tiny_models as tiny
+from support.models.dense_logits import TOLERANCE
+from support.models.family_logits import compute, error_of, typical_divergence
 from support.models.family_models import RECIPES, golden, write_folder, write_gguf
-from support.models.logits import DAMAGED, UNSUPPORTED, Refused
+from support.models.logits import DAMAGED, UNSUPPORTED, Refused, assert_refused
 from support.paths import BUILD, GOLDEN_FOLDER, ROOT
 from support.serving import COMPLETE, Server
 from support.skips import download
@@ -27,19 +27,6 @@ FORMS = {
     "resaved-bf16": lambda path, name: write_folder(path, name, resaved=True, dtype="BF16"),
     "gguf-f16": lambda path, name: write_gguf(path / "m.gguf", name, dtype="F16"),
 }
-
-
-def compute(model, name, device="cpu", quant="none"):
-    return logits.compute(model, families.tokens_of(name), device, quant)
-
-
-def error_of(model, name, device="cpu"):
-    return np.abs(families.sample(compute(model, name, device)) - golden(name)["logits"]).max()
-
-
-def typical_divergence(expected, actual):
-    """The median row's: coarse weights send a few rows to another expert."""
-    return np.median([logits.divergence([p], [q]) for p, q in zip(expected, actual, strict=True)])
 
 
 # ---- Against transformers and the converter ----

@@ -3,10 +3,9 @@
 import json
 
 import pytest
-from models.test_model_refusals import assert_refused
 
 from support.models import tiny_models as tiny
-from support.models.logits import DAMAGED, UNSUPPORTED, describe
+from support.models.logits import DAMAGED, UNSUPPORTED, assert_refused, describe
 from support.paths import GOLDEN_FOLDER
 from support.serving import COMPLETE, Server
 

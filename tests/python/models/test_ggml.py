@@ -5,11 +5,18 @@ import re
 
 import numpy as np
 import pytest
-from api import test_embeddings, test_images
-from api.test_images import counter
-from models import test_t5
 
-from support.models import family_models, hybrid_models, tiny_encoders, tiny_models, vision_models
+from support import image_requests
+from support.metrics import counter
+from support.models import (
+    encoder_replies,
+    family_models,
+    hybrid_models,
+    t5_replies,
+    tiny_encoders,
+    tiny_models,
+    vision_models,
+)
 from support.paths import BUILD
 from support.serving import CHAT, COMPLETE, Server, user
 from support.staging import at_once, baton, needs_mpi, ready_stages, topology
@@ -154,17 +161,17 @@ def test_encoders(tmp_path, variant):
     texts = tiny_encoders.TEXTS[:5]
     with serve(tiny_encoders.write_folder(tmp_path / "model", variant), "ggml-cpu") as server:
         if variant in tiny_encoders.RERANKERS:
-            actual = test_embeddings.scores_of(server, tiny_encoders.QUERY, texts)
+            actual = encoder_replies.scores_of(server, tiny_encoders.QUERY, texts)
         else:
-            actual = test_embeddings.embed(server, texts, truncate=True)[:, :16]
-        assert np.abs(actual - test_embeddings.GOLDEN[variant][:5]).max() < VECTOR_TOLERANCE
+            actual = encoder_replies.embed(server, texts, truncate=True)[:, :16]
+        assert np.abs(actual - encoder_replies.GOLDEN[variant][:5]).max() < VECTOR_TOLERANCE
         assert ran_wholly_on_ggml(server)
 
 
 @pytest.mark.parametrize("variant", tiny_encoders.T5S)
 def test_encoder_decoders(tmp_path, variant):
     with serve(tiny_encoders.write_folder(tmp_path / "model", variant), "ggml-cpu") as server:
-        test_t5.assert_tiny(server, variant, tiny_encoders.PROMPTS[:2])
+        t5_replies.assert_tiny(server, variant, tiny_encoders.PROMPTS[:2])
         assert ran_wholly_on_ggml(server)
 
 
@@ -172,8 +179,8 @@ def test_encoder_decoders(tmp_path, variant):
 def test_vision_models(tmp_path, kind):
     with serve(vision_models.write_folder(tmp_path / kind, kind), "ggml-cpu", *SMALL) as server:
         file = vision_models.file_of(vision_models.picture(*vision_models.QUESTIONS[0][0]))
-        steps = test_images.scores(test_images.ask(server, test_images.question(file)))
-        expected = test_images.GOLDEN[kind]["answers"][0]["top"][: len(steps)]
+        steps = image_requests.scores(image_requests.ask(server, image_requests.question(file)))
+        expected = image_requests.GOLDEN[kind]["answers"][0]["top"][: len(steps)]
         np.testing.assert_allclose(steps, expected, rtol=0, atol=TOLERANCE)
         assert counter(server, "image_tokens_encoded_total") > 0 and ran_wholly_on_ggml(server)
 

@@ -4,10 +4,16 @@ import subprocess
 
 import numpy as np
 import pytest
-from models import test_families, test_hybrid_logits, test_model_logits
 
+from support.models import (
+    dense_logits,
+    family_logits,
+    hybrid_logits,
+    hybrid_models,
+    logits,
+    tiny_models,
+)
 from support.models import family_models as families
-from support.models import hybrid_models, logits, tiny_models
 from support.paths import BUILD
 
 DEVICE = "ggml-cpu"
@@ -27,28 +33,28 @@ def no_spinning(monkeypatch):
 @pytest.mark.parametrize("variant", tiny_models.VARIANTS)
 def test_dense_families(tmp_path, variant):
     model = tiny_models.write_gguf(tmp_path / "m.gguf", variant, dtype="F16")
-    assert test_model_logits.error_of(model, variant, DEVICE) < TOLERANCE
+    assert dense_logits.error_of(model, variant, DEVICE) < TOLERANCE
 
 
 @pytest.mark.parametrize("name", families.RECIPES)
 def test_other_families(tmp_path, name):
     model = families.write_folder(tmp_path, name)
     if "mxfp4" in name:
-        exact, near = (test_families.compute(model, name, kind) for kind in ("reference", DEVICE))
-        assert test_families.typical_divergence(exact, near) < 1e-3
+        exact, near = (family_logits.compute(model, name, kind) for kind in ("reference", DEVICE))
+        assert family_logits.typical_divergence(exact, near) < 1e-3
     else:
-        assert test_families.error_of(model, name, DEVICE) < TOLERANCE
+        assert family_logits.error_of(model, name, DEVICE) < TOLERANCE
 
 
 @pytest.mark.parametrize("form", ["folder", "gguf"])
 @pytest.mark.parametrize("variant", hybrid_models.VARIANTS)
 def test_hybrids_and_their_guesses(tmp_path, variant, form):
-    golden, tokens = test_hybrid_logits.GOLDEN, test_hybrid_logits.TOKENS
+    golden, tokens = hybrid_logits.GOLDEN, hybrid_logits.TOKENS
     if form == "gguf":
         model = hybrid_models.write_gguf(tmp_path / "m.gguf", variant)
     else:
         model = hybrid_models.write_folder(tmp_path, variant)
-    assert test_hybrid_logits.error_of(model, variant, DEVICE) < TOLERANCE
+    assert hybrid_logits.error_of(model, variant, DEVICE) < TOLERANCE
     after, guesses = golden["guess_after"], golden[variant]["guesses"]
     output = subprocess.run(
         [BUILD / "tests" / "guesses", model, DEVICE, str(after)],

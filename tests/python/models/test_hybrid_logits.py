@@ -1,30 +1,22 @@
 """Qwen3.5 gives the logits that transformers does, from each of its forms, and so does its head."""
 
-import json
 import subprocess
 
 import gguf
 import numpy as np
 import pytest
-from models.test_model_logits import TOLERANCE
 
 from support.models import logits
+from support.models.dense_logits import TOLERANCE
+from support.models.hybrid_logits import GOLDEN, TOKENS, error_of
 from support.models.hybrid_models import VARIANTS, summary, write_folder, write_gguf
-from support.models.tiny_models import random_tokens
-from support.paths import BUILD, GOLDEN_FOLDER
+from support.paths import BUILD
 
-GOLDEN = json.loads((GOLDEN_FOLDER / "hybrid_logits.json").read_text())
-TOKENS = random_tokens(GOLDEN["positions"][-1] + 1)
 FORMS = {
     "whole-bf16": lambda path, variant: write_folder(path, variant, dtype="BF16"),
     "text": lambda path, variant: write_folder(path, variant, whole=False),
     "gguf": lambda path, variant: write_gguf(path / "m.gguf", variant),
 }
-
-
-def error_of(model, variant, device="cpu"):
-    sampled = logits.compute(model, TOKENS, device)[np.ix_(GOLDEN["positions"], GOLDEN["ids"])]
-    return np.abs(sampled - GOLDEN[variant]["logits"]).max()
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from models.test_model_logits import TOLERANCE
 
 from support.models import family_models as families
+from support.models.dense_logits import TOLERANCE
 from support.paths import GOLDEN_FOLDER
 from support.serving import COMPLETE, Server
 

@@ -7,13 +7,9 @@ import numpy as np
 import pytest
 
 from support.models import logits
-from support.models.tiny_models import VARIANTS, random_tokens, write_folder, write_gguf
+from support.models.dense_logits import GOLDEN, TOKENS, TOLERANCE, error_of
+from support.models.tiny_models import VARIANTS, write_folder, write_gguf
 from support.paths import GOLDEN_FOLDER
-
-GOLDEN = json.loads((GOLDEN_FOLDER / "tiny_logits.json").read_text())
-TOKENS = random_tokens(GOLDEN["positions"][-1] + 1)
-# The logits have a deviation of 2. What is left is the rounding of stored keys and values.
-TOLERANCE = 0.02
 
 FORMS = {
     "folder": lambda path, variant: write_folder(path, variant),
@@ -25,11 +21,6 @@ FORMS = {
         path / "m.gguf", variant, dtype="BF16", split=True
     ),
 }
-
-
-def error_of(model, variant, device="reference"):
-    sampled = logits.compute(model, TOKENS, device)[np.ix_(GOLDEN["positions"], GOLDEN["ids"])]
-    return np.abs(sampled - GOLDEN[variant]).max()
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -11,18 +11,10 @@ import pytest
 
 from support.models import logits
 from support.models import tiny_models as tiny
-from support.models.logits import DAMAGED, UNREADABLE, UNSUPPORTED, Refused
+from support.models.logits import DAMAGED, UNREADABLE, UNSUPPORTED, Refused, assert_refused
 from support.models.tiny_models import write_folder, write_gguf, write_json
 
 VECTOR = np.ones(64, np.float32)
-
-
-def assert_refused(model, status, cause, file=None):
-    with pytest.raises(Refused) as caught:
-        logits.describe(model)
-    assert str(file or model) in caught.value.message
-    assert cause in caught.value.message
-    assert caught.value.status == status
 
 
 @pytest.mark.parametrize("name", ["m.gguf", "model.safetensors"])

@@ -6,15 +6,14 @@ import math
 import gguf
 import numpy as np
 import pytest
-from models import test_model_logits as dense
-from models.test_families import compute, error_of
-from models.test_model_logits import TOLERANCE
-from models.test_model_refusals import assert_refused
 
+from support.models import dense_logits as dense
 from support.models import family_models as families
 from support.models import hybrid_models, logits
 from support.models import tiny_models as tiny
-from support.models.logits import UNSUPPORTED, describe
+from support.models.dense_logits import TOLERANCE
+from support.models.family_logits import compute, error_of
+from support.models.logits import UNSUPPORTED, assert_refused, describe
 
 # ---- Ollama's files ----
 

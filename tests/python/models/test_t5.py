@@ -1,38 +1,15 @@
 """T5 and Flan-T5 through the server, against transformers."""
 
-import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 from support.models import real_encoders as real
 from support.models import tiny_encoders as tiny
-from support.paths import GOLDEN_FOLDER
+from support.models.t5_replies import GOLDEN, assert_golden, assert_tiny
 from support.serving import CHAT, COMPLETE, Server, user
 from support.skips import download
-
-GOLDEN = json.loads((GOLDEN_FOLDER / "encoders.json").read_text())
-TOLERANCE = 0.02  # As for every family: the rounding of stored keys and values.
-
-
-def assert_golden(server, name, prompts, **options):
-    for prompt, expected in zip(prompts, GOLDEN[name], strict=False):
-        reply = server.ask(COMPLETE, prompt=prompt, temperature=0, logprobs=0, **options)
-        (choice,) = reply["choices"]
-        logprobs = choice["logprobs"]["token_logprobs"]
-        assert reply["usage"]["completion_tokens"] == len(expected["tokens"])
-        assert (
-            np.abs(np.subtract(logprobs, expected["logprobs"][: len(logprobs)])).max() < TOLERANCE
-        )
-        yield choice["text"], expected
-
-
-def assert_tiny(server, variant, prompts):
-    for text, expected in assert_golden(server, variant, prompts, max_tokens=40, ignore_eos=True):
-        pieces = [tiny.UNIGRAMS[token - 4][0] for token in expected["tokens"] if token >= 4]
-        assert text.replace(" ", "") == "".join(pieces).replace("▁", "")
 
 
 def assert_real(server, name):

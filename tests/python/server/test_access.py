@@ -11,6 +11,7 @@ import anthropic
 import openai
 import pytest
 
+from support.certificates import make_identity
 from support.paths import BUILD
 from support.serving import COMPLETE, PATIENCE, Server, read_reply, user
 from support.skips import excused
@@ -188,14 +189,6 @@ def test_extra_ports(tiny_model):
         for server.port in map(int, ports):
             assert server.post(COMPLETE, BODY).status == 200
     assert "--extra-ports" in refusal_at_start(tiny_model, "--extra-ports", "1x")
-
-
-def make_identity(folder, name):
-    key, certificate = folder / f"{name}.key", folder / f"{name}.pem"
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    more = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run([*command.split(), *more], check=True, capture_output=True)
-    return certificate, key
 
 
 def test_tls(tiny_model, tmp_path):

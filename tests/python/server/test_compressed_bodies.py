@@ -6,9 +6,9 @@ import subprocess
 import zlib
 
 import pytest
-from api.test_fields import ROUTES, body_for, text
-from server.test_request_memory import FREE, HEAD, KIB, assert_refused, held, padded
 
+from support.request_memory import FREE, HEAD, KIB, assert_refused, held, padded
+from support.routes import ROUTES, body_for, text
 from support.serving import Server, encode, program, read_reply, wait_for
 
 MIB = 1024 * KIB

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from support.load import GATHERING
+from support.metrics import metric
 from support.models import tiny_encoders
 from support.models.tiny_models import random_tokens
 from support.serving import CHAT, COMPLETE, Server, read_reply, user, wait_for
@@ -17,11 +19,6 @@ from support.serving import CHAT, COMPLETE, Server, read_reply, user, wait_for
 MIB = 1 << 20
 SHORT = {"prompt": "x", "max_tokens": 2, "ignore_eos": True}
 BATCH = {"prompt": [f"{number}" for number in range(40)], "max_tokens": 60, "ignore_eos": True}
-GATHERING = ["--batch-wait-ms", 60_000]  # Nothing is computed until the slots are full.
-
-
-def metric(server, name):
-    return int(re.search(rf"\nbaton_{name}\S* (\d+)", server.get("/metrics").data.decode())[1])
 
 
 def peak_bytes(server):

@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pytest
 
+from support.metrics import counter
 from support.models import tiny_models
 from support.models.tiny_models import random_tokens
 from support.paths import ROOT
@@ -29,12 +30,6 @@ def test_the_index_names_tests_that_exist():
             else:
                 (source,) = ROOT.glob(f"tests/python/*/test_{file}.py")
                 assert f"def test_{name}(" in source.read_text(), row
-
-
-def gauge(server, name):
-    return float(
-        re.search(rf"^baton_{name}\S* (\S+)", server.get("/metrics").data.decode(), re.M)[1]
-    )
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +64,9 @@ def test_the_pool_is_whole_after_twenty_times_its_size(extreme):
         with extreme.send(COMPLETE, body) as connection:
             assert index % 3 == 2 or read_reply(connection).status == (200, 500)[index % 3]
     assert extreme.ask(COMPLETE, prompt=[2] * 511)["usage"]["total_tokens"] == 512
-    wait_for(lambda: gauge(extreme, "kv_used_tokens") == gauge(extreme, "kv_reserved_tokens") == 0)
+    wait_for(
+        lambda: counter(extreme, "kv_used_tokens") == counter(extreme, "kv_reserved_tokens") == 0
+    )
 
 
 @pytest.mark.parametrize("kind", ["input_audio", "file", "video_url", "unheard-of"])
@@ -115,10 +112,10 @@ def test_greedy_text_is_the_same_beside_seven_others(tiny_model):
     flags = ["-c", 4096, "--kv-reuse", "off", "--spec", "off", "--batch-wait-ms", 60000]
     with Server(tiny_model, *flags, "-np", 1) as server:
         (alone,) = server.ask(COMPLETE, **ask, prompt=prompts[0])["choices"]
-        before = gauge(server, "steps_total")
+        before = counter(server, "steps_total")
         server.ask("/slots", count=8)
         assert server.ask(COMPLETE, **ask, prompt=prompts)["choices"][0] == alone
-        assert gauge(server, "steps_total") - before < 2 * 200
+        assert counter(server, "steps_total") - before < 2 * 200
 
 
 def test_greedy_text_and_caps_are_the_same_with_any_number_of_guesses(tiny_model):
@@ -147,7 +144,7 @@ def test_a_busy_server_refuses_what_can_never_fit_and_answers_probes(tiny_model)
     with Server(tiny_model, *flags) as server:
         assert server.get("/v1/models").json["data"][0]["max_model_len"] == 256
         waiting = [server.send(COMPLETE, short | {"session_id": "s"}) for _ in range(200)]
-        wait_for(lambda: gauge(server, "waiting_requests") == 199)
+        wait_for(lambda: counter(server, "waiting_requests") == 199)
         assert server.get("/health").status == 200
         refused = server.post(COMPLETE, {"prompt": [1] * 257})
         assert (refused.status, refused.json["error"]["code"]) == (400, "context_length_exceeded")

@@ -12,10 +12,20 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from api.test_images import DIRECT, FILES, ask, by_url, encoded_tokens, question, refusal, scores
 from PIL import Image
-from server.test_fairness import GATHERING, metric
 
+from support.image_requests import (
+    DIRECT,
+    FILES,
+    ask,
+    by_url,
+    encoded_tokens,
+    question,
+    refusal,
+    scores,
+)
+from support.load import GATHERING
+from support.metrics import metric
 from support.models import vision_models
 from support.models.vision_models import file_of, picture
 from support.serving import CHAT, PATIENCE, Server, user, wait_for

@@ -1,35 +1,17 @@
 """The memory that all requests share for their bodies, JSON, text work and replies."""
 
-import re
 import socket
 
 import pytest
 
+from support.request_memory import FREE, HEAD, KIB, SMALL, assert_refused, held, padded
 from support.serving import CHAT, COMPLETE, Server, encode, read_reply, wait_for
-
-KIB = 1024
-FREE = 128 * KIB
-HEAD = b"POST /tokenize HTTP/1.1\r\nHost: localhost\r\n"
-SMALL = {"content": "a"}
-
-
-def held(server):
-    return int(re.search(rb"\nbaton_http_request_bytes (\d+)", server.get("/metrics").data)[1])
-
-
-def padded(size):
-    return encode(SMALL).ljust(size)
 
 
 def start(server, size, sent):
     connection = server.connect()
     connection.sendall(HEAD + b"Content-Length: %d\r\n\r\n" % size + padded(size)[:sent])
     return connection
-
-
-def assert_refused(reply):
-    assert (reply.status, reply.headers["Retry-After"]) == (429, "1")
-    assert "--request-memory-mib" in reply.json["error"]["message"]
 
 
 @pytest.fixture(scope="module")

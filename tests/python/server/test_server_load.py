@@ -10,33 +10,13 @@ import subprocess
 import openai
 import pytest
 
+from support.load import ENDLESS, ROOMY, running
 from support.models.tiny_models import random_tokens
 from support.paths import BUILD
 from support.serving import CHAT, COMPLETE, PATIENCE, Server, read_reply, user, wait_for
 
-ROOMY = ["-c", 1 << 18]
 BULKY = ["--alias", "m" * 50_000]  # It is in each chunk, so a few tokens fill a socket's buffers.
-ENDLESS = {"prompt": "x", "ignore_eos": True}
 SHORT = {"prompt": "x", "max_tokens": 2, "ignore_eos": True}
-
-
-@contextlib.contextmanager
-def running(server, phase="prefill", **body):
-    """A request that stays in this phase until the block ends, when its client hangs up.
-
-    Only prefill is sure to keep its slot. This model decodes so fast that a reader which misses
-    a few milliseconds counts as slow, and makes way for whoever waits.
-    """
-    prompt = [1] * (120_000 if phase == "prefill" else 1)
-    before = {slot["request_id"] for slot in server.busy_slots()}
-
-    def arrived():
-        slots = server.busy_slots()
-        return any(s["request_id"] not in before and s["phase"] == phase for s in slots)
-
-    with server.send(COMPLETE, ENDLESS | {"prompt": prompt} | body) as connection:
-        wait_for(arrived)
-        yield connection
 
 
 @contextlib.contextmanager

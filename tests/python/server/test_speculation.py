@@ -11,15 +11,9 @@ import pytest
 from support.models import tiny_models
 from support.paths import BUILD, ROOT
 from support.serving import CHAT, COMPLETE, PATIENCE, Server, user
+from support.speculation import FORCED, LETTERS, counts
 
-FORCED = ["--spec-fixed", "--spec-max", 5, "--spec-deadline-ms", 1000 * PATIENCE]
-LETTERS = {str(token): 100 for token in range(ord("a"), ord("z") + 1)}
 ASK = {"max_tokens": 60, "temperature": 1, "seed": 3, "logit_bias": LETTERS}
-
-
-def counts(reply):
-    details = reply["usage"]["completion_tokens_details"]
-    return details["accepted_prediction_tokens"], details["rejected_prediction_tokens"]
 
 
 @pytest.fixture(scope="module")

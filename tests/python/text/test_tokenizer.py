@@ -1,15 +1,24 @@
 """The tokenizer against the programs and files that define the right ids."""
 
 import json
-import os
 import random
-from pathlib import Path
 
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer
 from tokenizers import pre_tokenizers as pre
 
 from support.skips import download
+from support.text.tokenizer_checks import (
+    PRE_NAMES,
+    TEMPLATE,
+    TEXTS,
+    assert_same_ids,
+    corpus_cases,
+    corpus_file,
+    end_tokens,
+    from_gguf,
+    from_json,
+)
 from support.text.tokenizing import (
     ADDED,
     CONTROL,
@@ -27,24 +36,6 @@ from support.text.tokenizing import (
     write_gguf,
 )
 
-TEXTS = SAMPLES + random_texts(1, 400, [*CONTROL, *ADDED, "<|im_", "<think", " wholeword"])
-PRE_NAMES = {"llama3": "llama-bpe", "tekken": "tekken", "qwen2": "qwen2", "smollm": "smollm"}
-TEMPLATE = "{{ '<|im_start|>user\n' + text.split('</think>')[-1] }}\t\t<think>"
-
-
-def from_json(tmp_path, reference, **options):
-    return Baton(write_folder(tmp_path / "model", json.loads(reference.to_str())), **options)
-
-
-def from_gguf(tmp_path, style, changes=None, **options):
-    keys = gguf_keys(trained(style), PRE_NAMES.get(style)) | (changes or {})
-    return Baton(write_gguf(tmp_path / "model.gguf", keys), **options)
-
-
-def assert_same_ids(baton, reference, texts, add_special=False):
-    for text, ids in zip(texts, baton.encode(texts, add_special), strict=True):
-        assert ids == reference.encode(text, add_special_tokens=add_special).ids, ascii(text[:300])
-
 
 def without_added(reference, contents):
     """The same tokenizer, except that it does not look for these in text."""
@@ -56,19 +47,6 @@ def without_added(reference, contents):
 
 
 # ---- The right ids ----
-
-
-def corpus_file(name):
-    if "BATON_CORPUS" not in os.environ:
-        pytest.skip("BATON_CORPUS is not set")
-    return Path(os.environ["BATON_CORPUS"], "vocab", f"ggml-vocab-{name}.gguf")
-
-
-def corpus_cases(path):
-    texts = Path(f"{path}.inp").read_bytes().split(b"\n__ggml_vocab_test__\n")[:-1]
-    lines = Path(f"{path}.out").read_text().splitlines()
-    assert len(texts) > 40
-    return texts, [[int(token) for token in line.split()] for line in lines]
 
 
 @pytest.mark.parametrize(
@@ -212,14 +190,6 @@ def test_kinds_and_bytes(tmp_path, gguf):
     assert found[-1]["id"] == -1
     assert (found[0]["bos"], found[0]["eos"]) == (1, 2)
     assert found[0]["size"] == trained("llama2").get_vocab_size()
-
-
-def end_tokens(tmp_path, types, keys=None, end_token=-1):
-    keys = {"model": "llama", "scores": [0.0] * (3 + len(types))} | (keys or {})
-    keys |= {"tokens": ["a", "b", "c", *types], "token_type": [1, 1, 1, *types.values()]}
-    baton = Baton(write_gguf(tmp_path / "model.gguf", keys), end_token=end_token)
-    found = baton.describe(*keys["tokens"])
-    return [spelling for spelling, t in zip(keys["tokens"], found, strict=True) if t["is_end"]]
 
 
 @pytest.mark.parametrize(

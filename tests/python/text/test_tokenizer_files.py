@@ -1,11 +1,11 @@
 """Damaged and unsupported tokenizer files are refused with their cause, and never crash."""
 
-import copy
 import json
 import random
 
 import pytest
 
+from support.text.damaged_tokenizers import changed, is_refused, paths_in
 from support.text.tokenizing import IO, MODEL, UNSUPPORTED, Baton, Refusal, write_folder, write_gguf
 
 TOKENS = ["<unk>", "<s>", "</s>", "a", "b", "ab", "Ġ", "▁", "<0x63>"]
@@ -36,15 +36,6 @@ JSON = {
         "merges": [["a", "b"]],
     },
 }
-
-
-def changed(document, path, value):
-    """A copy with one value replaced; `path` is a list of keys and indexes."""
-    result = parent = copy.deepcopy(document)
-    for key in path[:-1]:
-        parent = parent[key]
-    parent[path[-1]] = value
-    return result
 
 
 def refusal_of(path):
@@ -146,23 +137,6 @@ def test_missing_file(tmp_path):
     refusal = refusal_of(tmp_path)
     assert str(tmp_path / "tokenizer.json") in str(refusal)
     assert refusal.status == IO
-
-
-def paths_in(value):
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield [key]
-            yield from ([key, *rest] for rest in paths_in(value[key]))
-
-
-def is_refused(path):
-    """The driver's own check fails the test on a crash."""
-    try:
-        (ids,) = Baton(path, template="<s>").encode(["ab <s> abc\xe9"], add_special=True)
-    except Refusal:
-        return True
-    assert all(token >= 0 for token in ids)
-    return False
 
 
 def test_any_value_anywhere_in_tokenizer_json(tmp_path):

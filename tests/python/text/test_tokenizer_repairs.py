@@ -6,7 +6,15 @@ import json
 import gguf
 import pytest
 import sentencepiece
-from text.test_tokenizer import (
+from tokenizers import AddedToken, Tokenizer
+from tokenizers import normalizers as norm
+from tokenizers import pre_tokenizers as pre
+
+from support.models import real_encoders as real
+from support.skips import download
+from support.text.encoder_tokenizers import trained as trained_encoder
+from support.text.encoder_tokenizers import wordpiece_keys
+from support.text.tokenizer_checks import (
     TEMPLATE,
     TEXTS,
     assert_same_ids,
@@ -16,14 +24,6 @@ from text.test_tokenizer import (
     from_gguf,
     from_json,
 )
-from text.test_tokenizer_encoders import trained as trained_encoder
-from text.test_tokenizer_encoders import wordpiece_keys
-from tokenizers import AddedToken, Tokenizer
-from tokenizers import normalizers as norm
-from tokenizers import pre_tokenizers as pre
-
-from support.models import real_encoders as real
-from support.skips import download
 from support.text.tokenizing import (
     MODEL,
     SAMPLES,

@@ -5,6 +5,7 @@ import re
 import subprocess
 
 import numpy as np
+import pytest
 
 from support.paths import BUILD
 
@@ -53,3 +54,11 @@ def divergence(expected, actual):
     """The mean over rows of KL(expected || actual), in nats."""
     pairs = ((log_softmax(p), log_softmax(q)) for p, q in zip(expected, actual, strict=True))
     return float(np.mean([np.exp(p) @ (p - q) for p, q in pairs]))
+
+
+def assert_refused(model, status, cause, file=None):
+    with pytest.raises(Refused) as caught:
+        describe(model)
+    assert str(file or model) in caught.value.message
+    assert cause in caught.value.message
+    assert caught.value.status == status

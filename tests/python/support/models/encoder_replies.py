@@ -1,0 +1,24 @@
+"""Asks for embeddings and scores, and holds what sentence-transformers gives."""
+
+import json
+
+import numpy as np
+
+from support.paths import GOLDEN_FOLDER
+
+GOLDEN = json.loads((GOLDEN_FOLDER / "encoders.json").read_text())
+EMBED = "/v1/embeddings"
+RERANK = "/v1/rerank"
+
+
+def embed(server, texts, **options):
+    data = server.ask(EMBED, input=texts, **options)["data"]
+    assert [item["index"] for item in data] == list(range(len(data)))
+    return np.array([item["embedding"] for item in data], np.float32)
+
+
+def scores_of(server, query, documents, **options):
+    results = server.ask(RERANK, query=query, documents=documents, **options)["results"]
+    ranked = [result["relevance_score"] for result in results]
+    assert ranked == sorted(ranked, reverse=True)
+    return np.array([r["relevance_score"] for r in sorted(results, key=lambda r: r["index"])])
