@@ -1,4 +1,5 @@
-"""Checks which folder uses which, how large each is, and what the shared library exports."""
+"""Checks which folder uses which, how large each is, that only base/os/ depends on the system, and
+what the shared library exports."""
 
 import argparse
 import re
@@ -47,6 +48,26 @@ CLIENTS_OF_THE_API = ("chat", "catalog", "server", "bench", "cli", "programs/bat
 STANDALONE = ("base/", "text/jinja/", "text/json_schema/", "sample/stop.")
 MOST_C_FILES = 21
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
+# Outside base/os/ the compiler hides the C library's extensions. These are the ones that it cannot:
+SYSTEM_SPECIFIC = re.compile(
+    r"""
+    # headers that are not POSIX's, but for BSD's list macros
+      <sys/(?!(mman|queue|resource|select|socket|stat|statvfs|time|types|uio|un|utsname|wait)\.h)
+        [\w/]+\.h>
+    | <((linux|asm|mach|mach-o|hwloc)/[\w/]+
+        |alloca|byteswap|endian|execinfo|hwloc|ifaddrs|link|malloc|numa|pty)\.h>
+    # names that glibc always shows, and POSIX that macOS lacks or reads otherwise
+    | \b(SOCK_(CLOEXEC|NONBLOCK)|MSG_(NOSIGNAL|DONTWAIT|MORE)|SO_PEERCRED|TCP_(?!NODELAY)[A-Z_]+
+        |MAP_(ANON|ANONYMOUS|NORESERVE|POPULATE|HUGETLB)|CLOCK_(BOOTTIME|\w+_COARSE|\w+_RAW)
+        |_SC_(NPROCESSORS_\w+|\w*PHYS_PAGES|LEVEL\w+)|st_[acm]tim|[gs]etpriority
+        |pthread_(condattr_setclock|mutex_timedlock|barrier_\w+|spin_\w+)|sem_(init|timedwait)
+        |clock_nanosleep|timer_create|fdatasync|posix_f(advise|allocate))\b
+    # asking which system it is, or for more of it
+    | \b(__linux__|__APPLE__|__GLIBC__|_(GNU|DEFAULT|BSD|DARWIN_C)_SOURCE)\b
+    | "/(proc\b|sys\b|dev/(?!null"))
+    """,
+    re.VERBOSE,
+)
 
 
 def folder_of(path: str) -> str:
@@ -90,6 +111,16 @@ def check_includes(root: Path) -> Iterator[str]:
             found = INCLUDE.match(line)
             if found and (fault := judge_include(folder, found[2], found[1] == '"')):
                 yield f"{path}:{number}: includes {found[2]}, but {fault}"
+
+
+def check_portability(root: Path) -> Iterator[str]:
+    for source in sorted(root.glob("src/**/*.[ch]")):
+        if source.is_relative_to(root / "src/base/os"):
+            continue
+        for number, line in enumerate(source.read_text(encoding="utf-8").splitlines(), 1):
+            if found := SYSTEM_SPECIFIC.search(line):
+                place = f"{source.relative_to(root)}:{number}"
+                yield f"{place}: {found[0]} depends on the system, so it belongs in base/os/"
 
 
 def check_sizes(root: Path) -> Iterator[str]:
@@ -146,6 +177,7 @@ def main() -> int:
     parser.add_argument("--build", type=Path, help="a build folder, whose objects are read")
     arguments = parser.parse_args()
     faults = [*check_includes(arguments.root), *check_sizes(arguments.root)]
+    faults += check_portability(arguments.root)
     if arguments.build and not faults:
         faults += check_symbols(arguments.root, arguments.build)
     if arguments.library:

@@ -26,6 +26,7 @@ def check(root, files, *flags):
         ("src/base/a.c", '"format/b.h"', "format/ comes after base/"),
         ("src/text/jinja/a.h", "<engine/b.h>", "engine/ comes after text/"),
         ("src/base/a.c", '"base/../engine/b.h"', "from the top"),
+        ("src/base/a.c", '"base/os/b.h"', "base/os/ comes after base/"),
         ("src/base/a.c", '"b.h"', "from the top"),
         ("src/backend/cpu/a.c", '"model/b.h"', "never models"),
         ("src/server/a.c", '"engine/b.h"', "only through baton.h"),
@@ -44,6 +45,32 @@ def test_a_breach(tmp_path, source, header, fault):
 def test_what_is_allowed(tmp_path):
     headers = ['"baton.h"', '"base/b.h"', '"chat/b.h"', '"text/jinja/b.h"', "<sys/stat.h>"]
     assert check(tmp_path, {"src/chat/a.c": "".join(f"#include {h}\n" for h in headers)}) == ""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "#include <sys/epoll.h>",
+        "#include <linux/futex.h>",
+        "#include <hwloc.h>",
+        "#define _GNU_SOURCE",
+        "#ifdef __APPLE__",
+        "socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);",
+        "return status.st_mtim;",
+        "pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);",
+        'opendir("/proc");',
+        'open("/dev/urandom", O_RDONLY);',
+    ],
+)
+def test_only_one_folder_depends_on_the_system(tmp_path, line):
+    faults = check(tmp_path, {"src/base/os/a.c": line, "src/base/b.c": line}).splitlines()
+    assert [fault.split(": ")[0] for fault in faults] == ["src/base/b.c:1"]
+    assert "belongs in base/os/" in faults[0]
+
+
+def test_what_every_system_has(tmp_path):
+    text = '#include <sys/socket.h>\nopen("/dev/null", 0); puts("/system"); status.st_mtime;'
+    assert check(tmp_path, {"src/hub/a.c": text}) == ""
 
 
 def test_exports(tmp_path):
