@@ -77,8 +77,6 @@ def folder_of(path: str) -> str:
 def judge_use(folder: str, used: str) -> str | None:
     """What is wrong with a file in `folder` using the file `used`, if anything."""
     target = folder_of(used)
-    if folder.startswith("engine/") and target.startswith("engine"):
-        return None
     if FOLDERS.index(target) > FOLDERS.index(folder):
         return f"{target}/ comes after {folder}/"
     if folder.startswith("backend") and target.startswith("model"):

@@ -6,10 +6,11 @@
 #include "base/numeric.h"
 #include "base/os/entropy.h"
 #include "engine/engine.h"
+#include "engine/media/request_images.h"
 
 void baton_params_init(const baton_engine *engine, baton_params *params)
 {
-    const baton_info *info = &engine->info;
+    const baton_info *info = &engine->config.info;
     *params = (baton_params){.max_tokens = -1,
                              .choices = 1,
                              .sampling = info->sampling,
@@ -17,31 +18,10 @@ void baton_params_init(const baton_engine *engine, baton_params *params)
                              .sampler_count = info->sampler_count};
 }
 
-bool purpose_check(const baton_info *info, baton_purpose wanted, baton_error *error)
-{
-    static const char *const does[] = {"generates text", "makes embeddings", "reranks documents"};
-    static const char *const cannot[] = {"generate text", "make embeddings", "rerank documents"};
-    if (info->purpose != wanted)
-        error_fill(error, BATON_ERROR_UNSUPPORTED, "model", "The model %s %s, and cannot %s.",
-                   info->name, does[info->purpose], cannot[wanted]);
-    return info->purpose == wanted;
-}
-
 /* Its prompt goes through the encoder, and the decoder starts from one more token. */
-static bool has_encoder(const baton_engine *engine)
+static bool has_encoder(const engine_config *config)
 {
-    return engine->source->tower.feed == FEED_ENCODER_FIRST;
-}
-
-bool tokens_check(const baton_info *info, baton_run run, const char *field, baton_error *error)
-{
-    for (size_t i = 0; i < run.count; i++) {
-        if ((uint32_t)run.tokens[i] >= info->vocabulary_size)
-            return error_invalid(error, field,
-                                 "'%s' holds token %d, but this model's ids run from 0 to %u",
-                                 field, run.tokens[i], info->vocabulary_size - 1);
-    }
-    return true;
+    return config->model->tower.feed == FEED_ENCODER_FIRST;
 }
 
 /* Gives one prompt, or a batch of one, both forms. `only` is room for such a batch. */
@@ -58,12 +38,13 @@ static baton_params params_as_batch(const baton_params *params, baton_run *only)
     return batched;
 }
 
-static bool params_check(const baton_engine *engine, const baton_params *params, baton_error *error)
+static bool params_check(const engine_config *config, const baton_params *params,
+                         baton_error *error)
 {
-    if (!purpose_check(&engine->info, BATON_PURPOSE_GENERATE, error) ||
+    if (!config_check_purpose(config, BATON_PURPOSE_GENERATE, error) ||
         !tenant_name_check(params->tenant, error))
         return false;
-    if (params->prompt_logprobs && has_encoder(engine))
+    if (params->prompt_logprobs && has_encoder(config))
         return error_invalid(error, "echo",
                              "an encoder-decoder model gives no logprobs for its prompt");
     if (params->max_tokens < -1)
@@ -79,22 +60,22 @@ static bool params_check(const baton_engine *engine, const baton_params *params,
     for (size_t i = 0; i < params->batch_count; i++) {
         if (params->batch[i].count == 0 || !params->batch[i].tokens)
             return error_invalid(error, "prompt", "the prompt is empty");
-        if (!tokens_check(&engine->info, params->batch[i], "prompt", error))
+        if (!config_check_tokens(config, params->batch[i], "prompt", error))
             return false;
     }
     return true;
 }
 
-static bool prompts_fit(const baton_engine *engine, const baton_params *params, baton_error *error)
+static bool prompts_fit(const engine_config *config, const baton_params *params, baton_error *error)
 {
     for (size_t i = 0; i < params->batch_count; i++) {
-        if (params->batch[i].count + has_encoder(engine) < engine->info.context)
+        if (params->batch[i].count + has_encoder(config) < config->info.context)
             continue;
         /* Clients match these words to know that they should shorten the conversation. */
         error_fill(error, BATON_ERROR_CONTEXT, "prompt",
                    "This model's maximum context length is %u tokens. The request (%zu tokens) "
                    "exceeds the available context size.",
-                   engine->info.context, params->batch[i].count);
+                   config->info.context, params->batch[i].count);
         return false;
     }
     return true;
@@ -119,8 +100,15 @@ baton_status baton_check_image(baton_engine *engine, const baton_image *image,
                                const baton_params *params, baton_error *error)
 {
     baton_error cause = {0};
-    bool ok = request_images_check(engine, image, params->monitor, owner_of(params), &cause);
-    return status_report(ok, &cause, error);
+    image_header header;
+    digest name;
+    cached_image *item =
+        image_header_read(&engine->config, image, params->monitor, &header, &cause)
+            ? image_service_hold(engine->images, &header, owner_of(params), &name, &cause)
+            : NULL;
+    if (item)
+        image_service_release(engine->images, item);
+    return status_report(item != NULL, &cause, error);
 }
 
 /* Odd, so never 0. */
@@ -132,11 +120,11 @@ static uint64_t name_number(digest name)
 }
 
 /* Templates end each message with one of the model's end tokens. */
-static message_ends message_ends_find(const baton_engine *engine, baton_run prompt)
+static message_ends message_ends_find(const engine_config *config, baton_run prompt)
 {
     message_ends ends = {0};
-    for (uint32_t i = 0; engine->info.checkpoint_bytes > 0 && i < prompt.count; i++) {
-        if (tokenizer_is_end(engine->source->tokenizer, prompt.tokens[i]))
+    for (uint32_t i = 0; config->info.checkpoint_bytes > 0 && i < prompt.count; i++) {
+        if (tokenizer_is_end(config->model->tokenizer, prompt.tokens[i]))
             ends = (message_ends){ends.first ? ends.first : i + 1, ends.last, i + 1};
     }
     return ends;
@@ -145,9 +133,9 @@ static message_ends message_ends_find(const baton_engine *engine, baton_run prom
 /* The prompt must fit. */
 static job_spec spec_make(const baton_request *request, const baton_params *params, uint32_t number)
 {
-    const baton_engine *engine = request->engine;
+    const engine_config *config = request->config;
     baton_run prompt = params->batch[number];
-    uint64_t left = engine->info.context - prompt.count - has_encoder(engine);
+    uint64_t left = config->info.context - prompt.count - has_encoder(config);
     digest owner = owner_of(params);
     job_spec spec = {
         .prompt = prompt.tokens,
@@ -160,15 +148,15 @@ static job_spec spec_make(const baton_request *request, const baton_params *para
                        ? name_number(name_hash(owner, params->session_id))
                        : 0,
         .keep = name_is_given(params->prompt_cache_key) ? RETAIN_LONGER : RETAIN_USUAL,
-        .message_ends = message_ends_find(engine, prompt),
+        .message_ends = message_ends_find(config, prompt),
     };
-    baton_kv_reuse reuse = has_encoder(engine) ? BATON_REUSE_OFF : engine->options.kv_reuse;
-    if (has_encoder(engine))
+    baton_kv_reuse reuse = has_encoder(config) ? BATON_REUSE_OFF : config->options.kv_reuse;
+    if (has_encoder(config))
         spec.whole = spec.boundary = spec.prompt_count++;
     if (reuse == BATON_REUSE_SESSION && spec.session) {
         spec.scope = name_hash(owner, params->session_id);
     } else if (reuse != BATON_REUSE_PREFIX) {
-        spec.scope = scope_of_own(request->id, number);
+        spec.scope = request_own_scope(request, number);
         spec.keep = RETAIN_NONE;
     }
     return spec;
@@ -182,52 +170,72 @@ static uint64_t seed_choose(const baton_params *params, uint64_t id)
     return seed;
 }
 
-/* Compiles, once for all the prompts, what the choices are sampled and stopped by. */
-static bool request_prepare(baton_request *request, const baton_params *params, baton_error *error)
+/* Copies what sources of guesses may want to know. */
+static bool hints_copy(baton_request *request, const baton_params *params, baton_error *error)
 {
-    const baton_engine *engine = request->engine;
-    if (!request_speculation_init(&request->speculating, params, &engine->info, error))
+    const engine_config *config = request->config;
+    baton_run expected = {params->prediction, MIN(params->prediction_count, config->info.context)};
+    if (expected.tokens && expected.count > 0) {
+        baton_run prompt = params->batch[0];
+        if (!config_check_tokens(config, expected, "prediction", error))
+            return false;
+        request->prediction =
+            prediction_create(prompt.tokens[prompt.count - 1], expected, params->monitor, error);
+        if (!request->prediction)
+            return false;
+    }
+    if (!name_is_given(params->session_id))
+        return true;
+    request->session_id = strdup(params->session_id);
+    return request->session_id || error_no_memory(error);
+}
+
+/* Compiles, once for all the prompts, what the choices are sampled and stopped by. */
+static bool request_prepare(baton_request *request, shared_token_index *tokens,
+                            const baton_params *params, baton_error *error)
+{
+    const engine_config *config = request->config;
+    if (!hints_copy(request, params, error))
         return false;
     request->reports_progress = params->reports_progress;
     request->logprobs = params->logprobs;
     request->top_logprobs = params->top_logprobs;
     request->sampled_logprobs = params->sampled_logprobs;
     request->min_tokens = params->min_tokens;
-    request->rules =
-        sampler_create(params, seed_choose(params, request->id), &engine->vocabulary, error);
-    if (!request->rules)
+    request->sampler =
+        sampler_create(params, seed_choose(params, request->id), &config->vocabulary, error);
+    if (!request->sampler)
         return false;
     request->stops = stop_set_create(params->stops, params->stop_count,
-                                     engine->info.vocabulary_size, params->monitor, error);
-    return request->stops && constraint_compile(&request->form, params, engine->source->tokenizer,
-                                                &request->engine->grammar_tokens, error);
+                                     config->info.vocabulary_size, params->monitor, error);
+    return request->stops && constraint_compile(&request->constraint, params,
+                                                config->model->tokenizer, tokens, error);
 }
 
-static bool images_add(baton_request *request, const baton_params *params, job_spec *spec,
-                       baton_error *error)
+static bool images_add(baton_request *request, image_service *images, const baton_params *params,
+                       job_spec *spec, baton_error *error)
 {
     if (params->image_count > 0 && params->prompt_logprobs)
         return error_invalid(error, "echo", "a prompt with images has no logprobs");
     image_list files = {params->images, params->image_count, params->monitor, spec->scope};
-    return request_images_add(&request->images, request->engine, &files, spec, error);
+    return request_images_add(request, images, &files, spec, error);
 }
 
-static bool fit_measure(baton_request *trial, const baton_params *params, baton_fit_report *report,
-                        baton_error *error)
+static bool fit_measure(baton_engine *engine, baton_request *trial, const baton_params *params,
+                        baton_fit_report *report, baton_error *error)
 {
-    baton_engine *engine = trial->engine;
     job_spec spec = spec_make(trial, params, 0);
-    if (!images_add(trial, params, &spec, error))
+    if (!images_add(trial, engine->images, params, &spec, error))
         return false;
-    pthread_mutex_lock(&engine->lock);
-    tenant *sender = tenant_hold(engine, params->tenant);
+    engine_state *state = state_lock(engine->lock);
+    tenant *sender = tenant_hold(state, params->tenant);
     if (sender) {
-        spec.tenant = &sender->turns;
-        *report = scheduler_fit(&engine->sched, &spec, clock_ms());
-        report->fits_now &= !engine->status.draining && recovery_allows_requests(engine, NULL);
+        spec.tenant = &sender->share;
+        *report = scheduler_fit(&state->sched, &spec, clock_ms());
+        report->fits_now &= !state->status.draining && state_allows_requests(state, NULL);
     }
-    tenant_release(engine, sender);
-    pthread_mutex_unlock(&engine->lock);
+    tenant_release(state, sender);
+    state_unlock(state);
     return sender || error_no_memory(error);
 }
 
@@ -235,53 +243,58 @@ baton_status baton_fit(baton_engine *engine, const baton_params *params, baton_f
                        baton_error *error)
 {
     baton_error cause = {0};
-    baton_request trial = {.engine = engine};
+    baton_request trial = {.config = &engine->config};
     baton_run only;
     baton_params batched = params_as_batch(params, &only);
     uint32_t count = MIN(batched.batch[0].count, UINT32_MAX);
     *report = (baton_fit_report){.reserved_tokens = count};
-    bool valid =
-        (batched.batch_count == 1 ||
-         error_invalid(&cause, "prompt", "only one prompt can be measured")) &&
-        params_check(engine, &batched, &cause) && request_prepare(&trial, &batched, &cause) &&
-        (!prompts_fit(engine, &batched, NULL) || fit_measure(&trial, &batched, report, &cause));
+    bool valid = (batched.batch_count == 1 ||
+                  error_invalid(&cause, "prompt", "only one prompt can be measured")) &&
+                 params_check(&engine->config, &batched, &cause) &&
+                 request_prepare(&trial, &engine->grammar_tokens, &batched, &cause) &&
+                 (!prompts_fit(&engine->config, &batched, NULL) ||
+                  fit_measure(engine, &trial, &batched, report, &cause));
     report->prompt_tokens = count;
+    request_images_free(&trial);
     request_clear(&trial);
     return status_report(valid, &cause, error);
 }
 
-static bool prompt_forget(baton_request *trial, const baton_params *params, baton_error *error)
+static bool prompt_forget(baton_engine *engine, baton_request *trial, const baton_params *params,
+                          baton_error *error)
 {
     job_spec spec = spec_make(trial, params, 0);
-    if (!images_add(trial, params, &spec, error))
+    if (!images_add(trial, engine->images, params, &spec, error))
         return false;
-    pthread_mutex_lock(&trial->engine->lock);
-    scheduler_forget(&trial->engine->sched, &spec);
-    pthread_mutex_unlock(&trial->engine->lock);
+    engine_state *state = state_lock(engine->lock);
+    scheduler_forget(&state->sched, &spec);
+    state_unlock(state);
     return true;
 }
 
 baton_status baton_forget(baton_engine *engine, const baton_params *params, baton_error *error)
 {
     baton_error cause = {0};
-    baton_request trial = {.engine = engine};
+    baton_request trial = {.config = &engine->config};
     baton_run only;
     baton_params batched = params_as_batch(params, &only);
-    bool ok = params_check(engine, &batched, &cause) && prompts_fit(engine, &batched, &cause) &&
-              (has_encoder(engine) || prompt_forget(&trial, &batched, &cause));
+    bool ok = params_check(&engine->config, &batched, &cause) &&
+              prompts_fit(&engine->config, &batched, &cause) &&
+              (has_encoder(&engine->config) || prompt_forget(engine, &trial, &batched, &cause));
+    request_images_free(&trial);
     request_clear(&trial);
     return status_report(ok, &cause, error);
 }
 
 static bool job_add(baton_request *request, job_spec spec, baton_error *error)
 {
-    if (!has_encoder(request->engine))
+    if (!has_encoder(request->config))
         return request_add_job(request, spec, error);
     baton_token *tokens = malloc((spec.whole + (size_t)1) * sizeof *tokens);
     if (!tokens)
         return error_no_memory(error);
     spec.prompt = memcpy(tokens, spec.prompt, spec.whole * sizeof *tokens);
-    tokens[spec.whole] = request->engine->source->decoder_start;
+    tokens[spec.whole] = request->config->model->decoder_start;
     bool added = request_add_job(request, spec, error);
     free(tokens);
     return added;
@@ -301,10 +314,12 @@ static bool choices_open(baton_request *request, const baton_params *params, bat
     return ok || error_no_memory(error);
 }
 
-static bool request_build(baton_request *request, const baton_params *params, baton_error *error)
+static bool request_build(baton_engine *engine, baton_request *request, const baton_params *params,
+                          baton_error *error)
 {
-    if (!params_check(request->engine, params, error) ||
-        !prompts_fit(request->engine, params, error) || !request_prepare(request, params, error))
+    if (!params_check(request->config, params, error) ||
+        !prompts_fit(request->config, params, error) ||
+        !request_prepare(request, &engine->grammar_tokens, params, error))
         return false;
     for (uint32_t number = 0; number < params->batch_count; number++) {
         job_spec spec = spec_make(request, params, number);
@@ -312,105 +327,21 @@ static bool request_build(baton_request *request, const baton_params *params, ba
         uint64_t bytes =
             spec.choices * (sizeof(sequence) + spec.prompt_count * sizeof(baton_token));
         if (!monitor_allows(params->monitor, bytes, error) ||
-            !images_add(request, params, &spec, error) || !job_add(request, spec, error))
+            !images_add(request, engine->images, params, &spec, error) ||
+            !job_add(request, spec, error))
             return false;
     }
     return choices_open(request, params, error) && event_queue_open(&request->events, error);
-}
-
-/* The newcomer, or another who then fails, has to leave a queue that is too long. */
-static bool queue_trim(baton_request *newcomer, baton_error *error)
-{
-    scheduler *sched = &newcomer->engine->sched;
-    if (newcomer->admitted || sched->queued_count <= newcomer->engine->options.queue_limit)
-        return true;
-    baton_request *leaving = fair_share_surplus(sched)->owner;
-    baton_error full;
-    error_fill(&full, BATON_ERROR_BUSY, NULL,
-               "The queue is full: %u requests are waiting for a slot or for the KV token "
-               "budget (active %u, capacity %u). Try again later.",
-               sched->queued_count - 1, scheduler_reserved(sched), sched->options.budget);
-    request_fail(leaving, &full);
-    if (leaving == newcomer)
-        *error = full;
-    return leaving != newcomer;
-}
-
-/* Admission is tried at once, so that only requests that really wait count against the limit. */
-static bool request_enqueue(baton_request *request, const char *sender, baton_error *error)
-{
-    baton_engine *engine = request->engine;
-    scheduler *sched = &engine->sched;
-    if (engine->status.draining)
-        return error_shutting_down(error);
-    if (!recovery_allows_requests(engine, error))
-        return false;
-    request->sender = tenant_hold(engine, sender);
-    if (!request->sender)
-        return error_no_memory(error);
-    for (job *work = request->work; work; work = work->then)
-        work->spec.tenant = &request->sender->turns;
-    engine->open_requests++;
-    request->submitted_ms = clock_ms();
-    if (!sched->first)
-        engine->gather_until_ms = request->submitted_ms + engine->options.batch_wait_ms;
-    scheduler_add(sched, request->work, request->submitted_ms);
-    engine_admit(engine, request->submitted_ms);
-    wakeup_raise(&engine->work);
-    return queue_trim(request, error);
-}
-
-static baton_request *request_create(baton_engine *engine, baton_error *error)
-{
-    baton_request *made = calloc(1, sizeof *made);
-    if (!made) {
-        error_no_memory(error);
-        return NULL;
-    }
-    made->engine = engine;
-    made->id = ++engine->last_id;
-    return made;
-}
-
-/* Gives the request back once it is queued. Otherwise it is freed, and the result is NULL. */
-static baton_request *request_launch(baton_request *made, bool built, const char *sender,
-                                     baton_error *error)
-{
-    bool queued = false;
-    if (built) {
-        pthread_mutex_lock(&made->engine->lock);
-        queued = request_enqueue(made, sender, error);
-        made->engine->held_requests += queued;
-        if (!queued)
-            tenant_release(made->engine, made->sender);
-        pthread_mutex_unlock(&made->engine->lock);
-    }
-    if (queued || !made)
-        return made;
-    request_clear(made);
-    free(made);
-    return NULL;
 }
 
 baton_status baton_submit(baton_engine *engine, const baton_params *params, baton_request **request,
                           baton_error *error)
 {
     baton_error cause = {0};
-    baton_request *made = request_create(engine, &cause);
+    baton_request *made = engine_new_request(engine, &cause);
     baton_run only;
     baton_params batched = params_as_batch(params, &only);
-    bool built = made && request_build(made, &batched, &cause);
-    *request = request_launch(made, built, params->tenant, &cause);
-    return status_report(*request != NULL, &cause, error);
-}
-
-baton_status baton_embed(baton_engine *engine, const baton_embed_params *params,
-                         baton_request **request, baton_error *error)
-{
-    baton_error cause = {0};
-    baton_request *made = request_create(engine, &cause);
-    bool built = made && tenant_name_check(params->tenant, &cause) &&
-                 embedding_build(made, params, &cause) && event_queue_open(&made->events, &cause);
-    *request = request_launch(made, built, params->tenant, &cause);
+    bool built = made && request_build(engine, made, &batched, &cause);
+    *request = engine_launch(engine, made, built, params->tenant, &cause);
     return status_report(*request != NULL, &cause, error);
 }

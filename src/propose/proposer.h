@@ -20,8 +20,7 @@ typedef struct {
     digest scope;              /* What is computed for it may be reused only in the same scope. */
     const sampler *rules;      /* With the same logits, these pick the same token as the engine. */
     prediction *expected;      /* Or NULL. */
-    const baton_token *tokens; /* The prompt, and then all that is committed. */
-    baton_token image_token;   /* What stands in them for each row of an image. */
+    const baton_token *tokens; /* The prompt, with its placeholders, and all committed since. */
     uint32_t count;
     uint32_t prompt_count;
     uint32_t capacity; /* `count` never exceeds it. */
@@ -76,6 +75,9 @@ struct proposer {
     bool costly;
     double call_ms;
     double token_ms;
+    /* `propose` only takes the queries. The speculator's caller has them answered by the deadline,
+     * and then resumes it. */
+    bool deferred;
 
     /* Answers for several sequences at once, and returns by the deadline, which is on clock_ms. */
     void (*propose)(proposer *self, proposal *const *queries, uint32_t count, double deadline_ms);

@@ -69,7 +69,7 @@ track *track_open(speculator *self, const proposal_subject *subject)
     made->subject.rules = rules;
     baton_token *tokens = (baton_token *)(made + 1);
     for (uint32_t i = 0; i < subject->count; i++)
-        tokens[i] = subject->tokens[i] < 0 ? subject->image_token : subject->tokens[i];
+        tokens[i] = subject->tokens[i] < 0 ? ~subject->tokens[i] : subject->tokens[i];
     made->subject.tokens = tokens;
     prediction_hold(subject->expected);
     if (subject->session_id)
@@ -188,28 +188,20 @@ void speculator_report(speculator *self, track *sequence, verification result)
 
 /* ---- Proposing ---- */
 
-/* One call of speculator_propose. */
-typedef struct {
-    speculator *self;
-    track *const *tracks;
-    uint32_t count;
-    guess_budget terms;
-    double deadline_ms;
-    guess_run offers[COST_MAX_ROWS]; /* By track: the best so far. */
-} round_state;
-
-static uint32_t track_limit(const round_state *round, const track *sequence)
+static uint32_t track_limit(const speculator *self, const track *sequence)
 {
+    const guess_round *round = &self->round;
     /* The last row yields a token of its own, which must be within the allowance too. */
     uint32_t usable = sequence->subject.capacity - sequence->subject.count - 1;
     uint32_t room = round->terms.max_rows - round->terms.rows;
-    return MIN(MIN(usable, room), round->self->options.max_count);
+    return MIN(MIN(usable, room), self->options.max_count);
 }
 
-static bool offer_suffices(const round_state *round, uint32_t index)
+static bool offer_suffices(const speculator *self, uint32_t index)
 {
+    const guess_round *round = &self->round;
     const guess_run *offer = &round->offers[index];
-    return offer->count > 0 && (round->self->options.fixed || offer->chances[0] >= GOOD_CHANCE);
+    return offer->count > 0 && (self->options.fixed || offer->chances[0] >= GOOD_CHANCE);
 }
 
 static void guesses_imagine(guess_run *out, uint32_t count, double chance)
@@ -233,9 +225,10 @@ static uint32_t probe_count(struct source_use *use, guess_budget terms)
 }
 
 /* Lowers each `max_count` to what may pay for the asking, by the sequence's recent acceptance. */
-static void queries_ration(const round_state *round, uint32_t which)
+static void queries_ration(const speculator *self, uint32_t which)
 {
-    proposer *source = round->self->sources[which];
+    const guess_round *round = &self->round;
+    proposer *source = self->sources[which];
     source->call_ms *= COST_FADE;
     source->token_ms *= COST_FADE;
     guess_budget terms = round->terms;
@@ -304,9 +297,10 @@ static bool answer_screen(speculator *self, proposer *source, proposal *answer)
     return false;
 }
 
-static void offer_consider(round_state *round, uint32_t index, proposal *answer)
+static void offer_consider(speculator *self, uint32_t index, proposal *answer)
 {
-    const speculator_options *options = &round->self->options;
+    guess_round *round = &self->round;
+    const speculator_options *options = &self->options;
     guess_run *best = &round->offers[index];
     answer->count = options->filter(options->filter_context, answer);
     if (answer->count == 0) {
@@ -325,17 +319,19 @@ static void offer_consider(round_state *round, uint32_t index, proposal *answer)
     }
 }
 
-static void source_ask(round_state *round, uint32_t which)
+/* False if there was nothing to ask it. */
+static bool source_ask(speculator *self, uint32_t which)
 {
-    proposer *source = round->self->sources[which];
+    const guess_round *round = &self->round;
+    proposer *source = self->sources[which];
     for (uint32_t i = 0; i < round->count; i++) {
         struct source_use *use = &round->tracks[i]->uses[which];
-        bool wanted = !(round->tracks[i]->disabled & 1U << which) && !offer_suffices(round, i);
-        use->answer.max_count = wanted ? track_limit(round, round->tracks[i]) : 0;
+        bool wanted = !(round->tracks[i]->disabled & 1U << which) && !offer_suffices(self, i);
+        use->answer.max_count = wanted ? track_limit(self, round->tracks[i]) : 0;
         use->answer.count = 0;
     }
-    if (source->costly && !round->self->options.fixed)
-        queries_ration(round, which);
+    if (source->costly && !self->options.fixed)
+        queries_ration(self, which);
     proposal *queries[COST_MAX_ROWS];
     uint32_t count = 0;
     for (uint32_t i = 0; i < round->count; i++) {
@@ -343,42 +339,72 @@ static void source_ask(round_state *round, uint32_t which)
             queries[count++] = &round->tracks[i]->uses[which].answer;
     }
     if (count == 0 || (source->costly && clock_ms() >= round->deadline_ms))
-        return;
+        return false;
     source->propose(source, queries, count, round->deadline_ms);
+    return true;
+}
+
+static void answers_take(speculator *self, uint32_t which)
+{
+    const guess_round *round = &self->round;
+    proposer *source = self->sources[which];
     for (uint32_t i = 0; i < round->count; i++) {
         proposal *answer = &round->tracks[i]->uses[which].answer;
         if (answer->outcome == PROPOSAL_FAILED)
             round->tracks[i]->disabled |= 1U << which;
-        if (answer_screen(round->self, source, answer))
-            offer_consider(round, i, answer);
+        if (answer_screen(self, source, answer))
+            offer_consider(self, i, answer);
     }
 }
 
-void speculator_propose(speculator *self, track *const *tracks, uint32_t count, uint32_t rows)
+static void guesses_choose(speculator *self)
+{
+    guess_round *round = &self->round;
+    guess_budget_choose(round->offers, round->count, &round->terms);
+    double elapsed_ms = clock_ms() - round->start_ms;
+    for (uint32_t i = 0; i < round->count; i++) {
+        track *sequence = round->tracks[i];
+        const guess_run *offer = &round->offers[i];
+        sequence->pending = true;
+        sequence->propose_ms = elapsed_ms;
+        sequence->guess = sequence->chosen ? sequence->chosen->tokens : NULL;
+        sequence->guess_count = self->options.fixed ? offer->count : offer->taken;
+        sequence->subject.decode_step++;
+    }
+}
+
+static proposer *round_continue(speculator *self)
+{
+    for (uint32_t *which = &self->round.source; *which < self->source_count; ++*which) {
+        if (!source_ask(self, *which))
+            continue;
+        if (self->sources[*which]->deferred)
+            return self->sources[*which];
+        answers_take(self, *which);
+    }
+    guesses_choose(self);
+    return NULL;
+}
+
+proposer *speculator_propose(speculator *self, track *const *tracks, uint32_t count, uint32_t rows)
 {
     const speculator_options *options = &self->options;
     assert(count <= rows && rows < options->max_rows);
     double start_ms = clock_ms();
     double allowed_ms = options->deadline_ms > 0 ? options->deadline_ms
                                                  : fmax(self->cost.ms[rows], LEAST_DEADLINE_MS);
-    round_state round = {
-        self, tracks, count,
-        .terms = {.cost = &self->cost, .rows = rows, .max_rows = options->max_rows},
-        .deadline_ms = start_ms + allowed_ms};
+    self->round = (guess_round){
+        tracks, count, .terms = {.cost = &self->cost, .rows = rows, .max_rows = options->max_rows},
+        .start_ms = start_ms, .deadline_ms = start_ms + allowed_ms};
     for (uint32_t i = 0; i < count; i++) {
         tracks[i]->chosen = NULL;
         tracks[i]->asked_at = tracks[i]->subject.count;
     }
-    for (uint32_t which = 0; which < self->source_count; which++)
-        source_ask(&round, which);
-    guess_budget_choose(round.offers, count, &round.terms);
-    double elapsed_ms = clock_ms() - start_ms;
-    for (uint32_t i = 0; i < count; i++) {
-        track *sequence = tracks[i];
-        sequence->pending = true;
-        sequence->propose_ms = elapsed_ms;
-        sequence->guess = sequence->chosen ? sequence->chosen->tokens : NULL;
-        sequence->guess_count = options->fixed ? round.offers[i].count : round.offers[i].taken;
-        sequence->subject.decode_step++;
-    }
+    return round_continue(self);
+}
+
+proposer *speculator_resume(speculator *self)
+{
+    answers_take(self, self->round.source++);
+    return round_continue(self);
 }

@@ -42,6 +42,17 @@ typedef struct {
     void *filter_context;
 } speculator_options;
 
+/* From speculator_propose until every track has its guess. */
+typedef struct {
+    track *const *tracks;
+    uint32_t count;
+    uint32_t source; /* The one that is being asked. */
+    guess_budget terms;
+    double start_ms;
+    double deadline_ms;
+    guess_run offers[COST_MAX_ROWS]; /* By track: the best so far. */
+} guess_round;
+
 typedef struct {
     speculator_options options;
     uint32_t source_count;
@@ -49,6 +60,7 @@ typedef struct {
     acceptance records[MAX_SOURCES];
     step_cost cost;
     proposal_counters counters;
+    guess_round round;
 } speculator;
 
 void speculator_init(speculator *self, const speculator_options *options);
@@ -64,8 +76,13 @@ void track_close(speculator *self, track *sequence, bool completed);
 void track_commit(track *sequence, baton_token token);
 
 /* Makes each track pending, with its `guess`. They have a row each in a step of `rows` rows, which
- * must be fewer than `max_rows`; and each may still generate two tokens or more. */
-void speculator_propose(speculator *self, track *const *tracks, uint32_t count, uint32_t rows);
+ * must be fewer than `max_rows`; and each may still generate two tokens or more.
+ *
+ * It returns NULL when that is done, or stops at a deferred source and returns that. Once the
+ * source has its answers, speculator_resume goes on likewise. The list and its tracks must last
+ * till then. */
+proposer *speculator_propose(speculator *self, track *const *tracks, uint32_t count, uint32_t rows);
+proposer *speculator_resume(speculator *self);
 
 /* What became of a pending track's step, once its tokens are committed. */
 typedef struct {

@@ -19,7 +19,8 @@ typedef struct {
     given_rows *source;
 } given_run;
 
-/* In the order of their positions. Their tokens are negative, and no others are. */
+/* In the order of their positions. Their tokens are the complements of placeholders, and no others
+ * are negative. */
 typedef struct {
     const given_run *items;
     uint32_t count;

@@ -41,14 +41,14 @@ step_limits scheduler_limits(const scheduler_options *options)
     return limits;
 }
 
-static uint32_t span_limit(const scheduler_options *options)
+uint32_t plan_most_spans(const scheduler_options *options)
 {
     return 2 * options->step_outputs;
 }
 
 bool plan_init(plan *batch, const scheduler_options *options, uint32_t context)
 {
-    uint32_t spans = span_limit(options);
+    uint32_t spans = plan_most_spans(options);
     step_counts most = {.spans = spans,
                         .copies = (spans + options->step_outputs) * options->state_groups,
                         .rows = scheduler_limits(options).rows,
@@ -268,7 +268,7 @@ static uint32_t prompt_resume(builder *build, sequence *seq)
 static void prompts_add(builder *build, const ready_list *prompts)
 {
     const scheduler_options *options = &build->sched->options;
-    uint32_t room = span_limit(options) - build->count.spans;
+    uint32_t room = plan_most_spans(options) - build->count.spans;
     for (uint32_t i = 0; i < prompts->count && room > 0; i++) {
         sequence *seq = prompts->items[i].seq;
         bool resumes = checkpoints_are_needed(&options->checkpoints);
@@ -353,10 +353,6 @@ static void given_add(const scheduler *sched, step *work)
         given = given_copy_rows(span_given(sched, span), span, width, given);
         for (uint32_t row = 0; work->count.places > 0 && row < span->rows; row++)
             *place++ = given_place_of(span_given(sched, span), span->position + row);
-    }
-    for (uint32_t row = 0; work->count.given_floats > 0 && row < work->count.rows; row++) {
-        if (step_tokens(work)[row] < 0)
-            step_tokens(work)[row] = ~sched->options.given_token;
     }
 }
 

@@ -30,10 +30,9 @@ typedef struct {
      * as 1. It may change at any time. */
     uint32_t lanes;
     chunk_policy chunks;
-    uint32_t longest_whole;  /* The most that any job has as `whole`. */
-    uint32_t short_context;  /* As in the tower. */
-    uint32_t given_width;    /* The floats in a given row. 0 if no job has any. */
-    baton_token given_token; /* What such a row counts as, where a step needs a token. */
+    uint32_t longest_whole; /* The most that any job has as `whole`. */
+    uint32_t short_context; /* As in the tower. */
+    uint32_t given_width;   /* The floats in a given row. 0 if no job has any. */
 } scheduler_options;
 
 typedef struct {
@@ -119,6 +118,8 @@ uint32_t scheduler_most_slots(const scheduler_options *options);
 step_limits scheduler_pools(const scheduler_options *options, uint32_t slots);
 /* What a backend must be able to take. */
 step_limits scheduler_limits(const scheduler_options *options);
+/* The most that any plan has. */
+uint32_t plan_most_spans(const scheduler_options *options);
 /* `context` bounds a sequence's length. False when memory runs out; free it either way. */
 bool plan_init(plan *batch, const scheduler_options *options, uint32_t context);
 void plan_free(plan *batch);

@@ -45,7 +45,7 @@ static void write_event(buffer *out, chat_event_kind kind, const char *text, siz
 
 static slice token_text(const script *reply, size_t at, bool *is_control)
 {
-    const tokenizer *words = reply->request->model->engine->source->tokenizer;
+    const tokenizer *words = reply->request->model->engine->config.model->tokenizer;
     slice text;
     text.bytes = tokenizer_bytes(words, reply->tokens[at], &text.length);
     *is_control = tokenizer_kind(words, reply->tokens[at]) == TOKEN_CONTROL;
@@ -141,7 +141,7 @@ static bool is_allowed(const script *reply)
     if (!request->params.grammar.text)
         return true;
     baton_error error;
-    token_index *index = token_index_create(request->model->engine->source->tokenizer);
+    token_index *index = token_index_create(request->model->engine->config.model->tokenizer);
     require(index);
     grammar *rules = grammar_compile(&request->params.grammar, index, &error);
     if (!rules)

@@ -59,7 +59,7 @@ static greedy_reply run(saved_cache *cache, baton_engine_status *status)
         sched_yield();
     greedy_reply reply = {0};
     baton_request *request = greedy_start(engine, prompt, PROMPT_TOKENS, 2);
-    cache->scope = request->work->spec.scope;
+    cache->scope = request->first_job->spec.scope;
     greedy_read(request, -1, &reply);
     baton_get_status(engine, status);
     baton_close(engine);

@@ -37,7 +37,7 @@ static void speaker_open(speaker *self, const char *name)
     baton_engine *engine;
     require(baton_open(&options, &engine, NULL) == BATON_OK);
     chat_model_open(&self->model, engine);
-    self->index = token_index_create(engine->source->tokenizer);
+    self->index = token_index_create(engine->config.model->tokenizer);
     require(self->index);
     for (call_count = 0; tool_formats[call_count]; call_count++)
         self->calls[call_count] = *tool_formats[call_count];

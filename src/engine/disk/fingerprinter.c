@@ -1,114 +1,145 @@
+#include "engine/disk/fingerprinter.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
 #include "base/build_name.h"
-#include "base/os/condition.h"
 #include "cache/fingerprint.h"
-#include "engine/engine.h"
 
-void signature_init(signature *self)
-{
-    pthread_mutex_init(&self->hashing, NULL);
-    condition_init(&self->settled);
-}
+typedef enum {
+    FINGERPRINT_UNASKED,
+    FINGERPRINT_UNDER_WAY,
+    FINGERPRINT_KNOWN,
+    FINGERPRINT_UNKNOWABLE,
+} fingerprint_state;
 
-static digest devices_hash(const executor *runner)
-{
-    return digest_extend((digest){{0}}, runner->page_format, strlen(runner->page_format));
-}
+struct fingerprinter {
+    /* Fixed once it is open. */
+    const engine_config *config;
+    digest settings; /* All but the weights. */
+    bool has_projector;
+    atomic_bool stopping;
+
+    /* Under `hashing`, which is held while the model's files are read. */
+    pthread_mutex_t hashing;
+    bool has_content;
+    digest content;
+
+    /* Under `lock`. */
+    pthread_mutex_t lock;
+    pthread_cond_t settled;
+    fingerprint_state state;
+    digest whole;
+    pthread_t thread;
+    bool thread_started;
+};
 
 /* The tower is left out: the files and the weights' type decide it, but for an MTP head, which
  * changes no reply. */
-bool signature_open(baton_engine *engine, const baton_options *options, baton_error *error)
+static void settings_describe(const engine_config *config, const char *page_format, buffer *text)
 {
-    signature *self = &engine->signing;
-    const baton_info *info = &engine->info;
-    const vision *eyes = engine->sight.source;
+    const baton_info *info = &config->info;
+    buffer_printf(text, "build %s\narithmetic %d\ndevice %s\nweights %s\nkeys %s\nvalues %s\n",
+                  build_name, ARITHMETIC_VERSION, page_format, info->weight_type, info->key_type,
+                  info->value_type);
+    buffer_printf(text, "context %u\n", info->context);
+    if (!config->vision)
+        return;
+    uint64_t max_pixels = config_max_pixels(config);
+    buffer_append(text, &config->vision->rules, sizeof config->vision->rules);
+    buffer_append(text, &max_pixels, sizeof max_pixels);
+    tower_describe(&config->vision->body, text);
+}
+
+fingerprinter *fingerprinter_open(const engine_config *config, const char *page_format,
+                                  bool has_projector, baton_error *error)
+{
     buffer text = {0};
-    buffer_printf(&text, "build %s\narithmetic %d\ndevice %s\nweights %s\nkeys %s\nvalues %s\n",
-                  build_name, ARITHMETIC_VERSION, engine->runner->page_format, info->weight_type,
-                  info->key_type, info->value_type);
-    buffer_printf(&text, "context %u\n", info->context);
-    if (eyes) {
-        buffer_append(&text, &eyes->rules, sizeof eyes->rules);
-        buffer_append(&text, &engine->sight.most_pixels, sizeof engine->sight.most_pixels);
-        tower_describe(&eyes->body, &text);
+    settings_describe(config, page_format, &text);
+    fingerprinter *self = text.failed ? NULL : calloc(1, sizeof *self);
+    if (self) {
+        self->config = config;
+        self->settings = digest_extend(config->model->texts, text.bytes, text.length);
+        self->has_projector = has_projector;
+        if (config->info.device_bytes > 0 || (config->stages && cluster_offloads(config->stages)))
+            self->state = FINGERPRINT_UNKNOWABLE;
+        pthread_mutex_init(&self->hashing, NULL);
+        pthread_mutex_init(&self->lock, NULL);
+        pthread_cond_init(&self->settled, NULL);
+    } else {
+        error_no_memory(error);
     }
-    self->settings = digest_extend(engine->source->texts, text.bytes, text.length);
-    self->devices = devices_hash(engine->runner);
-    self->has_projector = eyes && options->projector_path;
-    if (info->device_bytes > 0 || (engine->stages && cluster_offloads(engine->stages)))
-        self->state = SIGNATURE_UNKNOWABLE;
-    bool made = !text.failed;
     buffer_free(&text);
-    return made || error_no_memory(error);
+    return self;
 }
 
-void signature_follow(baton_engine *engine)
+bool fingerprinter_hash_files(fingerprinter *self, digest *content)
 {
-    signature *self = &engine->signing;
-    if (engine->stages)
-        self->moved = engine->runner_status.pages_foreign ||
-                      !digest_equals(devices_hash(engine->runner), self->devices);
-}
-
-bool signature_hash_files(baton_engine *engine, digest *content)
-{
-    signature *self = &engine->signing;
     pthread_mutex_lock(&self->hashing);
     bool known = self->has_content ||
-                 fingerprint_compute(engine->source->files, &self->stopping, &self->content);
+                 fingerprint_compute(self->config->model->files, &self->stopping, &self->content);
     self->has_content = known;
     *content = self->content;
     pthread_mutex_unlock(&self->hashing);
     return known;
 }
 
-void signature_recall_files(baton_engine *engine, digest content)
+void fingerprinter_recall_files(fingerprinter *self, digest content)
 {
-    engine->signing.content = content;
-    engine->signing.has_content = true;
+    self->content = content;
+    self->has_content = true;
 }
 
-static void *signature_make(void *argument)
+static void *weights_hash(void *argument)
 {
-    baton_engine *engine = argument;
-    signature *self = &engine->signing;
+    fingerprinter *self = argument;
     digest weights[2] = {{{0}}};
-    bool known = signature_hash_files(engine, &weights[0]) &&
+    bool known = fingerprinter_hash_files(self, &weights[0]) &&
                  (!self->has_projector ||
-                  fingerprint_compute(engine->sight.source->files, &self->stopping, &weights[1]));
-    pthread_mutex_lock(&engine->lock);
+                  fingerprint_compute(self->config->vision->files, &self->stopping, &weights[1]));
+    pthread_mutex_lock(&self->lock);
     self->whole = digest_extend(self->settings, weights, sizeof weights);
-    self->state = known ? SIGNATURE_KNOWN : SIGNATURE_UNKNOWABLE;
+    self->state = known ? FINGERPRINT_KNOWN : FINGERPRINT_UNKNOWABLE;
     pthread_cond_broadcast(&self->settled);
-    pthread_mutex_unlock(&engine->lock);
+    pthread_mutex_unlock(&self->lock);
     return NULL;
 }
 
-bool baton_get_fingerprint(baton_engine *engine, bool wait, baton_fingerprint *fingerprint)
+bool fingerprinter_get(fingerprinter *self, bool wait, digest *fingerprint)
 {
-    signature *self = &engine->signing;
-    pthread_mutex_lock(&engine->lock);
-    if (self->state == SIGNATURE_UNASKED) {
-        self->thread_started = pthread_create(&self->thread, NULL, signature_make, engine) == 0;
-        self->state = self->thread_started ? SIGNATURE_UNDER_WAY : SIGNATURE_UNASKED;
+    pthread_mutex_lock(&self->lock);
+    if (self->state == FINGERPRINT_UNASKED) {
+        self->thread_started = pthread_create(&self->thread, NULL, weights_hash, self) == 0;
+        self->state = self->thread_started ? FINGERPRINT_UNDER_WAY : FINGERPRINT_UNASKED;
     }
-    while (wait && self->state == SIGNATURE_UNDER_WAY)
-        pthread_cond_wait(&self->settled, &engine->lock);
-    bool known = self->state == SIGNATURE_KNOWN && !self->moved;
-    if (known)
-        memcpy(fingerprint->bytes, self->whole.bytes, sizeof fingerprint->bytes);
-    pthread_mutex_unlock(&engine->lock);
+    while (wait && self->state == FINGERPRINT_UNDER_WAY)
+        pthread_cond_wait(&self->settled, &self->lock);
+    bool known = self->state == FINGERPRINT_KNOWN;
+    *fingerprint = self->whole;
+    pthread_mutex_unlock(&self->lock);
     return known;
 }
 
-void signature_stop(baton_engine *engine)
+bool fingerprinter_is_stopping(const fingerprinter *self)
 {
-    engine->signing.stopping = true;
-    if (engine->signing.thread_started)
-        pthread_join(engine->signing.thread, NULL);
+    return self->stopping;
 }
 
-void signature_free(signature *self)
+void fingerprinter_stop(fingerprinter *self)
 {
+    if (!self)
+        return;
+    self->stopping = true;
+    if (self->thread_started)
+        pthread_join(self->thread, NULL);
+}
+
+void fingerprinter_close(fingerprinter *self)
+{
+    if (!self)
+        return;
     pthread_cond_destroy(&self->settled);
+    pthread_mutex_destroy(&self->lock);
     pthread_mutex_destroy(&self->hashing);
+    free(self);
 }

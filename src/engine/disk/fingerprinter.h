@@ -1,52 +1,27 @@
-/* What baton_get_fingerprint gives: a hash of all in an engine that decides a reply. It takes a
- * reading of every weight, so a thread of its own makes it, once somebody has asked. */
+/* Makes what baton_get_fingerprint gives: a hash of all in an engine that decides a reply. That
+ * takes a reading of every weight, so a thread of its own does it, once somebody has asked. It has
+ * locks of its own, and is thread-safe. */
 #pragma once
 
-#include <pthread.h>
-#include <stdatomic.h>
+#include "engine/state/config.h"
 
-#include "base/digest.h"
-#include "baton.h"
+typedef struct fingerprinter fingerprinter;
 
-typedef enum {
-    SIGNATURE_UNASKED,
-    SIGNATURE_UNDER_WAY,
-    SIGNATURE_KNOWN,
-    SIGNATURE_UNKNOWABLE,
-} signature_state;
+/* `page_format` is the executor's, and `has_projector` says that the vision model has its own file.
+ */
+fingerprinter *fingerprinter_open(const engine_config *config, const char *page_format,
+                                  bool has_projector, baton_error *error);
+/* Ends any reading of the files, the disk tier's too. This and the next take NULL. */
+void fingerprinter_stop(fingerprinter *self);
+/* Stop it first. */
+void fingerprinter_close(fingerprinter *self);
+bool fingerprinter_is_stopping(const fingerprinter *self);
 
-typedef struct {
-    /* Fixed once the engine is open. */
-    digest settings; /* All but the weights. */
-    digest devices;  /* Of the executor's `page_format` at opening. */
-    bool has_projector;
-    atomic_bool stopping;
-
-    /* Under `hashing`, which is held while the model's files are read. */
-    pthread_mutex_t hashing;
-    bool has_content;
-    digest content;
-
-    /* Under the engine's lock. */
-    signature_state state;
-    bool moved; /* The layers are not on the devices that they opened on. */
-    digest whole;
-    pthread_cond_t settled;
-    pthread_t thread;
-    bool thread_started;
-} signature;
-
-void signature_init(signature *self);
-/* Once the executor is open. */
-bool signature_open(baton_engine *engine, const baton_options *options, baton_error *error);
-/* On the loop's thread, with the lock. */
-void signature_follow(baton_engine *engine);
-/* Ends any reading of the files, the disk tier's too. */
-void signature_stop(baton_engine *engine);
-void signature_free(signature *self);
+/* As baton_get_fingerprint, for the devices that the engine opened on. */
+bool fingerprinter_get(fingerprinter *self, bool wait, digest *fingerprint);
 
 /* The hash of the model's files, which the disk tier shares: they are read once for both. Slow,
  * and false as fingerprint_compute is. */
-bool signature_hash_files(baton_engine *engine, digest *content);
+bool fingerprinter_hash_files(fingerprinter *self, digest *content);
 /* Before the engine is open: the disk tier has remembered that hash. */
-void signature_recall_files(baton_engine *engine, digest content);
+void fingerprinter_recall_files(fingerprinter *self, digest content);

@@ -1,185 +1,272 @@
-/* From a step's logits to its requests' events. Runs on the engine's thread. */
+/* A step is committed in passes: list the rows that can be sampled now, sample them without the
+ * lock, and commit them in order. One pass does for most steps. A row after a guess is sampled as
+ * if the guess were accepted, since nothing else about it matters; but a request's grammar has
+ * state, so it takes a pass for each row. */
+#include "engine/loop/commit.h"
+
+#include <stdlib.h>
+
 #include "base/clock.h"
-#include "base/numeric.h"
-#include "engine/engine.h"
-#include "sample/logprobs.h"
+#include "engine/loop/sampling.h"
 
-/* What one row of logits says. */
+/* The output rows of a span that have yet to be committed. */
 typedef struct {
-    baton_event event;
-    baton_logprob top[BATON_MAX_TOP_LOGPROBS];
-    grammar_cursor cursor; /* After the token. */
-    baton_error error;
-} verdict;
+    const float *logits;
+    uint32_t left;
+    uint32_t listed;   /* Of those, the first ones are in this pass... */
+    atomic_uint sound; /* ...and no more than this many follow only accepted guesses. */
+} span_rows;
 
-static bool token_pick(baton_engine *engine, baton_request *request, const float *logits,
-                       const sampler_history *history, verdict *out)
+typedef struct {
+    sampled_row sample;
+    uint32_t span;
+    uint32_t depth; /* Among its span's in this pass. */
+} pass_row;
+
+struct committer {
+    const engine_config *config;
+    engine_lock *lock;
+    speculation *speculating;
+    sampler_scratch *scratch;
+    span_rows *spans;
+    pass_row *rows;
+    uint32_t row_count;
+    buffer text; /* For the next event. */
+};
+
+committer *committer_create(const engine_config *config, engine_lock *lock,
+                            speculation *speculating)
 {
-    if (!request->form.syntax)
-        return sampler_pick(request->rules, engine->scratch, logits, history, &out->event.token,
-                            &out->error);
-    grammar_collect(request->form.syntax, request->form.cursors, request->choice_count);
-    out->cursor = request->form.cursors[history->choice];
-    return sampler_pick_allowed(request->rules, engine->scratch, logits, history,
-                                request->form.syntax, &out->cursor, &out->event.token, &out->error);
+    committer *self = malloc(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (committer){config,
+                        lock,
+                        speculating,
+                        .scratch = sampler_scratch_create(config->vocabulary.size),
+                        .spans = calloc(plan_most_spans(&config->sizes), sizeof *self->spans),
+                        .rows = calloc(config->sizes.step_outputs, sizeof *self->rows)};
+    if (self->scratch && self->spans && self->rows)
+        return self;
+    committer_free(self);
+    return NULL;
 }
 
-/* Scores the prompt's next token, or samples a new one. The lock is let go meanwhile, so the
- * sequence may have left its slot when this returns; it has not been freed. */
-static bool row_read(baton_engine *engine, const sequence *seq, const float *logits, verdict *out)
+void committer_free(committer *self)
 {
-    baton_request *request = seq->parent->owner;
-    bool scoring = sequence_is_scoring(seq);
-    uint32_t choice = choice_number(seq);
-    uint32_t start = seq->parent->spec.boundary; /* Penalties do not look at an encoder's input. */
-    sampler_history history = {seq->tokens + start, seq->known - start,
-                               seq->parent->spec.prompt_count - start, choice};
-    baton_event *event = &out->event;
-    *event = (baton_event){.kind = scoring ? BATON_EVENT_PROMPT_TOKEN : BATON_EVENT_TOKEN,
-                           .choice = choice,
-                           .token = scoring ? seq->tokens[seq->wanted + 1] : 0,
-                           .top = out->top};
-    out->cursor = request->form.cursors[choice];
-    engine->sampling = request;
-    pthread_mutex_unlock(&engine->lock);
-
-    bool valid = scoring || token_pick(engine, request, logits, &history, out);
-    if (valid && !scoring && request->logprobs && request->sampled_logprobs) {
-        event->top_count = sampler_last_logprobs(engine->scratch, event->token, &event->logprob,
-                                                 out->top, request->top_logprobs);
-    } else if (valid && (scoring || request->logprobs)) {
-        event->top_count = MIN(request->top_logprobs, engine->vocabulary.size);
-        valid = logprobs_compute(logits, engine->vocabulary.size, event->token, &event->logprob,
-                                 out->top, event->top_count, &out->error);
-    }
-    if (scoring)
-        event->rank = logprobs_rank(logits, engine->vocabulary.size, event->token);
-
-    pthread_mutex_lock(&engine->lock);
-    engine->sampling = NULL;
-    pthread_cond_broadcast(&engine->sampled);
-    return valid;
+    if (!self)
+        return;
+    sampler_scratch_free(self->scratch);
+    free(self->spans);
+    free(self->rows);
+    buffer_free(&self->text);
+    free(self);
 }
+
+/* ---- Text and ends ---- */
 
 /* Emits the event with the text that has been collected for it. */
-static bool text_emit(baton_engine *engine, baton_request *request, baton_event *event)
+static bool text_emit(committer *self, engine_state *state, baton_request *request,
+                      baton_event *event)
 {
-    if (engine->text.failed) {
+    if (self->text.failed) {
         baton_error error;
         error_no_memory(&error);
-        buffer_free(&engine->text);
-        request_fail(request, &error);
+        buffer_free(&self->text);
+        request_fail(state, request, &error);
         return false;
     }
-    event->text = engine->text.bytes;
-    event->text_length = engine->text.length;
-    bool emitted = request_emit(request, event);
-    buffer_truncate(&engine->text, 0);
+    event->text = self->text.bytes;
+    event->text_length = self->text.length;
+    bool emitted = request_emit(state, request, event);
+    buffer_truncate(&self->text, 0);
     return emitted;
 }
 
 /* `end_token` is the event of the one that was sampled, or NULL. */
-static void choice_end(baton_engine *engine, sequence *seq, baton_finish finish,
+static void choice_end(committer *self, engine_state *state, sequence *seq, baton_finish finish,
                        const baton_event *end_token)
 {
-    baton_request *request = seq->parent->owner;
     stop_matcher **matcher = &choice_of(seq)->matcher;
     baton_event event = end_token ? *end_token : (baton_event){.token = -1};
     event.kind = BATON_EVENT_CHOICE_END;
     event.choice = choice_number(seq);
     event.finish = finish;
     event.stop = finish == BATON_FINISH_STOP ? (uint32_t)stop_matcher_matched(*matcher) : 0;
-    stop_matcher_finish(*matcher, &engine->text);
+    stop_matcher_finish(*matcher, &self->text);
     stop_matcher_free(*matcher);
     *matcher = NULL;
-    if (text_emit(engine, request, &event))
-        request_complete(request, seq);
+    if (text_emit(self, state, request_of(seq), &event))
+        request_complete(state, seq);
 }
 
 /* Collects the text that the sequence's last token makes final. True if it completes a stop. */
-static bool text_advance(baton_engine *engine, const sequence *seq, size_t *hidden_bytes)
+static bool text_advance(committer *self, const sequence *seq, size_t *hidden_bytes)
 {
-    const tokenizer *words = engine->source->tokenizer;
+    const tokenizer *words = self->config->model->tokenizer;
     stop_matcher *matcher = choice_of(seq)->matcher;
     baton_token token = seq->tokens[seq->known - 1];
     size_t length;
     const char *bytes = tokenizer_bytes(words, token, &length);
-    const baton_request *request = seq->parent->owner;
-    stop_matcher_mute(matcher, seq->known - seq->parent->spec.prompt_count <= request->min_tokens);
+    stop_matcher_mute(matcher, sequence_generated(seq) <= request_of(seq)->min_tokens);
     *hidden_bytes = length;
     if (tokenizer_kind(words, token) == TOKEN_CONTROL)
-        return stop_matcher_push_hidden(matcher, token, bytes, length, &engine->text);
+        return stop_matcher_push_hidden(matcher, token, bytes, length, &self->text);
     size_t skipped =
         bytes[0] == ' ' && tokenizer_adds_space_after(words, seq->tokens[seq->known - 2]);
     *hidden_bytes = skipped;
-    return stop_matcher_push(matcher, token, bytes + skipped, length - skipped, &engine->text);
+    return stop_matcher_push(matcher, token, bytes + skipped, length - skipped, &self->text);
 }
 
 /* Follows a generated token, just committed, through the end, stop and length checks. */
-static void token_deliver(baton_engine *engine, sequence *seq, baton_event *event)
+static void token_deliver(committer *self, engine_state *state, sequence *seq, baton_event *event)
 {
-    baton_request *request = seq->parent->owner;
-    engine->status.generated_tokens++;
+    baton_request *request = request_of(seq);
+    state->status.generated_tokens++;
     prompt_times *times = &request->times[seq->parent->spec.number];
     if (times->first_token_ms == 0)
         times->first_token_ms = clock_ms();
-    if (tokenizer_is_end(engine->source->tokenizer, event->token)) {
-        choice_end(engine, seq, BATON_FINISH_END_TOKEN, event);
+    if (tokenizer_is_end(self->config->model->tokenizer, event->token)) {
+        choice_end(self, state, seq, BATON_FINISH_END_TOKEN, event);
         return;
     }
     if (request->reports_progress)
-        event->usage = request_usage(request);
-    bool stopped = text_advance(engine, seq, &event->hidden_bytes);
-    if (!text_emit(engine, request, event))
+        event->usage = request_usage(state, request);
+    bool stopped = text_advance(self, seq, &event->hidden_bytes);
+    if (!text_emit(self, state, request, event))
         return;
-    if (stopped || request->form.cursors[event->choice].finished)
-        choice_end(engine, seq, stopped ? BATON_FINISH_STOP : BATON_FINISH_END_TOKEN, NULL);
+    if (stopped || request->constraint.cursors[event->choice].finished)
+        choice_end(self, state, seq, stopped ? BATON_FINISH_STOP : BATON_FINISH_END_TOKEN, NULL);
     else if (sequence_tokens_left(seq) == 0)
-        choice_end(engine, seq, BATON_FINISH_LENGTH, NULL);
+        choice_end(self, state, seq, BATON_FINISH_LENGTH, NULL);
+}
+
+/* ---- Passes ---- */
+
+static size_t row_floats(const committer *self)
+{
+    return tower_result_width(&self->config->model->tower);
+}
+
+/* Drops the rows of sequences that have left their slots, and ends those that may generate none. */
+static void spans_review(committer *self, engine_state *state, const plan *batch)
+{
+    for (uint32_t span = 0; span < batch->work->count.spans; span++) {
+        span_rows *rows = &self->spans[span];
+        sequence *seq = rows->left > 0 ? scheduler_span_owner(&state->sched, batch, span) : NULL;
+        bool is_spent = seq && !sequence_is_scoring(seq) && sequence_tokens_left(seq) == 0;
+        if (is_spent)
+            choice_end(self, state, seq, BATON_FINISH_LENGTH, NULL);
+        if (!seq || is_spent)
+            rows->left = 0;
+        rows->listed = 0;
+        rows->sound = rows->left;
+    }
+}
+
+/* Adds the span's next row to the pass, unless that has to wait for another. */
+static void row_list(committer *self, engine_state *state, const sequence *seq, uint32_t span)
+{
+    span_rows *rows = &self->spans[span];
+    const job_spec *spec = &seq->parent->spec;
+    uint32_t length = seq->wanted + rows->listed + 1; /* Of the sequence, up to this row. */
+    uint32_t start = spec->boundary;                  /* Penalties skip an encoder's input. */
+    pass_row *row = &self->rows[self->row_count];
+    sampled_row *sample = &row->sample;
+    sample->request = request_of(seq);
+    sample->scores_prompt = length < seq->known;
+    if ((!sample->scores_prompt && sequence_tokens_left(seq) == 0) ||
+        (row_uses_grammar(sample) && sample->request->borrowers > 0))
+        return;
+    sample->logits = rows->logits + rows->listed * row_floats(self);
+    sample->history = (sampler_history){seq->tokens + start, length - start,
+                                        spec->prompt_count - start, choice_number(seq)};
+    sample->next = length < seq->known + seq->drafted ? seq->tokens[length] : TOKEN_NONE;
+    request_borrow(state, sample->request);
+    row->span = span;
+    row->depth = rows->listed++;
+    self->row_count++;
+}
+
+/* Every span's first row comes before any second one, which is less likely to be of use. */
+static bool pass_list(committer *self, engine_state *state, const plan *batch)
+{
+    spans_review(self, state, batch);
+    self->row_count = 0;
+    for (uint32_t depth = 0, before = UINT32_MAX; self->row_count != before; depth++) {
+        before = self->row_count;
+        for (uint32_t span = 0; span < batch->work->count.spans; span++) {
+            const span_rows *rows = &self->spans[span];
+            const sequence *seq = rows->listed == depth && depth < rows->left
+                                      ? scheduler_span_owner(&state->sched, batch, span)
+                                      : NULL;
+            if (seq)
+                row_list(self, state, seq, span);
+        }
+    }
+    return self->row_count > 0;
+}
+
+/* Skips a row that is known to follow a rejected guess. */
+static void pass_sample(void *context, uint32_t index, sampler_scratch *scratch)
+{
+    const committer *self = context;
+    pass_row *row = &self->rows[index];
+    atomic_uint *sound = &self->spans[row->span].sound;
+    if (row->depth >= *sound)
+        return;
+    row_sample(&row->sample, scratch);
+    /* Of two rows that race here, the later may win, and then some are sampled in vain. */
+    if (!row->sample.valid || row->sample.event.token != row->sample.next)
+        *sound = row->depth + 1;
 }
 
 /* False when the span's other rows are void. */
-static bool row_commit(baton_engine *engine, const plan *batch, uint32_t span, const float *logits)
+static bool row_commit(committer *self, engine_state *state, sequence *seq, sampled_row *row)
 {
-    sequence *seq = scheduler_span_owner(&engine->sched, batch, span);
-    if (!seq)
-        return false;
-    if (!sequence_is_scoring(seq) && sequence_tokens_left(seq) == 0) {
-        choice_end(engine, seq, BATON_FINISH_LENGTH, NULL);
+    if (!row->valid) {
+        request_fail(state, row->request, &row->error);
         return false;
     }
-    verdict row;
-    bool valid = row_read(engine, seq, logits, &row);
-    if (!scheduler_span_owner(&engine->sched, batch, span))
-        return false;
-    if (!valid) {
-        request_fail(seq->parent->owner, &row.error);
-        return false;
-    }
+    if (row_uses_grammar(row))
+        row->request->constraint.cursors[row->event.choice] = row->cursor;
     uint32_t drafted = seq->drafted;
-    ((baton_request *)seq->parent->owner)->form.cursors[row.event.choice] = row.cursor;
-    bool continues = scheduler_commit(&engine->sched, seq, row.event.token);
-    if (row.event.kind == BATON_EVENT_PROMPT_TOKEN) {
-        request_emit(seq->parent->owner, &row.event);
+    bool continues = scheduler_commit(&state->sched, seq, row->event.token);
+    if (row->scores_prompt) {
+        request_emit(state, row->request, &row->event);
     } else {
-        speculation_commit(engine, seq, drafted, continues);
-        token_deliver(engine, seq, &row.event);
+        speculation_commit(self->speculating, state, seq, drafted, continues);
+        token_deliver(self, state, seq, &row->event);
     }
     return continues;
 }
 
-void engine_commit(baton_engine *engine, const plan *batch, const float *logits)
+static void pass_commit(committer *self, engine_state *state, const plan *batch)
 {
-    const tower *shape = &engine->source->tower;
-    size_t width = shape->value_widths[shape->result];
+    for (pass_row *row = self->rows; row < self->rows + self->row_count; row++) {
+        span_rows *rows = &self->spans[row->span];
+        sequence *seq = scheduler_span_owner(&state->sched, batch, row->span);
+        bool continues = seq && rows->left > 0 && row_commit(self, state, seq, &row->sample);
+        rows->left = continues ? rows->left - 1 : 0;
+        rows->logits += row_floats(self);
+        request_return(state, row->sample.request);
+    }
+}
+
+void commit_tokens(committer *self, engine_state *state, const plan *batch, const float *logits)
+{
     for (uint32_t span = 0; span < batch->work->count.spans; span++) {
-        uint32_t outputs = step_spans(batch->work)[span].outputs;
-        const sequence *seq = scheduler_span_owner(&engine->sched, batch, span);
-        engine->status.spec_drafts += seq && seq->drafted > 0;
-        for (uint32_t row = 0; row < outputs; row++) {
-            if (!row_commit(engine, batch, span, logits + row * width))
-                break;
-        }
-        logits += outputs * width;
+        const sequence *seq = scheduler_span_owner(&state->sched, batch, span);
+        state->status.spec_drafts += seq && seq->drafted > 0;
+        self->spans[span].logits = logits;
+        self->spans[span].left = step_spans(batch->work)[span].outputs;
+        logits += self->spans[span].left * row_floats(self);
+    }
+    while (pass_list(self, state, batch)) {
+        state_unlock(state);
+        for (uint32_t i = 0; i < self->row_count; i++)
+            pass_sample(self, i, self->scratch);
+        state = state_lock(self->lock);
+        pass_commit(self, state, batch);
     }
 }

@@ -1,22 +1,19 @@
-/* The part of an engine that holds the weights and the KV: it opens with the engine, and can be
- * closed and opened again under the same requests. */
-#include "engine/engine.h"
+/* Opening and closing the loop. The executor, which holds the weights and the KV, can be closed and
+ * opened again under the same requests. */
+#include <math.h>
+#include <stdlib.h>
 
-backend_options engine_whole_options(const baton_engine *engine, const scheduler_options *rules)
-{
-    return (backend_options){.tower = &engine->source->tower,
-                             .end_layer = engine->source->tower.layer_count,
-                             .limits = scheduler_limits(rules),
-                             .weights_in_place = engine->info.weights_in_place,
-                             .threads = engine->info.threads,
-                             .key_type = (kv_type)engine->options.key_type,
-                             .value_type = (kv_type)engine->options.value_type};
-}
+#include "base/clock.h"
+#include "engine/loop/internal.h"
 
-static executor *local_open(baton_engine *engine, const backend_options *options, baton_info *info,
-                            baton_error *error)
+#define LAST_SAVES_MS 10000
+
+/* ---- The executor ---- */
+
+static executor *local_open(const engine_config *config, const backend_options *options,
+                            baton_info *info, baton_error *error)
 {
-    backend *device = engine->open_backend(engine->cpu_device, options, error);
+    backend *device = config->open_backend(config->cpu_device, options, error);
     if (!device)
         return NULL;
     info->device = device->description;
@@ -26,49 +23,142 @@ static executor *local_open(baton_engine *engine, const backend_options *options
     return executor_open_local(device, options, error);
 }
 
-bool runner_open(baton_engine *engine, baton_info *info, baton_error *error)
+static bool executor_start(engine_loop *loop, baton_info *info, baton_error *error)
 {
-    pthread_mutex_lock(&engine->lock);
-    scheduler_options sizes = engine->sched.options;
-    pthread_mutex_unlock(&engine->lock);
-    sizes.slots = engine->info.slots; /* The pools are those that it opened with. */
-    backend_options options = engine_whole_options(engine, &sizes);
-    engine->runner = engine->stages ? cluster_start(engine->stages, engine->source, &options,
-                                                    scheduler_pools(&sizes, sizes.slots),
-                                                    &engine->work, info, error)
-                                    : local_open(engine, &options, info, error);
-    return engine->runner != NULL;
+    const engine_config *config = loop->config;
+    backend_options options = config_backend_options(config);
+    step_limits pools = scheduler_pools(&config->sizes, config->sizes.slots);
+    loop->executor = config->stages ? cluster_start(config->stages, config->model, &options, pools,
+                                                    &config->work, info, error)
+                                    : local_open(config, &options, info, error);
+    return loop->executor != NULL;
 }
 
-void runner_close(baton_engine *engine)
+/* Steps in flight are lost. */
+static void executor_stop(engine_loop *loop)
 {
-    if (engine->runner)
-        engine->runner->close(engine->runner);
-    engine->runner = NULL;
+    if (loop->executor)
+        loop->executor->close(loop->executor);
+    loop->executor = NULL;
 }
 
-void baton_sleep(baton_engine *engine)
+/* ---- The thread ---- */
+
+static bool thread_start(engine_loop *loop, baton_error *error)
 {
-    engine_loop_stop(engine);
-    runner_close(engine);
-    pthread_mutex_lock(&engine->lock);
-    engine_lose_state(engine);
-    engine->runner_status = (executor_status){0};
-    pthread_mutex_unlock(&engine->lock);
+    engine_state *state = state_lock(loop->lock);
+    state->stop_by_ms = INFINITY;
+    state_unlock(state);
+    loop->thread_started = pthread_create(&loop->thread, NULL, loop_run, loop) == 0;
+    return loop->thread_started ||
+           error_set(error, BATON_ERROR_MEMORY, "cannot start the engine's thread");
 }
 
-baton_status baton_wake(baton_engine *engine, baton_error *error)
+static void thread_stop(engine_loop *loop)
 {
-    baton_error cause = {0};
-    baton_info ignored = engine->info; /* Others are reading the real one. */
-    if (engine->runner ||
-        (recovery_check_files(engine, &cause) && runner_open(engine, &ignored, &cause) &&
-         engine_loop_start(engine, &cause)))
-        return BATON_OK;
-    runner_close(engine);
-    pthread_mutex_lock(&engine->lock);
-    while (engine->sched.first)
-        request_fail(engine->sched.first->owner, &cause);
-    pthread_mutex_unlock(&engine->lock);
-    return status_report(false, &cause, error);
+    if (!loop->thread_started)
+        return;
+    engine_state *state = state_lock(loop->lock);
+    state->stop_by_ms = clock_ms() + LAST_SAVES_MS;
+    state_unlock(state);
+    wakeup_raise(&loop->config->work);
+    pthread_join(loop->thread, NULL);
+    loop->thread_started = false;
+}
+
+/* ---- The whole ---- */
+
+static bool steps_open(engine_loop *loop, baton_error *error)
+{
+    const engine_config *config = loop->config;
+    loop->first_format = strdup(loop->executor->page_format);
+    loop->steps = calloc(loop->executor->depth, sizeof *loop->steps);
+    bool ready = loop->first_format && loop->steps;
+    while (ready && loop->depth < loop->executor->depth)
+        ready = plan_init(&loop->steps[loop->depth++].batch, &config->sizes, config->info.context);
+    return ready || error_no_memory(error);
+}
+
+static bool sampling_open(engine_loop *loop, const baton_options *options, baton_error *error)
+{
+    const engine_config *config = loop->config;
+    loop->speculating = speculation_open(&(source_context){config, options, loop->lock}, error);
+    if (!loop->speculating || config->info.purpose != BATON_PURPOSE_GENERATE)
+        return loop->speculating != NULL;
+    loop->committing = committer_create(config, loop->lock, loop->speculating);
+    return loop->committing || error_no_memory(error);
+}
+
+engine_loop *loop_open(const engine_config *config, engine_lock *lock, const baton_options *options,
+                       baton_info *info, baton_error *error)
+{
+    engine_loop *loop = malloc(sizeof *loop);
+    if (!loop) {
+        error_no_memory(error);
+        return NULL;
+    }
+    *loop = (engine_loop){.config = config, .lock = lock};
+    if (executor_start(loop, info, error) && steps_open(loop, error) &&
+        config_check_files(config, error) && sampling_open(loop, options, error))
+        return loop;
+    loop_close(loop);
+    return NULL;
+}
+
+const executor *loop_executor(const engine_loop *loop)
+{
+    return loop->executor;
+}
+
+bool loop_start(engine_loop *loop, image_service *images, disk_tier *disk, baton_error *error)
+{
+    loop->images = images;
+    loop->disk = disk;
+    for (uint32_t i = 0; i < loop->depth; i++)
+        loop->steps[i].batch.moves.staging = disk_tier_staging(disk);
+    return thread_start(loop, error);
+}
+
+void loop_close(engine_loop *loop)
+{
+    if (!loop)
+        return;
+    thread_stop(loop);
+    committer_free(loop->committing);
+    speculation_close(loop->speculating);
+    executor_stop(loop);
+    for (uint32_t i = 0; i < loop->depth; i++)
+        plan_free(&loop->steps[i].batch);
+    free(loop->steps);
+    free(loop->first_format);
+    free(loop);
+}
+
+void loop_sleep(engine_loop *loop)
+{
+    thread_stop(loop);
+    executor_stop(loop);
+    engine_state *state = state_lock(loop->lock);
+    loop_lose_state(loop, state);
+    state->executor = (executor_status){0};
+    state_unlock(state);
+}
+
+bool loop_wake(engine_loop *loop, baton_error *error)
+{
+    baton_info ignored = loop->config->info; /* Others are reading the real one. */
+    if (loop->executor || (config_check_files(loop->config, error) &&
+                           executor_start(loop, &ignored, error) && thread_start(loop, error)))
+        return true;
+    executor_stop(loop);
+    engine_state *state = state_lock(loop->lock);
+    while (state->sched.first)
+        request_fail(state, state->sched.first->owner, error);
+    state_unlock(state);
+    return false;
+}
+
+const proposal_counters *loop_proposal_counters(const engine_loop *loop)
+{
+    return speculation_counters(loop->speculating);
 }

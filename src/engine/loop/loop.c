@@ -1,276 +1,206 @@
-/* The engine's thread: admit, plan, run, commit. It holds the lock unless it says otherwise. */
+/* The loop's turns. It holds the lock but for slow work: running a step, asking for guesses,
+ * sampling, and waiting. */
 #include <math.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/numeric.h"
-#include "engine/engine.h"
+#include "engine/loop/embeddings.h"
+#include "engine/loop/internal.h"
+#include "engine/loop/progress.h"
+#include "engine/loop/recovery.h"
+#include "engine/request/admission.h"
 
 /* Memory that is wanted again at once is not worth giving back. */
 #define DISCARD_AFTER_MS 1000
-/* A balancer sends nothing to an unhealthy engine, so it cannot wait for a step to succeed. */
-#define FAILING_MS 10000
-#define LAST_SAVES_MS 10000
 
-static void admissions_announce(baton_engine *engine, double now_ms)
+/* Tells the other threads how the executor is, and fails every request while it is down. */
+static void executor_watch(const engine_loop *loop, engine_state *state)
 {
-    scheduler *sched = &engine->sched;
-    for (uint32_t i = 0; i < sched->running_count;) {
-        const job *work = sched->running[i++]->parent;
-        baton_request *request = work->owner;
-        if (request->times && request->times[work->spec.number].started_ms == 0)
-            request->times[work->spec.number].started_ms = now_ms;
-        if (request->admitted)
-            continue;
-        request->admitted = true;
-        request->admitted_ms = now_ms;
-        for (; work; work = work->then)
-            engine->status.prompt_tokens += work->spec.prompt_count;
-        if (!request_emit(request, &(baton_event){.kind = BATON_EVENT_ADMITTED}))
-            i = 0; /* It has failed, and left the list. */
-    }
+    executor *watched = loop->executor;
+    if (!watched->status)
+        return;
+    watched->status(watched, &state->executor);
+    state->sched.options.lanes = state->executor.lanes;
+    state->layers_moved =
+        state->executor.pages_foreign || strcmp(watched->page_format, loop->first_format) != 0;
+    recovery_refuse_requests(state);
 }
 
-void engine_admit(baton_engine *engine, double now_ms)
-{
-    do {
-        scheduler_admit(&engine->sched, now_ms);
-        disk_tier_notify(engine);
-        admissions_announce(engine, now_ms);
-    } while (engine->sched.may_admit);
-}
+/* ---- Submitting ---- */
 
-static void request_time_out(baton_request *request)
+/* An idle engine waits for more arrivals to start with. Returns until when, or INFINITY. */
+static double arrivals_gather(engine_state *state, double now_ms)
 {
-    const scheduler *sched = &request->engine->sched;
-    const job_spec *spec = &request->work->spec;
-    baton_error error;
-    error_fill(&error, BATON_ERROR_BUSY, NULL,
-               "Timed out after %g s waiting for %s: requested %u tokens of the KV token budget, "
-               "active %u, capacity %u; %u of %u slots are busy. Try again later.",
-               request->engine->options.admission_timeout_ms / 1000,
-               request->work->session_ahead > 0 ? "the session's earlier request" : "admission",
-               budget_reservation(sched->options.budget, spec->prompt_count, spec->max_tokens, 1),
-               scheduler_reserved(sched), sched->options.budget, sched->running_count,
-               sched->options.slots);
-    request_fail(request, &error);
-}
-
-/* Fails the requests that have been queued too long, and returns when the next will have been. */
-static double queue_expire(baton_engine *engine, double now_ms)
-{
-    for (job *item = engine->sched.first, *next; item && engine->sched.queued_count; item = next) {
-        baton_request *request = item->owner;
-        double deadline_ms = request->submitted_ms + engine->options.admission_timeout_ms;
-        next = item->next;
-        if (!job_is_queued(item))
-            continue;
-        if (deadline_ms > now_ms)
-            return deadline_ms;
-        request_time_out(request);
-    }
+    const scheduler *sched = &state->sched;
+    if (sched->first && now_ms < state->gather_until_ms &&
+        sched->running_count < sched->options.slots)
+        return state->gather_until_ms;
+    state->gather_until_ms = 0;
     return INFINITY;
 }
 
 /* More steps than stages would only queue, in front of any running stream's next token. */
-static bool runner_has_room(const baton_engine *engine)
+static bool step_may_start(const engine_loop *loop, const engine_state *state)
 {
-    const executor_status *status = &engine->runner_status;
-    if (status->state != EXECUTOR_READY || status->state_lost ||
-        engine->in_flight >= engine->runner->depth)
+    const executor_status *status = &state->executor;
+    if (state->gather_until_ms > 0 || status->state != EXECUTOR_READY || status->state_lost ||
+        loop->in_flight >= loop->depth)
         return false;
-    return engine->in_flight < MAX(status->lanes, 1) || scheduler_streams(&engine->sched) == 0;
+    return loop->in_flight < MAX(status->lanes, 1) || scheduler_streams(&state->sched) == 0;
 }
 
-static void step_submit(baton_engine *engine, double now_ms)
+static void step_submit(engine_loop *loop, engine_state *state, step_entry *entry)
 {
-    const plan *batch = engine_next_plan(engine);
-    if (engine->in_flight++ == 0)
-        engine->progress_ms = now_ms;
-    engine->runner->submit(engine->runner, batch->work, &batch->moves);
-    progress_note_submitted(engine, batch);
+    entry->planned_ms = clock_ms();
+    if (loop->in_flight++ == 0)
+        state->awaited_since_ms = entry->planned_ms;
+    loop->executor->submit(loop->executor, entry->batch.work, &entry->batch.moves);
 }
 
-static void steps_submit(baton_engine *engine, double now_ms)
+/* Each step comes after a round of guessing, which may need steps of its own. */
+static void steps_submit(engine_loop *loop, engine_state *state, double now_ms)
 {
-    while (runner_has_room(engine)) {
-        speculation_propose(engine); /* It may run steps of its own. */
-        if (!runner_has_room(engine) ||
-            !scheduler_plan(&engine->sched, engine_next_plan(engine), now_ms))
+    while (step_may_start(loop, state) || speculation_round_is_open(loop->speculating)) {
+        step_entry *next = &loop->steps[(loop->oldest + loop->in_flight) % loop->depth];
+        bool is_idle = loop->in_flight == 0 && step_may_start(loop, state);
+        guess_progress guessing =
+            speculation_propose(loop->speculating, state, is_idle ? &next->batch : NULL);
+        if (guessing == GUESSES_PLANNED)
+            step_submit(loop, state, next);
+        if (guessing != GUESSES_READY || !step_may_start(loop, state) ||
+            !scheduler_plan(&state->sched, &next->batch, now_ms))
             return;
-        step_submit(engine, now_ms);
+        step_submit(loop, state, next);
+        progress_note_submitted(state, &next->batch);
     }
 }
 
-void engine_lose_state(baton_engine *engine)
+/* ---- Collecting ---- */
+
+void loop_lose_state(engine_loop *loop, engine_state *state)
 {
-    speculation_steps_lost(engine);
-    scheduler_state_lost(&engine->sched, clock_ms());
-    engine->in_flight = 0;
+    speculation_steps_lost(loop->speculating);
+    scheduler_state_lost(&state->sched, clock_ms());
+    loop->in_flight = 0;
+    state->awaited_since_ms = INFINITY;
 }
 
-/* The requests of a step that cannot run fail, since any of them may be the cause. All others
- * compute their KV again. */
-static void step_recover(baton_engine *engine, const plan *batch, step_outcome outcome,
-                         const baton_error *cause)
+static void step_commit(engine_loop *loop, engine_state *state, const step_entry *entry,
+                        const step_result *result)
 {
-    if (outcome == STEP_FAILED) {
-        log_line(LOG_ERROR, "a step failed: %s", cause->message);
-        engine->failing_until_ms = clock_ms() + FAILING_MS;
-    }
-    baton_error error;
-    error_fill(&error, BATON_ERROR_INTERNAL, NULL, "The model could not run: %s", cause->message);
-    for (uint32_t span = 0; outcome == STEP_FAILED && span < batch->work->count.spans; span++) {
-        const sequence *seq = scheduler_span_owner(&engine->sched, batch, span);
-        if (seq)
-            request_fail(seq->parent->owner, &error);
-    }
-    recovery_count_loss(engine, cause);
-    engine_lose_state(engine);
+    const plan *batch = &entry->batch;
+    state->status.steps += batch->work->count.spans > 0;
+    state->status.step_sequences += batch->work->count.spans;
+    state->status.computed_tokens += batch->work->count.rows;
+    scheduler_learn(&state->sched, batch, result->timing);
+    /* From planning to the result is what a sequence waits, however many stages there are. */
+    speculation_step_done(loop->speculating, batch, loop->last_step_ms - entry->planned_ms);
+    progress_note_done(state, batch);
+    if (loop->committing)
+        commit_tokens(loop->committing, state, batch, result->logits);
+    else
+        commit_embeddings(loop->config, state, batch, result->logits);
 }
 
 /* Takes in the oldest step in flight. False if it has no result yet. */
-static bool step_collect(baton_engine *engine)
+static bool step_collect(engine_loop *loop, engine_state *state)
 {
     step_result result;
-    pthread_mutex_unlock(&engine->lock);
-    step_outcome outcome = engine->runner->poll(engine->runner, &result);
-    pthread_mutex_lock(&engine->lock);
+    state_unlock(state);
+    step_outcome outcome = loop->executor->poll(loop->executor, &result);
+    state = state_lock(loop->lock);
     if (outcome == STEP_PENDING)
         return false;
 
-    recovery_watch_files(engine);
-    const plan *batch = &engine->plans[engine->oldest_plan];
-    engine->oldest_plan = (engine->oldest_plan + 1) % engine->runner->depth;
-    engine->progress_ms = clock_ms();
-    engine->guess_logits = NULL;
+    recovery_watch_files(loop->config, loop->lock, state);
+    const step_entry *entry = &loop->steps[loop->oldest];
+    loop->oldest = (loop->oldest + 1) % loop->depth;
+    loop->last_step_ms = clock_ms();
+    if (outcome == STEP_FAILED)
+        recovery_fail_step(state, &entry->batch, &result.error);
     if (outcome != STEP_DONE) {
-        step_recover(engine, batch, outcome, &result.error);
+        recovery_count_loss(state, ++loop->losses, &result.error);
+        loop_lose_state(loop, state);
         return true;
     }
-    engine->in_flight--;
-    engine->failing_until_ms = 0;
-    engine->compute_ms += result.timing.compute_ms;
-    transfers_moved(&engine->sched, &batch->moves);
-    if (step_is_guess(batch->work)) {
-        engine->guess_logits = result.logits;
-        return true;
-    }
-    engine->status.steps += batch->work->count.spans > 0;
-    engine->status.step_sequences += batch->work->count.spans;
-    engine->status.computed_tokens += batch->work->count.rows;
-    scheduler_learn(&engine->sched, batch, result.timing);
-    speculation_step_done(engine, batch);
-    progress_note_done(engine, batch);
-    if (engine->info.purpose == BATON_PURPOSE_GENERATE)
-        engine_commit(engine, batch, result.logits);
+    state->awaited_since_ms = --loop->in_flight > 0 ? loop->last_step_ms : INFINITY;
+    state->failing_until_ms = 0;
+    state->compute_ms += result.timing.compute_ms;
+    transfers_moved(&state->sched, &entry->batch.moves);
+    if (step_is_guess(entry->batch.work))
+        speculation_guesses_done(loop->speculating, state, result.logits);
     else
-        embedding_commit(engine, batch, result.logits);
+        step_commit(loop, state, entry, &result);
     return true;
 }
 
-const float *engine_run_guesses(baton_engine *engine, double deadline_ms)
-{
-    step_submit(engine, clock_ms());
-    bool collected = step_collect(engine);
-    for (; !collected && clock_ms() < deadline_ms; collected = step_collect(engine)) {
-        pthread_mutex_unlock(&engine->lock);
-        wakeup_wait(&engine->work, deadline_ms);
-        wakeup_clear(&engine->work);
-        pthread_mutex_lock(&engine->lock);
-        engine->wakeup_taken = true;
-    }
-    return collected ? engine->guess_logits : NULL;
-}
+/* ---- Turns ---- */
 
 /* Gives back the memory of the pages that a burst has left free, one a turn, once the engine is
  * idle and the disk tier has what it wants of them. Returns when to come back, or 0 for at once. */
-static double pool_shrink(baton_engine *engine, double now_ms)
+static double pool_shrink(const engine_loop *loop, engine_state *state, double now_ms)
 {
-    scheduler *sched = &engine->sched;
-    if (sched->first || engine->in_flight > 0 || transfers_unsaved(sched) > 0)
+    scheduler *sched = &state->sched;
+    if (sched->first || loop->in_flight > 0 || transfers_unsaved(sched) > 0)
         return INFINITY;
-    if (now_ms < engine->progress_ms + DISCARD_AFTER_MS)
-        return engine->progress_ms + DISCARD_AFTER_MS;
+    if (now_ms < loop->last_step_ms + DISCARD_AFTER_MS)
+        return loop->last_step_ms + DISCARD_AFTER_MS;
     pool_kind pool = 0;
     page_id page;
     while (pool < POOL_COUNT && !page_pool_discard(&sched->cache.pools[pool], &page))
         pool++;
     if (pool == POOL_COUNT)
         return INFINITY;
-    pthread_mutex_unlock(&engine->lock);
-    engine->runner->discard(engine->runner, pool, page);
-    pthread_mutex_lock(&engine->lock);
+    state_unlock(state);
+    loop->executor->discard(loop->executor, pool, page);
+    state_lock(loop->lock);
     return 0;
 }
 
 /* Returns the time until which there is nothing to do unless it is woken, or 0 to go on. */
-static double engine_turn(baton_engine *engine)
+static double loop_turn(engine_loop *loop, engine_state *state)
 {
-    const scheduler *sched = &engine->sched;
-    recovery_watch_files(engine);
+    recovery_watch_files(loop->config, loop->lock, state);
     double now_ms = clock_ms();
-    recovery_watch(engine);
-    signature_follow(engine);
-    speculation_settle(engine);
-    engine_admit(engine, now_ms);
-    double idle_until_ms = fmin(queue_expire(engine, now_ms), disk_tier_update(engine, now_ms));
-    if (sched->first && now_ms < engine->gather_until_ms &&
-        sched->running_count < sched->options.slots)
-        idle_until_ms = fmin(idle_until_ms, engine->gather_until_ms);
-    else {
-        engine->gather_until_ms = 0;
-        steps_submit(engine, now_ms);
-    }
-    disk_tier_notify(engine);
-    sight_notify(engine);
-    if ((engine->in_flight > 0 || engine->runner_status.state_lost) && step_collect(engine))
+    executor_watch(loop, state);
+    speculation_settle(loop->speculating, state);
+    admission_run(state, now_ms);
+    disk_tier_notify(loop->disk, state);
+    double idle_until_ms = admission_expire(state, now_ms);
+    idle_until_ms = fmin(idle_until_ms, disk_tier_update(loop->disk, state, now_ms));
+    idle_until_ms = fmin(idle_until_ms, arrivals_gather(state, now_ms));
+
+    steps_submit(loop, state, now_ms);
+    disk_tier_notify(loop->disk, state);
+    image_service_notify(loop->images, state);
+    state->sched.wants_given_rows = false;
+    if ((loop->in_flight > 0 || state->executor.state_lost) && step_collect(loop, state))
         return 0;
-    idle_until_ms = fmin(idle_until_ms, pool_shrink(engine, now_ms));
-    return sched->may_admit ? 0 : fmin(idle_until_ms, engine->stop_by_ms);
+
+    idle_until_ms = fmin(idle_until_ms, speculation_deadline_ms(loop->speculating));
+    idle_until_ms = fmin(idle_until_ms, pool_shrink(loop, state, now_ms));
+    return state->sched.may_admit ? 0 : fmin(idle_until_ms, state->stop_by_ms);
 }
 
-static bool engine_is_finished(const baton_engine *engine)
+static bool loop_is_finished(const engine_loop *loop, const engine_state *state)
 {
-    return isfinite(engine->stop_by_ms) &&
-           (transfers_unsaved(&engine->sched) == 0 || clock_ms() >= engine->stop_by_ms);
+    return isfinite(state->stop_by_ms) && !speculation_round_is_open(loop->speculating) &&
+           (transfers_unsaved(&state->sched) == 0 || clock_ms() >= state->stop_by_ms);
 }
 
-static void *engine_loop(void *argument)
+void *loop_run(void *argument)
 {
-    baton_engine *engine = argument;
-    pthread_mutex_lock(&engine->lock);
-    while (!engine_is_finished(engine)) {
-        double idle_until_ms = engine_turn(engine);
-        bool woken = engine->wakeup_taken;
-        engine->wakeup_taken = false;
-        if (idle_until_ms == 0 || woken)
+    engine_loop *loop = argument;
+    engine_state *state = state_lock(loop->lock);
+    while (!loop_is_finished(loop, state)) {
+        double idle_until_ms = loop_turn(loop, state);
+        if (idle_until_ms == 0 || loop_is_finished(loop, state))
             continue;
-        pthread_mutex_unlock(&engine->lock);
-        wakeup_wait(&engine->work, idle_until_ms);
-        wakeup_clear(&engine->work);
-        pthread_mutex_lock(&engine->lock);
+        state_unlock(state);
+        wakeup_wait(&loop->config->work, idle_until_ms);
+        wakeup_clear(&loop->config->work);
+        state = state_lock(loop->lock);
     }
-    pthread_mutex_unlock(&engine->lock);
+    state_unlock(state);
     return NULL;
-}
-
-bool engine_loop_start(baton_engine *engine, baton_error *error)
-{
-    engine->stop_by_ms = INFINITY;
-    engine->thread_started = pthread_create(&engine->thread, NULL, engine_loop, engine) == 0;
-    return engine->thread_started ||
-           error_set(error, BATON_ERROR_MEMORY, "cannot start the engine's thread");
-}
-
-void engine_loop_stop(baton_engine *engine)
-{
-    if (!engine->thread_started)
-        return;
-    pthread_mutex_lock(&engine->lock);
-    engine->stop_by_ms = clock_ms() + LAST_SAVES_MS;
-    pthread_mutex_unlock(&engine->lock);
-    wakeup_raise(&engine->work);
-    pthread_join(engine->thread, NULL);
-    engine->thread_started = false;
 }

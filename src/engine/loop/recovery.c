@@ -1,57 +1,34 @@
 #include "engine/loop/recovery.h"
 
+#include "base/clock.h"
 #include "base/log.h"
-#include "engine/engine.h"
+#include "engine/request/request.h"
 
 /* A request that brings a stage down, as by filling its memory, must not do so for ever. */
 #define MAX_LOSSES 5
+/* A balancer sends nothing to an unhealthy engine, so it cannot wait for a step to succeed. */
+#define FAILING_MS 10000
 
-bool recovery_allows_requests(const baton_engine *engine, baton_error *error)
-{
-    if (engine->file_fault.status != BATON_OK)
-        return error_set(error, BATON_ERROR_UNAVAILABLE, "The model cannot run: %s",
-                         engine->file_fault.message);
-    return engine->runner_status.state != EXECUTOR_DOWN ||
-           error_set(error, BATON_ERROR_UNAVAILABLE,
-                     "The model cannot run until its stages return: %s",
-                     engine->runner_status.cause.message);
-}
-
-static void requests_refuse(baton_engine *engine)
+void recovery_refuse_requests(engine_state *state)
 {
     baton_error error;
-    while (engine->sched.first && !recovery_allows_requests(engine, &error))
-        request_fail(engine->sched.first->owner, &error);
+    while (state->sched.first && !state_allows_requests(state, &error))
+        request_fail(state, state->sched.first->owner, &error);
 }
 
-void recovery_watch(baton_engine *engine)
+void recovery_watch_files(const engine_config *config, engine_lock *lock, engine_state *state)
 {
-    if (!engine->runner->status)
-        return;
-    engine->runner->status(engine->runner, &engine->runner_status);
-    engine->sched.options.lanes = engine->runner_status.lanes;
-    requests_refuse(engine);
-}
-
-bool recovery_check_files(const baton_engine *engine, baton_error *error)
-{
-    return mapped_files_check(engine->source->files, error) &&
-           (!engine->sight.source || mapped_files_check(engine->sight.source->files, error));
-}
-
-void recovery_watch_files(baton_engine *engine)
-{
-    if (!engine->sched.first)
+    if (!state->sched.first)
         return;
     baton_error cause;
-    pthread_mutex_unlock(&engine->lock);
-    bool intact = recovery_check_files(engine, &cause);
-    pthread_mutex_lock(&engine->lock);
+    state_unlock(state);
+    bool intact = config_check_files(config, &cause);
+    state = state_lock(lock);
     if (intact)
         return;
     log_line(LOG_ERROR, "%s", cause.message);
-    engine->file_fault = cause;
-    requests_refuse(engine);
+    state->file_fault = cause;
+    recovery_refuse_requests(state);
 }
 
 void baton_catch_bus_errors(void)
@@ -59,22 +36,34 @@ void baton_catch_bus_errors(void)
     map_guard_install();
 }
 
-void recovery_count_loss(baton_engine *engine, const baton_error *cause)
+void recovery_fail_step(engine_state *state, const plan *batch, const baton_error *cause)
 {
-    const scheduler *sched = &engine->sched;
+    log_line(LOG_ERROR, "a step failed: %s", cause->message);
+    state->failing_until_ms = clock_ms() + FAILING_MS;
+    baton_error error;
+    error_fill(&error, BATON_ERROR_INTERNAL, NULL, "The model could not run: %s", cause->message);
+    for (uint32_t span = 0; span < batch->work->count.spans; span++) {
+        const sequence *seq = scheduler_span_owner(&state->sched, batch, span);
+        if (seq)
+            request_fail(state, request_of(seq), &error);
+    }
+}
+
+void recovery_count_loss(engine_state *state, uint64_t number, const baton_error *cause)
+{
+    const scheduler *sched = &state->sched;
     baton_error error;
     error_fill(&error, BATON_ERROR_UNAVAILABLE, NULL,
                "The model's stages were lost %d times before this request got any further: %s",
                MAX_LOSSES, cause->message);
-    engine->losses++;
     for (uint32_t i = 0; i < sched->running_count;) {
         const job *item = sched->running[i++]->parent;
         baton_request *request = item->owner;
-        if (item->paused || request->last_loss == engine->losses)
+        if (item->paused || request->last_loss == number)
             continue;
-        request->last_loss = engine->losses;
+        request->last_loss = number;
         if (++request->losses >= MAX_LOSSES) {
-            request_fail(request, &error);
+            request_fail(state, request, &error);
             i = 0; /* It has left the list. */
         }
     }

@@ -1,63 +1,42 @@
-/* Images in prompts. A caller's thread checks them and puts them in the gallery. The scheduler asks
- * for the pieces whose KV it lacks, and a thread of their own encodes those, so steps go on. */
+/* Images in prompts. A caller's thread checks them and puts them in the image cache. The scheduler
+ * asks for the pieces whose KV it lacks, and a thread of their own encodes those, so steps go on.
+ */
 #pragma once
 
-#include <stdatomic.h>
-
-#include "base/arena.h"
 #include "engine/media/image_cache.h"
-#include "engine/media/image_check.h"
-#include "model/vision/vision.h"
-#include "sched/job.h"
+#include "engine/request/request.h"
 
-typedef struct {
-    vision *source; /* NULL when the model reads no images. */
-    digest identity;
-    uint64_t most_pixels;
-    image_checker checker;
-    pthread_cond_t wanted;
-    pthread_t thread;
-    bool thread_started;
-
-    /* Under the engine's lock. */
-    image_cache pictures;
-    uint64_t turns;
-    const cached_image *encoding; /* The one that the thread is at work on, or NULL... */
-    const baton_request *patron;  /* ...and a request that holds it, unless it is abandoned. */
-    atomic_bool abandoned;        /* The thread reads this without the lock. */
-} sight;
+typedef struct image_service image_service;
 
 /* The images of all a request's prompts. */
-typedef struct {
-    cached_image **pictures;
-    size_t picture_count;
-    size_t picture_capacity;
-    arena memory;       /* For what its jobs borrow. */
-    uint64_t last_turn; /* When it last got a piece. Under the lock. */
+typedef struct request_images {
+    image_service *service;
+    cached_image **items;
+    size_t count;
+    size_t capacity;
+    uint64_t last_served; /* When it last got a piece. Under the lock. */
 } request_images;
 
-/* One prompt's, as a caller gives them. */
+/* An image as far as its header tells. */
 typedef struct {
-    const baton_image *items;
-    size_t count;
-    baton_monitor monitor;
-    digest scope; /* Of the gallery. */
-} image_list;
+    image_file file;
+    bitmap size;
+    image_rules rules;
+    image_layout layout;
+} image_header;
 
-/* Once the engine has its model. It loads no weights: the first image does. */
-bool sight_open(baton_engine *engine, const baton_options *options, baton_error *error);
-bool sight_start(baton_engine *engine, const baton_options *options, baton_error *error);
-/* Once the engine is closing. */
-void sight_stop(baton_engine *engine);
-void sight_close(baton_engine *engine);
-/* With the lock, after planning. */
-void sight_notify(baton_engine *engine);
-/* With the lock, once a request has ended and before it is freed: stops what only it wanted. */
-void sight_review(baton_engine *engine);
+/* For a model that reads images. It loads no weights: the first image does. `names_persist` says
+ * that KV outlives the process, and so can meet another vision model's. */
+image_service *image_service_open(const engine_config *config, engine_lock *lock,
+                                  bool names_persist, baton_error *error);
+/* No request may be left. This and the next take NULL. */
+void image_service_close(image_service *self);
+/* After planning: sets the thread to what the scheduler wants, and stops what nobody does. */
+void image_service_notify(image_service *self, engine_state *state);
 
-/* These run on a caller's thread, without the lock. Clear the images even after a failure. */
-bool request_images_add(request_images *images, baton_engine *engine, const image_list *files,
-                        job_spec *spec, baton_error *error);
-void request_images_clear(request_images *images, baton_engine *engine);
-bool request_images_check(baton_engine *engine, const baton_image *image, baton_monitor monitor,
-                          digest scope, baton_error *error);
+/* On a caller's thread: checks the file, unless the cache has it in this scope, and holds it.
+ * `name` gets a hash of all that decides its rows. */
+cached_image *image_service_hold(image_service *self, const image_header *image, digest scope,
+                                 digest *name, baton_error *error);
+/* A request that has ended must do this before it is freed. */
+void image_service_release(image_service *self, cached_image *item);

@@ -27,19 +27,19 @@ bool constraint_compile(constraint *own, const baton_params *params, const token
     const token_index *index = index_get(words, shared);
     if (!index)
         return error_no_memory(error);
-    own->syntax = grammar_compile_while(params->monitor, &params->grammar, index, error);
-    if (!own->syntax)
+    own->grammar = grammar_compile_while(params->monitor, &params->grammar, index, error);
+    if (!own->grammar)
         return false;
     for (size_t choice = 0; choice < count; choice++) {
         baton_run prompt = params->batch[choice / params->choices];
-        own->cursors[choice] = grammar_start(own->syntax, prompt.tokens[prompt.count - 1]);
+        own->cursors[choice] = grammar_start(own->grammar, prompt.tokens[prompt.count - 1]);
     }
     /* The first mask is the dearest, and here it delays nobody else. */
-    return grammar_mask(own->syntax, own->cursors[0], error) != NULL;
+    return grammar_mask(own->grammar, own->cursors[0], error) != NULL;
 }
 
 void constraint_free(constraint *own)
 {
-    grammar_free(own->syntax);
+    grammar_free(own->grammar);
     free(own->cursors);
 }

@@ -1,5 +1,5 @@
 /* A request's grammar, and where each of its choices stands in it. It is compiled on the caller's
- * thread; from submission on, only the engine's thread uses it. A cursor moves only with a token
+ * thread; from submission on, only the loop uses it. A cursor moves only with a token
  * that is committed, so pauses and recomputation never touch it. */
 #pragma once
 
@@ -8,7 +8,7 @@
 #include "text/grammar/grammar.h"
 
 typedef struct {
-    grammar *syntax;         /* NULL when the request has none. */
+    grammar *grammar;        /* NULL when the request has none. */
     grammar_cursor *cursors; /* By choice, with or without a grammar. */
 } constraint;
 

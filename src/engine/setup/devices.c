@@ -4,7 +4,8 @@
 
 #include "backend/devices.h"
 #include "base/os/system.h"
-#include "engine/engine.h"
+#include "engine/state/status.h"
+#include "exec/hosts/device_choice.h"
 #include "exec/hosts/host_list.h"
 
 static baton_device device_of(const device_facts *facts)

@@ -1,20 +1,37 @@
-/* Describing a model without loading it. */
-#include <stdlib.h>
-
+/* Describing a model, and planning its stages, without loading it. */
+#include "backend/cost.h"
 #include "base/model_info.h"
-#include "engine/engine.h"
+#include "engine/setup/configure.h"
+#include "engine/state/status.h"
 
 baton_status baton_inspect(const baton_options *options, baton_info **info, baton_error *error)
 {
     baton_error cause = {0};
+    engine_config config = {0};
     *info = NULL;
-    baton_engine *engine = calloc(1, sizeof *engine);
-    if (!engine)
-        return status_report(error_no_memory(&cause), &cause, error);
-    if (engine_describe(engine, options, &cause) && !(*info = info_copy(engine->info)))
-        (void)error_no_memory(&cause);
-    sight_close(engine);
-    model_close(engine->source);
-    free(engine);
+    if (config_open(&config, options, CONFIGURE_TO_DESCRIBE, &cause)) {
+        if (!config.info.weights_in_place)
+            config.info.weight_bytes = (uint64_t)tower_measure(&config.model->tower).weight_bytes;
+        *info = info_copy(config.info);
+        if (!*info)
+            (void)error_no_memory(&cause);
+    }
+    config_close(&config);
     return status_report(*info != NULL, &cause, error);
+}
+
+baton_status baton_plan(const baton_options *options, bool measure, baton_topology *topology,
+                        baton_error *error)
+{
+    baton_error cause = {0};
+    engine_config config = {0};
+    bool planned =
+        config_open(&config, options, measure ? CONFIGURE_TO_MEASURE : CONFIGURE_TO_PLAN, &cause);
+    if (planned) {
+        backend_options whole = config_backend_options(&config);
+        step_limits pools = scheduler_pools(&config.sizes, config.sizes.slots);
+        planned = cluster_plan(config.stages, &whole, pools, topology, &cause);
+    }
+    config_close(&config);
+    return status_report(planned, &cause, error);
 }

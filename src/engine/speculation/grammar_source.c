@@ -2,67 +2,62 @@
 
 #include <stdlib.h>
 
-#include "engine/engine.h"
+#include "engine/speculation/follower.h"
 
 enum {
     GRADE_INSIDE,
-    GRADE_LAST, /* The model often joins the end of the forced text to what follows. */
+    GRADE_LAST, /* The model often joins the end of the required text to what follows. */
 };
 
 typedef struct {
     proposer base;
-    baton_engine *engine;
-} forced_source;
+    engine_lock *lock;
+} grammar_source;
 
-/* The subject's grammar, which is not freed before grammar_return; or NULL, with nothing to return.
- */
-static grammar *grammar_borrow(baton_engine *engine, const proposal_subject *subject,
-                               grammar_cursor *at)
+/* Borrows the subject's request if it has a grammar; otherwise NULL. */
+static baton_request *grammar_borrow(engine_lock *lock, const proposal_subject *subject)
 {
-    pthread_mutex_lock(&engine->lock);
-    const sequence *seq = speculation_sequence(engine, subject);
-    baton_request *request = seq ? seq->parent->owner : NULL;
-    grammar *rules = request ? request->form.syntax : NULL;
-    if (rules) {
-        *at = request->form.cursors[subject->choice];
-        engine->sampling = request;
-    }
-    pthread_mutex_unlock(&engine->lock);
-    return rules;
+    engine_state *state = state_lock(lock);
+    const sequence *seq = subject_sequence(state, subject);
+    baton_request *request = seq && request_of(seq)->constraint.grammar ? request_of(seq) : NULL;
+    if (request)
+        request_borrow(state, request);
+    state_unlock(state);
+    return request;
 }
 
-static void grammar_return(baton_engine *engine)
+static void grammar_return(baton_request *request)
 {
-    pthread_mutex_lock(&engine->lock);
-    engine->sampling = NULL;
-    pthread_cond_broadcast(&engine->sampled);
-    pthread_mutex_unlock(&engine->lock);
+    engine_state *state = state_lock(request->lock);
+    request_return(state, request);
+    state_unlock(state);
 }
 
-uint32_t forced_count_allowed(void *context, const proposal *answer)
+uint32_t grammar_filter(void *context, const proposal *answer)
 {
-    grammar_cursor at;
-    grammar *rules = grammar_borrow(context, answer->subject, &at);
-    if (!rules)
+    baton_request *request = grammar_borrow(context, answer->subject);
+    if (!request)
         return answer->count;
-    uint32_t count = grammar_count_allowed(rules, at, answer->tokens, answer->count);
-    grammar_return(context);
+    const constraint *own = &request->constraint;
+    uint32_t count = grammar_count_allowed(own->grammar, own->cursors[answer->subject->choice],
+                                           answer->tokens, answer->count);
+    grammar_return(request);
     return count;
 }
 
-static void forced_propose(proposer *base, proposal *const *queries, uint32_t count,
+static void source_propose(proposer *base, proposal *const *queries, uint32_t count,
                            double deadline_ms)
 {
     (void)deadline_ms;
-    baton_engine *engine = ((forced_source *)base)->engine;
     for (uint32_t i = 0; i < count; i++) {
         proposal *query = queries[i];
-        grammar_cursor at;
-        grammar *rules = grammar_borrow(engine, query->subject, &at);
-        if (!rules)
+        baton_request *request = grammar_borrow(((grammar_source *)base)->lock, query->subject);
+        if (!request)
             continue;
-        query->count = grammar_forced(rules, at, query->tokens, query->max_count);
-        grammar_return(engine);
+        const constraint *own = &request->constraint;
+        query->count = grammar_forced(own->grammar, own->cursors[query->subject->choice],
+                                      query->tokens, query->max_count);
+        grammar_return(request);
         for (uint32_t token = 0; token < query->count; token++)
             query->grades[token] = token + 1 < query->count ? GRADE_INSIDE : GRADE_LAST;
         if (query->count > 0)
@@ -70,20 +65,20 @@ static void forced_propose(proposer *base, proposal *const *queries, uint32_t co
     }
 }
 
-static void forced_close(proposer *base)
+static void source_close(proposer *base)
 {
     free(base);
 }
 
-proposer *forced_open(baton_engine *engine)
+proposer *grammar_source_open(engine_lock *lock)
 {
-    forced_source *self = malloc(sizeof *self);
+    grammar_source *self = malloc(sizeof *self);
     if (!self)
         return NULL;
-    *self = (forced_source){{.name = "grammar",
-                             .priors = {[GRADE_INSIDE] = 0.85F, [GRADE_LAST] = 0.55F},
-                             .propose = forced_propose,
-                             .close = forced_close},
-                            engine};
+    *self = (grammar_source){{.name = "grammar",
+                              .priors = {[GRADE_INSIDE] = 0.85F, [GRADE_LAST] = 0.55F},
+                              .propose = source_propose,
+                              .close = source_close},
+                             lock};
     return &self->base;
 }

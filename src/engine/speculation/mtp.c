@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/numeric.h"
-#include "engine/engine.h"
+#include "engine/speculation/follower.h"
 #include "propose/model_guess.h"
 
 #define STEPS_AVERAGED 8
@@ -17,13 +17,22 @@ typedef struct {
 } history;
 
 typedef struct {
+    proposal *query;
+    double chance; /* That all its guesses so far are accepted. */
+    bool done;
+} mtp_query;
+
+typedef struct {
     proposer base;
-    baton_engine *engine;
+    const model *model;
     sampler_scratch *scratch;
-    /* The queries that want another token. */
-    uint32_t count;
-    proposal *queries[BATON_MAX_SLOTS];
-    double chances[BATON_MAX_SLOTS];
+    /* Of the last call. Those that want another token come first. */
+    mtp_query queries[COST_MAX_ROWS];
+    uint32_t query_count;
+    uint32_t active_count;
+    double deadline_ms;
+    bool awaiting;     /* A step with a row for each active query is in flight... */
+    double planned_ms; /* ...since then. */
 } mtp_source;
 
 static bool history_update(proposal *query)
@@ -40,101 +49,119 @@ static bool history_update(proposal *query)
     return true;
 }
 
-static void query_keep(mtp_source *self, uint32_t index, uint32_t *kept)
+/* Moves those that are done behind the others, which keep their order. */
+static void queries_sift(mtp_source *self)
 {
-    self->queries[*kept] = self->queries[index];
-    self->chances[(*kept)++] = self->chances[index];
-}
-
-/* Needs the lock. Gives up the queries whose sequences have gone, or have no room. */
-static void step_plan(mtp_source *self, plan *batch)
-{
-    baton_engine *engine = self->engine;
-    guess_row rows[BATON_MAX_SLOTS];
     uint32_t kept = 0;
-    for (uint32_t i = 0; i < self->count && kept < engine->sched.options.step_outputs; i++) {
-        const proposal *query = self->queries[i];
-        const history *known = query->state;
-        rows[kept] = (guess_row){speculation_sequence(engine, query->subject), query->count + 1,
-                                 known->tokens[known->count + query->count - 1]};
-        if (rows[kept].seq && scheduler_provide_guess(&engine->sched, rows[kept]))
-            query_keep(self, i, &kept);
+    for (uint32_t i = 0; i < self->active_count; i++) {
+        mtp_query item = self->queries[i];
+        if (item.done)
+            continue;
+        self->queries[i] = self->queries[kept];
+        self->queries[kept++] = item;
     }
-    self->count = kept;
-    if (kept > 0)
-        scheduler_plan_guesses(&engine->sched, batch, rows, kept);
-}
-
-static void guesses_draw(mtp_source *self, const float *logits)
-{
-    const model *source = self->engine->source;
-    uint32_t kept = 0;
-    for (uint32_t i = 0; i < self->count; i++, logits += tower_result_width(&source->tower)) {
-        proposal *query = self->queries[i];
-        baton_error error;
-        if (!model_guess_add(query, ((history *)query->state)->tokens, logits,
-                             source->vocabulary_size, self->scratch, &self->chances[i], &error)) {
-            log_line(LOG_WARNING, "speculation: the MTP head failed: %s", error.message);
-            query->outcome = PROPOSAL_FAILED;
-        } else if (!model_guess_is_enough(query, self->chances[i]) &&
-                   !tokenizer_is_end(source->tokenizer, query->tokens[query->count - 1])) {
-            query_keep(self, i, &kept);
-        }
-    }
-    self->count = kept;
-}
-
-/* One more token for each query. A step that overruns the deadline counts as twice as slow. */
-static void guesses_advance(mtp_source *self, double deadline_ms)
-{
-    baton_engine *engine = self->engine;
-    double start_ms = clock_ms();
-    const float *logits = NULL;
-    pthread_mutex_lock(&engine->lock);
-    /* Behind other steps it would be late, and those keep the stages busy anyway. */
-    if (engine->in_flight == 0)
-        step_plan(self, engine_next_plan(engine));
-    else
-        self->count = 0;
-    if (self->count > 0)
-        logits = engine_run_guesses(engine, deadline_ms);
-    pthread_mutex_unlock(&engine->lock);
-    if (logits) {
-        guesses_draw(self, logits);
-        double taken_ms = clock_ms() - start_ms;
-        double *mean_ms = &self->base.token_ms;
-        *mean_ms += (taken_ms - *mean_ms) / (*mean_ms > 0 ? STEPS_AVERAGED : 1);
-    } else if (self->count > 0) {
-        self->base.token_ms = MAX(self->base.token_ms, 2 * (clock_ms() - start_ms));
-        self->count = 0;
-    }
+    self->active_count = kept;
 }
 
 static void mtp_propose(proposer *base, proposal *const *queries, uint32_t count,
                         double deadline_ms)
 {
     mtp_source *self = (mtp_source *)base;
-    baton_engine *engine = self->engine;
-    self->count = 0;
     for (uint32_t i = 0; i < count; i++) {
         queries[i]->max_count = MIN(queries[i]->max_count, RECURRENT_MAX_GUESSES);
-        self->queries[self->count] = queries[i];
-        self->chances[self->count] = 1;
-        self->count += history_update(queries[i]);
+        self->queries[i] = (mtp_query){queries[i], 1, .done = !history_update(queries[i])};
     }
+    self->query_count = self->active_count = count;
+    self->deadline_ms = deadline_ms;
+    queries_sift(self);
     /* The estimate may date from a busy moment, and only running would correct it. */
     if (clock_ms() + base->token_ms > deadline_ms)
         base->token_ms *= 0.8;
-    while (self->count > 0 && clock_ms() + base->token_ms <= deadline_ms)
-        guesses_advance(self, deadline_ms);
+}
 
-    pthread_mutex_lock(&engine->lock);
-    for (uint32_t i = 0; i < count; i++) {
-        sequence *seq = speculation_sequence(engine, queries[i]->subject);
-        if (seq)
-            scheduler_end_guesses(&engine->sched, seq);
+/* Gives up the queries whose sequences have gone, or have no room. False if that leaves none. */
+static bool step_plan(mtp_source *self, engine_state *state, plan *batch)
+{
+    guess_row rows[COST_MAX_ROWS];
+    uint32_t count = 0;
+    for (mtp_query *item = self->queries; item < self->queries + self->active_count; item++) {
+        const proposal *query = item->query;
+        const history *known = query->state;
+        rows[count] = (guess_row){subject_sequence(state, query->subject), query->count + 1,
+                                  known->tokens[known->count + query->count - 1]};
+        item->done = !rows[count].seq || !scheduler_provide_guess(&state->sched, rows[count]);
+        count += !item->done;
     }
-    pthread_mutex_unlock(&engine->lock);
+    queries_sift(self);
+    if (count > 0)
+        scheduler_plan_guesses(&state->sched, batch, rows, count);
+    return count > 0;
+}
+
+guess_progress mtp_advance(proposer *source, engine_state *state, plan *batch)
+{
+    mtp_source *self = (mtp_source *)source;
+    double now_ms = clock_ms();
+    if (self->awaiting && now_ms < self->deadline_ms)
+        return GUESSES_AWAITED;
+    if (self->awaiting)
+        mtp_give_up(source);
+    if (batch && now_ms + source->token_ms <= self->deadline_ms && step_plan(self, state, batch)) {
+        self->awaiting = true;
+        self->planned_ms = now_ms;
+        return GUESSES_PLANNED;
+    }
+    for (uint32_t i = 0; i < self->query_count; i++) {
+        sequence *seq = subject_sequence(state, self->queries[i].query->subject);
+        if (seq)
+            scheduler_end_guesses(&state->sched, seq);
+    }
+    return GUESSES_READY;
+}
+
+double mtp_deadline_ms(const proposer *source)
+{
+    return ((const mtp_source *)source)->deadline_ms;
+}
+
+static void guess_draw(const model *target, mtp_query *item, const float *logits,
+                       sampler_scratch *scratch)
+{
+    proposal *query = item->query;
+    baton_error error;
+    if (model_guess_add(query, ((history *)query->state)->tokens, logits, target->vocabulary_size,
+                        scratch, &item->chance, &error)) {
+        item->done = model_guess_is_enough(query, item->chance) ||
+                     tokenizer_is_end(target->tokenizer, query->tokens[query->count - 1]);
+        return;
+    }
+    log_line(LOG_WARNING, "speculation: the MTP head failed: %s", error.message);
+    query->outcome = PROPOSAL_FAILED;
+    item->done = true;
+}
+
+void mtp_take_logits(proposer *source, const float *logits)
+{
+    mtp_source *self = (mtp_source *)source;
+    if (!self->awaiting)
+        return;
+    self->awaiting = false;
+    size_t width = tower_result_width(&self->model->tower);
+    for (uint32_t row = 0; row < self->active_count; row++)
+        guess_draw(self->model, &self->queries[row], logits + row * width, self->scratch);
+    queries_sift(self);
+    double taken_ms = clock_ms() - self->planned_ms;
+    source->token_ms += (taken_ms - source->token_ms) / (source->token_ms > 0 ? STEPS_AVERAGED : 1);
+}
+
+/* A step that overruns the deadline counts as twice as slow. */
+void mtp_give_up(proposer *source)
+{
+    mtp_source *self = (mtp_source *)source;
+    if (self->awaiting)
+        source->token_ms = MAX(source->token_ms, 2 * (clock_ms() - self->planned_ms));
+    self->awaiting = false;
+    self->active_count = 0;
 }
 
 static void mtp_leave(proposer *base, proposal *about, bool completed)
@@ -150,18 +177,19 @@ static void mtp_close(proposer *base)
     free(base);
 }
 
-proposer *mtp_open(baton_engine *engine)
+proposer *mtp_open(const engine_config *config)
 {
     mtp_source *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
     self->base = (proposer){.name = "mtp",
                             .costly = true,
+                            .deferred = true,
                             .propose = mtp_propose,
                             .leave = mtp_leave,
                             .close = mtp_close};
-    self->engine = engine;
-    self->scratch = sampler_scratch_create(engine->vocabulary.size);
+    self->model = config->model;
+    self->scratch = sampler_scratch_create(config->vocabulary.size);
     model_guess_priors(&self->base);
     if (self->scratch)
         return &self->base;

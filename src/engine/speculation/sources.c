@@ -4,7 +4,6 @@
 
 #include "backend/devices.h"
 #include "base/numeric.h"
-#include "engine/engine.h"
 #include "engine/speculation/grammar_source.h"
 #include "engine/speculation/mtp.h"
 #include "propose/draft.h"
@@ -13,8 +12,9 @@
 #include "propose/remote.h"
 
 typedef struct {
-    baton_engine *engine;
+    const engine_config *config;
     const baton_options *options;
+    const source_context *context;
     speculator *guesser;
 } opening;
 
@@ -28,26 +28,26 @@ static bool source_add(const opening *task, proposer *source)
 /* The grammar comes last, since a lookup that agrees with it cuts the text as the model does. */
 static bool ngram_open(const opening *task, baton_error *error)
 {
-    uint32_t size = task->engine->vocabulary.size;
+    uint32_t size = task->config->vocabulary.size;
     return (source_add(task, lookup_open_prediction(size)) &&
             source_add(task, lookup_open_history(size)) &&
-            source_add(task, forced_open(task->engine))) ||
+            source_add(task, grammar_source_open(task->context->lock))) ||
            error_no_memory(error);
 }
 
 static bool mtp_is_present(const opening *task)
 {
-    return tower_guesses(&task->engine->source->tower);
+    return tower_guesses(&task->config->model->tower);
 }
 
 static bool mtp_source_open(const opening *task, baton_error *error)
 {
     if (mtp_is_present(task))
-        return source_add(task, mtp_open(task->engine)) || error_no_memory(error);
+        return source_add(task, mtp_open(task->config)) || error_no_memory(error);
     return error_invalid(error, "spec",
                          "mtp needs a model with a multi-token prediction head, "
                          "and %s has none",
-                         task->engine->info.name);
+                         task->config->info.name);
 }
 
 static bool plugin_is_given(const opening *task)
@@ -58,7 +58,7 @@ static bool plugin_is_given(const opening *task)
 static bool plugin_source_open(const opening *task, baton_error *error)
 {
     const baton_options *options = task->options;
-    const baton_info *info = &task->engine->info;
+    const baton_info *info = &task->config->info;
     proposal_counters *counters = &task->guesser->counters;
     if (options->spec_plugin)
         return source_add(task, remote_open(options->spec_plugin, info->name, info->vocabulary_size,
@@ -75,9 +75,9 @@ static bool draft_is_given(const opening *task)
 static bool draft_source_open(const opening *task, baton_error *error)
 {
     const baton_options *options = task->options;
-    const baton_info *info = &task->engine->info;
+    const baton_info *info = &task->config->info;
     model_options files = {.path = options->draft_model_path, .quant = options->draft_quant};
-    draft_options draft = {.source = draft_model_open(&files, task->engine->source, error),
+    draft_options draft = {.source = draft_model_open(&files, task->config->model, error),
                            .vocabulary_size = info->vocabulary_size,
                            .context = info->context,
                            .kv_tokens = info->kv_tokens};
@@ -89,7 +89,7 @@ static bool draft_source_open(const opening *task, baton_error *error)
                              .threads = info->threads,
                              .key_type = (kv_type)options->key_type,
                              .value_type = (kv_type)options->value_type};
-    backend *device = backend_open(task->engine->cpu_device, &whole, error);
+    backend *device = backend_open(task->config->cpu_device, &whole, error);
     if (!device)
         model_close(draft.source);
     return device && source_add(task, draft_open(&draft, device, error));
@@ -188,12 +188,11 @@ bool sources_want_mtp(const baton_options *options)
            (list.automatic ? options->spec_max > 0 : list_has(&list, "mtp"));
 }
 
-bool sources_open(baton_engine *engine, const baton_options *options, speculator *guesser,
-                  baton_error *error)
+bool sources_open(const source_context *context, speculator *guesser, baton_error *error)
 {
-    opening task = {engine, options, guesser};
+    opening task = {context->config, context->options, context, guesser};
     source_list list;
-    bool ready = list_parse(options->spec, &list, error);
+    bool ready = list_parse(context->options->spec, &list, error);
     for (size_t i = 0; list.automatic && i < COUNT_OF(kinds); i++) {
         if (!kinds[i].is_present || kinds[i].is_present(&task))
             list.items[list.count++] = &kinds[i];

@@ -2,8 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-
-#include "engine/engine.h"
+#include <string.h>
 
 bool tenant_name_check(const char *name, baton_error *error)
 {
@@ -11,33 +10,33 @@ bool tenant_name_check(const char *name, baton_error *error)
            error_invalid(error, "tenant", "a tenant's name may have %d bytes", BATON_MAX_TENANT);
 }
 
-static tenant **place_find(baton_engine *engine, const char *name)
+static tenant **place_find(engine_state *state, const char *name)
 {
-    tenant **place = &engine->tenants;
+    tenant **place = &state->tenants;
     while (*place && strcmp((*place)->name, name) != 0)
         place = &(*place)->next;
     return place;
 }
 
-tenant *tenant_hold(baton_engine *engine, const char *name)
+tenant *tenant_hold(engine_state *state, const char *name)
 {
     name = name ? name : "";
-    tenant **place = place_find(engine, name);
+    tenant **place = place_find(state, name);
     if (!*place) {
         *place = malloc(sizeof **place);
         if (!*place)
             return NULL;
-        **place = (tenant){.turns = fair_share_join(&engine->sched)};
+        **place = (tenant){.share = fair_share_join(&state->sched)};
         snprintf((*place)->name, sizeof(*place)->name, "%s", name);
     }
     (*place)->holders++;
     return *place;
 }
 
-void tenant_release(baton_engine *engine, tenant *held)
+void tenant_release(engine_state *state, tenant *held)
 {
     if (!held || --held->holders > 0)
         return;
-    *place_find(engine, held->name) = held->next;
+    *place_find(state, held->name) = held->next;
     free(held);
 }

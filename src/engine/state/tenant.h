@@ -1,19 +1,19 @@
 /* Those who have requests in the engine, each with its share of the scheduler. An entry lasts while
- * a request holds it. These need the engine's lock. */
+ * a request holds it. */
 #pragma once
 
-#include "sched/scheduler.h"
+#include "engine/state/state.h"
 
 typedef struct tenant {
     struct tenant *next;
     uint32_t holders;
-    slot_share turns;
+    slot_share share;
     char name[BATON_MAX_TENANT + 1];
 } tenant;
 
-/* `name` may be NULL. This one needs no lock. */
+/* `name` may be NULL. */
 bool tenant_name_check(const char *name, baton_error *error);
 /* NULL when memory runs out. */
-tenant *tenant_hold(baton_engine *engine, const char *name);
+tenant *tenant_hold(engine_state *state, const char *name);
 /* Takes NULL. */
-void tenant_release(baton_engine *engine, tenant *held);
+void tenant_release(engine_state *state, tenant *held);

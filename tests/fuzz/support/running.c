@@ -171,7 +171,7 @@ void model_exercise(const char *path, const char *projector_path, random_source 
         return;
     }
     const baton_info *info = baton_get_info(engine);
-    tokenizer_exercise(engine->source->tokenizer, text, sizeof text - 1);
+    tokenizer_exercise(engine->config.model->tokenizer, text, sizeof text - 1);
     baton_token prompt[MOST_PROMPT] = {0, (baton_token)info->vocabulary_size - 1};
     size_t count = random_below(random, 16) ? 2 : 34;
     if (info->purpose == BATON_PURPOSE_GENERATE)

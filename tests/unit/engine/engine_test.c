@@ -417,7 +417,7 @@ static void a_file_that_is_cut_short_fails_the_engine_and_not_the_process(void *
         require(truncate(path, 0) == 0 && unlink(path) == 0);
         gate.allowed = UNLIMITED;
         expect_failure(request ? request : small_start(engine, 0), BATON_ERROR_UNAVAILABLE, path);
-        assert_int_equal(map_guard_tripped(engine->source->files->map.guard), during_step);
+        assert_int_equal(map_guard_tripped(engine->config.model->files->map.guard), during_step);
         assert_int_equal(status_of(engine).generated_tokens, 0);
         assert_false(status_of(engine).healthy);
         gated_close(engine);
@@ -499,10 +499,10 @@ static void callers_may_leave_at_any_moment(void **state)
         require(pthread_create(&callers[i], NULL, caller_run, engine) == 0);
     for (size_t i = 0; i < COUNT_OF(callers); i++)
         pthread_join(callers[i], NULL);
-    pthread_mutex_lock(&engine->lock);
-    assert_null(scheduler_check(&engine->sched));
-    assert_null(engine->sched.first);
-    pthread_mutex_unlock(&engine->lock);
+    engine_state *locked = state_lock(engine->lock);
+    assert_null(scheduler_check(&locked->sched));
+    assert_null(locked->sched.first);
+    state_unlock(locked);
     gated_close(engine);
 }
 
