@@ -221,15 +221,14 @@ static bool read_tensor(reader *in, tensor *item, uint64_t *start, uint64_t *end
     if (!read_bytes(in, item->shape, item->dimension_count * sizeof(uint64_t)) ||
         !read_bytes(in, &type, sizeof type) || !read_bytes(in, start, sizeof *start))
         return false;
-    if (!type_name(type))
+    if (!type_from_gguf(type, &item->type))
         return error_set(in->error, BATON_ERROR_UNSUPPORTED, "tensor %s has the unknown type %u",
                          item->name, type);
-    if (!type_traits_of(type))
+    if (!type_traits_of(item->type))
         return error_set(in->error, BATON_ERROR_UNSUPPORTED,
                          "tensor %s has type %s, which baton does not run; choose another "
                          "quantisation, such as Q4_K_M or Q8_0",
-                         item->name, type_name(type));
-    item->type = type;
+                         item->name, type_name(item->type));
     uint64_t bytes;
     if (!tensor_measure(item, &bytes, in->error))
         return false;

@@ -16,17 +16,6 @@ enum {
 
 #define damaged(error, ...) error_set(error, BATON_ERROR_MODEL, __VA_ARGS__)
 
-static const struct {
-    const char *name;
-    tensor_type type;
-    uint64_t bytes;
-} dtypes[] = {
-    {"F32", TYPE_F32, 4},    {"F16", TYPE_F16, 2},   {"BF16", TYPE_BF16, 2}, {"U8", TYPE_U8, 1},
-    {"BOOL", TYPE_OTHER, 1}, {"I8", TYPE_OTHER, 1},  {"I16", TYPE_OTHER, 2}, {"U16", TYPE_OTHER, 2},
-    {"I32", TYPE_OTHER, 4},  {"U32", TYPE_OTHER, 4}, {"I64", TYPE_OTHER, 8}, {"U64", TYPE_OTHER, 8},
-    {"F64", TYPE_OTHER, 8},
-};
-
 /* What a folder may hold in place of safetensors. */
 static const struct {
     const char *file;
@@ -72,23 +61,6 @@ static void set_shape(tensor *item, const uint64_t *shape, size_t dimensions)
     }
 }
 
-static bool read_dtype(const char *dtype, tensor *item, uint64_t *bytes, baton_error *error)
-{
-    item->type = TYPE_F32;
-    if (!tensor_measure(item, bytes, error))
-        return false;
-    for (size_t i = 0; i < COUNT_OF(dtypes); i++) {
-        if (strcmp(dtype, dtypes[i].name) != 0)
-            continue;
-        item->type = dtypes[i].type;
-        *bytes = *bytes / sizeof(float) * dtypes[i].bytes;
-        return true;
-    }
-    return error_set(error, BATON_ERROR_UNSUPPORTED,
-                     "tensor %s has dtype %s, and baton reads F32, F16 and BF16", item->name,
-                     dtype);
-}
-
 static bool read_entry(json_object *record, entry *out, baton_error *error)
 {
     tensor *item = &out->item;
@@ -99,7 +71,11 @@ static bool read_entry(json_object *record, entry *out, baton_error *error)
         !read_sizes(json_member(record, "data_offsets"), out->range, 2, &bounds) || bounds != 2)
         return damaged(error, "tensor %s has no valid dtype, shape or data_offsets", item->name);
     set_shape(item, shape, dimensions);
-    if (!read_dtype(dtype, item, &bytes, error))
+    if (!type_from_safetensors(dtype, &item->type))
+        return error_set(error, BATON_ERROR_UNSUPPORTED,
+                         "tensor %s has dtype %s, and baton reads F32, F16 and BF16", item->name,
+                         dtype);
+    if (!tensor_measure(item, &bytes, error))
         return false;
     return out->range[0] + bytes == out->range[1] ||
            damaged(error, "tensor %s has data_offsets that do not fit its shape", item->name);

@@ -123,7 +123,7 @@ bool tensor_measure(const tensor *item, uint64_t *bytes, baton_error *error)
         values *= item->shape[i];
     }
     const type_traits *traits = type_traits_of(item->type);
-    if (item->shape[0] % traits->block_values != 0)
+    if (traits && item->shape[0] % traits->block_values != 0)
         return error_set(error, BATON_ERROR_MODEL,
                          "tensor %s has rows of %" PRIu64 " values, which %s cannot hold",
                          item->name, item->shape[0], traits->name);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "format/blocks.h"
 #include "format/half.h"
 
 static void *take(arena *memory, size_t count, size_t size)
@@ -17,22 +18,25 @@ static void write_half(uint8_t *to, float value)
     memcpy(to, &half, sizeof half);
 }
 
-/* Where a block keeps its float numbers, the rough size of a value at scale 1, and the ratio of
- * minimum to scale that centres the values. */
+static void fill_bytes(random_source *random, uint8_t *bytes, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        bytes[i] = (uint8_t)random_bits(random);
+}
+
+/* The pinned hashes are of weights in these types, made by these numbers: where a block keeps its
+ * floats, the rough size of a value at scale 1, and the ratio of minimum to scale that centres the
+ * values. Other types need no row. */
 static const struct {
     size_t scale_at;
     float spread;
     float minimum_ratio;
-} block_scales[TYPE_LIMIT] = {
-    [TYPE_Q4_0] = {0, 8, 0},       [TYPE_Q4_1] = {0, 8, -7.5f},  [TYPE_Q5_0] = {0, 16, 0},
-    [TYPE_Q5_1] = {0, 16, -15.5f}, [TYPE_Q8_0] = {0, 128, 0},    [TYPE_IQ4_NL] = {0, 128, 0},
-    [TYPE_Q2_K] = {80, 24, 1.5f},  [TYPE_Q3_K] = {108, 80, 0},   [TYPE_Q4_K] = {0, 400, 7.5f},
-    [TYPE_Q5_K] = {0, 800, 15.5f}, [TYPE_Q6_K] = {208, 2400, 0}, [TYPE_IQ4_XS] = {0, 2400, 0},
-    [TYPE_IQ3_S] = {0, 200, 0},    [TYPE_IQ3_XXS] = {0, 200, 0}, [TYPE_IQ2_S] = {0, 80, 0},
-    [TYPE_IQ2_XS] = {0, 80, 0},    [TYPE_IQ2_XXS] = {0, 80, 0},  [TYPE_IQ1_S] = {0, 10, 0},
+} pinned[TYPE_LIMIT] = {
+    [TYPE_Q4_0] = {0, 8, 0},       [TYPE_Q8_0] = {0, 128, 0},    [TYPE_Q4_K] = {0, 400, 7.5f},
+    [TYPE_Q5_K] = {0, 800, 15.5f}, [TYPE_Q6_K] = {208, 2400, 0},
 };
 
-static void fill_block(random_source *random, tensor_type type, float size, uint8_t *block)
+static void write_floats(random_source *random, tensor_type type, float size, uint8_t *block)
 {
     float value = random_float(random) * size;
     uint32_t bits = float_to_bits(value);
@@ -42,43 +46,99 @@ static void fill_block(random_source *random, tensor_type type, float size, uint
         memcpy(block, &(uint16_t){(uint16_t)(bits >> 16)}, 2);
     } else if (type == TYPE_F16) {
         write_half(block, value);
-    } else if (type == TYPE_IQ1_M) {
-        for (size_t i = 0; i < 4; i++)
-            block[49 + 2 * i] = (block[49 + 2 * i] & 15) | float_to_half(value / 10) >> 4 * i << 4;
-    } else if (type == TYPE_MXFP4) {
-        block[0] = (uint8_t)(125 + ilogbf(size) + (int)random_below(random, 2));
     } else {
-        float scale = (size + value / 4) / block_scales[type].spread;
-        write_half(block + block_scales[type].scale_at, scale);
-        if (block_scales[type].minimum_ratio != 0)
-            write_half(block + block_scales[type].scale_at + 2,
-                       scale * block_scales[type].minimum_ratio);
+        require(pinned[type].spread != 0);
+        float scale = (size + value / 4) / pinned[type].spread;
+        write_half(block + pinned[type].scale_at, scale);
+        if (pinned[type].minimum_ratio != 0)
+            write_half(block + pinned[type].scale_at + 2, scale * pinned[type].minimum_ratio);
+    }
+}
+
+typedef struct {
+    uint8_t bytes[2 * BLOCK_MAX_VALUES];
+} any_block;
+
+/* The bits of a block that reach its scale or its minimum. */
+static any_block float_mask(const type_traits *traits)
+{
+    any_block mask = {0};
+    block_parts of_zeros = {0};
+    traits->split(mask.bytes, &of_zeros);
+    for (size_t bit = 0; bit < 8 * traits->block_bytes; bit++) {
+        any_block probe = {0};
+        block_parts parts = {0};
+        probe.bytes[bit / 8] = (uint8_t)(1 << bit % 8);
+        traits->split(probe.bytes, &parts);
+        if (parts.scale != of_zeros.scale || parts.minimum != of_zeros.minimum)
+            mask.bytes[bit / 8] |= probe.bytes[bit / 8];
+    }
+    return mask;
+}
+
+/* Draws blocks until one's values reach to about `size`, on both sides of zero. */
+static any_block block_of_size(random_source *random, tensor_type type, float size)
+{
+    const type_traits *traits = type_traits_of(type);
+    for (int tries = 0;; tries++) {
+        require(tries < 1000 * 1000);
+        any_block block = {0};
+        float values[BLOCK_MAX_VALUES];
+        fill_bytes(random, block.bytes, traits->block_bytes);
+        type_decode(type, block.bytes, values, traits->block_values);
+        float highest = 0;
+        float lowest = 0;
+        for (size_t i = 0; i < traits->block_values; i++) {
+            highest = MAX(highest, values[i]);
+            lowest = MIN(lowest, values[i]);
+        }
+        if (MIN(highest, -lowest) > 0.6f * size && MAX(highest, -lowest) < 1.4f * size)
+            return block;
+    }
+}
+
+/* Gives each block the floats of one of a few that have the right size. */
+static void copy_floats(random_source *random, tensor_type type, float size, uint8_t *data,
+                        size_t bytes)
+{
+    const type_traits *traits = type_traits_of(type);
+    any_block mask = float_mask(traits);
+    any_block samples[4];
+    for (size_t i = 0; i < COUNT_OF(samples); i++)
+        samples[i] = block_of_size(random, type, size);
+    for (uint8_t *block = data; block < data + bytes; block += traits->block_bytes) {
+        const any_block *sample = &samples[random_below(random, COUNT_OF(samples))];
+        for (size_t i = 0; i < traits->block_bytes; i++)
+            block[i] ^= (block[i] ^ sample->bytes[i]) & mask.bytes[i];
     }
 }
 
 weight *random_weight(arena *memory, random_source *random, tensor_type type, uint32_t rows,
                       uint32_t columns, float size)
 {
+    const type_traits *traits = type_traits_of(type);
     size_t bytes = type_bytes(type, (size_t)rows * columns);
     uint8_t *data = (uint8_t *)take(memory, bytes + 1, 1) + 1;
-    for (size_t i = 0; i < bytes; i++)
-        data[i] = (uint8_t)random_bits(random);
-    for (size_t at = 0; at < bytes; at += type_traits_of(type)->block_bytes)
-        fill_block(random, type, size, data + at);
+    fill_bytes(random, data, bytes);
+    if (traits->split && pinned[type].spread == 0) {
+        copy_floats(random, type, size, data, bytes);
+    } else {
+        for (size_t at = 0; at < bytes; at += traits->block_bytes)
+            write_floats(random, type, size, data + at);
+    }
     weight *made = take(memory, 1, sizeof *made);
     *made = (weight){"random", data, false, type, type, rows, .columns = columns};
     return made;
 }
 
-void flatten_row(weight *matrix, size_t row, uint8_t byte)
+void flatten_rows(weight *matrix)
 {
-    size_t block_bytes = type_traits_of(matrix->type)->block_bytes;
-    random_source random = {row};
-    for (const uint8_t *block = weight_row(matrix, row); block < weight_row(matrix, row + 1);
-         block += block_bytes) {
-        memset((uint8_t *)block, byte, block_bytes);
-        fill_block(&random, matrix->type, 1, (uint8_t *)block);
-    }
+    const type_traits *traits = type_traits_of(matrix->type);
+    any_block mask = float_mask(traits);
+    size_t row_bytes = type_bytes(matrix->type, matrix->columns);
+    uint8_t *data = (uint8_t *)matrix->data;
+    for (size_t at = 0; at < matrix->rows * row_bytes; at++)
+        data[at] ^= (data[at] ^ at / row_bytes) & ~mask.bytes[at % traits->block_bytes];
 }
 
 enum {

@@ -10,8 +10,8 @@
 weight *random_weight(arena *memory, random_source *random, tensor_type type, uint32_t rows,
                       uint32_t columns, float size);
 
-/* Sets every byte of a quantised row to `byte`, apart from its blocks' float numbers. */
-void flatten_row(weight *matrix, size_t row, uint8_t byte);
+/* Sets every byte of each quantised row to the row's number, apart from its blocks' floats. */
+void flatten_rows(weight *matrix);
 
 typedef struct {
     uint32_t width;

@@ -163,6 +163,10 @@ bool graph_translate(graph *made, const batch *work, device_weights *weights,
     buffer_append(&made->shape, work->shape.bytes, work->shape.length);
     if (self.lacks_memory || made->shape.failed)
         return error_no_memory(error);
+    if (weights->unknown)
+        return error_set(error, BATON_ERROR_UNSUPPORTED,
+                         "tensor %s is %s, which this ggml does not have; run the model on the CPU",
+                         weights->unknown->name, type_name(weights->unknown->run_type));
     if (self.refusal)
         return error_set(error, BATON_ERROR_UNSUPPORTED, "%s cannot run %s",
                          device_name(weights->device), self.refusal);

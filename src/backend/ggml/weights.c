@@ -10,7 +10,6 @@
 enum {
     TRIAL_TENSORS = 4,
     TRIAL_ROWS = 512,
-    STRIP_VALUES = 256, /* A whole number of blocks of every type. */
     TASK_ROWS = 64,
 };
 
@@ -57,13 +56,22 @@ static device_weight *find(device_weights *set, device_weight wanted)
     return &set->items[set->count++];
 }
 
-static bool home_accepts(device_weights *set, const resident_set *home, const weight *matrices,
-                         uint32_t count)
+/* Both number the types as GGUF does, but an older ggml has fewer, and a fork may give a number
+ * another layout. */
+static bool ggml_has(tensor_type type)
+{
+    const type_traits *traits = type_traits_of(type);
+    return (int)type < GGML_TYPE_COUNT &&
+           ggml_blck_size((enum ggml_type)type) == traits->block_values &&
+           ggml_type_size((enum ggml_type)type) == traits->block_bytes;
+}
+
+static bool home_accepts(device_weights *set, const resident_set *home, enum ggml_type type,
+                         const weight *matrices, uint32_t count)
 {
     struct ggml_context *context = set->trials;
     ggml_reset(context);
-    node *stack = ggml_new_tensor_3d(context, (enum ggml_type)matrices->run_type, matrices->columns,
-                                     matrices->rows, count);
+    node *stack = ggml_new_tensor_3d(context, type, matrices->columns, matrices->rows, count);
     node *input = ggml_new_tensor_3d(context, GGML_TYPE_F32, matrices->columns,
                                      count > 1 ? 1 : TRIAL_ROWS, count > 1 ? TRIAL_ROWS : 1);
     node *choices = ggml_new_tensor_2d(context, GGML_TYPE_I32, 1, TRIAL_ROWS);
@@ -80,12 +88,16 @@ node *weights_matrices(device_weights *set, const weight *matrices, uint32_t cou
     device_weight *item = find(set, (device_weight){.subject = matrices, .number = count});
     if (item->tensor)
         return item->tensor;
+    enum ggml_type type = GGML_TYPE_F32;
+    if (ggml_has(matrices->run_type))
+        type = (enum ggml_type)matrices->run_type;
+    else
+        set->unknown = matrices;
     resident_set *home = set->homes;
-    while (home + 1 < set->homes + set->home_count && !home_accepts(set, home, matrices, count))
+    while (home + 1 < set->homes + set->home_count &&
+           !home_accepts(set, home, type, matrices, count))
         home++;
-    /* Both number the types as GGUF does. */
-    item->tensor = resident_declare(home, (enum ggml_type)matrices->run_type, matrices->columns,
-                                    matrices->rows, count);
+    item->tensor = resident_declare(home, type, matrices->columns, matrices->rows, count);
     return ggml_set_name(item->tensor, matrices->name);
 }
 
@@ -149,10 +161,10 @@ static bool lies_ready(const weight *matrices, uint32_t count)
 
 static void row_convert(const weight *source, size_t row, uint8_t *to)
 {
-    for (size_t at = 0; at < source->columns; at += STRIP_VALUES) {
-        uint8_t spare[STRIP_VALUES * sizeof(float)];
-        float values[STRIP_VALUES];
-        size_t count = MIN(source->columns - at, STRIP_VALUES);
+    for (size_t at = 0; at < source->columns; at += BLOCK_MAX_VALUES) {
+        uint8_t spare[BLOCK_MAX_VALUES * sizeof(float)];
+        float values[BLOCK_MAX_VALUES];
+        size_t count = MIN(source->columns - at, BLOCK_MAX_VALUES);
         const uint8_t *from = weight_read(source, row, at, count, spare);
         uint8_t *strip = to + type_bytes(source->run_type, at);
         if (source->type == source->run_type) {

@@ -27,6 +27,8 @@ typedef struct {
     size_t count;
     size_t capacity;
     size_t next; /* Where a search starts, since translations ask in the same order. */
+    /* A matrix whose type this ggml lacks. Floats stand in for it, and nothing may be loaded. */
+    const weight *unknown;
 } device_weights;
 
 /* Close them even when this fails. */

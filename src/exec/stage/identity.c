@@ -6,7 +6,7 @@
 #include "base/os/file_map.h"
 #include "compute/op_facts.h"
 
-#define STRIP_VALUES 4096 /* A whole number of blocks of every type. */
+#define STRIP_VALUES ((size_t)16 * BLOCK_MAX_VALUES)
 #define RESIDENT_BYTES (4 << 20)
 
 digest identity_of_shape(const tower *shape)

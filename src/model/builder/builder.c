@@ -9,7 +9,6 @@
 #include "base/os/file_map.h"
 
 #define MAX_NAME_BYTES 128
-#define MAX_TYPE_ID 63
 
 /* Older checkpoints save this buffer, and transformers computes it afresh. */
 #define DERIVED_TENSORS "*.rotary_emb.inv_freq"
@@ -36,7 +35,7 @@ bool builder_start(builder *b, source *files, model *target, baton_quant quant)
 bool builder_finish(builder *b)
 {
     const tensor_set *tensors = b->files->tensors;
-    uint64_t values_by_type[MAX_TYPE_ID + 1] = {0};
+    uint64_t values_by_type[TYPE_LIMIT] = {0};
     tensor_type commonest = TYPE_F32;
     for (size_t i = 0; i < tensors->count; i++) {
         const weight *used = &b->weights[i];
@@ -46,7 +45,6 @@ bool builder_finish(builder *b)
                                "the model has a tensor %s, which baton's %s does not use", name,
                                b->model->family);
         uint64_t values = (uint64_t)used->rows * used->columns;
-        assert(used->run_type <= MAX_TYPE_ID);
         values_by_type[used->run_type] += values;
         if (values_by_type[used->run_type] > values_by_type[commonest])
             commonest = used->run_type;

@@ -3,14 +3,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "backend/cpu/kernels/panel.h"
 #include "base/numeric.h"
 #include "support/random_tower.h"
 
-#define TYPE_ITEM(name) TYPE_##name,
-#define SHARED_ITEM(name, coded_as) TYPE_##name,
-static const tensor_type all_types[] = {FLOAT_TYPES(TYPE_ITEM) BLOCK_TYPES(TYPE_ITEM)
-                                            SHARED_TYPES(SHARED_ITEM)};
+#define TYPE_ITEM(name, ...) TYPE_##name,
+static const tensor_type all_types[] = {
+    TENSOR_TYPES(TYPE_ITEM, TYPE_ITEM, TYPE_ITEM, NO_ROW, NO_ROW)};
+static const tensor_type float_types[] = {TENSOR_TYPES(TYPE_ITEM, NO_ROW, NO_ROW, NO_ROW, NO_ROW)};
 
 enum {
     MOST_TOKENS = 211
@@ -136,8 +135,7 @@ static void extreme_values_do_not_overflow(void **state)
             continue;
         product_case self = {0};
         weight *matrix = random_weight(&self.memory, &random, all_types[i], 256, 256, 1);
-        for (size_t row = 0; row < 256; row++)
-            flatten_row(matrix, row, (uint8_t)row);
+        flatten_rows(matrix);
         open_case(&self, matrix);
         for (size_t at = 0; at < (size_t)MOST_TOKENS * 256; at++)
             self.inputs[at] = (at / 256 >> at % 4) & 1 ? 127 : -127;
@@ -150,9 +148,9 @@ static void weights_are_quantised_as_they_load(void **state)
 {
     (void)state;
     random_source random = {3};
-    for (size_t i = 0; i < 6; i++) {
+    for (size_t i = 0; i < 2 * COUNT_OF(float_types); i++) {
         product_case self = {0};
-        weight *matrix = random_weight(&self.memory, &random, all_types[i / 2], 35, 352, 1);
+        weight *matrix = random_weight(&self.memory, &random, float_types[i / 2], 35, 352, 1);
         matrix->run_type = i % 2 ? TYPE_Q4_0 : TYPE_Q8_0;
         open_case(&self, matrix);
         fill_inputs(&self, &random);

@@ -42,8 +42,9 @@ INLINE void pack_quads(const void *fields, int count, int bits, uint8_t *to, siz
         memcpy(to + (size_t)word * word_bytes, &words[word], sizeof(quad));
 }
 
-INLINE void pack_block(block_coding coding, const block_parts *parts, size_t row, size_t width,
-                       uint8_t *block)
+/* Packs the kernels' block that starts at value `first` of the file's. */
+INLINE void pack_block(block_coding coding, const block_parts *parts, size_t first, size_t row,
+                       size_t width, uint8_t *block)
 {
     size_t word_bytes = width * sizeof(quad);
     memcpy(block + 2 * row, &parts->scale, 2);
@@ -59,7 +60,7 @@ INLINE void pack_block(block_coding coding, const block_parts *parts, size_t row
     }
     uint8_t *codes = block + panel_codes_offset(coding) * width + row * sizeof(quad);
     for (int at = 0; at < coding.values; at += RUN_VALUES) {
-        pack_quads(parts->codes + at, RUN_QUADS, coding.code_bits, codes, word_bytes);
+        pack_quads(parts->codes + first + at, RUN_QUADS, coding.code_bits, codes, word_bytes);
         codes += (size_t)coding.code_bits * word_bytes;
     }
 }
@@ -82,47 +83,48 @@ static const uint8_t *read_values(const weight *source, uint32_t row, size_t col
     return converted;
 }
 
-/* Goes in strips of 256 columns, so that the scattered writes stay in the cache. */
-INLINE void pack_rows(tensor_type type, const weight *source, uint32_t first_row, uint32_t width,
-                      uint8_t *panel)
+/* Goes in strips of 256 columns, so that the scattered writes stay in the cache. The first three
+ * arguments are the run type and the size of its block in a file. */
+INLINE void pack_rows(tensor_type type, size_t values, size_t bytes, const weight *source,
+                      uint32_t first_row, uint32_t width, uint8_t *panel)
 {
-    const type_traits *traits = type_traits_of(source->run_type);
+    const type_traits *traits = type_traits_of(type);
     block_coding coding = block_coding_of(type);
-    bool is_float = coding.values == 1;
-    size_t block_bytes = !is_float ? panel_block_bytes(coding) : type == TYPE_F32 ? 4 : 2;
+    size_t pieces = values / (size_t)coding.values;
+    size_t piece_bytes = values == 1 ? bytes : panel_block_bytes(coding);
     block_parts parts = {0};
     for (size_t column = 0; column < source->columns; column += BLOCK_MAX_VALUES) {
         size_t count = MIN(source->columns - column, BLOCK_MAX_VALUES);
-        size_t blocks = count / (size_t)coding.values;
+        size_t blocks = count / values;
         for (uint32_t row = 0; row < width; row++) {
             uint8_t converted[BLOCK_MAX_VALUES * sizeof(float)];
             const uint8_t *from = read_values(source, first_row + row, column, count, converted);
             for (size_t i = 0; i < blocks; i++) {
-                uint8_t *block = panel + i * block_bytes * width;
-                if (is_float) {
-                    memcpy(block + row * block_bytes, from + i * block_bytes, block_bytes);
-                } else {
-                    traits->split(from + i * traits->block_bytes, &parts);
-                    pack_block(coding, &parts, row, width, block);
+                uint8_t *to = panel + i * pieces * piece_bytes * width;
+                if (values == 1) {
+                    memcpy(to + row * bytes, from + i * bytes, bytes);
+                    continue;
                 }
+                traits->split(from + i * bytes, &parts);
+                for (size_t piece = 0; piece < pieces; piece++)
+                    pack_block(coding, &parts, piece * (size_t)coding.values, row, width,
+                               to + piece * piece_bytes * width);
             }
         }
-        panel += blocks * block_bytes * width;
+        panel += blocks * pieces * piece_bytes * width;
     }
 }
 
 void panel_pack(const weight *source, uint32_t first_row, uint32_t width, uint8_t *panel)
 {
-#define SHARED_CASE(name, coded_as)                                  \
-    case TYPE_##name:                                                \
-        pack_rows(TYPE_##coded_as, source, first_row, width, panel); \
+#define BLOCK_CASE(name, id, values, bytes, ...)                                \
+    case TYPE_##name:                                                           \
+        pack_rows(TYPE_##name, values, bytes, source, first_row, width, panel); \
         break;
-#define OWN_CASE(name) SHARED_CASE(name, name)
+#define FLOAT_CASE(name, id, bytes, decoder) BLOCK_CASE(name, id, 1, bytes, decoder)
 
     switch (source->run_type) {
-        FLOAT_TYPES(OWN_CASE)
-        BLOCK_TYPES(OWN_CASE)
-        SHARED_TYPES(SHARED_CASE) /* NOLINT(bugprone-branch-clone): sharing is the point. */
+        TENSOR_TYPES(FLOAT_CASE, BLOCK_CASE, BLOCK_CASE, NO_ROW, NO_ROW)
     default:
         break;
     }

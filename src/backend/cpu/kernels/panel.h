@@ -54,13 +54,3 @@ size_t panel_bytes(tensor_type type, uint32_t columns, uint32_t width);
 /* Packs rows from `first_row` on, converting to the weight's run type. Rows past the matrix's
  * end repeat its last. */
 void panel_pack(const weight *source, uint32_t first_row, uint32_t width, uint8_t *panel);
-
-/* Code is specialised for each of these types, so that its coding is constant. The shared types
- * have the coding, and so the kernels, of the second type named. */
-/* clang-format off */
-#define FLOAT_TYPES(X) X(F32) X(F16) X(BF16)
-#define BLOCK_TYPES(X)                                         \
-    X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q8_0) X(IQ4_NL) X(MXFP4) \
-    X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K) X(IQ4_XS) X(IQ3_S) X(IQ3_XXS) X(IQ2_S) X(IQ1_S)
-#define SHARED_TYPES(X) X(IQ2_XS, IQ2_S) X(IQ2_XXS, IQ2_S) X(IQ1_M, IQ1_S)
-/* clang-format on */

@@ -6,14 +6,14 @@
 #include "backend/cpu/kernels/delta.h"
 #include "backend/cpu/kernels/elementwise.h"
 
-#define DEFINE_FLOAT_KERNELS(name)                                                          \
+#define DEFINE_FLOAT_KERNELS(name, ...)                                                     \
     static void multiply_##name(const uint8_t *panel, uint32_t columns, const void *chunks, \
                                 uint32_t tokens, float *sums)                               \
     {                                                                                       \
         multiply_floats(TYPE_##name, panel, columns, chunks, tokens, sums);                 \
     }
 
-#define DEFINE_BLOCK_KERNELS(name)                                                           \
+#define DEFINE_BLOCK_KERNELS(name, ...)                                                      \
     static size_t chunk_bytes_##name(void)                                                   \
     {                                                                                        \
         return chunk_bytes(block_coding_of(TYPE_##name));                                    \
@@ -28,18 +28,17 @@
         multiply_blocks(block_coding_of(TYPE_##name), panel, columns, chunks, tokens, sums); \
     }
 
-FLOAT_TYPES(DEFINE_FLOAT_KERNELS)
-BLOCK_TYPES(DEFINE_BLOCK_KERNELS)
+TENSOR_TYPES(DEFINE_FLOAT_KERNELS, DEFINE_BLOCK_KERNELS, NO_ROW, NO_ROW, NO_ROW)
 
-#define FLOAT_ROW(name) [TYPE_##name] = {float_chunk_bytes, prepare_floats, multiply_##name},
-#define SHARED_ROW(name, coded_as) \
-    [TYPE_##name] = {chunk_bytes_##coded_as, prepare_##coded_as, multiply_##coded_as},
-#define BLOCK_ROW(name) SHARED_ROW(name, name)
+#define KERNELS_OF(name) {chunk_bytes_##name, prepare_##name, multiply_##name},
+#define FLOAT_ROW(name, id, ...) [id] = {float_chunk_bytes, prepare_floats, multiply_##name},
+#define BLOCK_ROW(name, id, ...) [id] = KERNELS_OF(name)
+#define SHARED_ROW(name, id, values, bytes, splitter, coded_as) [id] = KERNELS_OF(coded_as)
 
-#define KERNEL_TABLE                                                                          \
-    {                                                                                         \
-        .panel_rows = PANEL_ROWS,                                                             \
-        .products = {FLOAT_TYPES(FLOAT_ROW) BLOCK_TYPES(BLOCK_ROW) SHARED_TYPES(SHARED_ROW)}, \
-        .normalise = normalise, .activate = activate, .gate = gate_values,                    \
-        .attend = attend_segment, .merge = merge_partials, .delta = delta_scan,               \
+#define KERNEL_TABLE                                                                  \
+    {                                                                                 \
+        .panel_rows = PANEL_ROWS,                                                     \
+        .products = {TENSOR_TYPES(FLOAT_ROW, BLOCK_ROW, SHARED_ROW, NO_ROW, NO_ROW)}, \
+        .normalise = normalise, .activate = activate, .gate = gate_values,            \
+        .attend = attend_segment, .merge = merge_partials, .delta = delta_scan,       \
     }
