@@ -8,8 +8,7 @@ static void cost_add_matrices(tower_cost *cost, weight_use use)
     const weight *matrix = use.items;
     double bytes = (double)backend_matrix_bytes(matrix);
     cost->weight_bytes += use.count * bytes;
-    cost->file_bytes +=
-        (double)use.count * matrix->rows * (double)type_bytes(matrix->type, matrix->columns);
+    cost->file_bytes += use.count * (double)weight_file_bytes(matrix);
     cost->row_bytes += use.count_used * bytes;
     cost->row_products += (double)use.count_used * matrix->rows * matrix->columns;
 }

@@ -1,39 +1,70 @@
 #include "compute/weight.h"
 
+#include <assert.h>
+#include <math.h>
+
 #include "base/numeric.h"
 #include "base/os/file_map.h"
 
-enum {
-    STRIP_VALUES = 256, /* A whole number of blocks of every type. */
-    MXFP4_VALUES = 32,
-    MXFP4_CODE_BYTES = MXFP4_VALUES / 2,
-};
-
-static size_t row_start(const weight *source, size_t row)
+static size_t row_stride_of(const weight *source)
 {
-    return row *
-           (source->row_stride ? source->row_stride : type_bytes(source->type, source->columns));
+    return source->row_stride ? source->row_stride : type_bytes(source->type, source->columns);
 }
 
-const uint8_t *weight_row(const weight *source, size_t row)
+static const uint8_t *row_start(const weight *source, size_t row)
 {
-    return (const uint8_t *)source->data + row_start(source, row);
+    return (const uint8_t *)source->data + row * row_stride_of(source);
 }
 
-/* Safetensors has neighbours in one byte; a block has value i with value i + 16. */
-static void gather_mxfp4(const weight *source, size_t first_block, size_t blocks,
-                         uint8_t *restrict to)
+static size_t stored_row(const weight *source, size_t row)
 {
-    for (size_t block = first_block; block < first_block + blocks; block++) {
-        const uint8_t *codes = (const uint8_t *)source->data + block * MXFP4_CODE_BYTES;
-        *to++ = source->block_scales[block];
-        for (size_t i = 0; i < MXFP4_CODE_BYTES / 2; i++) {
-            uint8_t early = codes[i];
-            uint8_t late = codes[i + MXFP4_CODE_BYTES / 2];
-            *to++ = (uint8_t)((early & 15) | late << 4);
-            *to++ = (uint8_t)(early >> 4 | (late & 0xF0));
-        }
+    return source->first_row + row * source->row_step;
+}
+
+weight weight_rows(const weight *whole, uint32_t first, uint32_t count, uint32_t step)
+{
+    assert(count == 0 || first + (count - 1) * step < whole->rows);
+    weight view = *whole;
+    view.rows = count;
+    if (whole->stored) {
+        view.first_row = (uint32_t)stored_row(whole, first);
+        view.row_step *= step;
+    } else {
+        view.data = row_start(whole, first);
+        view.row_stride = row_stride_of(whole) * step;
     }
+    return view;
+}
+
+weight weight_columns(const weight *whole, uint32_t first, uint32_t count, uint32_t step)
+{
+    assert(first + (count - 1) * step < whole->columns && !whole->column_stride);
+    weight view = weight_rows(whole, 0, whole->rows, 1);
+    view.columns = count;
+    if (whole->stored) {
+        view.first_column += first;
+    } else {
+        view.data = row_start(whole, 0) + type_bytes(whole->type, first);
+        view.column_stride = step > 1 ? type_bytes(whole->type, step) : 0;
+    }
+    if (count % type_traits_of(view.run_type)->block_values)
+        view.run_type = view.type;
+    return view;
+}
+
+bool weight_is_contiguous(const weight *source)
+{
+    return !source->stored && !source->column_stride &&
+           row_stride_of(source) == type_bytes(source->type, source->columns);
+}
+
+size_t weight_file_bytes(const weight *source)
+{
+    const stored_matrix *stored = source->stored;
+    if (!stored)
+        return source->rows * type_bytes(source->type, source->columns);
+    double share = (double)source->rows * source->columns / stored->rows / stored->columns;
+    return (size_t)round(share * (double)stored_matrix_bytes(stored));
 }
 
 static inline void gather_elements(const uint8_t *from, size_t stride, size_t count, size_t size,
@@ -46,44 +77,49 @@ static inline void gather_elements(const uint8_t *from, size_t stride, size_t co
 const uint8_t *weight_read(const weight *source, size_t row, size_t column, size_t count,
                            uint8_t *spare)
 {
-    const uint8_t *start = weight_row(source, row);
+    const stored_matrix *stored = source->stored;
+    if (stored) {
+        stored->storage->assemble(stored, stored_row(source, row), source->first_column + column,
+                                  count, spare);
+        return spare;
+    }
     size_t stride = source->column_stride;
-    if (source->block_scales)
-        gather_mxfp4(source, row_start(source, row) / MXFP4_CODE_BYTES + column / MXFP4_VALUES,
-                     count / MXFP4_VALUES, spare);
-    else if (!stride)
-        return start + type_bytes(source->type, column);
-    else if (source->type == TYPE_F32)
-        gather_elements(start + column * stride, stride, count, sizeof(float), spare);
+    if (!stride)
+        return row_start(source, row) + type_bytes(source->type, column);
+    const uint8_t *start = row_start(source, row) + column * stride;
+    size_t size = type_bytes(source->type, 1);
+    /* A constant size makes each copy one instruction. */
+    if (size == sizeof(float))
+        gather_elements(start, stride, count, sizeof(float), spare);
+    else if (size == sizeof(uint16_t))
+        gather_elements(start, stride, count, sizeof(uint16_t), spare);
     else
-        gather_elements(start + column * stride, stride, count, sizeof(uint16_t), spare);
+        gather_elements(start, stride, count, size, spare);
     return spare;
 }
 
 void weight_decode(const weight *source, size_t row, float *values)
 {
-    for (size_t at = 0; at < source->columns; at += STRIP_VALUES) {
-        uint8_t spare[STRIP_VALUES * sizeof(float)];
-        size_t count = MIN(source->columns - at, STRIP_VALUES);
+    for (size_t at = 0; at < source->columns; at += BLOCK_MAX_VALUES) {
+        uint8_t spare[BLOCK_MAX_VALUES * sizeof(float)];
+        size_t count = MIN(source->columns - at, BLOCK_MAX_VALUES);
         type_decode(source->type, weight_read(source, row, at, count, spare), values + at, count);
     }
     for (size_t i = 0; source->offset != 0 && i < source->columns; i++)
         values[i] += source->offset;
 }
 
-void weight_advance(weight *view, size_t bytes)
-{
-    view->data = (const uint8_t *)view->data + bytes;
-    if (view->block_scales)
-        view->block_scales += bytes / MXFP4_CODE_BYTES;
-}
-
 void weight_forget_rows(const weight *source, uint32_t first, uint32_t end)
 {
-    const uint8_t *start = weight_row(source, first);
-    size_t last_row_bytes = source->column_stride  ? (source->columns - 1) * source->column_stride
-                            : source->block_scales ? source->columns / 2
-                                                   : type_bytes(source->type, source->columns);
-    if (source->mapped)
-        file_map_forget(start, (size_t)(weight_row(source, end - 1) - start) + last_row_bytes);
+    if (!source->mapped)
+        return;
+    if (source->stored) {
+        stored_matrix_forget(source->stored, stored_row(source, first),
+                             stored_row(source, end - 1) + 1);
+        return;
+    }
+    const uint8_t *start = row_start(source, first);
+    size_t last_row_bytes = source->column_stride ? (source->columns - 1) * source->column_stride
+                                                  : type_bytes(source->type, source->columns);
+    file_map_forget(start, (size_t)(row_start(source, end - 1) - start) + last_row_bytes);
 }

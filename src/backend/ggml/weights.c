@@ -151,8 +151,7 @@ static bool lies_ready(const weight *matrices, uint32_t count)
     size_t row_bytes = type_bytes(matrices->type, matrices->columns);
     for (uint32_t i = 0; i < count; i++) {
         const weight *member = &matrices[i];
-        if (member->type != member->run_type || member->column_stride || member->block_scales ||
-            (member->row_stride && member->row_stride != row_bytes) ||
+        if (member->type != member->run_type || !weight_is_contiguous(member) ||
             member->data != (const char *)matrices->data + (size_t)i * member->rows * row_bytes)
             return false;
     }

@@ -11,7 +11,7 @@ bool head_can_be_shared(const tower *shape)
         return false;
     const projection *part = &last->project.parts[0];
     return part->output == shape->result && !part->bias && !part->accumulate &&
-           !part->matrix->block_scales && part->matrix->rows == tower_result_width(shape);
+           part->matrix->rows == tower_result_width(shape);
 }
 
 void head_share_init(head_share *part, const tower *whole, uint32_t first, uint32_t count)
@@ -20,8 +20,6 @@ void head_share_init(head_share *part, const tower *whole, uint32_t first, uint3
     part->shape.head.ops = memcpy(part->ops, whole->head.ops, whole->head.count * sizeof(op));
     part->shape.value_widths[whole->result] = count;
     projection *product = &part->ops[whole->head.count - 1].project.parts[0];
-    part->matrix = *product->matrix;
-    part->matrix.data = weight_row(product->matrix, first);
-    part->matrix.rows = count;
+    part->matrix = weight_rows(product->matrix, first, count, 1);
     product->matrix = &part->matrix;
 }

@@ -30,17 +30,17 @@ static uint64_t weight_hash(const weight *source)
 {
     uint8_t spare[STRIP_VALUES * sizeof(float)];
     uint64_t hash = 0;
-    const uint8_t *resident = source->data;
-    for (size_t row = 0; row < source->rows; row++) {
+    uint32_t first_resident = 0;
+    for (uint32_t row = 0; row < source->rows; row++) {
         for (size_t at = 0; at < source->columns; at += STRIP_VALUES) {
             size_t count = MIN(source->columns - at, STRIP_VALUES);
             hash = XXH3_64bits_withSeed(weight_read(source, row, at, count, spare),
                                         type_bytes(source->type, count), hash);
         }
-        size_t bytes = (size_t)(weight_row(source, row) - resident);
-        if (source->mapped && (bytes >= RESIDENT_BYTES || row + 1 == source->rows)) {
-            file_map_forget(resident, bytes);
-            resident += bytes;
+        size_t bytes = (row - first_resident) * type_bytes(source->type, source->columns);
+        if (bytes >= RESIDENT_BYTES || row + 1 == source->rows) {
+            weight_forget_rows(source, first_resident, row + 1);
+            first_resident = row + 1;
         }
     }
     return hash;

@@ -40,7 +40,7 @@ bool builder_finish(builder *b)
     for (size_t i = 0; i < tensors->count; i++) {
         const weight *used = &b->weights[i];
         const char *name = tensors->items[i].name;
-        if (!used->data && !b->ignored[i] && fnmatch(DERIVED_TENSORS, name, 0) != 0)
+        if (!used->name && !b->ignored[i] && fnmatch(DERIVED_TENSORS, name, 0) != 0)
             return source_fail(b->files, BATON_ERROR_UNSUPPORTED,
                                "the model has a tensor %s, which baton's %s does not use", name,
                                b->model->family);
@@ -152,9 +152,62 @@ static weight *use(builder *b, const tensor *found, uint32_t rows, uint32_t colu
     return used;
 }
 
+/* The storage that a folder keeps this matrix in, if any. A part that is called as a plain matrix
+ * would be, with `ending`, does not tell. */
+static const weight_storage *find_storage(builder *b, names name, const char *ending)
+{
+    const weight_storage *storage = NULL;
+    while (!b->files->is_gguf && (storage = storage_next(b->files->quant_method, storage))) {
+        for (uint32_t i = 0; i < storage->part_count; i++) {
+            const char *suffix = storage->parts[i].suffix;
+            if (strcmp(suffix, ending) != 0 && find(b, name, suffix, false))
+                return storage;
+        }
+    }
+    return NULL;
+}
+
+static weight *use_stored(builder *b, names name, const weight_storage *storage, uint32_t rows,
+                          uint32_t columns)
+{
+    stored_matrix *stored = allocate(b, 1, sizeof *stored);
+    if (!stored)
+        return NULL;
+    *stored = (stored_matrix){.storage = storage, .rows = rows, .columns = columns};
+    for (uint32_t i = 0; i < storage->part_count; i++) {
+        stored->parts[i] = find(b, name, storage->parts[i].suffix, true);
+        if (!stored->parts[i])
+            return NULL;
+        b->ignored[index_of(b, stored->parts[i])] = true;
+    }
+    baton_error fault;
+    if (!stored_matrix_check(stored, &fault)) {
+        source_fail(b->files, fault.status, "%s", fault.message);
+        return NULL;
+    }
+    weight *used = &b->weights[index_of(b, stored->parts[0])];
+    *used = (weight){.name = stored->parts[0]->name,
+                     .mapped = true,
+                     .type = storage->type,
+                     .run_type = storage->type,
+                     .rows = rows,
+                     .columns = columns,
+                     .stored = stored,
+                     .row_step = 1};
+    return used;
+}
+
+static weight *use_matrix(builder *b, names name, const char *ending, uint32_t rows,
+                          uint32_t columns)
+{
+    const weight_storage *storage = find_storage(b, name, ending);
+    return storage ? use_stored(b, name, storage, rows, columns)
+                   : use(b, find(b, name, ending, true), rows, columns, b->quant);
+}
+
 bool builder_has(builder *b, names name)
 {
-    return find(b, name, ".weight", false);
+    return find(b, name, ".weight", false) || find_storage(b, name, ".weight");
 }
 
 const weight *builder_vector(builder *b, names name, uint32_t size)
@@ -164,7 +217,7 @@ const weight *builder_vector(builder *b, names name, uint32_t size)
 
 const weight *builder_matrix(builder *b, names name, uint32_t rows, uint32_t columns)
 {
-    return use(b, find(b, name, ".weight", true), rows, columns, b->quant);
+    return use_matrix(b, name, ".weight", rows, columns);
 }
 
 const weight *builder_bias(builder *b, names name, uint32_t size, bool configured)
@@ -239,59 +292,21 @@ const weight *builder_transposed(builder *b, names name, uint32_t rows, uint32_t
     return used;
 }
 
-static const tensor *find_bytes(builder *b, names name, const char *suffix, uint64_t count)
-{
-    const tensor *found = find(b, name, suffix, true);
-    if (!found || (found->type == TYPE_U8 &&
-                   found->shape[0] * found->shape[1] * found->shape[2] * found->shape[3] == count))
-        return found;
-    source_fail(b->files, BATON_ERROR_MODEL,
-                "tensor %s is not the %" PRIu64 " bytes of MXFP4 that the settings call for",
-                found->name, count);
-    return NULL;
-}
-
-static weight *use_mxfp4(builder *b, names name, uint32_t rows, uint32_t columns)
-{
-    uint32_t block = type_traits_of(TYPE_MXFP4)->block_values;
-    if (columns % block != 0)
-        source_fail(b->files, BATON_ERROR_MODEL, "MXFP4 cannot hold rows of %u values", columns);
-    const tensor *codes = find_bytes(b, name, "_blocks", (uint64_t)rows * columns / 2);
-    const tensor *scales = find_bytes(b, name, "_scales", (uint64_t)rows * columns / block);
-    if (!codes || !scales)
-        return NULL;
-    b->ignored[index_of(b, scales)] = true;
-    weight *used = &b->weights[index_of(b, codes)];
-    *used = (weight){.name = codes->name,
-                     .data = codes->data,
-                     .mapped = true,
-                     .type = TYPE_MXFP4,
-                     .run_type = TYPE_MXFP4,
-                     .rows = rows,
-                     .columns = columns,
-                     .row_stride = columns / 2,
-                     .block_scales = scales->data};
-    return used;
-}
-
 const weight *builder_stack(builder *b, names name, stack_layout layout, uint32_t count,
                             uint32_t rows, uint32_t columns)
 {
     uint32_t stored_rows = layout == STACK_TRANSPOSED ? columns : rows;
-    uint32_t stored_columns = layout == STACK_TRANSPOSED ? rows : columns;
     uint32_t all_rows;
     if (__builtin_mul_overflow(count, stored_rows, &all_rows))
         source_fail(b->files, BATON_ERROR_MODEL, "%u matrices of %u rows are too many", count,
                     rows);
-    weight *whole = layout == STACK_MXFP4
-                        ? use_mxfp4(b, name, all_rows, columns)
-                        : use(b, find(b, name, "", true), all_rows, stored_columns, b->quant);
+    weight *whole = layout == STACK_TRANSPOSED
+                        ? use(b, find(b, name, "", true), all_rows, rows, b->quant)
+                        : use_matrix(b, name, "", all_rows, columns);
     weight *members = whole && !b->files->failed ? allocate(b, count, sizeof *members) : NULL;
-    for (size_t i = 0; members && i < count; i++) {
-        members[i] = layout == STACK_TRANSPOSED ? transpose(b, *whole, rows, columns) : *whole;
-        members[i].rows = rows;
-        weight_advance(&members[i],
-                       (size_t)(weight_row(whole, i * stored_rows) - weight_row(whole, 0)));
+    for (uint32_t i = 0; members && i < count; i++) {
+        weight member = weight_rows(whole, i * stored_rows, stored_rows, 1);
+        members[i] = layout == STACK_TRANSPOSED ? transpose(b, member, rows, columns) : member;
     }
     if (members)
         whole->run_type = members->run_type;

@@ -18,7 +18,7 @@ typedef struct {
     model *model;
     baton_quant quant;
     bool mtp;        /* As in model_options. */
-    weight *weights; /* By tensor of the source. One with no `data` has not been used. */
+    weight *weights; /* By tensor of the source. One with no `name` has not been used. */
     bool *ignored;   /* By tensor: known not to need a weight. */
     /* A folder's tensor is called PREFIX NAME, or in a layer PREFIX LAYERS.N.NAME. A family may
      * change these at any time; they start as "" and {"model.layers", "blk"}. */
@@ -42,6 +42,7 @@ activation builder_activation(builder *b, names key, const char *fallback);
 
 bool builder_has(builder *b, names name);
 const weight *builder_vector(builder *b, names name, uint32_t size);
+/* A folder may keep it in several tensors, as a weight_storage. */
 const weight *builder_matrix(builder *b, names name, uint32_t rows, uint32_t columns);
 /* A folder has a bias if its config says so, which is `configured`; a GGUF file just has it or
  * not. NULL when there is none. */
@@ -70,9 +71,8 @@ void builder_ignore_outside(builder *b, const char *prefix);
 void builder_skip(builder *b, names name);
 
 typedef enum {
-    STACK_PLAIN,      /* [matrix][row][column] */
+    STACK_PLAIN,      /* [matrix][row][column], in one tensor or in a weight_storage. */
     STACK_TRANSPOSED, /* [matrix][column][row] */
-    STACK_MXFP4,      /* Two tensors of bytes, NAME_blocks and NAME_scales. */
 } stack_layout;
 
 /* An array of `count` matrices, by their tensor's name with its ending. */

@@ -15,7 +15,7 @@ static const weight *read_folder_stack(builder *b, const char *name, uint32_t co
                                        uint32_t columns)
 {
     bool in_floats = builder_has_tensor(b, NAMES(name, NULL));
-    return builder_stack(b, NAMES(name, NULL), in_floats ? STACK_TRANSPOSED : STACK_MXFP4, count,
+    return builder_stack(b, NAMES(name, NULL), in_floats ? STACK_TRANSPOSED : STACK_PLAIN, count,
                          rows, columns);
 }
 

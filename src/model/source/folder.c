@@ -9,6 +9,7 @@
 #include "base/numeric.h"
 #include "base/os/pages.h"
 #include "format/safetensors.h"
+#include "format/storage.h"
 #include "model/source/source.h"
 
 /* Without memory, the source fails and the path is one that does not exist. */
@@ -130,7 +131,9 @@ bool folder_source_check(source *files)
 {
     json_object *scheme = json_member(files->settings, "quantization_config");
     const char *method = json_member_string(scheme, "quant_method");
-    bool is_read = !scheme || (method && strcmp(method, "mxfp4") == 0);
+    const weight_storage *storage = method ? storage_next(method, NULL) : NULL;
+    files->quant_method = storage ? storage->method : NULL;
+    bool is_read = !scheme || storage;
     return is_read || source_fail(files, BATON_ERROR_UNSUPPORTED,
                                   "has a quantization_config (%s), which baton does not run; get "
                                   "the unquantised model or a GGUF",

@@ -7,6 +7,7 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import gguf
 import numpy as np
 import pytest
 
@@ -44,6 +45,27 @@ def test_logits_match_transformers(tmp_path, name, form):
         return
     assert error_of(model, name) < TOLERANCE
     assert form != "folder" or error_of(model, name, "reference") < TOLERANCE
+
+
+def test_any_matrix_may_be_kept_in_several_tensors(tmp_path):
+    """Phi-3 cuts its fused matrices up, so these are views of rows too."""
+    name = "phi3-long"
+    floats = families.make_weights(name, golden(name)["shapes"])
+    parts = dict(floats)
+    for key in [key for key in floats if re.search(r"(qkv|gate_up)_proj", key)]:
+        stem, shape = key.removesuffix(".weight"), parts.pop(key).shape
+        parts |= families.as_mxfp4(stem, (1, *shape[::-1]), 0)
+        blocks = families.mxfp4_blocks(parts[f"{stem}_blocks"], parts[f"{stem}_scales"])
+        floats[key] = gguf.dequantize(blocks[0], gguf.GGMLQuantizationType.MXFP4)
+    assert len(parts) > len(floats)
+    config = families.config_of(name)
+    expected = compute(families.write_files(tmp_path / "floats", config, floats), name, "reference")
+    model = families.write_files(tmp_path / "parts", config, parts)
+    np.testing.assert_array_equal(compute(model, name, "reference"), expected)
+
+    del parts["model.layers.1.self_attn.qkv_proj_scales"]
+    with pytest.raises(Refused, match="no tensor model.layers.1.self_attn.qkv_proj_scales"):
+        compute(families.write_files(tmp_path / "lacking", config, parts), name)
 
 
 @pytest.mark.parametrize("name", IN_GGUF)
