@@ -36,6 +36,7 @@ struct thread_pool {
     uint32_t threads;
     _Atomic uint32_t sleepers;
     _Atomic bool closing;
+    _Atomic bool never_spins;
     pthread_mutex_t lock;
     pthread_cond_t woken;
     share shares[];
@@ -78,7 +79,7 @@ static bool has_news(thread_pool *pool, uint64_t last_loop)
 
 static void wait_for_news(thread_pool *pool, uint64_t last_loop)
 {
-    double deadline = clock_ms() + SPIN_MS;
+    double deadline = pool->never_spins ? 0 : clock_ms() + SPIN_MS;
     for (uint32_t spins = 1; spins % SPINS_A_ROUND || clock_ms() < deadline; spin(&spins)) {
         if (has_news(pool, last_loop))
             return;
@@ -180,6 +181,11 @@ void thread_pool_close(thread_pool *pool)
 void thread_pool_obey(thread_pool *pool, const atomic_bool *flag)
 {
     pool->abandon = flag;
+}
+
+void thread_pool_stop_spinning(thread_pool *pool)
+{
+    pool->never_spins = true;
 }
 
 uint32_t thread_pool_size(const thread_pool *pool)

@@ -20,5 +20,7 @@ void thread_pool_close(thread_pool *pool);
 uint32_t thread_pool_size(const thread_pool *pool);
 /* While `*flag` is set, no more tasks start, and loops return with them undone. It may be NULL. */
 void thread_pool_obey(thread_pool *pool, const atomic_bool *flag);
+/* From now on the threads sleep between loops at once: for a pool whose cores others are using. */
+void thread_pool_stop_spinning(thread_pool *pool);
 /* Returns when tasks 0 to count - 1 have all run. */
 void thread_pool_run(thread_pool *pool, uint32_t count, thread_task *task, void *context);

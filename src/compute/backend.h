@@ -37,6 +37,9 @@ typedef struct {
     head_place head;
     step_limits limits;
     uint32_t threads;
+    /* NULL, or that many threads of the caller's, for the CPU backend to use in place of its own.
+     * They do not obey `abandon`. */
+    struct thread_pool *pool;
     kv_type key_type;
     kv_type value_type;
     bool weights_in_place; /* Read matrices from their files at each use: slower, the same bits. */

@@ -296,10 +296,12 @@ static size_t head_bytes(const void *context, const attend_op *attend)
 static bool load(cpu_backend *self, baton_error *error)
 {
     workspace *space = &self->space;
-    space->threads = thread_pool_open(self->options.threads, error);
+    thread_pool *lent = self->options.pool;
+    space->threads = lent ? lent : thread_pool_open(self->options.threads, error);
     if (!space->threads)
         return false;
-    thread_pool_obey(space->threads, self->options.abandon);
+    if (!lent)
+        thread_pool_obey(space->threads, self->options.abandon);
     if (!page_store_open(&self->host.store, &self->options, head_bytes, self, error) ||
         !(visit_ops(self, add_weights) || error_no_memory(error)) ||
         !weight_set_load(&space->weights, space->kernels->panel_rows,
@@ -317,7 +319,8 @@ static bool load(cpu_backend *self, baton_error *error)
 static void close_cpu(backend *interface)
 {
     cpu_backend *self = (cpu_backend *)interface;
-    thread_pool_close(self->space.threads);
+    if (!self->options.pool)
+        thread_pool_close(self->space.threads);
     weight_set_free(&self->space.weights);
     page_store_close(&self->host.store);
     pages_free(self->memory, self->memory_bytes);

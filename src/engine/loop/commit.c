@@ -1,7 +1,7 @@
-/* A step is committed in passes: list the rows that can be sampled now, sample them without the
- * lock, and commit them in order. One pass does for most steps. A row after a guess is sampled as
- * if the guess were accepted, since nothing else about it matters; but a request's grammar has
- * state, so it takes a pass for each row. */
+/* A step is committed in passes: list the rows that can be sampled now, sample them in parallel
+ * without the lock, and commit them in order. One pass does for most steps. A row after a guess is
+ * sampled as if the guess were accepted, since nothing else about it matters; but a request's
+ * grammar has state, so it takes a pass for each row. */
 #include "engine/loop/commit.h"
 
 #include <stdlib.h>
@@ -26,15 +26,15 @@ typedef struct {
 struct committer {
     const engine_config *config;
     engine_lock *lock;
+    sampler_pool *samplers;
     speculation *speculating;
-    sampler_scratch *scratch;
     span_rows *spans;
     pass_row *rows;
     uint32_t row_count;
     buffer text; /* For the next event. */
 };
 
-committer *committer_create(const engine_config *config, engine_lock *lock,
+committer *committer_create(const engine_config *config, engine_lock *lock, sampler_pool *samplers,
                             speculation *speculating)
 {
     committer *self = malloc(sizeof *self);
@@ -42,11 +42,11 @@ committer *committer_create(const engine_config *config, engine_lock *lock,
         return NULL;
     *self = (committer){config,
                         lock,
+                        samplers,
                         speculating,
-                        .scratch = sampler_scratch_create(config->vocabulary.size),
                         .spans = calloc(plan_most_spans(&config->sizes), sizeof *self->spans),
                         .rows = calloc(config->sizes.step_outputs, sizeof *self->rows)};
-    if (self->scratch && self->spans && self->rows)
+    if (self->spans && self->rows)
         return self;
     committer_free(self);
     return NULL;
@@ -56,7 +56,6 @@ void committer_free(committer *self)
 {
     if (!self)
         return;
-    sampler_scratch_free(self->scratch);
     free(self->spans);
     free(self->rows);
     buffer_free(&self->text);
@@ -264,8 +263,7 @@ void commit_tokens(committer *self, engine_state *state, const plan *batch, cons
     }
     while (pass_list(self, state, batch)) {
         state_unlock(state);
-        for (uint32_t i = 0; i < self->row_count; i++)
-            pass_sample(self, i, self->scratch);
+        sampler_pool_run(self->samplers, self->row_count, pass_sample, self);
         state = state_lock(self->lock);
         pass_commit(self, state, batch);
     }

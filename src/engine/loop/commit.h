@@ -6,7 +6,7 @@
 typedef struct committer committer;
 
 /* For a model that generates. NULL when memory runs out. */
-committer *committer_create(const engine_config *config, engine_lock *lock,
+committer *committer_create(const engine_config *config, engine_lock *lock, sampler_pool *samplers,
                             speculation *speculating);
 /* Takes NULL. */
 void committer_free(committer *self);

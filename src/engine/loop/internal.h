@@ -18,10 +18,13 @@ struct engine_loop {
     pthread_t thread;
     bool thread_started;
 
-    executor *executor; /* NULL while it sleeps. */
-    char *first_format; /* Its `page_format` at opening. */
+    /* In this process, the model, a draft model and the samplers use these in turn. */
+    thread_pool *threads;
+    sampler_pool *samplers; /* NULL unless the model generates. */
+    executor *executor;     /* NULL while it sleeps. */
+    char *first_format;     /* Its `page_format` at opening. */
     speculation *speculating;
-    committer *committing; /* NULL unless the model generates. */
+    committer *committing; /* NULL without `samplers`. */
 
     step_entry *steps; /* A ring, with those in flight from `oldest` on. */
     uint32_t depth;

@@ -4,23 +4,28 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/numeric.h"
 #include "engine/loop/internal.h"
 
 #define LAST_SAVES_MS 10000
 
 /* ---- The executor ---- */
 
-static executor *local_open(const engine_config *config, const backend_options *options,
-                            baton_info *info, baton_error *error)
+static executor *local_open(engine_loop *loop, backend_options options, baton_info *info,
+                            baton_error *error)
 {
-    backend *device = config->open_backend(config->cpu_device, options, error);
+    if (!loop->threads)
+        loop->threads = thread_pool_open(options.threads, error);
+    options.pool = loop->threads;
+    backend *device =
+        options.pool ? loop->config->open_backend(loop->config->cpu_device, &options, error) : NULL;
     if (!device)
         return NULL;
     info->device = device->description;
     info->weights_in_place = device->weights_in_place;
     if (!device->weights_in_place)
         info->weight_bytes = device->weight_bytes;
-    return executor_open_local(device, options, error);
+    return executor_open_local(device, &options, error);
 }
 
 static bool executor_start(engine_loop *loop, baton_info *info, baton_error *error)
@@ -30,7 +35,7 @@ static bool executor_start(engine_loop *loop, baton_info *info, baton_error *err
     step_limits pools = scheduler_pools(&config->sizes, config->sizes.slots);
     loop->executor = config->stages ? cluster_start(config->stages, config->model, &options, pools,
                                                     &config->work, info, error)
-                                    : local_open(config, &options, info, error);
+                                    : local_open(loop, options, info, error);
     return loop->executor != NULL;
 }
 
@@ -79,13 +84,32 @@ static bool steps_open(engine_loop *loop, baton_error *error)
     return ready || error_no_memory(error);
 }
 
-static bool sampling_open(engine_loop *loop, const baton_options *options, baton_error *error)
+/* Stages have threads of their own, on the same cores, so ours must not spin beside them. */
+static bool samplers_open(engine_loop *loop, baton_error *error)
+{
+    const baton_info *info = &loop->config->info;
+    if (!loop->threads) {
+        loop->threads = thread_pool_open(MIN(info->threads, info->slots), error);
+        if (!loop->threads)
+            return false;
+        thread_pool_stop_spinning(loop->threads);
+    }
+    loop->samplers = sampler_pool_create(loop->threads, info->slots, info->vocabulary_size);
+    return loop->samplers || error_no_memory(error);
+}
+
+static bool generation_open(engine_loop *loop, const baton_options *options, baton_error *error)
 {
     const engine_config *config = loop->config;
-    loop->speculating = speculation_open(&(source_context){config, options, loop->lock}, error);
-    if (!loop->speculating || config->info.purpose != BATON_PURPOSE_GENERATE)
+    bool generates = config->info.purpose == BATON_PURPOSE_GENERATE;
+    if (generates && !samplers_open(loop, error))
+        return false;
+    source_context context = {config, options, loop->lock, loop->samplers,
+                              .threads = config->stages ? NULL : loop->threads};
+    loop->speculating = speculation_open(&context, error);
+    if (!loop->speculating || !generates)
         return loop->speculating != NULL;
-    loop->committing = committer_create(config, loop->lock, loop->speculating);
+    loop->committing = committer_create(config, loop->lock, loop->samplers, loop->speculating);
     return loop->committing || error_no_memory(error);
 }
 
@@ -99,7 +123,7 @@ engine_loop *loop_open(const engine_config *config, engine_lock *lock, const bat
     }
     *loop = (engine_loop){.config = config, .lock = lock};
     if (executor_start(loop, info, error) && steps_open(loop, error) &&
-        config_check_files(config, error) && sampling_open(loop, options, error))
+        config_check_files(config, error) && generation_open(loop, options, error))
         return loop;
     loop_close(loop);
     return NULL;
@@ -127,6 +151,8 @@ void loop_close(engine_loop *loop)
     committer_free(loop->committing);
     speculation_close(loop->speculating);
     executor_stop(loop);
+    sampler_pool_free(loop->samplers);
+    thread_pool_close(loop->threads);
     for (uint32_t i = 0; i < loop->depth; i++)
         plan_free(&loop->steps[i].batch);
     free(loop->steps);

@@ -25,14 +25,15 @@ typedef struct {
 typedef struct {
     proposer base;
     const model *model;
-    sampler_scratch *scratch;
+    sampler_pool *samplers;
     /* Of the last call. Those that want another token come first. */
     mtp_query queries[COST_MAX_ROWS];
     uint32_t query_count;
     uint32_t active_count;
     double deadline_ms;
-    bool awaiting;     /* A step with a row for each active query is in flight... */
-    double planned_ms; /* ...since then. */
+    bool awaiting;       /* A step with a row for each active query is in flight... */
+    double planned_ms;   /* ...since then. */
+    const float *logits; /* Its result, while tokens are drawn from it. */
 } mtp_source;
 
 static bool history_update(proposal *query)
@@ -124,9 +125,12 @@ double mtp_deadline_ms(const proposer *source)
     return ((const mtp_source *)source)->deadline_ms;
 }
 
-static void guess_draw(const model *target, mtp_query *item, const float *logits,
-                       sampler_scratch *scratch)
+static void guess_draw(void *context, uint32_t row, sampler_scratch *scratch)
 {
+    mtp_source *self = context;
+    const model *target = self->model;
+    const float *logits = self->logits + row * tower_result_width(&target->tower);
+    mtp_query *item = &self->queries[row];
     proposal *query = item->query;
     baton_error error;
     if (model_guess_add(query, ((history *)query->state)->tokens, logits, target->vocabulary_size,
@@ -146,9 +150,8 @@ void mtp_take_logits(proposer *source, const float *logits)
     if (!self->awaiting)
         return;
     self->awaiting = false;
-    size_t width = tower_result_width(&self->model->tower);
-    for (uint32_t row = 0; row < self->active_count; row++)
-        guess_draw(self->model, &self->queries[row], logits + row * width, self->scratch);
+    self->logits = logits;
+    sampler_pool_run(self->samplers, self->active_count, guess_draw, self);
     queries_sift(self);
     double taken_ms = clock_ms() - self->planned_ms;
     source->token_ms += (taken_ms - source->token_ms) / (source->token_ms > 0 ? STEPS_AVERAGED : 1);
@@ -173,11 +176,10 @@ static void mtp_leave(proposer *base, proposal *about, bool completed)
 
 static void mtp_close(proposer *base)
 {
-    sampler_scratch_free(((mtp_source *)base)->scratch);
     free(base);
 }
 
-proposer *mtp_open(const engine_config *config)
+proposer *mtp_open(const model *target, sampler_pool *samplers)
 {
     mtp_source *self = calloc(1, sizeof *self);
     if (!self)
@@ -188,11 +190,8 @@ proposer *mtp_open(const engine_config *config)
                             .propose = mtp_propose,
                             .leave = mtp_leave,
                             .close = mtp_close};
-    self->model = config->model;
-    self->scratch = sampler_scratch_create(config->vocabulary.size);
+    self->model = target;
+    self->samplers = samplers;
     model_guess_priors(&self->base);
-    if (self->scratch)
-        return &self->base;
-    mtp_close(&self->base);
-    return NULL;
+    return &self->base;
 }

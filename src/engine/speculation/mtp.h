@@ -8,9 +8,10 @@
  */
 #pragma once
 
-#include "engine/state/config.h"
 #include "engine/state/state.h"
+#include "model/model.h"
 #include "propose/proposer.h"
+#include "sample/sampler_pool.h"
 
 typedef enum {
     GUESSES_READY,
@@ -19,7 +20,7 @@ typedef enum {
 } guess_progress;
 
 /* For a tower that guesses. NULL when memory runs out. */
-proposer *mtp_open(const engine_config *config);
+proposer *mtp_open(const model *target, sampler_pool *samplers);
 
 /* `batch` is NULL unless a step could run at once: behind others it would be late, and those keep
  * the stages busy anyway. */

@@ -43,7 +43,8 @@ static bool mtp_is_present(const opening *task)
 static bool mtp_source_open(const opening *task, baton_error *error)
 {
     if (mtp_is_present(task))
-        return source_add(task, mtp_open(task->config)) || error_no_memory(error);
+        return source_add(task, mtp_open(task->config->model, task->context->samplers)) ||
+               error_no_memory(error);
     return error_invalid(error, "spec",
                          "mtp needs a model with a multi-token prediction head, "
                          "and %s has none",
@@ -87,6 +88,7 @@ static bool draft_source_open(const opening *task, baton_error *error)
                              .end_layer = draft.source->tower.layer_count,
                              .limits = draft_limits(&draft),
                              .threads = info->threads,
+                             .pool = task->context->threads,
                              .key_type = (kv_type)options->key_type,
                              .value_type = (kv_type)options->value_type};
     backend *device = backend_open(task->config->cpu_device, &whole, error);

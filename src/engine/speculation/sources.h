@@ -4,12 +4,15 @@
 #include "engine/state/config.h"
 #include "engine/state/state.h"
 #include "propose/speculator.h"
+#include "sample/sampler_pool.h"
 
 /* What sources are opened with. */
 typedef struct {
     const engine_config *config;
     const baton_options *options; /* The caller's, with their strings. */
     engine_lock *lock;
+    sampler_pool *samplers;
+    thread_pool *threads; /* For a draft model, or NULL if it needs its own. */
 } source_context;
 
 /* Checks what can be checked before any model is loaded. */
