@@ -15,13 +15,27 @@
 
 #define DEFAULT_SLOTS 16
 #define EMBEDDER_SLOTS 64 /* Enough short inputs to fill a step. */
-#define STEP_OUTPUTS 64   /* A row of logits can be half a MiB. */
 #define PASS_OVER_MS 10000
 #define ATTENTION_COST 3 /* Of one multiplication, against one in a quantised matrix. */
 #define MIB (1024.0 * 1024.0)
 #define WORKING_BYTES (64 * MIB) /* Activations, logits and the tokenizer, for a short request. */
 
 /* ---- Sizes ---- */
+
+/* These come first, since fitting layers to devices has to allow for them. */
+static void step_sizes_choose(engine_config *config)
+{
+    const baton_options *options = &config->options;
+    const model *source = config->model;
+    scheduler_options *rules = &config->sizes;
+    bool generates = source->purpose == BATON_PURPOSE_GENERATE;
+    rules->slots = options->slots ? options->slots : generates ? DEFAULT_SLOTS : EMBEDDER_SLOTS;
+    rules->step_outputs = step_outputs_choose(rules->slots, tower_result_width(&source->tower),
+                                              system_available_memory());
+    /* Every row of an input is then an output, and all are in one step. */
+    if (options->pooling == BATON_POOLING_NONE && source->tower.feed == FEED_WHOLE)
+        rules->step_outputs = MAX(rules->step_outputs, source->trained_context);
+}
 
 /* `spare_bytes` is what the weights leave for the pools. */
 static void sizes_fill(engine_config *config, tower_cost cost, double spare_bytes)
@@ -31,7 +45,6 @@ static void sizes_fill(engine_config *config, tower_cost cost, double spare_byte
     scheduler_options *rules = &config->sizes;
     const model *source = config->model;
     bool generates = source->purpose == BATON_PURPOSE_GENERATE;
-    rules->slots = options->slots ? options->slots : generates ? DEFAULT_SLOTS : EMBEDDER_SLOTS;
     pools_choose(rules, source, options, spare_bytes);
     config->info = (baton_info){
         .name = source->name,
@@ -145,9 +158,7 @@ static bool sizes_choose(engine_config *config, const device_choice *devices, co
                          baton_error *error)
 {
     const model *source = config->model;
-    /* Every row of an input is then an output, and all are in one step. */
-    if (config->options.pooling == BATON_POOLING_NONE && source->tower.feed == FEED_WHOLE)
-        config->sizes.step_outputs = MAX(STEP_OUTPUTS, source->trained_context);
+    step_sizes_choose(config);
     tower_cost cost = tower_measure(&source->tower);
     if (intent != CONFIGURE_TO_DESCRIBE && !stages_open(config, devices, cost, intent, error))
         return false;
@@ -214,7 +225,7 @@ bool config_open(engine_config *config, const baton_options *options, config_int
 {
     device_choice devices;
     config->options = *options;
-    config->sizes = (scheduler_options){.step_outputs = STEP_OUTPUTS, .pass_over_ms = PASS_OVER_MS};
+    config->sizes = (scheduler_options){.pass_over_ms = PASS_OVER_MS};
     if (!options_check(options, error) ||
         !chunk_policy_init(&config->sizes.chunks, options, error) ||
         !device_choice_read(&devices, options, error) || !device_check_own(devices.own, error))

@@ -13,6 +13,14 @@
 #define CHECKPOINT_SHARE 8 /* Of the spare memory. */
 #define LEAST_CHECKPOINTS 3
 #define MOST_CHECKPOINTS 48
+#define LEAST_STEP_OUTPUTS 64 /* Guesses and a prompt's scores use those that slots do not. */
+#define OUTPUT_SHARE 32       /* Of the available memory. A row of logits can be a MiB. */
+
+uint32_t step_outputs_choose(uint32_t slots, size_t row_floats, uint64_t available_bytes)
+{
+    uint64_t affordable = available_bytes / OUTPUT_SHARE / (row_floats * sizeof(float));
+    return MAX(LEAST_STEP_OUTPUTS, MIN(slots, affordable));
+}
 
 static uint64_t page_bytes(const tower *shape, const baton_options *options, pool_kind pool)
 {

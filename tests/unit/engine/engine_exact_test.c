@@ -94,6 +94,36 @@ static void in_company_at_any_chunk_size_and_thread_count(void **state)
     }
 }
 
+static void more_than_64_streams_decode_in_one_step(void **state)
+{
+    (void)state;
+    enum {
+        STREAMS = 200,
+        TOKENS = 6
+    };
+    baton_options options = tiny_options();
+    options.threads = 3;
+    options.slots = STREAMS;
+    options.batch_wait_ms = 60000;
+    options.prefill_policy = "fixed";
+    options.prefill_chunk = 2 * STREAMS;
+    options.kv_reuse = BATON_REUSE_OFF;
+    baton_engine *engine = engine_start(options);
+    baton_request *requests[STREAMS];
+    for (uint32_t topic = 0; topic < STREAMS; topic++)
+        requests[topic] = request_start(engine, params_of(engine, topic, 0, 2, TOKENS));
+    baton_engine *single = engine_start(tiny_options());
+    for (uint32_t topic = 0; topic < STREAMS; topic++) {
+        reply got = request_finish(requests[topic]);
+        reply expected = request_run(single, params_of(single, topic, 0, 2, TOKENS));
+        assert_true(replies_equal(&got, &expected));
+    }
+    assert_int_equal(status_of(engine).steps, TOKENS);
+    assert_int_equal(status_of(engine).step_sequences, STREAMS * TOKENS);
+    baton_close(single);
+    baton_close(engine);
+}
+
 static void cold_warm_and_half_cached(void **state)
 {
     (void)state;
@@ -326,6 +356,7 @@ int main(void)
         cmocka_unit_test(the_comparison_sees_one_early_token_and_the_seed),
         cmocka_unit_test(each_kv_type_changes_the_bits_and_the_size),
         cmocka_unit_test(in_company_at_any_chunk_size_and_thread_count),
+        cmocka_unit_test(more_than_64_streams_decode_in_one_step),
         cmocka_unit_test(cold_warm_and_half_cached),
         cmocka_unit_test(a_prefix_in_progress_is_computed_once),
         cmocka_unit_test(replies_that_outgrow_the_pool_are_paused_and_resumed),

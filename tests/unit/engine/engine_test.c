@@ -7,6 +7,7 @@
 #include "backend/devices.h"
 #include "base/numeric.h"
 #include "engine/engine.h"
+#include "engine/setup/pool_size.h"
 #include "support/replies.h"
 #include "support/testing.h"
 
@@ -190,6 +191,17 @@ static void a_chosen_pool_keeps_a_quarter_when_idle(void **state)
         request_run(engine, params_of(engine, topic, 0, 8, 0));
     assert_int_equal(status_of(engine).kv_tokens_idle, TINY_CONTEXT);
     baton_close(engine);
+}
+
+static void a_steps_logits_follow_the_slots_as_far_as_memory_allows(void **state)
+{
+    (void)state;
+    const size_t mib_of_floats = 1 << 18;
+    const uint64_t gib = 1 << 30;
+    assert_int_equal(step_outputs_choose(16, mib_of_floats, 64 * gib), 64);
+    assert_int_equal(step_outputs_choose(500, mib_of_floats, 64 * gib), 500);
+    assert_int_equal(step_outputs_choose(500, mib_of_floats, 8 * gib), 256);
+    assert_int_equal(step_outputs_choose(500, mib_of_floats, 0), 64);
 }
 
 /* ---- Text ---- */
@@ -513,6 +525,7 @@ int main(void)
         cmocka_unit_test(bad_parameters_are_named),
         cmocka_unit_test(the_context_bounds_prompt_and_reply),
         cmocka_unit_test(a_chosen_pool_keeps_a_quarter_when_idle),
+        cmocka_unit_test(a_steps_logits_follow_the_slots_as_far_as_memory_allows),
         cmocka_unit_test(text_hides_control_tokens_and_mends_bytes),
         cmocka_unit_test(the_queue_has_a_limit_and_a_timeout),
         cmocka_unit_test(a_cancel_ends_a_request_at_once_and_keeps_its_prefill),
