@@ -667,6 +667,7 @@ typedef enum {
     BATON_FINISH_END_TOKEN,
     BATON_FINISH_STOP,
     BATON_FINISH_LENGTH,
+    BATON_FINISH_CALLER, /* baton_stop_choice */
 } baton_finish;
 
 typedef struct {
@@ -742,6 +743,11 @@ BATON_API uint64_t baton_request_id(const baton_request *request);
 BATON_API int baton_request_descriptor(const baton_request *request);
 /* From any thread. The request ends within one step. */
 BATON_API void baton_cancel(baton_request *request);
+/* From any thread. Ends one choice with BATON_FINISH_CALLER, while the others go on; the request
+ * completes as usual, and the KV stays cached. Tokens that are already queued still arrive and
+ * count in the usage, but no more are generated. A choice without a token yet ends once its prompt
+ * is computed. Does nothing if the choice has ended, or there is no such one. */
+BATON_API void baton_stop_choice(baton_request *request, uint32_t choice);
 /* Cancels the request if it has not ended, and frees it. */
 BATON_API void baton_release(baton_request *request);
 

@@ -52,8 +52,6 @@ struct chat_reader {
     bool has_stopped;          /* A choice, so that the engine's count of tokens is too high. */
     uint32_t generated_tokens; /* Up to the end of each choice. */
     uint32_t reasoning_tokens;
-    size_t open_choices;
-    size_t running_choices; /* In the engine. */
     size_t choice_count;
     choice_reader choices[];
 };
@@ -326,7 +324,6 @@ static void end_choice(choice_reader *choice, const chat_event *last)
                       });
     choice_free(choice);
     *choice = (choice_reader){.ended = true};
-    reader->open_choices--;
 }
 
 bool chat_reader_take(chat_reader *reader, const chat_event *event)
@@ -335,7 +332,6 @@ bool chat_reader_take(chat_reader *reader, const chat_event *event)
     bool ends = event->kind == CHAT_EVENT_CHOICE_END;
     reader->event_count = reader->events_read = reader->text_read = 0;
     buffer_truncate(&reader->text, 0);
-    reader->running_choices -= ends;
     if (choice->ended)
         return true;
     if (event->token.token >= 0) {
@@ -362,16 +358,23 @@ bool chat_reader_take(chat_reader *reader, const chat_event *event)
     return !reader->text.failed;
 }
 
-bool chat_reader_has_enough(const chat_reader *reader)
+bool chat_reader_has_ended(const chat_reader *reader, size_t choice)
 {
-    return reader->open_choices == 0 && reader->running_choices > 0;
+    return reader->choices[choice].ended;
 }
 
-void chat_reader_count(const chat_reader *reader, chat_event *done)
+void chat_reader_count(const chat_reader *reader, chat_event *event)
 {
-    done->reasoning_tokens = reader->reasoning_tokens;
-    if (reader->has_stopped)
-        done->usage.generated_tokens = reader->generated_tokens;
+    event->reasoning_tokens = reader->reasoning_tokens;
+    baton_usage *usage = &event->usage;
+    if (!reader->has_stopped || usage->generated_tokens <= reader->generated_tokens)
+        return;
+    /* Which of them were guesses is not known, so as many as possible are taken to have been. */
+    uint32_t ignored = usage->generated_tokens - reader->generated_tokens;
+    uint32_t guesses = MIN(ignored, usage->accepted_tokens);
+    usage->generated_tokens -= ignored;
+    usage->accepted_tokens -= guesses;
+    usage->rejected_tokens += guesses;
 }
 
 static bool sort_stops(chat_reader *reader, baton_error *error)
@@ -404,7 +407,7 @@ chat_reader *chat_reader_open(const chat_request *request, baton_error *error)
     }
     reader->request = request;
     reader->parses = chat_request_is_parsed(request);
-    reader->choice_count = reader->open_choices = reader->running_choices = count;
+    reader->choice_count = count;
     for (size_t i = 0; i < count; i++) {
         choice_reader *choice = &reader->choices[i];
         *choice = (choice_reader){.reader = reader, .index = i};

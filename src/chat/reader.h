@@ -18,8 +18,8 @@ bool chat_reader_take(chat_reader *reader, const chat_event *event);
 /* False when no event is left. */
 bool chat_reader_next(chat_reader *reader, chat_event *event);
 
-/* Whether every choice has ended, though the engine is still generating for some: it does not
- * know the stops of a request whose replies are parsed. */
-bool chat_reader_has_enough(const chat_reader *reader);
-/* Sets the counts of generated and reasoning tokens in a DONE event. */
-void chat_reader_count(const chat_reader *reader, chat_event *done);
+/* A choice may end here before it does in the engine, which knows neither line limits nor the stops
+ * of a request whose replies are parsed. Its later tokens are ignored. */
+bool chat_reader_has_ended(const chat_reader *reader, size_t choice);
+/* Takes those later tokens out of the event's usage, and sets its count of reasoning tokens. */
+void chat_reader_count(const chat_reader *reader, chat_event *event);

@@ -102,8 +102,8 @@ static bool read_event(chat_stream *stream, chat_event_kind kind, chat_event *ev
         *event = (chat_event){.kind = CHAT_EVENT_FAILED, .error = &stream->error};
         return true;
     }
-    if (chat_reader_has_enough(stream->reader))
-        baton_cancel(stream->running);
+    if (kind == CHAT_EVENT_TOKEN && chat_reader_has_ended(stream->reader, event->choice))
+        baton_stop_choice(stream->running, (uint32_t)event->choice);
     return chat_reader_next(stream->reader, event);
 }
 
@@ -145,9 +145,8 @@ static bool take_event(chat_stream *stream, chat_event *event)
         return read_event(stream, CHAT_EVENT_CHOICE_END, event);
     case BATON_EVENT_COMPLETED:
     case BATON_EVENT_CANCELLED:
-        *event = (chat_event){.kind = CHAT_EVENT_DONE, .usage = from->usage};
-        chat_reader_count(stream->reader, event);
-        stream->usage = event->usage;
+        stream->usage = from->usage;
+        *event = (chat_event){.kind = CHAT_EVENT_DONE};
         return true;
     case BATON_EVENT_FAILED:
         *event = (chat_event){.kind = CHAT_EVENT_FAILED, .error = from->error};
@@ -187,6 +186,7 @@ chat_wait chat_stream_next(chat_stream *stream, int client, double deadline_ms, 
 {
     chat_wait result = await_event(stream, client, deadline_ms, event);
     event->usage = stream->usage;
-    event->decode_rate = decode_rate(stream->request, &stream->usage);
+    chat_reader_count(stream->reader, event);
+    event->decode_rate = decode_rate(stream->request, &event->usage);
     return result;
 }

@@ -390,7 +390,13 @@ void scheduler_finish(scheduler *sched, sequence *seq)
 {
     job *item = seq->parent;
     bool completes_job = --item->unfinished == 0;
-    sequence_release(sched, seq, completes_job ? item->spec.session : 0);
+    if (seq->state == SEQUENCE_RUNNING) {
+        sequence_release(sched, seq, completes_job ? item->spec.session : 0);
+    } else {
+        assert(seq->state == SEQUENCE_WAITING && sequence_generated(seq) > 0);
+        item->waiting--;
+        sched->may_admit = true; /* Others may have been held behind it. */
+    }
     seq->state = SEQUENCE_ENDED;
     if (completes_job)
         job_remove(sched, item);

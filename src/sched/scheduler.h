@@ -138,7 +138,8 @@ sequence *scheduler_span_owner(const scheduler *sched, const plan *batch, uint32
 /* Takes a sequence's next output row. `token` was sampled from it, or is ignored when the row
  * scores the prompt. False when it rejects a draft: the span's other rows are then void. */
 bool scheduler_commit(scheduler *sched, sequence *seq, baton_token token);
-/* Completes a running sequence. The caller must, once it has no tokens left to generate. */
+/* Completes a sequence that is running or has generated, even with steps in flight. The caller
+ * must, once it has no tokens left to generate. */
 void scheduler_finish(scheduler *sched, sequence *seq);
 
 /* ---- Steps of guesses, for a tower that has guess ops and no windows ----

@@ -58,7 +58,7 @@ typedef struct {
 
     /* DONE; and so far, in any event of a request that shows its progress or its timings. */
     baton_usage usage;         /* Counts and work add up over the prompts; waits are the first's. */
-    uint32_t reasoning_tokens; /* DONE only: of `usage.generated_tokens`. */
+    uint32_t reasoning_tokens; /* Of `usage.generated_tokens`. */
     double decode_rate; /* Tokens a second, leaving out each choice's first: prefill made it. */
 
     const baton_error *error; /* FAILED. */

@@ -64,41 +64,6 @@ void committer_free(committer *self)
 
 /* ---- Text and ends ---- */
 
-/* Emits the event with the text that has been collected for it. */
-static bool text_emit(committer *self, engine_state *state, baton_request *request,
-                      baton_event *event)
-{
-    if (self->text.failed) {
-        baton_error error;
-        error_no_memory(&error);
-        buffer_free(&self->text);
-        request_fail(state, request, &error);
-        return false;
-    }
-    event->text = self->text.bytes;
-    event->text_length = self->text.length;
-    bool emitted = request_emit(state, request, event);
-    buffer_truncate(&self->text, 0);
-    return emitted;
-}
-
-/* `end_token` is the event of the one that was sampled, or NULL. */
-static void choice_end(committer *self, engine_state *state, sequence *seq, baton_finish finish,
-                       const baton_event *end_token)
-{
-    stop_matcher **matcher = &choice_of(seq)->matcher;
-    baton_event event = end_token ? *end_token : (baton_event){.token = -1};
-    event.kind = BATON_EVENT_CHOICE_END;
-    event.choice = choice_number(seq);
-    event.finish = finish;
-    event.stop = finish == BATON_FINISH_STOP ? (uint32_t)stop_matcher_matched(*matcher) : 0;
-    stop_matcher_finish(*matcher, &self->text);
-    stop_matcher_free(*matcher);
-    *matcher = NULL;
-    if (text_emit(self, state, request_of(seq), &event))
-        request_complete(state, seq);
-}
-
 /* Collects the text that the sequence's last token makes final. True if it completes a stop. */
 static bool text_advance(committer *self, const sequence *seq, size_t *hidden_bytes)
 {
@@ -126,18 +91,19 @@ static void token_deliver(committer *self, engine_state *state, sequence *seq, b
     if (times->first_token_ms == 0)
         times->first_token_ms = clock_ms();
     if (tokenizer_is_end(self->config->model->tokenizer, event->token)) {
-        choice_end(self, state, seq, BATON_FINISH_END_TOKEN, event);
+        request_end_choice(state, seq, BATON_FINISH_END_TOKEN, event, &self->text);
         return;
     }
     if (request->reports_progress)
         event->usage = request_usage(state, request);
     bool stopped = text_advance(self, seq, &event->hidden_bytes);
-    if (!text_emit(self, state, request, event))
+    if (!request_emit_text(state, request, event, &self->text))
         return;
     if (stopped || request->constraint.cursors[event->choice].finished)
-        choice_end(self, state, seq, stopped ? BATON_FINISH_STOP : BATON_FINISH_END_TOKEN, NULL);
+        request_end_choice(state, seq, stopped ? BATON_FINISH_STOP : BATON_FINISH_END_TOKEN, NULL,
+                           &self->text);
     else if (sequence_tokens_left(seq) == 0)
-        choice_end(self, state, seq, BATON_FINISH_LENGTH, NULL);
+        request_end_choice(state, seq, BATON_FINISH_LENGTH, NULL, &self->text);
 }
 
 /* ---- Passes ---- */
@@ -155,7 +121,7 @@ static void spans_review(committer *self, engine_state *state, const plan *batch
         sequence *seq = rows->left > 0 ? scheduler_span_owner(&state->sched, batch, span) : NULL;
         bool is_spent = seq && !sequence_is_scoring(seq) && sequence_tokens_left(seq) == 0;
         if (is_spent)
-            choice_end(self, state, seq, BATON_FINISH_LENGTH, NULL);
+            request_end_choice(state, seq, BATON_FINISH_LENGTH, NULL, &self->text);
         if (!seq || is_spent)
             rows->left = 0;
         rows->listed = 0;
@@ -223,6 +189,10 @@ static void pass_sample(void *context, uint32_t index, sampler_scratch *scratch)
 /* False when the span's other rows are void. */
 static bool row_commit(committer *self, engine_state *state, sequence *seq, sampled_row *row)
 {
+    if (!row->scores_prompt && choice_of(seq)->is_unwanted) {
+        request_end_choice(state, seq, BATON_FINISH_CALLER, NULL, &self->text);
+        return false;
+    }
     if (!row->valid) {
         request_fail(state, row->request, &row->error);
         return false;

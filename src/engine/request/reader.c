@@ -38,3 +38,29 @@ void baton_cancel(baton_request *request)
     request_end(state, request, BATON_EVENT_CANCELLED);
     state_unlock(state);
 }
+
+static sequence *sequence_find(const baton_request *request, uint32_t choice)
+{
+    job *work = request->first_job;
+    for (; choice >= work->spec.choices; work = work->then)
+        choice -= work->spec.choices;
+    return &work->sequences[choice];
+}
+
+/* One that has yet to generate may owe its prompt's scores, or the start of the request's next
+ * prompt, so the loop ends it. */
+void baton_stop_choice(baton_request *request, uint32_t choice)
+{
+    if (choice >= request->choice_count)
+        return;
+    sequence *seq = sequence_find(request, choice);
+    engine_state *state = state_lock(request->lock);
+    request->choices[choice].is_unwanted = true;
+    if (!request->events.ended && seq->state != SEQUENCE_ENDED && sequence_generated(seq) > 0) {
+        buffer text = {0};
+        request_end_choice(state, seq, BATON_FINISH_CALLER, NULL, &text);
+        buffer_free(&text);
+        wakeup_raise(&request->config->work);
+    }
+    state_unlock(state);
+}

@@ -56,6 +56,39 @@ bool request_emit(engine_state *state, baton_request *request, const baton_event
     return true;
 }
 
+bool request_emit_text(engine_state *state, baton_request *request, baton_event *event,
+                       buffer *text)
+{
+    if (text->failed) {
+        baton_error error;
+        error_no_memory(&error);
+        buffer_free(text);
+        request_fail(state, request, &error);
+        return false;
+    }
+    event->text = text->bytes;
+    event->text_length = text->length;
+    bool emitted = request_emit(state, request, event);
+    buffer_truncate(text, 0);
+    return emitted;
+}
+
+void request_end_choice(engine_state *state, sequence *seq, baton_finish finish,
+                        const baton_event *end_token, buffer *text)
+{
+    stop_matcher **matcher = &choice_of(seq)->matcher;
+    baton_event event = end_token ? *end_token : (baton_event){.token = -1};
+    event.kind = BATON_EVENT_CHOICE_END;
+    event.choice = choice_number(seq);
+    event.finish = finish;
+    event.stop = finish == BATON_FINISH_STOP ? (uint32_t)stop_matcher_matched(*matcher) : 0;
+    stop_matcher_finish(*matcher, text);
+    stop_matcher_free(*matcher);
+    *matcher = NULL;
+    if (request_emit_text(state, request_of(seq), &event, text))
+        request_complete(state, seq);
+}
+
 static double time_or(double time_ms, double now_ms)
 {
     return time_ms > 0 ? time_ms : now_ms;

@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     stop_matcher *matcher; /* NULL once it has ended. */
     choice_watch *watch;   /* Or NULL. */
+    bool is_unwanted;      /* It is to end in place of its first token. */
 } request_choice;
 
 /* Each is 0 until then. */
@@ -117,6 +118,13 @@ void request_clear(baton_request *request);
 /* Queues an event, and pauses the request if its reader is behind. If memory runs out, the request
  * fails and this is false. */
 bool request_emit(engine_state *state, baton_request *request, const baton_event *event);
+/* The same with `text` as the event's, which it leaves empty. */
+bool request_emit_text(engine_state *state, baton_request *request, baton_event *event,
+                       buffer *text);
+/* Emits a choice's last event, with the text that was held back, and completes its sequence.
+ * `end_token` is the event of the one that was sampled, or NULL. `text` is empty working space. */
+void request_end_choice(engine_state *state, sequence *seq, baton_finish finish,
+                        const baton_event *end_token, buffer *text);
 /* So far. The waits are those of the first prompt, and the work of all is added up. */
 baton_usage request_usage(const engine_state *state, const baton_request *request);
 /* Completes a sequence, and its request if that was the last. */

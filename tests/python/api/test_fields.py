@@ -7,6 +7,7 @@ import random
 
 import pytest
 
+from support.metrics import metric
 from support.models import tiny_encoders
 from support.models.tiny_models import TOKENS
 from support.protocols import (
@@ -142,6 +143,17 @@ def test_lines_that_are_indented_too_little_or_come_too_late(tiny_server):
     lines = {"prompt": "x", "grammar": 'root ::= ("abc\\n")*', "ignore_eos": True}
     reply = tiny_server.ask(LLAMA, **lines, t_max_predict_ms=1)
     assert reply["content"].endswith("\n") and reply["tokens_predicted"] < 2000
+
+
+def test_a_choice_that_a_line_ends_computes_no_more_while_the_others_go_on(tiny_server):
+    most, ahead = 1500, 400  # The engine may be 256 events and a step ahead of its reader.
+    ask = {"prompt": "x", "grammar": 'root ::= "\\n" [ y] "z"*', "ignore_eos": True, "n": 4}
+    before = metric(tiny_server, "generated_tokens_total")
+    replies = tiny_server.ask(LLAMA, **ask, n_predict=most, n_indent=1, temperature=50, seed=1)
+    generated = metric(tiny_server, "generated_tokens_total") - before
+    ended = [each["content"] for each in replies].count("\n")
+    assert 0 < ended < 4
+    assert 0 < generated - most * (4 - ended) < ahead * ended
 
 
 def test_response_fields(tiny_server):

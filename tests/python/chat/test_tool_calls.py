@@ -9,6 +9,7 @@ import pydantic
 import pytest
 
 from support.chat.replying import OWN, all_templates, tool, write_model
+from support.metrics import metric
 from support.serving import CHAT, COMPLETE, Server, user
 
 PAGE = 32
@@ -205,6 +206,27 @@ def test_usage_leaves_out_what_a_stopped_choice_generates_unseen(hermes):
     reply = hermes.ask(CHAT, **ask)
     lengths = [len(choice["message"]["content"]) + 1 for choice in reply["choices"]]
     assert len(set(lengths)) > 1 and reply["usage"]["completion_tokens"] == sum(lengths)
+
+
+@pytest.mark.parametrize("stop", ["b", [[ord("b")]]])
+def test_a_stopped_choice_computes_no_more_while_the_others_go_on(thinker, stop):
+    most, ahead = 2000, 400  # The engine may be 256 events and a step ahead of the parser.
+    ask = ASK | {"guided_regex": "a+|cb+", "thinking_budget": 0, "ignore_eos": True, "stop": stop}
+    ask |= {"logit_bias": {ord("a"): 100, ord("c"): 100}, "temperature": 50, "n": 4, "seed": 2}
+    before = metric(thinker, "generated_tokens_total")
+    reply = thinker.ask(CHAT, **ask, logprobs=True)
+    generated = metric(thinker, "generated_tokens_total") - before
+    stopped = [each for each in reply["choices"] if each["finish_reason"] == "stop"]
+    assert 0 < len(stopped) < 4 and all(each["message"]["content"] == "c" for each in stopped)
+    used = reply["usage"]["completion_tokens"]
+    assert 0 < used - most * (4 - len(stopped)) < 10 * len(stopped)
+    assert used <= generated < used + ahead * len(stopped)
+    assert thinker.ask(CHAT, **ask, logprobs=True)["choices"] == reply["choices"]
+    *chunks, last = thinker.stream(
+        CHAT, **ask, timings_per_token=True, stream_options={"include_usage": True}
+    )
+    assert last["usage"]["completion_tokens"] == used
+    assert max(each["timings"]["predicted_n"] for each in chunks if "timings" in each) <= used
 
 
 @pytest.mark.parametrize("thinks", [True, False])

@@ -305,6 +305,28 @@ static void a_cancel_ends_a_request_at_once_and_keeps_its_prefill(void **state)
     gated_close(engine);
 }
 
+static void a_choice_stopped_during_a_step_gives_its_held_text_and_no_more(void **state)
+{
+    (void)state;
+    baton_engine *engine = gated_start(tiny_options(), 3);
+    baton_params params = params_of(engine, 0, 0, 1, 50);
+    params.biases = &(baton_bias){'a', 100};
+    params.bias_count = 1;
+    params.stops = &(baton_stop){"aab", NULL, 3};
+    params.stop_count = 1;
+    baton_request *request = request_start(engine, params);
+    await(gate.entered == 4);
+    baton_stop_choice(request, 0);
+    reply got = request_finish(request);
+    assert_int_equal(got.ending, BATON_EVENT_COMPLETED);
+    assert_int_equal(got.choices[0].finish, BATON_FINISH_CALLER);
+    assert_string_equal(got.choices[0].text, "aaa");
+    gate.allowed = UNLIMITED;
+    await(status_of(engine).steps == 4);
+    assert_int_equal(status_of(engine).generated_tokens, 3);
+    gated_close(engine);
+}
+
 static void slots_show_their_phase_and_resize(void **state)
 {
     (void)state;
@@ -492,8 +514,10 @@ static void *caller_run(void *engine)
         params.choices = 1 + random_below(&random, 2);
         params.session_id = random_below(&random, 3) ? NULL : "shared";
         baton_request *request = request_start(engine, params);
-        for (uint32_t events = random_below(&random, 20); events > 0; events--)
+        for (uint32_t events = random_below(&random, 20); events > 0; events--) {
             baton_next_event(request, PATIENCE_MS);
+            baton_stop_choice(request, random_below(&random, 30));
+        }
         baton_set_slots(engine, 1 + random_below(&random, 4), NULL);
         baton_release(request);
     }
@@ -529,6 +553,7 @@ int main(void)
         cmocka_unit_test(text_hides_control_tokens_and_mends_bytes),
         cmocka_unit_test(the_queue_has_a_limit_and_a_timeout),
         cmocka_unit_test(a_cancel_ends_a_request_at_once_and_keeps_its_prefill),
+        cmocka_unit_test(a_choice_stopped_during_a_step_gives_its_held_text_and_no_more),
         cmocka_unit_test(slots_show_their_phase_and_resize),
         cmocka_unit_test(draining_lets_admitted_requests_finish_within_the_grace),
         cmocka_unit_test(a_failed_step_fails_its_requests_and_the_health),

@@ -40,7 +40,7 @@ typedef struct {
     uint64_t accepted, rejected, scored, stale, passed_over, yields, shares_checked;
     uint64_t restored, dropped, written, touched, untouched, missed, abandoned;
     uint64_t saves, resumes, rollbacks, saves_in_accepted, replayed, windows_freed, window_hits;
-    uint64_t windows_found, states_found, guess_steps, grown_long;
+    uint64_t windows_found, states_found, guess_steps, grown_long, stopped[SEQUENCE_ENDED];
 } tally;
 
 typedef struct {
@@ -236,7 +236,13 @@ static void client_act(world *w, client *user)
     for (sequence *seq = work->sequences; seq < work->sequences + work->spec.choices; seq++) {
         if (sequence_is_caught_up(seq) && !sequence_is_scoring(seq) && one_in(w, 6))
             client_draft(w, user, seq);
+        if (seq->state != SEQUENCE_ENDED && sequence_generated(seq) > 0 && one_in(w, 500)) {
+            w->seen->stopped[seq->state]++;
+            scheduler_finish(&w->sched, seq);
+        }
     }
+    if (work->unfinished == 0)
+        client_leave(w, user, &w->seen->completed);
 }
 
 /* ---- Steps ---- */
@@ -529,6 +535,8 @@ static void a_million_steps_keep_every_promise(void **state)
         {"overlapped steps", seen.overlapped},
         {"completed", seen.completed},
         {"cancelled", seen.cancelled},
+        {"choices stopped in a slot", seen.stopped[SEQUENCE_RUNNING]},
+        {"choices stopped without one", seen.stopped[SEQUENCE_WAITING]},
         {"pauses", seen.pauses},
         {"losses of state", seen.losses},
         {"page copies", seen.copies},
