@@ -22,7 +22,7 @@ typedef struct {
     uint32_t rows; /* In the step that is being run. */
     double chance; /* That all its guesses so far are accepted. */
     bool done;
-} runner;
+} draft_query;
 
 typedef struct {
     proposer base;
@@ -34,8 +34,8 @@ typedef struct {
     float *logits;
     float *padded; /* A row as wide as the target's vocabulary. */
     sampler_scratch *scratch;
-    runner runners[STEP_ROWS];
-    uint32_t runner_count;
+    draft_query queries[STEP_ROWS];
+    uint32_t query_count;
 } drafter;
 
 step_limits draft_limits(const draft_options *options)
@@ -47,14 +47,14 @@ step_limits draft_limits(const draft_options *options)
 
 /* ---- Steps ---- */
 
-static uint32_t runner_length(const runner *item)
+static uint32_t query_length(const draft_query *item)
 {
     return item->query->subject->count + item->query->count;
 }
 
-static uint32_t runner_backlog(const runner *item)
+static uint32_t query_backlog(const draft_query *item)
 {
-    return item->done ? 0 : runner_length(item) - item->path->count;
+    return item->done ? 0 : query_length(item) - item->path->count;
 }
 
 static uint32_t rows_affordable(const drafter *self, double deadline_ms)
@@ -66,18 +66,18 @@ static uint32_t rows_affordable(const drafter *self, double deadline_ms)
     return rows;
 }
 
-/* Sets each runner's rows, out of `room`, and provides their pages. */
+/* Sets each query's rows, out of `room`, and provides their pages. */
 static step_counts rows_deal(drafter *self, uint32_t room)
 {
-    runner *end = self->runners + self->runner_count;
+    draft_query *end = self->queries + self->query_count;
     step_counts count = {0};
-    for (runner *item = self->runners; item < end; item++)
+    for (draft_query *item = self->queries; item < end; item++)
         item->rows = 0;
     const uint32_t reaches[] = {NEAR_ROWS, UINT32_MAX};
     for (size_t pass = 0; pass < COUNT_OF(reaches) && count.rows == 0; pass++) {
-        for (runner *item = self->runners; item < end; item++) {
-            uint32_t rows = MIN(runner_backlog(item), room - count.rows);
-            if (rows == 0 || runner_backlog(item) > reaches[pass])
+        for (draft_query *item = self->queries; item < end; item++) {
+            uint32_t rows = MIN(query_backlog(item), room - count.rows);
+            if (rows == 0 || query_backlog(item) > reaches[pass])
                 continue;
             item->done = !lane_grow(&self->pool, item->path, item->path->count + rows);
             if (item->done)
@@ -98,8 +98,8 @@ static void step_build(drafter *self, step_counts count)
     baton_token *tokens = step_tokens(self->work);
     uint32_t table = 0;
     uint32_t short_context = self->options.source->tower.short_context;
-    for (uint32_t i = 0; i < self->runner_count; i++) {
-        const runner *item = &self->runners[i];
+    for (uint32_t i = 0; i < self->query_count; i++) {
+        const draft_query *item = &self->queries[i];
         const proposal_subject *subject = item->query->subject;
         lane *path = item->path;
         if (item->rows == 0)
@@ -107,7 +107,7 @@ static void step_build(drafter *self, step_counts count)
         *span = (step_span){.sequence = i,
                             .position = path->count,
                             .rows = item->rows,
-                            .outputs = item->rows == runner_backlog(item),
+                            .outputs = item->rows == query_backlog(item),
                             .is_long = length_is_long(short_context, subject->count)};
         for (uint32_t group = 0; group < TOWER_MAX_GROUPS; group++)
             span->tables[group] = table;
@@ -137,7 +137,7 @@ static bool step_run(drafter *self, baton_error *error)
 
 /* ---- Guesses ---- */
 
-static void runner_fail(runner *item, const baton_error *error)
+static void query_fail(draft_query *item, const baton_error *error)
 {
     log_line(LOG_WARNING, "speculation: the draft model failed: %s", error->message);
     item->query->outcome = PROPOSAL_FAILED;
@@ -145,7 +145,7 @@ static void runner_fail(runner *item, const baton_error *error)
     item->done = true;
 }
 
-static void guess_add(drafter *self, runner *item, const float *logits)
+static void guess_add(drafter *self, draft_query *item, const float *logits)
 {
     proposal *query = item->query;
     const model *source = self->options.source;
@@ -154,11 +154,11 @@ static void guess_add(drafter *self, runner *item, const float *logits)
     baton_error error;
     if (!model_guess_add(query, item->path->tokens, self->padded, size, self->scratch,
                          &item->chance, &error)) {
-        runner_fail(item, &error);
+        query_fail(item, &error);
         return;
     }
     item->done = model_guess_is_enough(query, item->chance) ||
-                 runner_length(item) > self->options.context ||
+                 query_length(item) > self->options.context ||
                  tokenizer_is_end(source->tokenizer, query->tokens[query->count - 1]);
 }
 
@@ -172,10 +172,10 @@ static bool guesses_advance(drafter *self, double deadline_ms)
     baton_error error;
     bool ran = step_run(self, &error);
     const float *logits = self->logits;
-    for (runner *item = self->runners; item < self->runners + self->runner_count; item++) {
+    for (draft_query *item = self->queries; item < self->queries + self->query_count; item++) {
         if (item->rows > 0 && !ran) {
-            runner_fail(item, &error);
-        } else if (item->rows > 0 && runner_backlog(item) == 0) {
+            query_fail(item, &error);
+        } else if (item->rows > 0 && query_backlog(item) == 0) {
             guess_add(self, item, logits);
             logits += tower_result_width(&self->options.source->tower);
         }
@@ -183,7 +183,7 @@ static bool guesses_advance(drafter *self, double deadline_ms)
     return true;
 }
 
-static void runner_add(drafter *self, proposal *query)
+static void query_add(drafter *self, proposal *query)
 {
     const proposal_subject *subject = query->subject;
     if (subject->count > self->options.context)
@@ -203,22 +203,22 @@ static void runner_add(drafter *self, proposal *query)
         return;
     }
     lane_rewind(query->state, subject->tokens, subject->count);
-    self->runners[self->runner_count++] = (runner){query, query->state, .chance = 1};
+    self->queries[self->query_count++] = (draft_query){query, query->state, .chance = 1};
 }
 
 static void draft_propose(proposer *base, proposal *const *queries, uint32_t count,
                           double deadline_ms)
 {
     drafter *self = (drafter *)base;
-    self->runner_count = 0;
+    self->query_count = 0;
     for (uint32_t i = 0; i < MIN(count, STEP_ROWS); i++)
-        runner_add(self, queries[i]);
+        query_add(self, queries[i]);
     /* The estimate may date from a busy moment, and only running would correct it. */
     if (rows_affordable(self, deadline_ms) == 0)
         step_cost_learn(&self->cost, 1, 0.8 * self->cost.ms[1]);
     while (guesses_advance(self, deadline_ms))
         continue;
-    base->token_ms = self->cost.ms[MAX(self->runner_count, 1)];
+    base->token_ms = self->cost.ms[MAX(self->query_count, 1)];
 }
 
 /* ---- Opening and closing ---- */

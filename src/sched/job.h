@@ -19,7 +19,7 @@ typedef struct {
     uint32_t last;
 } message_ends;
 
-/* What a tenant or a request has of the scheduler; see turns.h. */
+/* What a tenant or a request has of the scheduler; see fair_share.h. */
 typedef struct {
     uint32_t running;     /* Sequences. */
     uint32_t queued;      /* A tenant's requests that have yet to start. */
@@ -78,7 +78,7 @@ typedef struct {
     uint32_t cached;      /* Prompt positions that it reached without computing them. */
     uint32_t reserved;
     uint32_t slot;
-    bool is_victim;        /* For turns.c. */
+    bool is_victim;        /* For fair_share.c. */
     bool restoring;        /* It is not planned until the disk has given what it has. */
     uint64_t planned_step; /* The last that it took part in, or that came before its admission. */
     page_table pages;

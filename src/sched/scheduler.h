@@ -92,8 +92,8 @@ void scheduler_forget(scheduler *sched, const job_spec *spec);
 
 /* This, scheduler_cancel and scheduler_pause take a request's first job, and act on them all. */
 void scheduler_add(scheduler *sched, job *lead, double now_ms);
-/* Starts every waiting sequence that may run, and may send others back to wait; see turns.h. Call
- * it before planning; it is cheap when nothing has changed. */
+/* Starts every waiting sequence that may run, and may send others back to wait; see fair_share.h.
+ * Call it before planning; it is cheap when nothing has changed. */
 void scheduler_admit(scheduler *sched, double now_ms);
 /* Ends the request at once, wherever it is. It may then be freed, even with steps in flight. */
 void scheduler_cancel(scheduler *sched, job *lead);

@@ -306,9 +306,9 @@ executor *simulated_executor_open(step_limits limits, uint32_t depth, uint32_t l
     return &self->base;
 }
 
-void simulated_executor_shape(executor *runner, simulated_shape shape)
+void simulated_executor_shape(executor *interface, simulated_shape shape)
 {
-    tower *model = &((simulated_executor *)runner)->model;
+    tower *model = &((simulated_executor *)interface)->model;
     require(shape.window <= SIMULATED_MAX_WINDOW);
     if (shape.window)
         model->groups[model->group_count++] = (state_group){STATE_WINDOW, shape.window};

@@ -31,4 +31,4 @@ float simulated_history_push(simulated_history *history, baton_token token);
 executor *simulated_executor_open(step_limits limits, uint32_t depth, uint32_t losses,
                                   uint64_t seed);
 /* Gives a new executor these layers. Its groups are then the paged one, and those that follow. */
-void simulated_executor_shape(executor *runner, simulated_shape shape);
+void simulated_executor_shape(executor *interface, simulated_shape shape);

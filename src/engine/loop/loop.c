@@ -1,4 +1,4 @@
-/* The loop's turns. It holds the lock but for slow work: running a step, asking for guesses,
+/* The loop itself. It holds the lock but for slow work: running a step, asking for guesses,
  * sampling, and waiting. */
 #include <math.h>
 
@@ -134,9 +134,9 @@ static bool step_collect(engine_loop *loop, engine_state *state)
     return true;
 }
 
-/* ---- Turns ---- */
+/* ---- Iterations ---- */
 
-/* Gives back the memory of the pages that a burst has left free, one a turn, once the engine is
+/* Gives back the memory of the pages that a burst has left free, one at a time, once the engine is
  * idle and the disk tier has what it wants of them. Returns when to come back, or 0 for at once. */
 static double pool_shrink(const engine_loop *loop, engine_state *state, double now_ms)
 {
@@ -158,7 +158,7 @@ static double pool_shrink(const engine_loop *loop, engine_state *state, double n
 }
 
 /* Returns the time until which there is nothing to do unless it is woken, or 0 to go on. */
-static double loop_turn(engine_loop *loop, engine_state *state)
+static double loop_iterate(engine_loop *loop, engine_state *state)
 {
     recovery_watch_files(loop->config, loop->lock, state);
     double now_ms = clock_ms();
@@ -193,7 +193,7 @@ void *loop_run(void *argument)
     engine_loop *loop = argument;
     engine_state *state = state_lock(loop->lock);
     while (!loop_is_finished(loop, state)) {
-        double idle_until_ms = loop_turn(loop, state);
+        double idle_until_ms = loop_iterate(loop, state);
         if (idle_until_ms == 0 || loop_is_finished(loop, state))
             continue;
         state_unlock(state);

@@ -289,7 +289,7 @@ static void every_source_is_exact_under_a_grammar(void **state)
     }
 }
 
-static void forced_text_is_guessed_though_it_has_never_been_seen(void **state)
+static void text_that_a_grammar_requires_is_guessed_though_never_seen(void **state)
 {
     (void)state;
     static const char pattern[] = "abcdefgh[0-9]ijklmnopq";
@@ -434,7 +434,7 @@ int main(void)
         cmocka_unit_test(every_window_is_exact_and_its_rows_are_counted),
         cmocka_unit_test(guesses_may_cross_a_stop_the_end_token_or_the_limit),
         cmocka_unit_test(every_source_is_exact_under_a_grammar),
-        cmocka_unit_test(forced_text_is_guessed_though_it_has_never_been_seen),
+        cmocka_unit_test(text_that_a_grammar_requires_is_guessed_though_never_seen),
         cmocka_unit_test(rejected_guesses_leave_nothing_in_the_cache),
         cmocka_unit_test(replies_are_exact_when_the_pool_runs_dry_or_a_reader_is_slow),
         cmocka_unit_test(a_draft_draws_with_the_targets_random_numbers),

@@ -210,7 +210,7 @@ static void text_hides_control_tokens_and_mends_bytes(void **state)
 {
     (void)state;
     const struct {
-        baton_token last, forced;
+        baton_token last, biased;
         const char *stop, *text;
         uint32_t generated;
         baton_finish finish;
@@ -228,7 +228,7 @@ static void text_hides_control_tokens_and_mends_bytes(void **state)
     baton_engine *engine = engine_start(tiny_options());
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         baton_params params = params_of(engine, 0, 0, 1, 3);
-        baton_bias bias = {cases[i].forced, 100};
+        baton_bias bias = {cases[i].biased, 100};
         baton_stop stop = {cases[i].stop, NULL, cases[i].stop ? strlen(cases[i].stop) : 0};
         params.prompt = &cases[i].last;
         params.ignore_eos = false;
@@ -240,7 +240,7 @@ static void text_hides_control_tokens_and_mends_bytes(void **state)
         assert_string_equal(got.choices[0].text, cases[i].text);
         assert_int_equal(got.choices[0].finish, cases[i].finish);
         assert_int_equal(got.usage.generated_tokens, cases[i].generated);
-        assert_int_equal(got.choices[0].count, cases[i].generated - (cases[i].forced == TINY_EOS));
+        assert_int_equal(got.choices[0].count, cases[i].generated - (cases[i].biased == TINY_EOS));
     }
     baton_close(engine);
 }

@@ -110,7 +110,7 @@ static void decoding_and_resizing_ask_throughout_and_stop_when_told(void **state
     }
 }
 
-/* ---- Turns ---- */
+/* ---- Sharing the decoder ---- */
 
 static image_checker checker;
 

@@ -102,13 +102,13 @@ static void the_ramp_follows_waits_and_writes(void **state)
     const struct {
         double wait_ms, write_ms;
         uint32_t next;
-    } turns[] = {{6, 2, 256},   {0, 0, 384},   {0, 0, 512},    {0, 0, 512},
+    } cases[] = {{6, 2, 256},   {0, 0, 384},   {0, 0, 512},    {0, 0, 512},
                  {10, 0, 512},  {0, 6, 512},   {10.1, 0, 384}, {6.1, 0, 384},
                  {0, 2.1, 384}, {0, 6.1, 256}, {99, 0, 128},   {99, 0, 128}};
-    for (size_t i = 0; i < COUNT_OF(turns); i++) {
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
         chunk_state_learn(&prompt, &policy, 128,
-                          (step_timing){8, turns[i].wait_ms, turns[i].write_ms, 0});
-        assert_int_equal(rows_alone(&policy, prompt, LONG_PROMPT), turns[i].next);
+                          (step_timing){8, cases[i].wait_ms, cases[i].write_ms, 0});
+        assert_int_equal(rows_alone(&policy, prompt, LONG_PROMPT), cases[i].next);
     }
 }
 

@@ -338,7 +338,7 @@ static void a_session_runs_one_request_at_a_time(void **state)
     assert_true(second->started && !third->started);
 }
 
-/* Other traffic that turns the idle cache over this many times. */
+/* Other requests, which replace the idle cache this many times. */
 static void turn_over(uint32_t times)
 {
     static baton_token topic = 1000;

@@ -49,9 +49,9 @@ typedef struct {
     uint32_t tick;
     uint32_t context;
     simulated_shape shape;
-    uint32_t arrival_odds;
+    uint32_t arrival_ticks;
     scheduler sched;
-    executor *runner;
+    executor *executor;
     simulated_disk disk;
     plan plans[MAX_DEPTH];
     uint32_t oldest_plan;
@@ -285,7 +285,7 @@ static bool row_commit(world *w, sequence *seq, float logit)
 static void step_collect(world *w)
 {
     step_result result;
-    step_outcome outcome = w->runner->poll(w->runner, &result);
+    step_outcome outcome = w->executor->poll(w->executor, &result);
     if (outcome == STEP_STATE_LOST) {
         scheduler_state_lost(&w->sched, w->tick);
         w->in_flight = 0;
@@ -321,7 +321,7 @@ static bool follows_another(const world *w, const sequence *seq)
 
 /* A decode is left out only while the step is full of others that had waited longer, and the
  * oldest prompt advances at least every other step. */
-static void turns_check(world *w, const uint32_t *computed_before)
+static void starvation_check(world *w, const uint32_t *computed_before)
 {
     bool oldest_prompt = true;
     for (uint32_t i = 0; i < w->sched.running_count; i++) {
@@ -359,10 +359,11 @@ static void guesses_submit(world *w)
     if (!sequence_is_caught_up(seq) || sequence_generated(seq) == 0 || seq->drafted > 0)
         return;
     for (guess_row row = {seq, 1, seq->tokens[seq->computed]};
-         w->in_flight < w->runner->depth && scheduler_provide_guess(&w->sched, row); row.number++) {
+         w->in_flight < w->executor->depth && scheduler_provide_guess(&w->sched, row);
+         row.number++) {
         plan *batch = &w->plans[(w->oldest_plan + w->in_flight++) % MAX_DEPTH];
         scheduler_plan_guesses(&w->sched, batch, &row, 1);
-        w->runner->submit(w->runner, batch->work, &batch->moves);
+        w->executor->submit(w->executor, batch->work, &batch->moves);
         w->seen->guess_steps++;
     }
     scheduler_end_guesses(&w->sched, seq);
@@ -372,18 +373,18 @@ static void steps_submit(world *w)
 {
     if (w->shape.recurrent && !w->shape.window && w->sched.running_count > 0 && one_in(w, 10))
         guesses_submit(w);
-    while (w->in_flight < w->runner->depth) {
+    while (w->in_flight < w->executor->depth) {
         uint32_t computed[MAX_CLIENTS * MAX_CHOICES];
         for (uint32_t i = 0; i < w->sched.running_count; i++)
             computed[w->sched.running[i]->slot] = w->sched.running[i]->computed;
         plan *batch = &w->plans[(w->oldest_plan + w->in_flight) % MAX_DEPTH];
         if (!scheduler_plan(&w->sched, batch, w->tick))
             return;
-        turns_check(w, computed);
+        starvation_check(w, computed);
         spans_count(w, batch->work);
         w->seen->copies += batch->work->count.copies;
         w->seen->overlapped += w->in_flight++ > 0;
-        w->runner->submit(w->runner, batch->work, &batch->moves);
+        w->executor->submit(w->executor, batch->work, &batch->moves);
     }
 }
 
@@ -431,13 +432,13 @@ static void world_open(world *w)
     for (uint32_t i = 0; i < TENANTS; i++)
         w->tenants[i] = fair_share_join(&w->sched);
     w->context = MIN(options.budget, MAX_LENGTH);
-    w->arrival_odds = 20 + roll(w, 600);
+    w->arrival_ticks = 20 + roll(w, 600);
     for (uint32_t i = 0; i < MAX_DEPTH; i++)
         require(plan_init(&w->plans[i], &options, w->context));
     uint32_t depth = 1 + roll(w, MAX_DEPTH);
-    w->runner = simulated_executor_open(scheduler_limits(&options), depth, roll(w, 3), w->seed);
-    simulated_executor_shape(w->runner, w->shape);
-    require(w->runner->page_bytes == SIMULATED_PAGE_BYTES);
+    w->executor = simulated_executor_open(scheduler_limits(&options), depth, roll(w, 3), w->seed);
+    simulated_executor_shape(w->executor, w->shape);
+    require(w->executor->page_bytes == SIMULATED_PAGE_BYTES);
     if (!one_in(w, 3))
         simulated_disk_open(&w->disk, &w->sched, w->seed);
     for (uint32_t i = 0; i < MAX_DEPTH; i++)
@@ -458,7 +459,7 @@ static void world_tick(world *w)
     if (w->sched.disk.capacity > 0)
         simulated_disk_tick(&w->disk, &w->sched);
     for (client *user = w->clients; user < w->clients + MAX_CLIENTS; user++) {
-        if (!user->work && w->tick < WORLD_TICKS && one_in(w, w->arrival_odds))
+        if (!user->work && w->tick < WORLD_TICKS && one_in(w, w->arrival_ticks))
             client_arrive(w, user);
     }
     if (one_in(w, 300))
@@ -469,7 +470,7 @@ static void world_tick(world *w)
     page_id spare;
     if (w->in_flight == 0 && transfers_unsaved(&w->sched) == 0 &&
         page_pool_discard(&w->sched.cache.pools[pool], &spare))
-        w->runner->discard(w->runner, pool, spare);
+        w->executor->discard(w->executor, pool, spare);
     step_limits most = scheduler_pools(&w->sched.options, w->sched.running_count);
     expect(w,
            w->sched.cache.pools[POOL_WINDOW].used_count <= most.window_pages &&
@@ -514,7 +515,7 @@ static void world_run(uint64_t seed, tally *seen)
     expect(w, seen->arrived == seen->completed + seen->cancelled, "a job did not end once");
     expect(w, w->sched.cache.held_count == 0 && scheduler_reserved(&w->sched) == 0, "a leak");
     seen->pauses += w->sched.pauses;
-    w->runner->close(w->runner);
+    w->executor->close(w->executor);
     for (uint32_t i = 0; i < MAX_DEPTH; i++)
         plan_free(&w->plans[i]);
     scheduler_free(&w->sched);
