@@ -45,7 +45,7 @@ FOLDERS = (
 )
 CLIENTS_OF_THE_API = ("chat", "catalog", "server", "bench", "cli", "programs/baton")
 # These hold nothing of an engine, so a client of the API may use them.
-STANDALONE = ("base/", "text/jinja/", "text/json_schema/", "sample/stop.")
+STANDALONE = ("base/", "text/jinja/", "text/json_schema/", "media/image_format.", "sample/stop.")
 MOST_C_FILES = 21
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
 # Outside base/os/ the compiler hides the C library's extensions. These are the ones that it cannot:

@@ -3,6 +3,7 @@
 
 #include "base/numeric.h"
 #include "media/formats.h"
+#include "media/image_format.h"
 
 enum {
     TIFF_HEADER_BYTES = 8,
@@ -90,39 +91,20 @@ void reading_take_exif(image_reading *reading, const uint8_t *bytes, size_t leng
     }
 }
 
-static bool holds(const image_file *file, size_t at, const char *signature)
-{
-    size_t length = strlen(signature);
-    return file->length >= at + length && memcmp(file->bytes + at, signature, length) == 0;
-}
-
 static bool read_any(image_reading *reading)
 {
-    static const struct {
-        size_t at;
-        const char *signature;
-        const char *name;
-        bool (*read)(image_reading *reading);
-    } formats[] = {
-        {0, "\xFF\xD8\xFF", "JPEG", read_jpeg},
-        {0, "\x89PNG", "PNG", read_png},
-        {0, "GIF8", "GIF", read_gif},
-        {0, "BM", "BMP", read_bmp},
-        {8, "WEBP", "WebP", read_webp},
-        {4, "ftypavif", "AVIF", NULL},
-        {4, "ftyphei", "HEIC", NULL},
-        {0, "II*", "TIFF", NULL},
-        {0, "%PDF", "PDF", NULL},
+    static bool (*const readers[])(image_reading *) = {
+        [IMAGE_FORMAT_JPEG] = read_jpeg, [IMAGE_FORMAT_PNG] = read_png,
+        [IMAGE_FORMAT_GIF] = read_gif,   [IMAGE_FORMAT_BMP] = read_bmp,
+        [IMAGE_FORMAT_WEBP] = read_webp,
     };
-    for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        if (!holds(reading->file, formats[i].at, formats[i].signature))
-            continue;
-        return formats[i].read
-                   ? formats[i].read(reading)
-                   : error_invalid(reading->error, NULL,
-                                   "the image is %s; convert it to JPEG or PNG", formats[i].name);
-    }
-    return error_invalid(reading->error, NULL, "the image is not JPEG, PNG, WebP, GIF or BMP");
+    image_format format = image_format_detect(reading->file->bytes, reading->file->length);
+    if (image_format_is_readable(format))
+        return readers[format](reading);
+    if (format == IMAGE_FORMAT_UNKNOWN)
+        return error_invalid(reading->error, NULL, "the image is not JPEG, PNG, WebP, GIF or BMP");
+    return error_invalid(reading->error, NULL, "the image is %s; convert it to JPEG or PNG",
+                         image_format_name(format));
 }
 
 static bitmap upright_size(const image_reading *reading)

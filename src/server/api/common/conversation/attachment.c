@@ -9,6 +9,7 @@
 #include "base/base64.h"
 #include "base/numeric.h"
 #include "base/utf8.h"
+#include "media/image_format.h"
 
 #define BASE64_FLAG ";base64"
 
@@ -68,26 +69,16 @@ bool attachment_decode(slice text, buffer *file, baton_error *error)
     return ok && (!file->failed || error_no_memory(error));
 }
 
-static bool opens_with(const buffer *file, const char *signature)
-{
-    return file->length >= strlen(signature) &&
-           memcmp(file->bytes, signature, strlen(signature)) == 0;
-}
-
 attachment_kind attachment_classify(buffer *file)
 {
-    static const char *const images[] = {"\xFF\xD8\xFF", "\x89PNG", "GIF8", "BM"};
     utf8_from_utf16(file);
     const char *bytes = buffer_string(file);
+    image_format format = image_format_detect(bytes, file->length);
     /* A PDF may be all ASCII, and is still no text to read. */
-    if (!opens_with(file, "%PDF-") && strlen(bytes) == file->length &&
+    if (format != IMAGE_FORMAT_PDF && strlen(bytes) == file->length &&
         utf8_valid_length(bytes, file->length) == file->length) {
         utf8_tidy(file);
         return ATTACHMENT_TEXT;
     }
-    bool is_image =
-        opens_with(file, "RIFF") && file->length >= 12 && memcmp(bytes + 8, "WEBP", 4) == 0;
-    for (size_t i = 0; i < COUNT_OF(images); i++)
-        is_image |= opens_with(file, images[i]);
-    return is_image ? ATTACHMENT_IMAGE : ATTACHMENT_OTHER;
+    return image_format_is_readable(format) ? ATTACHMENT_IMAGE : ATTACHMENT_OTHER;
 }
