@@ -77,8 +77,7 @@ typedef struct {
     size_t callable_count;
     size_t callable_capacity;
     chat_images images;
-    size_t offered_images; /* Those too that could not be read. */
-    size_t fetched_bytes;  /* What fetching them has cost so far. */
+    size_t fetched_bytes; /* What fetching them has cost so far. */
     double fetching_ms;
     const baton_params *params; /* The request's, for reading and fetching them. */
     size_t argument_bytes; /* What the arguments and schemas that came as strings take, parsed. */

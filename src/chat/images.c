@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool chat_images_check_room(const chat_images *images, const chat_model *model, baton_error *error)
+bool chat_images_admit(chat_images *images, const chat_model *model, baton_error *error)
 {
     if (!model->info->reads_images)
         return error_invalid(
@@ -11,7 +11,7 @@ bool chat_images_check_room(const chat_images *images, const chat_model *model, 
             "the model %s does not read images; SmolVLM and Qwen3.5 do, and as "
             "GGUF they need --mmproj. If it should, the log of its loading says why not",
             model->info->name);
-    return images->count < model->options.max_images ||
+    return images->offered++ < model->options.max_images ||
            error_invalid(error, NULL, "a request may hold at most %u images (--max-images)",
                          model->options.max_images);
 }

@@ -4,8 +4,9 @@
 #include "chat/request.h"
 #include "chat/template/image_parts.h"
 
-/* Whether the model takes one more. This and the next leave it to the caller to name the field. */
-bool chat_images_check_room(const chat_images *images, const chat_model *model, baton_error *error);
+/* Whether the model takes one more, which counts against --max-images even if it then cannot be
+ * read. This and the next leave it to the caller to name the field. */
+bool chat_images_admit(chat_images *images, const chat_model *model, baton_error *error);
 /* Checks the file's header, and takes the buffer's bytes whether or not it succeeds. The image's
  * number is the count before. */
 bool chat_images_add(chat_images *images, const chat_model *model, buffer *file, bool low_detail,

@@ -20,7 +20,8 @@ typedef struct {
     chat_image *items;
     size_t count;
     size_t capacity;
-    size_t *order; /* As the template has met them. */
+    size_t offered; /* Those too that could not be read. */
+    size_t *order;  /* As the template has met them. */
     size_t met;
 } chat_images;
 

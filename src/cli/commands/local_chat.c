@@ -79,8 +79,7 @@ static bool add_image(chat_images *images, const chat_model *model, const buffer
 {
     buffer copy = {0};
     buffer_append(&copy, file->bytes, file->length);
-    bool ok = (!copy.failed || error_no_memory(error)) &&
-              chat_images_check_room(images, model, error) &&
+    bool ok = (!copy.failed || error_no_memory(error)) && chat_images_admit(images, model, error) &&
               chat_images_add(images, model, &copy, false, error);
     buffer_free(&copy);
     return ok;

@@ -1,6 +1,7 @@
 /* Inputs with images, for a model that reads them: llama-server's `multimodal_data`, or the parts
  * of a message. Each becomes a prompt of the exchange's request, which then owns its tokens and
  * files. */
+#include "chat/images.h"
 #include "server/api/common/conversation/image.h"
 #include "server/api/embeddings/batch.h"
 #include "server/api/llama/llama.h"
@@ -29,7 +30,8 @@ static bool append_part(field part, chat_conversation *holder, buffer *text)
     image_source source = {is_wrapped ? field_member(&outer, "url") : outer, IMAGE_URL,
                            .low_detail = field_equals(field_member(&outer, "detail"), "low")};
     baton_error cause = {0};
-    if (!image_read(&source, holder, &(chat_part){0}, &cause)) {
+    if (!chat_images_admit(&holder->images, holder->model, &cause) ||
+        !image_read(&source, holder, &(chat_part){0}, &cause)) {
         *part.error = cause;
         return cause.status == BATON_ERROR_INVALID &&
                field_refuse(outer, "cannot be used: %.800s", cause.message);

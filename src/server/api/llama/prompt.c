@@ -41,7 +41,7 @@ static bool read_image(field source, const chat_model *model, chat_images *image
     if (!field_require(source, json_type_string))
         return false;
     bool ok = base64_decode(&file, json_object_get_string(source.value), field_length(source))
-                  ? (chat_images_check_room(images, model, &cause) &&
+                  ? (chat_images_admit(images, model, &cause) &&
                      chat_images_add(images, model, &file, false, &cause)) ||
                         field_refuse(source, "cannot be used: %.800s", cause.message)
                   : field_refuse(source, "must be an image file in base64");

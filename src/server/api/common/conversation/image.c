@@ -132,7 +132,6 @@ bool image_read(const image_source *source, chat_conversation *conversation, cha
     *part = (chat_part){.kind = CHAT_PART_IMAGE, .image = conversation->images.count};
     bool ok =
         monitor_allows(monitor, 0, error) &&
-        chat_images_check_room(&conversation->images, model, error) &&
         read_file(source->data, source->spelling, conversation, &file, error) &&
         monitor_allows(monitor, file.length, error) &&
         (!source->checks_whole || check_whole(conversation, &file, source->low_detail, error)) &&

@@ -16,7 +16,7 @@ typedef struct {
     bool checks_whole; /* Finds damage now, and not only once the request is submitted. */
 } image_source;
 
-/* Adds the image to the conversation, and gives the part that stands for it. BATON_ERROR_INVALID
- * blames the image, and leaves it to the caller to name the field. */
+/* Adds an image that chat_images_admit has let in, and gives the part that stands for it.
+ * BATON_ERROR_INVALID blames the image, and leaves it to the caller to name the field. */
 bool image_read(const image_source *source, chat_conversation *conversation, chat_part *part,
                 baton_error *error);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/numeric.h"
 #include "chat/formats/marked.h"
+#include "chat/images.h"
 #include "server/api/common/conversation/attachment.h"
 
 #define LONGEST_NAME 255
@@ -31,20 +32,18 @@ bool media_add_image(message_builder *self, image_source source)
     chat_conversation *conversation = self->conversation;
     const chat_model *model = conversation->model;
     bool may_refuse = self->is_latest && !self->has_history && self->message.role == CHAT_ROLE_USER;
-    if (model->info->reads_images && ++conversation->offered_images > model->options.max_images)
-        return field_refuse(source.data,
-                            "cannot be used: a request may hold at most %u images (--max-images)",
-                            model->options.max_images);
     chat_part part;
     baton_error cause = {0};
     source.checks_whole = !may_refuse;
-    if (image_read(&source, conversation, &part, &cause))
+    bool admitted = chat_images_admit(&conversation->images, model, &cause);
+    if (admitted && image_read(&source, conversation, &part, &cause))
         return message_add_part(self, part);
     if (cause.status != BATON_ERROR_INVALID) {
         *self->error = cause;
         return false;
     }
-    if (may_refuse)
+    bool is_one_too_many = !admitted && model->info->reads_images;
+    if (may_refuse || is_one_too_many)
         return field_refuse(source.data, "cannot be used: %s", cause.message);
     return add_note(self, "An image", (field){0},
                     model->info->reads_images ? "it could not be read"
