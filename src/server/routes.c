@@ -5,10 +5,12 @@
 #include "base/numeric.h"
 #include "base/os/socket.h"
 #include "base/utf8.h"
+#include "server/admin/capacity.h"
+#include "server/admin/health.h"
 #include "server/admin/metrics.h"
 #include "server/admin/model_events.h"
-#include "server/admin/native.h"
 #include "server/admin/page.h"
+#include "server/admin/text_tools.h"
 #include "server/admin/topology.h"
 #include "server/api/anthropic/anthropic.h"
 #include "server/api/common/body.h"
@@ -77,15 +79,15 @@ static const route routes[] = {
     {"GET", "/web/*", page_serve, .need = NEEDS_NOTHING},
     {"GET", "/openapi.json", page_serve_openapi, .need = NEEDS_NOTHING},
     {"GET", "/metrics", metrics_serve, .need = NEEDS_CATALOG, .shows_totals = true},
-    {"GET", "/health", native_health, .need = NEEDS_CATALOG},
+    {"GET", "/health", health_serve, .need = NEEDS_CATALOG},
     {"GET", "/topology", topology_show, .need = NEEDS_NOTHING},
-    {"GET", "/slots", native_list_slots, .need = NEEDS_A_LOOK},
-    {"POST", "/slots", native_resize_slots, .need = NEEDS_ANY_MODEL, .for_admins = true},
+    {"GET", "/slots", capacity_list_slots, .need = NEEDS_A_LOOK},
+    {"POST", "/slots", capacity_resize_slots, .need = NEEDS_ANY_MODEL, .for_admins = true},
     {"POST", "/slots/*", llama_slot_action, .need = NEEDS_GENERATOR, .may_lack_body = true},
-    {"POST", "/fit", native_fit, .need = NEEDS_GENERATOR},
-    {"POST", "/tokenize", native_tokenize, .need = NEEDS_ANY_MODEL},
-    {"POST", "/detokenize", native_detokenize, .need = NEEDS_ANY_MODEL},
-    {"POST", "/apply-template", native_apply_template, .need = NEEDS_GENERATOR},
+    {"POST", "/fit", capacity_fit, .need = NEEDS_GENERATOR},
+    {"POST", "/tokenize", text_tools_tokenize, .need = NEEDS_ANY_MODEL},
+    {"POST", "/detokenize", text_tools_detokenize, .need = NEEDS_ANY_MODEL},
+    {"POST", "/apply-template", text_tools_apply_template, .need = NEEDS_GENERATOR},
 };
 
 static bool is_routed(const char *path)

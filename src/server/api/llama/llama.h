@@ -1,4 +1,4 @@
-/* llama-server's own routes for generation. Its text utilities are in native.h. */
+/* llama-server's own routes for generation. Its text utilities are in admin/text_tools.h. */
 #pragma once
 
 #include "server/http/exchange.h"
