@@ -240,15 +240,15 @@ static step *step_make(pipeline *self, step_draft *draft, bool extras)
 
 static void step_send(pipeline *self, step_draft *draft, bool extras)
 {
-    executor *runner = &self->front.base;
+    executor *front = &self->front.base;
     step *work = step_make(self, draft, extras);
-    runner->submit(runner, work, &draft->moves);
+    front->submit(front, work, &draft->moves);
     message_queue out = {0};
     require(pipeline_executor_send(&self->front, &out, NULL));
     while (out.first)
         stage_take(self, 0, message_pop(&out));
     step_result result;
-    self->broken |= runner->poll(runner, &result) != STEP_DONE;
+    self->broken |= front->poll(front, &result) != STEP_DONE;
     if (!self->broken && step_outputs(work) <= limits.outputs) {
         size_t bytes = step_outputs(work) * tower_result_width(self->shape) * sizeof(float);
         require(arena_copy(&self->memory, result.logits, bytes));
