@@ -16,11 +16,12 @@ ENGINE_AND_BELOW = """
     text/json_schema text/tokenizer text/jinja/values text/jinja
     text/grammar/term text/grammar/tokens text/grammar/schema text/grammar/ebnf text/grammar
     media
-    compute
+    compute/parts compute/ops compute
     model/source model/builder model/families model model/vision
-    backend/host backend/reference
+    backend/host backend/reference/common backend/reference/ops backend/reference
     backend/cpu/kernels backend/cpu/avx2 backend/cpu/avx512 backend/cpu/neon backend/cpu/portable
-    backend/cpu backend backend/ggml
+    backend/cpu/common backend/cpu/ops backend/cpu backend
+    backend/ggml/common backend/ggml/ops backend/ggml
     cache
     sched
     sample

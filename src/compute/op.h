@@ -3,7 +3,7 @@
  * A new field must be added to op_facts.c too. */
 #pragma once
 
-#include "compute/weight.h"
+#include "compute/parts/weight.h"
 
 /* Names an activation: one vector of floats for each row of a step. */
 typedef uint32_t value_id;
@@ -155,8 +155,8 @@ typedef struct {
     const weight *sinks; /* For each head, the score of one more position whose value is zero. */
     /* It has no keys or values of its own, and attends through those of layer `lender`: an earlier
      * one of the same stage, group and shape. */
-    bool borrows;
-    uint32_t lender;
+    bool shares_kv;
+    uint32_t kv_layer;
     /* Each head in `query` is followed by as many gates, whose sigmoids multiply its output. */
     bool gated;
     attend_mode mode;
@@ -171,7 +171,7 @@ static inline size_t attend_query_stride(const attend_op *attend)
 
 static inline bool attend_stores(const attend_op *attend)
 {
-    return !attend->borrows && attend->mode != ATTEND_CROSS;
+    return !attend->shares_kv && attend->mode != ATTEND_CROSS;
 }
 
 /* Each row attends to every row of its span, which is a whole input. Nothing is stored. */

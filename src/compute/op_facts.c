@@ -82,7 +82,7 @@ static void attend_facts(op_facts *facts, const op *item)
     const attend_op *attend = &item->attend;
     ADD_NUMBERS(facts, attend->query, attend->key, attend->value, attend->output, attend->heads,
                 attend->kv_heads, attend->head_size, attend->scale, attend->score_cap,
-                attend->borrows, attend->lender);
+                attend->shares_kv, attend->kv_layer);
     add_norm(facts, attend->query_norm);
     add_norm(facts, attend->key_norm);
     add_norm(facts, attend->value_norm);

@@ -5,7 +5,7 @@
 const attend_op *layer_attention(const layer *source)
 {
     for (uint32_t i = 0; i < source->ops.count; i++) {
-        if (source->ops.ops[i].kind == OP_ATTEND && !source->ops.ops[i].attend.borrows)
+        if (source->ops.ops[i].kind == OP_ATTEND && !source->ops.ops[i].attend.shares_kv)
             return &source->ops.ops[i].attend;
     }
     return NULL;

@@ -75,15 +75,15 @@ static op make_experts(maker *self, uint32_t number)
     return (op){OP_EXPERTS, .experts = experts};
 }
 
-static op_list make_ops(maker *self, op_list plain, uint32_t number, bool borrows)
+static op_list make_ops(maker *self, op_list plain, uint32_t number, bool shares_kv)
 {
     op *ops = duplicate(self, plain.ops, ATTENTION_OPS, LAYER_OPS, sizeof *ops);
     attend_op *attend = &ops[1].attend;
     attend->sinks = make_floats(self, 1, attend->heads, 4);
     attend->score_cap = number == 1 ? 2 : 0;
     attend->value_norm = (row_norm){.kind = NORM_RMS, .epsilon = 1e-5f};
-    attend->borrows = borrows;
-    ops[0].project.part_count = borrows ? 1 : ops[0].project.part_count;
+    attend->shares_kv = shares_kv;
+    ops[0].project.part_count = shares_kv ? 1 : ops[0].project.part_count;
     ops[3] = make_scores(self);
     ops[4] = make_experts(self, number);
     ops[5] = (op){OP_COMBINE, .combine = {.input = self->branch,
@@ -93,7 +93,7 @@ static op_list make_ops(maker *self, op_list plain, uint32_t number, bool borrow
     return (op_list){ops, ops[4].experts.accumulate ? LAYER_OPS - 1 : LAYER_OPS};
 }
 
-const tower *mixture_tower(arena *memory, uint64_t seed, tower_shape shape, bool borrows)
+const tower *mixture_tower(arena *memory, uint64_t seed, tower_shape shape, bool shares_kv)
 {
     maker self = {.memory = memory, .random = {~seed}, .shape = shape};
     tower *made = duplicate(&self, random_tower(memory, seed, shape), 1, 1, sizeof *made);
@@ -104,8 +104,8 @@ const tower *mixture_tower(arena *memory, uint64_t seed, tower_shape shape, bool
     uint32_t count = made->layer_count;
     layer *layers = duplicate(&self, made->layers, count, count, sizeof *layers);
     for (uint32_t i = 0; i < count; i++) {
-        layers[i].ops = make_ops(&self, layers[i].ops, i, borrows && i + 1 == count);
-        layers[i].may_end_stage = !borrows || i + 1 == count;
+        layers[i].ops = make_ops(&self, layers[i].ops, i, shares_kv && i + 1 == count);
+        layers[i].may_end_stage = !shares_kv || i + 1 == count;
     }
     made->layers = layers;
     return made;

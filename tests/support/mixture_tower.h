@@ -4,4 +4,4 @@
 #include "support/random_tower.h"
 
 /* With `borrows`, the last layer reads the keys and values of the first. */
-const tower *mixture_tower(arena *memory, uint64_t seed, tower_shape shape, bool borrows);
+const tower *mixture_tower(arena *memory, uint64_t seed, tower_shape shape, bool shares_kv);

@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
-#include "backend/cpu/attention.h"
-#include "backend/cpu/delta.h"
-#include "backend/cpu/experts.h"
-#include "backend/cpu/products.h"
-#include "backend/cpu/rowwise.h"
-#include "backend/cpu/whole_spans.h"
+#include "backend/cpu/ops/attend.h"
+#include "backend/cpu/ops/delta.h"
+#include "backend/cpu/ops/experts.h"
+#include "backend/cpu/ops/project.h"
+#include "backend/cpu/ops/combine.h"
+#include "backend/cpu/ops/attend_whole.h"
 #include "backend/host/carry.h"
 #include "base/numeric.h"
 #include "base/os/pages.h"
@@ -79,11 +79,11 @@ static void keep_output_rows(cpu_backend *self)
     self->space.rows = kept;
 }
 
-static bool layer_borrows(const layer *source)
+static bool layer_shares_kv(const layer *source)
 {
     for (const op *item = source->ops.ops; item < source->ops.ops + source->ops.count; item++) {
         if (item->kind == OP_ATTEND)
-            return item->attend.borrows;
+            return item->attend.shares_kv;
     }
     return false;
 }
@@ -94,7 +94,7 @@ static bool stores_last(const cpu_backend *self, uint32_t number)
 {
     const tower *model = self->options.tower;
     uint32_t later = number + 1;
-    while (later < self->options.end_layer && layer_borrows(&model->layers[later]))
+    while (later < self->options.end_layer && layer_shares_kv(&model->layers[later]))
         later++;
     return later == model->layer_count;
 }
@@ -117,7 +117,7 @@ static void run_attend(cpu_backend *self, const attend_op *attend, const step *w
         .rows = self->rows,
         .turns = self->turns,
         .store = &self->host.store,
-        .layer_offset = self->host.store.layer_offsets[attend->borrows ? attend->lender : number],
+        .layer_offset = self->host.store.layer_offsets[attend->shares_kv ? attend->kv_layer : number],
         .group = group,
         .state = model->groups[group],
         .outputs_only = stores_last(self, number)};

@@ -1,5 +1,5 @@
 /* What the module exports. */
-#include "backend/ggml/registry.h"
+#include "backend/ggml/common/registry.h"
 #include "backend/ggml/runner.h"
 #include "base/build_name.h"
 

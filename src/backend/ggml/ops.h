@@ -1,7 +1,7 @@
 /* The translation of each kind of op. */
 #pragma once
 
-#include "backend/ggml/graph.h"
+#include "backend/ggml/common/graph.h"
 
 /* rowwise.c */
 void embed_translate(translation *self, const op *current);

@@ -3,7 +3,7 @@
  * device needs, whether it can run them, and in how much room. */
 #pragma once
 
-#include "backend/ggml/batch.h"
+#include "backend/ggml/common/batch.h"
 
 size_t probe_count(void);
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "backend/ggml/probes.h"
-#include "backend/ggml/registry.h"
+#include "backend/ggml/common/registry.h"
 #include "backend/ggml/translate.h"
 #include "base/units.h"
 #include "compute/op_facts.h"

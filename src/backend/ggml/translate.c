@@ -1,7 +1,7 @@
 #include "backend/ggml/translate.h"
 
 #include "backend/ggml/ops.h"
-#include "backend/ggml/registry.h"
+#include "backend/ggml/common/registry.h"
 
 /* ggml aborts when a context is full, so these are generous counts of tensors. */
 enum {

@@ -1,7 +1,7 @@
 /* From a batch and a range of a tower to a graph. */
 #pragma once
 
-#include "backend/ggml/graph.h"
+#include "backend/ggml/common/graph.h"
 
 /* Fails, with BATON_ERROR_UNSUPPORTED, unless the weights' device can run every node. Free the
  * graph even then. */

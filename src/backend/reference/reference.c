@@ -5,9 +5,9 @@
 #include <stdlib.h>
 
 #include "backend/host/carry.h"
-#include "backend/reference/delta.h"
-#include "backend/reference/rowwise.h"
-#include "backend/reference/whole_spans.h"
+#include "backend/reference/ops/delta.h"
+#include "backend/reference/common/arithmetic.h"
+#include "backend/reference/ops/attend_whole.h"
 #include "compute/op_facts.h"
 #include "format/half.h"
 
@@ -32,7 +32,7 @@ static float *stored_key(const reference *self, attention_call call, const step_
     uint32_t group = self->options.tower->layers[call.layer].group;
     page_id page = step_pages(call.work)[span->tables[group] + position / PAGE_TOKENS];
     uint8_t *part = page_store_page(store, group, page) +
-                    store->layer_offsets[call.op->borrows ? call.op->lender : call.layer];
+                    store->layer_offsets[call.op->shares_kv ? call.op->kv_layer : call.layer];
     size_t slot = kv_head * PAGE_TOKENS + position % PAGE_TOKENS;
     return (float *)part + slot * 2 * call.op->head_size;
 }

@@ -216,11 +216,11 @@ static void read_qkv(const decoder *d, project_op *qkv)
 void decoder_emit_attention(const decoder *d, attend_op attend, value_id output)
 {
     builder *b = d->builder;
-    bool keys_are_values = attend.value == attend.key && !attend.borrows;
+    bool keys_are_values = attend.value == attend.key && !attend.shares_kv;
     project_op qkv = {
         .input = VALUE_STREAM,
         .norm = decoder_norm(d, NAMES("input_layernorm", "attn_norm"), d->width),
-        .part_count = attend.borrows    ? 1
+        .part_count = attend.shares_kv    ? 1
                       : keys_are_values ? 2
                                         : 3,
         .parts = {{.output = attend.query}, {.output = attend.key}, {.output = attend.value}}};
@@ -235,7 +235,7 @@ void decoder_emit_attention(const decoder *d, attend_op attend, value_id output)
     uint32_t size = attend.head_size;
     if (d->style.head_norms)
         attend.query_norm = decoder_norm(d, NAMES("self_attn.q_norm", "attn_q_norm"), size);
-    if (d->style.head_norms && !attend.borrows)
+    if (d->style.head_norms && !attend.shares_kv)
         attend.key_norm = decoder_norm(d, NAMES("self_attn.k_norm", "attn_k_norm"), size);
     if (d->style.sinks)
         attend.sinks =

@@ -19,10 +19,10 @@
 typedef struct {
     decoder blocks;
     value_id branch;
-    uint32_t first_borrower;
+    uint32_t first_sharer;
     /* By whether a layer slides. */
     attend_op attention[2];
-    uint32_t lender[2];
+    uint32_t kv_layer[2];
     /* The layers' own embeddings, side by side. */
     uint32_t own_width;
     const weight *own_table;
@@ -105,21 +105,21 @@ static attend_op read_attention(const decoder *d, uint32_t index, bool slides)
 
 /* A borrower reads the last layer of its own type that has keys, so no stage may end in between.
  * Files may still hold the weights that it would have made its own with. */
-static void borrow(gemma4 *self, uint32_t index, uint32_t lender, attend_op *attend)
+static void borrow(gemma4 *self, uint32_t index, uint32_t kv_layer, attend_op *attend)
 {
     static const names unused[] = {{"self_attn.k_proj", "attn_k"},
                                    {"self_attn.v_proj", "attn_v"},
                                    {"self_attn.k_norm", "attn_k_norm"}};
     builder *b = self->blocks.builder;
-    if (lender == NO_LAYER) {
+    if (kv_layer == NO_LAYER) {
         source_fail(b->files, BATON_ERROR_MODEL,
                     "layer %u shares keys and values, but no earlier layer of its type has any",
                     index);
         return;
     }
-    attend->borrows = true;
-    attend->lender = lender;
-    for (uint32_t i = lender; i < index; i++)
+    attend->shares_kv = true;
+    attend->kv_layer = kv_layer;
+    for (uint32_t i = kv_layer; i < index; i++)
         b->layers[i].may_end_stage = false;
     for (size_t i = 0; i < COUNT_OF(unused); i++)
         builder_skip(b, unused[i]);
@@ -131,10 +131,10 @@ static void emit_attention(gemma4 *self, uint32_t index)
     if (!self->attention[slides].heads)
         self->attention[slides] = read_attention(&self->blocks, index, slides);
     attend_op attend = self->attention[slides];
-    if (index < self->first_borrower)
-        self->lender[slides] = index;
+    if (index < self->first_sharer)
+        self->kv_layer[slides] = index;
     else
-        borrow(self, index, self->lender[slides], &attend);
+        borrow(self, index, self->kv_layer[slides], &attend);
     gemma_emit_attention(&self->blocks, attend, self->branch);
 }
 
@@ -190,7 +190,7 @@ static void emit_feed_forward(const gemma4 *self, uint32_t index)
                                         index, 0, 1, BUILDER_MAX_WIDTH);
     bool doubles = source_flag(files, NAMES("use_double_wide_mlp", NULL), false);
     gemma_emit_feed_forward(
-        &self->blocks, doubles && index >= self->first_borrower ? 2 * width : width, self->branch);
+        &self->blocks, doubles && index >= self->first_sharer ? 2 * width : width, self->branch);
     if (source_flag(files, NAMES("enable_moe_block", NULL),
                     builder_has(b, NAMES(NULL, "ffn_gate_inp"))))
         emit_experts(self);
@@ -290,7 +290,7 @@ static void emit_layer(gemma4 *self, uint32_t index)
 
 static void build_gemma4(builder *b)
 {
-    gemma4 self = {.lender = {NO_LAYER, NO_LAYER}};
+    gemma4 self = {.kv_layer = {NO_LAYER, NO_LAYER}};
     decoder *d = &self.blocks;
     if (!gemma_open(d, b,
                     (decoder_style){.head_norms = true, .full_every = 6, .last_is_full = true}))
@@ -298,7 +298,7 @@ static void build_gemma4(builder *b)
     check_layer_settings(b->files);
     self.branch = builder_value(b, d->width);
     names borrowers = NAMES("num_kv_shared_layers", "attention.shared_kv_layers");
-    self.first_borrower = d->layers - source_count(b->files, borrowers, 0, 0, d->layers);
+    self.first_sharer = d->layers - source_count(b->files, borrowers, 0, 0, d->layers);
     read_own_embeddings(&self);
     for (uint32_t i = 0; i < d->layers && !b->files->failed; i++) {
         builder_begin_layer(b);

@@ -363,9 +363,9 @@ static void check_overflow(scene *self)
 }
 
 /* Its scores are made to differ, since a device may break a tie either way. */
-static const tower *untied_mixture(scene *self, tower_shape shape, bool borrows)
+static const tower *untied_mixture(scene *self, tower_shape shape, bool shares_kv)
 {
-    const tower *model = mixture_tower(&self->memory, 6, shape, borrows);
+    const tower *model = mixture_tower(&self->memory, 6, shape, shares_kv);
     for (uint32_t i = 0; i < model->layer_count; i++) {
         ((op *)model->layers[i].ops.ops)[4].experts.chosen = 4; /* Metal has no kernel for 3. */
         const weight *table = model->layers[i].ops.ops[3].embed.table;

@@ -1,0 +1,264 @@
+/* Each of a row's choices takes a assignment. Assignments are ordered by expert and cut into bands, so an
+ * expert's weights are read once for all the rows that chose it.
+ *
+ * The way back is split by output: a task takes some panels through every band in turn. Each
+ * output thus gets its experts in the order of their numbers, whatever rows share the step. */
+#include "backend/cpu/ops/experts.h"
+
+#include "backend/cpu/common/matrix_product.h"
+#include "backend/cpu/ops/combine.h"
+#include "base/exp.h"
+
+enum {
+    TASK_ROWS = 4,
+    TASK_ASSIGNMENTS = 8,
+    TASKS_A_THREAD = 8,
+};
+
+typedef struct {
+    uint32_t expert;
+    float share;
+    uint32_t assignment;
+} choice;
+
+typedef struct {
+    uint32_t row;
+    float share;
+    uint32_t band;
+} assignment;
+
+typedef struct {
+    const workspace *space;
+    const experts_op *op;
+    loaded_norm norm;
+    const float *scales;
+    matrix_product gate;
+    matrix_product up;
+    matrix_product down;
+    uint32_t rows;
+    uint32_t assignment_count;
+    uint32_t band_count;
+    uint32_t task_panels;
+    size_t hidden_stride;
+
+    size_t shared_bytes; /* Of what follows. */
+    choice *choices;     /* [row][chosen] */
+    assignment *assignments;
+    band *bands;
+    float *hidden; /* [assignment] */
+    uint8_t *for_gate;
+    uint8_t *for_up; /* The same, if the two have one type. */
+    uint8_t *for_down;
+} experts_plan;
+
+/* Before the scratch exists, this only adds up its size. */
+static void *take(experts_plan *plan, size_t count, size_t size)
+{
+    uint8_t *taken = plan->space->shared ? plan->space->shared + plan->shared_bytes : NULL;
+    plan->shared_bytes += round_up(count * size, LINE_BYTES);
+    return taken;
+}
+
+static void make_plan(experts_plan *plan, const workspace *space, const experts_op *experts,
+                      uint32_t rows)
+{
+    *plan = (experts_plan){.space = space,
+                           .op = experts,
+                           .norm = norm_load(space, experts->norm),
+                           .scales = weight_set_vector(&space->weights, experts->scales),
+                           .gate = product_load(space, experts->gate.matrices, experts->gate.biases),
+                           .up = product_load(space, experts->up.matrices, experts->up.biases),
+                           .down = product_load(space, experts->down.matrices, experts->down.biases),
+                           .rows = rows,
+                           .assignment_count = rows * experts->chosen};
+    size_t tasks = (size_t)thread_pool_size(space->threads) * TASKS_A_THREAD;
+    plan->task_panels = (uint32_t)divide_up(plan->down.panels, tasks);
+    plan->hidden_stride = (size_t)plan->up.panels * space->kernels->panel_rows;
+    size_t assignments = plan->assignment_count;
+    plan->choices = take(plan, assignments, sizeof(choice));
+    plan->assignments = take(plan, assignments, sizeof(assignment));
+    plan->bands = take(plan, assignments, sizeof(band));
+    plan->hidden = take(plan, assignments, plan->hidden_stride * sizeof(float));
+    plan->for_gate = take(plan, assignments, plan->gate.token_bytes);
+    plan->for_up = plan->up.kernel == plan->gate.kernel ? plan->for_gate
+                                                        : take(plan, assignments, plan->up.token_bytes);
+    plan->for_down = take(plan, assignments, plan->down.token_bytes);
+}
+
+/* ---- Routing ---- */
+
+/* Best first. Scores that are not numbers still leave `chosen` different experts. */
+static void choose_experts(const experts_op *experts, const float *scores, choice *best)
+{
+    for (uint32_t expert = 0; expert < experts->count; expert++) {
+        uint32_t place = MIN(expert, experts->chosen);
+        for (; place > 0 && scores[expert] > scores[best[place - 1].expert]; place--) {
+            if (place < experts->chosen)
+                best[place] = best[place - 1];
+        }
+        if (place < experts->chosen)
+            best[place].expert = expert;
+    }
+}
+
+static void route_row(const experts_plan *plan, uint32_t row)
+{
+    const experts_op *experts = plan->op;
+    const float *scores = workspace_row(plan->space, experts->scores, row);
+    choice *best = plan->choices + (size_t)row * experts->chosen;
+    choose_experts(experts, scores, best);
+    float highest = scores[best->expert];
+    float total = 0;
+    for (uint32_t i = 0; i < (experts->renormalise ? experts->chosen : experts->count); i++)
+        total += exp_f32(scores[experts->renormalise ? best[i].expert : i] - highest);
+    for (choice *made = best; made < best + experts->chosen; made++) {
+        made->share = exp_f32(scores[made->expert] - highest) / total;
+        made->share *= plan->scales ? plan->scales[made->expert] : 1;
+    }
+}
+
+static void route_rows(void *context, uint32_t task, uint32_t worker)
+{
+    (void)worker;
+    const experts_plan *plan = context;
+    for (uint32_t row = task * TASK_ROWS; row < MIN((task + 1) * TASK_ROWS, plan->rows); row++)
+        route_row(plan, row);
+}
+
+static void add_bands(experts_plan *plan, uint32_t expert, uint32_t first, uint32_t count)
+{
+    for (uint32_t at = 0; at < count; at += band_size(count)) {
+        band added = {first + at, MIN(band_size(count), count - at), expert};
+        for (uint32_t i = 0; i < added.tokens; i++)
+            plan->assignments[added.first + i].band = plan->band_count;
+        plan->bands[plan->band_count++] = added;
+    }
+}
+
+static void assign_rows(experts_plan *plan)
+{
+    uint32_t next[MAX_EXPERTS];
+    memset(next, 0, plan->op->count * sizeof *next);
+    for (uint32_t i = 0; i < plan->assignment_count; i++)
+        next[plan->choices[i].expert]++;
+    for (uint32_t expert = 0, first = 0; expert < plan->op->count; expert++) {
+        uint32_t count = next[expert];
+        add_bands(plan, expert, first, count);
+        next[expert] = first;
+        first += count;
+    }
+    for (uint32_t i = 0; i < plan->assignment_count; i++) {
+        choice *made = &plan->choices[i];
+        made->assignment = next[made->expert]++;
+        plan->assignments[made->assignment].row = i / plan->op->chosen;
+        plan->assignments[made->assignment].share = made->share;
+    }
+}
+
+/* ---- Products ---- */
+
+static band band_of(const experts_plan *plan, uint32_t index)
+{
+    return plan->bands[plan->assignments[index].band];
+}
+
+static void prepare_row(const experts_plan *plan, const matrix_product *product, uint8_t *prepared, uint32_t row,
+                     const float *input)
+{
+    const choice *best = plan->choices + (size_t)row * plan->op->chosen;
+    band first = band_of(plan, best->assignment);
+    product_prepare(product, prepared, first, best->assignment, input);
+    for (const choice *made = best + 1; made < best + plan->op->chosen; made++)
+        product_repeat(product, prepared, first, best->assignment, band_of(plan, made->assignment), made->assignment);
+}
+
+static void prepare_rows(void *context, uint32_t task, uint32_t worker)
+{
+    const experts_plan *plan = context;
+    for (uint32_t row = task * TASK_ROWS; row < MIN((task + 1) * TASK_ROWS, plan->rows); row++) {
+        const float *input = norm_apply(plan->space, &plan->norm, plan->op->input, row, worker);
+        prepare_row(plan, &plan->gate, plan->for_gate, row, input);
+        if (plan->for_up != plan->for_gate)
+            prepare_row(plan, &plan->up, plan->for_up, row, input);
+    }
+}
+
+/* A task is one panel for one band. */
+static void multiply_up(void *context, uint32_t task, uint32_t worker)
+{
+    const experts_plan *plan = context;
+    const workspace *space = plan->space;
+    band part = plan->bands[task / plan->up.panels];
+    size_t panel = task % plan->up.panels;
+    size_t width = space->kernels->panel_rows;
+    float *sums = workspace_private(space, worker);
+    float *gates = sums + part.tokens * width;
+    product_multiply(space, &plan->up, plan->for_up, part, panel, worker, sums);
+    product_multiply(space, &plan->gate, plan->for_gate, part, panel, worker, gates);
+    space->kernels->gate(plan->op->activation, gates, sums, part.tokens * width);
+    for (size_t token = 0; token < part.tokens; token++)
+        memcpy(plan->hidden + (part.first + token) * plan->hidden_stride + panel * width,
+               sums + token * width, width * sizeof *sums);
+}
+
+static void prepare_hidden(void *context, uint32_t task, uint32_t worker)
+{
+    (void)worker;
+    const experts_plan *plan = context;
+    for (uint32_t i = task * TASK_ASSIGNMENTS; i < MIN((task + 1) * TASK_ASSIGNMENTS, plan->assignment_count); i++)
+        product_prepare(&plan->down, plan->for_down, band_of(plan, i), i,
+                       plan->hidden + i * plan->hidden_stride);
+}
+
+static void add_share(float *restrict to, const float *restrict from, float share, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        to[i] += share * from[i];
+}
+
+static void multiply_down(void *context, uint32_t task, uint32_t worker)
+{
+    const experts_plan *plan = context;
+    const workspace *space = plan->space;
+    size_t width = space->kernels->panel_rows;
+    size_t first = (size_t)task * plan->task_panels * width;
+    size_t end = MIN(first + plan->task_panels * width, plan->down.rows);
+    for (uint32_t row = 0; !plan->op->accumulate && row < plan->rows; row++)
+        memset(workspace_row(space, plan->op->output, row) + first, 0,
+               (end - first) * sizeof(float));
+    float *sums = workspace_private(space, worker);
+    for (const band *part = plan->bands; part < plan->bands + plan->band_count; part++) {
+        for (size_t at = first; at < end; at += width) {
+            product_multiply(space, &plan->down, plan->for_down, *part, at / width, worker, sums);
+            for (size_t token = 0; token < part->tokens; token++) {
+                assignment taken = plan->assignments[part->first + token];
+                add_share(workspace_row(space, plan->op->output, taken.row) + at,
+                          sums + token * width, taken.share, MIN(width, end - at));
+            }
+        }
+    }
+}
+
+scratch_size experts_scratch(const workspace *space, const op *current, uint32_t rows)
+{
+    experts_plan plan;
+    make_plan(&plan, space, &current->experts, rows);
+    size_t bytes = MAX(product_private_bytes(&plan.gate), product_private_bytes(&plan.up));
+    return (scratch_size){plan.shared_bytes, MAX(bytes, product_private_bytes(&plan.down))};
+}
+
+void experts_run(const workspace *space, const op *current)
+{
+    experts_plan plan;
+    make_plan(&plan, space, &current->experts, space->rows);
+    thread_pool *threads = space->threads;
+    uint32_t row_tasks = (uint32_t)divide_up(plan.rows, TASK_ROWS);
+    thread_pool_run(threads, row_tasks, route_rows, &plan);
+    assign_rows(&plan);
+    thread_pool_run(threads, row_tasks, prepare_rows, &plan);
+    thread_pool_run(threads, plan.band_count * plan.up.panels, multiply_up, &plan);
+    thread_pool_run(threads, (uint32_t)divide_up(plan.assignment_count, TASK_ASSIGNMENTS), prepare_hidden,
+                    &plan);
+    thread_pool_run(threads, (uint32_t)divide_up(plan.down.panels, plan.task_panels), multiply_down,
+                    &plan);
+}

@@ -1,0 +1,355 @@
+/* OP_ATTEND and OP_ATTEND_WHOLE, a block of the batch at a time. */
+#include "backend/ggml/ops.h"
+#include "backend/ggml/common/versions.h"
+
+#define HALF_MINUS_INFINITY 0xFC00
+#define STORED_HIGHEST 65024.0f /* Still a finite half after it is rounded to Q8_0. */
+#define NEVER_TURNS 1e30f       /* A divisor of positions. */
+#define ANY_AXIS ROPE_AXES
+#define PIECE_MAX_WORDS 512 /* Vulkan copies only a part of a longer row of integers. */
+
+/* ---- RoPE ---- */
+
+/* ggml divides a position by these, once its own frequencies are made 1. */
+static void write_divisors(const void *subject, uint32_t axis, float *values)
+{
+    const rope *rotation = subject;
+    for (uint32_t pair = 0; pair < rotation->pairs; pair++) {
+        float frequency = rotation->frequencies[pair];
+        bool turns = frequency != 0 && (axis == ANY_AXIS || rotation->axes[pair] == axis);
+        values[pair] = turns ? 1 / frequency : NEVER_TURNS;
+    }
+}
+
+/* Which rows a RoPE turns. The others stand at position 0. */
+enum {
+    ALL_ROWS,
+    SHORT_ROWS,
+    LONG_ROWS,
+};
+
+static void write_places(const batch *work, const graph_input *input, void *bytes)
+{
+    for (uint32_t i = 0; i < work->row_count; i++) {
+        const step_row *row = &work->rows[i];
+        bool stands = input->detail == (row->span->is_long ? SHORT_ROWS : LONG_ROWS);
+        ((uint32_t *)bytes)[i] = stands ? 0 : row->place.axes[input->number];
+    }
+}
+
+/* Where the axes may differ, each turns its own pairs and leaves the others. */
+static node *rows_turned(translation *self, const rope *rotation, uint32_t rows, node *heads)
+{
+    bool by_axis = rotation->axes && self->work->work->count.places > 0;
+    int mode = rotation->pairing == ROPE_HALVES ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
+    for (uint32_t axis = 0; axis < (by_axis ? ROPE_AXES : 1); axis++) {
+        node *places = input_of(self, (graph_input){write_places, .number = axis, .detail = rows},
+                                GGML_TYPE_I32, self->work->row_count, 1);
+        node *divisors = weights_constant(self->weights, write_divisors, rotation,
+                                          by_axis ? axis : ANY_AXIS, rotation->pairs, 1);
+        float magnitude = axis == 0 && rows != LONG_ROWS ? rotation->magnitude : 1;
+        heads = ggml_rope_ext(self->context, heads, places, divisors, 2 * (int)rotation->pairs,
+                              mode, 0, 1, 1, 0, magnitude, 0, 0);
+    }
+    return heads;
+}
+
+static node *turned(translation *self, const rope *rotation, node *heads)
+{
+    if (!rotation || rotation->pairs == 0)
+        return heads;
+    if (!rotation->when_long)
+        return rows_turned(self, rotation, ALL_ROWS, heads);
+    heads = rows_turned(self, rotation, SHORT_ROWS, heads);
+    return rows_turned(self, rotation->when_long, LONG_ROWS, heads);
+}
+
+/* ---- A block's inputs ---- */
+
+static void unmask(void *mask, stretch seen)
+{
+    memset((uint16_t *)mask + seen.at, 0, seen.count * sizeof(uint16_t));
+}
+
+static void write_mask(const batch *work, const graph_input *input, void *bytes)
+{
+    const attention_block *block = &work->blocks[input->number];
+    for (size_t i = 0, count = (size_t)block->rows * block->cells; i < count; i++)
+        ((uint16_t *)bytes)[i] = HALF_MINUS_INFINITY;
+    block_visit(work, block, unmask, bytes);
+}
+
+typedef struct {
+    int32_t *numbers;
+    int64_t reach;
+} bias_rows;
+
+static void number_bias_rows(void *context, stretch seen)
+{
+    const bias_rows *rows = context;
+    for (uint32_t i = 0; i < seen.count; i++)
+        rows->numbers[seen.at + i] =
+            (int32_t)(rows->reach + MAX(-rows->reach, MIN(seen.distance + i, rows->reach)));
+}
+
+static void write_bias_rows(const batch *work, const graph_input *input, void *bytes)
+{
+    memset(bytes, 0, ggml_nbytes(input->tensor));
+    block_visit(work, &work->blocks[input->number], number_bias_rows,
+                &(bias_rows){bytes, input->detail});
+}
+
+/* A row for each distance. */
+static void write_biases(const void *subject, uint32_t heads, float *values)
+{
+    const position_bias *bias = subject;
+    size_t distances = 2 * (size_t)bias->reach + 1;
+    for (size_t i = 0; i < distances * heads; i++)
+        values[i] = bias->values[i % heads * distances + i / heads];
+}
+
+/* A page is `detail` pieces. The last page fills up the block's cells. */
+static void write_pieces(const batch *work, const graph_input *input, void *bytes)
+{
+    const attention_block *block = &work->blocks[input->number];
+    uint32_t *number = bytes;
+    for (uint32_t i = 0; i < block->cells / PAGE_TOKENS; i++) {
+        page_id page = work->pages[block->first_page + MIN(i, block->page_count - 1)];
+        for (uint32_t piece = 0; piece < input->detail; piece++)
+            *number++ = page * input->detail + piece;
+    }
+}
+
+/* ---- Attending ---- */
+
+/* Its tensors are matrices, with all the heads of a row or cell side by side. */
+typedef struct {
+    node *queries;
+    node *keys;
+    node *values;
+    uint32_t heads;
+    uint32_t kv_heads;
+    float scale;
+    float score_cap;
+    node *sinks;
+    const position_bias *bias;
+
+    /* Once it is narrowed to a block. */
+    node *mask;
+    node *bias_rows;
+} attention;
+
+/* Pages are gathered as integers, bit for bit. As anything else, they would become floats. */
+static node *block_cells(translation *self, node *source, uint32_t index)
+{
+    const attention_block *block = &self->work->blocks[index];
+    if (!block->gathers)
+        return rows_slice(self, source, block->first_cell, block->cells);
+    size_t page_words = source->nb[1] * PAGE_TOKENS / sizeof(int32_t);
+    uint32_t pieces = (uint32_t)divide_up(page_words, PIECE_MAX_WORDS);
+    while (page_words % pieces != 0)
+        pieces++;
+    node *pool = bytes_as(self, source, GGML_TYPE_I32, page_words / pieces,
+                          (size_t)source->ne[1] / PAGE_TOKENS * pieces);
+    node *numbers = input_of(self, (graph_input){write_pieces, .number = index, .detail = pieces},
+                             GGML_TYPE_I32, (size_t)block->cells / PAGE_TOKENS * pieces, 1);
+    return bytes_as(self, ggml_get_rows(self->context, pool, numbers), source->type,
+                    (size_t)source->ne[0], block->cells);
+}
+
+/* [size, rows, heads] */
+static node *by_head(translation *self, node *matrix, uint32_t heads)
+{
+    return ggml_permute(self->context, heads_split(self, matrix, heads), 0, 2, 1, 3);
+}
+
+static node *halved(translation *self, node *cells)
+{
+    return cells->type == GGML_TYPE_F32 ? ggml_cast(self->context, cells, GGML_TYPE_F16) : cells;
+}
+
+static node *unblocked(translation *self, node *cells)
+{
+    return ggml_is_quantized(cells->type) ? ggml_cast(self->context, cells, GGML_TYPE_F32) : cells;
+}
+
+/* NULL if the device cannot. */
+static node *attend_fused(translation *self, const attention *call)
+{
+    /* CUDA accepts a cap on heads of any size, and then traps unless they are of these. */
+    int64_t size = call->queries->ne[0] / call->heads;
+    if (call->score_cap != 0 && size != 128 && size != 256)
+        return NULL;
+    node *output = ggml_flash_attn_ext(self->context, by_head(self, call->queries, call->heads),
+                                       by_head(self, halved(self, call->keys), call->kv_heads),
+                                       by_head(self, halved(self, call->values), call->kv_heads),
+                                       call->mask, call->scale, 0, call->score_cap);
+    ggml_flash_attn_ext_add_sinks(with_float_sums(output), call->sinks);
+    return ggml_backend_dev_supports_op(self->weights->device, output)
+               ? heads_merge(self, output, (size_t)output->ne[0])
+               : NULL;
+}
+
+static node *slice_biases(translation *self, const attention *call, size_t first, size_t count)
+{
+    struct ggml_context *context = self->context;
+    node *table = weights_constant(self->weights, write_biases, call->bias, call->heads,
+                                   call->heads, 2 * (size_t)call->bias->reach + 1);
+    node *numbers = rows_slice(self, call->bias_rows, first, count);
+    node *found =
+        ggml_get_rows(context, table, ggml_reshape_1d(context, numbers, ggml_nelements(numbers)));
+    found = ggml_reshape_3d(context, found, call->heads, numbers->ne[0], numbers->ne[1]);
+    return ggml_cont(context, ggml_permute(context, found, 2, 0, 1, 3));
+}
+
+/* Here the keys are [size, cells, heads], and the values [cells, size, heads]. */
+static node *attend_slice(translation *self, void *argument, uint32_t index)
+{
+    const attention *call = argument;
+    struct ggml_context *context = self->context;
+    size_t first = (size_t)index * SCORED_ROWS;
+    size_t count = MIN((size_t)call->queries->ne[1] - first, SCORED_ROWS);
+    node *queries = by_head(self, rows_slice(self, call->queries, first, count), call->heads);
+    node *scores = with_float_sums(ggml_mul_mat(context, call->keys, queries));
+    float scale = call->scale;
+    if (call->score_cap != 0) {
+        scores = ggml_tanh(context, ggml_scale(context, scores, scale / call->score_cap));
+        scale = call->score_cap;
+    }
+    if (call->bias_rows) {
+        scores = ggml_scale(context, scores, scale);
+        scores = ggml_add(context, scores, slice_biases(self, call, first, count));
+        scale = 1;
+    }
+    node *mask = call->mask ? rows_slice(self, call->mask, first, count) : NULL;
+    node *shares = ggml_soft_max_ext(context, scores, mask, scale, 0);
+    ggml_soft_max_add_sinks(shares, call->sinks);
+    node *output = ggml_permute(context, ggml_mul_mat(context, call->values, shares), 0, 2, 1, 3);
+    return ggml_cont_2d(context, output, call->queries->ne[0], (int64_t)count);
+}
+
+static node *attend_plainly(translation *self, attention call)
+{
+    node *values = heads_split(self, unblocked(self, call.values), call.kv_heads);
+    call.values = ggml_cont(self->context, ggml_permute(self->context, values, 1, 2, 0, 3));
+    call.keys = by_head(self, unblocked(self, call.keys), call.kv_heads);
+    size_t slices = divide_up((size_t)call.queries->ne[1], SCORED_ROWS);
+    return rows_join(self, attend_slice, &call, (index_range){0, (uint32_t)slices});
+}
+
+static node *attend_block(translation *self, void *argument, uint32_t index)
+{
+    const attention_block *block = &self->work->blocks[index];
+    attention call = *(const attention *)argument;
+    call.queries = rows_slice(self, call.queries, block->first_row, block->rows);
+    call.keys = block_cells(self, call.keys, index);
+    call.values = block_cells(self, call.values, index);
+    if (block->masks)
+        call.mask = input_of(self, (graph_input){write_mask, .number = index}, GGML_TYPE_F16,
+                             block->cells, block->rows);
+    if (call.bias->values) {
+        graph_input wanted = {write_bias_rows, .number = index, .detail = call.bias->reach};
+        call.bias_rows = input_of(self, wanted, GGML_TYPE_I32, block->cells, block->rows);
+    }
+    node *output = call.bias_rows ? NULL : attend_fused(self, &call);
+    return output ? output : attend_plainly(self, call);
+}
+
+/* ---- The ops ---- */
+
+static void write_cells(const batch *work, const graph_input *input, void *bytes)
+{
+    for (uint32_t i = 0; i < work->row_count; i++) {
+        const step_row *row = &work->rows[i];
+        const page_id *table = step_pages(work->work) + row->span->tables[input->number];
+        ((int64_t *)bytes)[i] =
+            (int64_t)table[row->position / PAGE_TOKENS] * PAGE_TOKENS + row->position % PAGE_TOKENS;
+    }
+}
+
+static node *heads_normalised(translation *self, value_id value, uint32_t heads, row_norm norm)
+{
+    return normalised(self, norm, heads_split(self, self->values[value], heads));
+}
+
+/* Nodes that do not depend on each other are put side by side, where a GPU runs them at once. */
+static void store(translation *self, const attend_op *attend, const page_part *parts, node *queries)
+{
+    node *heads[] = {
+        [PART_KEYS] =
+            turned(self, attend->rope,
+                   heads_normalised(self, attend->key, attend->kv_heads, attend->key_norm)),
+        [PART_VALUES] = heads_normalised(self, attend->value, attend->kv_heads, attend->value_norm),
+    };
+    run_now(self, self->values[attend->key]);
+    run_now(self, self->values[attend->value]);
+    if (queries)
+        run_now(self, queries);
+    for (size_t i = 0; i < COUNT_OF(heads); i++) {
+        /* An infinity in the pool would reach, through the mask, a block's other sequences. */
+        heads[i] = ggml_clamp(self->context, heads[i], -STORED_HIGHEST, STORED_HIGHEST);
+        run_now(self, heads[i]);
+    }
+    node *cells = input_of(self, (graph_input){write_cells, .number = parts->group}, GGML_TYPE_I64,
+                           self->work->row_count, 1);
+    size_t size = stored_head_size(self->work->options, attend);
+    for (size_t i = 0; i < COUNT_OF(heads); i++)
+        run_now(self, ggml_set_rows(self->context, parts[i].tensor,
+                                    heads_merge(self, heads[i], size), cells));
+}
+
+void attend_translate(translation *self, const op *current)
+{
+    const attend_op *attend = &current->attend;
+    uint32_t owner = attend->shares_kv ? attend->kv_layer : self->layer_number;
+    const page_part *keys = state_part(self->state, owner, PART_KEYS);
+    const page_part *values = state_part(self->state, owner, PART_VALUES);
+    if (attend->mode == ATTEND_STORE) {
+        store(self, attend, keys, NULL);
+        return;
+    }
+    size_t size = attend->head_size;
+    size_t stored_size = stored_head_size(self->work->options, attend);
+    node *both = heads_split(self, self->values[attend->query], attend->heads);
+    node *queries = attend->gated ? columns_slice(self, both, 0, size) : both;
+    queries = turned(self, attend->rope, normalised(self, attend->query_norm, queries));
+    if (attend_stores(attend))
+        store(self, attend, keys, queries);
+    attention call = {.queries = heads_merge(self, queries, stored_size),
+                      .keys = keys->tensor,
+                      .values = values->tensor,
+                      .heads = attend->heads,
+                      .kv_heads = attend->kv_heads,
+                      .scale = attend->scale,
+                      .score_cap = attend->score_cap,
+                      .sinks = weights_floats(self->weights, attend->sinks),
+                      .bias = &attend->bias};
+    index_range blocks = self->work->sights[sight_of(keys->group, attend->mode)];
+    node *output = rows_join(self, attend_block, &call, blocks);
+    output = heads_merge(self, heads_split(self, output, attend->heads), size);
+    if (attend->gated) {
+        node *gates = heads_merge(self, columns_slice(self, both, size, size), size);
+        output = ggml_mul(self->context, output, ggml_sigmoid(self->context, gates));
+    }
+    self->values[attend->output] = output;
+}
+
+static node *whole_turned(translation *self, const attend_whole_op *attend, value_id value)
+{
+    node *heads = heads_split(self, self->values[value], attend->heads);
+    return heads_merge(self, turned(self, attend->rope, heads), attend->head_size);
+}
+
+void attend_whole_translate(translation *self, const op *current)
+{
+    const attend_whole_op *attend = &current->attend_whole;
+    attention call = {.queries = whole_turned(self, attend, attend->query),
+                      .keys = whole_turned(self, attend, attend->key),
+                      .values = self->values[attend->value],
+                      .heads = attend->heads,
+                      .kv_heads = attend->heads,
+                      .scale = attend->scale,
+                      .bias = &attend->bias};
+    self->values[attend->output] =
+        rows_join(self, attend_block, &call, self->work->sights[SIGHT_WHOLE]);
+}

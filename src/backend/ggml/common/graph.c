@@ -1,0 +1,144 @@
+#include "backend/ggml/common/graph.h"
+
+#include <stdlib.h>
+
+void graph_free(graph *self)
+{
+    buffer_free(&self->shape);
+    ggml_free(self->context);
+    free(self->inputs);
+    *self = (graph){0};
+}
+
+bool graph_write_inputs(const graph *self, const batch *work, buffer *staging)
+{
+    for (size_t i = 0; i < self->input_count; i++) {
+        const graph_input *input = &self->inputs[i];
+        node *target = input->tensor;
+        if (!target->buffer) /* Nothing depends on it. */
+            continue;
+        if (ggml_backend_buffer_is_host(target->buffer)) {
+            input->write(work, input, target->data);
+            continue;
+        }
+        if (!buffer_reserve(staging, ggml_nbytes(target))) {
+            buffer_free(staging);
+            return false;
+        }
+        input->write(work, input, staging->bytes);
+        ggml_backend_tensor_set(target, staging->bytes, 0, ggml_nbytes(target));
+    }
+    return true;
+}
+
+node *input_of(translation *self, graph_input wanted, enum ggml_type type, size_t columns,
+               size_t rows)
+{
+    graph *made = self->made;
+    for (size_t i = 0; i < made->input_count; i++) {
+        const graph_input *input = &made->inputs[i];
+        if (input->write == wanted.write && input->subject == wanted.subject &&
+            input->number == wanted.number && input->detail == wanted.detail)
+            return input->tensor;
+    }
+    wanted.tensor = ggml_new_tensor_2d(self->context, type, (int64_t)columns, (int64_t)rows);
+    ggml_set_input(wanted.tensor);
+    if (array_reserve(&made->inputs, &made->input_capacity, made->input_count + 1, sizeof wanted))
+        made->inputs[made->input_count++] = wanted;
+    else
+        self->lacks_memory = true;
+    return wanted.tensor;
+}
+
+void run_now(translation *self, node *effect)
+{
+    ggml_build_forward_expand(self->made->nodes, effect);
+}
+
+node *view_settle(translation *self, node *view)
+{
+    size_t alignment = ggml_backend_buft_get_alignment(self->state->memory.type);
+    return ggml_is_contiguous(view) && view->view_offs % alignment == 0
+               ? view
+               : ggml_cont(self->context, view);
+}
+
+node *rows_slice(translation *self, node *matrix, size_t first, size_t count)
+{
+    if (count == (size_t)matrix->ne[1])
+        return matrix;
+    return view_settle(self, ggml_view_2d(self->context, matrix, matrix->ne[0], (int64_t)count,
+                                          matrix->nb[1], first * matrix->nb[1]));
+}
+
+node *columns_slice(translation *self, node *matrix, size_t first, size_t count)
+{
+    return view_settle(self, ggml_view_3d(self->context, matrix, (int64_t)count, matrix->ne[1],
+                                          matrix->ne[2], matrix->nb[1], matrix->nb[2],
+                                          first * matrix->nb[0]));
+}
+
+node *bytes_as(translation *self, node *source, enum ggml_type type, size_t columns, size_t rows)
+{
+    node *view = ggml_view_1d(self->context, source, source->ne[0], 0);
+    view->type = type;
+    view->ne[0] = (int64_t)columns;
+    view->ne[1] = (int64_t)rows;
+    view->nb[0] = ggml_type_size(type);
+    view->nb[1] = ggml_row_size(type, view->ne[0]);
+    view->nb[2] = view->nb[3] = view->nb[1] * rows;
+    return view;
+}
+
+/* By halves, so that a row is copied few times. */
+node *rows_join(translation *self, node *(*part)(translation *self, void *context, uint32_t index),
+                void *context, index_range range)
+{
+    if (range.count == 1)
+        return part(self, context, range.first);
+    uint32_t half = range.count / 2;
+    node *early = rows_join(self, part, context, (index_range){range.first, half});
+    node *late =
+        rows_join(self, part, context, (index_range){range.first + half, range.count - half});
+    return ggml_concat(self->context, early, late, 1);
+}
+
+node *heads_split(translation *self, node *matrix, size_t heads)
+{
+    return ggml_reshape_3d(self->context, matrix, matrix->ne[0] / (int64_t)heads, (int64_t)heads,
+                           matrix->ne[1]);
+}
+
+node *heads_merge(translation *self, node *heads, size_t size)
+{
+    if (size > (size_t)heads->ne[0])
+        heads = ggml_pad(self->context, heads, (int)((int64_t)size - heads->ne[0]), 0, 0, 0);
+    else if (size < (size_t)heads->ne[0])
+        heads = columns_slice(self, heads, 0, size);
+    return ggml_reshape_2d(self->context, heads, heads->ne[0] * heads->ne[1], heads->ne[2]);
+}
+
+node *heads_sum(translation *self, node *heads)
+{
+    node *sum = NULL;
+    for (size_t i = 0; i < (size_t)heads->ne[1]; i++) {
+        node *one = ggml_view_2d(self->context, heads, heads->ne[0], heads->ne[2], heads->nb[2],
+                                 i * heads->nb[1]);
+        run_now(self, one); /* Before all the additions, which GPUs then fuse. */
+        sum = sum ? ggml_add(self->context, sum, one) : one;
+    }
+    return sum;
+}
+
+node *normalised(translation *self, row_norm norm, node *input)
+{
+    if (norm.kind == NORM_NONE)
+        return input;
+    node *output = norm.kind == NORM_RMS ? ggml_rms_norm(self->context, input, norm.epsilon)
+                                         : ggml_norm(self->context, input, norm.epsilon);
+    if (norm.gain)
+        output = ggml_mul(self->context, output, weights_floats(self->weights, norm.gain));
+    if (norm.bias)
+        output = ggml_add(self->context, output, weights_floats(self->weights, norm.bias));
+    return output;
+}

@@ -1,0 +1,75 @@
+/* A ggml graph for one shape of batch, and what every op's translation uses to build it.
+ *
+ * A value is a tensor with a row for each of the batch's. An op never writes to one: it names a new
+ * tensor in its place. Only what the result or the state depends on joins the graph. */
+#pragma once
+
+#include "backend/ggml/common/batch.h"
+#include "backend/ggml/common/weights.h"
+
+typedef struct graph_input graph_input;
+
+/* Writes all of the input's tensor for this batch. */
+typedef void input_writer(const batch *work, const graph_input *input, void *bytes);
+
+struct graph_input {
+    input_writer *write;
+    const void *subject; /* These three are the writer's. */
+    uint32_t number;
+    uint32_t detail;
+    node *tensor;
+};
+
+/* Start from {0}. */
+typedef struct {
+    buffer shape;
+    struct ggml_context *context;
+    struct ggml_cgraph *nodes;
+    struct ggml_cgraph *no_nodes;
+    graph_input *inputs;
+    size_t input_count;
+    size_t input_capacity;
+    node *result; /* NULL when no row has one. */
+} graph;
+
+void graph_free(graph *self);
+/* Fills the inputs of an allocated graph, through `staging` if they are not in our memory. */
+bool graph_write_inputs(const graph *self, const batch *work, buffer *staging);
+
+typedef struct {
+    graph *made;
+    struct ggml_context *context;
+    const batch *work;
+    device_weights *weights;
+    const device_state *state;
+    uint32_t layer_number;
+    node *values[TOWER_MAX_VALUES];
+    node *kept_rows; /* Once the values have only the output rows, their numbers. */
+    bool lacks_memory;
+    const char *refusal; /* What cannot be translated, if anything. */
+} translation;
+
+/* Equal requests share one tensor. */
+node *input_of(translation *self, graph_input wanted, enum ggml_type type, size_t columns,
+               size_t rows);
+/* Joins the graph now, before anything that is translated later. */
+void run_now(translation *self, node *effect);
+
+/* A copy, if the view has gaps or starts where some kernels cannot. */
+node *view_settle(translation *self, node *view);
+node *rows_slice(translation *self, node *matrix, size_t first, size_t count);
+node *columns_slice(translation *self, node *matrix, size_t first, size_t count);
+/* The same bytes as another type. */
+node *bytes_as(translation *self, node *source, enum ggml_type type, size_t columns, size_t rows);
+/* The rows of the matrices that `part` gives for each index of the range, in order. */
+node *rows_join(translation *self, node *(*part)(translation *self, void *context, uint32_t index),
+                void *context, index_range range);
+
+/* From a matrix to [size, heads, rows]; and back, with each head padded or cut to `size`. */
+node *heads_split(translation *self, node *matrix, size_t heads);
+node *heads_merge(translation *self, node *heads, size_t size);
+/* From [size, heads, rows] to [size, rows]. */
+node *heads_sum(translation *self, node *heads);
+
+/* Over the first dimension. */
+node *normalised(translation *self, row_norm norm, node *input);
