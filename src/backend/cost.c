@@ -1,7 +1,6 @@
 #include "backend/cost.h"
 
 #include "backend/devices.h"
-#include "compute/op_facts.h"
 
 static void cost_add_matrices(tower_cost *cost, weight_use use)
 {
@@ -16,12 +15,13 @@ static void cost_add_matrices(tower_cost *cost, weight_use use)
 void cost_add_ops(tower_cost *cost, op_list list)
 {
     for (const op *item = list.ops; item < list.ops + list.count; item++) {
-        op_facts facts = op_facts_of(item);
-        cost->row_products += facts.row_products;
-        cost->position_products += facts.position_products;
-        for (uint32_t i = 0; i < facts.weight_count; i++) {
-            if (facts.weights[i].items && facts.weights[i].role == WEIGHT_MATRIX)
-                cost_add_matrices(cost, facts.weights[i]);
+        op_cost own = op_cost_of(item);
+        cost->row_products += own.row_products;
+        cost->position_products += own.position_products;
+        weight_use uses[OP_MAX_WEIGHTS];
+        for (uint32_t i = 0, count = op_list_weights(item, uses); i < count; i++) {
+            if (uses[i].role == ROLE_MATRIX)
+                cost_add_matrices(cost, uses[i]);
         }
     }
 }

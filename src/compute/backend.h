@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 
+#include "base/numeric.h"
 #include "compute/step.h"
 
 /* KV that was saved under another version is never restored. Raise it with any change, in any
@@ -54,6 +55,10 @@ static inline bool backend_holds_head(const backend_options *options)
            (options->head == HEAD_FOLLOWS && options->end_layer == options->tower->layer_count);
 }
 
+typedef bool op_visitor(void *context, const op *item);
+/* Calls `visit` on each op that the backend runs, in order, while it returns true. */
+bool backend_visit_ops(const backend_options *options, op_visitor *visit, void *context);
+
 typedef struct backend backend;
 
 struct backend {
@@ -81,6 +86,12 @@ struct backend {
 
     void (*close)(backend *self);
 };
+
+/* Each recurrent state, and each journal, starts on a cache line. */
+static inline size_t recurrent_bytes(size_t floats)
+{
+    return round_up(floats * sizeof(float), 64);
+}
 
 /* What a page of this pool takes over a range of layers, for sizing the pools. */
 size_t tower_page_bytes(const tower *model, uint32_t first_layer, uint32_t end_layer,

@@ -1,70 +1,126 @@
 #include "compute/op.h"
 
-#include <math.h>
+#include <assert.h>
+#include <string.h>
 
-#include "base/numeric.h"
+#define DECLARE(kind, name) extern const op_declaration name##_declaration;
+#define LIST(kind, name) [kind] = {#name, &name##_declaration},
 
-/* The C library's sine and cosine differ between versions in their last bits, which would reach
- * the saved KV. These are Taylor series about the nearest quarter turn, good to 1e-11. */
-static void turn(double angle, double *cosine, double *sine)
+OP_TABLE(DECLARE)
+
+static const struct {
+    const char *name;
+    const op_declaration *declaration;
+} kinds[] = {OP_TABLE(LIST)};
+
+const op_declaration *op_declaration_of(op_kind kind)
 {
-    static const double quarter_high = 0x1.921fb5p+0; /* Its products with `quarters` are exact. */
-    static const double quarter_low = 0x1.110b4611a6263p-26;
-    double quarters = rint(angle / (quarter_high + quarter_low));
-    double rest = angle - quarters * quarter_high - quarters * quarter_low;
-    double even = 1;
-    double odd = 1;
-    for (int power = 12; power > 0; power -= 2) {
-        even = 1 - even * rest * rest / (power * (power - 1));
-        odd = 1 - odd * rest * rest / (power * (power + 1));
+    return kinds[kind].declaration;
+}
+
+/* The kind's own struct. All of them start at the same place. */
+static const uint8_t *body_of(const op *item)
+{
+    return (const uint8_t *)&item->embed;
+}
+
+static const void *pointer_at(const op *item, size_t offset)
+{
+    const void *pointer;
+    memcpy(&pointer, body_of(item) + offset, sizeof pointer);
+    return pointer;
+}
+
+static uint32_t bits_at(const op *item, size_t offset, size_t size)
+{
+    uint32_t bits = 0;
+    assert(size <= sizeof bits);
+    memcpy(&bits, body_of(item) + offset, size);
+    return bits;
+}
+
+/* With no items, if the field is no weight or is absent. */
+static weight_use use_of(const op *item, const op_field *field)
+{
+    if (field->role != ROLE_MATRIX && field->role != ROLE_FLOATS && field->role != ROLE_TABLE)
+        return (weight_use){0};
+    weight_use use = {pointer_at(item, field->offset), 1, 1, field->role};
+    if (field->is_stack) {
+        use.count = bits_at(item, field->count_offset, sizeof use.count);
+        use.count_used = bits_at(item, field->used_offset, sizeof use.count_used);
     }
-    odd *= rest;
-    double quadrant = quarters - 4 * floor(quarters / 4);
-    *cosine = quadrant == 0 ? even : quadrant == 1 ? -odd : quadrant == 2 ? -even : odd;
-    *sine = quadrant == 0 ? odd : quadrant == 1 ? even : quadrant == 2 ? -odd : -even;
+    return use;
 }
 
-void rope_turns(const rope *rotation, uint32_t position, float *cosines, float *sines)
+uint32_t op_list_weights(const op *item, weight_use uses[OP_MAX_WEIGHTS])
 {
-    rope_turns_by_axis(rotation, (const uint32_t[]){position, position, position}, cosines, sines);
-}
-
-void rope_turns_by_axis(const rope *rotation, const uint32_t positions[ROPE_AXES], float *cosines,
-                        float *sines)
-{
-    for (uint32_t pair = 0; pair < rotation->pairs; pair++) {
-        uint32_t position = positions[rotation->axes ? rotation->axes[pair] : 0];
-        double cosine;
-        double sine;
-        turn((float)position * rotation->frequencies[pair], &cosine, &sine);
-        cosines[pair] = (float)cosine * rotation->magnitude;
-        sines[pair] = (float)sine * rotation->magnitude;
+    const op_declaration *kind = op_declaration_of(item->kind);
+    uint32_t count = 0;
+    for (size_t i = 0; i < kind->field_count; i++) {
+        weight_use use = use_of(item, &kind->fields[i]);
+        assert(count < OP_MAX_WEIGHTS || !use.items);
+        if (use.items)
+            uses[count++] = use;
     }
+    return count;
 }
 
-static inline void turn_pairs(const float *restrict cosines, const float *restrict sines,
-                              size_t pairs, float *restrict first, float *restrict second,
-                              size_t stride)
+const rope *op_rope(const op *item)
 {
-    for (size_t pair = 0; pair < pairs; pair++) {
-        float x = first[pair * stride];
-        float y = second[pair * stride];
-        first[pair * stride] = x * cosines[pair] - y * sines[pair];
-        second[pair * stride] = y * cosines[pair] + x * sines[pair];
+    const op_declaration *kind = op_declaration_of(item->kind);
+    for (size_t i = 0; i < kind->field_count; i++) {
+        if (kind->fields[i].role == ROLE_ROPE)
+            return pointer_at(item, kind->fields[i].offset);
     }
+    return NULL;
 }
 
-void rope_apply(const rope *rotation, const float *cosines, const float *sines, float *head)
+op_cost op_cost_of(const op *item)
 {
-    if (rotation->pairing == ROPE_HALVES)
-        turn_pairs(cosines, sines, rotation->pairs, head, head + rotation->pairs, 1);
-    else
-        turn_pairs(cosines, sines, rotation->pairs, head, head + 1, 2);
+    const op_declaration *kind = op_declaration_of(item->kind);
+    return kind->cost ? kind->cost(body_of(item)) : (op_cost){0};
 }
 
-float position_bias_at(const position_bias *bias, size_t head, uint32_t query, uint32_t key)
+op_state op_state_of(const op *item, const uint32_t *value_widths)
 {
-    int64_t reach = bias->reach;
-    int64_t distance = MAX(-reach, MIN((int64_t)key - query, reach));
-    return bias->values ? position_bias_of(bias, head)[distance] : 0;
+    const op_declaration *kind = op_declaration_of(item->kind);
+    return kind->state ? kind->state(body_of(item), value_widths) : (op_state){0};
+}
+
+const char *op_refuse_row(const op *item, const step_row *row)
+{
+    const op_declaration *kind = op_declaration_of(item->kind);
+    return kind->refuse_row ? kind->refuse_row(body_of(item), row) : NULL;
+}
+
+static void weight_describe(const weight *source, buffer *out)
+{
+    buffer_printf(out, "%s %u %u %u %u %a", source->name, source->type, source->run_type,
+                  source->rows, source->columns, source->offset);
+}
+
+static void rope_describe(const rope *rotation, buffer *out)
+{
+    buffer_printf(out, " rope %u %a", rotation->pairing, rotation->magnitude);
+    for (uint32_t pair = 0; pair < rotation->pairs; pair++)
+        buffer_printf(out, " %a", rotation->frequencies[pair]);
+    for (uint32_t pair = 0; rotation->axes && pair < rotation->pairs; pair++)
+        buffer_printf(out, " %u", rotation->axes[pair]);
+    if (rotation->when_long)
+        rope_describe(rotation->when_long, out);
+}
+
+void op_describe(const op *item, buffer *out)
+{
+    const op_declaration *kind = op_declaration_of(item->kind);
+    buffer_printf(out, "\n%s %u %u", kinds[item->kind].name, item->pass, item->state);
+    for (const op_field *field = kind->fields; field < kind->fields + kind->field_count; field++) {
+        buffer_append_byte(out, ',');
+        if (field->role == ROLE_NUMBER)
+            buffer_printf(out, "%x", bits_at(item, field->offset, field->size));
+        else if (field->role == ROLE_ROPE && pointer_at(item, field->offset))
+            rope_describe(pointer_at(item, field->offset), out);
+        else if (use_of(item, field).items)
+            weight_describe(use_of(item, field).items, out);
+    }
 }

@@ -98,7 +98,7 @@ static size_t count_given(const step *work)
     return count;
 }
 
-static bool check_embedding(const step *work, const embed_op *embed, baton_error *error)
+static bool check_input(const step *work, const op *input, baton_error *error)
 {
     const baton_token *token = step_tokens(work);
     for (uint32_t i = 0; i < work->count.spans; i++) {
@@ -106,10 +106,9 @@ static bool check_embedding(const step *work, const embed_op *embed, baton_error
         for (uint32_t row = 0; row < span->rows; row++) {
             step_row place = {
                 .span = span, .position = span->position + row, .token = plain_token(*token++)};
-            if (embed_table_row(embed, &place) >= embed->table->rows)
-                return refuse(error, embed->index == EMBED_TOKEN
-                                         ? "a token is outside the vocabulary"
-                                         : "a position is past the model's last");
+            const char *reason = op_refuse_row(input, &place);
+            if (reason)
+                return refuse(error, reason);
         }
     }
     return true;
@@ -123,8 +122,7 @@ static bool check_tokens(const step *work, const tower *model, baton_error *erro
     if (work->count.places != 0 && work->count.places != work->count.rows)
         return refuse(error, "only some of its rows have places");
     for (uint32_t i = 0; i < model->input.count; i++) {
-        const op *input = &model->input.ops[i];
-        if (input->kind == OP_EMBED && !check_embedding(work, &input->embed, error))
+        if (!check_input(work, &model->input.ops[i], error))
             return false;
     }
     return true;
@@ -140,6 +138,21 @@ bool step_check(const step *work, const tower *model, step_limits limits, baton_
             return refuse(error, "a copy is outside the pool");
     }
     return check_spans(work, model, limits, error) && check_tokens(work, model, error);
+}
+
+layer_op step_last_op_on_all_rows(const step *work, const tower *model, uint32_t first_layer)
+{
+    for (uint32_t number = model->layer_count; number-- > first_layer;) {
+        op_list list = step_layer_ops(work, &model->layers[number]);
+        while (list.count-- > 0) {
+            const op *item = &list.ops[list.count];
+            op_state state = op_state_of(item, model->value_widths);
+            bool stores = state_exists(state) && !state.is_read_only;
+            if (step_runs(work, item) && (stores || op_declaration_of(item->kind)->joins_rows))
+                return (layer_op){number, item};
+        }
+    }
+    return (layer_op){0};
 }
 
 uint32_t step_list_rows(const step *work, step_row *rows)

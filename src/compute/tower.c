@@ -1,35 +1,64 @@
-#include "compute/backend.h"
+#include "compute/tower.h"
 
-#include "compute/recurrent.h"
+#include <assert.h>
 
-const attend_op *layer_attention(const layer *source)
+static void ops_describe(op_list list, buffer *out)
 {
-    for (uint32_t i = 0; i < source->ops.count; i++) {
-        if (source->ops.ops[i].kind == OP_ATTEND && !source->ops.ops[i].attend.shares_kv)
-            return &source->ops.ops[i].attend;
-    }
-    return NULL;
+    for (uint32_t i = 0; i < list.count; i++)
+        op_describe(&list.ops[i], out);
 }
 
-static size_t head_bytes(kv_type type, size_t size)
+void tower_describe(const tower *model, buffer *out)
 {
-    return type == KV_F16 ? size * sizeof(uint16_t)
-                          : size + divide_up(size, KV_SCALE_VALUES) * sizeof(uint16_t);
+    buffer_printf(out, "feed %u %u widths", model->feed, model->short_context);
+    for (value_id value = 0; value < model->value_count; value++)
+        buffer_printf(out, " %u", model->value_widths[value]);
+    ops_describe(model->input, out);
+    for (const layer *item = model->layers; item < model->layers + model->layer_count; item++) {
+        const state_group *group = &model->groups[item->group];
+        buffer_printf(out, "\nlayer %u %u %u", item->group, group->kind, group->window);
+        ops_describe(item->ops, out);
+        buffer_append_string(out, "\nguess");
+        ops_describe(item->guess_ops, out);
+    }
+    buffer_printf(out, "\nhead %u", model->result);
+    ops_describe(model->head, out);
 }
 
-size_t tower_page_bytes(const tower *model, uint32_t first_layer, uint32_t end_layer,
-                        pool_kind pool, kv_type key_type, kv_type value_type)
+uint32_t tower_recurrent_group(const tower *model)
 {
-    size_t bytes = 0;
-    for (const layer *item = model->layers + first_layer; item < model->layers + end_layer;
-         item++) {
-        const attend_op *attention = layer_attention(item);
-        if (pool == POOL_RECURRENT)
-            bytes += layer_recurrence(model, item).state_bytes;
-        else if (attention && group_pool(&model->groups[item->group]) == pool)
-            bytes += (size_t)PAGE_TOKENS * attention->kv_heads *
-                     (head_bytes(key_type, attention->head_size) +
-                      head_bytes(value_type, attention->head_size));
+    uint32_t group = 0;
+    while (group < model->group_count && model->groups[group].kind != STATE_RECURRENT)
+        group++;
+    return group;
+}
+
+static bool states_agree(op_state a, op_state b)
+{
+    return a.kv.heads == b.kv.heads && a.kv.key_size == b.kv.key_size &&
+           a.kv.value_size == b.kv.value_size && a.floats == b.floats &&
+           a.journal_floats == b.journal_floats;
+}
+
+op_state layer_state(const tower *model, const layer *source, uint32_t index)
+{
+    const op_list lists[] = {source->ops, source->guess_ops};
+    op_state found = {0};
+    for (const op_list *list = lists; list < lists + COUNT_OF(lists); list++) {
+        for (uint32_t i = 0; i < list->count; i++) {
+            op_state state = op_state_of(&list->ops[i], model->value_widths);
+            assert(list->ops[i].state < LAYER_MAX_STATES);
+            if (list->ops[i].state != index || !state_exists(state) || state.is_shared)
+                continue;
+            assert(!state_exists(found) || states_agree(state, found));
+            found = state;
+        }
     }
-    return bytes;
+    return found;
+}
+
+size_t tower_state_number(const tower *model, uint32_t layer_number, const op *item)
+{
+    op_state state = op_state_of(item, model->value_widths);
+    return state_number(state.is_shared ? state.owner : layer_number, item->state);
 }

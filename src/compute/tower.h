@@ -6,23 +6,7 @@
 #include "base/digest.h"
 #include "compute/op.h"
 
-/* The residual stream. It is the only value that a layer hands to the next, so it is all that
- * crosses from one stage to another. */
-#define VALUE_STREAM 0
 #define TOWER_MAX_VALUES 32
-#define TOWER_MAX_GROUPS 4
-
-typedef enum {
-    STATE_PAGED,     /* Keys and values of every earlier position. */
-    STATE_WINDOW,    /* The same, but only the last `window` positions are read. */
-    STATE_RECURRENT, /* One page a sequence, rewritten each step; it cannot be truncated. */
-} state_kind;
-
-/* Layers whose state has the same lifetime. A step gives each span a page table a group. */
-typedef struct {
-    state_kind kind;
-    uint32_t window; /* STATE_WINDOW: the positions attended, counting the row's own. */
-} state_group;
 
 /* Page ids come from these. The groups of one pool have their pages under the same ids. */
 typedef enum {
@@ -44,10 +28,9 @@ typedef struct {
     uint32_t count;
 } op_list;
 
-/* At most one of a layer's ops holds state. */
 typedef struct {
     op_list ops;
-    uint32_t group;
+    uint32_t group; /* That of its keys and values. */
     bool may_end_stage;
     op_list guess_ops; /* What runs in a step of guesses, in place of `ops`. */
 } layer;
@@ -117,12 +100,29 @@ static inline bool tower_guesses(const tower *model)
 /* Appends all that decides its results, apart from the bytes of its weights. */
 void tower_describe(const tower *model, buffer *out);
 
-/* The attention whose keys and values the layer holds, or NULL. */
-const attend_op *layer_attention(const layer *source);
+/* ---- State, as the ops declare it ---- */
 
-/* The first position that a row at `position` attends to. */
-static inline uint32_t group_first_visible(const state_group *group, uint32_t position)
+/* The tower's one recurrent group, or `group_count`. */
+uint32_t tower_recurrent_group(const tower *model);
+
+/* The layer's own state of this index: all zero if it holds none there. */
+op_state layer_state(const tower *model, const layer *source, uint32_t index);
+
+static inline uint32_t layer_state_group(const tower *model, const layer *source, op_state state)
 {
-    return group->kind == STATE_WINDOW && position >= group->window ? position + 1 - group->window
-                                                                    : 0;
+    return state.floats > 0 ? tower_recurrent_group(model) : source->group;
 }
+
+/* The states of a tower are numbered from 0 to tower_state_count - 1, with gaps. */
+static inline size_t state_number(uint32_t layer_number, uint32_t index)
+{
+    return (size_t)layer_number * LAYER_MAX_STATES + index;
+}
+
+static inline size_t tower_state_count(const tower *model)
+{
+    return state_number(model->layer_count, 0);
+}
+
+/* The one that an op of that layer uses, which may be another layer's. */
+size_t tower_state_number(const tower *model, uint32_t layer_number, const op *item);

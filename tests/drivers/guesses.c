@@ -39,7 +39,10 @@ static bool span_run(backend *device, step_span span, const baton_token *tokens,
 
 static void cosines_write(const tower *built)
 {
-    const rope *rotation = layer_attention(&built->layers[built->layer_count - 1])->rope;
+    const op *item = built->layers[built->layer_count - 1].ops.ops;
+    while (!op_rope(item))
+        item++;
+    const rope *rotation = op_rope(item);
     float cosines[MAX_HEAD_SIZE];
     float sines[MAX_HEAD_SIZE];
     rope_turns_by_axis(rotation, (const uint32_t[]){5, 9, 2}, cosines, sines);

@@ -24,9 +24,9 @@ typedef struct {
     float biases[HEADS][2 * REACH + 1];
 } maker;
 
-static const weight *matrix(maker *self, uint32_t rows, float size)
+static const weight *matrix(maker *self, uint32_t rows, uint32_t columns, float size)
 {
-    return random_weight(self->memory, self->random, TYPE_F32, rows, WIDTH, size);
+    return random_weight(self->memory, self->random, TYPE_F32, rows, columns, size);
 }
 
 static void emit(maker *self, op_list *list, op_pass pass, op next)
@@ -42,24 +42,26 @@ static void emit(maker *self, op_list *list, op_pass pass, op next)
 /* To `count` values from `first` on. What goes to the stream is added to it. */
 static op project(maker *self, value_id input, value_id first, uint32_t count)
 {
+    const uint32_t *widths = self->model.value_widths;
     op made = {.kind = OP_PROJECT, .project = {.input = input, .part_count = count}};
     for (uint32_t i = 0; i < count; i++)
-        made.project.parts[i] = (projection){.matrix = matrix(self, WIDTH, 0.2f),
-                                             .output = first + i,
-                                             .accumulate = first == VALUE_STREAM};
+        made.project.parts[i] =
+            (projection){.matrix = matrix(self, widths[first + i], widths[input], 0.2f),
+                         .output = first + i,
+                         .accumulate = first == VALUE_STREAM};
     return made;
 }
 
 static op attend(maker *self, attend_mode mode)
 {
-    attend_op made = {QUERY, KEY,           VALUE,         MIXED,       HEADS,
-                      HEADS, WIDTH / HEADS, .scale = 0.5f, .mode = mode};
+    attend_op made = {QUERY, KEY,           VALUE,         MIXED,         HEADS,
+                      HEADS, WIDTH / HEADS, WIDTH / HEADS, .scale = 0.5f, .mode = mode};
     if (mode == ATTEND_DECODER)
         made.bias = (position_bias){.values = self->biases[0], .reach = REACH};
     return (op){.kind = OP_ATTEND, .attend = made};
 }
 
-static void add_encoder(maker *self, tower_feed feed)
+static void add_encoder(maker *self, tower_feed feed, kv_shape shape, uint32_t window)
 {
     self->model = (tower){.layers = self->layers,
                           .layer_count = 2,
@@ -69,18 +71,23 @@ static void add_encoder(maker *self, tower_feed feed)
                           .feed = feed};
     for (value_id value = 0; value <= RESULT; value++)
         self->model.value_widths[value] = WIDTH;
+    self->model.value_widths[KEY] = shape.heads * shape.key_size;
+    self->model.value_widths[VALUE] = shape.heads * shape.value_size;
+    self->model.value_widths[MIXED] = HEADS * shape.value_size;
     for (size_t i = 0; i < HEADS * COUNT_OF(self->biases[0]); i++)
         self->biases[i % HEADS][i / HEADS] = (float)random_below(self->random, 100) / 25;
 
-    embed_op words = {.table = matrix(self, VOCABULARY, 1)};
-    embed_op parts = {.table = matrix(self, 2, 1), .index = EMBED_PART, .accumulate = true};
+    embed_op words = {.table = matrix(self, VOCABULARY, WIDTH, 1)};
+    embed_op parts = {.table = matrix(self, 2, WIDTH, 1), .index = EMBED_PART, .accumulate = true};
     emit(self, &self->model.input, PASS_ANY, (op){.kind = OP_EMBED, .embed = words});
     emit(self, &self->model.input, PASS_ANY, (op){.kind = OP_EMBED, .embed = parts});
     emit(self, &self->model.head, PASS_ANY, project(self, VALUE_STREAM, RESULT, 1));
-    attend_whole_op whole = {
-        QUERY,       KEY,           VALUE, MIXED,
-        HEADS,       WIDTH / HEADS, 0.5f,  {.values = self->biases[0], .reach = REACH},
-        .rope = NULL};
+    attend_whole_op whole = {QUERY,          KEY,
+                             VALUE,          MIXED,
+                             HEADS,          shape.heads,
+                             shape.key_size, shape.value_size,
+                             0.5f,           .window = window};
+    whole.bias = (position_bias){.values = self->biases[0], .reach = REACH};
     op_list *ops = &self->layers[0].ops;
     emit(self, ops, PASS_ENCODER, project(self, VALUE_STREAM, QUERY, 3));
     emit(self, ops, PASS_ENCODER, (op){.kind = OP_ATTEND_WHOLE, .attend_whole = whole});
@@ -99,13 +106,26 @@ static void add_decoder(maker *self)
     emit(self, ops, PASS_DECODER, project(self, MIXED, VALUE_STREAM, 1));
 }
 
-const tower *encoder_tower(arena *memory, random_source *random, tower_feed feed,
-                           const pooling_kind *pooling)
+static maker *maker_open(arena *memory, random_source *random)
 {
     maker *self = arena_alloc(memory, 1, sizeof *self);
     require(self);
     *self = (maker){.memory = memory, .random = random};
-    add_encoder(self, feed);
+    return self;
+}
+
+const tower *windowed_encoder_tower(arena *memory, random_source *random, uint32_t window)
+{
+    maker *self = maker_open(memory, random);
+    add_encoder(self, FEED_WHOLE, (kv_shape){1, WIDTH / HEADS, 12}, window);
+    return &self->model;
+}
+
+const tower *encoder_tower(arena *memory, random_source *random, tower_feed feed,
+                           const pooling_kind *pooling)
+{
+    maker *self = maker_open(memory, random);
+    add_encoder(self, feed, (kv_shape){HEADS, WIDTH / HEADS, WIDTH / HEADS}, 0);
     if (feed == FEED_ENCODER_FIRST)
         add_decoder(self);
     if (pooling)

@@ -3,9 +3,11 @@
 
 #include "support/random_tower.h"
 
-#define ENCODER_WIDTH 40 /* Of every value. */
+#define ENCODER_WIDTH 40 /* Of the stream, and of the result. */
 #define ENCODER_VOCABULARY 30
 
 /* The second layer is a decoder's with FEED_ENCODER_FIRST. It pools unless `pooling` is NULL. */
 const tower *encoder_tower(arena *memory, random_source *random, tower_feed feed,
                            const pooling_kind *pooling);
+/* Its heads share their keys and values, which differ in size. It does not pool. */
+const tower *windowed_encoder_tower(arena *memory, random_source *random, uint32_t window);

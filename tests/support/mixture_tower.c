@@ -6,16 +6,15 @@
 
 enum {
     EXPERTS = 7,
-    CHOSEN = 3,
     ATTENTION_OPS = 3, /* Those that a random tower's layer starts with. */
-    LAYER_OPS = 6,
+    LAYER_OPS = 7,
 };
 
 typedef struct {
     arena *memory;
     random_source random;
     tower_shape shape;
-    value_id scores;
+    route_op route;
     value_id branch;
 } maker;
 
@@ -50,7 +49,7 @@ static op make_scores(maker *self)
         float score = (float)random_below(&self->random, 3) + (i % EXPERTS == 0 ? 1.0f : 0);
         memcpy((uint8_t *)table->data + i * sizeof score, &score, sizeof score);
     }
-    return (op){OP_EMBED, .embed = {.table = table, .output = self->scores}};
+    return (op){OP_EMBED, .embed = {.table = table, .output = self->route.scores}};
 }
 
 static op make_experts(maker *self, uint32_t number)
@@ -59,16 +58,15 @@ static op make_experts(maker *self, uint32_t number)
         {ACTIVATION_SILU, 0}, {ACTIVATION_CLAMPED_SWISH, 1}, {ACTIVATION_GELU_TANH, 0}};
     tower_shape shape = self->shape;
     experts_op experts = {.norm = {.kind = NORM_LAYER, .epsilon = 1e-5f},
-                          .scores = self->scores,
+                          .ids = self->route.ids,
+                          .shares = self->route.shares,
                           .count = EXPERTS,
-                          .chosen = CHOSEN,
-                          .renormalise = number != 0,
+                          .chosen = self->route.chosen,
                           .activation = functions[number],
                           .output = number == 1 ? VALUE_STREAM : self->branch,
                           .accumulate = number == 1};
     experts.norm.gain = make_floats(self, 1, shape.width, 2);
     experts.norm.bias = make_floats(self, 1, shape.width, 0.3f);
-    experts.scales = number == 2 ? make_floats(self, 1, EXPERTS, 2) : NULL;
     experts.gate = make_stack(self, shape.types[number], shape.hidden, shape.width);
     experts.up = make_stack(self, shape.types[0], shape.hidden, shape.width);
     experts.down = make_stack(self, shape.types[2], shape.width, shape.hidden);
@@ -83,24 +81,29 @@ static op_list make_ops(maker *self, op_list plain, uint32_t number, bool shares
     attend->score_cap = number == 1 ? 2 : 0;
     attend->value_norm = (row_norm){.kind = NORM_RMS, .epsilon = 1e-5f};
     attend->shares_kv = shares_kv;
-    ops[0].project.part_count = shares_kv ? 1 : ops[0].project.part_count;
+    while (shares_kv && ops[0].project.part_count > 1)
+        ops[0].project.parts[--ops[0].project.part_count] = (projection){0};
     ops[3] = make_scores(self);
-    ops[4] = make_experts(self, number);
-    ops[5] = (op){OP_COMBINE, .combine = {.input = self->branch,
+    ops[4] = (op){OP_ROUTE, .route = self->route};
+    ops[4].route.renormalise = number != 0;
+    ops[4].route.scales = number == 2 ? make_floats(self, 1, EXPERTS, 2) : NULL;
+    ops[5] = make_experts(self, number);
+    ops[6] = (op){OP_COMBINE, .combine = {.input = self->branch,
                                           .norm = {.kind = NORM_RMS, .epsilon = 1e-5f},
                                           .join = JOIN_ADD,
                                           .scale = 0.75f}};
-    return (op_list){ops, ops[4].experts.accumulate ? LAYER_OPS - 1 : LAYER_OPS};
+    return (op_list){ops, ops[5].experts.accumulate ? LAYER_OPS - 1 : LAYER_OPS};
 }
 
-const tower *mixture_tower(arena *memory, uint64_t seed, tower_shape shape, bool shares_kv)
+const tower *mixture_tower(arena *memory, uint64_t seed, tower_shape shape, uint32_t chosen,
+                           bool shares_kv)
 {
     maker self = {.memory = memory, .random = {~seed}, .shape = shape};
     tower *made = duplicate(&self, random_tower(memory, seed, shape), 1, 1, sizeof *made);
-    self.scores = made->value_count++;
-    self.branch = made->value_count++;
-    made->value_widths[self.scores] = EXPERTS;
-    made->value_widths[self.branch] = shape.width;
+    self.route = (route_op){value_add(made, EXPERTS), EXPERTS, .chosen = chosen};
+    self.route.ids = value_add(made, chosen);
+    self.route.shares = value_add(made, chosen);
+    self.branch = value_add(made, shape.width);
     uint32_t count = made->layer_count;
     layer *layers = duplicate(&self, made->layers, count, count, sizeof *layers);
     for (uint32_t i = 0; i < count; i++) {

@@ -3,5 +3,6 @@
 
 #include "support/random_tower.h"
 
-/* With `borrows`, the last layer reads the keys and values of the first. */
-const tower *mixture_tower(arena *memory, uint64_t seed, tower_shape shape, bool shares_kv);
+/* With `shares_kv`, the last layer reads the keys and values of the first. */
+const tower *mixture_tower(arena *memory, uint64_t seed, tower_shape shape, uint32_t chosen,
+                           bool shares_kv);

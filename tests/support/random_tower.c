@@ -220,6 +220,8 @@ static op_list make_layer_ops(tower_maker *maker)
     ops[0] = make_project(maker, VALUE_STREAM, QUERY, 3);
     ops[1] = (op){OP_ATTEND, .attend = {QUERY, KEY, VALUE, MIXED, shape.heads, shape.kv_heads,
                                         shape.head_size, .scale = 1 / sqrtf(shape.head_size)}};
+    ops[1].attend.value_size = maker->made->value_widths[VALUE] / shape.kv_heads;
+    ops[1].attend.gated = maker->made->value_widths[QUERY] > shape.heads * shape.head_size;
     ops[1].attend.query_norm = make_norm(maker, shape.extras, shape.head_size);
     ops[1].attend.key_norm = make_norm(maker, shape.extras, shape.head_size);
     ops[1].attend.rope = make_rope(maker);
@@ -238,20 +240,21 @@ static op_list make_layer_ops(tower_maker *maker)
     return (op_list){ops, LAYER_OPS};
 }
 
-const tower *random_tower(arena *memory, uint64_t seed, tower_shape shape)
+static const tower *make_tower(arena *memory, uint64_t seed, tower_shape shape, uint32_t value_size,
+                               bool gated)
 {
     tower *made = take(memory, 1, sizeof *made);
     layer *layers = take(memory, LAYERS, sizeof *layers);
     op *ends = take(memory, 2, sizeof *ends);
-    uint32_t all_heads = shape.heads * shape.head_size;
-    uint32_t kv_heads = shape.kv_heads * shape.head_size;
+    uint32_t query_size = shape.head_size + (gated ? value_size : 0);
     *made = (tower){.input = {&ends[0], 1},
                     .layers = layers,
                     .layer_count = LAYERS,
                     .head = {&ends[1], 1},
                     .result = LOGITS,
-                    .value_widths = {shape.width, all_heads, kv_heads, kv_heads, all_heads,
-                                     shape.hidden, shape.vocabulary},
+                    .value_widths = {shape.width, shape.heads * query_size,
+                                     shape.kv_heads * shape.head_size, shape.kv_heads * value_size,
+                                     shape.heads * value_size, shape.hidden, shape.vocabulary},
                     .value_count = VALUE_COUNT,
                     .groups = {{STATE_PAGED, 0}, {STATE_WINDOW, shape.window}},
                     .group_count = shape.window ? 2 : 1};
@@ -263,6 +266,16 @@ const tower *random_tower(arena *memory, uint64_t seed, tower_shape shape)
         layers[i] = (layer){make_layer_ops(&maker), shape.window && i == 1, .may_end_stage = true};
     ends[1] = make_project(&maker, VALUE_STREAM, LOGITS, 1);
     return made;
+}
+
+const tower *random_tower(arena *memory, uint64_t seed, tower_shape shape)
+{
+    return make_tower(memory, seed, shape, shape.head_size, false);
+}
+
+const tower *uneven_tower(arena *memory, uint64_t seed, tower_shape shape, uint32_t value_size)
+{
+    return make_tower(memory, seed, shape, value_size, shape.extras);
 }
 
 step *make_step(arena *memory, const test_span *spans, uint32_t count)

@@ -26,6 +26,15 @@ typedef struct {
 } tower_shape;
 
 const tower *random_tower(arena *memory, uint64_t seed, tower_shape shape);
+/* Its heads of values are of another size than its keys'. With the extras, they are gated too. */
+const tower *uneven_tower(arena *memory, uint64_t seed, tower_shape shape, uint32_t value_size);
+
+static inline value_id value_add(tower *made, uint32_t width)
+{
+    require(made->value_count < TOWER_MAX_VALUES);
+    made->value_widths[made->value_count] = width;
+    return made->value_count++;
+}
 
 typedef struct {
     const baton_token *tokens; /* The whole sequence. */

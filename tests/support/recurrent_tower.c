@@ -22,12 +22,6 @@ static const weight *floats(maker *self, uint32_t rows, uint32_t columns, float 
     return random_weight(self->memory, self->random, TYPE_F32, rows, columns, size);
 }
 
-static value_id value_add(maker *self, uint32_t width)
-{
-    self->model->value_widths[self->model->value_count] = width;
-    return self->model->value_count++;
-}
-
 static op project(maker *self, value_id input, value_id output)
 {
     const uint32_t *widths = self->model->value_widths;
@@ -46,11 +40,11 @@ static op_list delta_ops(maker *self, delta_op delta)
 {
     uint32_t values = delta.value_heads * delta.value_size;
     uint32_t channels = 2 * delta.key_heads * delta.key_size + values;
-    delta.mixed = value_add(self, channels);
-    delta.strengths = value_add(self, delta.value_heads);
-    delta.decays = value_add(self, delta.value_heads);
-    delta.gate = value_add(self, values);
-    delta.output = value_add(self, values);
+    delta.mixed = value_add(self->model, channels);
+    delta.strengths = value_add(self->model, delta.value_heads);
+    delta.decays = value_add(self->model, delta.value_heads);
+    delta.gate = value_add(self->model, values);
+    delta.output = value_add(self->model, values);
     delta.filters = floats(self, delta.taps, channels, 1);
     delta.decay_biases = floats(self, 1, delta.value_heads, 3);
     weight *rates = (weight *)floats(self, 1, delta.value_heads, 1);
@@ -77,7 +71,7 @@ const tower *recurrent_tower(arena *memory, random_source *random, tower_shape s
     *model = *random_tower(memory, random->state, shape);
     uint32_t group = model->group_count++;
     model->groups[group] = (state_group){STATE_RECURRENT, 0};
-    value_id previous = value_add(&self, shape.width);
+    value_id previous = value_add(model, shape.width);
     op carrying[] = {{OP_CARRY, .carry = {VALUE_STREAM, .output = previous}},
                      project(&self, previous, VALUE_STREAM)};
     layers[0] = (layer){delta_ops(&self, delta), group, .may_end_stage = true};
@@ -85,4 +79,23 @@ const tower *recurrent_tower(arena *memory, random_source *random, tower_shape s
     layers[2] = (layer){ops_keep(&self, carrying, 2), group, .may_end_stage = true};
     model->layers = layers;
     return model;
+}
+
+const tower *many_states_tower(arena *memory, random_source *random, tower_shape shape,
+                               delta_op delta)
+{
+    const tower *plain = recurrent_tower(memory, random, shape, delta);
+    const op_list lists[LAYER_MAX_STATES] = {
+        plain->layers[0].ops, plain->layers[1].ops, plain->layers[2].ops,
+        random_tower(memory, ~random->state, shape)->layers[0].ops};
+    op ops[32];
+    uint32_t count = 0;
+    for (uint32_t state = 0; state < LAYER_MAX_STATES; state++) {
+        for (uint32_t i = 0; i < lists[state].count; i++) {
+            ops[count] = lists[state].ops[i];
+            ops[count++].state = state;
+        }
+    }
+    ((layer *)plain->layers)[1].ops = ops_keep(&(maker){memory, random, NULL}, ops, count);
+    return plain;
 }

@@ -7,3 +7,6 @@
  * position's stream. */
 const tower *recurrent_tower(arena *memory, random_source *random, tower_shape shape,
                              delta_op delta);
+/* The same, but its middle layer has a delta net, a carry and two kinds of keys and values. */
+const tower *many_states_tower(arena *memory, random_source *random, tower_shape shape,
+                               delta_op delta);

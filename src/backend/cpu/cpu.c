@@ -2,14 +2,7 @@
 
 #include <stdlib.h>
 
-#include "backend/cpu/ops/attend.h"
-#include "backend/cpu/ops/delta.h"
-#include "backend/cpu/ops/experts.h"
-#include "backend/cpu/ops/project.h"
-#include "backend/cpu/ops/combine.h"
-#include "backend/cpu/ops/attend_whole.h"
-#include "backend/host/carry.h"
-#include "base/numeric.h"
+#include "backend/cpu/common/workspace.h"
 #include "base/os/pages.h"
 
 enum {
@@ -21,43 +14,20 @@ typedef struct {
     host_backend host;
     backend_options options;
     workspace space;
-    uint8_t *memory; /* Holds the values, the scratch and the two arrays below. */
+    uint8_t *memory; /* Holds the values, the scratch and the arrays below. */
     size_t memory_bytes;
     step_row *rows;
-    float *turns;
-    const rope *turned; /* Whose angles `turns` holds for this step, if anyone's. */
+    turn_cache turns;
+    layer_op last_on_all_rows; /* Of this step, if its other rows can be dropped then. */
 } cpu_backend;
 
-/* The ops that need nothing but the workspace. */
-static const struct {
-    scratch_size (*scratch)(const workspace *space, const op *current, uint32_t rows);
-    void (*run)(const workspace *space, const op *current);
-} stateless_ops[] = {
-    [OP_EMBED] = {rowwise_scratch, rowwise_run},
-    [OP_PROJECT] = {products_scratch, products_run},
-    [OP_GATED] = {products_scratch, products_run},
-    [OP_ATTEND_WHOLE] = {attend_whole_scratch, attend_whole_run},
-    [OP_POOL] = {pool_scratch, pool_run},
-    [OP_EXPERTS] = {experts_scratch, experts_run},
-    [OP_COMBINE] = {rowwise_scratch, rowwise_run},
-};
+#define DECLARE(kind, name) extern const cpu_op cpu_##name;
+#define LIST(kind, name) [kind] = &cpu_##name,
 
-static kv_layout layout_of(const cpu_backend *self, const attend_op *attend)
-{
-    return kv_layout_of(attend->head_size, self->space.kernels->panel_rows, self->options.key_type,
-                        self->options.value_type);
-}
+OP_TABLE(DECLARE)
+static const cpu_op *const ops[] = {OP_TABLE(LIST)};
 
 /* ---- Running a step ---- */
-
-static void find_turns(void *context, uint32_t row, uint32_t worker)
-{
-    (void)worker;
-    const cpu_backend *self = context;
-    float *cosines = self->turns + (size_t)row * 2 * self->turned->pairs;
-    rope_turns_by_axis(span_rope(self->rows[row].span, self->turned), self->rows[row].place.axes,
-                       cosines, cosines + self->turned->pairs);
-}
 
 /* Drops the rows that nobody asked for. Nothing may store state after this. */
 static void keep_output_rows(cpu_backend *self)
@@ -75,84 +45,29 @@ static void keep_output_rows(cpu_backend *self)
         }
         self->rows[kept++] = self->rows[row];
     }
-    self->turned = kept < self->space.rows ? NULL : self->turned;
+    if (kept < self->space.rows)
+        self->turns.rotation = NULL;
     self->space.rows = kept;
 }
 
-static bool layer_shares_kv(const layer *source)
+static bool is_abandoned(const cpu_backend *self)
 {
-    for (const op *item = source->ops.ops; item < source->ops.ops + source->ops.count; item++) {
-        if (item->kind == OP_ATTEND)
-            return item->attend.shares_kv;
-    }
-    return false;
+    return self->options.abandon && *self->options.abandon;
 }
 
-/* Whether no later layer, on this stage or another, has any use for the rows that are not outputs.
- */
-static bool stores_last(const cpu_backend *self, uint32_t number)
+/* An op that was abandoned leaves its values unwritten, so no other may read them. */
+static void run_ops(cpu_backend *self, op_list list)
 {
-    const tower *model = self->options.tower;
-    uint32_t later = number + 1;
-    while (later < self->options.end_layer && layer_shares_kv(&model->layers[later]))
-        later++;
-    return later == model->layer_count;
-}
-
-/* Once the last keys and values are stored, only the output rows matter. */
-static void run_attend(cpu_backend *self, const attend_op *attend, const step *work,
-                       uint32_t number)
-{
-    const tower *model = self->options.tower;
-    if (attend->rope && attend->rope != self->turned) {
-        self->turned = attend->rope;
-        thread_pool_run(self->space.threads, self->space.rows, find_turns, self);
-    }
-    uint32_t group = model->layers[number].group;
-    attention_call call = {
-        .space = &self->space,
-        .op = attend,
-        .layout = layout_of(self, attend),
-        .work = work,
-        .rows = self->rows,
-        .turns = self->turns,
-        .store = &self->host.store,
-        .layer_offset = self->host.store.layer_offsets[attend->shares_kv ? attend->kv_layer : number],
-        .group = group,
-        .state = model->groups[group],
-        .outputs_only = stores_last(self, number)};
-    attention_run(&call);
-    if (call.outputs_only)
-        keep_output_rows(self);
-}
-
-static void run_carry(cpu_backend *self, const carry_op *carry, const step *work, uint32_t number)
-{
-    const value_rows *values = self->space.values;
-    carry_run(&self->host.store, work, number, carry,
-              (carry_rows){values[carry->input].floats, values[carry->output].floats,
-                           values[carry->input].stride, self->space.widths[carry->input]});
-}
-
-static void run_ops(cpu_backend *self, op_list list, const step *work, uint32_t layer_number)
-{
-    for (uint32_t i = 0; i < list.count && self->space.rows > 0; i++) {
+    workspace *space = &self->space;
+    for (uint32_t i = 0; i < list.count && space->rows > 0 && !is_abandoned(self); i++) {
         const op *current = &list.ops[i];
-        if (!step_runs(work, current))
+        if (!step_runs(space->work, current))
             continue;
-        switch (current->kind) {
-        case OP_ATTEND:
-            run_attend(self, &current->attend, work, layer_number);
-            break;
-        case OP_DELTA:
-            delta_run(&self->space, &current->delta, work, &self->host.store, layer_number);
-            break;
-        case OP_CARRY:
-            run_carry(self, &current->carry, work, layer_number);
-            break;
-        default:
-            stateless_ops[current->kind].run(&self->space, current);
-        }
+        space->outputs_only =
+            current == self->last_on_all_rows.item && space->layer == self->last_on_all_rows.layer;
+        ops[current->kind]->run(space, current);
+        if (space->outputs_only)
+            keep_output_rows(self);
     }
 }
 
@@ -166,7 +81,8 @@ static void head_finish(cpu_backend *self, float *output)
 {
     const tower *model = self->options.tower;
     self->space.values[model->result] = (value_rows){output, tower_result_width(model)};
-    run_ops(self, model->head, NULL, 0);
+    self->space.work = NULL;
+    run_ops(self, model->head);
 }
 
 static bool run_head(backend *interface, uint32_t rows, const float *input, float *output,
@@ -190,17 +106,21 @@ static bool run(backend *interface, const step *work, const float *input, float 
         return false;
     size_t width = model->value_widths[VALUE_STREAM];
     space->rows = work->count.rows;
-    self->turned = NULL;
+    space->work = work;
+    self->turns.rotation = NULL;
+    bool last = self->options.end_layer == model->layer_count;
+    self->last_on_all_rows =
+        last ? step_last_op_on_all_rows(work, model, self->options.first_layer) : (layer_op){0};
     step_list_rows(work, self->rows);
     page_store_begin_step(&self->host.store, work);
 
     if (self->options.first_layer == 0 && model->input.count > 0)
-        run_ops(self, model->input, work, 0);
+        run_ops(self, model->input);
     else
         stream_read(space, input, width);
-    for (uint32_t i = self->options.first_layer; i < self->options.end_layer; i++)
-        run_ops(self, step_layer_ops(work, &model->layers[i]), work, i);
-    bool last = self->options.end_layer == model->layer_count;
+    for (space->layer = self->options.first_layer; space->layer < self->options.end_layer;
+         space->layer++)
+        run_ops(self, step_layer_ops(work, &model->layers[space->layer]));
     if (last)
         keep_output_rows(self);
     if (last && self->options.head == HEAD_FOLLOWS) {
@@ -215,46 +135,17 @@ static bool run(backend *interface, const step *work, const float *input, float 
 
 /* ---- Opening ---- */
 
-/* Calls `visit` on each op that this backend runs, in order, while it returns true. */
-static bool visit_ops(cpu_backend *self, bool (*visit)(cpu_backend *self, const op *current))
+static bool add_weights(void *context, const op *current)
 {
-    const tower *model = self->options.tower;
-    bool ok = true;
-    for (uint32_t i = 0; self->options.first_layer == 0 && i < model->input.count; i++)
-        ok = ok && visit(self, &model->input.ops[i]);
-    for (uint32_t number = self->options.first_layer; number < self->options.end_layer; number++) {
-        for (uint32_t i = 0; i < model->layers[number].ops.count; i++)
-            ok = ok && visit(self, &model->layers[number].ops.ops[i]);
-        for (uint32_t i = 0; i < model->layers[number].guess_ops.count; i++)
-            ok = ok && visit(self, &model->layers[number].guess_ops.ops[i]);
-    }
-    for (uint32_t i = 0; backend_holds_head(&self->options) && i < model->head.count; i++)
-        ok = ok && visit(self, &model->head.ops[i]);
-    return ok;
+    return weight_set_add(&((workspace *)context)->weights, current);
 }
 
-static bool add_weights(cpu_backend *self, const op *current)
+static bool add_scratch(void *context, const op *current)
 {
-    return weight_set_add(&self->space.weights, current);
-}
-
-static bool add_scratch(cpu_backend *self, const op *current)
-{
-    workspace *space = &self->space;
-    uint32_t rows = MAX(self->options.limits.rows, 1);
-    scratch_size size;
-    switch (current->kind) {
-    case OP_ATTEND:
-        size = attention_scratch(&current->attend, rows);
-        break;
-    case OP_DELTA:
-        size = delta_scratch(&current->delta);
-        break;
-    case OP_CARRY:
-        return true;
-    default:
-        size = stateless_ops[current->kind].scratch(space, current, rows);
-    }
+    workspace *space = context;
+    const cpu_op *kind = ops[current->kind];
+    uint32_t rows = MAX(space->options->limits.rows, 1);
+    scratch_size size = kind->scratch ? kind->scratch(space, current, rows) : (scratch_size){0};
     space->shared_bytes = MAX(space->shared_bytes, size.shared_bytes);
     space->private_bytes = MAX(space->private_bytes, round_up(size.private_bytes, LINE_PAIR_BYTES));
     return true;
@@ -276,7 +167,7 @@ static void share_out_memory(cpu_backend *self)
     self->memory_bytes = 0;
     self->rows = take_memory(self, rows * sizeof *self->rows);
     space->places = self->rows;
-    self->turns = take_memory(self, rows * MAX_HEAD_SIZE * sizeof(float));
+    self->turns.floats = take_memory(self, rows * MAX_HEAD_SIZE * sizeof(float));
     for (value_id value = 0; value < model->value_count; value++) {
         /* An odd number of cache lines, so that a column does not fall in a single cache set. */
         size_t stride = (divide_up(model->value_widths[value], LINE_FLOATS) | 1) * LINE_FLOATS;
@@ -288,9 +179,9 @@ static void share_out_memory(cpu_backend *self)
     space->shared = take_memory(self, space->shared_bytes);
 }
 
-static size_t head_bytes(const void *context, const attend_op *attend)
+static size_t head_bytes(const void *context, kv_shape shape)
 {
-    return layout_of(context, attend).bytes;
+    return workspace_kv_layout(context, shape).bytes;
 }
 
 static bool load(cpu_backend *self, baton_error *error)
@@ -302,12 +193,12 @@ static bool load(cpu_backend *self, baton_error *error)
         return false;
     if (!lent)
         thread_pool_obey(space->threads, self->options.abandon);
-    if (!page_store_open(&self->host.store, &self->options, head_bytes, self, error) ||
-        !(visit_ops(self, add_weights) || error_no_memory(error)) ||
+    if (!page_store_open(&self->host.store, &self->options, head_bytes, space, error) ||
+        !(backend_visit_ops(&self->options, add_weights, space) || error_no_memory(error)) ||
         !weight_set_load(&space->weights, space->kernels->panel_rows,
                          self->options.weights_in_place, space->threads, error))
         return false;
-    visit_ops(self, add_scratch);
+    backend_visit_ops(&self->options, add_scratch, space);
     share_out_memory(self);
     self->memory = pages_reserve(self->memory_bytes);
     if (!self->memory)
@@ -336,8 +227,11 @@ backend *cpu_open(const cpu_kernels *kernels, const char *description,
         return NULL;
     }
     self->options = *options;
-    self->space.kernels = kernels;
-    self->space.widths = options->tower->value_widths;
+    self->space = (workspace){.options = &self->options,
+                              .kernels = kernels,
+                              .store = &self->host.store,
+                              .widths = options->tower->value_widths,
+                              .turns = &self->turns};
     self->host.interface =
         (backend){.description = description, .run = run, .run_head = run_head, .close = close_cpu};
     if (!load(self, error)) {

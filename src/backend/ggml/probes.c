@@ -1,5 +1,7 @@
 #include "backend/ggml/probes.h"
 
+#include "backend/ggml/translate.h"
+
 typedef enum {
     PROBE_ROWS,
     PROBE_ENCODER,

@@ -2,11 +2,10 @@
 
 #include <stdlib.h>
 
-#include "backend/ggml/probes.h"
 #include "backend/ggml/common/registry.h"
+#include "backend/ggml/probes.h"
 #include "backend/ggml/translate.h"
 #include "base/units.h"
-#include "compute/op_facts.h"
 
 #define KEPT_GRAPHS 8
 
@@ -235,6 +234,8 @@ static runner *runner_declare(const char *name, const backend_options *options, 
                state_open(&self->state, device, &self->options) &&
                batch_open(&self->work, &self->options)) ||
               error_no_memory(error);
+    if (ok)
+        state_declare_all(&self->state);
     for (size_t i = 0; ok && i < probe_count(); i++)
         ok = probe_measure(self, i, error);
     if (ok)

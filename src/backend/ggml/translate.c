@@ -1,43 +1,60 @@
 #include "backend/ggml/translate.h"
 
-#include "backend/ggml/ops.h"
 #include "backend/ggml/common/registry.h"
 
-/* ggml aborts when a context is full, so these are generous counts of tensors. */
-enum {
-    OP_TENSORS = 32,
-    PIECE_TENSORS = 48, /* Of a block, a slice of one, or a segment of a run. */
-    RUN_SEGMENTS = 3,
-    END_TENSORS = 8 + TOWER_MAX_VALUES,
-};
+#define END_TENSORS (8 + TOWER_MAX_VALUES)
 
-static const struct {
-    void (*translate)(translation *self, const op *current);
-    bool joins_rows; /* Or keeps state: either way, it needs the rows that are not outputs. */
-} kinds[] = {
-    [OP_EMBED] = {embed_translate, false},
-    [OP_PROJECT] = {project_translate, false},
-    [OP_GATED] = {gated_translate, false},
-    [OP_COMBINE] = {combine_translate, false},
-    [OP_EXPERTS] = {experts_translate, false},
-    [OP_ATTEND] = {attend_translate, true},
-    [OP_ATTEND_WHOLE] = {attend_whole_translate, true},
-    [OP_POOL] = {pool_translate, true},
-    [OP_DELTA] = {delta_translate, true},
-    [OP_CARRY] = {carry_translate, true},
-};
+#define DECLARE(kind, name) extern const op_translator name##_translator;
+#define LIST(kind, name) [kind] = &name##_translator,
+
+OP_TABLE(DECLARE)
+static const op_translator *const translators[] = {OP_TABLE(LIST)};
+
+static void ops_declare(device_state *state, uint32_t layer_number, op_list list)
+{
+    for (uint32_t i = 0; i < list.count; i++) {
+        const op_translator *kind = translators[list.ops[i].kind];
+        if (kind->declare_state)
+            kind->declare_state(state, layer_number, &list.ops[i]);
+    }
+}
+
+void state_declare_all(device_state *state)
+{
+    const backend_options *options = state->options;
+    for (uint32_t i = options->first_layer; i < options->end_layer; i++) {
+        ops_declare(state, i, options->tower->layers[i].ops);
+        ops_declare(state, i, options->tower->layers[i].guess_ops);
+    }
+}
+
+bool batch_plan(batch *work, const step *source, const float *input)
+{
+    const backend_options *options = work->options;
+    batch_start(work, source, input);
+    for (uint32_t number = options->first_layer; number < options->end_layer; number++) {
+        op_list list = step_layer_ops(source, &options->tower->layers[number]);
+        for (uint32_t i = 0; i < list.count; i++) {
+            const op_translator *kind = translators[list.ops[i].kind];
+            if (kind->plan && step_runs(source, &list.ops[i]))
+                kind->plan(work, number, &list.ops[i]);
+        }
+    }
+    return !work->shape.failed;
+}
+
+bool batch_plan_head(batch *work, uint32_t rows, const float *input)
+{
+    batch_start_head(work, rows, input);
+    return !work->shape.failed;
+}
 
 static size_t most_tensors(const batch *work, op_list list)
 {
     size_t count = 0;
     for (const op *current = list.ops; current < list.ops + list.count; current++) {
-        count += OP_TENSORS;
-        if (current->kind == OP_EXPERTS)
-            count += OP_TENSORS + 2 * current->experts.chosen;
-        if (current->kind == OP_ATTEND || current->kind == OP_ATTEND_WHOLE)
-            count += PIECE_TENSORS * (1 + 2 * work->block_count + work->row_count / SCORED_ROWS);
-        if (current->kind == OP_DELTA || current->kind == OP_POOL)
-            count += PIECE_TENSORS * (4 + RUN_SEGMENTS * (size_t)work->run_count);
+        const op_translator *kind = translators[current->kind];
+        count += OP_TENSORS + (kind->more_tensors ? kind->more_tensors(work, current) : 0);
     }
     return count;
 }
@@ -81,15 +98,21 @@ static void ops_translate(translation *self, op_list list)
 {
     for (const op *current = list.ops; current < list.ops + list.count; current++) {
         if (step_runs(self->work->work, current))
-            kinds[current->kind].translate(self, current);
+            translators[current->kind]->translate(self, current);
     }
 }
 
+static bool needs_all_rows(const tower *model, const op *item)
+{
+    return op_declaration_of(item->kind)->joins_rows ||
+           state_exists(op_state_of(item, model->value_widths));
+}
+
 /* The ops at the end of the list that only the output rows need, which it takes off. */
-static op_list take_tail(op_list *list)
+static op_list take_tail(const tower *model, op_list *list)
 {
     op_list tail = {NULL, 0};
-    for (; list->count > 0 && !kinds[list->ops[list->count - 1].kind].joins_rows; tail.count++)
+    for (; list->count > 0 && !needs_all_rows(model, &list->ops[list->count - 1]); tail.count++)
         tail.ops = &list->ops[--list->count];
     return tail;
 }
@@ -110,7 +133,7 @@ static node *range_translate(translation *self)
     for (uint32_t i = options->first_layer; work->work && i < options->end_layer; i++) {
         op_list list = step_layer_ops(work->work, &model->layers[i]);
         if (i + 1 == model->layer_count)
-            tail = take_tail(&list);
+            tail = take_tail(model, &list);
         self->layer_number = i;
         ops_translate(self, list);
     }

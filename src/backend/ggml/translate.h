@@ -1,7 +1,13 @@
-/* From a batch and a range of a tower to a graph. */
+/* From a range of a tower to its state's tensors, and from a step to a batch and then a graph. */
 #pragma once
 
 #include "backend/ggml/common/graph.h"
+
+void state_declare_all(device_state *state);
+
+/* False when memory runs out. The batch borrows both arguments. */
+bool batch_plan(batch *work, const step *source, const float *input);
+bool batch_plan_head(batch *work, uint32_t rows, const float *input);
 
 /* Fails, with BATON_ERROR_UNSUPPORTED, unless the weights' device can run every node. Free the
  * graph even then. */

@@ -1,9 +1,9 @@
 /* OP_CARRY, which only copies, and so is the same for every backend on the CPU. */
 #pragma once
 
-#include "backend/host/page_store.h"
+#include "backend/host/recurrence.h"
 
-/* The op's two values, with a row for each of the step's, this many floats apart. */
+/* The op's two values from a span's first row on, with rows `stride` floats apart. */
 typedef struct {
     const float *input;
     float *output;
@@ -11,5 +11,6 @@ typedef struct {
     size_t width;
 } carry_rows;
 
-void carry_run(const page_store *store, const step *work, uint32_t layer_number,
-               const carry_op *carry, carry_rows rows);
+/* `spare` has room for a row. */
+void carry_span(const carry_op *carry, const step_span *span, recurrent_part part, carry_rows rows,
+                float *spare);

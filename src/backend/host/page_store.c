@@ -4,7 +4,6 @@
 
 #include "base/numeric.h"
 #include "base/os/pages.h"
-#include "compute/recurrent.h"
 
 enum {
     SYSTEM_PAGE_BYTES = 4096
@@ -38,34 +37,29 @@ static bool group_reserve(page_store *store, const backend_options *options, uin
                      (size_t)options->limits.pages * PAGE_TOKENS);
 }
 
-bool page_store_open(page_store *store, const backend_options *options,
-                     size_t (*head_bytes)(const void *context, const attend_op *attention),
+bool page_store_open(page_store *store, const backend_options *options, kv_head_sizer *head_bytes,
                      const void *context, baton_error *error)
 {
     const tower *model = options->tower;
-    *store = (page_store){.recurrent_group = tower_recurrent_group(model)};
-    store->layer_offsets = calloc(model->layer_count + 1, 3 * sizeof *store->layer_offsets);
-    if (!store->layer_offsets)
+    *store = (page_store){.recurrent_group = tower_recurrent_group(model),
+                          .offsets = calloc(tower_state_count(model) + 1, sizeof *store->offsets)};
+    if (!store->offsets)
         return error_no_memory(error);
-    store->state_offsets = store->layer_offsets + model->layer_count;
-    store->journal_offsets = store->state_offsets + model->layer_count;
-    recurrent_size recurrence = {0};
-    for (uint32_t i = options->first_layer; i < options->end_layer; i++) {
-        const attend_op *attention = layer_attention(&model->layers[i]);
-        size_t *page_bytes = &store->page_bytes[model->layers[i].group];
-        store->layer_offsets[i] = *page_bytes;
-        *page_bytes += attention ? attention->kv_heads * head_bytes(context, attention) : 0;
-        recurrent_size own = layer_recurrence(model, &model->layers[i]);
-        store->state_offsets[i] = recurrence.state_bytes;
-        store->journal_offsets[i] = recurrence.journal_bytes;
-        recurrence.state_bytes += own.state_bytes;
-        recurrence.journal_bytes += own.journal_bytes;
+    size_t journal_bytes[TOWER_MAX_GROUPS] = {0};
+    for (uint32_t number = options->first_layer; number < options->end_layer; number++) {
+        for (uint32_t index = 0; index < LAYER_MAX_STATES; index++) {
+            op_state state = layer_state(model, &model->layers[number], index);
+            uint32_t group = layer_state_group(model, &model->layers[number], state);
+            store->offsets[state_number(number, index)] =
+                (part_offsets){store->page_bytes[group], journal_bytes[group]};
+            store->page_bytes[group] += state.kv.heads
+                                            ? state.kv.heads * head_bytes(context, state.kv)
+                                            : recurrent_bytes(state.floats);
+            journal_bytes[group] += recurrent_bytes(state.journal_floats);
+        }
     }
     for (uint32_t group = 0; group < model->group_count; group++) {
-        bool recurrent = group == store->recurrent_group;
-        if (recurrent)
-            store->page_bytes[group] = recurrence.state_bytes;
-        if (!group_reserve(store, options, group, recurrent ? recurrence.journal_bytes : 0, error))
+        if (!group_reserve(store, options, group, journal_bytes[group], error))
             return false;
     }
     return true;
@@ -75,20 +69,7 @@ void page_store_close(page_store *store)
 {
     for (uint32_t group = 0; group < TOWER_MAX_GROUPS; group++)
         pages_free(store->bytes[group], store->page_stride[group] * store->pages[group]);
-    free(store->layer_offsets);
-}
-
-recurrent_part page_store_recurrence(const page_store *store, const step *work,
-                                     const step_span *span, uint32_t layer_number)
-{
-    uint32_t group = store->recurrent_group;
-    const page_id *table = step_pages(work) + span->tables[group];
-    uint8_t *own = page_store_page(store, group, table[0]);
-    size_t offset = store->state_offsets[layer_number];
-    return (recurrent_part){
-        (float *)(own + offset),
-        (float *)(own + store->page_bytes[group] + store->journal_offsets[layer_number]),
-        span->save_at ? (float *)(page_store_page(store, group, table[1]) + offset) : NULL};
+    free(store->offsets);
 }
 
 static void set_shrinking(page_store *store, bool shrinking)

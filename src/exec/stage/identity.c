@@ -4,7 +4,6 @@
 
 #include "base/numeric.h"
 #include "base/os/file_map.h"
-#include "compute/op_facts.h"
 
 #define STRIP_VALUES ((size_t)16 * BLOCK_MAX_VALUES)
 #define RESIDENT_BYTES (4 << 20)
@@ -61,10 +60,10 @@ static uint64_t hash_find(weight_hashes *known, const weight *source)
 static digest ops_add(digest result, weight_hashes *known, op_list list)
 {
     for (const op *item = list.ops; item < list.ops + list.count; item++) {
-        op_facts facts = op_facts_of(item);
-        for (const weight_use *use = facts.weights; use < facts.weights + facts.weight_count;
-             use++) {
-            for (uint32_t i = 0; use->items && i < use->count; i++) {
+        weight_use uses[OP_MAX_WEIGHTS];
+        uint32_t count = op_list_weights(item, uses);
+        for (const weight_use *use = uses; use < uses + count; use++) {
+            for (uint32_t i = 0; i < use->count; i++) {
                 uint64_t hash = hash_find(known, &use->items[i]);
                 result = digest_extend(result, &hash, sizeof hash);
             }

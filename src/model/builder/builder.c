@@ -400,10 +400,21 @@ static uint32_t find_group(tower *built, state_group state)
     return built->group_count++;
 }
 
-void builder_end_layer(builder *b, state_group state)
+void builder_end_layer(builder *b, state_group kv)
 {
     tower *built = &b->model->tower;
-    b->layers[built->layer_count++] = (layer){
-        .ops = builder_take_ops(b), .group = find_group(built, state), .may_end_stage = true};
+    layer ended = {.ops = builder_take_ops(b), .may_end_stage = true};
+    bool has_kv = false;
+    bool is_recurrent = false;
+    for (uint32_t i = 0; ended.ops.ops && i < ended.ops.count; i++) {
+        op_state state = op_state_of(&ended.ops.ops[i], built->value_widths);
+        has_kv |= state.kv.heads > 0;
+        is_recurrent |= state.floats > 0;
+    }
+    if (is_recurrent)
+        ended.group = find_group(built, (state_group){STATE_RECURRENT, 0});
+    if (has_kv || !is_recurrent)
+        ended.group = find_group(built, kv);
+    b->layers[built->layer_count++] = ended;
     b->in_layer = false;
 }

@@ -104,5 +104,6 @@ void builder_emit(builder *b, op next);
 /* The ops that were emitted since the last list. */
 op_list builder_take_ops(builder *b);
 void builder_begin_layer(builder *b);
-/* Layers with equal state share a group. */
-void builder_end_layer(builder *b, state_group state);
+/* `kv` says how long its keys and values last, if it has any; layers that agree share a group.
+ * Recurrent state gets its group from the ops that declare it. */
+void builder_end_layer(builder *b, state_group kv);

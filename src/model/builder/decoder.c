@@ -169,7 +169,8 @@ attend_op decoder_shape_attention(const decoder *d, uint32_t heads, uint32_t kv_
                     head_size);
     attend_op attend = {.heads = heads,
                         .kv_heads = kv_heads,
-                        .head_size = head_size,
+                        .key_size = head_size,
+                        .value_size = head_size,
                         .scale = (float)(1 / sqrt(head_size))};
     attend.query = builder_scratch(b, "query", heads * head_size);
     attend.key = builder_scratch(b, "key", kv_heads * head_size);
@@ -220,7 +221,7 @@ void decoder_emit_attention(const decoder *d, attend_op attend, value_id output)
     project_op qkv = {
         .input = VALUE_STREAM,
         .norm = decoder_norm(d, NAMES("input_layernorm", "attn_norm"), d->width),
-        .part_count = attend.shares_kv    ? 1
+        .part_count = attend.shares_kv  ? 1
                       : keys_are_values ? 2
                                         : 3,
         .parts = {{.output = attend.query}, {.output = attend.key}, {.output = attend.value}}};
@@ -232,7 +233,7 @@ void decoder_emit_attention(const decoder *d, attend_op attend, value_id output)
             b, (op){.kind = OP_COMBINE, .combine = {.input = attend.key, .output = attend.value}});
     }
 
-    uint32_t size = attend.head_size;
+    uint32_t size = attend.key_size;
     if (d->style.head_norms)
         attend.query_norm = decoder_norm(d, NAMES("self_attn.q_norm", "attn_q_norm"), size);
     if (d->style.head_norms && !attend.shares_kv)

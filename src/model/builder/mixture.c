@@ -22,30 +22,42 @@ static names spelling(const source *files, names usual, const char *other)
 }
 
 /* The router is never quantised on load: a small error there changes which experts run. */
-experts_op mixture_emit_router(const decoder *d, const mixture_style *style, row_norm norm,
-                               names bias)
+mixture_ops mixture_emit_router(const decoder *d, const mixture_style *style, row_norm norm,
+                                names bias)
 {
     builder *b = d->builder;
     source *files = b->files;
     names count = spelling(files, NAMES("num_local_experts", "expert_count"), "num_experts");
     names chosen =
         spelling(files, NAMES("num_experts_per_tok", "expert_used_count"), "top_k_experts");
+    route_op route = {.count = source_count(files, count, 0, 1, MAX_EXPERTS),
+                      .renormalise = style->renormalise};
+    route.chosen = source_count(files, chosen, 0, 1, route.count);
+    route.scores = builder_scratch(b, "scores", route.count);
+    route.ids = builder_scratch(b, "expert ids", route.chosen);
+    route.shares = builder_scratch(b, "expert shares", route.chosen);
+    projection scores = {.matrix = builder_tensor(b, style->router, route.count, d->width),
+                         .output = route.scores};
+    if (source_name(files, bias))
+        scores.bias = builder_tensor(b, bias, 1, route.count);
+    project_op router = {.input = VALUE_STREAM, .norm = norm, .part_count = 1, .parts = {scores}};
+    builder_emit(b, (op){.kind = OP_PROJECT, .project = router});
     experts_op experts = {.input = VALUE_STREAM,
                           .norm = norm,
-                          .count = source_count(files, count, 0, 1, MAX_EXPERTS),
-                          .renormalise = style->renormalise,
+                          .ids = route.ids,
+                          .shares = route.shares,
+                          .count = route.count,
+                          .chosen = route.chosen,
                           .activation = d->activation,
                           .output = VALUE_STREAM,
                           .accumulate = true};
-    experts.chosen = source_count(files, chosen, 0, 1, experts.count);
-    experts.scores = builder_scratch(b, "scores", experts.count);
-    projection scores = {.matrix = builder_tensor(b, style->router, experts.count, d->width),
-                         .output = experts.scores};
-    if (source_name(files, bias))
-        scores.bias = builder_tensor(b, bias, 1, experts.count);
-    project_op router = {.input = VALUE_STREAM, .norm = norm, .part_count = 1, .parts = {scores}};
-    builder_emit(b, (op){.kind = OP_PROJECT, .project = router});
-    return experts;
+    return (mixture_ops){route, experts};
+}
+
+void mixture_emit_ops(const decoder *d, mixture_ops ops)
+{
+    builder_emit(d->builder, (op){.kind = OP_ROUTE, .route = ops.route});
+    builder_emit(d->builder, (op){.kind = OP_EXPERTS, .experts = ops.experts});
 }
 
 uint32_t mixture_hidden_width(const decoder *d, const mixture_style *style)
@@ -125,11 +137,11 @@ static value_id emit_shared_expert(const decoder *d, row_norm norm)
 
 void mixture_emit(const decoder *d, const mixture_style *style, row_norm norm)
 {
-    experts_op experts = mixture_emit_router(d, style, norm, NAMES(NULL, NULL));
-    mixture_read_experts(d, style, &experts);
+    mixture_ops ops = mixture_emit_router(d, style, norm, NAMES(NULL, NULL));
+    mixture_read_experts(d, style, &ops.experts);
     bool has_shared = builder_has(d->builder, shared_parts.gate);
     value_id shared = has_shared ? emit_shared_expert(d, norm) : 0;
-    builder_emit(d->builder, (op){.kind = OP_EXPERTS, .experts = experts});
+    mixture_emit_ops(d, ops);
     if (has_shared)
         decoder_emit_projection(d, shared_parts.down, shared, VALUE_STREAM, false);
 }

@@ -9,16 +9,22 @@ typedef struct {
     /* What each expert's gate, up and down are called, if a folder has them one by one. */
     const char *parts[3];
     names hidden_width;
-    bool renormalise; /* As in experts_op. */
+    bool renormalise; /* As in route_op. */
 } mixture_style;
 
 /* Qwen's, in which the shares add up to one. */
 extern const mixture_style usual_mixture;
 
-/* Emits the router's product with norm(stream), and returns an op that lacks only its three stacks.
- * That reads the same norm of the stream, and adds to the stream. */
-experts_op mixture_emit_router(const decoder *d, const mixture_style *style, row_norm norm,
-                               names bias);
+typedef struct {
+    route_op route;
+    experts_op experts;
+} mixture_ops;
+
+/* Emits the router's product with norm(stream), and returns ops that lack only the three stacks.
+ * The experts read the same norm of the stream, and add to the stream. */
+mixture_ops mixture_emit_router(const decoder *d, const mixture_style *style, row_norm norm,
+                                names bias);
+void mixture_emit_ops(const decoder *d, mixture_ops ops);
 uint32_t mixture_hidden_width(const decoder *d, const mixture_style *style);
 void mixture_read_experts(const decoder *d, const mixture_style *style, experts_op *experts);
 

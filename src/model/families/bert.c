@@ -40,7 +40,9 @@ static uint32_t read_settings(bert *m)
                     m->width, heads, MAX_HEAD_SIZE);
     builder_value(b, m->width);
     m->attend = (attend_whole_op){.heads = heads,
-                                  .head_size = m->width / heads,
+                                  .kv_heads = heads,
+                                  .key_size = m->width / heads,
+                                  .value_size = m->width / heads,
                                   .scale = (float)sqrt((double)heads / m->width)};
     m->attend.query = builder_value(b, m->width);
     m->attend.key = builder_value(b, m->width);

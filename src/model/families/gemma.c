@@ -69,7 +69,7 @@ void gemma_emit_head(decoder *d)
 static attend_op read_attention(const decoder *d, uint32_t layers_of_27b)
 {
     attend_op attend = decoder_read_attention(d);
-    double usual = d->layers == layers_of_27b ? (double)d->width / attend.heads : attend.head_size;
+    double usual = d->layers == layers_of_27b ? (double)d->width / attend.heads : attend.key_size;
     double size =
         source_number(d->builder->files, NAMES("query_pre_attn_scalar", NULL), usual, 1e-3, 1e9);
     attend.scale = (float)(1 / sqrt(size));
@@ -148,7 +148,7 @@ static void build_gemma3(builder *b)
         mend_ollama_settings(&d);
     attend_op full = read_attention(&d, 62);
     attend_op sliding = full;
-    sliding.rope = rope_build_sliding(b, full.head_size, ROPE_HALVES);
+    sliding.rope = rope_build_sliding(b, full.key_size, ROPE_HALVES);
     emit_layers(&d, full, sliding);
 }
 

@@ -103,9 +103,9 @@ static attend_op read_attention(const decoder *d, uint32_t index, bool slides)
     return attend;
 }
 
-/* A borrower reads the last layer of its own type that has keys, so no stage may end in between.
- * Files may still hold the weights that it would have made its own with. */
-static void borrow(gemma4 *self, uint32_t index, uint32_t kv_layer, attend_op *attend)
+/* A layer that shares reads the last layer of its own type that has keys, so no stage may end in
+ * between. Files may still hold the weights that it would have made its own with. */
+static void share_kv(gemma4 *self, uint32_t index, uint32_t kv_layer, attend_op *attend)
 {
     static const names unused[] = {{"self_attn.k_proj", "attn_k"},
                                    {"self_attn.v_proj", "attn_v"},
@@ -134,7 +134,7 @@ static void emit_attention(gemma4 *self, uint32_t index)
     if (index < self->first_sharer)
         self->kv_layer[slides] = index;
     else
-        borrow(self, index, self->kv_layer[slides], &attend);
+        share_kv(self, index, self->kv_layer[slides], &attend);
     gemma_emit_attention(&self->blocks, attend, self->branch);
 }
 
@@ -157,25 +157,25 @@ static void emit_experts(const gemma4 *self)
         .kind = NORM_RMS,
         .epsilon = d->epsilon,
         .gain = builder_tensor(b, NAMES("router.scale", "ffn_gate_inp.scale"), 1, d->width)};
-    experts_op experts = mixture_emit_router(d, &style, before_router, NAMES(NULL, NULL));
-    emit_combine(d, (combine_op){.input = experts.scores,
+    mixture_ops ops = mixture_emit_router(d, &style, before_router, NAMES(NULL, NULL));
+    emit_combine(d, (combine_op){.input = ops.route.scores,
                                  .scale = 1 / sqrtf((float)d->width),
-                                 .output = experts.scores});
-    mixture_read_experts(d, &style, &experts);
-    experts.norm =
+                                 .output = ops.route.scores});
+    mixture_read_experts(d, &style, &ops.experts);
+    ops.experts.norm =
         decoder_norm(d, NAMES("pre_feedforward_layernorm_2", "pre_ffw_norm_2"), d->width);
-    experts.scales = builder_tensor(b, NAMES("router.per_expert_scale", "ffn_down_exps.scale"), 1,
-                                    experts.count);
-    experts.output = builder_scratch(b, "beside", d->width);
-    experts.accumulate = false;
-    builder_emit(b, (op){.kind = OP_EXPERTS, .experts = experts});
+    ops.route.scales = builder_tensor(b, NAMES("router.per_expert_scale", "ffn_down_exps.scale"), 1,
+                                      ops.experts.count);
+    ops.experts.output = builder_scratch(b, "beside", d->width);
+    ops.experts.accumulate = false;
+    mixture_emit_ops(d, ops);
 
     names after_dense = NAMES("post_feedforward_layernorm_1", "post_ffw_norm_1");
     names after_experts = NAMES("post_feedforward_layernorm_2", "post_ffw_norm_2");
     emit_combine(d, (combine_op){.input = self->branch,
                                  .norm = decoder_norm(d, after_dense, d->width),
                                  .output = self->branch});
-    emit_combine(d, (combine_op){.input = experts.output,
+    emit_combine(d, (combine_op){.input = ops.experts.output,
                                  .norm = decoder_norm(d, after_experts, d->width),
                                  .join = JOIN_ADD,
                                  .operand = self->branch,

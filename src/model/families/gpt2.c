@@ -88,7 +88,8 @@ static void read_settings(gpt2 *self)
     bool scales = source_flag(files, NAMES("scale_attn_weights", NULL), true);
     self->attend = (attend_op){.heads = heads,
                                .kv_heads = heads,
-                               .head_size = width / heads,
+                               .key_size = width / heads,
+                               .value_size = width / heads,
                                .scale = scales ? (float)sqrt((double)heads / width) : 1};
     builder_value(b, width);
     self->attend.query = builder_value(b, width);

@@ -51,14 +51,14 @@ static void emit_experts(decoder *d)
     builder *b = d->builder;
     row_norm norm =
         decoder_norm(d, NAMES("post_attention_layernorm", "post_attention_norm"), d->width);
-    experts_op experts =
+    mixture_ops ops =
         mixture_emit_router(d, &mixture, norm, NAMES("mlp.router.bias", "ffn_gate_inp.bias"));
-    (b->files->is_gguf ? read_gguf_experts : read_folder_experts)(d, &experts);
-    experts.down.biases = builder_tensor(
-        b, NAMES("mlp.experts.down_proj_bias", "ffn_down_exps.bias"), experts.count, d->width);
+    (b->files->is_gguf ? read_gguf_experts : read_folder_experts)(d, &ops.experts);
+    ops.experts.down.biases = builder_tensor(
+        b, NAMES("mlp.experts.down_proj_bias", "ffn_down_exps.bias"), ops.experts.count, d->width);
     double limit = source_number(b->files, NAMES("swiglu_limit", NULL), 7, 1e-3, 1e9);
-    experts.activation = (activation){ACTIVATION_CLAMPED_SWISH, (float)limit};
-    builder_emit(b, (op){.kind = OP_EXPERTS, .experts = experts});
+    ops.experts.activation = (activation){ACTIVATION_CLAMPED_SWISH, (float)limit};
+    mixture_emit_ops(d, ops);
 }
 
 /* What transformers' class takes when a config says nothing of scaling. */

@@ -2,7 +2,6 @@
  * Its multi-token prediction head is one more attention layer after them. */
 #include <stdio.h>
 
-#include "compute/recurrent.h"
 #include "model/builder/mixture.h"
 #include "model/families/family.h"
 
@@ -53,7 +52,8 @@ static void read_attention(hybrid *h)
     h->attend = decoder_read_attention(&h->blocks);
     h->attend.rope = rope_section(b, h->attend.rope);
     h->attend.gated = true;
-    h->attend.query = builder_scratch(b, "query", 2 * h->attend.heads * h->attend.head_size);
+    h->attend.query =
+        builder_scratch(b, "query", h->attend.heads * (uint32_t)attend_query_stride(&h->attend));
 }
 
 static void read_delta(hybrid *h)
@@ -199,6 +199,8 @@ static void emit_feed_forward(const hybrid *h)
  * before, and predicts the next token. So its keys and values depend on no later token, and are
  * cached like any other layer's. An ordinary step only stores them. */
 
+#define CARRIED_STATE 1 /* The layer's first is its keys and values. */
+
 /* A folder keeps the head outside its numbered layers. */
 static void mtp_enter(builder *b, const char *folder_prefix)
 {
@@ -239,7 +241,9 @@ static void emit_join(const decoder *d, mtp_join join, value_id output)
     join.token.parts[0].output = join.hidden.parts[0].output = output;
     builder_emit(b, (op){.kind = OP_EMBED, .embed = {.table = d->table, .output = join.part}});
     builder_emit(b, (op){.kind = OP_PROJECT, .project = join.token});
-    builder_emit(b, (op){.kind = OP_CARRY, .carry = {VALUE_STREAM, .output = join.part}});
+    builder_emit(b, (op){.kind = OP_CARRY,
+                         .state = CARRIED_STATE,
+                         .carry = {VALUE_STREAM, .output = join.part}});
     builder_emit(b, (op){.kind = OP_PROJECT, .project = join.hidden});
 }
 
@@ -248,6 +252,7 @@ static void emit_storing(builder *b, op qkv, op attend, value_id input)
 {
     qkv.project.input = input;
     qkv.project.parts[0] = qkv.project.parts[--qkv.project.part_count];
+    qkv.project.parts[qkv.project.part_count] = (projection){0};
     attend.attend.mode = ATTEND_STORE;
     builder_emit(b, qkv);
     builder_emit(b, attend);
@@ -272,7 +277,9 @@ static void emit_mtp(const hybrid *h, row_norm final_norm)
     op attend = attention[1];
     emit_feed_forward(h);
     emit_norm(b, guess_norm);
-    builder_emit(b, (op){.kind = OP_CARRY, .carry = {VALUE_STREAM, join.part, .keeps = true}});
+    builder_emit(b, (op){.kind = OP_CARRY,
+                         .state = CARRIED_STATE,
+                         .carry = {VALUE_STREAM, join.part, .keeps = true}});
     op_list guess_ops = builder_take_ops(b);
 
     value_id joined = builder_scratch(b, "joined", d->width);
@@ -336,7 +343,7 @@ static void build(builder *b, bool has_experts)
         else
             decoder_emit_attention(d, h.attend, VALUE_STREAM);
         emit_feed_forward(&h);
-        builder_end_layer(b, (state_group){recurrent ? STATE_RECURRENT : STATE_PAGED, 0});
+        builder_end_layer(b, (state_group){STATE_PAGED, 0});
     }
     d->stream_is_normed = d->layers < BUILDER_MAX_LAYERS && mtp_add(&h);
     decoder_emit_head(d, 0);

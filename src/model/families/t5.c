@@ -73,7 +73,8 @@ static void read_settings(t5 *m)
     b->model->decoder_start = (baton_token)source_count(
         files, NAMES("decoder_start_token_id", "decoder_start_token_id"), 0, 0, INT32_MAX);
     builder_value(b, m->width);
-    m->attend = (attend_op){.heads = heads, .kv_heads = heads, .head_size = size, .scale = 1};
+    m->attend = (attend_op){
+        .heads = heads, .kv_heads = heads, .key_size = size, .value_size = size, .scale = 1};
     m->attend.query = builder_value(b, heads * size);
     m->attend.key = builder_value(b, heads * size);
     m->attend.value = builder_value(b, heads * size);
@@ -176,9 +177,9 @@ static void emit_self_attention(t5 *m, position_bias bias)
     emit(m, (op){.kind = OP_PROJECT, .project = qkv});
     attend.mode = ATTEND_DECODER;
     attend.bias = bias;
-    attend_whole_op whole = {attend.query,  attend.key,   attend.value,
-                             attend.output, attend.heads, attend.head_size,
-                             attend.scale,  bias,         .rope = NULL};
+    attend_whole_op whole = {attend.query, attend.key,      attend.value,    attend.output,
+                             attend.heads, attend.kv_heads, attend.key_size, attend.value_size,
+                             attend.scale, .bias = bias};
     emit(m, m->in_decoder ? (op){.kind = OP_ATTEND, .attend = attend}
                           : (op){.kind = OP_ATTEND_WHOLE, .attend_whole = whole});
     emit_residual(m, in_block(m, 0, "SelfAttention.o", "attn_o"), attend.output);

@@ -191,13 +191,16 @@ static void build_body(vision_builder *v, const encoder_style *style)
     if (files->failed)
         return;
     builder_value(b, v->width);
-    attend_whole_op attend = {.heads = heads, .head_size = v->width / heads};
+    attend_whole_op attend = {.heads = heads,
+                              .kv_heads = heads,
+                              .key_size = v->width / heads,
+                              .value_size = v->width / heads};
     attend.query = builder_value(b, v->width);
     attend.key = builder_value(b, v->width);
     attend.value = builder_value(b, v->width);
     attend.output = builder_value(b, v->width);
-    attend.scale = 1 / sqrtf((float)attend.head_size);
-    attend.rope = style->turns ? make_rope(b, attend.head_size) : NULL;
+    attend.scale = 1 / sqrtf((float)attend.key_size);
+    attend.rope = style->turns ? make_rope(b, attend.key_size) : NULL;
     value_id hidden = builder_value(b, hidden_width);
     for (uint32_t i = 0; i < layers && !files->failed; i++) {
         builder_begin_layer(b);

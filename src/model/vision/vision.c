@@ -100,9 +100,11 @@ static const vision_kind *kind_find(const source *files)
 static bool has_sectioned_rope(const tower *language)
 {
     for (uint32_t i = 0; i < language->layer_count; i++) {
-        const attend_op *attend = layer_attention(&language->layers[i]);
-        if (attend && attend->rope && attend->rope->axes)
-            return true;
+        op_list list = language->layers[i].ops;
+        for (const op *item = list.ops; item < list.ops + list.count; item++) {
+            if (op_rope(item) && op_rope(item)->axes)
+                return true;
+        }
     }
     return false;
 }

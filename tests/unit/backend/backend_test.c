@@ -29,11 +29,20 @@ static const variant variants[] = {
     {{256, 256, 4, 1, 64, 40, 70, false, {TYPE_Q6_K, TYPE_Q4_K, TYPE_Q5_K}}, KV_F16, KV_F16, 6e-2},
 };
 
-/* For mixture_tower. In the second, a layer borrows keys and values. */
+/* For mixture_tower. In the second, a layer shares the keys and values of another. */
 static const variant mixtures[] = {
     {{40, 33, 4, 2, 8, 37, 50, true, {TYPE_BF16, TYPE_F32, TYPE_F16}}, KV_F16, KV_F16, 5e-4},
     {{32, 64, 2, 1, 16, 50, 21, false, {TYPE_MXFP4, TYPE_Q8_0, TYPE_Q4_1}}, KV_F16, KV_F16, 6e-2},
 };
+
+/* For uneven_tower: values that are smaller than the keys, and gated ones that are larger. */
+static const uint32_t value_sizes[] = {10, 44};
+static const variant unevens[] = {
+    {{32, 33, 4, 2, 36, 37, 50, false, {TYPE_F32, TYPE_F32, TYPE_F32}}, KV_Q8_0, KV_F16, 5e-3},
+    {{32, 33, 2, 1, 8, 37, 0, true, {TYPE_F32, TYPE_F32, TYPE_F32}}, KV_F16, KV_Q8_0, 5e-3},
+};
+
+#define SCENES (COUNT_OF(variants) + COUNT_OF(mixtures) + COUNT_OF(unevens))
 
 typedef struct {
     arena memory;
@@ -46,11 +55,19 @@ typedef struct {
 
 static void open_scene(scene *self, size_t index)
 {
-    bool is_plain = index < COUNT_OF(variants);
     size_t mixture = index - COUNT_OF(variants);
-    *self = (scene){.random = {index}, .kind = is_plain ? variants[index] : mixtures[mixture]};
-    self->model = is_plain ? random_tower(&self->memory, index, self->kind.shape)
-                           : mixture_tower(&self->memory, index, self->kind.shape, mixture == 1);
+    size_t uneven = mixture - COUNT_OF(mixtures);
+    *self = (scene){.random = {index}};
+    if (index < COUNT_OF(variants)) {
+        self->kind = variants[index];
+        self->model = random_tower(&self->memory, index, self->kind.shape);
+    } else if (mixture < COUNT_OF(mixtures)) {
+        self->kind = mixtures[mixture];
+        self->model = mixture_tower(&self->memory, index, self->kind.shape, 3, mixture == 1);
+    } else {
+        self->kind = unevens[uneven];
+        self->model = uneven_tower(&self->memory, index, self->kind.shape, value_sizes[uneven]);
+    }
     for (size_t i = 0; i < (size_t)SEQUENCES * LENGTH; i++)
         self->tokens[i / LENGTH][i % LENGTH] =
             (baton_token)random_below(&self->random, self->kind.shape.vocabulary);
@@ -130,7 +147,7 @@ static const char *only_device;
 
 static void for_each_case(void (*check)(scene *self, const char *device))
 {
-    for (size_t i = 0; i < COUNT_OF(variants) + COUNT_OF(mixtures); i++) {
+    for (size_t i = 0; i < SCENES; i++) {
         for (size_t index = 0; strcmp(backend_device(index), "reference") != 0; index++) {
             if (only_device && strcmp(only_device, backend_device(index)) != 0)
                 continue;

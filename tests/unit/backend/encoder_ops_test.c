@@ -46,7 +46,7 @@ static backend *open_layers(scene *self, const char *device, uint32_t threads, u
 {
     backend_options options = {
         &self->model, first, end, .threads = threads,
-        .limits = {2 * LONGEST, LONGEST, .pages = SEQUENCES * SEQUENCE_PAGES}};
+        .limits = {2 * LONGEST, 2 * LONGEST, .pages = SEQUENCES * SEQUENCE_PAGES}};
     backend *opened = backend_open(device, &options, NULL);
     require(opened);
     return opened;
@@ -138,6 +138,56 @@ static void whole_inputs_pool_alike(void **state)
     }
 }
 
+static step *every_row_of(scene *self, size_t first, uint32_t count)
+{
+    step *work = step_of(self, first, count, 0, 0);
+    for (step_span *span = step_spans(work); span < step_spans(work) + count; span++)
+        span->outputs = span->rows;
+    return work;
+}
+
+static void check_window(scene *self, const char *device, uint32_t window)
+{
+    runner oracle = open_runner(self, "reference", false);
+    runner run = open_runner(self, device, true);
+    step *all = every_row_of(self, 0, SEQUENCES);
+    const float *together = run_step(self, &run, all, NULL);
+    assert_near(together, run_step(self, &oracle, all, NULL), (size_t)all->count.rows * WIDTH,
+                1e-5);
+    const float *expected = together;
+    for (size_t i = 0; i < SEQUENCES; expected += (size_t)lengths[i++] * WIDTH)
+        assert_memory_equal(run_step(self, &run, every_row_of(self, i, 1), NULL), expected,
+                            sizeof(float) * lengths[i] * WIDTH);
+
+    /* A token reaches just the rows whose window it is in. */
+    uint32_t changed = 250;
+    step *other = every_row_of(self, 0, 1);
+    step_tokens(other)[changed] = (step_tokens(other)[changed] + 1) % VOCABULARY;
+    const float *after = run_step(self, &run, other, NULL);
+    for (size_t row = 0; row < lengths[0]; row++) {
+        bool differs = false;
+        for (size_t at = row * WIDTH; at < (row + 1) * WIDTH; at++)
+            differs |= after[at] != together[at];
+        assert_int_equal(differs, row + window >= changed && row <= changed + window);
+    }
+    close_runner(&oracle);
+    close_runner(&run);
+}
+
+static void a_window_bounds_attention_both_ways(void **state)
+{
+    (void)state;
+    static const uint32_t windows[] = {1, 20};
+    for (size_t i = 0; i < COUNT_OF(windows); i++) {
+        scene self;
+        open_scene(&self, FEED_WHOLE, NULL);
+        self.model = *windowed_encoder_tower(&self.memory, &self.random, windows[i]);
+        for (size_t device = 0; is_cpu(device); device++)
+            check_window(&self, backend_device(device), windows[i]);
+        arena_free(&self.memory);
+    }
+}
+
 static void check_decoding(scene *self, const char *device)
 {
     runner oracle = open_runner(self, "reference", false);
@@ -221,6 +271,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(whole_inputs_pool_alike),
+        cmocka_unit_test(a_window_bounds_attention_both_ways),
         cmocka_unit_test(decoders_attend_across_alike),
         cmocka_unit_test(rows_may_be_given_as_floats),
         cmocka_unit_test(a_broken_input_is_refused),

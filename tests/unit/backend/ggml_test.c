@@ -10,7 +10,6 @@
 
 #include "backend/module.h"
 #include "base/numeric.h"
-#include "compute/recurrent.h"
 #include "support/encoder_tower.h"
 #include "support/mixture_tower.h"
 #include "support/recurrent_tower.h"
@@ -330,13 +329,22 @@ static void check_quantised_kv(scene *self)
     }
 }
 
+static void check_uneven_heads(scene *self)
+{
+    tower_shape shape = {32, 48, 4, 2, 96, 33, 21, false, FLOATS};
+    chunks_check(self, uneven_tower(&self->memory, 8, shape, 64), HEAD_FOLLOWS, FLOAT_TOLERANCE);
+    shape = (tower_shape){32, 48, 2, 1, 16, 33, 0, true, FLOATS};
+    self->whole = (backend_options){.key_type = KV_Q8_0, .value_type = KV_Q8_0};
+    chunks_check(self, uneven_tower(&self->memory, 9, shape, 40), HEAD_FOLLOWS, Q8_KV_TOLERANCE);
+}
+
 static void check_images(scene *self)
 {
     static const uint8_t axes[] = {0, 1, 2, 0, 1, 2, 0, 0};
     tower_shape shape = {32, 48, 2, 2, 2 * COUNT_OF(axes), 37, 0, false, FLOATS};
     const tower *model = random_tower(&self->memory, 5, shape);
     for (uint32_t i = 1; i < model->layer_count; i++)
-        ((rope *)layer_attention(&model->layers[i])->rope)->axes = axes;
+        ((rope *)op_rope(&model->layers[i].ops.ops[1]))->axes = axes;
     self->has_images = true;
     chunks_check(self, model, HEAD_FOLLOWS, FLOAT_TOLERANCE);
 }
@@ -365,9 +373,9 @@ static void check_overflow(scene *self)
 /* Its scores are made to differ, since a device may break a tie either way. */
 static const tower *untied_mixture(scene *self, tower_shape shape, bool shares_kv)
 {
-    const tower *model = mixture_tower(&self->memory, 6, shape, shares_kv);
+    /* Metal has no kernel for choosing 3. */
+    const tower *model = mixture_tower(&self->memory, 6, shape, 4, shares_kv);
     for (uint32_t i = 0; i < model->layer_count; i++) {
-        ((op *)model->layers[i].ops.ops)[4].experts.chosen = 4; /* Metal has no kernel for 3. */
         const weight *table = model->layers[i].ops.ops[3].embed.table;
         for (size_t at = 0; at < (size_t)table->rows * table->columns; at++) {
             float score;
@@ -392,7 +400,7 @@ static void check_fused_experts(scene *self)
 {
     tower_shape shape = {32, 32, 2, 1, 128, 37, 50, false, FLOATS};
     const tower *model = untied_mixture(self, shape, false);
-    ((op *)model->layers[1].ops.ops)[4].experts.activation.limit = 7;
+    ((op *)model->layers[1].ops.ops)[5].experts.activation.limit = 7;
     chunks_check(self, model, HEAD_FOLLOWS, FLOAT_TOLERANCE);
 }
 
@@ -424,6 +432,15 @@ static void check_heads_that_take_turns(scene *self)
     recurrence_check(self, delta, HEAD_APART);
 }
 
+static void check_many_states(scene *self)
+{
+    delta_op delta = {
+        .key_heads = 1, .value_heads = 2, .key_size = 16, .value_size = 24, .taps = 3};
+    tower_shape shape = {32, 48, 4, 2, 32, 40, FLOATS};
+    chunks_check(self, many_states_tower(&self->memory, &self->random, shape, delta), HEAD_APART,
+                 FLOAT_TOLERANCE);
+}
+
 /* ---- Whole inputs ---- */
 
 static void inputs_choose(scene *self, bool pools)
@@ -447,6 +464,21 @@ static void check_pooling(scene *self)
         step_compare(self, HEAD_FOLLOWS);
         self->spans[0].rows = self->spans[2].outputs = 2;
         self->spans[2].rows += 5;
+        step_compare(self, HEAD_FOLLOWS);
+        scene_finish(self);
+    }
+}
+
+static void check_windowed_encoder(scene *self)
+{
+    for (uint32_t has_bias = 0; has_bias < 2; has_bias++) {
+        const tower *model = windowed_encoder_tower(&self->memory, &self->random, 5);
+        if (!has_bias)
+            ((op *)model->layers[0].ops.ops)[1].attend_whole.bias.values = NULL;
+        scene_start(self, model, HEAD_FOLLOWS, FLOAT_TOLERANCE);
+        inputs_choose(self, true);
+        for (uint32_t i = 0; i < SEQUENCES; i++)
+            self->spans[i].outputs = self->spans[i].rows;
         step_compare(self, HEAD_FOLLOWS);
         scene_finish(self);
     }
@@ -566,6 +598,7 @@ static const test_case cases[] = {
     {"dense", check_dense, true},
     {"weight types", check_weight_types, false},
     {"quantised KV", check_quantised_kv, false},
+    {"uneven heads", check_uneven_heads, false},
     {"images", check_images, false},
     {"overflow", check_overflow, false},
     {"experts", check_experts, false},
@@ -573,7 +606,9 @@ static const test_case cases[] = {
     {"quantised experts", check_quantised_experts, false},
     {"recurrence", check_recurrence, true},
     {"heads that take turns", check_heads_that_take_turns, false},
+    {"many states", check_many_states, false},
     {"pooling", check_pooling, false},
+    {"windowed encoder", check_windowed_encoder, false},
     {"encoder and decoder", check_encoder_and_decoder, false},
     {"needs", check_needs, true},
     {"refusals", check_refusals, true},

@@ -44,7 +44,8 @@ static void scene_open(scene *self, size_t index)
 {
     *self = (scene){.random = {index}};
     tower_shape shape = {WIDTH, 40, 4, 2, 12, VOCABULARY, .types = {TYPE_F32, TYPE_F32, TYPE_F32}};
-    self->model = *recurrent_tower(&self->memory, &self->random, shape, shapes[index]);
+    self->model = *(index == 1 ? many_states_tower : recurrent_tower)(&self->memory, &self->random,
+                                                                      shape, shapes[index]);
     for (size_t i = 0; i < (size_t)SEQUENCES * LENGTH; i++)
         self->tokens[i / LENGTH][i % LENGTH] = (baton_token)random_below(&self->random, VOCABULARY);
 }
@@ -106,7 +107,7 @@ static float *step_run(scene *self, backend *device, const step *work, const flo
 
 static float *run_alone(scene *self, const char *device, uint32_t number)
 {
-    backend *opened = layers_open(self, device, 1, 0, 3);
+    backend *opened = layers_open(self, device, 1, 0, self->model.layer_count);
     course whole = {.span = {.sequence = number, .rows = LENGTH, .outputs = LENGTH}};
     float *logits = step_run(self, opened, step_make(self, &whole, 1), NULL);
     opened->close(opened);
@@ -225,6 +226,29 @@ static void no_arrangement_changes_a_bit(void **state)
     for_each_case(check_any_arrangement);
 }
 
+/* The same ops, with a layer for each state. */
+static void the_states_of_one_layer_are_apart(void **state)
+{
+    (void)state;
+    scene self;
+    scene_open(&self, 1);
+    const float *together = run_alone(&self, "cpu", 0);
+    const layer *plain = self.model.layers;
+    layer layers[2 + LAYER_MAX_STATES] = {plain[0], [1 + LAYER_MAX_STATES] = plain[2]};
+    for (uint32_t i = plain[1].ops.count; i-- > 0;) {
+        op_list *own = &layers[1 + plain[1].ops.ops[i].state].ops;
+        *own = (op_list){&plain[1].ops.ops[i], own->count + 1};
+    }
+    size_t bytes = tower_page_bytes(&self.model, 0, 3, POOL_RECURRENT, KV_F16, KV_F16);
+    self.model.layers = layers;
+    self.model.layer_count = COUNT_OF(layers);
+    assert_memory_equal(run_alone(&self, "cpu", 0), together, sizeof(float) * LENGTH * VOCABULARY);
+    backend *opened = layers_open(&self, "cpu", 1, 0, COUNT_OF(layers));
+    assert_int_equal(opened->page_bytes[1], bytes);
+    opened->close(opened);
+    arena_free(&self.memory);
+}
+
 static void malformed_spans_are_refused(void **state)
 {
     (void)state;
@@ -258,6 +282,7 @@ int main(int count, char **arguments)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(towers_match_the_reference),
         cmocka_unit_test(no_arrangement_changes_a_bit),
+        cmocka_unit_test(the_states_of_one_layer_are_apart),
         cmocka_unit_test(malformed_spans_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -36,10 +36,11 @@ uint32_t band_size(uint32_t tokens);
 
 /* `prepared` has room for every band. `token` is one of this band's. */
 void product_prepare(const matrix_product *product, uint8_t *prepared, band part, uint32_t token,
-                    const float *values);
+                     const float *values);
 /* Copies a token's prepared activations to a place in another band. */
-void product_repeat(const matrix_product *product, uint8_t *prepared, band from, uint32_t token, band to,
-                   uint32_t place);
+void product_repeat(const matrix_product *product, uint8_t *prepared, band from, uint32_t token,
+                    band to, uint32_t place);
 /* sums[token of the band][row of the panel] = panel * activations + bias */
-void product_multiply(const workspace *space, const matrix_product *product, const uint8_t *prepared, band part,
-                     size_t panel, uint32_t worker, float *sums);
+void product_multiply(const workspace *space, const matrix_product *product,
+                      const uint8_t *prepared, band part, size_t panel, uint32_t worker,
+                      float *sums);

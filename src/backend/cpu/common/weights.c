@@ -5,7 +5,6 @@
 
 #include "base/numeric.h"
 #include "base/os/pages.h"
-#include "compute/op_facts.h"
 
 enum {
     ALIGNMENT = 64,
@@ -29,15 +28,15 @@ static bool add(weight_set *set, weight_use use)
     if (!array_reserve(&set->items, &set->capacity, set->count + 1, sizeof *set->items))
         return false;
     set->items[set->count++] = (loaded_weight){
-        .source = use.items, .count = use.count, .is_matrix = use.role == WEIGHT_MATRIX};
+        .source = use.items, .count = use.count, .is_matrix = use.role == ROLE_MATRIX};
     return true;
 }
 
 bool weight_set_add(weight_set *set, const op *user)
 {
-    op_facts facts = op_facts_of(user);
-    for (const weight_use *use = facts.weights; use < facts.weights + facts.weight_count; use++) {
-        if (use->items && use->role != WEIGHT_TABLE && !add(set, *use))
+    weight_use uses[OP_MAX_WEIGHTS];
+    for (uint32_t i = 0, count = op_list_weights(user, uses); i < count; i++) {
+        if (uses[i].role != ROLE_TABLE && !add(set, uses[i]))
             return false;
     }
     return true;

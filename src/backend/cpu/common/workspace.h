@@ -2,32 +2,65 @@
 #pragma once
 
 #include "backend/cpu/common/weights.h"
-#include "compute/step.h"
+#include "backend/host/page_store.h"
 
 typedef struct {
     float *floats;
     size_t stride; /* From one row to the next. */
 } value_rows;
 
+/* For each row, a RoPE's cosines and then its sines. The layers that share it share them. */
 typedef struct {
+    const rope *rotation; /* Or NULL. */
+    float *floats;
+} turn_cache;
+
+typedef struct {
+    const backend_options *options;
     const cpu_kernels *kernels;
     thread_pool *threads;
     weight_set weights;
+    const page_store *store;
     value_rows values[TOWER_MAX_VALUES];
     const uint32_t *widths; /* By value. */
+    turn_cache *turns;
+
+    const step *work; /* NULL in the head. */
+    uint32_t layer;
     uint32_t rows;          /* Those still being computed... */
     const step_row *places; /* ...and where each is in its sequence. */
-    uint8_t *shared;        /* Scratch for the op that is running... */
+    /* The rows that are not outputs are dropped after this op, so it need only store their state.
+     * Until then, the rows are all of the step's. */
+    bool outputs_only;
+
+    uint8_t *shared; /* Scratch for the op that is running... */
     size_t shared_bytes;
     uint8_t *private; /* ...and for each of its workers. */
     size_t private_bytes;
 } workspace;
 
-/* The scratch that an op needs. */
 typedef struct {
     size_t shared_bytes;
     size_t private_bytes;
 } scratch_size;
+
+/* Each file in ops/ defines one, as cpu_NAME. */
+typedef struct {
+    /* For steps of up to that many rows, once the weights are loaded. NULL if it needs none. */
+    scratch_size (*scratch)(const workspace *space, const op *current, uint32_t rows);
+    void (*run)(const workspace *space, const op *current);
+} cpu_op;
+
+static inline size_t workspace_state(const workspace *space, const op *current)
+{
+    return tower_state_number(space->options->tower, space->layer, current);
+}
+
+static inline kv_layout workspace_kv_layout(const workspace *space, kv_shape shape)
+{
+    return kv_layout_of(shape, space->kernels->panel_rows, space->options->key_type,
+                        space->options->value_type);
+}
 
 static inline float *workspace_row(const workspace *space, value_id value, size_t row)
 {
@@ -56,4 +89,11 @@ static inline void add_floats(float *restrict to, const float *restrict from, si
 {
     for (size_t i = 0; i < count; i++)
         to[i] += from[i];
+}
+
+/* A scale of 0 is none. */
+static inline void scale_floats(float *values, float scale, size_t count)
+{
+    for (size_t i = 0; scale != 0 && i < count; i++)
+        values[i] *= scale;
 }

@@ -24,12 +24,12 @@ INLINE void score_panel(int count, tensor_type type, segment_state *state, uint3
     const uint8_t *part = state->job->pages[position / PAGE_TOKENS];
     const uint8_t *ahead = state->job->ahead_of_keys[position / PAGE_TOKENS];
     size_t slot = position % PAGE_TOKENS;
-    size_t stretch = type == TYPE_Q8_0 ? KV_SCALE_VALUES : layout->head_size;
-    for (size_t at = 0; at < layout->head_size; at += stretch) {
-        size_t offset = (slot * layout->head_size + at * PANEL_ROWS) * element_bytes(type);
+    size_t stretch = type == TYPE_Q8_0 ? KV_SCALE_VALUES : layout->key_size;
+    for (size_t at = 0; at < layout->key_size; at += stretch) {
+        size_t offset = (slot * layout->key_size + at * PANEL_ROWS) * element_bytes(type);
         vfloat sums[FLOAT_TILE_ROWS][SIDES] = {0};
         float_tile(type, count, state->queries[0] + at, COUNT_OF(state->queries[0]), part + offset,
-                   MIN(stretch, layout->head_size - at), ahead + offset, sums);
+                   MIN(stretch, layout->key_size - at), ahead + offset, sums);
         const uint8_t *scales = part + layout->key_scales + (at / stretch * PAGE_TOKENS + slot) * 2;
         UNROLLED
         for (int i = 0; i < count * SIDES; i++) {
@@ -146,7 +146,7 @@ static void attend_segment(const segment_job *job)
     for (uint32_t query = 0; query < job->count; query++) {
         state.first = MIN(state.first, job->queries[query].first);
         state.end = MAX(state.end, job->queries[query].end);
-        for (uint32_t i = 0; i < job->layout.head_size; i++)
+        for (uint32_t i = 0; i < job->layout.key_size; i++)
             state.queries[query][i] = job->queries[query].values[i] * job->scale;
     }
     if (job->layout.key_type == KV_F16)

@@ -4,7 +4,6 @@
 
 #include "backend/cpu/kernels/kv_page.h"
 #include "backend/cpu/kernels/panel.h"
-#include "compute/recurrent.h"
 
 /* Activations are prepared for a product in chunks of this many columns, [chunk][token]. */
 #define CHUNK_VALUES 256
@@ -60,7 +59,7 @@ typedef struct {
 } segment_job;
 
 /* A partial result is the highest score, the sum of exp(score - highest), and then the values
- * under those weights, as many as the layout's padded head size. */
+ * under those weights, as many as the layout's padded value size. */
 enum {
     PARTIAL_HIGHEST,
     PARTIAL_TOTAL,

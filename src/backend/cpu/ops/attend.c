@@ -2,11 +2,8 @@
  * all go over a segment while that is in the cache. When that gives too few tasks, as it does for
  * one long stream, each segment is a task and their results are merged afterwards. The segments
  * and the order of merging are the same both ways, and so are the bits. */
-#include "backend/cpu/ops/attend.h"
-
-#include "backend/cpu/ops/combine.h"
+#include "backend/cpu/common/rows.h"
 #include "base/exp.h"
-#include "base/numeric.h"
 
 enum {
     STORE_ROWS = 16,
@@ -21,7 +18,11 @@ typedef struct {
 } tile;
 
 typedef struct {
-    const attention_call *call;
+    const workspace *space;
+    const attend_op *op;
+    kv_layout layout;
+    uint32_t group;
+    size_t state_offset;  /* In a page. */
     uint32_t group_heads; /* Query heads to a KV head. */
     loaded_norm query_norm;
     loaded_norm key_norm;
@@ -35,33 +36,30 @@ typedef struct {
     float *partials; /* [task][segment][query] */
 } attention_plan;
 
-static uint8_t *head_part(const attention_call *call, const step_span *span, size_t kv_head,
+static uint8_t *head_part(const attention_plan *plan, const step_span *span, size_t kv_head,
                           uint32_t page_number)
 {
-    page_id page = step_pages(call->work)[span->tables[call->group] + page_number];
-    return page_store_page(call->store, call->group, page) + call->layer_offset +
-           kv_head * call->layout.bytes;
+    page_id page = step_pages(plan->space->work)[span->tables[plan->group] + page_number];
+    return page_store_page(plan->space->store, plan->group, page) + plan->state_offset +
+           kv_head * plan->layout.bytes;
 }
 
 /* ---- Storing keys and values ---- */
 
-static void normalise_head(const attention_call *call, const loaded_norm *norm, float *head)
+static void normalise_head(const attention_plan *plan, const loaded_norm *norm, float *head,
+                           uint32_t size)
 {
     if (norm->kind != NORM_NONE)
-        call->space->kernels->normalise(norm, head, call->op->head_size, head);
+        plan->space->kernels->normalise(norm, head, size, head);
 }
 
-static void prepare_heads(const attention_call *call, const loaded_norm *norm, uint32_t row,
+static void prepare_heads(const attention_plan *plan, const loaded_norm *norm, uint32_t row,
                           float *heads, uint32_t count)
 {
-    const attend_op *attend = call->op;
     for (size_t i = 0; i < count; i++) {
-        float *head = heads + i * attend_query_stride(attend);
-        normalise_head(call, norm, head);
-        if (attend->rope) {
-            const float *cosines = call->turns + (size_t)row * 2 * attend->rope->pairs;
-            rope_apply(attend->rope, cosines, cosines + attend->rope->pairs, head);
-        }
+        float *head = heads + i * attend_query_stride(plan->op);
+        normalise_head(plan, norm, head, plan->op->key_size);
+        head_turn(plan->space, plan->op->rope, row, head);
     }
 }
 
@@ -70,26 +68,25 @@ static void store_rows(void *context, uint32_t task, uint32_t worker)
 {
     (void)worker;
     const attention_plan *plan = context;
-    const attention_call *call = plan->call;
-    const attend_op *attend = call->op;
-    uint32_t blocks = (uint32_t)divide_up(call->space->rows, STORE_ROWS);
+    const attend_op *attend = plan->op;
+    uint32_t blocks = (uint32_t)divide_up(plan->space->rows, STORE_ROWS);
     size_t kv_head = task / blocks;
-    size_t at = kv_head * attend->head_size;
     uint32_t first = task % blocks * STORE_ROWS;
-    for (uint32_t row = first; row < MIN(first + STORE_ROWS, call->space->rows); row++) {
-        step_row place = call->rows[row];
-        float *queries = workspace_row(call->space, attend->query, row) +
+    for (uint32_t row = first; row < MIN(first + STORE_ROWS, plan->space->rows); row++) {
+        step_row place = plan->space->places[row];
+        float *queries = workspace_row(plan->space, attend->query, row) +
                          kv_head * plan->group_heads * attend_query_stride(attend);
         if (attend->mode != ATTEND_STORE)
-            prepare_heads(call, &plan->query_norm, row, queries, plan->group_heads);
+            prepare_heads(plan, &plan->query_norm, row, queries, plan->group_heads);
         if (!attend_stores(attend))
             continue;
-        float *key = workspace_row(call->space, attend->key, row) + at;
-        float *value = workspace_row(call->space, attend->value, row) + at;
-        prepare_heads(call, &plan->key_norm, row, key, 1);
-        normalise_head(call, &plan->value_norm, value);
-        kv_page_write(&call->layout,
-                      head_part(call, place.span, kv_head, place.position / PAGE_TOKENS),
+        float *key = workspace_row(plan->space, attend->key, row) + kv_head * attend->key_size;
+        float *value =
+            workspace_row(plan->space, attend->value, row) + kv_head * attend->value_size;
+        prepare_heads(plan, &plan->key_norm, row, key, 1);
+        normalise_head(plan, &plan->value_norm, value, attend->value_size);
+        kv_page_write(&plan->layout,
+                      head_part(plan, place.span, kv_head, place.position / PAGE_TOKENS),
                       place.position % PAGE_TOKENS, key, value);
     }
 }
@@ -105,48 +102,48 @@ typedef struct {
     uint32_t end;
 } head_tile;
 
-static position_range row_range(const attention_call *call, uint32_t row)
+static position_range row_range(const attention_plan *plan, uint32_t row)
 {
-    return attend_range(call->op, &call->state, &call->rows[row]);
+    return attend_range(plan->op->mode, &plan->space->options->tower->groups[plan->group],
+                        &plan->space->places[row]);
 }
 
 static head_tile head_tile_at(const attention_plan *plan, uint32_t task)
 {
     tile rows = plan->tiles[task % plan->tile_count];
-    return (head_tile){plan, rows, task / plan->tile_count,
-                       row_range(plan->call, rows.first_row).first,
-                       row_range(plan->call, rows.first_row + rows.rows - 1).end};
+    return (head_tile){plan, rows, task / plan->tile_count, row_range(plan, rows.first_row).first,
+                       row_range(plan, rows.first_row + rows.rows - 1).end};
 }
 
 static position_range visible_range(const head_tile *task, uint32_t query)
 {
-    return row_range(task->plan->call, task->rows.first_row + query / task->plan->group_heads);
+    return row_range(task->plan, task->rows.first_row + query / task->plan->group_heads);
 }
 
 static float *query_head(const head_tile *task, value_id value, uint32_t query)
 {
-    const attention_call *call = task->plan->call;
-    uint32_t heads = task->plan->group_heads;
-    size_t stride = value == call->op->query ? attend_query_stride(call->op) : call->op->head_size;
-    return workspace_row(call->space, value, task->rows.first_row + query / heads) +
+    const attention_plan *plan = task->plan;
+    uint32_t heads = plan->group_heads;
+    size_t stride = value == plan->op->query ? attend_query_stride(plan->op) : plan->op->value_size;
+    return workspace_row(plan->space, value, task->rows.first_row + query / heads) +
            (task->kv_head * heads + query % heads) * stride;
 }
 
 /* The first job on a segment fetches its values, and the next segment's keys, ahead of use. */
 static void find_pages(const head_tile *task, uint32_t segment, segment_job *job)
 {
-    const attention_call *call = task->plan->call;
-    const step_span *span = call->rows[task->rows.first_row].span;
+    const attention_plan *plan = task->plan;
+    const step_span *span = plan->space->places[task->rows.first_row].span;
     for (uint32_t i = 0; i < SEGMENT_PAGES; i++) {
         uint32_t page = segment * SEGMENT_PAGES + i;
         if (page < task->first / PAGE_TOKENS || page * PAGE_TOKENS >= task->end)
             continue;
-        job->pages[i] = head_part(call, span, task->kv_head, page);
-        job->ahead_of_keys[i] = job->pages[i] + call->layout.values;
+        job->pages[i] = head_part(plan, span, task->kv_head, page);
+        job->ahead_of_keys[i] = job->pages[i] + plan->layout.values;
         if ((page + SEGMENT_PAGES) * PAGE_TOKENS < task->end)
-            job->ahead_of_values[i] = head_part(call, span, task->kv_head, page + SEGMENT_PAGES);
-        else if (task->kv_head + 1 < call->op->kv_heads)
-            job->ahead_of_values[i] = job->pages[i] + call->layout.bytes;
+            job->ahead_of_values[i] = head_part(plan, span, task->kv_head, page + SEGMENT_PAGES);
+        else if (task->kv_head + 1 < plan->op->kv_heads)
+            job->ahead_of_values[i] = job->pages[i] + plan->layout.bytes;
         else
             job->ahead_of_values[i] = job->ahead_of_keys[i];
     }
@@ -155,28 +152,27 @@ static void find_pages(const head_tile *task, uint32_t segment, segment_job *job
 /* Leaves a partial result for each query that sees any of the segment. */
 static void attend_segment(const head_tile *task, uint32_t segment, float *partials)
 {
-    const attention_call *call = task->plan->call;
-    uint32_t queries = task->rows.rows * task->plan->group_heads;
+    const attention_plan *plan = task->plan;
+    uint32_t queries = task->rows.rows * plan->group_heads;
     size_t job_queries = divide_up(queries, divide_up(queries, SEGMENT_MAX_QUERIES));
     uint32_t start = segment * SEGMENT_TOKENS;
     segment_job job = {
-        .layout = call->layout, .scale = call->op->scale, .score_cap = call->op->score_cap};
-    job.bias_reach = call->op->bias.reach;
+        .layout = plan->layout, .scale = plan->op->scale, .score_cap = plan->op->score_cap};
+    job.bias_reach = plan->op->bias.reach;
     find_pages(task, segment, &job);
     for (uint32_t query = 0; query < queries; query++) {
         position_range seen = visible_range(task, query);
         if (seen.first < start + SEGMENT_TOKENS && seen.end > start) {
-            job.queries[job.count].values = query_head(task, call->op->query, query);
+            job.queries[job.count].values = query_head(task, plan->op->query, query);
             job.queries[job.count].first = MAX(seen.first, start) - start;
             job.queries[job.count].end = MIN(seen.end - start, SEGMENT_TOKENS);
-            job.queries[job.count].biases =
-                position_bias_of(&call->op->bias, task->kv_head * task->plan->group_heads +
-                                                      query % task->plan->group_heads);
+            job.queries[job.count].biases = position_bias_of(
+                &plan->op->bias, task->kv_head * plan->group_heads + query % plan->group_heads);
             job.queries[job.count].distance = (int32_t)start - (int32_t)(seen.end - 1);
-            job.queries[job.count++].partial = partials + query * task->plan->partial_floats;
+            job.queries[job.count++].partial = partials + query * plan->partial_floats;
         }
         if (job.count == job_queries || (job.count && query == queries - 1)) {
-            call->space->kernels->attend(&job);
+            plan->space->kernels->attend(&job);
             job.count = 0;
         }
     }
@@ -189,19 +185,19 @@ static float sink_share(const head_tile *task, uint32_t query, const float *tota
     return plan->sinks ? exp_f32(plan->sinks[head] - total[PARTIAL_HIGHEST]) : 0;
 }
 
-static void gates_apply(float *restrict output, const float *restrict query, size_t size)
+static void gates_apply(float *restrict output, const float *restrict gates, size_t size)
 {
     for (size_t i = 0; i < size; i++)
-        output[i] /= 1 + exp_f32(-query[size + i]);
+        output[i] /= 1 + exp_f32(-gates[i]);
 }
 
 /* Folds a segment's partial results into the running ones, and writes out those that end here. */
 static void merge_segment(const head_tile *task, uint32_t segment, const float *partials,
                           float *running)
 {
-    const attention_call *call = task->plan->call;
-    size_t floats = task->plan->partial_floats;
-    for (uint32_t query = 0; query < task->rows.rows * task->plan->group_heads; query++) {
+    const attention_plan *plan = task->plan;
+    size_t floats = plan->partial_floats;
+    for (uint32_t query = 0; query < task->rows.rows * plan->group_heads; query++) {
         position_range seen = visible_range(task, query);
         uint32_t first_segment = seen.first / SEGMENT_TOKENS;
         uint32_t last_segment = (seen.end - 1) / SEGMENT_TOKENS;
@@ -209,15 +205,16 @@ static void merge_segment(const head_tile *task, uint32_t segment, const float *
         if (segment == first_segment)
             memcpy(total, partials + query * floats, floats * sizeof *total);
         else if (segment > first_segment && segment <= last_segment)
-            call->space->kernels->merge(total, partials + query * floats, call->layout.padded_size);
+            plan->space->kernels->merge(total, partials + query * floats, plan->layout.padded_size);
         if (segment != last_segment)
             continue;
-        float *output = query_head(task, call->op->output, query);
+        float *output = query_head(task, plan->op->output, query);
         float inverse = 1 / (total[PARTIAL_TOTAL] + sink_share(task, query, total));
-        for (size_t i = 0; i < call->op->head_size; i++)
+        for (size_t i = 0; i < plan->op->value_size; i++)
             output[i] = total[PARTIAL_VALUES + i] * inverse;
-        if (call->op->gated)
-            gates_apply(output, query_head(task, call->op->query, query), call->op->head_size);
+        if (plan->op->gated)
+            gates_apply(output, query_head(task, plan->op->query, query) + plan->op->key_size,
+                        plan->op->value_size);
     }
 }
 
@@ -241,7 +238,7 @@ static void run_head_tile(void *context, uint32_t index, uint32_t worker)
 {
     const attention_plan *plan = context;
     head_tile task = head_tile_at(plan, index);
-    float *running = workspace_private(plan->call->space, worker);
+    float *running = workspace_private(plan->space, worker);
     float *partials = running + plan->most_queries * plan->partial_floats;
     uint32_t first_segment = task.first / SEGMENT_TOKENS;
     for (uint32_t segment = first_segment; segment * SEGMENT_TOKENS < task.end; segment++) {
@@ -267,14 +264,13 @@ static size_t tiles_bytes(uint32_t rows)
 
 static void list_tiles(attention_plan *plan)
 {
-    const attention_call *call = plan->call;
-    uint32_t most_rows = tile_rows(call->op);
-    for (uint32_t row = 0, rows; row < call->space->rows; row += rows) {
+    uint32_t most_rows = tile_rows(plan->op);
+    for (uint32_t row = 0, rows; row < plan->space->rows; row += rows) {
         rows = 1;
-        if (call->outputs_only && !call->rows[row].is_output)
+        if (plan->space->outputs_only && !plan->space->places[row].is_output)
             continue;
-        while (rows < most_rows && row + rows < call->space->rows &&
-               call->rows[row + rows].span == call->rows[row].span)
+        while (rows < most_rows && row + rows < plan->space->rows &&
+               plan->space->places[row + rows].span == plan->space->places[row].span)
             rows++;
         plan->tiles[plan->tile_count++] = (tile){row, rows};
         head_tile task = head_tile_at(plan, plan->tile_count - 1);
@@ -284,29 +280,43 @@ static void list_tiles(attention_plan *plan)
     }
 }
 
-scratch_size attention_scratch(const attend_op *attend, uint32_t rows)
+static scratch_size scratch(const workspace *space, const op *current, uint32_t rows)
 {
+    (void)space;
+    const attend_op *attend = &current->attend;
     size_t queries = (size_t)tile_rows(attend) * (attend->heads / attend->kv_heads);
-    size_t partial_floats = PARTIAL_VALUES + round_up(attend->head_size, PANEL_MAX_ROWS);
+    size_t partial_floats = PARTIAL_VALUES + round_up(attend->value_size, PANEL_MAX_ROWS);
     return (scratch_size){tiles_bytes(rows) + SPLIT_BYTES,
                           2 * queries * partial_floats * sizeof(float)};
 }
 
-void attention_run(const attention_call *call)
+static attention_plan plan_start(const workspace *space, const op *current)
 {
-    const workspace *space = call->space;
-    uint32_t kv_heads = call->op->kv_heads;
-    attention_plan plan = {.call = call,
-                           .group_heads = call->op->heads / kv_heads,
-                           .query_norm = norm_load(space, call->op->query_norm),
-                           .key_norm = norm_load(space, call->op->key_norm),
-                           .value_norm = norm_load(space, call->op->value_norm),
-                           .sinks = weight_set_vector(&space->weights, call->op->sinks),
-                           .partial_floats = PARTIAL_VALUES + call->layout.padded_size,
-                           .tiles = (tile *)space->shared};
+    const attend_op *attend = &current->attend;
+    kv_layout layout = workspace_kv_layout(space, attend_kv_shape(attend));
+    return (attention_plan){.space = space,
+                            .op = attend,
+                            .layout = layout,
+                            .group = space->options->tower->layers[space->layer].group,
+                            .state_offset =
+                                space->store->offsets[workspace_state(space, current)].state,
+                            .group_heads = attend->heads / attend->kv_heads,
+                            .query_norm = norm_load(space, attend->query_norm),
+                            .key_norm = norm_load(space, attend->key_norm),
+                            .value_norm = norm_load(space, attend->value_norm),
+                            .sinks = weight_set_vector(&space->weights, attend->sinks),
+                            .partial_floats = PARTIAL_VALUES + layout.padded_size,
+                            .tiles = (tile *)space->shared};
+}
+
+static void run(const workspace *space, const op *current)
+{
+    attention_plan plan = plan_start(space, current);
+    uint32_t kv_heads = plan.op->kv_heads;
+    rows_find_turns(space, plan.op->rope);
     thread_pool_run(space->threads, kv_heads * (uint32_t)divide_up(space->rows, STORE_ROWS),
                     store_rows, &plan);
-    if (call->op->mode == ATTEND_STORE)
+    if (plan.op->mode == ATTEND_STORE)
         return;
 
     list_tiles(&plan);
@@ -321,3 +331,5 @@ void attention_run(const attention_call *call)
     }
     thread_pool_run(space->threads, tasks, run_head_tile, &plan);
 }
+
+const cpu_op cpu_attend = {scratch, run};

@@ -1,9 +1,7 @@
-/* Attention's task is a block of one span's queries for one head. It lays each segment's keys and
+/* A task is a block of one span's queries for one head. It lays each segment's keys and
  * values out as pages of floats in its own scratch, and from there on uses the kernel of paged
  * attention. Segments start at the span's first row, so neither company nor blocks change a bit. */
-#include "backend/cpu/ops/attend_whole.h"
-
-#include "base/numeric.h"
+#include "backend/cpu/common/rows.h"
 
 enum {
     BLOCK_QUERIES = 256 /* Enough to pay for laying out a segment. */
@@ -25,14 +23,8 @@ typedef struct {
 
 static whole_plan plan_start(const workspace *space, const attend_whole_op *attend)
 {
-    uint32_t width = space->kernels->panel_rows;
-    kv_layout layout = {.key_type = KV_F32,
-                        .value_type = KV_F32,
-                        .width = width,
-                        .head_size = attend->head_size,
-                        .padded_size = (uint32_t)round_up(attend->head_size, width),
-                        .values = attend->head_size * PAGE_TOKENS * sizeof(float)};
-    layout.bytes = layout.values + layout.padded_size * PAGE_TOKENS * sizeof(float);
+    kv_shape shape = {attend->kv_heads, attend->key_size, attend->value_size};
+    kv_layout layout = kv_layout_of(shape, space->kernels->panel_rows, KV_F32, KV_F32);
     return (whole_plan){.space = space,
                         .op = attend,
                         .layout = layout,
@@ -40,46 +32,63 @@ static whole_plan plan_start(const workspace *space, const attend_whole_op *atte
                         .blocks = (block *)space->shared};
 }
 
-static float *head_of(const whole_plan *plan, value_id value, size_t row, size_t head)
+static float *head_of(const whole_plan *plan, value_id value, size_t row, size_t head, size_t size)
 {
-    return workspace_row(plan->space, value, row) + head * plan->op->head_size;
+    return workspace_row(plan->space, value, row) + head * size;
 }
 
-static void lay_out_row(const whole_plan *plan, size_t row, size_t head, size_t slot, uint8_t *page)
+static void lay_out_row(const whole_plan *plan, size_t row, size_t kv_head, size_t slot,
+                        uint8_t *page)
 {
     size_t width = plan->layout.width;
-    size_t size = plan->layout.head_size;
-    const float *key = head_of(plan, plan->op->key, row, head);
-    const float *value = head_of(plan, plan->op->value, row, head);
-    float *keys = (float *)page + slot / width * size * width + slot % width;
-    for (size_t i = 0; i < size; i++)
+    size_t key_size = plan->layout.key_size;
+    size_t value_size = plan->layout.value_size;
+    const float *key = head_of(plan, plan->op->key, row, kv_head, key_size);
+    const float *value = head_of(plan, plan->op->value, row, kv_head, value_size);
+    float *keys = (float *)page + slot / width * key_size * width + slot % width;
+    for (size_t i = 0; i < key_size; i++)
         keys[i * width] = key[i];
     float *values = (float *)(page + plan->layout.values) + slot * width;
-    for (size_t at = 0; at < size; at += width)
-        copy_floats(values + at * PAGE_TOKENS, value + at, MIN(width, size - at));
+    for (size_t at = 0; at < value_size; at += width)
+        copy_floats(values + at * PAGE_TOKENS, value + at, MIN(width, value_size - at));
 }
 
-/* The queries of a block against the `count` positions from `start` on, which `job` has pages of.
- */
+static position_range row_range(const whole_plan *plan, uint32_t row)
+{
+    return attend_whole_range(plan->op->window, &plan->space->places[row]);
+}
+
+/* The queries of a block against the segment from position `start` on, which `job` has pages of. A
+ * query's first segment goes straight to its total, and the others are merged into that. */
 static void attend_segment(const whole_plan *plan, segment_job *job, block queries, size_t head,
-                           uint32_t start, uint32_t count, float *totals)
+                           uint32_t start, float *totals)
 {
     float *later = totals + BLOCK_QUERIES * plan->partial_floats;
-    for (uint32_t first = 0; first < queries.rows; first += SEGMENT_MAX_QUERIES) {
-        float *total = totals + first * plan->partial_floats;
-        job->count = MIN(queries.rows - first, SEGMENT_MAX_QUERIES);
-        for (uint32_t i = 0; i < job->count; i++) {
-            uint32_t row = queries.first_row + first + i;
-            job->queries[i].values = head_of(plan, plan->op->query, row, head);
-            job->queries[i].end = count;
-            job->queries[i].partial = (start == 0 ? total : later) + i * plan->partial_floats;
+    float *job_totals[SEGMENT_MAX_QUERIES];
+    for (uint32_t query = 0; query < queries.rows;) {
+        for (job->count = 0; query < queries.rows && job->count < SEGMENT_MAX_QUERIES; query++) {
+            uint32_t row = queries.first_row + query;
+            position_range seen = row_range(plan, row);
+            if (seen.first >= start + SEGMENT_TOKENS || seen.end <= start)
+                continue;
+            uint32_t i = job->count++;
+            job_totals[i] = totals + query * plan->partial_floats;
+            job->queries[i].values = head_of(plan, plan->op->query, row, head, plan->op->key_size);
+            job->queries[i].first = MAX(seen.first, start) - start;
+            job->queries[i].end = MIN(seen.end - start, SEGMENT_TOKENS);
+            job->queries[i].partial =
+                seen.first >= start ? job_totals[i] : later + i * plan->partial_floats;
             job->queries[i].biases = position_bias_of(&plan->op->bias, head);
             job->queries[i].distance = (int32_t)start - (int32_t)plan->space->places[row].position;
         }
-        plan->space->kernels->attend(job);
-        for (size_t i = 0; start > 0 && i < job->count; i++)
-            plan->space->kernels->merge(total + i * plan->partial_floats,
-                                        later + i * plan->partial_floats, plan->layout.padded_size);
+        uint32_t count = job->count;
+        if (count > 0)
+            plan->space->kernels->attend(job);
+        for (uint32_t i = 0; i < count; i++) {
+            if (job->queries[i].partial != job_totals[i])
+                plan->space->kernels->merge(job_totals[i], job->queries[i].partial,
+                                            plan->layout.padded_size);
+        }
     }
 }
 
@@ -87,48 +96,51 @@ static void attend_segment(const whole_plan *plan, segment_job *job, block queri
 static void attend_block(void *context, uint32_t task, uint32_t worker)
 {
     const whole_plan *plan = context;
-    block queries = plan->blocks[task / plan->op->heads];
-    size_t head = task % plan->op->heads;
-    const step_row *place = &plan->space->places[queries.first_row];
-    uint32_t span_start = queries.first_row - place->position;
+    const attend_whole_op *attend = plan->op;
+    block queries = plan->blocks[task / attend->heads];
+    size_t head = task % attend->heads;
+    size_t kv_head = head / (attend->heads / attend->kv_heads);
+    uint32_t span_start = queries.first_row - plan->space->places[queries.first_row].position;
     uint8_t *pages = (uint8_t *)workspace_private(plan->space, worker);
     float *totals = (float *)(pages + SEGMENT_PAGES * plan->layout.bytes);
     segment_job job = {
-        .layout = plan->layout, .scale = plan->op->scale, .bias_reach = plan->op->bias.reach};
+        .layout = plan->layout, .scale = attend->scale, .bias_reach = attend->bias.reach};
     for (size_t i = 0; i < SEGMENT_PAGES; i++)
         job.pages[i] = job.ahead_of_keys[i] = job.ahead_of_values[i] =
             pages + i * plan->layout.bytes;
 
-    for (uint32_t start = 0; start < place->span->rows; start += SEGMENT_TOKENS) {
-        uint32_t count = MIN(place->span->rows - start, SEGMENT_TOKENS);
-        for (uint32_t at = 0; at < count; at++)
-            lay_out_row(plan, span_start + start + at, head, at % PAGE_TOKENS,
+    uint32_t first = row_range(plan, queries.first_row).first;
+    uint32_t end = row_range(plan, queries.first_row + queries.rows - 1).end;
+    for (uint32_t start = first - first % SEGMENT_TOKENS; start < end; start += SEGMENT_TOKENS) {
+        for (uint32_t at = MAX(first, start) - start; at < MIN(end - start, SEGMENT_TOKENS); at++)
+            lay_out_row(plan, span_start + start + at, kv_head, at % PAGE_TOKENS,
                         pages + at / PAGE_TOKENS * plan->layout.bytes);
-        attend_segment(plan, &job, queries, head, start, count, totals);
+        attend_segment(plan, &job, queries, head, start, totals);
     }
     for (size_t query = 0; query < queries.rows; query++) {
         const float *total = totals + query * plan->partial_floats;
-        float *output = head_of(plan, plan->op->output, queries.first_row + query, head);
+        float *output =
+            head_of(plan, attend->output, queries.first_row + query, head, attend->value_size);
         float inverse = 1 / total[PARTIAL_TOTAL];
-        for (size_t i = 0; i < plan->op->head_size; i++)
+        for (size_t i = 0; i < attend->value_size; i++)
             output[i] = total[PARTIAL_VALUES + i] * inverse;
     }
 }
 
-static void turn_row(void *context, uint32_t row, uint32_t worker)
+static void turn_row(const void *context, uint32_t row, uint32_t worker)
 {
     (void)worker;
     const whole_plan *plan = context;
     const attend_whole_op *attend = plan->op;
-    float cosines[MAX_HEAD_SIZE / 2], sines[MAX_HEAD_SIZE / 2];
-    rope_turns_by_axis(attend->rope, plan->space->places[row].place.axes, cosines, sines);
-    for (size_t head = 0; head < attend->heads; head++) {
-        rope_apply(attend->rope, cosines, sines, head_of(plan, attend->query, row, head));
-        rope_apply(attend->rope, cosines, sines, head_of(plan, attend->key, row, head));
-    }
+    for (size_t head = 0; head < attend->heads; head++)
+        head_turn(plan->space, attend->rope, row,
+                  head_of(plan, attend->query, row, head, attend->key_size));
+    for (size_t head = 0; head < attend->kv_heads; head++)
+        head_turn(plan->space, attend->rope, row,
+                  head_of(plan, attend->key, row, head, attend->key_size));
 }
 
-scratch_size attend_whole_scratch(const workspace *space, const op *current, uint32_t rows)
+static scratch_size scratch(const workspace *space, const op *current, uint32_t rows)
 {
     whole_plan plan = plan_start(space, &current->attend_whole);
     size_t partials = (BLOCK_QUERIES + SEGMENT_MAX_QUERIES) * plan.partial_floats;
@@ -136,11 +148,12 @@ scratch_size attend_whole_scratch(const workspace *space, const op *current, uin
                           SEGMENT_PAGES * plan.layout.bytes + partials * sizeof(float)};
 }
 
-void attend_whole_run(const workspace *space, const op *current)
+static void run(const workspace *space, const op *current)
 {
     whole_plan plan = plan_start(space, &current->attend_whole);
+    rows_find_turns(space, plan.op->rope);
     if (plan.op->rope)
-        thread_pool_run(space->threads, space->rows, turn_row, &plan);
+        rows_run(space, 1, turn_row, &plan);
     for (uint32_t row = 0, rows; row < space->rows; row += rows) {
         const step_row *place = &space->places[row];
         size_t left = place->span->rows - place->position;
@@ -150,35 +163,4 @@ void attend_whole_run(const workspace *space, const op *current)
     thread_pool_run(space->threads, plan.block_count * plan.op->heads, attend_block, &plan);
 }
 
-/* ---- Pooling ---- */
-
-scratch_size pool_scratch(const workspace *space, const op *current, uint32_t rows)
-{
-    (void)space;
-    (void)current;
-    (void)rows;
-    return (scratch_size){0};
-}
-
-static void pool_span(const workspace *space, pool_op pool, size_t first_row, size_t rows)
-{
-    size_t width = space->widths[pool.value];
-    float *restrict last = workspace_row(space, pool.value, first_row + rows - 1);
-    for (size_t row = 0; row + 1 < rows; row++) {
-        const float *restrict other = workspace_row(space, pool.value, first_row + row);
-        if (pool.kind == POOLING_FIRST) {
-            memcpy(last, other, width * sizeof *last);
-            return;
-        }
-        for (size_t i = 0; i < width; i++)
-            last[i] = pool.kind == POOLING_MEAN ? last[i] + other[i] : MAX(last[i], other[i]);
-    }
-    for (size_t i = 0; pool.kind == POOLING_MEAN && i < width; i++)
-        last[i] /= (float)rows;
-}
-
-void pool_run(const workspace *space, const op *current)
-{
-    for (uint32_t row = 0; row < space->rows; row += space->places[row].span->rows)
-        pool_span(space, current->pool, row, space->places[row].span->rows);
-}
+const cpu_op cpu_attend_whole = {scratch, run};

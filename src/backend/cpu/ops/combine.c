@@ -1,6 +1,4 @@
-#include "backend/cpu/ops/combine.h"
-
-#include "base/numeric.h"
+#include "backend/cpu/common/rows.h"
 
 enum {
     TASK_ROWS = 8
@@ -8,49 +6,22 @@ enum {
 
 typedef struct {
     const workspace *space;
-    const op *op;
-    uint32_t width;
+    const combine_op *op;
     loaded_norm norm;
-} rowwise_plan;
+} combine_call;
 
-static uint32_t width_of(const workspace *space, const op *current)
+static void combine_row(const void *context, uint32_t row, uint32_t worker)
 {
-    return space
-        ->widths[current->kind == OP_EMBED ? current->embed.output : current->combine.output];
-}
-
-static void scale_floats(float *values, float scale, size_t count)
-{
-    for (size_t i = 0; scale != 0 && i < count; i++)
-        values[i] *= scale;
-}
-
-static void embed_row(const rowwise_plan *plan, uint32_t row, float *spare)
-{
-    const embed_op *embed = &plan->op->embed;
-    float *output = workspace_row(plan->space, embed->output, row);
-    const float *given = embed_given(embed, &plan->space->places[row]);
-    if (given) {
-        memcpy(output, given, plan->width * sizeof *output);
-        return;
-    }
-    float *found = embed->accumulate ? spare : output;
-    weight_decode(embed->table, embed_table_row(embed, &plan->space->places[row]), found);
-    scale_floats(found, embed->scale, plan->width);
-    if (embed->accumulate)
-        add_floats(output, found, plan->width);
-}
-
-static void combine_row(const rowwise_plan *plan, uint32_t row, float *restrict values)
-{
-    const workspace *space = plan->space;
-    const combine_op *combine = &plan->op->combine;
-    size_t width = plan->width;
+    const combine_call *call = context;
+    const workspace *space = call->space;
+    const combine_op *combine = call->op;
+    size_t width = space->widths[combine->output];
+    float *restrict values = workspace_private(space, worker);
     const float *input = workspace_row(space, combine->input, row);
-    if (plan->norm.kind == NORM_NONE)
+    if (call->norm.kind == NORM_NONE)
         memcpy(values, input, width * sizeof *values);
     else
-        space->kernels->normalise(&plan->norm, input, plan->width, values);
+        space->kernels->normalise(&call->norm, input, (uint32_t)width, values);
     space->kernels->activate(combine->activation, values, round_up(width, PANEL_MAX_ROWS));
 
     const float *operand = workspace_row(space, combine->operand, row);
@@ -63,29 +34,17 @@ static void combine_row(const rowwise_plan *plan, uint32_t row, float *restrict 
     memcpy(workspace_row(space, combine->output, row), values, width * sizeof *values);
 }
 
-static void run_rows(void *context, uint32_t task, uint32_t worker)
-{
-    const rowwise_plan *plan = context;
-    float *spare = workspace_private(plan->space, worker);
-    uint32_t end = MIN((task + 1) * TASK_ROWS, plan->space->rows);
-    for (uint32_t row = task * TASK_ROWS; row < end; row++) {
-        if (plan->op->kind == OP_EMBED)
-            embed_row(plan, row, spare);
-        else
-            combine_row(plan, row, spare);
-    }
-}
-
-scratch_size rowwise_scratch(const workspace *space, const op *current, uint32_t rows)
+static scratch_size scratch(const workspace *space, const op *current, uint32_t rows)
 {
     (void)rows;
-    return (scratch_size){0, round_up(width_of(space, current), PANEL_MAX_ROWS) * sizeof(float)};
+    size_t floats = round_up(space->widths[current->combine.output], PANEL_MAX_ROWS);
+    return (scratch_size){.private_bytes = floats * sizeof(float)};
 }
 
-void rowwise_run(const workspace *space, const op *current)
+static void run(const workspace *space, const op *current)
 {
-    rowwise_plan plan = {.space = space, .op = current, .width = width_of(space, current)};
-    if (current->kind == OP_COMBINE)
-        plan.norm = norm_load(space, current->combine.norm);
-    thread_pool_run(space->threads, (uint32_t)divide_up(space->rows, TASK_ROWS), run_rows, &plan);
+    combine_call call = {space, &current->combine, norm_load(space, current->combine.norm)};
+    rows_run(space, TASK_ROWS, combine_row, &call);
 }
+
+const cpu_op cpu_combine = {scratch, run};

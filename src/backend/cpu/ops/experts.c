@@ -1,25 +1,16 @@
-/* Each of a row's choices takes a assignment. Assignments are ordered by expert and cut into bands, so an
- * expert's weights are read once for all the rows that chose it.
+/* A row is assigned to each expert that it chose. Assignments are ordered by expert and cut into
+ * bands, so an expert's weights are read once for all the rows that chose it.
  *
  * The way back is split by output: a task takes some panels through every band in turn. Each
  * output thus gets its experts in the order of their numbers, whatever rows share the step. */
-#include "backend/cpu/ops/experts.h"
-
 #include "backend/cpu/common/matrix_product.h"
-#include "backend/cpu/ops/combine.h"
-#include "base/exp.h"
+#include "backend/cpu/common/rows.h"
 
 enum {
     TASK_ROWS = 4,
     TASK_ASSIGNMENTS = 8,
     TASKS_A_THREAD = 8,
 };
-
-typedef struct {
-    uint32_t expert;
-    float share;
-    uint32_t assignment;
-} choice;
 
 typedef struct {
     uint32_t row;
@@ -31,7 +22,6 @@ typedef struct {
     const workspace *space;
     const experts_op *op;
     loaded_norm norm;
-    const float *scales;
     matrix_product gate;
     matrix_product up;
     matrix_product down;
@@ -42,7 +32,7 @@ typedef struct {
     size_t hidden_stride;
 
     size_t shared_bytes; /* Of what follows. */
-    choice *choices;     /* [row][chosen] */
+    uint32_t *choices;   /* [row][chosen]: which assignment each is. */
     assignment *assignments;
     band *bands;
     float *hidden; /* [assignment] */
@@ -62,68 +52,31 @@ static void *take(experts_plan *plan, size_t count, size_t size)
 static void make_plan(experts_plan *plan, const workspace *space, const experts_op *experts,
                       uint32_t rows)
 {
-    *plan = (experts_plan){.space = space,
-                           .op = experts,
-                           .norm = norm_load(space, experts->norm),
-                           .scales = weight_set_vector(&space->weights, experts->scales),
-                           .gate = product_load(space, experts->gate.matrices, experts->gate.biases),
-                           .up = product_load(space, experts->up.matrices, experts->up.biases),
-                           .down = product_load(space, experts->down.matrices, experts->down.biases),
-                           .rows = rows,
-                           .assignment_count = rows * experts->chosen};
+    *plan =
+        (experts_plan){.space = space,
+                       .op = experts,
+                       .norm = norm_load(space, experts->norm),
+                       .gate = product_load(space, experts->gate.matrices, experts->gate.biases),
+                       .up = product_load(space, experts->up.matrices, experts->up.biases),
+                       .down = product_load(space, experts->down.matrices, experts->down.biases),
+                       .rows = rows,
+                       .assignment_count = rows * experts->chosen};
     size_t tasks = (size_t)thread_pool_size(space->threads) * TASKS_A_THREAD;
     plan->task_panels = (uint32_t)divide_up(plan->down.panels, tasks);
     plan->hidden_stride = (size_t)plan->up.panels * space->kernels->panel_rows;
     size_t assignments = plan->assignment_count;
-    plan->choices = take(plan, assignments, sizeof(choice));
+    plan->choices = take(plan, assignments, sizeof(uint32_t));
     plan->assignments = take(plan, assignments, sizeof(assignment));
     plan->bands = take(plan, assignments, sizeof(band));
     plan->hidden = take(plan, assignments, plan->hidden_stride * sizeof(float));
     plan->for_gate = take(plan, assignments, plan->gate.token_bytes);
-    plan->for_up = plan->up.kernel == plan->gate.kernel ? plan->for_gate
-                                                        : take(plan, assignments, plan->up.token_bytes);
+    plan->for_up = plan->up.kernel == plan->gate.kernel
+                       ? plan->for_gate
+                       : take(plan, assignments, plan->up.token_bytes);
     plan->for_down = take(plan, assignments, plan->down.token_bytes);
 }
 
-/* ---- Routing ---- */
-
-/* Best first. Scores that are not numbers still leave `chosen` different experts. */
-static void choose_experts(const experts_op *experts, const float *scores, choice *best)
-{
-    for (uint32_t expert = 0; expert < experts->count; expert++) {
-        uint32_t place = MIN(expert, experts->chosen);
-        for (; place > 0 && scores[expert] > scores[best[place - 1].expert]; place--) {
-            if (place < experts->chosen)
-                best[place] = best[place - 1];
-        }
-        if (place < experts->chosen)
-            best[place].expert = expert;
-    }
-}
-
-static void route_row(const experts_plan *plan, uint32_t row)
-{
-    const experts_op *experts = plan->op;
-    const float *scores = workspace_row(plan->space, experts->scores, row);
-    choice *best = plan->choices + (size_t)row * experts->chosen;
-    choose_experts(experts, scores, best);
-    float highest = scores[best->expert];
-    float total = 0;
-    for (uint32_t i = 0; i < (experts->renormalise ? experts->chosen : experts->count); i++)
-        total += exp_f32(scores[experts->renormalise ? best[i].expert : i] - highest);
-    for (choice *made = best; made < best + experts->chosen; made++) {
-        made->share = exp_f32(scores[made->expert] - highest) / total;
-        made->share *= plan->scales ? plan->scales[made->expert] : 1;
-    }
-}
-
-static void route_rows(void *context, uint32_t task, uint32_t worker)
-{
-    (void)worker;
-    const experts_plan *plan = context;
-    for (uint32_t row = task * TASK_ROWS; row < MIN((task + 1) * TASK_ROWS, plan->rows); row++)
-        route_row(plan, row);
-}
+/* ---- Assigning ---- */
 
 static void add_bands(experts_plan *plan, uint32_t expert, uint32_t first, uint32_t count)
 {
@@ -135,23 +88,33 @@ static void add_bands(experts_plan *plan, uint32_t expert, uint32_t first, uint3
     }
 }
 
+static uint32_t chosen_expert(const experts_plan *plan, uint32_t row, uint32_t rank)
+{
+    return (uint32_t)workspace_row(plan->space, plan->op->ids, row)[rank];
+}
+
 static void assign_rows(experts_plan *plan)
 {
+    const experts_op *experts = plan->op;
     uint32_t next[MAX_EXPERTS];
-    memset(next, 0, plan->op->count * sizeof *next);
-    for (uint32_t i = 0; i < plan->assignment_count; i++)
-        next[plan->choices[i].expert]++;
-    for (uint32_t expert = 0, first = 0; expert < plan->op->count; expert++) {
+    memset(next, 0, experts->count * sizeof *next);
+    for (uint32_t row = 0; row < plan->rows; row++) {
+        for (uint32_t rank = 0; rank < experts->chosen; rank++)
+            next[chosen_expert(plan, row, rank)]++;
+    }
+    for (uint32_t expert = 0, first = 0; expert < experts->count; expert++) {
         uint32_t count = next[expert];
         add_bands(plan, expert, first, count);
         next[expert] = first;
         first += count;
     }
-    for (uint32_t i = 0; i < plan->assignment_count; i++) {
-        choice *made = &plan->choices[i];
-        made->assignment = next[made->expert]++;
-        plan->assignments[made->assignment].row = i / plan->op->chosen;
-        plan->assignments[made->assignment].share = made->share;
+    for (uint32_t row = 0; row < plan->rows; row++) {
+        for (uint32_t rank = 0; rank < experts->chosen; rank++) {
+            uint32_t index = next[chosen_expert(plan, row, rank)]++;
+            plan->choices[(size_t)row * experts->chosen + rank] = index;
+            plan->assignments[index].row = row;
+            plan->assignments[index].share = workspace_row(plan->space, experts->shares, row)[rank];
+        }
     }
 }
 
@@ -162,25 +125,24 @@ static band band_of(const experts_plan *plan, uint32_t index)
     return plan->bands[plan->assignments[index].band];
 }
 
-static void prepare_row(const experts_plan *plan, const matrix_product *product, uint8_t *prepared, uint32_t row,
-                     const float *input)
+static void prepare_input(const experts_plan *plan, const matrix_product *product,
+                          uint8_t *prepared, uint32_t row, const float *input)
 {
-    const choice *best = plan->choices + (size_t)row * plan->op->chosen;
-    band first = band_of(plan, best->assignment);
-    product_prepare(product, prepared, first, best->assignment, input);
-    for (const choice *made = best + 1; made < best + plan->op->chosen; made++)
-        product_repeat(product, prepared, first, best->assignment, band_of(plan, made->assignment), made->assignment);
+    const uint32_t *choices = plan->choices + (size_t)row * plan->op->chosen;
+    band first = band_of(plan, choices[0]);
+    product_prepare(product, prepared, first, choices[0], input);
+    for (uint32_t rank = 1; rank < plan->op->chosen; rank++)
+        product_repeat(product, prepared, first, choices[0], band_of(plan, choices[rank]),
+                       choices[rank]);
 }
 
-static void prepare_rows(void *context, uint32_t task, uint32_t worker)
+static void prepare_row(const void *context, uint32_t row, uint32_t worker)
 {
     const experts_plan *plan = context;
-    for (uint32_t row = task * TASK_ROWS; row < MIN((task + 1) * TASK_ROWS, plan->rows); row++) {
-        const float *input = norm_apply(plan->space, &plan->norm, plan->op->input, row, worker);
-        prepare_row(plan, &plan->gate, plan->for_gate, row, input);
-        if (plan->for_up != plan->for_gate)
-            prepare_row(plan, &plan->up, plan->for_up, row, input);
-    }
+    const float *input = norm_apply(plan->space, &plan->norm, plan->op->input, row, worker);
+    prepare_input(plan, &plan->gate, plan->for_gate, row, input);
+    if (plan->for_up != plan->for_gate)
+        prepare_input(plan, &plan->up, plan->for_up, row, input);
 }
 
 /* A task is one panel for one band. */
@@ -205,9 +167,10 @@ static void prepare_hidden(void *context, uint32_t task, uint32_t worker)
 {
     (void)worker;
     const experts_plan *plan = context;
-    for (uint32_t i = task * TASK_ASSIGNMENTS; i < MIN((task + 1) * TASK_ASSIGNMENTS, plan->assignment_count); i++)
+    for (uint32_t i = task * TASK_ASSIGNMENTS;
+         i < MIN((task + 1) * TASK_ASSIGNMENTS, plan->assignment_count); i++)
         product_prepare(&plan->down, plan->for_down, band_of(plan, i), i,
-                       plan->hidden + i * plan->hidden_stride);
+                        plan->hidden + i * plan->hidden_stride);
 }
 
 static void add_share(float *restrict to, const float *restrict from, float share, size_t count)
@@ -239,7 +202,7 @@ static void multiply_down(void *context, uint32_t task, uint32_t worker)
     }
 }
 
-scratch_size experts_scratch(const workspace *space, const op *current, uint32_t rows)
+static scratch_size scratch(const workspace *space, const op *current, uint32_t rows)
 {
     experts_plan plan;
     make_plan(&plan, space, &current->experts, rows);
@@ -247,18 +210,18 @@ scratch_size experts_scratch(const workspace *space, const op *current, uint32_t
     return (scratch_size){plan.shared_bytes, MAX(bytes, product_private_bytes(&plan.down))};
 }
 
-void experts_run(const workspace *space, const op *current)
+static void run(const workspace *space, const op *current)
 {
     experts_plan plan;
     make_plan(&plan, space, &current->experts, space->rows);
     thread_pool *threads = space->threads;
-    uint32_t row_tasks = (uint32_t)divide_up(plan.rows, TASK_ROWS);
-    thread_pool_run(threads, row_tasks, route_rows, &plan);
     assign_rows(&plan);
-    thread_pool_run(threads, row_tasks, prepare_rows, &plan);
+    rows_run(space, TASK_ROWS, prepare_row, &plan);
     thread_pool_run(threads, plan.band_count * plan.up.panels, multiply_up, &plan);
-    thread_pool_run(threads, (uint32_t)divide_up(plan.assignment_count, TASK_ASSIGNMENTS), prepare_hidden,
-                    &plan);
+    thread_pool_run(threads, (uint32_t)divide_up(plan.assignment_count, TASK_ASSIGNMENTS),
+                    prepare_hidden, &plan);
     thread_pool_run(threads, (uint32_t)divide_up(plan.down.panels, plan.task_panels), multiply_down,
                     &plan);
 }
+
+const cpu_op cpu_experts = {scratch, run};

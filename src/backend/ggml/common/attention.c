@@ -1,68 +1,11 @@
-/* OP_ATTEND and OP_ATTEND_WHOLE, a block of the batch at a time. */
-#include "backend/ggml/ops.h"
+#include "backend/ggml/common/attention.h"
+
 #include "backend/ggml/common/versions.h"
 
+/* Without fused attention, this many rows at a time have scores, which bounds their memory. */
+#define SCORED_ROWS 64
 #define HALF_MINUS_INFINITY 0xFC00
-#define STORED_HIGHEST 65024.0f /* Still a finite half after it is rounded to Q8_0. */
-#define NEVER_TURNS 1e30f       /* A divisor of positions. */
-#define ANY_AXIS ROPE_AXES
 #define PIECE_MAX_WORDS 512 /* Vulkan copies only a part of a longer row of integers. */
-
-/* ---- RoPE ---- */
-
-/* ggml divides a position by these, once its own frequencies are made 1. */
-static void write_divisors(const void *subject, uint32_t axis, float *values)
-{
-    const rope *rotation = subject;
-    for (uint32_t pair = 0; pair < rotation->pairs; pair++) {
-        float frequency = rotation->frequencies[pair];
-        bool turns = frequency != 0 && (axis == ANY_AXIS || rotation->axes[pair] == axis);
-        values[pair] = turns ? 1 / frequency : NEVER_TURNS;
-    }
-}
-
-/* Which rows a RoPE turns. The others stand at position 0. */
-enum {
-    ALL_ROWS,
-    SHORT_ROWS,
-    LONG_ROWS,
-};
-
-static void write_places(const batch *work, const graph_input *input, void *bytes)
-{
-    for (uint32_t i = 0; i < work->row_count; i++) {
-        const step_row *row = &work->rows[i];
-        bool stands = input->detail == (row->span->is_long ? SHORT_ROWS : LONG_ROWS);
-        ((uint32_t *)bytes)[i] = stands ? 0 : row->place.axes[input->number];
-    }
-}
-
-/* Where the axes may differ, each turns its own pairs and leaves the others. */
-static node *rows_turned(translation *self, const rope *rotation, uint32_t rows, node *heads)
-{
-    bool by_axis = rotation->axes && self->work->work->count.places > 0;
-    int mode = rotation->pairing == ROPE_HALVES ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
-    for (uint32_t axis = 0; axis < (by_axis ? ROPE_AXES : 1); axis++) {
-        node *places = input_of(self, (graph_input){write_places, .number = axis, .detail = rows},
-                                GGML_TYPE_I32, self->work->row_count, 1);
-        node *divisors = weights_constant(self->weights, write_divisors, rotation,
-                                          by_axis ? axis : ANY_AXIS, rotation->pairs, 1);
-        float magnitude = axis == 0 && rows != LONG_ROWS ? rotation->magnitude : 1;
-        heads = ggml_rope_ext(self->context, heads, places, divisors, 2 * (int)rotation->pairs,
-                              mode, 0, 1, 1, 0, magnitude, 0, 0);
-    }
-    return heads;
-}
-
-static node *turned(translation *self, const rope *rotation, node *heads)
-{
-    if (!rotation || rotation->pairs == 0)
-        return heads;
-    if (!rotation->when_long)
-        return rows_turned(self, rotation, ALL_ROWS, heads);
-    heads = rows_turned(self, rotation, SHORT_ROWS, heads);
-    return rows_turned(self, rotation->when_long, LONG_ROWS, heads);
-}
 
 /* ---- A block's inputs ---- */
 
@@ -121,23 +64,6 @@ static void write_pieces(const batch *work, const graph_input *input, void *byte
 }
 
 /* ---- Attending ---- */
-
-/* Its tensors are matrices, with all the heads of a row or cell side by side. */
-typedef struct {
-    node *queries;
-    node *keys;
-    node *values;
-    uint32_t heads;
-    uint32_t kv_heads;
-    float scale;
-    float score_cap;
-    node *sinks;
-    const position_bias *bias;
-
-    /* Once it is narrowed to a block. */
-    node *mask;
-    node *bias_rows;
-} attention;
 
 /* Pages are gathered as integers, bit for bit. As anything else, they would become floats. */
 static node *block_cells(translation *self, node *source, uint32_t index)
@@ -225,7 +151,7 @@ static node *attend_slice(translation *self, void *argument, uint32_t index)
     node *shares = ggml_soft_max_ext(context, scores, mask, scale, 0);
     ggml_soft_max_add_sinks(shares, call->sinks);
     node *output = ggml_permute(context, ggml_mul_mat(context, call->values, shares), 0, 2, 1, 3);
-    return ggml_cont_2d(context, output, call->queries->ne[0], (int64_t)count);
+    return ggml_cont_2d(context, output, output->ne[0] * output->ne[1], (int64_t)count);
 }
 
 static node *attend_plainly(translation *self, attention call)
@@ -255,101 +181,13 @@ static node *attend_block(translation *self, void *argument, uint32_t index)
     return output ? output : attend_plainly(self, call);
 }
 
-/* ---- The ops ---- */
-
-static void write_cells(const batch *work, const graph_input *input, void *bytes)
+node *attended(translation *self, attention call, attention_pattern pattern)
 {
-    for (uint32_t i = 0; i < work->row_count; i++) {
-        const step_row *row = &work->rows[i];
-        const page_id *table = step_pages(work->work) + row->span->tables[input->number];
-        ((int64_t *)bytes)[i] =
-            (int64_t)table[row->position / PAGE_TOKENS] * PAGE_TOKENS + row->position % PAGE_TOKENS;
-    }
+    return rows_join(self, attend_block, &call, batch_blocks(self->work, pattern));
 }
 
-static node *heads_normalised(translation *self, value_id value, uint32_t heads, row_norm norm)
+size_t attention_tensors(const batch *work, const op *current)
 {
-    return normalised(self, norm, heads_split(self, self->values[value], heads));
-}
-
-/* Nodes that do not depend on each other are put side by side, where a GPU runs them at once. */
-static void store(translation *self, const attend_op *attend, const page_part *parts, node *queries)
-{
-    node *heads[] = {
-        [PART_KEYS] =
-            turned(self, attend->rope,
-                   heads_normalised(self, attend->key, attend->kv_heads, attend->key_norm)),
-        [PART_VALUES] = heads_normalised(self, attend->value, attend->kv_heads, attend->value_norm),
-    };
-    run_now(self, self->values[attend->key]);
-    run_now(self, self->values[attend->value]);
-    if (queries)
-        run_now(self, queries);
-    for (size_t i = 0; i < COUNT_OF(heads); i++) {
-        /* An infinity in the pool would reach, through the mask, a block's other sequences. */
-        heads[i] = ggml_clamp(self->context, heads[i], -STORED_HIGHEST, STORED_HIGHEST);
-        run_now(self, heads[i]);
-    }
-    node *cells = input_of(self, (graph_input){write_cells, .number = parts->group}, GGML_TYPE_I64,
-                           self->work->row_count, 1);
-    size_t size = stored_head_size(self->work->options, attend);
-    for (size_t i = 0; i < COUNT_OF(heads); i++)
-        run_now(self, ggml_set_rows(self->context, parts[i].tensor,
-                                    heads_merge(self, heads[i], size), cells));
-}
-
-void attend_translate(translation *self, const op *current)
-{
-    const attend_op *attend = &current->attend;
-    uint32_t owner = attend->shares_kv ? attend->kv_layer : self->layer_number;
-    const page_part *keys = state_part(self->state, owner, PART_KEYS);
-    const page_part *values = state_part(self->state, owner, PART_VALUES);
-    if (attend->mode == ATTEND_STORE) {
-        store(self, attend, keys, NULL);
-        return;
-    }
-    size_t size = attend->head_size;
-    size_t stored_size = stored_head_size(self->work->options, attend);
-    node *both = heads_split(self, self->values[attend->query], attend->heads);
-    node *queries = attend->gated ? columns_slice(self, both, 0, size) : both;
-    queries = turned(self, attend->rope, normalised(self, attend->query_norm, queries));
-    if (attend_stores(attend))
-        store(self, attend, keys, queries);
-    attention call = {.queries = heads_merge(self, queries, stored_size),
-                      .keys = keys->tensor,
-                      .values = values->tensor,
-                      .heads = attend->heads,
-                      .kv_heads = attend->kv_heads,
-                      .scale = attend->scale,
-                      .score_cap = attend->score_cap,
-                      .sinks = weights_floats(self->weights, attend->sinks),
-                      .bias = &attend->bias};
-    index_range blocks = self->work->sights[sight_of(keys->group, attend->mode)];
-    node *output = rows_join(self, attend_block, &call, blocks);
-    output = heads_merge(self, heads_split(self, output, attend->heads), size);
-    if (attend->gated) {
-        node *gates = heads_merge(self, columns_slice(self, both, size, size), size);
-        output = ggml_mul(self->context, output, ggml_sigmoid(self->context, gates));
-    }
-    self->values[attend->output] = output;
-}
-
-static node *whole_turned(translation *self, const attend_whole_op *attend, value_id value)
-{
-    node *heads = heads_split(self, self->values[value], attend->heads);
-    return heads_merge(self, turned(self, attend->rope, heads), attend->head_size);
-}
-
-void attend_whole_translate(translation *self, const op *current)
-{
-    const attend_whole_op *attend = &current->attend_whole;
-    attention call = {.queries = whole_turned(self, attend, attend->query),
-                      .keys = whole_turned(self, attend, attend->key),
-                      .values = self->values[attend->value],
-                      .heads = attend->heads,
-                      .kv_heads = attend->heads,
-                      .scale = attend->scale,
-                      .bias = &attend->bias};
-    self->values[attend->output] =
-        rows_join(self, attend_block, &call, self->work->sights[SIGHT_WHOLE]);
+    (void)current;
+    return PIECE_TENSORS * (1 + 2 * work->block_count + work->row_count / SCORED_ROWS);
 }

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "compute/recurrent.h"
-
 enum {
     BLOCK_MAX_ROWS = 512,
     /* Each row of a block passes over the cells of all. Few rows cost a GPU no more than one. */
@@ -38,17 +36,18 @@ void batch_close(batch *self)
 
 /* ---- Attention ---- */
 
-static position_range sight_range(const batch *self, uint32_t sight, const step_row *row)
+static position_range pattern_range(const batch *self, attention_pattern pattern,
+                                    const step_row *row)
 {
-    if (sight == SIGHT_WHOLE)
-        return (position_range){0, row->span->rows};
-    return attend_range(&(attend_op){.mode = sight % ATTEND_STORE},
-                        &self->options->tower->groups[sight / ATTEND_STORE], row);
+    return pattern.is_whole
+               ? attend_whole_range(pattern.window, row)
+               : attend_range(pattern.mode, &self->options->tower->groups[pattern.group], row);
 }
 
-static const page_id *sight_table(const batch *self, uint32_t sight, const step_row *row)
+static const page_id *pattern_table(const batch *self, attention_pattern pattern,
+                                    const step_row *row)
 {
-    return step_pages(self->work) + row->span->tables[sight / ATTEND_STORE];
+    return step_pages(self->work) + row->span->tables[pattern.group];
 }
 
 static uint32_t span_end_row(const batch *self, uint32_t row)
@@ -77,9 +76,9 @@ static bool block_find_pages(batch *self, attention_block *block)
     block->first_page = (uint32_t)self->page_count;
     for (uint32_t row = block->first_row, next; row < end; row = next) {
         next = MIN(span_end_row(self, row), end);
-        const page_id *table = sight_table(self, block->sight, &self->rows[row]);
-        uint32_t first = sight_range(self, block->sight, &self->rows[row]).first;
-        uint32_t last = sight_range(self, block->sight, &self->rows[next - 1]).end - 1;
+        const page_id *table = pattern_table(self, block->pattern, &self->rows[row]);
+        uint32_t first = pattern_range(self, block->pattern, &self->rows[row]).first;
+        uint32_t last = pattern_range(self, block->pattern, &self->rows[next - 1]).end - 1;
         for (uint32_t i = first / PAGE_TOKENS; i <= last / PAGE_TOKENS; i++) {
             lowest = MIN(lowest, table[i]);
             highest = MAX(highest, table[i]);
@@ -96,18 +95,27 @@ static bool block_find_pages(batch *self, attention_block *block)
     return true;
 }
 
+/* Those of the step that a row of a whole pattern sees. */
+static position_range rows_seen(const batch *self, attention_pattern pattern, uint32_t row)
+{
+    position_range seen = pattern_range(self, pattern, &self->rows[row]);
+    uint32_t span_start = row - self->rows[row].position;
+    return (position_range){span_start + seen.first, span_start + seen.end};
+}
+
 static void block_find_rows(const batch *self, attention_block *block)
 {
     uint32_t last = block->first_row + block->rows - 1;
-    block->first_cell = block->first_row - self->rows[block->first_row].position;
-    block->cells = span_end_row(self, last) - block->first_cell;
-    block->masks = self->rows[block->first_row].span != self->rows[last].span;
+    block->first_cell = rows_seen(self, block->pattern, block->first_row).first;
+    block->cells = rows_seen(self, block->pattern, last).end - block->first_cell;
+    block->masks =
+        block->pattern.window > 0 || self->rows[block->first_row].span != self->rows[last].span;
 }
 
 /* A part of a long span, or else as many short ones as may mix. */
-static uint32_t block_end_row(const batch *self, uint32_t sight, uint32_t row)
+static uint32_t block_end_row(const batch *self, attention_pattern pattern, uint32_t row)
 {
-    uint32_t most = sight == SIGHT_WHOLE ? BLOCK_MAX_ROWS : MIXED_BLOCK_MAX_ROWS;
+    uint32_t most = pattern.is_whole ? BLOCK_MAX_ROWS : MIXED_BLOCK_MAX_ROWS;
     uint32_t end = span_end_row(self, row);
     if (self->rows[row].span->rows > most)
         return MIN(end, row + BLOCK_MAX_ROWS);
@@ -116,26 +124,44 @@ static uint32_t block_end_row(const batch *self, uint32_t sight, uint32_t row)
     return end;
 }
 
-static bool sight_plan(batch *self, uint32_t sight)
+static bool patterns_equal(attention_pattern a, attention_pattern b)
 {
-    index_range *planned = &self->sights[sight];
-    if (planned->count > 0)
-        return true;
-    planned->first = (uint32_t)self->block_count;
-    for (uint32_t row = 0, end; row < self->row_count; row = end, planned->count++) {
-        end = block_end_row(self, sight, row);
-        attention_block block = {.sight = sight, .first_row = row, .rows = end - row};
-        if (sight == SIGHT_WHOLE)
-            block_find_rows(self, &block);
-        else if (!block_find_pages(self, &block))
-            return false;
-        if (!array_reserve(&self->blocks, &self->block_capacity, self->block_count + 1,
-                           sizeof block))
-            return false;
-        self->blocks[self->block_count++] = block;
-        SHAPE_ADD(self, block.rows, block.first_cell, block.cells, block.gathers, block.masks);
+    return a.is_whole == b.is_whole && a.window == b.window && a.group == b.group &&
+           a.mode == b.mode;
+}
+
+index_range batch_blocks(const batch *self, attention_pattern pattern)
+{
+    index_range found = {0};
+    for (uint32_t i = 0; i < self->block_count; i++) {
+        if (patterns_equal(self->blocks[i].pattern, pattern) && found.count++ == 0)
+            found.first = i;
     }
+    return found;
+}
+
+static bool block_add(batch *self, attention_block block)
+{
+    if (block.pattern.is_whole)
+        block_find_rows(self, &block);
+    else if (!block_find_pages(self, &block))
+        return false;
+    if (!array_reserve(&self->blocks, &self->block_capacity, self->block_count + 1, sizeof block))
+        return false;
+    self->blocks[self->block_count++] = block;
+    SHAPE_ADD(self, block.rows, block.first_cell, block.cells, block.gathers, block.masks);
     return true;
+}
+
+void batch_add_blocks(batch *self, attention_pattern pattern)
+{
+    if (batch_blocks(self, pattern).count > 0)
+        return;
+    for (uint32_t row = 0, end; row < self->row_count; row = end) {
+        end = block_end_row(self, pattern, row);
+        if (!block_add(self, (attention_block){pattern, .first_row = row, .rows = end - row}))
+            self->shape.failed = true;
+    }
 }
 
 void block_visit(const batch *self, const attention_block *block,
@@ -147,14 +173,16 @@ void block_visit(const batch *self, const attention_block *block,
     }
     for (uint32_t i = 0; i < block->rows; i++) {
         const step_row *row = &self->rows[block->first_row + i];
-        position_range seen = sight_range(self, block->sight, row);
+        position_range seen = pattern_range(self, block->pattern, row);
         size_t start = (size_t)i * block->cells;
-        if (block->sight == SIGHT_WHOLE) {
-            size_t cell = block->first_row + i - row->position - block->first_cell;
-            visit(context, (stretch){start + cell, seen.end, -(int64_t)row->position});
+        if (block->pattern.is_whole) {
+            size_t cell =
+                rows_seen(self, block->pattern, block->first_row + i).first - block->first_cell;
+            visit(context, (stretch){start + cell, seen.end - seen.first,
+                                     (int64_t)seen.first - row->position});
             continue;
         }
-        const page_id *table = sight_table(self, block->sight, row);
+        const page_id *table = pattern_table(self, block->pattern, row);
         for (uint32_t at = seen.first, count; at < seen.end; at += count) {
             size_t cell = (size_t)self->page_places[table[at / PAGE_TOKENS]] * PAGE_TOKENS;
             count = MIN(PAGE_TOKENS - at % PAGE_TOKENS, seen.end - at);
@@ -166,80 +194,51 @@ void block_visit(const batch *self, const attention_block *block,
 
 /* ---- Recurrence ---- */
 
-static void runs_plan(batch *self)
+void batch_add_runs(batch *self)
 {
+    if (self->run_count > 0 || step_is_guess(self->work))
+        return;
     recurrent_run *last = NULL;
     for (uint32_t i = 0; i < self->work->count.spans; i++) {
-        const step_span *span = &step_spans(self->work)[i];
-        uint32_t places = span->accepted + span->rows;
-        uint32_t saved = span->save_at ? span->save_at - (span->position - span->accepted) : 0;
-        recurrent_run own = {i, 1, places, places - span->guessed, saved};
-        if (last && last->spans < RUN_MAX_SPANS && last->places == own.places &&
-            last->firm == own.firm && last->saved == own.saved)
+        rollback_cuts cuts = rollback_plan_of(&step_spans(self->work)[i]).cuts;
+        if (last && last->spans < RUN_MAX_SPANS && memcmp(&last->cuts, &cuts, sizeof cuts) == 0)
             last->spans++;
         else
-            *(last = &self->runs[self->run_count++]) = own;
+            *(last = &self->runs[self->run_count++]) = (recurrent_run){i, 1, cuts};
     }
     buffer_append(&self->shape, self->runs, self->run_count * sizeof *self->runs);
 }
 
 /* ---- The whole ---- */
 
-static bool op_plan(batch *self, const op *current, uint32_t group)
+void batch_add_to_shape(batch *self, uint32_t number)
 {
-    switch (current->kind) {
-    case OP_ATTEND:
-        return current->attend.mode == ATTEND_STORE ||
-               sight_plan(self, sight_of(group, current->attend.mode));
-    case OP_ATTEND_WHOLE:
-        return sight_plan(self, SIGHT_WHOLE);
-    case OP_POOL:
-        SHAPE_ADD(self, self->work->count.spans);
-        return true;
-    case OP_DELTA:
-    case OP_CARRY:
-        if (self->run_count == 0 && !step_is_guess(self->work))
-            runs_plan(self);
-        return true;
-    default:
-        return true;
-    }
+    SHAPE_ADD(self, number);
 }
 
-static void batch_start(batch *self, const step *work, const float *input, uint32_t rows)
+static void batch_clear(batch *self, const step *work, const float *input, uint32_t rows)
 {
     self->work = work;
     self->input = input;
     self->row_count = self->output_count = rows;
     self->block_count = self->page_count = self->run_count = 0;
-    memset(self->sights, 0, sizeof self->sights);
     if (self->shape.failed)
         buffer_free(&self->shape);
     buffer_truncate(&self->shape, 0);
     SHAPE_ADD(self, rows, work != NULL);
 }
 
-bool batch_plan(batch *self, const step *work, const float *input)
+void batch_start(batch *self, const step *work, const float *input)
 {
-    const backend_options *options = self->options;
-    batch_start(self, work, input, work->count.rows);
+    batch_clear(self, work, input, work->count.rows);
     self->output_count = step_list_rows(work, self->rows);
-    bool encodes = options->tower->feed == FEED_ENCODER_FIRST && step_spans(work)->position == 0;
+    bool encodes =
+        self->options->tower->feed == FEED_ENCODER_FIRST && step_spans(work)->position == 0;
     SHAPE_ADD(self, self->output_count, step_is_guess(work), encodes, work->count.places > 0,
               work->count.given_floats > 0);
-    for (uint32_t number = options->first_layer; number < options->end_layer; number++) {
-        const layer *source = &options->tower->layers[number];
-        op_list list = step_layer_ops(work, source);
-        for (const op *current = list.ops; current < list.ops + list.count; current++) {
-            if (step_runs(work, current) && !op_plan(self, current, source->group))
-                return false;
-        }
-    }
-    return !self->shape.failed;
 }
 
-bool batch_plan_head(batch *self, uint32_t rows, const float *input)
+void batch_start_head(batch *self, uint32_t rows, const float *input)
 {
-    batch_start(self, NULL, input, rows);
-    return !self->shape.failed;
+    batch_clear(self, NULL, input, rows);
 }

@@ -3,20 +3,20 @@
 #pragma once
 
 #include "backend/ggml/common/state.h"
+#include "compute/rollback.h"
 
-/* Ops that see the same positions share a sight: one for each group and mode that reads it, and
- * one for ATTEND_WHOLE. */
-#define SIGHT_WHOLE (TOWER_MAX_GROUPS * ATTEND_STORE)
-
-static inline uint32_t sight_of(uint32_t group, attend_mode mode)
-{
-    return group * ATTEND_STORE + mode;
-}
+/* Which positions each row sees. Ops with equal patterns share their blocks and masks. */
+typedef struct {
+    bool is_whole; /* As OP_ATTEND_WHOLE, with `window`; else as OP_ATTEND, with the others. */
+    uint32_t window;
+    uint32_t group;
+    attend_mode mode;
+} attention_pattern;
 
 /* Consecutive rows that attend together, each through its own part of the same cells. A cell is a
- * position's row in the pool or, for SIGHT_WHOLE, a row of the step. */
+ * position's row in the pool or, in a whole pattern, a row of the step. */
 typedef struct {
-    uint32_t sight;
+    attention_pattern pattern;
     uint32_t first_row;
     uint32_t rows;
     uint32_t first_cell;
@@ -30,14 +30,11 @@ typedef struct {
 /* Reading in place wins until this many cells are passed over for each that is wanted. */
 #define MAX_SPARSENESS 3
 
-/* Consecutive spans whose recurrent state advances alike. Their places are the accepted positions,
- * and then their rows. */
+/* Consecutive spans whose recurrent state advances alike. */
 typedef struct {
     uint32_t first_span;
     uint32_t spans;
-    uint32_t places; /* Of each. */
-    uint32_t firm;   /* The state stays as it is after this many places... */
-    uint32_t saved;  /* ...and after this many, if not 0, it is saved. */
+    rollback_cuts cuts; /* Of each. */
 } recurrent_run;
 
 #define RUN_MAX_SPANS 16
@@ -55,8 +52,7 @@ typedef struct {
     uint32_t row_count;
     uint32_t output_count;
 
-    index_range sights[SIGHT_WHOLE + 1]; /* Of `blocks`. */
-    attention_block *blocks;
+    attention_block *blocks; /* A pattern's lie together, and cover all the rows. */
     size_t block_count;
     size_t block_capacity;
     page_id *pages;
@@ -74,9 +70,18 @@ typedef struct {
 bool batch_open(batch *self, const backend_options *options);
 void batch_close(batch *self);
 
-/* False when memory runs out. The batch borrows both arguments. */
-bool batch_plan(batch *self, const step *work, const float *input);
-bool batch_plan_head(batch *self, uint32_t rows, const float *input);
+/* The batch borrows both arguments. Each op then adds what it needs, with the three functions
+ * below. If memory runs out in any of these, the shape has `failed`. */
+void batch_start(batch *self, const step *work, const float *input);
+void batch_start_head(batch *self, uint32_t rows, const float *input);
+
+void batch_add_blocks(batch *self, attention_pattern pattern);
+void batch_add_runs(batch *self);
+/* A number that the graph depends on. */
+void batch_add_to_shape(batch *self, uint32_t number);
+
+/* Those that were added for the pattern. */
+index_range batch_blocks(const batch *self, attention_pattern pattern);
 
 /* Consecutive positions that one row of a block sees, in consecutive cells. */
 typedef struct {

@@ -55,6 +55,12 @@ void run_now(translation *self, node *effect)
     ggml_build_forward_expand(self->made->nodes, effect);
 }
 
+void value_write(translation *self, value_id output, node *result, bool accumulate)
+{
+    self->values[output] =
+        accumulate ? ggml_add(self->context, result, self->values[output]) : result;
+}
+
 node *view_settle(translation *self, node *view)
 {
     size_t alignment = ggml_backend_buft_get_alignment(self->state->memory.type);
@@ -128,17 +134,4 @@ node *heads_sum(translation *self, node *heads)
         sum = sum ? ggml_add(self->context, sum, one) : one;
     }
     return sum;
-}
-
-node *normalised(translation *self, row_norm norm, node *input)
-{
-    if (norm.kind == NORM_NONE)
-        return input;
-    node *output = norm.kind == NORM_RMS ? ggml_rms_norm(self->context, input, norm.epsilon)
-                                         : ggml_norm(self->context, input, norm.epsilon);
-    if (norm.gain)
-        output = ggml_mul(self->context, output, weights_floats(self->weights, norm.gain));
-    if (norm.bias)
-        output = ggml_add(self->context, output, weights_floats(self->weights, norm.bias));
-    return output;
 }

@@ -49,11 +49,35 @@ typedef struct {
     const char *refusal; /* What cannot be translated, if anything. */
 } translation;
 
+/* ggml aborts when a context is full, so these are generous counts of tensors. */
+enum {
+    OP_TENSORS = 32,
+    PIECE_TENSORS = 48, /* Of a block, a slice of one, or a segment of a run. */
+};
+
+/* Each file in ops/ defines one, as NAME_translator. All but the first may be NULL. */
+typedef struct {
+    void (*translate)(translation *self, const op *current);
+    /* Adds to the batch what the graph will depend on. */
+    void (*plan)(batch *work, uint32_t layer_number, const op *current);
+    /* Declares the parts of its state, unless an op that shares it has. */
+    void (*declare_state)(device_state *state, uint32_t layer_number, const op *current);
+    /* How many more than OP_TENSORS it may make. */
+    size_t (*more_tensors)(const batch *work, const op *current);
+} op_translator;
+
 /* Equal requests share one tensor. */
 node *input_of(translation *self, graph_input wanted, enum ggml_type type, size_t columns,
                size_t rows);
 /* Joins the graph now, before anything that is translated later. */
 void run_now(translation *self, node *effect);
+
+static inline page_part *parts_of(const translation *self, const op *current)
+{
+    return state_parts(self->state, self->layer_number, current);
+}
+
+void value_write(translation *self, value_id output, node *result, bool accumulate);
 
 /* A copy, if the view has gaps or starts where some kernels cannot. */
 node *view_settle(translation *self, node *view);
@@ -70,6 +94,3 @@ node *heads_split(translation *self, node *matrix, size_t heads);
 node *heads_merge(translation *self, node *heads, size_t size);
 /* From [size, heads, rows] to [size, rows]. */
 node *heads_sum(translation *self, node *heads);
-
-/* Over the first dimension. */
-node *normalised(translation *self, row_norm norm, node *input);

@@ -1,4 +1,5 @@
-/* The pools on a device. Each layer has its own tensors, in which a page is a run of rows. */
+/* The pools on a device. Each state of each layer has its own tensors, in which a page is a run of
+ * rows. */
 #pragma once
 
 #include "backend/ggml/common/resident.h"
@@ -9,20 +10,10 @@
 #define CELL_UNIT 256
 #define UNIT_PAGES (CELL_UNIT / PAGE_TOKENS)
 
-/* A page of a tape has the inputs of the last few positions, then those of the guessed rows, and
- * then a row for the last guess to keep. Only the first part outlasts the next span. */
-#define TAPE_SPARE_ROWS (RECURRENT_MAX_GUESSES + 1)
-
-typedef enum {
-    PART_KEYS, /* A row for each position, of all its heads. */
-    PART_VALUES,
-    PART_TAPE,
-    PART_MATRICES, /* A row for each page. */
-    LAYER_PARTS,
-} part_kind;
+#define STATE_PARTS 2 /* The most tensors of one state, such as its keys and its values. */
 
 typedef struct {
-    node *tensor; /* NULL if the layer has no such part. */
+    node *tensor; /* NULL if the state has no such part. */
     uint32_t group;
     size_t stride; /* Bytes from one page to the next... */
     size_t bytes;  /* ...and those of them that are copied and exported. */
@@ -31,7 +22,7 @@ typedef struct {
 typedef struct {
     const backend_options *options;
     resident_set memory;
-    page_part *parts; /* By the tower's layer number, then by kind. */
+    page_part *parts; /* By tower_state_number, then by part. */
     struct ggml_context *views;
 } device_state;
 
@@ -42,16 +33,23 @@ static inline size_t state_spare_pages(step_limits limits, pool_kind pool)
     return pool == POOL_RECURRENT ? 1 : round_up(MAX(pages, 1), UNIT_PAGES) - pages;
 }
 
-/* Declares the tensors. Close it even when this fails. */
+/* It starts with no parts. Close it even when this fails. */
 bool state_open(device_state *state, ggml_backend_dev_t device, const backend_options *options);
 void state_close(device_state *state);
 /* Masks cannot hide a NaN from every device, so all starts as zeros. */
 bool state_allocate(device_state *state);
 
-static inline page_part *state_part(const device_state *state, uint32_t number, part_kind kind)
+/* The STATE_PARTS of the state that an op of that layer uses. */
+static inline page_part *state_parts(const device_state *state, uint32_t layer_number,
+                                     const op *item)
 {
-    return &state->parts[(size_t)number * LAYER_PARTS + kind];
+    return &state->parts[tower_state_number(state->options->tower, layer_number, item) *
+                         STATE_PARTS];
 }
+
+/* A page is `lasting_rows` that are copied and exported, and then `spare_rows` that are not. */
+page_part state_declare(device_state *state, uint32_t group, enum ggml_type type, size_t columns,
+                        size_t lasting_rows, size_t spare_rows);
 
 /* Over the backend's own layers. */
 size_t state_page_bytes(const device_state *state, uint32_t group);
@@ -59,14 +57,3 @@ size_t state_page_stride(const device_state *state, uint32_t group);
 void state_export(const device_state *state, uint32_t group, page_id page, uint8_t *bytes);
 void state_import(const device_state *state, uint32_t group, page_id page, const uint8_t *bytes);
 void state_copy(const device_state *state, ggml_backend_t stream, step_copy copy);
-
-/* The sizes that heads are padded to, with zeros, to suit ggml's blocks and kernels. */
-size_t stored_head_size(const backend_options *options, const attend_op *attend);
-size_t delta_head_size(const delta_op *delta);
-
-/* A row of a delta net's tape has these, then the strengths and the decays. */
-static inline size_t delta_channels(const delta_op *delta)
-{
-    return 2 * (size_t)delta->key_heads * delta->key_size +
-           (size_t)delta->value_heads * delta->value_size;
-}

@@ -1,5 +1,5 @@
-/* OP_POOL. Spans are whole inputs, so a row's position is its place in its span. */
-#include "backend/ggml/ops.h"
+/* Spans are whole inputs, so a row's position is its place in its span. */
+#include "backend/ggml/common/graph.h"
 
 /* For each row, the one `number` before it, but never one of another span. */
 static void write_earlier(const batch *work, const graph_input *input, void *bytes)
@@ -55,7 +55,7 @@ static node *span_means(translation *self, node *rows)
     return ggml_mul_mat(self->context, columns, shares);
 }
 
-void pool_translate(translation *self, const op *current)
+static void translate(translation *self, const op *current)
 {
     pool_op pool = current->pool;
     node *rows = self->values[pool.value];
@@ -65,3 +65,21 @@ void pool_translate(translation *self, const op *current)
     self->values[pool.value] = rows_by(self, ggml_concat(self->context, rows, pooled, 1),
                                        write_replacing, pool.kind == POOLING_MEAN);
 }
+
+static void plan(batch *work, uint32_t layer_number, const op *current)
+{
+    (void)layer_number;
+    (void)current;
+    batch_add_to_shape(work, work->work->count.spans);
+}
+
+/* Five for each round of running_maxima. */
+static size_t more_tensors(const batch *work, const op *current)
+{
+    (void)work;
+    (void)current;
+    return 5 * 32;
+}
+
+const op_translator pool_translator = {
+    .translate = translate, .plan = plan, .more_tensors = more_tensors};

@@ -1,4 +1,4 @@
-/* The ops that hold no state, as they are defined, one row at a time. */
+/* The arithmetic that several ops have, as it is defined. */
 #pragma once
 
 #include "backend/reference/common/workspace.h"
@@ -6,5 +6,33 @@
 /* `output` may be `input`. */
 void reference_normalise(reference *self, row_norm norm, const float *input, float *output,
                          uint32_t width);
+/* Leaves the row in self->normed. */
+void reference_read_input(reference *self, row_norm norm, value_id input, uint32_t row);
 double reference_activate(activation function, double x);
-void reference_run_rowwise(reference *self, const op *current, uint32_t row);
+
+/* One of an array of matrices, and the same row of its biases. */
+typedef struct {
+    const weight *matrices;
+    const weight *biases;
+    uint32_t index;
+} matrix_choice;
+
+/* One output of matrix * input + bias. */
+double reference_multiply(reference *self, matrix_choice by, const float *input, uint32_t output);
+/* output = function(gate * self->normed) . (up * self->normed) */
+void reference_multiply_gated(reference *self, matrix_choice gate, matrix_choice up,
+                              activation function, float *output);
+
+/* A scale of 0 is none. */
+static inline double scaled(double value, float scale)
+{
+    return scale != 0 ? value * scale : value;
+}
+
+static inline double dot_product(const float *a, const float *b, size_t size)
+{
+    double sum = 0;
+    for (size_t i = 0; i < size; i++)
+        sum += (double)a[i] * b[i];
+    return sum;
+}

@@ -1,9 +1,7 @@
-#include "backend/reference/ops/delta.h"
-
 #include <math.h>
 
+#include "backend/host/recurrence.h"
 #include "backend/reference/common/arithmetic.h"
-#include "compute/recurrent.h"
 
 typedef struct {
     reference *backend;
@@ -14,12 +12,12 @@ typedef struct {
     float *record; /* The position's inputs. */
     float *mixed;  /* Its query, key and value after the convolution. */
     float *result;
-    float *trial; /* The state that guessed rows go on with. */
 } head_run;
 
-size_t reference_delta_floats(const delta_op *delta)
+static size_t scratch_floats(const tower *model, const op *current)
 {
-    delta_layout layout = delta_layout_of(delta);
+    (void)model;
+    delta_layout layout = delta_layout_of(&current->delta);
     return layout.record_floats + layout.input_floats + layout.value_floats + layout.state_floats;
 }
 
@@ -113,48 +111,36 @@ static void output_write(const head_run *run, uint32_t row)
         output[i] = (float)(run->result[i] * (gate[i] / (1 + exp(-(double)gate[i]))));
 }
 
-static void span_run(const head_run *run, const step_span *span, recurrent_part part, uint32_t row)
+static void place_run(const head_run *run, recurrent_place place, uint32_t first_row, float *state)
 {
-    size_t state_bytes = run->layout.state_floats * sizeof(float);
-    size_t record_floats = run->layout.record_floats;
-    float *state = part.state + run->head * run->layout.state_floats;
-    float *journal = part.journal + run->head * record_floats * RECURRENT_MAX_GUESSES;
-    uint32_t first = span->position - span->accepted;
-    uint32_t firm = span->position + span->rows - span->guessed;
-    if (first == 0)
-        memset(state, 0, state_bytes);
-    for (uint32_t at = first; at < span->position + span->rows; at++) {
-        if (at == firm)
-            state = memcpy(run->trial, state, state_bytes);
-        if (at < span->position)
-            memcpy(run->record, journal + (at - first) * record_floats,
-                   record_floats * sizeof(float));
-        else
-            record_gather(run, row);
-        if (at >= firm)
-            memcpy(journal + (at - firm) * record_floats, run->record,
-                   record_floats * sizeof(float));
-        advance(run, state);
-        if (at >= span->position)
-            output_write(run, row++);
-        if (at + 1 == span->save_at)
-            memcpy(part.saved + run->head * run->layout.state_floats, state, state_bytes);
+    size_t record_bytes = run->layout.record_floats * sizeof(float);
+    if (place.replayed)
+        memcpy(run->record, place.replayed, record_bytes);
+    else
+        record_gather(run, first_row + place.row);
+    if (place.record)
+        memcpy(place.record, run->record, record_bytes);
+    advance(run, state);
+    if (!place.replayed)
+        output_write(run, first_row + place.row);
+}
+
+static void run_span(reference *self, const op *current, const step_span *span, uint32_t first_row)
+{
+    const delta_op *delta = &current->delta;
+    head_run run = {self, delta, delta_layout_of(delta), .record = self->scratch};
+    run.mixed = run.record + run.layout.record_floats;
+    run.result = run.mixed + run.layout.input_floats;
+    float *trial = run.result + run.layout.value_floats;
+    recurrent_part part =
+        recurrent_part_of(&self->host.store, self->work, span, reference_state(self, current));
+    for (run.head = 0; run.head < delta->value_heads; run.head++) {
+        delta_parts(delta, run.head, run.parts);
+        recurrent_head head = {run.layout.state_floats, run.layout.record_floats, run.head};
+        recurrence walk = recurrence_start(part, head, span, trial);
+        while (recurrence_next(&walk, 1))
+            place_run(&run, recurrence_place(&walk, walk.first), first_row, walk.state);
     }
 }
 
-void reference_delta(reference *self, const delta_op *delta, const step *work,
-                     uint32_t layer_number)
-{
-    head_run run = {self, delta, delta_layout_of(delta), .record = self->delta_scratch};
-    run.mixed = run.record + run.layout.record_floats;
-    run.result = run.mixed + run.layout.input_floats;
-    run.trial = run.result + run.layout.value_floats;
-    for (run.head = 0; run.head < delta->value_heads; run.head++) {
-        delta_parts(delta, run.head, run.parts);
-        uint32_t row = 0;
-        for (const step_span *span = step_spans(work); span < step_spans(work) + work->count.spans;
-             row += span++->rows)
-            span_run(&run, span, page_store_recurrence(&self->host.store, work, span, layer_number),
-                     row);
-    }
-}
+const reference_op reference_delta = {.run_span = run_span, .scratch_floats = scratch_floats};

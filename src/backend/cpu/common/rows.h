@@ -1,8 +1,13 @@
-/* The ops that have no matrix and treat each row alone, OP_EMBED and OP_COMBINE, and the norm that
- * other ops start with. */
+/* What ops do to each row by itself: sharing the rows out, norming them, and turning their heads.
+ */
 #pragma once
 
 #include "backend/cpu/common/workspace.h"
+
+typedef void row_task(const void *context, uint32_t row, uint32_t worker);
+
+/* Calls `task` for every row. A thread takes `together` neighbours at a time. */
+void rows_run(const workspace *space, uint32_t together, row_task *task, const void *context);
 
 static inline loaded_norm norm_load(const workspace *space, row_norm norm)
 {
@@ -22,5 +27,13 @@ static inline const float *norm_apply(const workspace *space, const loaded_norm 
     return normed;
 }
 
-scratch_size rowwise_scratch(const workspace *space, const op *current, uint32_t rows);
-void rowwise_run(const workspace *space, const op *current);
+/* Makes the angles ready for head_turn. It takes NULL, and so does that. */
+void rows_find_turns(const workspace *space, const rope *rotation);
+
+static inline void head_turn(const workspace *space, const rope *rotation, size_t row, float *head)
+{
+    if (!rotation)
+        return;
+    const float *cosines = space->turns->floats + row * 2 * rotation->pairs;
+    rope_apply(rotation, cosines, cosines + rotation->pairs, head);
+}

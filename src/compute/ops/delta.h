@@ -1,10 +1,38 @@
-/* The sizes of recurrent state, which every backend on the CPU keeps as floats. A layer's part has
- * the state proper, which is copied and saved, and a journal of the inputs of guessed rows, which
- * only lasts until the sequence's next span. */
+/* Linear attention by the gated delta rule. */
 #pragma once
 
 #include "base/numeric.h"
-#include "compute/step.h"
+#include "compute/parts/declaration.h"
+
+#define DELTA_EPSILON 1e-6
+#define DELTA_MAX_TAPS 16
+
+/* A gated delta net. Each channel of `mixed` goes through its own causal filter and silu, and the
+ * queries and keys are then made unit vectors. Each value head has a matrix S in the tower's
+ * recurrent group, and for each position in turn:
+ *
+ *     S *= exp(rate * softplus(decay + bias))
+ *     S += sigmoid(strength) * (value - S key) key'
+ *     output = norm(S query / sqrt(key_size)) . silu(gate)
+ */
+typedef struct {
+    value_id mixed;     /* Every query head, then every key head, then every value head. */
+    value_id strengths; /* These two have a number for each value head. */
+    value_id decays;
+    value_id gate;
+    value_id output;
+    uint32_t key_heads; /* Divides `value_heads`. */
+    uint32_t value_heads;
+    uint32_t key_size;
+    uint32_t value_size;
+    bool heads_take_turns; /* Value head h has key head h % key_heads; else neighbours share one. */
+    uint32_t taps;         /* At least 2. */
+    const weight *filters; /* A row for each tap, the oldest first. These three have float types. */
+    const weight *decay_biases;
+    const weight *rates;
+    bool rates_are_logs; /* A rate is -exp of its number. */
+    row_norm norm;
+} delta_op;
 
 #define DELTA_PADDING 64 /* Each vector of a head is padded to a multiple of this many floats. */
 
@@ -45,13 +73,3 @@ typedef struct {
 #define DELTA_PARTS 3
 
 void delta_parts(const delta_op *delta, uint32_t head, delta_part parts[DELTA_PARTS]);
-
-typedef struct {
-    size_t state_bytes;
-    size_t journal_bytes;
-} recurrent_size;
-
-/* Both are 0 for a layer that has none. */
-recurrent_size layer_recurrence(const tower *model, const layer *source);
-/* The tower's one recurrent group, or `group_count`. */
-uint32_t tower_recurrent_group(const tower *model);

@@ -1,0 +1,42 @@
+#include "backend/cpu/common/rows.h"
+
+enum {
+    TASK_ROWS = 8
+};
+
+typedef struct {
+    const workspace *space;
+    const embed_op *op;
+} embed_call;
+
+static void embed_row(const void *context, uint32_t row, uint32_t worker)
+{
+    const embed_call *call = context;
+    const workspace *space = call->space;
+    const embed_op *embed = call->op;
+    size_t width = space->widths[embed->output];
+    float *output = workspace_row(space, embed->output, row);
+    const float *given = embed_given(embed, &space->places[row]);
+    if (given) {
+        memcpy(output, given, width * sizeof *output);
+        return;
+    }
+    float *found = embed->accumulate ? workspace_private(space, worker) : output;
+    weight_decode(embed->table, embed_table_row(embed, &space->places[row]), found);
+    scale_floats(found, embed->scale, width);
+    if (embed->accumulate)
+        add_floats(output, found, width);
+}
+
+static scratch_size scratch(const workspace *space, const op *current, uint32_t rows)
+{
+    (void)rows;
+    return (scratch_size){.private_bytes = space->widths[current->embed.output] * sizeof(float)};
+}
+
+static void run(const workspace *space, const op *current)
+{
+    rows_run(space, TASK_ROWS, embed_row, &(embed_call){space, &current->embed});
+}
+
+const cpu_op cpu_embed = {scratch, run};

@@ -1,0 +1,74 @@
+#include "backend/ggml/common/arithmetic.h"
+
+#include <math.h>
+
+#define FUSED_SWISH_LIMIT 7 /* Fused with a product, CUDA's uses this whatever it is given. */
+
+node *normalised(translation *self, row_norm norm, node *input)
+{
+    if (norm.kind == NORM_NONE)
+        return input;
+    node *output = norm.kind == NORM_RMS ? ggml_rms_norm(self->context, input, norm.epsilon)
+                                         : ggml_norm(self->context, input, norm.epsilon);
+    if (norm.gain)
+        output = ggml_mul(self->context, output, weights_floats(self->weights, norm.gain));
+    if (norm.bias)
+        output = ggml_add(self->context, output, weights_floats(self->weights, norm.bias));
+    return output;
+}
+
+node *activated(struct ggml_context *context, activation function, node *x)
+{
+    switch (function.kind) {
+    case ACTIVATION_NONE:
+        break;
+    case ACTIVATION_SILU:
+        return ggml_silu(context, x);
+    case ACTIVATION_GELU:
+        return ggml_gelu_erf(context, x);
+    case ACTIVATION_GELU_TANH:
+        return ggml_gelu(context, x);
+    case ACTIVATION_RELU:
+        return ggml_relu(context, x);
+    case ACTIVATION_TANH:
+        return ggml_tanh(context, x);
+    case ACTIVATION_SIGMOID:
+        return ggml_sigmoid(context, x);
+    case ACTIVATION_SOFT_CAP:
+        x = ggml_tanh(context, ggml_scale(context, x, 1 / function.limit));
+        return ggml_scale(context, x, function.limit);
+    case ACTIVATION_CLAMPED_SWISH:
+        x = ggml_scale(context, x, (float)CLAMPED_SWISH_SLOPE);
+        x = ggml_clamp(context, x, -INFINITY, (float)CLAMPED_SWISH_SLOPE * function.limit);
+        return ggml_scale(context, ggml_silu(context, x), (float)(1 / CLAMPED_SWISH_SLOPE));
+    }
+    return x;
+}
+
+node *gate_applied(struct ggml_context *context, activation function, node *gate, node *up)
+{
+    switch (function.kind) {
+    case ACTIVATION_SILU:
+        return ggml_swiglu_split(context, gate, up);
+    case ACTIVATION_GELU:
+        return ggml_geglu_erf_split(context, gate, up);
+    case ACTIVATION_GELU_TANH:
+        return ggml_geglu_split(context, gate, up);
+    case ACTIVATION_RELU:
+        return ggml_reglu_split(context, gate, up);
+    case ACTIVATION_CLAMPED_SWISH:
+        if (function.limit == FUSED_SWISH_LIMIT)
+            return ggml_swiglu_oai(context, gate, up, (float)CLAMPED_SWISH_SLOPE, function.limit);
+        up = ggml_clamp(context, up, -function.limit, function.limit);
+        return ggml_mul(context, activated(context, function, gate),
+                        ggml_scale_bias(context, up, 1, 1));
+    default:
+        return ggml_mul(context, activated(context, function, gate), up);
+    }
+}
+
+node *product(translation *self, const weight *matrix, const weight *bias, node *input)
+{
+    node *output = ggml_mul_mat(self->context, weights_matrices(self->weights, matrix, 1), input);
+    return bias ? ggml_add(self->context, output, weights_floats(self->weights, bias)) : output;
+}

@@ -1,0 +1,26 @@
+/* Attention, a block of the batch at a time, fused where the device can. */
+#pragma once
+
+#include "backend/ggml/common/graph.h"
+
+/* Its tensors are matrices, with all the heads of a row or cell side by side. */
+typedef struct {
+    node *queries;
+    node *keys;
+    node *values;
+    uint32_t heads;
+    uint32_t kv_heads;
+    float scale;
+    float score_cap;
+    node *sinks;
+    const position_bias *bias;
+
+    /* Once it is narrowed to a block. */
+    node *mask;
+    node *bias_rows;
+} attention;
+
+/* The batch has blocks for the pattern. */
+node *attended(translation *self, attention call, attention_pattern pattern);
+/* For an op_translator. */
+size_t attention_tensors(const batch *work, const op *current);

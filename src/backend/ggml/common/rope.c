@@ -1,0 +1,58 @@
+#include "backend/ggml/common/rope.h"
+
+#define NEVER_TURNS 1e30f /* A divisor of positions. */
+#define ANY_AXIS ROPE_AXES
+
+/* ggml divides a position by these, once its own frequencies are made 1. */
+static void write_divisors(const void *subject, uint32_t axis, float *values)
+{
+    const rope *rotation = subject;
+    for (uint32_t pair = 0; pair < rotation->pairs; pair++) {
+        float frequency = rotation->frequencies[pair];
+        bool turns = frequency != 0 && (axis == ANY_AXIS || rotation->axes[pair] == axis);
+        values[pair] = turns ? 1 / frequency : NEVER_TURNS;
+    }
+}
+
+/* Which rows a RoPE turns. The others stand at position 0. */
+enum {
+    ALL_ROWS,
+    SHORT_ROWS,
+    LONG_ROWS,
+};
+
+static void write_places(const batch *work, const graph_input *input, void *bytes)
+{
+    for (uint32_t i = 0; i < work->row_count; i++) {
+        const step_row *row = &work->rows[i];
+        bool stands = input->detail == (row->span->is_long ? SHORT_ROWS : LONG_ROWS);
+        ((uint32_t *)bytes)[i] = stands ? 0 : row->place.axes[input->number];
+    }
+}
+
+/* Where the axes may differ, each turns its own pairs and leaves the others. */
+static node *rows_turned(translation *self, const rope *rotation, uint32_t rows, node *heads)
+{
+    bool by_axis = rotation->axes && self->work->work->count.places > 0;
+    int mode = rotation->pairing == ROPE_HALVES ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
+    for (uint32_t axis = 0; axis < (by_axis ? ROPE_AXES : 1); axis++) {
+        node *places = input_of(self, (graph_input){write_places, .number = axis, .detail = rows},
+                                GGML_TYPE_I32, self->work->row_count, 1);
+        node *divisors = weights_constant(self->weights, write_divisors, rotation,
+                                          by_axis ? axis : ANY_AXIS, rotation->pairs, 1);
+        float magnitude = axis == 0 && rows != LONG_ROWS ? rotation->magnitude : 1;
+        heads = ggml_rope_ext(self->context, heads, places, divisors, 2 * (int)rotation->pairs,
+                              mode, 0, 1, 1, 0, magnitude, 0, 0);
+    }
+    return heads;
+}
+
+node *turned(translation *self, const rope *rotation, node *heads)
+{
+    if (!rotation || rotation->pairs == 0)
+        return heads;
+    if (!rotation->when_long)
+        return rows_turned(self, rotation, ALL_ROWS, heads);
+    heads = rows_turned(self, rotation, SHORT_ROWS, heads);
+    return rows_turned(self, rotation->when_long, LONG_ROWS, heads);
+}

@@ -1,0 +1,125 @@
+#include "backend/ggml/common/arithmetic.h"
+#include "backend/ggml/common/attention.h"
+#include "backend/ggml/common/rope.h"
+
+#define STORED_HIGHEST 65024.0f /* Still a finite half after it is rounded to Q8_0. */
+
+/* Each has a row for each position, of all its heads. */
+enum {
+    PART_KEYS,
+    PART_VALUES
+};
+
+/* A head is padded with zeros to suit ggml's blocks. */
+static size_t stored_size(const backend_options *options, size_t size)
+{
+    bool has_blocks = options->key_type == KV_Q8_0 || options->value_type == KV_Q8_0;
+    return has_blocks ? round_up(size, KV_SCALE_VALUES) : size;
+}
+
+static void write_cells(const batch *work, const graph_input *input, void *bytes)
+{
+    for (uint32_t i = 0; i < work->row_count; i++) {
+        const step_row *row = &work->rows[i];
+        const page_id *table = step_pages(work->work) + row->span->tables[input->number];
+        ((int64_t *)bytes)[i] =
+            (int64_t)table[row->position / PAGE_TOKENS] * PAGE_TOKENS + row->position % PAGE_TOKENS;
+    }
+}
+
+static node *heads_normalised(translation *self, value_id value, uint32_t heads, row_norm norm)
+{
+    return normalised(self, norm, heads_split(self, self->values[value], heads));
+}
+
+/* Nodes that do not depend on each other are put side by side, where a GPU runs them at once. */
+static void store(translation *self, const attend_op *attend, const page_part *parts, node *queries)
+{
+    node *heads[] = {
+        [PART_KEYS] =
+            turned(self, attend->rope,
+                   heads_normalised(self, attend->key, attend->kv_heads, attend->key_norm)),
+        [PART_VALUES] = heads_normalised(self, attend->value, attend->kv_heads, attend->value_norm),
+    };
+    run_now(self, self->values[attend->key]);
+    run_now(self, self->values[attend->value]);
+    if (queries)
+        run_now(self, queries);
+    for (size_t i = 0; i < COUNT_OF(heads); i++) {
+        /* An infinity in the pool would reach, through the mask, a block's other sequences. */
+        heads[i] = ggml_clamp(self->context, heads[i], -STORED_HIGHEST, STORED_HIGHEST);
+        run_now(self, heads[i]);
+    }
+    node *cells = input_of(self, (graph_input){write_cells, .number = parts->group}, GGML_TYPE_I64,
+                           self->work->row_count, 1);
+    for (size_t i = 0; i < COUNT_OF(heads); i++) {
+        node *rows =
+            heads_merge(self, heads[i], stored_size(self->work->options, (size_t)heads[i]->ne[0]));
+        run_now(self, ggml_set_rows(self->context, parts[i].tensor, rows, cells));
+    }
+}
+
+static attention_pattern pattern_of(const batch *work, uint32_t layer_number,
+                                    const attend_op *attend)
+{
+    return (attention_pattern){.group = work->options->tower->layers[layer_number].group,
+                               .mode = attend->mode};
+}
+
+static void translate(translation *self, const op *current)
+{
+    const attend_op *attend = &current->attend;
+    const page_part *parts = parts_of(self, current);
+    if (attend->mode == ATTEND_STORE) {
+        store(self, attend, parts, NULL);
+        return;
+    }
+    size_t size = attend->value_size;
+    node *both = heads_split(self, self->values[attend->query], attend->heads);
+    node *queries = attend->gated ? columns_slice(self, both, 0, attend->key_size) : both;
+    queries = turned(self, attend->rope, normalised(self, attend->query_norm, queries));
+    if (attend_stores(attend))
+        store(self, attend, parts, queries);
+    attention call = {
+        .queries = heads_merge(self, queries, stored_size(self->work->options, attend->key_size)),
+        .keys = parts[PART_KEYS].tensor,
+        .values = parts[PART_VALUES].tensor,
+        .heads = attend->heads,
+        .kv_heads = attend->kv_heads,
+        .scale = attend->scale,
+        .score_cap = attend->score_cap,
+        .sinks = weights_floats(self->weights, attend->sinks),
+        .bias = &attend->bias};
+    node *output = attended(self, call, pattern_of(self->work, self->layer_number, attend));
+    output = heads_merge(self, heads_split(self, output, attend->heads), size);
+    if (attend->gated) {
+        node *gates = heads_merge(self, columns_slice(self, both, attend->key_size, size), size);
+        output = ggml_mul(self->context, output, ggml_sigmoid(self->context, gates));
+    }
+    self->values[attend->output] = output;
+}
+
+static void plan(batch *work, uint32_t layer_number, const op *current)
+{
+    if (current->attend.mode != ATTEND_STORE)
+        batch_add_blocks(work, pattern_of(work, layer_number, &current->attend));
+}
+
+/* The layer whose KV it shares is outside the range only in an assessment. */
+static void declare_state(device_state *state, uint32_t layer_number, const op *current)
+{
+    const backend_options *options = state->options;
+    const kv_type types[] = {options->key_type, options->value_type};
+    const size_t sizes[] = {current->attend.key_size, current->attend.value_size};
+    page_part *parts = state_parts(state, layer_number, current);
+    for (size_t i = 0; i < COUNT_OF(types) && !parts[i].tensor; i++)
+        parts[i] = state_declare(state, options->tower->layers[layer_number].group,
+                                 types[i] == KV_Q8_0 ? GGML_TYPE_Q8_0 : GGML_TYPE_F16,
+                                 current->attend.kv_heads * stored_size(options, sizes[i]),
+                                 PAGE_TOKENS, 0);
+}
+
+const op_translator attend_translator = {.translate = translate,
+                                         .plan = plan,
+                                         .declare_state = declare_state,
+                                         .more_tensors = attention_tensors};

@@ -1,0 +1,241 @@
+#include <math.h>
+
+#include "backend/ggml/common/arithmetic.h"
+#include "backend/ggml/common/tape.h"
+#include "backend/ggml/common/versions.h"
+
+#define SMALLEST_DELTA_HEAD 32
+#define LARGEST_DELTA_HEAD 128 /* CUDA accepts a larger one, and then aborts. */
+
+enum {
+    PART_TAPE,
+    PART_MATRICES /* A row for each page. */
+};
+
+/* What heads are padded to, with zeros, to suit ggml's kernels. */
+static size_t delta_head_size(const delta_op *delta)
+{
+    size_t size = SMALLEST_DELTA_HEAD;
+    while (size < MAX(delta->key_size, delta->value_size))
+        size *= 2;
+    return size;
+}
+
+/* A row of the tape has these, then the strengths and the decays. */
+static size_t delta_channels(const delta_op *delta)
+{
+    return 2 * (size_t)delta->key_heads * delta->key_size +
+           (size_t)delta->value_heads * delta->value_size;
+}
+
+/* The strengths and decays pass through, as the newest tap alone. */
+static void write_filters(const void *subject, uint32_t width, float *values)
+{
+    const delta_op *delta = subject;
+    for (size_t tap = 0; tap < delta->taps; tap++) {
+        weight_decode(delta->filters, tap, values + tap * width);
+        for (size_t i = delta_channels(delta); i < width; i++)
+            values[tap * width + i] = tap + 1 == delta->taps;
+    }
+}
+
+static void write_rates(const void *subject, uint32_t heads, float *values)
+{
+    const delta_op *delta = subject;
+    weight_decode(delta->rates, 0, values);
+    for (uint32_t head = 0; delta->rates_are_logs && head < heads; head++)
+        values[head] = -expf(values[head]);
+}
+
+/* A row for each place. */
+static node *convolved(translation *self, const delta_op *delta, node *tape)
+{
+    struct ggml_context *context = self->context;
+    node *gates =
+        ggml_concat(context, self->values[delta->strengths], self->values[delta->decays], 0);
+    node *rows = ggml_concat(context, self->values[delta->mixed], gates, 0);
+    uint32_t history = delta->taps - 1;
+    uint32_t width = (uint32_t)rows->ne[0];
+    node *taps = looked_up(self, tape_advance(self, tape, rows, history), LIST_WINDOWS, history);
+    taps = ggml_reshape_3d(context, taps, width, delta->taps, taps->ne[1] / delta->taps);
+    taps =
+        ggml_mul(context, taps,
+                 weights_constant(self->weights, write_filters, delta, width, width, delta->taps));
+    return heads_sum(self, taps);
+}
+
+enum {
+    INPUT_QUERY,
+    INPUT_KEY,
+    INPUT_VALUE,
+    INPUT_DECAY,
+    INPUT_STRENGTH,
+    INPUT_COUNT
+};
+
+typedef struct {
+    node *inputs[INPUT_COUNT]; /* Each is [size, heads, places]. */
+    node *stored;              /* Every page's matrices. */
+} delta_call;
+
+/* Unit vectors times `scale`. ggml gives value heads the key heads in turn. */
+static node *key_heads_of(translation *self, const delta_op *delta, node *channels, float scale)
+{
+    struct ggml_context *context = self->context;
+    float key_size = (float)delta->key_size;
+    node *heads = heads_split(self, ggml_silu(context, channels), delta->key_heads);
+    heads = ggml_rms_norm(context, heads, (float)DELTA_EPSILON / key_size);
+    heads = ggml_scale(context, heads, scale / sqrtf(key_size));
+    size_t size = delta_head_size(delta);
+    node *matrix = heads_merge(self, heads, size);
+    uint32_t sharers = delta->value_heads / delta->key_heads;
+    if (delta->heads_take_turns || sharers == 1)
+        return heads_split(self, matrix, delta->key_heads);
+    int64_t places = matrix->ne[1];
+    heads = ggml_reshape_3d(context, matrix, (int64_t)size, 1, delta->key_heads * places);
+    heads = ggml_repeat_4d(context, heads, heads->ne[0], sharers, heads->ne[2], 1);
+    return ggml_reshape_3d(context, heads, (int64_t)size, delta->value_heads, places);
+}
+
+static delta_call delta_call_of(translation *self, const delta_op *delta, node *places)
+{
+    struct ggml_context *context = self->context;
+    size_t keys = (size_t)delta->key_heads * delta->key_size;
+    size_t channels = delta_channels(delta);
+    uint32_t heads = delta->value_heads;
+    size_t size = delta_head_size(delta);
+    node *values = ggml_silu(context, columns_slice(self, places, 2 * keys, channels - 2 * keys));
+    node *strengths = ggml_sigmoid(context, columns_slice(self, places, channels, heads));
+    node *decays = ggml_add(context, columns_slice(self, places, channels + heads, heads),
+                            weights_floats(self->weights, delta->decay_biases));
+    decays = ggml_mul(context, ggml_softplus(context, decays),
+                      weights_constant(self->weights, write_rates, delta, heads, heads, 1));
+    /* ggml divides by the root of the padded size. */
+    float query_scale = sqrtf((float)size / (float)delta->key_size);
+    return (delta_call){
+        .inputs = {
+            [INPUT_QUERY] =
+                key_heads_of(self, delta, columns_slice(self, places, 0, keys), query_scale),
+            [INPUT_KEY] = key_heads_of(self, delta, columns_slice(self, places, keys, keys), 1),
+            [INPUT_VALUE] =
+                heads_split(self, heads_merge(self, heads_split(self, values, heads), size), heads),
+            [INPUT_DECAY] = heads_split(self, decays, heads),
+            [INPUT_STRENGTH] = heads_split(self, strengths, heads),
+        }};
+}
+
+enum {
+    PAGES_OWN,
+    PAGES_SAVED,
+    PAGES_START
+};
+
+static void write_run_pages(const batch *work, const graph_input *input, void *bytes)
+{
+    const recurrent_run *run = &work->runs[input->number];
+    for (uint32_t i = 0; i < run->spans; i++) {
+        const step_span *span = &step_spans(work->work)[run->first_span + i];
+        ((page_id *)bytes)[i] = input->detail == PAGES_START
+                                    ? span_start_page(work, span)
+                                    : span_pages(work, span)[input->detail];
+    }
+}
+
+static node *run_pages(translation *self, uint32_t index, uint32_t which)
+{
+    return input_of(self, (graph_input){write_run_pages, .number = index, .detail = which},
+                    GGML_TYPE_I32, self->work->runs[index].spans, 1);
+}
+
+/* Takes each span of the run through some of its places, and moves `matrices` on. The result is
+ * [all heads, those places, spans]. */
+static node *run_segment(translation *self, const delta_call *call, const recurrent_run *run,
+                         index_range places, node **matrices)
+{
+    struct ggml_context *context = self->context;
+    size_t first = places.first;
+    for (const recurrent_run *earlier = self->work->runs; earlier < run; earlier++)
+        first += (size_t)earlier->spans * earlier->cuts.places;
+    node *parts[INPUT_COUNT];
+    for (size_t i = 0; i < INPUT_COUNT; i++) {
+        node *all = call->inputs[i];
+        parts[i] =
+            view_settle(self, ggml_view_4d(context, all, all->ne[0], all->ne[1], places.count,
+                                           run->spans, all->nb[1], all->nb[2],
+                                           run->cuts.places * all->nb[2], first * all->nb[2]));
+    }
+    node *both = delta_net(context, parts[INPUT_QUERY], parts[INPUT_KEY], parts[INPUT_VALUE],
+                           parts[INPUT_DECAY], parts[INPUT_STRENGTH], *matrices);
+    size_t span_bytes = places.count * both->nb[1];
+    *matrices = view_settle(self, ggml_view_2d(context, both, (*matrices)->ne[0], run->spans,
+                                               (*matrices)->nb[1], run->spans * span_bytes));
+    /* A copy, so that the matrices' memory is soon free. */
+    node *output = ggml_cont(context, ggml_view_3d(context, both, both->ne[0], places.count,
+                                                   run->spans, both->nb[1], span_bytes, 0));
+    run_now(self, output);
+    return output;
+}
+
+static node *run_translate(translation *self, void *argument, uint32_t index)
+{
+    const delta_call *call = argument;
+    struct ggml_context *context = self->context;
+    const recurrent_run *run = &self->work->runs[index];
+    node *matrices = ggml_get_rows(context, call->stored, run_pages(self, index, PAGES_START));
+    node *output = NULL;
+    for (rollback_segment at = {0}; rollback_next(run->cuts, &at);) {
+        node *part =
+            run_segment(self, call, run, (index_range){at.first, at.end - at.first}, &matrices);
+        output = output ? ggml_concat(context, output, part, 1) : part;
+        if (at.then_saves)
+            run_now(self, ggml_set_rows(context, call->stored, matrices,
+                                        run_pages(self, index, PAGES_SAVED)));
+        if (at.then_keeps)
+            run_now(self, ggml_set_rows(context, call->stored, matrices,
+                                        run_pages(self, index, PAGES_OWN)));
+    }
+    return ggml_reshape_2d(context, output,
+                           call->inputs[INPUT_VALUE]->ne[0] * call->inputs[INPUT_VALUE]->ne[1],
+                           (int64_t)run->cuts.places * run->spans);
+}
+
+static void translate(translation *self, const op *current)
+{
+    const delta_op *delta = &current->delta;
+    if (delta_head_size(delta) > LARGEST_DELTA_HEAD)
+        self->refusal = "a delta net whose heads are larger than 128";
+    const page_part *parts = parts_of(self, current);
+    delta_call call = delta_call_of(self, delta, convolved(self, delta, parts[PART_TAPE].tensor));
+    call.stored = parts[PART_MATRICES].tensor;
+    node *output = rows_join(self, run_translate, &call, (index_range){0, self->work->run_count});
+    if (output->ne[1] > self->work->row_count)
+        output = looked_up(self, output, LIST_OWN_PLACES, 0);
+    output = heads_merge(self, heads_split(self, output, delta->value_heads), delta->value_size);
+    output = normalised(self, delta->norm, heads_split(self, output, delta->value_heads));
+    self->values[delta->output] = ggml_swiglu_split(self->context, self->values[delta->gate],
+                                                    heads_merge(self, output, delta->value_size));
+}
+
+static void declare_state(device_state *state, uint32_t layer_number, const op *current)
+{
+    const delta_op *delta = &current->delta;
+    page_part *parts = state_parts(state, layer_number, current);
+    size_t size = delta_head_size(delta);
+    if (parts[PART_TAPE].tensor)
+        return;
+    parts[PART_TAPE] = tape_declare(state, delta_channels(delta) + 2 * (size_t)delta->value_heads,
+                                    delta->taps - 1);
+    parts[PART_MATRICES] = state_declare(state, parts[PART_TAPE].group, GGML_TYPE_F32,
+                                         size * size * delta->value_heads, 1, 0);
+}
+
+static size_t more_tensors(const batch *work, const op *current)
+{
+    (void)current;
+    return PIECE_TENSORS * (4 + ROLLBACK_MAX_SEGMENTS * (size_t)work->run_count);
+}
+
+const op_translator delta_translator = {.translate = translate,
+                                        .plan = tape_plan,
+                                        .declare_state = declare_state,
+                                        .more_tensors = more_tensors};

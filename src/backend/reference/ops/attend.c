@@ -1,0 +1,112 @@
+#include <math.h>
+
+#include "backend/reference/common/arithmetic.h"
+#include "format/half.h"
+
+static uint32_t group_of(const reference *self)
+{
+    return self->options.tower->layers[self->layer].group;
+}
+
+/* Its value follows it. */
+static float *stored_key(const reference *self, const op *current, const step_span *span,
+                         uint32_t kv_head, uint32_t position)
+{
+    const page_store *store = &self->host.store;
+    uint32_t group = group_of(self);
+    page_id page = step_pages(self->work)[span->tables[group] + position / PAGE_TOKENS];
+    uint8_t *part =
+        page_store_page(store, group, page) + store->offsets[reference_state(self, current)].state;
+    size_t slot = kv_head * PAGE_TOKENS + position % PAGE_TOKENS;
+    return (float *)part + slot * (current->attend.key_size + current->attend.value_size);
+}
+
+static void prepare_head(reference *self, const attend_op *attend, row_norm norm, float *head)
+{
+    reference_normalise(self, norm, head, head, attend->key_size);
+    if (attend->rope)
+        rope_apply(attend->rope, self->cosines, self->sines, head);
+}
+
+static void store_head(kv_type type, const float *head, size_t size, float *stored)
+{
+    float values[MAX_HEAD_SIZE] = {0};
+    for (size_t i = 0; i < size; i++)
+        values[i] = float_saturate_as_half(head[i]);
+    if (type == KV_Q8_0) {
+        uint8_t blocks[sizeof values];
+        type_encode(TYPE_Q8_0, values, blocks, round_up(size, 32));
+        type_decode(TYPE_Q8_0, blocks, values, round_up(size, 32));
+    }
+    for (size_t i = 0; i < size; i++)
+        stored[i] = type == KV_F16 ? float_from_half(float_to_half(values[i])) : values[i];
+}
+
+static void prepare_row(reference *self, const op *current, uint32_t row)
+{
+    const attend_op *attend = &current->attend;
+    step_row place = self->rows[row];
+    if (attend->rope)
+        rope_turns_by_axis(span_rope(place.span, attend->rope), place.place.axes, self->cosines,
+                           self->sines);
+    for (uint32_t head = 0; attend->mode != ATTEND_STORE && head < attend->heads; head++)
+        prepare_head(self, attend, attend->query_norm,
+                     value_row(self, attend->query, row) + head * attend_query_stride(attend));
+    for (uint32_t head = 0; attend_stores(attend) && head < attend->kv_heads; head++) {
+        float *key = value_row(self, attend->key, row) + (size_t)head * attend->key_size;
+        float *value = value_row(self, attend->value, row) + (size_t)head * attend->value_size;
+        prepare_head(self, attend, attend->key_norm, key);
+        reference_normalise(self, attend->value_norm, value, value, attend->value_size);
+        float *stored = stored_key(self, current, place.span, head, place.position);
+        store_head(self->options.key_type, key, attend->key_size, stored);
+        store_head(self->options.value_type, value, attend->value_size, stored + attend->key_size);
+    }
+}
+
+static double score(const attend_op *attend, const float *query, const float *key)
+{
+    double sum = dot_product(query, key, attend->key_size) * attend->scale;
+    return attend->score_cap != 0 ? attend->score_cap * tanh(sum / attend->score_cap) : sum;
+}
+
+static void attend_head(reference *self, const op *current, uint32_t row, uint32_t head)
+{
+    const attend_op *attend = &current->attend;
+    step_row place = self->rows[row];
+    size_t size = attend->value_size;
+    uint32_t kv_head = head / (attend->heads / attend->kv_heads);
+    position_range seen =
+        attend_range(attend->mode, &self->options.tower->groups[group_of(self)], &place);
+    const float *query = value_row(self, attend->query, row) + head * attend_query_stride(attend);
+
+    double highest = -INFINITY;
+    for (uint32_t at = seen.first; at < seen.end; at++)
+        highest =
+            fmax(highest, score(attend, query, stored_key(self, current, place.span, kv_head, at)) +
+                              position_bias_at(&attend->bias, head, place.position, at));
+    if (attend->sinks)
+        weight_decode(attend->sinks, 0, self->weights);
+    double total = attend->sinks ? exp(self->weights[head] - highest) : 0;
+    memset(self->sums, 0, size * sizeof *self->sums);
+    for (uint32_t at = seen.first; at < seen.end; at++) {
+        const float *stored = stored_key(self, current, place.span, kv_head, at);
+        double bias = position_bias_at(&attend->bias, head, place.position, at);
+        double share = exp(score(attend, query, stored) + bias - highest);
+        total += share;
+        for (size_t i = 0; i < size; i++)
+            self->sums[i] += share * stored[attend->key_size + i];
+    }
+    float *output = value_row(self, attend->output, row) + head * size;
+    for (size_t i = 0; i < size; i++)
+        output[i] = (float)(self->sums[i] / total /
+                            (attend->gated ? 1 + exp(-(double)query[attend->key_size + i]) : 1));
+}
+
+static void run_row(reference *self, const op *current, uint32_t row)
+{
+    for (uint32_t head = 0; current->attend.mode != ATTEND_STORE && head < current->attend.heads;
+         head++)
+        attend_head(self, current, row, head);
+}
+
+const reference_op reference_attend = {prepare_row, .run_row = run_row};

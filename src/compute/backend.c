@@ -1,0 +1,43 @@
+#include "compute/backend.h"
+
+static size_t head_bytes(kv_type type, size_t size)
+{
+    return type == KV_F16 ? size * sizeof(uint16_t)
+                          : size + divide_up(size, KV_SCALE_VALUES) * sizeof(uint16_t);
+}
+
+size_t tower_page_bytes(const tower *model, uint32_t first_layer, uint32_t end_layer,
+                        pool_kind pool, kv_type key_type, kv_type value_type)
+{
+    size_t bytes = 0;
+    for (const layer *item = model->layers + first_layer; item < model->layers + end_layer;
+         item++) {
+        for (uint32_t index = 0; index < LAYER_MAX_STATES; index++) {
+            op_state state = layer_state(model, item, index);
+            if (pool == POOL_RECURRENT)
+                bytes += recurrent_bytes(state.floats);
+            else if (group_pool(&model->groups[item->group]) == pool)
+                bytes += (size_t)PAGE_TOKENS * state.kv.heads *
+                         (head_bytes(key_type, state.kv.key_size) +
+                          head_bytes(value_type, state.kv.value_size));
+        }
+    }
+    return bytes;
+}
+
+bool backend_visit_ops(const backend_options *options, op_visitor *visit, void *context)
+{
+    const tower *model = options->tower;
+    bool ok = true;
+    for (uint32_t i = 0; options->first_layer == 0 && i < model->input.count; i++)
+        ok = ok && visit(context, &model->input.ops[i]);
+    for (uint32_t number = options->first_layer; number < options->end_layer; number++) {
+        for (uint32_t i = 0; i < model->layers[number].ops.count; i++)
+            ok = ok && visit(context, &model->layers[number].ops.ops[i]);
+        for (uint32_t i = 0; i < model->layers[number].guess_ops.count; i++)
+            ok = ok && visit(context, &model->layers[number].guess_ops.ops[i]);
+    }
+    for (uint32_t i = 0; backend_holds_head(options) && i < model->head.count; i++)
+        ok = ok && visit(context, &model->head.ops[i]);
+    return ok;
+}

@@ -1,0 +1,46 @@
+#include "compute/ops/attend.h"
+
+#include "base/numeric.h"
+
+#define OP_STRUCT attend_op
+
+static const op_field fields[] = {
+    NUMBER_FIELD(query),
+    NUMBER_FIELD(key),
+    NUMBER_FIELD(value),
+    NUMBER_FIELD(output),
+    NUMBER_FIELD(heads),
+    NUMBER_FIELD(kv_heads),
+    NUMBER_FIELD(key_size),
+    NUMBER_FIELD(value_size),
+    NORM_FIELDS(query_norm),
+    NORM_FIELDS(key_norm),
+    POINTER_FIELD(ROLE_ROPE, rope),
+    NUMBER_FIELD(scale),
+    NORM_FIELDS(value_norm),
+    NUMBER_FIELD(score_cap),
+    POINTER_FIELD(ROLE_FLOATS, sinks),
+    NUMBER_FIELD(shares_kv),
+    NUMBER_FIELD(kv_layer),
+    NUMBER_FIELD(gated),
+    NUMBER_FIELD(mode),
+    POSITION_BIAS_FIELDS(bias),
+};
+
+static op_cost cost(const void *item)
+{
+    const attend_op *attend = item;
+    return (op_cost){.position_products =
+                         (double)attend->heads * (attend->key_size + attend->value_size)};
+}
+
+static op_state state(const void *item, const uint32_t *value_widths)
+{
+    (void)value_widths;
+    const attend_op *attend = item;
+    return (op_state){attend_kv_shape(attend), .is_read_only = !attend_stores(attend),
+                      .is_shared = attend->shares_kv, .owner = attend->kv_layer};
+}
+
+const op_declaration attend_declaration = {fields, .field_count = COUNT_OF(fields), .cost = cost,
+                                           .state = state};

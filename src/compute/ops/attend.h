@@ -1,0 +1,70 @@
+/* Attention through the KV cache. */
+#pragma once
+
+#include "compute/parts/attention.h"
+#include "compute/parts/declaration.h"
+
+/* In a tower with FEED_ENCODER_FIRST, a layer's state has the encoder's keys and values below the
+ * span's boundary, and the decoder's from there on. */
+typedef enum {
+    ATTEND_CAUSAL,
+    ATTEND_DECODER, /* Causal, from the boundary. */
+    ATTEND_CROSS,   /* Stores nothing, and sees all below the boundary. */
+    ATTEND_STORE,   /* Only stores. */
+} attend_mode;
+
+/* Norms each head, turns queries and keys, stores keys and values in the layer's state, and
+ * attends causally through what is stored. `query`, `key` and `value` are overwritten. */
+typedef struct {
+    value_id query;
+    value_id key;
+    value_id value;
+    value_id output;
+    uint32_t heads;
+    uint32_t kv_heads;   /* Divides `heads`. */
+    uint32_t key_size;   /* Of a head of queries too... */
+    uint32_t value_size; /* ...and of a head of the output. */
+    row_norm query_norm;
+    row_norm key_norm;
+    const rope *rope; /* May be NULL. */
+    float scale;      /* Multiplies the scores. */
+    row_norm value_norm;
+    float score_cap;     /* Scores go through ACTIVATION_SOFT_CAP with this limit; 0 for none. */
+    const weight *sinks; /* For each head, the score of one more position whose value is zero. */
+    /* It has no keys or values of its own, and attends through those of `kv_layer`: an earlier
+     * layer of the same stage, group and shape. */
+    bool shares_kv;
+    uint32_t kv_layer;
+    /* Each head in `query` is followed by `value_size` gates, whose sigmoids multiply its output.
+     */
+    bool gated;
+    attend_mode mode;
+    position_bias bias; /* Not with ATTEND_CROSS. */
+} attend_op;
+
+/* From one head to the next in `query`. */
+static inline size_t attend_query_stride(const attend_op *attend)
+{
+    return attend->key_size + (attend->gated ? attend->value_size : 0);
+}
+
+static inline bool attend_stores(const attend_op *attend)
+{
+    return !attend->shares_kv && attend->mode != ATTEND_CROSS;
+}
+
+/* The positions that a row attends to. */
+static inline position_range attend_range(attend_mode mode, const state_group *group,
+                                          const step_row *place)
+{
+    if (mode == ATTEND_CROSS)
+        return (position_range){0, place->span->boundary};
+    return (position_range){mode == ATTEND_DECODER ? place->span->boundary
+                                                   : group_first_visible(group, place->position),
+                            place->position + 1};
+}
+
+static inline kv_shape attend_kv_shape(const attend_op *attend)
+{
+    return (kv_shape){attend->kv_heads, attend->key_size, attend->value_size};
+}

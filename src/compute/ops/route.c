@@ -1,0 +1,17 @@
+#include "compute/ops/route.h"
+
+#include "base/numeric.h"
+
+#define OP_STRUCT route_op
+
+static const op_field fields[] = {
+    NUMBER_FIELD(scores),
+    NUMBER_FIELD(count),
+    NUMBER_FIELD(chosen),
+    NUMBER_FIELD(renormalise),
+    POINTER_FIELD(ROLE_FLOATS, scales),
+    NUMBER_FIELD(ids),
+    NUMBER_FIELD(shares),
+};
+
+const op_declaration route_declaration = {fields, .field_count = COUNT_OF(fields)};

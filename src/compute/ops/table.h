@@ -1,0 +1,28 @@
+/* Every kind of op. A row NAME stands for the struct NAME_op and its NAME_declaration, which are in
+ * this folder, and for a file in each backend's ops/. The build fails until all of them exist. */
+#pragma once
+
+#include "compute/ops/attend.h"
+#include "compute/ops/attend_whole.h"
+#include "compute/ops/carry.h"
+#include "compute/ops/combine.h"
+#include "compute/ops/delta.h"
+#include "compute/ops/embed.h"
+#include "compute/ops/experts.h"
+#include "compute/ops/gated.h"
+#include "compute/ops/pool.h"
+#include "compute/ops/project.h"
+#include "compute/ops/route.h"
+
+#define OP_TABLE(ROW)                  \
+    ROW(OP_EMBED, embed)               \
+    ROW(OP_PROJECT, project)           \
+    ROW(OP_GATED, gated)               \
+    ROW(OP_COMBINE, combine)           \
+    ROW(OP_ATTEND, attend)             \
+    ROW(OP_ATTEND_WHOLE, attend_whole) \
+    ROW(OP_POOL, pool)                 \
+    ROW(OP_ROUTE, route)               \
+    ROW(OP_EXPERTS, experts)           \
+    ROW(OP_DELTA, delta)               \
+    ROW(OP_CARRY, carry)

@@ -1,0 +1,33 @@
+/* What the ops that attend have in common. */
+#pragma once
+
+#include "base/numeric.h"
+#include "compute/parts/weight.h"
+
+#define MAX_HEAD_SIZE 512
+
+/* Added to a score, by the key's position less the query's. Absent when `values` is NULL. */
+typedef struct {
+    const float *values;  /* For each head, those from -reach to reach. */
+    uint32_t reach;       /* A greater distance counts as this. */
+    const weight *source; /* What the values were looked up in. */
+} position_bias;
+
+/* The head's bias at distance 0, or NULL. */
+static inline const float *position_bias_of(const position_bias *bias, size_t head)
+{
+    return bias->values ? bias->values + head * (2 * bias->reach + 1) + bias->reach : NULL;
+}
+
+static inline float position_bias_at(const position_bias *bias, size_t head, uint32_t query,
+                                     uint32_t key)
+{
+    int64_t reach = bias->reach;
+    int64_t distance = MAX(-reach, MIN((int64_t)key - query, reach));
+    return bias->values ? position_bias_of(bias, head)[distance] : 0;
+}
+
+typedef struct {
+    uint32_t first;
+    uint32_t end;
+} position_range;

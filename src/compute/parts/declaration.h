@@ -1,0 +1,90 @@
+/* All that is said of a kind of op outside the backends. Loading, sizing, placing and describing a
+ * tower are written on this, and know no kind by name. */
+#pragma once
+
+#include <stddef.h>
+
+#include "compute/parts/elementwise.h"
+#include "compute/parts/span.h"
+
+/* Names an activation: one vector of floats for each row of a step. */
+typedef uint32_t value_id;
+
+/* The residual stream. It is the only value that a layer hands to the next, so it is all that
+ * crosses from one stage to another. */
+#define VALUE_STREAM 0
+
+typedef enum {
+    ROLE_NUMBER, /* A value, a size or a setting. */
+    ROLE_MATRIX, /* A weight that is a factor of a product. */
+    ROLE_FLOATS, /* A small weight, used element by element: a gain, a bias. */
+    ROLE_TABLE,  /* A large weight, of which a step reads only a few rows. */
+    ROLE_ROPE,
+    ROLE_DERIVED, /* Follows from the other fields. */
+} field_role;
+
+/* A member of an op's struct. Every one is listed, since the list is what keeps one model from
+ * reading the KV that another has saved; op_test fails otherwise. */
+typedef struct {
+    field_role role;
+    size_t offset;
+    size_t size;
+    /* For an array of matrices: the offsets of its length, and of how many one row uses. */
+    bool is_stack;
+    size_t count_offset;
+    size_t used_offset;
+} op_field;
+
+/* These list members of the struct that OP_STRUCT names. */
+// clang-format off
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define NUMBER_FIELD(member) \
+    {ROLE_NUMBER, offsetof(OP_STRUCT, member), .size = sizeof(((OP_STRUCT *)0)->member)}
+#define POINTER_FIELD(role, member) {role, offsetof(OP_STRUCT, member), .size = sizeof(void *)}
+#define STACK_FIELD(member, count, used)                             \
+    {ROLE_MATRIX, offsetof(OP_STRUCT, member), sizeof(void *), true, \
+     offsetof(OP_STRUCT, count), offsetof(OP_STRUCT, used)}
+#define NORM_FIELDS(member)                                  \
+    NUMBER_FIELD(member.kind), NUMBER_FIELD(member.epsilon), \
+    POINTER_FIELD(ROLE_FLOATS, member.gain), POINTER_FIELD(ROLE_FLOATS, member.bias)
+#define ACTIVATION_FIELDS(member) NUMBER_FIELD(member.kind), NUMBER_FIELD(member.limit)
+#define POSITION_BIAS_FIELDS(member)                                        \
+    POINTER_FIELD(ROLE_DERIVED, member.values), NUMBER_FIELD(member.reach), \
+    POINTER_FIELD(ROLE_TABLE, member.source)
+// NOLINTEND(bugprone-macro-parentheses)
+// clang-format on
+
+/* Multiplications, apart from those of its matrices. */
+typedef struct {
+    double row_products;
+    double position_products; /* For each position that a row attends to. */
+} op_cost;
+
+/* Each position's keys and values. How they are stored is the backend's choice. */
+typedef struct {
+    uint32_t heads;
+    uint32_t key_size;
+    uint32_t value_size;
+} kv_shape;
+
+/* What an op remembers of a sequence: `kv`, in the pages of its layer's group; or else `floats`, in
+ * the tower's recurrent group. All zero for none. */
+typedef struct {
+    kv_shape kv;
+    size_t floats;         /* Copied and saved. */
+    size_t journal_floats; /* For guessed rows; see rollback.h. */
+    bool is_read_only;     /* Another op writes it... */
+    bool is_shared; /* ...in the layer `owner`: an earlier one of the same stage and group. */
+    uint32_t owner;
+} op_state;
+
+/* Each function takes the op's own struct, and may be NULL. */
+typedef struct {
+    const op_field *fields;
+    size_t field_count;
+    bool joins_rows; /* A row's result depends on the others of its span, through no state. */
+    op_cost (*cost)(const void *item);
+    op_state (*state)(const void *item, const uint32_t *value_widths);
+    /* Among a tower's input ops: why it cannot take this row, or NULL. */
+    const char *(*refuse_row)(const void *item, const step_row *row);
+} op_declaration;
