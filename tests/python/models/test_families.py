@@ -270,7 +270,7 @@ def test_a_weight_of_integers_is_refused(tmp_path):
     weights = families.make_weights("phi3", golden("phi3")["shapes"])
     weights["model.norm.weight"] = np.ones(64, np.int8)
     model = families.write_files(tmp_path, families.config_of("phi3"), weights)
-    assert_refused(model, UNSUPPORTED, "model.norm.weight is of an integer")
+    assert_refused(model, UNSUPPORTED, "model.norm.weight is I8, and baton runs")
 
 
 @pytest.mark.parametrize("name", ["gemma4", "gemma4-experts", "gpt-oss-mxfp4", "phi3-long", "gpt2"])
