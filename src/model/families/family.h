@@ -1,4 +1,4 @@
-/* The model families. To add one, write a file here and list its row in family.c. */
+/* The model families. docs/architecture.md says how to add one. */
 #pragma once
 
 #include "model/builder/builder.h"
