@@ -103,8 +103,8 @@ static bool describe(model *self, source *files, const model_options *options)
     self->family = chosen->name;
     self->format = files->is_gguf ? "gguf" : "safetensors";
     if (options->pooling != BATON_POOLING_AUTO)
-        files->recipe.summary = (summary_kind)options->pooling;
-    if (files->recipe.summary != SUMMARY_NONE)
+        files->embedding.summary = (summary_kind)options->pooling;
+    if (files->embedding.summary != SUMMARY_NONE)
         embedder_keep_precision(&b);
     chosen->build(&b);
     if (!builder_finish(&b) || !unread_settings_check(files))
@@ -115,9 +115,9 @@ static bool describe(model *self, source *files, const model_options *options)
     self->files = files->tensors->files;
     self->texts = files->texts;
     self->tokenizer = files->tokenizer;
-    self->prompts = files->recipe.prompts;
-    if (self->purpose != BATON_PURPOSE_GENERATE && files->recipe.max_tokens)
-        self->trained_context = MIN(self->trained_context, files->recipe.max_tokens);
+    self->prompts = files->embedding.prompts;
+    if (self->purpose != BATON_PURPOSE_GENERATE && files->embedding.max_tokens)
+        self->trained_context = MIN(self->trained_context, files->embedding.max_tokens);
     self->vocabulary_size = count_usable_tokens(self);
     self->name = choose_name(files);
     choose_templates(self, files, options->chat_template);

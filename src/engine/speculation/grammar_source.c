@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "engine/speculation/follower.h"
+#include "engine/speculation/tracked_sequence.h"
 
 enum {
     GRADE_INSIDE,

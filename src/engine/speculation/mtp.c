@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/numeric.h"
-#include "engine/speculation/follower.h"
+#include "engine/speculation/tracked_sequence.h"
 #include "propose/model_guess.h"
 
 #define STEPS_AVERAGED 8

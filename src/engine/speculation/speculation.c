@@ -3,13 +3,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "engine/speculation/follower.h"
 #include "engine/speculation/grammar_source.h"
+#include "engine/speculation/tracked_sequence.h"
 
 struct speculation {
     engine_lock *lock;
     speculator guesser;
-    follower *followers;
+    tracked_sequence *tracked;
     double step_ms; /* Of the step that is being committed. */
 
     /* The round. */
@@ -57,21 +57,21 @@ const proposal_counters *speculation_counters(const speculation *self)
     return &self->guesser.counters;
 }
 
-/* ---- Followers ---- */
+/* ---- Tracked sequences ---- */
 
-static follower *follower_of(const sequence *seq)
+static tracked_sequence *tracked_of(const sequence *seq)
 {
-    return (follower *)choice_of(seq)->watch;
+    return (tracked_sequence *)choice_of(seq)->watch;
 }
 
 /* With no source, or no memory, the sequence goes on without guesses. */
-static void follower_open(speculation *self, sequence *seq)
+static void tracked_open(speculation *self, sequence *seq)
 {
     if (self->guesser.source_count == 0 || self->guesser.options.max_count == 0)
         return;
     const baton_request *request = request_of(seq);
     const job_spec *spec = &seq->parent->spec;
-    follower *item = malloc(sizeof *item);
+    tracked_sequence *item = malloc(sizeof *item);
     proposal_subject subject = {.request_id = request->id,
                                 .choice = choice_number(seq),
                                 .session_id = request->session_id,
@@ -89,21 +89,21 @@ static void follower_open(speculation *self, sequence *seq)
         free(item);
         return;
     }
-    *item = (follower){{seq, BATON_EVENT_COMPLETED}, self->followers, .guesses = guesses};
-    self->followers = item;
+    *item = (tracked_sequence){{seq, BATON_EVENT_COMPLETED}, self->tracked, .guesses = guesses};
+    self->tracked = item;
     choice_of(seq)->watch = &item->watch;
 }
 
-static bool follower_has_ended(const follower *item)
+static bool tracked_has_ended(const tracked_sequence *item)
 {
     return !item->watch.seq || item->watch.seq->state == SEQUENCE_ENDED;
 }
 
-static void follower_settle(speculation *self, const engine_state *state, follower *item)
+static void tracked_settle(speculation *self, const engine_state *state, tracked_sequence *item)
 {
     track *guesses = item->guesses;
     if (guesses->subject.count > guesses->asked_at) {
-        item->result.ended = follower_has_ended(item);
+        item->result.ended = tracked_has_ended(item);
         speculator_report(&self->guesser, guesses, item->result);
     } else if (!subject_sequence(state, &guesses->subject)) {
         speculator_discard(&self->guesser, guesses,
@@ -116,10 +116,10 @@ void speculation_settle(speculation *self, engine_state *state)
 {
     if (speculation_round_is_open(self))
         return; /* It holds tracks. */
-    for (follower **link = &self->followers, *item; (item = *link);) {
+    for (tracked_sequence **link = &self->tracked, *item; (item = *link);) {
         if (item->guesses->pending)
-            follower_settle(self, state, item);
-        if (!follower_has_ended(item)) {
+            tracked_settle(self, state, item);
+        if (!tracked_has_ended(item)) {
             link = &item->next;
             continue;
         }
@@ -135,7 +135,7 @@ void speculation_steps_lost(speculation *self)
 {
     if (self->awaited)
         mtp_give_up(self->awaited);
-    for (follower *item = self->followers; item; item = item->next) {
+    for (tracked_sequence *item = self->tracked; item; item = item->next) {
         if (item->guesses->pending)
             speculator_discard(&self->guesser, item->guesses, BATON_DISCARD_EXECUTION_FAILED);
     }
@@ -153,7 +153,7 @@ static uint32_t tracks_gather(speculation *self, const scheduler *sched)
         if (seq->parent->paused || seq->restoring || !sequence_is_caught_up(seq))
             continue;
         rows += 1 + seq->drafted;
-        follower *item = sequence_tokens_left(seq) > 1 ? follower_of(seq) : NULL;
+        tracked_sequence *item = sequence_tokens_left(seq) > 1 ? tracked_of(seq) : NULL;
         if (item && !item->guesses->pending && !sequence_is_scoring(seq)) {
             item->slot = seq->slot;
             item->generation = sched->slots[seq->slot].generation;
@@ -223,16 +223,16 @@ void speculation_guesses_done(speculation *self, engine_state *state, const floa
 void speculation_step_done(speculation *self, const plan *batch, double step_ms)
 {
     self->step_ms = step_ms;
-    if (self->followers && batch->load.prompt_rows == 0 && batch->moves.count == 0)
+    if (self->tracked && batch->load.prompt_rows == 0 && batch->moves.count == 0)
         step_cost_learn(&self->guesser.cost, batch->work->count.rows, step_ms);
 }
 
 void speculation_commit(speculation *self, engine_state *state, sequence *seq, uint32_t drafted,
                         bool accepted)
 {
-    follower *item = follower_of(seq);
+    tracked_sequence *item = tracked_of(seq);
     if (!item) {
-        follower_open(self, seq);
+        tracked_open(self, seq);
         return;
     }
     baton_request *request = request_of(seq);

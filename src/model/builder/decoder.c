@@ -40,7 +40,7 @@ static void read_settings(decoder *d)
 {
     builder *b = d->builder;
     source *files = b->files;
-    if (files->recipe.summary == SUMMARY_NONE)
+    if (files->embedding.summary == SUMMARY_NONE)
         decoder_check_class(files);
     source_expect(files, NAMES("is_causal", "attention.causal"), true, "bidirectional attention");
     d->activation = builder_activation(b, NAMES("hidden_act", NULL), "silu");
@@ -320,7 +320,7 @@ void decoder_emit_head(decoder *d, float logit_cap)
 {
     builder *b = d->builder;
     tower *built = &b->model->tower;
-    if (b->files->recipe.summary != SUMMARY_NONE) {
+    if (b->files->embedding.summary != SUMMARY_NONE) {
         embedder_end_decoder(b, decoder_norm(d, NAMES("norm", "output_norm"), d->width));
         return;
     }

@@ -9,7 +9,7 @@
 #include "compute/tower.h"
 #include "format/tensor_set.h"
 #include "model/builder/token_rules.h"
-#include "model/source/recipe.h"
+#include "model/source/embedding_config.h"
 #include "text/tokenizer/tokenizer.h"
 
 typedef struct {

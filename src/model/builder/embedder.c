@@ -27,7 +27,7 @@ void embedder_emit_pooling(builder *b, summary_kind summary)
 
 void embedder_emit_head(builder *b, row_norm norm)
 {
-    const embedding_recipe *recipe = &b->files->recipe;
+    const embedding_config *config = &b->files->embedding;
     model *built = b->model;
     uint32_t width = (uint32_t)tower_stream_width(&built->tower);
     value_id value = builder_value(b, width);
@@ -35,8 +35,8 @@ void embedder_emit_head(builder *b, row_norm norm)
     builder_emit(b, (op){.kind = OP_COMBINE, .combine = start});
     b->folder_prefix = "";
     /* Dense layers and normalising belong to the pooled vector. */
-    bool pools = recipe->summary != SUMMARY_EACH;
-    for (const dense_module *dense = recipe->dense; dense < recipe->dense + recipe->dense_count;
+    bool pools = config->summary != SUMMARY_EACH;
+    for (const dense_module *dense = config->dense; dense < config->dense + config->dense_count;
          dense++) {
         names name = NAMES(dense->name, NULL);
         if (!pools) {
@@ -55,7 +55,7 @@ void embedder_emit_head(builder *b, row_norm norm)
     built->tower.result = value;
     built->tower.head = builder_take_ops(b);
     built->purpose = BATON_PURPOSE_EMBED;
-    built->normalises = pools && recipe->normalises;
+    built->normalises = pools && config->normalises;
 }
 
 /* With the last token as the summary, or none, an input can go in chunks like any prompt.
@@ -63,7 +63,7 @@ void embedder_emit_head(builder *b, row_norm norm)
  * not outputs. */
 void embedder_end_decoder(builder *b, row_norm norm)
 {
-    summary_kind summary = b->files->recipe.summary;
+    summary_kind summary = b->files->embedding.summary;
     if (summary == SUMMARY_RANK)
         source_fail(b->files, BATON_ERROR_UNSUPPORTED,
                     "is a decoder that reranks; baton reranks with BERT and XLM-RoBERTa");

@@ -11,8 +11,8 @@
 void embedder_keep_precision(builder *b);
 /* For the last layer: puts what stands for each input in its last row. */
 void embedder_emit_pooling(builder *b, summary_kind summary);
-/* Runs the recipe's dense layers on the pooled row, and makes the model an embedder. Set the
- * trained context first. */
+/* Runs the embedding config's dense layers on the pooled row, and makes the model an embedder. Set
+ * the trained context first. */
 void embedder_emit_head(builder *b, row_norm norm);
 /* Both of the above after a decoder's layers, whose last norm is `norm`. */
 void embedder_end_decoder(builder *b, row_norm norm);

@@ -176,14 +176,14 @@ static void emit_classifier(const bert *m)
     emit_dense(m, second, pooled, b->model->tower.result, (activation){0});
     b->model->tower.head = builder_take_ops(b);
     b->model->purpose = BATON_PURPOSE_RERANK;
-    b->model->normalises = b->files->recipe.squashes;
+    b->model->normalises = b->files->embedding.squashes;
 }
 
 /* A model that says nothing is pooled by its mean, as sentence-transformers does it. */
 static summary_kind choose_summary(builder *b)
 {
-    if (b->files->recipe.summary != SUMMARY_NONE)
-        return b->files->recipe.summary;
+    if (b->files->embedding.summary != SUMMARY_NONE)
+        return b->files->embedding.summary;
     bool classifies = builder_has(b, NAMES("classifier", "cls.output")) ||
                       builder_has(b, NAMES("classifier.out_proj", NULL));
     return classifies ? SUMMARY_RANK : SUMMARY_MEAN;

@@ -1,5 +1,5 @@
 /* Gemma 4. Its full layers have larger heads than its sliding ones. The small models give each
- * layer an embedding of its own, and their later layers borrow the keys and values of earlier ones.
+ * layer an embedding of its own, and their later layers share the keys and values of earlier ones.
  * One size runs experts beside the dense block. */
 #include <math.h>
 #include <stdlib.h>
@@ -297,8 +297,8 @@ static void build_gemma4(builder *b)
         return;
     check_layer_settings(b->files);
     self.branch = builder_value(b, d->width);
-    names borrowers = NAMES("num_kv_shared_layers", "attention.shared_kv_layers");
-    self.first_sharer = d->layers - source_count(b->files, borrowers, 0, 0, d->layers);
+    names sharers = NAMES("num_kv_shared_layers", "attention.shared_kv_layers");
+    self.first_sharer = d->layers - source_count(b->files, sharers, 0, 0, d->layers);
     read_own_embeddings(&self);
     for (uint32_t i = 0; i < d->layers && !b->files->failed; i++) {
         builder_begin_layer(b);

@@ -58,7 +58,7 @@ static void read_settings(t5 *m)
 {
     builder *b = m->builder;
     source *files = b->files;
-    if (files->recipe.summary != SUMMARY_NONE)
+    if (files->embedding.summary != SUMMARY_NONE)
         source_fail(files, BATON_ERROR_UNSUPPORTED,
                     "is T5 as an embedder, which baton does not run");
     m->width = source_count(files, NAMES("d_model", "embedding_length"), 0, 1, BUILDER_MAX_WIDTH);

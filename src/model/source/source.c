@@ -58,7 +58,7 @@ bool source_open(source *files, const char *path, baton_error *error)
 bool source_load(source *files)
 {
     if (!(files->is_gguf ? gguf_source_load(files) : folder_source_load(files)) ||
-        !source_read_recipe(files))
+        !source_read_embedding_config(files))
         files->failed = true;
     return !files->failed;
 }

@@ -7,7 +7,7 @@
 #include "base/digest.h"
 #include "base/json_reader.h"
 #include "format/gguf.h"
-#include "model/source/recipe.h"
+#include "model/source/embedding_config.h"
 #include "text/tokenizer/tokenizer.h"
 
 /* What a setting or tensor is called in each format; NULL where a format has no such thing. */
@@ -35,7 +35,7 @@ typedef struct {
     tokenizer *tokenizer;
     const char *chat_template;
     const char *tool_template;
-    embedding_recipe recipe;
+    embedding_config embedding;
     digest texts;          /* As in the model. */
     const char *overrides; /* Only while it is opened. */
 
@@ -106,7 +106,7 @@ bool folder_source_open(source *files);
 bool folder_source_check(source *files);
 bool folder_source_load(source *files);
 /* The last part of loading, for both formats. */
-bool source_read_recipe(source *files);
+bool source_read_embedding_config(source *files);
 /* Keeps a copy of a template in `*slot`, unless that holds one already or the text is empty. */
 bool source_keep_template(source *files, const char **slot, const char *text, size_t length);
 /* Takes over a reference to `value`, which may be NULL for JSON's null. */

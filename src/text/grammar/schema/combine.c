@@ -124,7 +124,7 @@ static void cases_push(compiler *c, value_case *own, uint32_t chosen, uint32_t n
     for (uint32_t i = 0; i < branches->count && !has_given_up(c) && depth_enter(c); i++) {
         shape *branch = branches->items[i];
         if (!(branch->last_resort && shortcut_take(c)) && case_add(c, own, branch) &&
-            case_glance(c, own, before.shapes.count))
+            case_check_shallowly(c, own, before.shapes.count))
             cases_push(c, own, chosen + 1, negated);
         c->depth--;
         own->shapes.count = before.shapes.count;

@@ -73,10 +73,10 @@ term reconciled_term(compiler *c, const shape_list *shapes, value_role role);
 void compiler_refuse(compiler *c, const shape *owner, const char *keyword, const char *cause);
 
 /* These three are false when the case plainly has no value left. The second adds a way to fail the
- * shape, and the third what follows at a glance from the shapes from `first` on (glance.c). */
+ * shape, and the third what plainly follows from the shapes from `first` on (shallow_checks.c). */
 bool case_add(compiler *c, value_case *own, shape *item);
 bool case_negate(compiler *c, value_case *own, shape *negated);
-bool case_glance(compiler *c, value_case *own, uint32_t first);
+bool case_check_shallowly(compiler *c, value_case *own, uint32_t first);
 /* The shapes of the case that `whole` is made of, itself too, in the order of the document. */
 shape_list case_parts(compiler *c, const value_case *own, shape *whole);
 /* What follows from a shape once the rest of the case is known, or NULL (expand.c). */

@@ -5,7 +5,7 @@
 #include "text/json_schema/types.h"
 
 enum {
-    DEEPEST_GLANCE = 6
+    SHALLOW_DEPTH = 6
 };
 
 static bool is_free(const shape *item)
@@ -19,7 +19,7 @@ static bool is_any_count(count_range count)
     return count.least == 0 && count.most == UNBOUNDED;
 }
 
-/* Whether a glance shows that every array, or every object, has the shape. */
+/* Whether a shallow check shows that every array, or every object, has the shape. */
 static bool takes_all(compiler *c, const shape *item, unsigned type, uint32_t depth)
 {
     bool plain = type == TYPE_ARRAY
@@ -29,7 +29,7 @@ static bool takes_all(compiler *c, const shape *item, unsigned type, uint32_t de
                      : is_any_count(item->member_count) && item->properties.count == 0 &&
                            item->pattern_properties.count == 0 && is_free(item->names) &&
                            is_free(item->other_properties) && !item->unevaluated_properties;
-    if (!plain || !(item->types & type) || item->negated || depth == DEEPEST_GLANCE ||
+    if (!plain || !(item->types & type) || item->negated || depth == SHALLOW_DEPTH ||
         !term_store_charge(c->store, 1))
         return false;
     bool all = item->any.count == 0;

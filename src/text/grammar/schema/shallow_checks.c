@@ -3,17 +3,17 @@
 #include "text/grammar/schema/compiler.h"
 
 enum {
-    DEEPEST_GLANCE = 6
+    SHALLOW_DEPTH = 6
 };
 
-/* Whether a glance shows that no value has both shapes. */
+/* Whether a shallow check shows that no value has both shapes. */
 static bool shapes_are_apart(compiler *c, const shape *a, const shape *b, uint32_t depth)
 {
     if (!(a->types & b->types))
         return true;
     if (a->constant && b->constant)
         return !a->inverted && !b->inverted && !constants_equal(a->constant, b->constant);
-    if (depth == DEEPEST_GLANCE || !term_store_charge(c->store, 1))
+    if (depth == SHALLOW_DEPTH || !term_store_charge(c->store, 1))
         return false;
     if (a->all.count == 0 && a->any.count == 0) {
         const shape *plain = a;
@@ -91,7 +91,7 @@ static void reason_find(compiler *c, const value_case *own, const shape *negated
     if (!(own->types & negated->types) ||
         (own->constant && negated->constant && !constants_equal(own->constant, negated->constant)))
         best->kind = REASON_HOLDS;
-    if (depth == DEEPEST_GLANCE || !term_store_charge(c->store, 1))
+    if (depth == SHALLOW_DEPTH || !term_store_charge(c->store, 1))
         return;
     if (own->types == TYPE_OBJECT) {
         for (uint32_t i = 0; i < negated->properties.count && best->kind != REASON_HOLDS &&
@@ -159,7 +159,7 @@ static shape *only_way_to_fail(compiler *c, shape *negated)
     return complement->any.count == 0 ? complement : NULL;
 }
 
-bool case_glance(compiler *c, value_case *own, uint32_t first)
+bool case_check_shallowly(compiler *c, value_case *own, uint32_t first)
 {
     for (uint32_t i = first; i < own->shapes.count && !c->store->fault; i++) {
         const shape *item = own->shapes.items[i];

@@ -4,7 +4,7 @@
 
 #include "compute/op.h"
 
-#define RECIPE_MAX_DENSE 4
+#define MAX_DENSE_MODULES 4
 
 /* The values are baton_pooling's, but for the last; and up to SUMMARY_RANK, GGUF's. */
 typedef enum {
@@ -33,10 +33,10 @@ typedef struct {
 
 typedef struct {
     summary_kind summary;
-    dense_module dense[RECIPE_MAX_DENSE];
+    dense_module dense[MAX_DENSE_MODULES];
     uint32_t dense_count;
     bool normalises;     /* To unit length. */
     bool squashes;       /* A reranker's score goes through a sigmoid. */
     uint32_t max_tokens; /* 0 when the files set no limit of their own. */
     input_prompts prompts;
-} embedding_recipe;
+} embedding_config;

@@ -1,4 +1,4 @@
-/* Reading a source's embedding recipe. */
+/* Reading a source's embedding config. */
 #include <string.h>
 
 #include "base/file.h"
@@ -63,14 +63,14 @@ static bool read_pooling(source *files, const json_object *config, const char *f
     size_t chosen = 0;
     for (size_t i = 0; i < COUNT_OF(modes); i++) {
         if (name ? strcmp(name, modes[i].name) == 0 : member_is_true(config, modes[i].flag)) {
-            files->recipe.summary = modes[i].kind;
+            files->embedding.summary = modes[i].kind;
             chosen++;
         }
     }
-    if (chosen != 1 || files->recipe.summary == SUMMARY_NONE)
+    if (chosen != 1 || files->embedding.summary == SUMMARY_NONE)
         return error_set(files->error, BATON_ERROR_UNSUPPORTED,
                          "baton pools by exactly one of mean, cls, lasttoken and max");
-    input_prompts *prompts = &files->recipe.prompts;
+    input_prompts *prompts = &files->embedding.prompts;
     prompts->are_left_out =
         json_member(config, "include_prompt") && !member_is_true(config, "include_prompt");
     return !prompts->usual || !prompts->are_left_out ||
@@ -101,7 +101,7 @@ static bool read_dense(source *files, const json_object *config, const char *fol
         return error_set(files->error, BATON_ERROR_MODEL,
                          "out_features must be a positive integer");
     const char *name = arena_printf(&files->memory, "%s/linear", folder);
-    files->recipe.dense[files->recipe.dense_count++] = (dense_module){
+    files->embedding.dense[files->embedding.dense_count++] = (dense_module){
         .name = name,
         .width = (uint32_t)json_object_get_int(width),
         .has_bias = !json_member(config, "bias") || member_is_true(config, "bias"),
@@ -121,22 +121,22 @@ static bool add_dense(source *files, const char *folder)
 /* They must come in this order: the model, pooling, dense layers, normalising. */
 static bool read_module(source *files, const json_object *module, size_t index, const char *path)
 {
-    embedding_recipe *recipe = &files->recipe;
+    embedding_config *config = &files->embedding;
     const char *type = json_member_string(module, "type");
     const char *folder = json_member_string(module, "path");
     if (!type || !folder || strchr(folder, '/') || folder[0] == '.')
         return error_set(files->error, BATON_ERROR_MODEL,
                          "%s: module %zu needs a type, and a path in the same folder", path, index);
-    bool pooled = recipe->summary != SUMMARY_NONE;
+    bool pooled = config->summary != SUMMARY_NONE;
     if (class_is(type, "Transformer") && index == 0 && !*folder)
         return true;
     if (class_is(type, "Pooling") && index == 1 && *folder)
         return read_config(files, folder, "config.json", read_pooling);
-    if (class_is(type, "Dense") && pooled && *folder && !recipe->normalises &&
-        recipe->dense_count < RECIPE_MAX_DENSE)
+    if (class_is(type, "Dense") && pooled && *folder && !config->normalises &&
+        config->dense_count < MAX_DENSE_MODULES)
         return add_dense(files, folder);
     if (class_is(type, "Normalize") && pooled) {
-        recipe->normalises = true;
+        config->normalises = true;
         return true;
     }
     return error_set(files->error, BATON_ERROR_UNSUPPORTED,
@@ -168,7 +168,7 @@ static void read_limit(source *files, const json_object *config, const char *key
 {
     json_object *limit = json_member(config, key);
     if (number_in_range(limit, (number_range){1, INT32_MAX, true}))
-        files->recipe.max_tokens = (uint32_t)json_object_get_int(limit);
+        files->embedding.max_tokens = (uint32_t)json_object_get_int(limit);
 }
 
 static bool read_tokenizer_limit(source *files, const json_object *config, const char *folder)
@@ -190,7 +190,7 @@ static void read_score_function(source *files, const json_object *config, const 
 {
     const char *function = json_member_string(config, key);
     if (function)
-        files->recipe.squashes = !class_is(function, "Identity");
+        files->embedding.squashes = !class_is(function, "Identity");
 }
 
 static const char *string_keep(source *files, const char *string)
@@ -200,7 +200,7 @@ static const char *string_keep(source *files, const char *string)
 
 static bool read_prompts(source *files, json_object *table, const char *usual_name)
 {
-    input_prompts *prompts = &files->recipe.prompts;
+    input_prompts *prompts = &files->embedding.prompts;
     if (!json_object_is_type(table, json_type_object) || json_object_object_length(table) == 0)
         return true;
     baton_input_prompt *named =
@@ -234,20 +234,20 @@ static bool read_package_settings(source *files, const json_object *config, cons
                         json_member_string(config, "default_prompt_name"));
 }
 
-bool source_read_recipe(source *files)
+bool source_read_embedding_config(source *files)
 {
-    embedding_recipe *recipe = &files->recipe;
-    recipe->squashes = true;
+    embedding_config *config = &files->embedding;
+    config->squashes = true;
     if (files->is_gguf) {
-        recipe->normalises = source_flag(files, NAMES(NULL, "normalize_embeddings"), true);
-        recipe->summary = source_count(files, NAMES(NULL, "pooling_type"), 0, 0, SUMMARY_RANK);
+        config->normalises = source_flag(files, NAMES(NULL, "normalize_embeddings"), true);
+        config->summary = source_count(files, NAMES(NULL, "pooling_type"), 0, 0, SUMMARY_RANK);
         return !files->failed;
     }
     read_score_function(files, files->settings, "sbert_ce_default_activation_function");
     read_score_function(files, json_member(files->settings, "sentence_transformers"),
                         "activation_fn");
     const char *modules = module_file(files, "", "modules.json");
-    recipe->normalises = !file_exists(modules);
+    config->normalises = !file_exists(modules);
     return !file_exists(modules) ||
            (read_config(files, "", "config_sentence_transformers.json", read_package_settings) &&
             read_config(files, "", "tokenizer_config.json", read_tokenizer_limit) &&
