@@ -25,7 +25,7 @@ def test_the_index_names_tests_that_exist():
         assert named, row
         for file, name in named:
             if file.endswith(".c"):
-                (source,) = ROOT.glob(f"tests/unit/*/{file[:-2]}_test.c")
+                (source,) = ROOT.glob(f"tests/unit/**/{file[:-2]}_test.c")
                 assert f"static void {name}(void **state)" in source.read_text(), row
             else:
                 (source,) = ROOT.glob(f"tests/python/*/test_{file}.py")
