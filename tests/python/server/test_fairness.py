@@ -14,6 +14,7 @@ from support.load import GATHERING
 from support.metrics import metric
 from support.models import tiny_encoders
 from support.models.tiny_models import random_tokens
+from support.request_memory import held
 from support.serving import CHAT, COMPLETE, Server, read_reply, user, wait_for
 
 MIB = 1 << 20
@@ -134,8 +135,10 @@ def test_a_reply_counts_as_it_grows_and_fails_only_at_twice_the_limit(tiny_model
     ask = {"prompt": "x", "ignore_eos": True, "logprobs": 20}
     with Server(tiny_model, "-c", 8192, "--request-memory-mib", 1) as server:
         assert server.post(COMPLETE, ask | {"max_tokens": 900}).status == 200
+        wait_for(lambda: held(server) == 0)  # A reply counts until just after its last byte.
         reply = server.post(COMPLETE, ask)
         assert reply.status == 429 and "Stream this one" in reply.json["error"]["message"]
+        wait_for(lambda: held(server) == 0)
         assert len(server.stream(COMPLETE, **ask, max_tokens=2000)) > 1000
 
 
