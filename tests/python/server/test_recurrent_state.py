@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.metrics import metric
 from support.models import hybrid_models, tiny_models
 from support.paths import BUILD
 from support.serving import CHAT, COMPLETE, PATIENCE, Server, user, wait_for
@@ -183,6 +184,17 @@ def test_two_stages_change_no_bit(models, kind, cold):
 
 
 @pytest.mark.parametrize("kind", ["hybrid", "window"], indirect=True)
+@pytest.mark.parametrize("stages", [1, 2])
+def test_hundreds_of_streams_share_a_step_and_change_no_bit(models, kind, cold, stages):
+    streams, tokens = 200, 30
+    body = {"prompt": [letters(topic, 2) for topic in range(streams)], "max_tokens": tokens}
+    body |= {"seed": 1, "temperature": 1, "logit_bias": LETTERS, "logprobs": 1}
+    flags = ["-c", 1 << 16, "-np", streams, "--stages", stages, "-t", 2, *PLAIN]
+    with Server(models[kind], *flags) as server:
+        assert server.ask(COMPLETE, **body)["choices"] == cold.ask(COMPLETE, **body)["choices"]
+        assert metric(server, "steps_total") < streams * tokens / 64
+
+
 def test_guesses_grammars_pauses_and_a_dead_stage_all_at_once(models, kind, cold):
     grammar = 'root ::= ([a-z] [a-z] [a-z] [a-z] [a-z] " and then ")+'
     extras = [{"grammar": grammar}, {"temperature": 0}, {"grammar": grammar, "n": 2}]
