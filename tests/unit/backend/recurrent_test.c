@@ -151,18 +151,20 @@ typedef struct {
     uint32_t resumed;
 } tally;
 
-/* Follows a span with the next. A third of the time that it has saved, it goes back there. */
+/* Follows a span with the next. A third of the time that it has saved, it goes back there; and
+ * always if that was among accepted guesses, which any seed must reach. */
 static void course_advance(scene *self, course *item, tally *seen)
 {
     random_source *random = &self->random;
     step_span *span = &item->span;
+    bool in_accepted = span->save_at <= span->position;
     span->position += span->rows - span->guessed + item->right;
     span->accepted = item->right;
     seen->accepted += item->right;
     seen->rejected += item->right < span->guessed;
-    if (span->save_at && (span->position == LENGTH || random_below(random, 3) == 0)) {
-        seen->saved_in_accepted +=
-            span->save_at + span->rows - span->guessed + item->right <= span->position;
+    if (span->save_at &&
+        (in_accepted || span->position == LENGTH || random_below(random, 3) == 0)) {
+        seen->saved_in_accepted += in_accepted;
         seen->resumed++;
         span->position = span->save_at;
         span->accepted = 0;
@@ -176,8 +178,9 @@ static void course_advance(scene *self, course *item, tally *seen)
     if (span->guessed == 0)
         span->outputs = random_below(random, span->rows + 1);
     uint32_t firm = span->accepted + span->rows - span->guessed;
+    uint32_t places = span->accepted && random_below(random, 2) ? span->accepted : firm;
     bool saves = span->rows && random_below(random, 2);
-    span->save_at = saves ? span->position - span->accepted + 1 + random_below(random, firm) : 0;
+    span->save_at = saves ? span->position - span->accepted + 1 + random_below(random, places) : 0;
 }
 
 static void check_any_arrangement(scene *self, const char *device)
