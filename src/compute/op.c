@@ -31,12 +31,11 @@ static const void *pointer_at(const op *item, size_t offset)
     return pointer;
 }
 
-static uint32_t bits_at(const op *item, size_t offset, size_t size)
+static uint32_t count_at(const op *item, size_t offset)
 {
-    uint32_t bits = 0;
-    assert(size <= sizeof bits);
-    memcpy(&bits, body_of(item) + offset, size);
-    return bits;
+    uint32_t count;
+    memcpy(&count, body_of(item) + offset, sizeof count);
+    return count;
 }
 
 /* With no items, if the field is no weight or is absent. */
@@ -46,8 +45,8 @@ static weight_use use_of(const op *item, const op_field *field)
         return (weight_use){0};
     weight_use use = {pointer_at(item, field->offset), 1, 1, field->role};
     if (field->is_stack) {
-        use.count = bits_at(item, field->count_offset, sizeof use.count);
-        use.count_used = bits_at(item, field->used_offset, sizeof use.count_used);
+        use.count = count_at(item, field->count_offset);
+        use.count_used = count_at(item, field->used_offset);
     }
     return use;
 }
@@ -93,6 +92,12 @@ const char *op_refuse_row(const op *item, const step_row *row)
     return kind->refuse_row ? kind->refuse_row(body_of(item), row) : NULL;
 }
 
+static void number_describe(const uint8_t *bytes, size_t size, buffer *out)
+{
+    while (size-- > 0)
+        buffer_printf(out, "%02x", bytes[size]);
+}
+
 static void weight_describe(const weight *source, buffer *out)
 {
     buffer_printf(out, "%s %u %u %u %u %a", source->name, source->type, source->run_type,
@@ -117,7 +122,7 @@ void op_describe(const op *item, buffer *out)
     for (const op_field *field = kind->fields; field < kind->fields + kind->field_count; field++) {
         buffer_append_byte(out, ',');
         if (field->role == ROLE_NUMBER)
-            buffer_printf(out, "%x", bits_at(item, field->offset, field->size));
+            number_describe(body_of(item) + field->offset, field->size, out);
         else if (field->role == ROLE_ROPE && pointer_at(item, field->offset))
             rope_describe(pointer_at(item, field->offset), out);
         else if (use_of(item, field).items)

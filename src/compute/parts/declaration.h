@@ -15,7 +15,7 @@ typedef uint32_t value_id;
 #define VALUE_STREAM 0
 
 typedef enum {
-    ROLE_NUMBER, /* A value, a size or a setting. */
+    ROLE_NUMBER, /* A value, a size or a setting, or an array of them. */
     ROLE_MATRIX, /* A weight that is a factor of a product. */
     ROLE_FLOATS, /* A small weight, used element by element: a gain, a bias. */
     ROLE_TABLE,  /* A large weight, of which a step reads only a few rows. */
@@ -29,7 +29,8 @@ typedef struct {
     field_role role;
     size_t offset;
     size_t size;
-    /* For an array of matrices: the offsets of its length, and of how many one row uses. */
+    /* For an array of matrices: the offsets of its length, and of how many one row uses, each a
+     * uint32_t. */
     bool is_stack;
     size_t count_offset;
     size_t used_offset;
