@@ -355,15 +355,15 @@ static holding complete_from_hub(plan job, const hub_settings *settings, const c
     return held;
 }
 
-static bool fetch(plan job, const hub_settings *settings, hub_reach reach, baton_error *error)
+static bool fetch(plan job, const hub_settings *settings, hub_fetch_mode mode, baton_error *error)
 {
     hub_listing cached = {0};
     holding held = HOLDS_TOO_LITTLE;
     baton_error problem;
     error_fill(&problem, BATON_ERROR_IO, NULL, "it is not in the cache");
-    if (reach != HUB_NEWEST && listing_load(&cached, job.repo.folder, job.revision))
+    if (mode != HUB_NEWEST && listing_load(&cached, job.repo.folder, job.revision))
         held = complete(job, &cached, &problem);
-    if (reach != HUB_CACHED && held != HOLDS_ALL)
+    if (mode != HUB_CACHED && held != HOLDS_ALL)
         held = complete_from_hub(job, settings, held == HOLDS_TOO_LITTLE ? "" : cached.commit, held,
                                  &problem);
     listing_free(&cached);
@@ -375,33 +375,34 @@ static bool fetch(plan job, const hub_settings *settings, hub_reach reach, baton
     return true;
 }
 
-bool hub_fetch(const char *text, const hub_wish *wish, hub_model *found, baton_error *error)
+bool hub_fetch(const char *text, const hub_fetch_options *fetching, hub_model *found,
+               baton_error *error)
 {
     hub_name name;
     if (!hub_name_parse(text, &name))
         return error_set(error, BATON_ERROR_INVALID, "%s: is not of the form " HUB_NAME_FORM, text);
-    *found = (hub_model){.quant = wish->quant};
+    *found = (hub_model){.quant = fetching->quant};
     snprintf(found->name, sizeof found->name, "%s", name.repository);
     plan job = {.quant = name.quant[0] ? name.quant : NULL,
                 .revision = name.revision[0] ? name.revision : NULL,
-                .part = wish->part,
+                .part = fetching->part,
                 .found = found};
-    hub_reach reach = wish->reach;
+    hub_fetch_mode mode = fetching->mode;
     arena memory = {0};
     hub_settings settings;
     bool ok = hub_settings_read(&settings, &memory, error) &&
               cache_files_locate(&job.repo, name.repository, &settings, &memory, error);
-    if (wish->offline)
+    if (fetching->offline)
         settings.offline = "--offline";
     if (ok && settings.offline)
         ok = fetch(job, &settings, HUB_CACHED, error) ||
              error_context(error, "%s (%s is set)", found->name, settings.offline);
-    else if (ok && reach == HUB_CACHED)
-        ok = fetch(job, &settings, reach, error) ||
+    else if (ok && mode == HUB_CACHED)
+        ok = fetch(job, &settings, mode, error) ||
              error_set(error, error->status, "%s: %s; 'baton pull' downloads it", found->name,
                        error->message);
     else if (ok)
-        ok = fetch(job, &settings, reach, error) || error_context(error, "%s", found->name);
+        ok = fetch(job, &settings, mode, error) || error_context(error, "%s", found->name);
     arena_free(&memory);
     return ok;
 }

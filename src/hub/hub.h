@@ -21,7 +21,7 @@ typedef enum {
     HUB_CACHED,  /* It never uses the network. */
     HUB_MISSING, /* It does only when the cache lacks some of the model. */
     HUB_NEWEST,
-} hub_reach;
+} hub_fetch_mode;
 
 typedef enum {
     HUB_MODEL, /* With its projector, if it has one. */
@@ -32,9 +32,10 @@ typedef enum {
 typedef struct {
     hub_part part;
     baton_quant quant; /* It applies when the name gives none. */
-    hub_reach reach;
+    hub_fetch_mode mode;
     bool offline; /* As HF_HUB_OFFLINE. */
-} hub_wish;
+} hub_fetch_options;
 
 /* `name` is in a form of name.h's. */
-bool hub_fetch(const char *name, const hub_wish *wish, hub_model *found, baton_error *error);
+bool hub_fetch(const char *name, const hub_fetch_options *fetching, hub_model *found,
+               baton_error *error);

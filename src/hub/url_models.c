@@ -160,14 +160,14 @@ static bool file_receive(hub_client *client, const char *url, const char *path, 
 }
 
 /* `base` is a part's. */
-static bool file_fetch(download *job, const char *base, hub_reach reach, baton_error *error)
+static bool file_fetch(download *job, const char *base, hub_fetch_mode mode, baton_error *error)
 {
     char path[PATH_MAX], other[PATH_MAX];
     if (!file_locate(job->folder, base, path, error))
         return false;
-    if (file_exists(path) && reach != HUB_NEWEST)
+    if (file_exists(path) && mode != HUB_NEWEST)
         return true;
-    if (reach == HUB_CACHED)
+    if (mode == HUB_CACHED)
         return error_set(error, BATON_ERROR_IO, "it is not in the cache");
     const char *url = arena_printf(&job->memory, "%s%s", base, job->query);
     if (!url)
@@ -184,19 +184,20 @@ static bool file_fetch(download *job, const char *base, hub_reach reach, baton_e
     return ok;
 }
 
-bool url_model_fetch(const char *url, const hub_wish *wish, hub_model *found, baton_error *error)
+bool url_model_fetch(const char *url, const hub_fetch_options *fetching, hub_model *found,
+                     baton_error *error)
 {
     download job = {0};
     buffer part = {0};
-    *found = (hub_model){.quant = wish->quant};
+    *found = (hub_model){.quant = fetching->quant};
     bool ok =
         download_locate(&job, url, error) && file_locate(job.folder, job.base, found->path, error);
-    const char *offline = wish->offline ? "--offline" : job.settings.offline;
+    const char *offline = fetching->offline ? "--offline" : job.settings.offline;
     for (uint32_t i = 1; ok && i <= quants_part_count(job.base); i++) {
         buffer_truncate(&part, 0);
         quants_part_path(job.base, i, &part);
         ok = (!part.failed || error_no_memory(error)) &&
-             file_fetch(&job, part.bytes, offline ? HUB_CACHED : wish->reach, error);
+             file_fetch(&job, part.bytes, offline ? HUB_CACHED : fetching->mode, error);
     }
     if (!ok && job.address && offline)
         error_context(error, "%s (%s is set)", job.address, offline);

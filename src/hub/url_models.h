@@ -14,7 +14,8 @@
 #include "hub/removal.h"
 
 /* Sets the path of `found`. */
-bool url_model_fetch(const char *url, const hub_wish *wish, hub_model *found, baton_error *error);
+bool url_model_fetch(const char *url, const hub_fetch_options *fetching, hub_model *found,
+                     baton_error *error);
 bool url_model_list(local_models *models, baton_error *error);
 /* Without a query, it removes the downloads with any. */
 bool url_model_remove(const char *url, removal_report *report, baton_error *error);

@@ -17,19 +17,19 @@ typedef struct {
     uint32_t choice;
     uint64_t serial;   /* Our name for its last decision, which no other ever has... */
     uint64_t decision; /* ...and the plug-in's. */
-} acquaintance;
+} known_sequence;
 
 typedef struct {
     plugin_link link;
     const char *model_name;
     uint32_t vocabulary_size;
-    acquaintance *known;
+    known_sequence *known;
     size_t known_count;
     size_t known_capacity;
     uint64_t last_serial;
 } remote;
 
-static acquaintance *known_find(const remote *self, uint64_t request_id, uint32_t choice)
+static known_sequence *known_find(const remote *self, uint64_t request_id, uint32_t choice)
 {
     for (size_t i = 0; i < self->known_count; i++) {
         if (self->known[i].request_id == request_id && self->known[i].choice == choice)
@@ -53,7 +53,7 @@ static buffer *message_open(remote *self, const char *type)
     return &self->link.out;
 }
 
-static buffer *message_open_about(remote *self, const char *type, const acquaintance *about)
+static buffer *message_open_about(remote *self, const char *type, const known_sequence *about)
 {
     buffer *out = message_open(self, type);
     json_write_integer(out, "request_id", (int64_t)about->request_id);
@@ -115,14 +115,14 @@ static bool remote_greet(remote *self, baton_error *error)
 
 /* ---- The callbacks ---- */
 
-static acquaintance *subject_introduce(remote *self, const baton_proposal_query *query,
-                                       baton_error *error)
+static known_sequence *subject_introduce(remote *self, const baton_proposal_query *query,
+                                         baton_error *error)
 {
     bool sound = plugin_link_is_sound(&self->link);
     if (!sound)
         remote_hang_up(self);
     if (query->fresh_count < query->committed_count) {
-        acquaintance *found = known_find(self, query->request_id, query->choice);
+        known_sequence *found = known_find(self, query->request_id, query->choice);
         if (!found)
             error_fill(error, BATON_ERROR_IO, NULL, "the plug-in hung up, or spoke out of turn");
         return found;
@@ -137,7 +137,7 @@ static acquaintance *subject_introduce(remote *self, const baton_proposal_query 
         return NULL;
     }
     self->known[self->known_count] =
-        (acquaintance){.request_id = query->request_id, .choice = query->choice};
+        (known_sequence){.request_id = query->request_id, .choice = query->choice};
     return &self->known[self->known_count++];
 }
 
@@ -172,7 +172,7 @@ static bool answer_read(const json_object *reply, baton_proposal *answer, baton_
 static bool query_ask(remote *self, const baton_proposal_query *query, baton_proposal *answer,
                       baton_error *error)
 {
-    acquaintance *about = subject_introduce(self, query, error);
+    known_sequence *about = subject_introduce(self, query, error);
     if (!about)
         return false;
     buffer *out = message_open_about(self, "propose", about);
@@ -248,7 +248,7 @@ static bool remote_discard(void *context, uint64_t serial, baton_discard_reason 
 static void remote_end(void *context, uint64_t request_id, uint32_t choice)
 {
     remote *self = context;
-    acquaintance *about = known_find(self, request_id, choice);
+    known_sequence *about = known_find(self, request_id, choice);
     if (!about)
         return;
     message_open_about(self, "end", about);

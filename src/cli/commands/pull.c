@@ -5,8 +5,8 @@
 bool command_pull(const cli_settings *settings, baton_error *error)
 {
     hub_model model;
-    hub_wish wish = model_wish(settings, HUB_NEWEST);
-    if (!model_download(settings->model, &wish, &model, error))
+    hub_fetch_options fetching = model_fetch_options(settings, HUB_NEWEST);
+    if (!model_download(settings->model, &fetching, &model, error))
         return false;
     puts(model.path);
     return true;

@@ -7,10 +7,10 @@
 #include "hub/ollama.h"
 #include "hub/url_models.h"
 
-hub_wish model_wish(const cli_settings *settings, hub_reach reach)
+hub_fetch_options model_fetch_options(const cli_settings *settings, hub_fetch_mode mode)
 {
-    return (hub_wish){settings->no_projector ? HUB_WEIGHTS : HUB_MODEL, settings->engine.quant,
-                      reach, settings->offline};
+    return (hub_fetch_options){settings->no_projector ? HUB_WEIGHTS : HUB_MODEL,
+                               settings->engine.quant, mode, settings->offline};
 }
 
 bool model_is_elsewhere(const char *name)
@@ -18,63 +18,65 @@ bool model_is_elsewhere(const char *name)
     return hub_is_url(name) && !hub_name_parse(name, &(hub_name){0});
 }
 
-bool model_download(const char *name, const hub_wish *wish, hub_model *found, baton_error *error)
+bool model_download(const char *name, const hub_fetch_options *fetching, hub_model *found,
+                    baton_error *error)
 {
-    return (model_is_elsewhere(name) ? url_model_fetch : hub_fetch)(name, wish, found, error);
+    return (model_is_elsewhere(name) ? url_model_fetch : hub_fetch)(name, fetching, found, error);
 }
 
-static bool is_in_ollama_only(const char *name, hub_wish wish, hub_model *found)
+static bool is_in_ollama_only(const char *name, hub_fetch_options fetching, hub_model *found)
 {
-    wish.reach = HUB_CACHED;
+    fetching.mode = HUB_CACHED;
     return ollama_has(name) &&
-           !(hub_is_name(name) && hub_fetch(name, &wish, found, &(baton_error){0}));
+           !(hub_is_name(name) && hub_fetch(name, &fetching, found, &(baton_error){0}));
 }
 
 /* `name` becomes a path. */
-static bool name_resolve(const char **name, hub_wish *wish, hub_model *found, const char **called,
-                         baton_error *error)
+static bool name_resolve(const char **name, hub_fetch_options *fetching, hub_model *found,
+                         const char **called, baton_error *error)
 {
     if (!*name || file_exists(*name))
         return true;
-    if (wish->part != HUB_PROJECTOR && is_in_ollama_only(*name, *wish, found)) {
+    if (fetching->part != HUB_PROJECTOR && is_in_ollama_only(*name, *fetching, found)) {
         *called = found->name;
         bool ok = ollama_find(*name, found, error);
         *name = found->path;
         return ok;
     }
-    if (wish->part != HUB_PROJECTOR && !strchr(*name, '/') && !strstr(*name, ".gguf"))
+    if (fetching->part != HUB_PROJECTOR && !strchr(*name, '/') && !strstr(*name, ".gguf"))
         return error_set(error, BATON_ERROR_IO,
                          "%s: is no file here, nor a model that Ollama has; a model to download "
                          "is named owner/repo, and 'baton list' shows those that you have",
                          *name);
     if (!hub_is_name(*name) && !hub_is_url(*name))
         return true;
-    if (!model_download(*name, wish, found, error))
+    if (!model_download(*name, fetching, found, error))
         return false;
     *name = found->path;
-    wish->quant = found->quant;
+    fetching->quant = found->quant;
     return true;
 }
 
-bool model_find(const cli_settings *settings, const char *name, hub_reach reach,
+bool model_find(const cli_settings *settings, const char *name, hub_fetch_mode mode,
                 found_models *found, baton_options *options, baton_error *error)
 {
     const char *unused;
-    hub_wish wish = model_wish(settings, reach), draft = wish, projector = wish;
-    wish.part = options->projector_path ? HUB_WEIGHTS : wish.part;
+    hub_fetch_options fetching = model_fetch_options(settings, mode), draft = fetching,
+                      projector = fetching;
+    fetching.part = options->projector_path ? HUB_WEIGHTS : fetching.part;
     draft.part = HUB_WEIGHTS;
     draft.quant = options->draft_quant;
     projector.part = HUB_PROJECTOR;
     options->model_path = name;
     found->name = NULL;
     found->loaded.projector_path[0] = 0;
-    if (!name_resolve(&options->model_path, &wish, &found->loaded, &found->name, error) ||
+    if (!name_resolve(&options->model_path, &fetching, &found->loaded, &found->name, error) ||
         !name_resolve(&options->projector_path, &projector, &found->projector, &unused, error) ||
         !name_resolve(&options->draft_model_path, &draft, &found->draft, &unused, error))
         return false;
-    if (wish.part == HUB_MODEL && found->loaded.projector_path[0])
+    if (fetching.part == HUB_MODEL && found->loaded.projector_path[0])
         options->projector_path = found->loaded.projector_path;
-    options->quant = wish.quant;
+    options->quant = fetching.quant;
     options->draft_quant = draft.quant;
     return true;
 }

@@ -13,14 +13,15 @@ typedef struct {
 } found_models;
 
 /* Finds any draft model and projector too. `options` then points into `name` or `found`. */
-bool model_find(const cli_settings *settings, const char *name, hub_reach reach,
+bool model_find(const cli_settings *settings, const char *name, hub_fetch_mode mode,
                 found_models *found, baton_options *options, baton_error *error);
 /* Whether it is a URL, and none of the Hub's. */
 bool model_is_elsewhere(const char *name);
 /* For a name on the Hub or a URL. */
-bool model_download(const char *name, const hub_wish *wish, hub_model *found, baton_error *error);
+bool model_download(const char *name, const hub_fetch_options *fetching, hub_model *found,
+                    baton_error *error);
 /* What the flags ask of a download. */
-hub_wish model_wish(const cli_settings *settings, hub_reach reach);
+hub_fetch_options model_fetch_options(const cli_settings *settings, hub_fetch_mode mode);
 /* The MODEL of a word that may be NAME=MODEL. */
 const char *model_in_word(const char *word);
 /* Works --hf-file and --revision into the first word. */

@@ -33,17 +33,17 @@ static void channel_wait(const channel *peer)
 
 /* ---- Asking ---- */
 
-bool inquiry_start(inquiry *self, const device_question *question, uint32_t part_count,
-                   baton_error *error)
+bool gpu_query_start(pending_gpu_query *self, const device_question *question, uint32_t part_count,
+                     baton_error *error)
 {
     int ends[2];
     if (!link_make_pair(ends, error))
         return false;
-    *self = (inquiry){.link = link_over_socket(ends[0]),
-                      .peer = {.link = &self->link, .pool = &self->pool},
-                      .pool = MESSAGE_POOL_EMPTY,
-                      .part_count = part_count,
-                      .deadline_ms = clock_ms() + PATIENCE_MS};
+    *self = (pending_gpu_query){.link = link_over_socket(ends[0]),
+                                .peer = {.link = &self->link, .pool = &self->pool},
+                                .pool = MESSAGE_POOL_EMPTY,
+                                .part_count = part_count,
+                                .deadline_ms = clock_ms() + PATIENCE_MS};
     bool started =
         worker_start(&self->process, (const char *const[]){"devices", NULL}, &ends[1], 1, error);
     close(ends[1]);
@@ -89,7 +89,7 @@ static bool answer_read(const message *item, uint32_t part_count, gpu_query *fou
     return true;
 }
 
-bool inquiry_advance(inquiry *self, gpu_query *found, baton_error *error)
+bool gpu_query_advance(pending_gpu_query *self, gpu_query *found, baton_error *error)
 {
     message *item = NULL;
     child_poll(&self->process);
@@ -108,11 +108,11 @@ bool inquiry_advance(inquiry *self, gpu_query *found, baton_error *error)
         error_prepend(error, "ggml could not list its devices");
     }
     message_release(&self->pool, item);
-    inquiry_stop(self);
+    gpu_query_stop(self);
     return true;
 }
 
-void inquiry_stop(inquiry *self)
+void gpu_query_stop(pending_gpu_query *self)
 {
     if (!self->peer.link)
         return;
@@ -126,13 +126,13 @@ void inquiry_stop(inquiry *self)
 bool gpu_query_run(gpu_query *found, const device_question *question, uint32_t part_count,
                    baton_error *error)
 {
-    inquiry asking = {0};
+    pending_gpu_query asking = {0};
     baton_error cause = {0};
-    bool started = inquiry_start(&asking, question, part_count, &cause);
+    bool started = gpu_query_start(&asking, question, part_count, &cause);
     asking.repeats_warnings = true;
-    while (started && !inquiry_advance(&asking, found, &cause))
+    while (started && !gpu_query_advance(&asking, found, &cause))
         channel_wait(&asking.peer);
-    inquiry_stop(&asking);
+    gpu_query_stop(&asking);
     if (cause.status != BATON_OK)
         *error = cause;
     return cause.status == BATON_OK;
@@ -221,7 +221,7 @@ static message *question_answer(const message *item, message_pool *pool, baton_e
     return answer;
 }
 
-bool inquiry_answer(int descriptor, baton_error *error)
+bool gpu_query_serve(int descriptor, baton_error *error)
 {
     message_pool pool = MESSAGE_POOL_EMPTY;
     stage_link link = link_over_socket(descriptor);

@@ -50,18 +50,18 @@ typedef struct {
     uint32_t part_count;
     double deadline_ms;
     bool repeats_warnings; /* They say why a GPU is not listed. */
-} inquiry;
+} pending_gpu_query;
 
 /* `part_count` is the model's layers and one, or 0 with no model. Stop it either way. */
-bool inquiry_start(inquiry *self, const device_question *question, uint32_t part_count,
-                   baton_error *error);
+bool gpu_query_start(pending_gpu_query *self, const device_question *question, uint32_t part_count,
+                     baton_error *error);
 /* Never waits. True once it is over, and has then replaced `found`, or emptied it and set `error`.
  */
-bool inquiry_advance(inquiry *self, gpu_query *found, baton_error *error);
-void inquiry_stop(inquiry *self);
+bool gpu_query_advance(pending_gpu_query *self, gpu_query *found, baton_error *error);
+void gpu_query_stop(pending_gpu_query *self);
 /* All of that, and the waiting. */
 bool gpu_query_run(gpu_query *found, const device_question *question, uint32_t part_count,
                    baton_error *error);
 
 /* The worker's side: reads a question from the socket, and answers it. */
-bool inquiry_answer(int descriptor, baton_error *error);
+bool gpu_query_serve(int descriptor, baton_error *error);

@@ -79,9 +79,9 @@ static void stock_renew(survey *self, host_list *hosts)
 {
     baton_error problem;
     if (self->gpus.process.id != 0 ||
-        inquiry_start(&self->gpus, &hosts->question, hosts->part_count, &problem))
+        gpu_query_start(&self->gpus, &hosts->question, hosts->part_count, &problem))
         return;
-    inquiry_stop(&self->gpus);
+    gpu_query_stop(&self->gpus);
     gpu_query_free(&hosts->gpus);
     host_list_note_gpus(hosts, &problem);
 }
@@ -128,7 +128,7 @@ static void answer_note(host_list *hosts, host *first, const child *probe)
 bool survey_advance(survey *self, host_list *hosts)
 {
     baton_error problem;
-    if (self->gpus.process.id != 0 && inquiry_advance(&self->gpus, &hosts->gpus, &problem))
+    if (self->gpus.process.id != 0 && gpu_query_advance(&self->gpus, &hosts->gpus, &problem))
         host_list_note_gpus(hosts, &problem);
     bool waiting = self->gpus.process.id != 0;
     for (uint32_t i = 0; i < hosts->count; i++) {
@@ -171,7 +171,7 @@ void survey_assume(survey *self, host_list *hosts)
 void survey_stop(survey *self)
 {
     double deadline_ms = clock_ms() + DISMISS_MS;
-    inquiry_stop(&self->gpus);
+    gpu_query_stop(&self->gpus);
     for (uint32_t i = 0; i < BATON_MAX_STAGES; i++)
         child_dismiss(&self->probes[i]);
     for (uint32_t i = 0; i < BATON_MAX_STAGES; i++)

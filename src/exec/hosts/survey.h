@@ -7,7 +7,7 @@
 /* Start from {0}. */
 typedef struct {
     child probes[BATON_MAX_STAGES]; /* By the first of the entries that share. */
-    inquiry gpus;                   /* For a fitted host list. */
+    pending_gpu_query gpus;         /* For a fitted host list. */
     double started_ms;
     double patience_ms;
     bool running;

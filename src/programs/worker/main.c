@@ -57,7 +57,7 @@ int main(int count, char **arguments)
     if (count == 5 && strcmp(command, "probe") == 0)
         _exit(probe_command(arguments + 2));
     if (count == 2 && strcmp(command, "devices") == 0) {
-        if (!inquiry_answer(WORKER_FRONT, &error))
+        if (!gpu_query_serve(WORKER_FRONT, &error))
             fail(&error, EXIT_FAILED);
         _exit(0);
     }

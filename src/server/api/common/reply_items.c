@@ -7,7 +7,7 @@ typedef struct {
     const reply_item_listener *listener;
     void *state;
     buffer *out;
-} scribe;
+} item_writer;
 
 static reply_item *current_item(const reply_items *self)
 {
@@ -15,7 +15,7 @@ static reply_item *current_item(const reply_items *self)
     return last && !last->closed ? last : NULL;
 }
 
-static void close_item(const scribe *self)
+static void close_item(const item_writer *self)
 {
     reply_item *item = current_item(self->gathered);
     if (!item)
@@ -24,7 +24,7 @@ static void close_item(const scribe *self)
     self->listener->close(self->state, item, self->out);
 }
 
-static reply_item *open_item(const scribe *self, item_kind kind, const chat_event *event)
+static reply_item *open_item(const item_writer *self, item_kind kind, const chat_event *event)
 {
     reply_items *gathered = self->gathered;
     close_item(self);
@@ -40,7 +40,7 @@ static reply_item *open_item(const scribe *self, item_kind kind, const chat_even
     return item;
 }
 
-static void grow_item(const scribe *self, item_kind kind, const chat_event *event)
+static void grow_item(const item_writer *self, item_kind kind, const chat_event *event)
 {
     reply_item *item = current_item(self->gathered);
     if (!item || item->kind != kind)
@@ -52,7 +52,7 @@ static void grow_item(const scribe *self, item_kind kind, const chat_event *even
     self->listener->grow(self->state, item, event, self->out);
 }
 
-static void end_choice(const scribe *self, const chat_event *event)
+static void end_choice(const item_writer *self, const chat_event *event)
 {
     reply_items *gathered = self->gathered;
     gathered->finish = event->finish;
@@ -71,7 +71,7 @@ static void end_choice(const scribe *self, const chat_event *event)
 void reply_items_add(reply_items *self, const chat_event *event,
                      const reply_item_listener *listener, void *state, buffer *out)
 {
-    const scribe writer = {self, listener, state, out};
+    const item_writer writer = {self, listener, state, out};
     switch (event->kind) {
     case CHAT_EVENT_TEXT:
         grow_item(&writer, ITEM_TEXT, event);
