@@ -8,7 +8,6 @@ import jsonschema
 import pytest
 
 from support.chat.rendered_calls import (
-    EMPTY_THOUGHT,
     NATIVE,
     TEMPLATES,
     TEXT,
@@ -41,7 +40,6 @@ PIECES = [
     "null",
     "'",
 ]
-EMPTY_THOUGHT += r"(</think>|<channel\|>|<\|END_THINKING\|>)?\s*"
 
 
 def random_calls(rng, template):

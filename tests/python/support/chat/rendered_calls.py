@@ -24,6 +24,7 @@ TOOLS = [
     tool("now"),
 ]
 EMPTY_THOUGHT = r"(<think>|<\|channel>thought|<\|START_THINKING\|>)?\s*"
+EMPTY_THOUGHT += r"(</think>|<channel\|>|<\|END_THINKING\|>)?\s*"
 
 
 def each(templates):
