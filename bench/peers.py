@@ -17,7 +17,7 @@ import urllib.error
 import urllib.request
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -272,6 +272,21 @@ def stop(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
+@contextmanager
+def signals_deferred() -> Iterator[None]:
+    """An interruption inside Popen would leave its process running, with nobody to stop it."""
+    caught: list[int] = []
+    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = [signal.signal(each, lambda number, _: caught.append(number)) for each in stops]
+    try:
+        yield
+    finally:
+        for each, handler in zip(stops, handlers, strict=True):
+            signal.signal(each, handler)
+        for number in caught:
+            signal.raise_signal(number)
+
+
 class StartedServer(Peer):
     """A command line with {port} in it, which is started afresh for each measurement."""
 
@@ -292,30 +307,31 @@ class StartedServer(Peer):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         url, command = f"http://127.0.0.1:{port}", self.command_for(port)
-        with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile() as log:
+        with ExitStack() as stack:
+            cache = stack.enter_context(tempfile.TemporaryDirectory())
+            log = stack.enter_context(tempfile.TemporaryFile())
             start = time.monotonic()
             try:
-                process = subprocess.Popen(
-                    command,
-                    env=environment(cache),
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                )
+                with signals_deferred():
+                    process = subprocess.Popen(
+                        command,
+                        env=environment(cache),
+                        stdin=subprocess.DEVNULL,
+                        stdout=log,
+                        stderr=log,
+                        start_new_session=True,
+                    )
+                    stack.callback(stop, process)
             except OSError as failure:
                 raise PeerError(f"{command[0]}: {failure.strerror}") from failure
-            try:
-                while not is_ready(url):
-                    if process.poll() is not None or time.monotonic() - start > READY_LIMIT_S:
-                        log.seek(0)
-                        output = log.read()[-1500:].decode(errors="replace")
-                        raise PeerError(f"{shlex.join(command)} never got ready:\n{output}")
-                    time.sleep(0.02)
-                ready_s = time.monotonic() - start
-                yield RunningServer(self.name, self.setup, url), process.pid, ready_s
-            finally:
-                stop(process)
+            while not is_ready(url):
+                if process.poll() is not None or time.monotonic() - start > READY_LIMIT_S:
+                    log.seek(0)
+                    output = log.read()[-1500:].decode(errors="replace")
+                    raise PeerError(f"{shlex.join(command)} never got ready:\n{output}")
+                time.sleep(0.02)
+            ready_s = time.monotonic() - start
+            yield RunningServer(self.name, self.setup, url), process.pid, ready_s
 
     def measure(self, workload: Workload) -> Figures:
         with self.started() as (server, pid, ready_s):
