@@ -11,6 +11,14 @@ if(TARGET baton-ggml)
   file(CREATE_LINK ../baton-ggml.so ${CMAKE_CURRENT_BINARY_DIR}/baton-ggml.so SYMBOLIC)
 endif()
 
+# A program that cannot run exits with 77, and cmocka prints what it skips. With BATON_NO_SKIPS set,
+# both fail, but for the test of ggml in a build that was told to do without it.
+if("$ENV{BATON_NO_SKIPS}" STREQUAL "")
+  set(skips SKIP_RETURN_CODE 77)
+else()
+  set(skips FAIL_REGULAR_EXPRESSION " SKIPPED ")
+endif()
+
 # Each file under unit/ is a cmocka program; each in drivers/ is a program that pytest runs.
 foreach(folder unit drivers)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
@@ -20,12 +28,15 @@ foreach(folder unit drivers)
     target_link_libraries(${name} PRIVATE test_support)
     if(folder STREQUAL unit)
       add_test(NAME ${name} COMMAND ${name})
-      set_tests_properties(${name} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77
+      set_tests_properties(${name} PROPERTIES TIMEOUT 600 ${skips}
                            ENVIRONMENT "PATH=${PROJECT_BINARY_DIR}:$ENV{PATH}")
     endif()
   endforeach()
 endforeach()
 
+if(NOT BATON_GGML)
+  set_tests_properties(ggml_test PROPERTIES SKIP_RETURN_CODE 77)
+endif()
 add_dependencies(pipeline_test baton-worker)
 add_dependencies(engine_close_test baton-worker)
 if(TARGET baton-stage)

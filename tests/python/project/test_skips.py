@@ -1,4 +1,4 @@
-"""In CI, only the hub's refusal excuses a test that lacks its model."""
+"""In CI, a test that lacks its model fails, whatever the hub answered."""
 
 import os
 import subprocess
@@ -15,7 +15,7 @@ TEST = "from support.skips import download\ndef test_it():\n    download('owner/
 
 @pytest.mark.parametrize(
     ("status", "strict", "summary"),
-    [(403, "1", "1 excused: the hub"), (400, "1", "1 failed"), (400, "", "1 owner/repo cannot")],
+    [(404, "1", "1 failed"), (403, "1", "1 failed"), (403, "", "1 owner/repo cannot")],
 )
 def test_a_failed_download(tmp_path, status, strict, summary):
     class Hub(BaseHTTPRequestHandler):

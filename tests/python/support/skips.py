@@ -11,14 +11,13 @@ EXCUSED = "excused: "
 
 
 def excused(reason):
-    """For the hub's refusal, or a right or a kernel feature that the machine lacks."""
+    """For a right or a kernel feature that the machine lacks."""
     return EXCUSED + reason
 
 
 def download(repository, patterns=("*.json", "*.model", "model.safetensors")):
     """Its folder in the Hugging Face cache, with the files that match."""
     from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import HfHubHTTPError
 
     ignored = ["onnx/*", "openvino/*"]
     try:
@@ -26,10 +25,6 @@ def download(repository, patterns=("*.json", "*.model", "model.safetensors")):
             snapshot_download(repository, allow_patterns=list(patterns), ignore_patterns=ignored)
         )
     except Exception as failure:  # The hub and its HTTP library share no narrower type.
-        answer = failure if isinstance(failure, HfHubHTTPError) else failure.__cause__
-        status = getattr(getattr(answer, "response", None), "status_code", None)
-        if status in (401, 403, 404):
-            pytest.skip(excused(f"the hub refuses {repository} with {status}"))
         pytest.skip(f"{repository} cannot be downloaded: {failure}")
 
 
