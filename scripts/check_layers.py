@@ -5,7 +5,7 @@ import argparse
 import re
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
@@ -144,18 +144,28 @@ def check_symbols(root: Path, build: Path) -> Iterator[str]:
     if not sources:
         yield f"{build}: holds no objects"
         return
+    # Which of the rest are built depends on the processor, and on what is installed.
+    for path in sorted(root.glob("src/**/*.c")):
+        source = path.relative_to(root / "src").as_posix()
+        if source not in sources.values() and not source.startswith(("backend/", "programs/")):
+            yield f"{build}: has no object for src/{source}"
     command = ["nm", "--extern-only", "--portability", "--print-file-name", *sources]
     lines = subprocess.check_output(command, text=True).splitlines()
     pairs = (line.rsplit(": ", 1) for line in lines)
     symbols = sorted((sources[item], *rest.split()[:2]) for item, rest in pairs)
-    homes = {name: source for source, name, kind in symbols if kind != "U"}
+    homes = defaultdict(list)
+    for source, name, kind in symbols:
+        if kind != "U":
+            homes[name].append(source)
     public = read_public_names(root)
     for source, name, kind in symbols:
         folder = folder_of(source)
         if kind != "U" or name not in homes or (name in public and folder not in ENGINE_AND_BELOW):
             continue
-        if fault := judge_use(folder, homes[name]):
-            yield f"src/{source}: uses {name} of {homes[name]}, but {fault}"
+        # A module or a program may have a function of its own that is named as another is.
+        faults = [judge_use(folder, home) for home in homes[name]]
+        if all(faults):
+            yield f"src/{source}: uses {name} of {homes[name][0]}, but {faults[0]}"
 
 
 def check_exports(root: Path, library: Path) -> Iterator[str]:

@@ -83,3 +83,63 @@ def test_exports(tmp_path):
         "exports helper, which baton.h does not declare",
         "does not export baton_close",
     ]
+
+
+def test_a_subfolder_has_its_place_in_the_order(tmp_path):
+    files = {
+        "src/server/http/a.c": '#include "server/admin/b.h"',
+        "src/server/admin/b.c": '#include "server/http/a.h"',
+        "src/server/stray/c.c": "",
+    }
+    assert check(tmp_path, files).splitlines() == [
+        "src/server/http/a.c:1: includes server/admin/b.h, "
+        "but server/admin/ comes after server/http/",
+        "src/server/stray/c.c: is in no layer",
+    ]
+
+
+def test_a_folder_holds_21_c_files_beside_its_headers_and_subfolders(tmp_path):
+    names = [f"{n}.{suffix}" for n in range(21) for suffix in "ch"] + ["os/a.c"]
+    assert check(tmp_path, {f"src/base/{name}": "" for name in names}) == ""
+    assert check(tmp_path, {"src/base/21.c": ""}).startswith("src/base: holds 22 C files")
+
+
+def check_objects(root, sources):
+    """Builds each source of src/ where CMake would. baton.h declares only baton_open."""
+    for name, text in sources.items():
+        item = root / f"build/CMakeFiles/any.dir/src/{name}.o"
+        item.parent.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["cc", "-c", "-xc", "-", "-o", item], input=text.encode(), check=True)
+    files = {f"src/{name}": text for name, text in sources.items()}
+    files["include/baton.h"] = "BATON_API void baton_open(void);\n"
+    return check(root, files, "--build", root / "build")
+
+
+@pytest.mark.parametrize(
+    ("user", "name", "home", "fault"),
+    [
+        ("base/a.c", "helper", "format/b.c", "format/ comes after base/"),
+        ("server/http/a.c", "helper", "server/b.c", "server/ comes after server/http/"),
+        ("backend/a.c", "helper", "model/b.c", "backends know ops, never models"),
+        ("cli/a.c", "helper", "engine/b.c", "cli/ reaches the engine only through baton.h"),
+        ("sched/a.c", "baton_open", "engine/b.c", "engine/ comes after sched/"),
+        ("cli/a.c", "baton_open", "engine/b.c", None),
+        ("format/a.c", "helper", "base/b.c", None),
+    ],
+)
+def test_a_call_that_no_include_shows(tmp_path, user, name, home, fault):
+    sources = {user: f"void {name}(void); void use(void) {{ {name}(); }}"}
+    sources[home] = f"void {name}(void) {{}}"
+    expected = f"src/{user}: uses {name} of {home}, but {fault}\n" if fault else ""
+    assert check_objects(tmp_path, sources) == expected
+
+
+def test_a_module_may_use_a_name_that_the_engine_has_too(tmp_path):
+    sources = {"backend/ggml/a.c": "void helper(void); void use(void) { helper(); }"}
+    sources |= dict.fromkeys(["backend/ggml/b.c", "engine/b.c"], "void helper(void) {}")
+    assert check_objects(tmp_path, sources) == ""
+
+
+def test_a_build_that_lacks_objects_is_no_proof(tmp_path):
+    assert "holds no objects" in check(tmp_path, {"src/base/a.c": ""}, "--build", tmp_path)
+    assert "has no object for src/base/a.c" in check_objects(tmp_path, {"format/b.c": "int b;"})
