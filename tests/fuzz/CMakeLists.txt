@@ -1,12 +1,24 @@
+# So that a file which has moved cannot leave a list unnoticed.
+function(name_sources result)
+  list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/src/")
+  list(TRANSFORM ARGN APPEND .c)
+  foreach(source ${ARGN})
+    if(NOT EXISTS ${source})
+      message(FATAL_ERROR "tests/fuzz/CMakeLists.txt names ${source}, which is not there")
+    endif()
+  endforeach()
+  set(${result} ${ARGN} PARENT_SCOPE)
+endfunction()
+
 # Only the code that reads input guides the fuzzer. Arithmetic keeps its speed, and code that
 # follows the clock is no distraction.
 collect_sources(readers format text media model chat catalog server)
-list(FILTER readers EXCLUDE REGEX "/(format/(blocks|codebooks|tensor)|media/resize)\\.c$")
-list(FILTER readers EXCLUDE REGEX "/(stream|reply_sender|catalog|histogram|metrics)\\.c$")
-set(more_readers base/base64.c base/json_reader.c base/utf8.c compute/step.c cache/disk_store.c
-                 engine/submit.c exec/transport/channel.c exec/transport/wire.c exec/pipeline/pipeline_executor.c exec/stage/layer_range.c
-                 propose/remote.c hub/modelfile.c hub/modelfile_text.c)
-list(TRANSFORM more_readers PREPEND "${PROJECT_SOURCE_DIR}/src/")
+name_sources(others format/blocks format/codebooks format/types media/resize chat/stream
+             catalog/catalog catalog/histogram server/http/reply_sender server/admin/metrics)
+list(REMOVE_ITEM readers ${others})
+name_sources(more_readers base/base64 base/json_reader base/utf8 compute/step cache/disk_store
+             engine/submit exec/transport/channel exec/transport/wire exec/stage/layer_range
+             exec/pipeline/pipeline_executor propose/remote hub/modelfile hub/modelfile_text)
 set_property(SOURCE ${readers} ${more_readers} DIRECTORY ${PROJECT_SOURCE_DIR}
              APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 
