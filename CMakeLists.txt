@@ -30,6 +30,21 @@ if(BATON_SANITIZE)
   # An empty array may be NULL, and its end NULL + 0. GCC's UBSan allows that, and Clang's with this.
   add_compile_options($<$<C_COMPILER_ID:Clang>:-fno-delete-null-pointer-checks>)
   add_compile_definitions(BATON_UNSPECIALISED)
+  find_program(LLD ld.lld)
+  add_link_options($<$<BOOL:${LLD}>:-fuse-ld=lld>)
+  # For code that takes longer to build than to test. UBSan knows objects' sizes only from -O1.
+  if(CMAKE_C_COMPILER_ID STREQUAL Clang)
+    set(quick_build -O1 -mllvm -fast-isel -mllvm -optimize-regalloc=0)
+  elseif(BATON_SANITIZE STREQUAL thread)
+    set(quick_build -O0)
+    # Only GCC instruments wide vectors, but before version 13 its runtime is half as fast as Clang's.
+    find_program(CLANG clang)
+    if(CLANG AND CMAKE_C_COMPILER_VERSION VERSION_LESS 13)
+      foreach(rule LINK_EXECUTABLE CREATE_SHARED_LIBRARY CREATE_SHARED_MODULE)
+        string(REPLACE <CMAKE_C_COMPILER> ${CLANG} CMAKE_C_${rule} "${CMAKE_C_${rule}}")
+      endforeach()
+    endif()
+  endif()
 endif()
 
 find_package(Threads REQUIRED)
@@ -80,6 +95,9 @@ instruction_set(neon "aarch64|arm64" -march=armv8.2-a+dotprod)
 collect_sources(loop_sources format media compute backend sample)
 set_property(SOURCE ${loop_sources} APPEND PROPERTY COMPILE_OPTIONS -O3 -fno-math-errno
              -fno-trapping-math)
+
+collect_sources(cold_sources model exec propose engine chat hub catalog server bench cli)
+set_property(SOURCE ${cold_sources} APPEND PROPERTY COMPILE_OPTIONS ${quick_build})
 
 # The name by which baton and its other programs know that they are one build.
 file(GLOB_RECURSE named_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS src/*.[ch])

@@ -26,6 +26,7 @@ foreach(folder unit drivers)
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE test_support)
+    set_property(SOURCE ${source} PROPERTY COMPILE_OPTIONS ${quick_build})
     if(folder STREQUAL unit)
       add_test(NAME ${name} COMMAND ${name})
       set_tests_properties(${name} PROPERTIES TIMEOUT 600 ${skips}
@@ -42,6 +43,13 @@ add_dependencies(engine_close_test baton-worker)
 if(TARGET baton-stage)
   add_dependencies(pipeline_test baton-stage)
   add_dependencies(engine_close_test baton-stage)
+endif()
+
+if(BATON_SANITIZE STREQUAL thread)
+  add_executable(race sanitizer/race.c)
+  target_link_libraries(race PRIVATE Threads::Threads)
+  add_test(NAME race COMMAND race)
+  set_tests_properties(race PROPERTIES PASS_REGULAR_EXPRESSION "ThreadSanitizer: data race")
 endif()
 
 # What pytest loads in place of the ggml module.
