@@ -21,16 +21,25 @@ TESTS ?= .
 FOR ?= 600
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 TEST_JOBS ?= 2
+# How far the static analyser follows the paths through one function. This is its own default.
+ANALYSER_STEPS ?= 225000
+PYTHON ?= python3
 CLANG_FORMAT ?= $(shell command -v clang-format-14 || echo clang-format)
 
 TOOLS := .venv/bin
+PIP_INSTALL = $(TOOLS)/python -m pip install --quiet --disable-pip-version-check
 CONFIGURE = CMAKE_GENERATOR=Ninja cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
-COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
+# The compilers and the analyser are quicker with huge pages. The tests keep the usual malloc.
+HUGE_PAGES = GLIBC_TUNABLES=glibc.malloc.hugetlb=1
+COMPILE = $(HUGE_PAGES) cmake --build $(BUILD) --parallel $(JOBS)
+CTEST = cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error -R '$(TESTS)'
+# NumPy's idle threads would spin on the cores that other tests need.
+PYTEST = BATON_BUILD="$(abspath $(BUILD))" OPENBLAS_NUM_THREADS=1 $(TOOLS)/python -m pytest -q
 # ggml and its drivers are not built with the sanitizers.
 SANITIZED = -DCMAKE_C_COMPILER=clang -DBATON_SANITIZE=address,undefined -DBATON_FUZZ=ON \
     -DBATON_GGML=OFF
 
-.PHONY: all run ggml install uninstall deb test test-c test-threads
+.PHONY: all run ggml install uninstall deb test test-c test-programs test-threads
 .PHONY: test-sanitize fuzz test-emulated lint clean
 .NOTPARALLEL:
 
@@ -71,19 +80,24 @@ deb:
 	@$(COMPILE) --target package
 
 test: test-c .venv/installed
-	BATON_BUILD="$(abspath $(BUILD))" $(TOOLS)/python -m pytest -q -n $(TEST_JOBS) --dist loadfile
+	$(PYTEST) -n $(TEST_JOBS) --dist loadfile
 
-test-c:
+test-c: test-programs
+	$(CTEST)
+
+test-programs:
 	@scripts/install-packages build test package
 	@$(CONFIGURE) -DBATON_TESTS=ON
 	@$(COMPILE)
-	cd $(BUILD) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error -R '$(TESTS)'
 
 test-threads: BUILD = build-thread
+test-threads: TESTS = race|thread_pool|backend|recurrent|engine
 test-threads: .venv/installed
-	$(MAKE) test-c BUILD=$(BUILD) TESTS="thread_pool|backend|recurrent|engine" \
-	    CMAKE_FLAGS="$(CMAKE_FLAGS) -DBATON_SANITIZE=thread -DBATON_GGML=OFF"
-	BATON_BUILD="$(abspath $(BUILD))" $(TOOLS)/python -m pytest -q tests/python/server/test_soak.py
+	@scripts/install-packages build test fuzz
+	@$(CONFIGURE) -DBATON_TESTS=ON -DBATON_SANITIZE=thread -DBATON_GGML=OFF
+	@$(COMPILE) --target baton $$($(CTEST) --show-only | sed -n 's/^ *Test *#[0-9]*: //p')
+	$(CTEST)
+	$(PYTEST) tests/python/server/test_soak.py
 
 # These two share one build.
 test-sanitize:
@@ -96,28 +110,30 @@ fuzz: .venv/installed
 	@$(CONFIGURE) -DBATON_TESTS=ON $(SANITIZED)
 	@$(COMPILE) --target fuzzers
 	$(TOOLS)/python tests/fuzz/seeds.py $(BUILD)/tests/fuzz/data
-	tests/fuzz/run $(BUILD) $(if $(FUZZ),$(FUZZ) $(FOR))
+	JOBS=$(JOBS) tests/fuzz/run $(BUILD) $(if $(FUZZ),$(FUZZ) $(FOR))
 
-test-emulated:
-	@scripts/install-packages build test emulation
+test-emulated: test-programs
+	@scripts/install-packages emulation
 	scripts/test-emulated $(BUILD)
 
-lint: .venv/installed
-	@scripts/install-packages build test lint
-	@$(CONFIGURE) -DBATON_TESTS=ON
-	@$(COMPILE) --target libbaton page_files.c
-	$(TOOLS)/python scripts/check_layers.py --library $(BUILD)/libbaton.so
+lint: test-programs .venv/installed
+	@scripts/install-packages lint
+	$(TOOLS)/python scripts/check_layers.py --build $(BUILD) --library $(BUILD)/libbaton.so
 	$(TOOLS)/ruff check
 	$(TOOLS)/ruff format --check
 	$(TOOLS)/mypy
 	find $(wildcard include src tests bench examples) -name '*.[ch]' \
 	    | xargs $(CLANG_FORMAT) --dry-run --Werror
-	run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet
+	$(HUGE_PAGES) run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet -extra-arg=-DBATON_UNSPECIALISED \
+	    $(addprefix -extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=$(ANALYSER_STEPS))
 
+# uv is several times quicker, but does not read pip's settings, such as a mirror.
 .venv/installed: tests/requirements.txt
-	@scripts/install-packages test
-	python3 -m venv .venv
-	$(TOOLS)/python -m pip install --quiet --disable-pip-version-check -r $<
+	@PYTHON=$(PYTHON) scripts/install-packages test
+	$(PYTHON) -m venv .venv
+	$(PIP_INSTALL) 'uv>=0.13,<0.14' && \
+	    $(TOOLS)/uv pip install --quiet --system-certs --python $(TOOLS)/python -r $< || \
+	    $(PIP_INSTALL) -r $<
 	@touch $@
 
 # BUILD may come from the environment, and name a folder that is no build of ours.

@@ -1,5 +1,7 @@
 """Models and servers that tests share."""
 
+import gc
+
 import pytest
 
 from support.models import tiny_models
@@ -7,6 +9,9 @@ from support.serving import Server
 from support.skips import download
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+# The clients' packages make a million objects that last, and each full collection visits them all.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
