@@ -37,7 +37,7 @@ if(BATON_SANITIZE)
     set(quick_build -O1 -mllvm -fast-isel -mllvm -optimize-regalloc=0)
   elseif(BATON_SANITIZE STREQUAL thread)
     set(quick_build -O0)
-    # Only GCC instruments wide vectors, but before version 13 its runtime is half as fast as Clang's.
+    # Only GCC instruments wide vectors, but before GCC 13 its runtime is half as fast as Clang's.
     find_program(CLANG clang)
     if(CLANG AND CMAKE_C_COMPILER_VERSION VERSION_LESS 13)
       foreach(rule LINK_EXECUTABLE CREATE_SHARED_LIBRARY CREATE_SHARED_MODULE)
