@@ -21,8 +21,6 @@ TESTS ?= .
 FOR ?= 600
 JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 TEST_JOBS ?= 2
-# How far the static analyser follows the paths through one function. This is its own default.
-ANALYSER_STEPS ?= 225000
 PYTHON ?= python3
 CLANG_FORMAT ?= $(shell command -v clang-format-14 || echo clang-format)
 
@@ -124,8 +122,7 @@ lint: test-programs .venv/installed
 	$(TOOLS)/mypy
 	find $(wildcard include src tests bench examples) -name '*.[ch]' \
 	    | xargs $(CLANG_FORMAT) --dry-run --Werror
-	$(HUGE_PAGES) run-clang-tidy -p $(BUILD) -j $(JOBS) -quiet -extra-arg=-DBATON_UNSPECIALISED \
-	    $(addprefix -extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=$(ANALYSER_STEPS))
+	$(HUGE_PAGES) $(TOOLS)/python scripts/tidy.py $(BUILD) --jobs $(JOBS) $(PASSED:%=--passed %)
 
 # uv is several times quicker, but does not read pip's settings, such as a mirror.
 .venv/installed: tests/requirements.txt

@@ -181,7 +181,7 @@ static void close_runner(backend *interface)
         graph_free(&self->graphs[i]);
     ggml_gallocr_free(self->allocator);
     batch_close(&self->work);
-    state_close(&self->state);
+    device_state_close(&self->state);
     weights_close(&self->weights);
     buffer_free(&self->staging);
     ggml_backend_free(self->stream);
@@ -231,7 +231,7 @@ static runner *runner_declare(const char *name, const backend_options *options, 
     self->device = device;
     self->options = *options;
     bool ok = (weights_open(&self->weights, device, most_weights(options)) &&
-               state_open(&self->state, device, &self->options) &&
+               device_state_open(&self->state, device, &self->options) &&
                batch_open(&self->work, &self->options)) ||
               error_no_memory(error);
     if (ok)

@@ -99,7 +99,7 @@ const flag flags[] = {
      FOR_MODELS, TEXT(revision, "NAME")},
     {"offline", NULL, "download nothing",
      FOR_MODELS, SWITCH(offline)},
-    {"quant", NULL, "how safetensors weights are loaded; auto is q8_0",
+    {"quant", NULL, "how safetensors weights are loaded; auto is q8_0 for most",
      FOR_MODELS, CHOICE(engine.quant, hub_quant_names)},
     {"override-kv", NULL, "KEY=TYPE:VALUE in place of the first model's GGUF metadata; may be repeated",
      FOR_ENGINES, TEXTS(overrides, "LIST")},

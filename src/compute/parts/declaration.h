@@ -27,11 +27,10 @@ typedef enum {
  * reading the KV that another has saved; op_test fails otherwise. */
 typedef struct {
     field_role role;
+    bool is_stack; /* An array of matrices. */
     size_t offset;
     size_t size;
-    /* For an array of matrices: the offsets of its length, and of how many one row uses, each a
-     * uint32_t. */
-    bool is_stack;
+    /* Of a stack: the offsets of its length, and of how many one row uses. */
     size_t count_offset;
     size_t used_offset;
 } op_field;
@@ -40,10 +39,11 @@ typedef struct {
 // clang-format off
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define NUMBER_FIELD(member) \
-    {ROLE_NUMBER, offsetof(OP_STRUCT, member), .size = sizeof(((OP_STRUCT *)0)->member)}
-#define POINTER_FIELD(role, member) {role, offsetof(OP_STRUCT, member), .size = sizeof(void *)}
+    {ROLE_NUMBER, false, offsetof(OP_STRUCT, member), .size = sizeof(((OP_STRUCT *)0)->member)}
+#define POINTER_FIELD(role, member) \
+    {role, false, offsetof(OP_STRUCT, member), .size = sizeof(void *)}
 #define STACK_FIELD(member, count, used)                             \
-    {ROLE_MATRIX, offsetof(OP_STRUCT, member), sizeof(void *), true, \
+    {ROLE_MATRIX, true, offsetof(OP_STRUCT, member), sizeof(void *), \
      offsetof(OP_STRUCT, count), offsetof(OP_STRUCT, used)}
 #define NORM_FIELDS(member)                                  \
     NUMBER_FIELD(member.kind), NUMBER_FIELD(member.epsilon), \

@@ -1,5 +1,6 @@
 /* The loop itself. It holds the lock but for slow work: running a step, asking for guesses,
  * sampling, and waiting. */
+#include <assert.h>
 #include <math.h>
 
 #include "base/clock.h"
@@ -114,6 +115,7 @@ static bool step_collect(engine_loop *loop, engine_state *state)
 
     recovery_watch_files(loop->config, loop->lock, state);
     const step_entry *entry = &loop->steps[loop->oldest];
+    assert(loop->depth > 0);
     loop->oldest = (loop->oldest + 1) % loop->depth;
     loop->last_step_ms = clock_ms();
     if (outcome == STEP_FAILED)

@@ -13,7 +13,8 @@ page_part state_declare(device_state *state, uint32_t group, enum ggml_type type
     return (page_part){declared, group, rows * declared->nb[1], lasting_rows * declared->nb[1]};
 }
 
-bool state_open(device_state *state, ggml_backend_dev_t device, const backend_options *options)
+bool device_state_open(device_state *state, ggml_backend_dev_t device,
+                       const backend_options *options)
 {
     size_t tensors = tower_state_count(options->tower) * STATE_PARTS;
     *state = (device_state){.options = options,
@@ -23,7 +24,7 @@ bool state_open(device_state *state, ggml_backend_dev_t device, const backend_op
            resident_open(&state->memory, ggml_backend_dev_buffer_type(device), tensors);
 }
 
-void state_close(device_state *state)
+void device_state_close(device_state *state)
 {
     resident_close(&state->memory);
     ggml_free(state->views);

@@ -34,8 +34,9 @@ static inline size_t state_spare_pages(step_limits limits, pool_kind pool)
 }
 
 /* It starts with no parts. Close it even when this fails. */
-bool state_open(device_state *state, ggml_backend_dev_t device, const backend_options *options);
-void state_close(device_state *state);
+bool device_state_open(device_state *state, ggml_backend_dev_t device,
+                       const backend_options *options);
+void device_state_close(device_state *state);
 /* Masks cannot hide a NaN from every device, so all starts as zeros. */
 bool state_allocate(device_state *state);
 
