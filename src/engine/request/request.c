@@ -132,7 +132,7 @@ void request_complete(engine_state *state, sequence *seq)
     request->losses = 0;
     if (work->unfinished > 0)
         return;
-    if (request->times)
+    if (!request->embeddings)
         request->times[work->spec.number].ended_ms = clock_ms();
     if (--request->jobs_left == 0)
         request_end(state, request, BATON_EVENT_COMPLETED);
