@@ -38,7 +38,7 @@ SANITIZED = -DCMAKE_C_COMPILER=clang -DBATON_SANITIZE=address,undefined -DBATON_
     -DBATON_GGML=OFF
 
 .PHONY: all run ggml install uninstall deb test test-c test-programs test-threads
-.PHONY: test-sanitize fuzz test-emulated lint clean
+.PHONY: sanitized-programs test-sanitize fuzz test-emulated lint clean
 .NOTPARALLEL:
 
 all:
@@ -97,16 +97,18 @@ test-threads: .venv/installed
 	$(CTEST)
 	$(PYTEST) tests/python/server/test_soak.py
 
-# These two share one build.
-test-sanitize:
-	@scripts/install-packages fuzz
-	@$(MAKE) --no-print-directory test-c BUILD=build-fuzz CMAKE_FLAGS="$(CMAKE_FLAGS) $(SANITIZED)"
+sanitized-programs: BUILD = build-fuzz
+sanitized-programs:
+	@scripts/install-packages build test package fuzz
+	@$(CONFIGURE) -DBATON_TESTS=ON $(SANITIZED)
+	@$(COMPILE)
+
+test-sanitize: BUILD = build-fuzz
+test-sanitize: sanitized-programs
+	$(CTEST)
 
 fuzz: BUILD = build-fuzz
-fuzz: .venv/installed
-	@scripts/install-packages build test fuzz
-	@$(CONFIGURE) -DBATON_TESTS=ON $(SANITIZED)
-	@$(COMPILE) --target fuzzers
+fuzz: sanitized-programs .venv/installed
 	$(TOOLS)/python tests/fuzz/seeds.py $(BUILD)/tests/fuzz/data
 	JOBS=$(JOBS) tests/fuzz/run $(BUILD) $(if $(FUZZ),$(FUZZ) $(FOR))
 

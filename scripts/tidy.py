@@ -1,8 +1,8 @@
 """Runs clang-tidy on every file of a Ninja build.
 
 The static analyser's search takes a third of CI's time, and finds the same each time in the same
-text. Given a commit that has passed in full, a file that is as it was there, with all its headers,
-gets only a short search. Every other check runs on every file.
+text. Given a commit that has passed it, a file that is as it was there, with all its headers, is
+not searched again. Every other check runs on every file.
 """
 
 import argparse
@@ -11,10 +11,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-SHORT_STEPS = 10_000  # For each function. The analyser's own limit is 225,000.
-SHORT_SEARCH = ["-Xclang", "-analyzer-config", "-Xclang", f"max-nodes={SHORT_STEPS}"]
-SETTINGS = (".clang-tidy",)
 
 
 def git_paths(root: Path, *arguments: str) -> set[Path]:
@@ -39,14 +35,14 @@ def find_unchanged(root: Path, build: Path, commit: str) -> set[Path]:
         changed |= git_paths(root, "ls-files", "-z", "--others", "--exclude-standard")
     except subprocess.CalledProcessError:
         return set()
-    if any(root / name in changed for name in SETTINGS):
+    if root / ".clang-tidy" in changed:
         return set()
     return {source for source, inputs in read_inputs(build).items() if not inputs & changed}
 
 
 def check(build: Path, source: Path, is_unchanged: bool) -> bool:
-    flags = ["-DBATON_UNSPECIALISED", *(SHORT_SEARCH if is_unchanged else [])]
-    command = ["clang-tidy", "-quiet", f"-p={build}", *(f"-extra-arg={flag}" for flag in flags)]
+    command = ["clang-tidy", "-quiet", f"-p={build}", "-extra-arg=-DBATON_UNSPECIALISED"]
+    command += ["-checks=-clang-analyzer-*"] if is_unchanged else []
     done = subprocess.run([*command, source], capture_output=True, text=True, check=False)
     if done.returncode:
         print(done.stdout + done.stderr, flush=True)
@@ -57,14 +53,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("--root", type=Path, default=Path(__file__).parents[1])
-    parser.add_argument("--passed", metavar="COMMIT", help="one that has passed a full search")
+    parser.add_argument("--passed", metavar="COMMIT", help="one that the analyser has passed")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     root, build = options.root.resolve(), options.build.resolve()
     commands = json.loads((build / "compile_commands.json").read_text(encoding="utf-8"))
     sources = sorted({Path(entry["directory"], entry["file"]).resolve() for entry in commands})
     unchanged = find_unchanged(root, build, options.passed) if options.passed else set()
-    print(f"clang-tidy: {len(sources)} files, {len(set(sources) - unchanged)} searched in full")
+    print(f"clang-tidy: {len(sources)} files, {len(set(sources) - unchanged)} for the analyser")
     with ThreadPoolExecutor(options.jobs) as pool:
         passed = list(pool.map(lambda source: check(build, source, source in unchanged), sources))
     return 0 if sources and all(passed) else 1

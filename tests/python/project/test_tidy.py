@@ -1,4 +1,4 @@
-"""A file escapes the analyser's full search only if nothing that it reads has changed."""
+"""A file escapes the static analyser only if nothing that it reads has changed."""
 
 import shutil
 import subprocess
@@ -21,7 +21,7 @@ int sum = 0;
 FILES = {
     "CMakeLists.txt": "cmake_minimum_required(VERSION 3.18)\nproject(t C)\n"
     "set(CMAKE_EXPORT_COMPILE_COMMANDS ON)\nadd_library(t deep.c other.c)\n",
-    ".clang-tidy": "Checks: '-*,clang-analyzer-core.*'\nWarningsAsErrors: '*'\n",
+    ".clang-tidy": "Checks: '-*,clang-analyzer-core.*,bugprone-*'\nWarningsAsErrors: '*'\n",
     ".gitignore": "build\n",
     "goal.h": "#define GOAL 5000\n",
     "deep.c": DEEP,
@@ -51,15 +51,15 @@ def tidy(root, passed):
     return done.returncode, done.stdout
 
 
-def test_a_changed_header_brings_back_the_full_search(project):
-    assert tidy(project, "HEAD") == (0, "clang-tidy: 2 files, 0 searched in full\n")
+def test_a_changed_header_brings_back_the_analyser(project):
+    assert tidy(project, "HEAD") == (0, "clang-tidy: 2 files, 0 for the analyser\n")
     (project / "goal.h").write_text("#define GOAL 341\n")
     status, output = tidy(project, "HEAD")
-    assert status == 1 and "1 searched in full" in output and "Division by zero" in output
+    assert status == 1 and "1 for the analyser" in output and "Division by zero" in output
 
 
 def test_so_do_new_settings_and_an_unknown_commit(project):
     (project / "deep.c").write_text("int deep(void) { return 2; }\n")
-    assert "2 searched in full" in tidy(project, "0" * 40)[1]
+    assert "2 for the analyser" in tidy(project, "0" * 40)[1]
     (project / ".clang-tidy").write_text(FILES[".clang-tidy"] + "# More.\n")
-    assert "2 searched in full" in tidy(project, "HEAD")[1]
+    assert "2 for the analyser" in tidy(project, "HEAD")[1]
