@@ -88,6 +88,7 @@ function(instruction_set folder processors)
   endif()
 endfunction()
 instruction_set(avx2 "x86_64|AMD64" -mavx2 -mfma -mf16c)
+instruction_set(avxvnni "x86_64|AMD64" -mavx2 -mavxvnni -mfma -mf16c)
 instruction_set(avx512 "x86_64|AMD64" -mavx512f -mavx512bw -mavx512vl -mavx512vnni -mfma -mf16c)
 instruction_set(neon "aarch64|arm64" -march=armv8.2-a+dotprod)
 

@@ -19,8 +19,8 @@ ENGINE_AND_BELOW = """
     compute/parts compute/ops compute
     model/source model/builder model/families model model/vision
     backend/host backend/reference/common backend/reference/ops backend/reference
-    backend/cpu/kernels backend/cpu/avx2 backend/cpu/avx512 backend/cpu/neon backend/cpu/portable
-    backend/cpu/common backend/cpu/ops backend/cpu backend
+    backend/cpu/kernels backend/cpu/avx2 backend/cpu/avxvnni backend/cpu/avx512 backend/cpu/neon
+    backend/cpu/portable backend/cpu/common backend/cpu/ops backend/cpu backend
     backend/ggml/common backend/ggml/ops backend/ggml
     cache
     sched

@@ -2,7 +2,7 @@
  * knows ops, never model families. One thread at a time may call it.
  *
  * On the CPU, a row's result depends only on its sequence's tokens: never on the other rows,
- * the page ids, the chunking, the thread count or where the layers are cut. */
+ * the page ids, the chunking, the thread count, where the layers are cut or the instruction set. */
 #pragma once
 
 #include <stdatomic.h>
@@ -13,7 +13,7 @@
 /* KV that was saved under another version is never restored. Raise it with any change, in any
  * backend, that can alter one bit of a page or a logit: an order of summation, a rounding, the
  * quantisation on load, a page's layout. arithmetic_test fails until then. */
-#define ARITHMETIC_VERSION 1
+#define ARITHMETIC_VERSION 2
 
 /* How keys or values are stored. Attention always reads them back from there. */
 typedef enum {
@@ -63,8 +63,10 @@ typedef struct backend backend;
 
 struct backend {
     const char *description; /* "cpu (avx2)" */
-    uint64_t weight_bytes;   /* Those in its own memory. */
-    bool weights_in_place;   /* It reads the matrices from their files, whether or not asked to. */
+    /* "cpu". Backends with the same one compute alike, and read each other's pages. */
+    const char *arithmetic;
+    uint64_t weight_bytes; /* Those in its own memory. */
+    bool weights_in_place; /* It reads the matrices from their files, whether or not asked to. */
 
     /* `input` holds the stream for every row, or is NULL when the range starts at layer 0.
      * `output` gets the logits of each output row in order; or the stream for every row, when
@@ -77,7 +79,7 @@ struct backend {
                      baton_error *error);
 
     /* One page of one group, over this backend's layers: `page_bytes[group]` bytes, which only
-     * a backend with the same description and options can read back. */
+     * a backend with the same arithmetic and options can read back. */
     size_t page_bytes[TOWER_MAX_GROUPS];
     void (*export_page)(backend *self, uint32_t group, page_id page, void *bytes);
     void (*import_page)(backend *self, uint32_t group, page_id page, const void *bytes);

@@ -3,8 +3,8 @@
 #include <float.h>
 #include <math.h>
 
+#include "base/elementary.h"
 #include "base/exp.h"
-#include "base/logarithm.h"
 #include "sample/infill.h"
 #include "sample/row.h"
 

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "base/logarithm.h"
+#include "base/elementary.h"
 #include "sample/row.h"
 
 enum {
@@ -20,7 +20,7 @@ static double log_total(const float *logits, uint32_t count, float peak)
         row_weigh(weights, size, peak, 1.0f);
         total += row_sum(weights, size);
     }
-    return log(total);
+    return log_f64(total);
 }
 
 /* Insertion into a short sorted list, which most logits miss after one comparison. */

@@ -232,8 +232,11 @@ backend *cpu_open(const cpu_kernels *kernels, const char *description,
                               .store = &self->host.store,
                               .widths = options->tower->value_widths,
                               .turns = &self->turns};
-    self->host.interface =
-        (backend){.description = description, .run = run, .run_head = run_head, .close = close_cpu};
+    self->host.interface = (backend){.description = description,
+                                     .arithmetic = "cpu",
+                                     .run = run,
+                                     .run_head = run_head,
+                                     .close = close_cpu};
     if (!load(self, error)) {
         close_cpu(&self->host.interface);
         return NULL;

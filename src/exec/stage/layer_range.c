@@ -95,6 +95,7 @@ static bool setup_run(layer_range *self, const message *item, message **reply, b
     for (uint32_t group = 0; group < TOWER_MAX_GROUPS; group++)
         ready.page_bytes[group] = self->device->page_bytes[group];
     snprintf(ready.device, sizeof ready.device, "%s", self->device->description);
+    snprintf(ready.arithmetic, sizeof ready.arithmetic, "%s", self->device->arithmetic);
     *reply = message_make(self->pool, MESSAGE_READY, &ready, sizeof ready);
     return *reply || error_no_memory(error);
 }

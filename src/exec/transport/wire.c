@@ -85,7 +85,7 @@ const wire_ready *wire_ready_read(const message *item, uint32_t stage_count, bat
 {
     const wire_ready *ready = message_body(item);
     if (message_frame(item)->size != sizeof *ready || ready->stage >= stage_count ||
-        !IS_TEXT(ready->device))
+        !IS_TEXT(ready->device) || !IS_TEXT(ready->arithmetic))
         return refused(error, "a stage's report is out of range");
     for (uint32_t group = 0; group < TOWER_MAX_GROUPS; group++) {
         if (ready->page_bytes[group] > WIRE_MAX_BYTES)

@@ -58,8 +58,7 @@ static inline size_t workspace_state(const workspace *space, const op *current)
 
 static inline kv_layout workspace_kv_layout(const workspace *space, kv_shape shape)
 {
-    return kv_layout_of(shape, space->kernels->panel_rows, space->options->key_type,
-                        space->options->value_type);
+    return kv_layout_of(shape, space->options->key_type, space->options->value_type);
 }
 
 static inline float *workspace_row(const workspace *space, value_id value, size_t row)

@@ -17,6 +17,19 @@ typedef struct {
     float weights[SEGMENT_MAX_QUERIES][SEGMENT_TOKENS]; /* Scores, until the softmax. */
 } segment_state;
 
+/* The panel from lane `first` on, in strips of `steps` less the first `skipped`. A side that lies
+ * beyond all `lanes` repeats the first. */
+INLINE float_panel strip_panel(tensor_type type, const uint8_t *strips, size_t lanes, size_t steps,
+                               size_t first, size_t skipped)
+{
+    size_t bytes = element_bytes(type);
+    const uint8_t *left =
+        strips +
+        ((first / STRIP_LANES * steps + skipped) * STRIP_LANES + first % STRIP_LANES) * bytes;
+    size_t apart = LANES < STRIP_LANES ? LANES : first + LANES < lanes ? steps * STRIP_LANES : 0;
+    return (float_panel){{left, left + apart * bytes}, STRIP_LANES * bytes};
+}
+
 /* The scores of PANEL_ROWS positions. */
 INLINE void score_panel(int count, tensor_type type, segment_state *state, uint32_t position)
 {
@@ -28,7 +41,8 @@ INLINE void score_panel(int count, tensor_type type, segment_state *state, uint3
     for (size_t at = 0; at < layout->key_size; at += stretch) {
         size_t offset = (slot * layout->key_size + at * PANEL_ROWS) * element_bytes(type);
         vfloat sums[FLOAT_TILE_ROWS][SIDES] = {0};
-        float_tile(type, count, state->queries[0] + at, COUNT_OF(state->queries[0]), part + offset,
+        float_tile(type, count, state->queries[0] + at, COUNT_OF(state->queries[0]),
+                   strip_panel(type, part, PAGE_TOKENS, layout->key_size, slot, at),
                    MIN(stretch, layout->key_size - at), ahead + offset, sums);
         const uint8_t *scales = part + layout->key_scales + (at / stretch * PAGE_TOKENS + slot) * 2;
         UNROLLED
@@ -67,8 +81,8 @@ static void add_biases(const segment_job *job, uint32_t query, float *restrict s
 static void softmax(segment_state *state, uint32_t query)
 {
     float *weights = state->weights[query];
-    uint32_t first = state->first / PANEL_ROWS * PANEL_ROWS;
-    uint32_t end = (uint32_t)round_up(state->end, PANEL_ROWS);
+    uint32_t first = state->first / SUM_LANES * SUM_LANES;
+    uint32_t end = (uint32_t)round_up(state->end, SUM_LANES);
     if (state->job->score_cap != 0)
         activate((activation){ACTIVATION_SOFT_CAP, state->job->score_cap}, weights + first,
                  end - first);
@@ -80,22 +94,28 @@ static void softmax(segment_state *state, uint32_t query)
         weights[at] = -INFINITY;
 
     vfloat highests = vfloat_splat(-INFINITY);
-    for (uint32_t at = first; at < end; at += PANEL_ROWS)
-        highests = vfloat_max(
-            highests, vfloat_max(vfloat_load(weights + at), vfloat_load(weights + at + LANES)));
+    for (uint32_t at = first; at < end; at += SUM_LANES) {
+        vfloat some = vfloat_load(weights + at);
+        UNROLLED
+        for (int part = 1; part < SUM_VECTORS; part++)
+            some = vfloat_max(some, vfloat_load(weights + at + part * LANES));
+        highests = vfloat_max(highests, some);
+    }
     float highest = highests[0];
     for (int lane = 1; lane < LANES; lane++)
         highest = MAX(highest, highests[lane]);
 
-    vfloat totals = {0};
-    UNROLLED_TWICE
-    for (uint32_t at = first; at < end; at += LANES) {
-        vfloat shares = vfloat_exp(vfloat_load(weights + at) - highest);
-        vfloat_store(weights + at, shares);
-        totals += shares;
+    vfloat totals[SUM_VECTORS] = {0};
+    for (uint32_t at = first; at < end; at += SUM_LANES) {
+        UNROLLED
+        for (int part = 0; part < SUM_VECTORS; part++) {
+            vfloat shares = vfloat_exp(vfloat_load(weights + at + part * LANES) - highest);
+            vfloat_store(weights + at + part * LANES, shares);
+            totals[part] += shares;
+        }
     }
     state->job->queries[query].partial[PARTIAL_HIGHEST] = highest;
-    state->job->queries[query].partial[PARTIAL_TOTAL] = vfloat_sum(totals);
+    state->job->queries[query].partial[PARTIAL_TOTAL] = lanes_sum(totals);
 }
 
 /* PANEL_ROWS elements of the weighted values. */
@@ -122,8 +142,9 @@ INLINE void weigh_panel(int count, tensor_type type, const segment_state *state,
         }
         size_t offset = (element * PAGE_TOKENS + first * PANEL_ROWS) * element_bytes(type);
         float_tile(type, count, weights + first, type == TYPE_Q8_0 ? PAGE_TOKENS : SEGMENT_TOKENS,
-                   job->pages[page] + job->layout.values + offset, end - first,
-                   job->ahead_of_values[page] + offset, sums);
+                   strip_panel(type, job->pages[page] + job->layout.values, job->layout.padded_size,
+                               PAGE_TOKENS, element, first),
+                   end - first, job->ahead_of_values[page] + offset, sums);
     }
     UNROLLED
     for (int i = 0; i < count * SIDES; i++)

@@ -27,17 +27,22 @@ INLINE vfloat load_elements(tensor_type type, const uint8_t *from)
     }
 }
 
+/* Where a panel's two sides are, at its first step. */
+typedef struct {
+    const uint8_t *sides[SIDES];
+    size_t step_bytes;
+} float_panel;
+
 /* sums[row] += inputs[row][i] * panel[i], for each i below `depth` in turn. Memory from `ahead`
  * is prefetched at the rate at which the panel is read. */
 INLINE void float_tile(tensor_type type, int rows, const float *inputs, size_t input_stride,
-                       const uint8_t *panel, size_t depth, const uint8_t *ahead,
-                       vfloat sums[][SIDES])
+                       float_panel panel, size_t depth, const uint8_t *ahead, vfloat sums[][SIDES])
 {
     size_t side_bytes = LANES * element_bytes(type);
     UNROLLED_TWICE
     for (size_t i = 0; i < depth; i++) {
-        vfloat left = load_elements(type, panel + i * SIDES * side_bytes);
-        vfloat right = load_elements(type, panel + (i * SIDES + 1) * side_bytes);
+        vfloat left = load_elements(type, panel.sides[0] + i * panel.step_bytes);
+        vfloat right = load_elements(type, panel.sides[1] + i * panel.step_bytes);
         UNROLLED
         for (size_t line = 0; line < SIDES * side_bytes; line += LINE_BYTES)
             __builtin_prefetch(ahead + i * SIDES * side_bytes + line, 0, 2);
@@ -72,7 +77,9 @@ INLINE void add_float_chunk(int tokens, tensor_type type, const uint8_t *panel, 
                             const float *inputs, float *sums)
 {
     vfloat chunk[FLOAT_TILE_ROWS][SIDES] = {0};
-    float_tile(type, tokens, inputs, CHUNK_VALUES, panel, depth, panel + PREFETCH_BYTES, chunk);
+    size_t side_bytes = LANES * element_bytes(type);
+    float_panel sides = {{panel, panel + side_bytes}, SIDES * side_bytes};
+    float_tile(type, tokens, inputs, CHUNK_VALUES, sides, depth, panel + PREFETCH_BYTES, chunk);
     UNROLLED
     for (int i = 0; i < tokens * SIDES; i++)
         vfloat_store(sums + i * LANES, vfloat_load(sums + i * LANES) + chunk[i / SIDES][i % SIDES]);

@@ -59,12 +59,17 @@ typedef struct {
 } segment_job;
 
 /* A partial result is the highest score, the sum of exp(score - highest), and then the values
- * under those weights, as many as the layout's padded value size. */
+ * under those weights. */
 enum {
     PARTIAL_HIGHEST,
     PARTIAL_TOTAL,
     PARTIAL_VALUES = 8
 };
+
+static inline size_t partial_floats(size_t value_size)
+{
+    return PARTIAL_VALUES + round_up(value_size, PANEL_MAX_ROWS);
+}
 
 /* A row_norm whose vectors are floats. */
 typedef struct {
@@ -105,5 +110,6 @@ typedef struct {
 
 extern const cpu_kernels portable_kernels;
 extern const cpu_kernels avx2_kernels;
+extern const cpu_kernels avxvnni_kernels;
 extern const cpu_kernels avx512_kernels;
 extern const cpu_kernels neon_kernels;

@@ -13,14 +13,13 @@ static uint32_t scales_bytes(kv_type type, uint32_t size)
     return type == KV_Q8_0 ? (uint32_t)divide_up(size, KV_SCALE_VALUES) * PAGE_TOKENS * 2 : 0;
 }
 
-kv_layout kv_layout_of(kv_shape shape, uint32_t width, kv_type key_type, kv_type value_type)
+kv_layout kv_layout_of(kv_shape shape, kv_type key_type, kv_type value_type)
 {
     kv_layout layout = {.key_type = key_type,
                         .value_type = value_type,
-                        .width = width,
                         .key_size = shape.key_size,
                         .value_size = shape.value_size,
-                        .padded_size = (uint32_t)round_up(shape.value_size, width)};
+                        .padded_size = (uint32_t)round_up(shape.value_size, STRIP_LANES)};
     layout.key_scales = shape.key_size * PAGE_TOKENS * element_bytes(key_type);
     layout.values = layout.key_scales + scales_bytes(key_type, shape.key_size);
     layout.value_scales =
@@ -30,6 +29,7 @@ kv_layout kv_layout_of(kv_shape shape, uint32_t width, kv_type key_type, kv_type
 }
 
 typedef union {
+    float floats[MAX_HEAD_SIZE];
     uint16_t halves[MAX_HEAD_SIZE];
     uint8_t bytes[MAX_HEAD_SIZE];
 } stored_head;
@@ -38,6 +38,11 @@ typedef union {
 static void convert(kv_type type, const float *restrict head, size_t size, size_t padded_size,
                     stored_head *restrict stored, uint8_t *slot_scales)
 {
+    if (type == KV_F32) {
+        memcpy(stored->floats, head, size * sizeof *head);
+        memset(stored->floats + size, 0, (padded_size - size) * sizeof *head);
+        return;
+    }
     if (type == KV_F16) {
         for (size_t i = 0; i < size; i++)
             stored->halves[i] = float_to_half(float_saturate_as_half(head[i]));
@@ -56,26 +61,38 @@ static void convert(kv_type type, const float *restrict head, size_t size, size_
     }
 }
 
+INLINE void scatter(size_t bytes, const stored_head *restrict key, size_t size,
+                    uint8_t *restrict lane)
+{
+    for (size_t i = 0; i < size; i++)
+        memcpy(lane + i * STRIP_LANES * bytes, (const uint8_t *)key + i * bytes, bytes);
+}
+
+INLINE void cut(size_t bytes, const stored_head *restrict value, size_t size, uint8_t *restrict row)
+{
+    for (size_t at = 0; at < size; at += STRIP_LANES)
+        memcpy(row + at * PAGE_TOKENS * bytes, (const uint8_t *)value + at * bytes,
+               STRIP_LANES * bytes);
+}
+
+/* Calls `function` with the size of the type's elements as a constant. */
+#define WITH_ELEMENT_BYTES(type, function, ...)    \
+    ((type) == KV_F32   ? function(4, __VA_ARGS__) \
+     : (type) == KV_F16 ? function(2, __VA_ARGS__) \
+                        : function(1, __VA_ARGS__))
+
 void kv_page_write(const kv_layout *layout, uint8_t *part, uint32_t slot, const float *key,
                    const float *value)
 {
-    size_t width = layout->width;
     size_t size = layout->key_size;
     stored_head stored;
-
     convert(layout->key_type, key, size, size, &stored, part + layout->key_scales + 2 * slot);
-    size_t lane = slot / width * size * width + slot % width;
-    for (size_t i = 0; i < size; i++) {
-        if (layout->key_type == KV_F16)
-            memcpy(part + 2 * (lane + i * width), &stored.halves[i], 2);
-        else
-            part[lane + i * width] = stored.bytes[i];
-    }
+    size_t lane = slot / STRIP_LANES * size * STRIP_LANES + slot % STRIP_LANES;
+    WITH_ELEMENT_BYTES(layout->key_type, scatter, &stored, size,
+                       part + lane * element_bytes(layout->key_type));
 
     convert(layout->value_type, value, layout->value_size, layout->padded_size, &stored,
             part + layout->value_scales + 2 * slot);
-    size_t bytes = element_bytes(layout->value_type);
-    for (size_t at = 0; at < layout->padded_size; at += width)
-        memcpy(part + layout->values + (at * PAGE_TOKENS + slot * width) * bytes,
-               (const uint8_t *)&stored + at * bytes, width * bytes);
+    size_t row = layout->values + (size_t)slot * STRIP_LANES * element_bytes(layout->value_type);
+    WITH_ELEMENT_BYTES(layout->value_type, cut, &stored, layout->padded_size, part + row);
 }

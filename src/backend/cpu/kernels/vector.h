@@ -1,5 +1,7 @@
 /* Vectors of LANES 32-bit lanes, with C's operators. An instruction set defines LANES and the two
- * DOT_ flags, includes this, defines the operations declared below, and then includes table.h. */
+ * DOT_ flags, includes this, defines the operations declared below, and then includes table.h.
+ *
+ * Every instruction set gives the same bits, so LANES may decide no order of float arithmetic. */
 #pragma once
 
 #include "backend/cpu/kernels/kernels.h"
@@ -74,15 +76,25 @@ INLINE vfloat vfloat_select(vint mask, vfloat if_true, vfloat if_false)
     return (vfloat)((mask & (vint)if_true) | (~mask & (vint)if_false));
 }
 
-INLINE float vfloat_sum(vfloat vector)
+/* A sum along a row is first this many sums, each of every so-manyth element... */
+#define SUM_LANES 16
+#define SUM_VECTORS (SUM_LANES / LANES)
+
+/* ...which are then folded in halves. */
+INLINE float lanes_sum(const vfloat vectors[SUM_VECTORS])
 {
-    float sum = vector[0];
-    for (int lane = 1; lane < LANES; lane++)
-        sum += vector[lane];
-    return sum;
+    float sums[SUM_LANES];
+    memcpy(sums, vectors, sizeof sums);
+    UNROLLED
+    for (int half = SUM_LANES / 2; half > 0; half /= 2) {
+        UNROLLED
+        for (int lane = 0; lane < half; lane++)
+            sums[lane] += sums[lane + half];
+    }
+    return sums[0];
 }
 
-/* a * b + c, fused where the instruction set can. */
+/* a * b + c, rounded once. */
 INLINE vfloat vfloat_fma(vfloat a, vfloat b, vfloat c);
 INLINE vfloat vfloat_max(vfloat a, vfloat b);
 INLINE vfloat vfloat_load_f16(const uint8_t *from);

@@ -285,9 +285,8 @@ static scratch_size scratch(const workspace *space, const op *current, uint32_t 
     (void)space;
     const attend_op *attend = &current->attend;
     size_t queries = (size_t)tile_rows(attend) * (attend->heads / attend->kv_heads);
-    size_t partial_floats = PARTIAL_VALUES + round_up(attend->value_size, PANEL_MAX_ROWS);
     return (scratch_size){tiles_bytes(rows) + SPLIT_BYTES,
-                          2 * queries * partial_floats * sizeof(float)};
+                          2 * queries * partial_floats(attend->value_size) * sizeof(float)};
 }
 
 static attention_plan plan_start(const workspace *space, const op *current)
@@ -305,7 +304,7 @@ static attention_plan plan_start(const workspace *space, const op *current)
                             .key_norm = norm_load(space, attend->key_norm),
                             .value_norm = norm_load(space, attend->value_norm),
                             .sinks = weight_set_vector(&space->weights, attend->sinks),
-                            .partial_floats = PARTIAL_VALUES + layout.padded_size,
+                            .partial_floats = partial_floats(attend->value_size),
                             .tiles = (tile *)space->shared};
 }
 

@@ -3,15 +3,30 @@
 #define DOT_IS_NARROW true
 #define DOT_TAKES_SIGNED_CODES false
 #include "backend/cpu/kernels/vector.h"
+#include "backend/cpu/portable/software_fma.h"
 #include "format/half.h"
 
 typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
 typedef uint8_t vbyte __attribute__((vector_size(4 * LANES)));
 
+#if defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+
 INLINE vfloat vfloat_fma(vfloat a, vfloat b, vfloat c)
 {
-    return a * b + c;
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++)
+        c[lane] = __builtin_fmaf(a[lane], b[lane], c[lane]);
+    return c;
 }
+
+#else
+
+INLINE vfloat vfloat_fma(vfloat a, vfloat b, vfloat c)
+{
+    return software_fma(a, b, c);
+}
+
+#endif
 
 INLINE vfloat vfloat_max(vfloat a, vfloat b)
 {
