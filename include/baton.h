@@ -362,6 +362,10 @@ typedef struct {
     double prefill_ms;
     double decode_ms;
     uint32_t longest_sequence;
+    /* These three stay 0 for a model that is split into stages. */
+    uint64_t barriers; /* Parallel loops, at the end of which the threads wait for each other. */
+    double busy_ms;    /* Spent on steps, from planning to delivering their tokens... */
+    double serial_ms;  /* ...and the part of it outside those loops. */
 } baton_engine_status;
 
 typedef enum {

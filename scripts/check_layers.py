@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 
 # Every folder of src/. Each may use itself and those before it.
 ENGINE_AND_BELOW = """
-    base base/os
+    base base/os base/threads
     format
     text/json_schema text/tokenizer text/jinja/values text/jinja
     text/grammar/term text/grammar/tokens text/grammar/schema text/grammar/ebnf text/grammar

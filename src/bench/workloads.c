@@ -298,6 +298,44 @@ static bool run_schema_sampled(session *self, uint32_t count)
     return schema_compare(self, count, 1);
 }
 
+/* Over the steps from the last stream's first token to the first stream's end, which only decode.
+ */
+static bool serial_measure(session *self, uint32_t count, float temperature)
+{
+    bench_client *client = self->client;
+    if (!client->status)
+        return error_invalid(self->error, "workloads", "needs a model, not a server");
+    bool ok = true;
+    self->temperature = temperature;
+    for (uint32_t i = 0; ok && i < count; i++)
+        ok = stream_start(self, 0, SHORT_TOKENS, self->plan->options.reply_tokens);
+    self->temperature = 0;
+    for (uint32_t i = 0; ok && i < count; i++)
+        ok = stream_await(self, &self->streams[i], 1);
+    baton_engine_status before, after;
+    client->status(client, &before);
+    ok = ok && stream_finish(self, self->streams);
+    client->status(client, &after);
+    if (!ok || !streams_finish(self))
+        return false;
+    double steps = after.busy_ms > before.busy_ms ? (double)(after.steps - before.steps) : NAN;
+    double serial_ms = after.serial_ms - before.serial_ms;
+    record(self, FIGURE_BARRIERS, (double)(after.barriers - before.barriers) / steps);
+    record(self, FIGURE_SERIAL_TIME, serial_ms * 1e3 / steps);
+    record(self, FIGURE_SERIAL_SHARE, 100 * serial_ms / (after.busy_ms - before.busy_ms));
+    return true;
+}
+
+static bool run_serial(session *self, uint32_t count)
+{
+    return serial_measure(self, count, 0);
+}
+
+static bool run_serial_sampled(session *self, uint32_t count)
+{
+    return serial_measure(self, count, 1);
+}
+
 static const struct workload {
     const char *name;
     bool (*run)(session *self, uint32_t size);
@@ -314,6 +352,8 @@ static const struct workload {
     {"pause", run_pause, 2048, LONGEST_PROMPT, 2},
     {"schema", run_schema, 1, BENCH_MOST_STREAMS, 0},
     {"schema-sampled", run_schema_sampled, 1, BENCH_MOST_STREAMS, 0},
+    {"serial", run_serial, 1, BENCH_MOST_STREAMS, 0},
+    {"serial-sampled", run_serial_sampled, 1, BENCH_MOST_STREAMS, 0},
 };
 
 /* ---- Plans ---- */
@@ -330,9 +370,10 @@ static bool task_parse(bench_task *task, const char *text, baton_error *error)
     const struct workload *kind = workloads;
     while (strlen(kind->name) != name_length || memcmp(kind->name, text, name_length) != 0) {
         if (++kind == workloads + COUNT_OF(workloads))
-            return error_invalid(error, "workloads",
-                                 "'%.*s' is not one of memory,%s,schema,schema-sampled",
-                                 (int)name_length, text, BENCH_SERVER_WORKLOADS);
+            return error_invalid(
+                error, "workloads",
+                "'%.*s' is not one of memory,%s,schema,schema-sampled,serial,serial-sampled",
+                (int)name_length, text, BENCH_SERVER_WORKLOADS);
     }
     unsigned long size = kind->default_size;
     if (name_length < length) {

@@ -38,8 +38,8 @@ typedef struct {
     head_place head;
     step_limits limits;
     uint32_t threads;
-    /* NULL, or that many threads of the caller's, for the CPU backend to use in place of its own.
-     * They do not obey `abandon`. */
+    /* That many threads for the CPU backend, which do not obey `abandon`. With NULL it starts its
+     * own, which have the caller's priority and take no turns with the rest of the process. */
     struct thread_pool *pool;
     kv_type key_type;
     kv_type value_type;

@@ -2,7 +2,7 @@
  * samples it, so neither does any bit of a reply. One thread at a time may call it. */
 #pragma once
 
-#include "base/thread_pool.h"
+#include "base/threads/thread_pool.h"
 #include "sample/sampler.h"
 
 typedef struct sampler_pool sampler_pool;

@@ -174,6 +174,14 @@ def test_speed_under_a_schema(tiny_model):
         assert kept == pytest.approx([100 * b / a for a, b in zip(free, held, strict=True)])
 
 
+def test_the_serial_share(tiny_model):
+    rows = figures(tiny_model, "-t", 2, "-r", 1, "-n", 1000, "-w", "serial,serial-sampled:3")
+    for workload in ["serial:1", "serial-sampled:3"]:
+        assert 4 <= rows[workload, "barriers"]["median"] <= 50
+        assert rows[workload, "serial time"]["median"] > 0
+        assert 0 < rows[workload, "serial share"]["median"] < 100
+
+
 def test_the_table_and_engine_flags(tiny_model):
     done = bench(tiny_model, "-t", 1, "-r", 2, "-w", "shared:64", "--kv-reuse", "off")
     assert re.match(r"tiny, Q8_0, cpu .*, 1 thread\n\nworkload +figure", done.stdout)

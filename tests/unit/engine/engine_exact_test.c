@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/numeric.h"
+#include "base/os/cores.h"
 #include "support/replies.h"
 #include "support/testing.h"
 
@@ -91,6 +92,27 @@ static void in_company_at_any_chunk_size_and_thread_count(void **state)
         assert_in_range(status.steps, MAX(status.prompt_tokens / chunks[i], 46) - 6,
                         status.prompt_tokens / chunks[i] + 6 + 40);
         baton_close(engine);
+    }
+}
+
+static void two_engines_work_at_once(void **state)
+{
+    (void)state;
+    baton_engine *engines[2];
+    baton_request *requests[2];
+    for (uint32_t i = 0; i < 2; i++) {
+        baton_options options = tiny_options();
+        options.threads = i ? cores_usable() + 2 : 2; /* Too many to run side by side. */
+        engines[i] = engine_start(options);
+    }
+    for (uint32_t i = 0; i < 2; i++)
+        requests[i] = request_start(engines[i], params_of(engines[i], i, 0, 600, 200));
+    for (uint32_t i = 0; i < 2; i++) {
+        expect_exact(requests[i], params_of(engines[i], i, 0, 600, 200));
+        baton_engine_status status = status_of(engines[i]);
+        assert_true(status.barriers > status.steps);
+        assert_true(status.serial_ms > 0 && status.serial_ms < status.busy_ms);
+        baton_close(engines[i]);
     }
 }
 
@@ -356,6 +378,7 @@ int main(void)
         cmocka_unit_test(the_comparison_sees_one_early_token_and_the_seed),
         cmocka_unit_test(each_kv_type_changes_the_bits_and_the_size),
         cmocka_unit_test(in_company_at_any_chunk_size_and_thread_count),
+        cmocka_unit_test(two_engines_work_at_once),
         cmocka_unit_test(more_than_64_streams_decode_in_one_step),
         cmocka_unit_test(cold_warm_and_half_cached),
         cmocka_unit_test(a_prefix_in_progress_is_computed_once),
