@@ -89,7 +89,7 @@ test-programs:
 	@$(COMPILE)
 
 test-threads: BUILD = build-thread
-test-threads: TESTS = race|thread_pool|backend|recurrent|engine
+test-threads: TESTS = race|thread_pool|parallel_loop|sampler_pool|backend|recurrent|engine
 test-threads: .venv/installed
 	@scripts/install-packages build test fuzz
 	@$(CONFIGURE) -DBATON_TESTS=ON -DBATON_SANITIZE=thread -DBATON_GGML=OFF

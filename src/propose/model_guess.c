@@ -25,7 +25,7 @@ bool model_guess_add(proposal *query, baton_token *tokens, const float *logits, 
     baton_token token;
     float logprob;
     if (!sampler_pick(subject->rules, scratch, logits, &history, &token, error) ||
-        !logprobs_compute(logits, size, token, &logprob, NULL, 0, error))
+        !logprobs_compute(NULL, logits, size, token, &logprob, NULL, 0, error))
         return false;
     uint8_t grade = (uint8_t)fminf(exp_f32(logprob) * CONFIDENCE_GRADES, CONFIDENCE_GRADES - 1);
     tokens[history.count] = token;

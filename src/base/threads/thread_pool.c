@@ -230,9 +230,8 @@ static void turn_await(thread_pool *pool)
 
 /* ---- Loops ---- */
 
-static void loop_run(thread_pool *pool, uint32_t count, thread_task *task, void *context)
+static void loop_finish(thread_pool *pool)
 {
-    parallel_loop_start(pool->loop, count, task, context, pool->abandon);
     if (pool->has_sleepers)
         sleepers_wake(pool);
     while (!parallel_loop_work(pool->loop, parallel_loop_number(pool->loop), 0, &pool->lacks_turn))
@@ -258,8 +257,13 @@ void thread_pool_run(thread_pool *pool, uint32_t count, thread_task *task, void 
         loop_run_alone(pool, count, task, context);
         return;
     }
-    double start_ms = clock_ms();
-    (pool->threads == 1 ? loop_run_alone : loop_run)(pool, count, task, context);
+    if (pool->threads > 1)
+        parallel_loop_start(pool->loop, count, task, context, pool->abandon);
+    double start_ms = clock_ms(); /* While the news travels. */
+    if (pool->threads > 1)
+        loop_finish(pool);
+    else
+        loop_run_alone(pool, count, task, context);
     pool->totals.loops++;
     pool->totals.ms += clock_ms() - start_ms;
 }

@@ -98,7 +98,8 @@ static bool samplers_open(engine_loop *loop, baton_error *error)
             return false;
         thread_pool_stop_spinning(threads);
     }
-    loop->samplers = sampler_pool_create(threads, info->slots, info->vocabulary_size);
+    loop->samplers =
+        sampler_pool_create(threads, info->slots, info->vocabulary_size, !loop->config->stages);
     return loop->samplers || error_no_memory(error);
 }
 
