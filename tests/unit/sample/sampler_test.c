@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/logarithm.h"
+#include "base/elementary.h"
 #include "base/numeric.h"
 #include "base/sampling_settings.h"
 #include "sample/logprobs.h"
