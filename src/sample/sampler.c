@@ -334,7 +334,17 @@ static float list_best(sampler_scratch *scratch, uint32_t size, uint32_t limit)
     uint32_t block_count = (uint32_t)divide_up(size, BLOCK_SIZE);
     row_parts_run(tokens->threads, size, part_find_peaks,
                   &(row_pair){scratch->peaks, scratch->scores});
+    float peak = row_peak(scratch->peaks, block_count);
     blocks->count = tokens->count = 0;
+    if (limit == 1 && isfinite(peak)) {
+        uint32_t id = 0;
+        while (scratch->peaks[id / BLOCK_SIZE] != peak)
+            id += BLOCK_SIZE;
+        while (scratch->scores[id] != peak)
+            id++;
+        shortlist_add(tokens, id, 1);
+        return peak;
+    }
     if (limit < block_count) {
         shortlist_add(blocks, 0, block_count);
         shortlist_keep_best(blocks, scratch->peaks, limit);
@@ -347,7 +357,7 @@ static float list_best(sampler_scratch *scratch, uint32_t size, uint32_t limit)
     }
     if (limit < tokens->count)
         shortlist_keep_best(tokens, scratch->scores, limit);
-    return row_peak(scratch->peaks, block_count);
+    return peak;
 }
 
 /* From 0 up to 1. The odd constant keeps zeros away from mix64's fixed point. Each position has a
