@@ -152,13 +152,13 @@ static void bind_memory(const core_plan *plan, void *memory, size_t bytes, uint3
 {
     const hwloc_plan *self = (const hwloc_plan *)plan;
     uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
-    uintptr_t start = (uintptr_t)memory / page * page;
-    uintptr_t end = ((uintptr_t)memory + bytes) / page * page;
+    size_t before = (uintptr_t)memory % page;
     hwloc_obj_t home =
         node == NODE_ANY ? NULL : hwloc_get_numanode_obj_by_os_index(self->topology, node);
-    hwloc_set_area_membind(
-        self->topology, (void *)start, end - start, home ? home->nodeset : self->nodes,
-        home ? HWLOC_MEMBIND_BIND : HWLOC_MEMBIND_INTERLEAVE, HWLOC_MEMBIND_BYNODESET);
+    hwloc_set_area_membind(self->topology, (char *)memory - before, (before + bytes) / page * page,
+                           home ? home->nodeset : self->nodes,
+                           home ? HWLOC_MEMBIND_BIND : HWLOC_MEMBIND_INTERLEAVE,
+                           HWLOC_MEMBIND_BYNODESET);
 }
 
 /* As under numactl, whose word stands. */
@@ -200,7 +200,7 @@ static bool plan_fill(hwloc_plan *self, uint64_t limit)
         return true;
     plan->cores = cores_usable_in(topology, self->allowed, limit);
     self->domains =
-        calloc((size_t)hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PU), sizeof *self->domains);
+        calloc((size_t)MAX(hwloc_bitmap_weight(self->allowed), 1), sizeof *self->domains);
     if (!self->domains ||
         !domains_find(self, plan->threads == cores_usable_in(topology, self->allowed, UINT64_MAX)))
         return false;
@@ -227,7 +227,7 @@ core_plan *core_plan_make(hwloc_topology_t topology, hwloc_const_cpuset_t allowe
     self->topology = topology;
     self->allowed = hwloc_bitmap_alloc();
     self->nodes = hwloc_bitmap_alloc();
-    self->sets = calloc(threads, sizeof *self->sets);
+    self->sets = calloc(threads, sizeof(hwloc_const_cpuset_t));
     if (self->allowed && self->nodes && self->sets &&
         (!topology || hwloc_bitmap_and(self->allowed, allowed,
                                        hwloc_topology_get_topology_cpuset(topology)) == 0) &&
@@ -248,7 +248,7 @@ core_plan *core_plan_open(uint32_t threads)
     return plan;
 }
 
-const struct hwloc_bitmap_s *core_plan_cpus(const core_plan *plan, uint32_t worker)
+const struct hwloc_bitmap_s *core_plan_cpus(const core_plan *self, uint32_t worker)
 {
-    return ((const hwloc_plan *)plan)->sets[worker];
+    return ((const hwloc_plan *)self)->sets[worker];
 }

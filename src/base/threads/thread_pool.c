@@ -3,6 +3,7 @@
  * So only a change of turns takes a lock. */
 #include "base/threads/thread_pool.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -60,6 +61,9 @@ struct team {
 };
 
 struct thread_pool {
+    struct {
+        _Alignas(CACHE_LINE) pool_totals totals;
+    }; /* It changes with every loop, so it has a line that helpers do not read. */
     team *owner;
     core_plan *plan;
     parallel_loop *loop;
@@ -67,10 +71,7 @@ struct thread_pool {
     atomic_bool never_spins;
     atomic_bool has_sleepers;
     atomic_bool lacks_turn;
-
-    /* The caller's, on a line that helpers do not read. */
-    _Alignas(CACHE_LINE) const atomic_bool *abandon;
-    pool_totals totals;
+    const atomic_bool *abandon;
 
     double turn_ends_ms; /* The team's lock guards the rest. */
     bool is_closing;
@@ -180,6 +181,7 @@ static void turn_end(thread_pool *pool)
     team *owner = pool->owner;
     for (uint32_t worker = 1; worker < pool->threads; worker++) {
         helper *each = pool->workers[worker].assigned;
+        assert(each);
         pool->workers[worker].assigned = NULL;
         each->assigned = NULL;
         each->moved = true;

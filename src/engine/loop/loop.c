@@ -114,6 +114,7 @@ static bool step_collect(engine_loop *loop, engine_state *state)
         return false;
 
     recovery_watch_files(loop->config, loop->lock, state);
+    assert(loop->oldest < loop->depth);
     const step_entry *entry = &loop->steps[loop->oldest];
     assert(loop->depth > 0);
     loop->oldest = (loop->oldest + 1) % loop->depth;

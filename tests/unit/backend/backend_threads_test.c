@@ -1,4 +1,5 @@
 /* The CPU backend on more threads, and more nodes, than this machine has. */
+#include <math.h>
 #include <string.h>
 
 #include "backend/cpu/common/weights.h"
@@ -44,7 +45,7 @@ static step *step_make(arena *memory, const tower *model, uint32_t sequences, ui
 }
 
 typedef struct {
-    float prefill[SEQUENCES][VOCABULARY], together[SEQUENCES][VOCABULARY], alone[VOCABULARY];
+    float logits[3][SEQUENCES * VOCABULARY]; /* Of a prefill, three streams and one. */
 } results;
 
 static void tower_run(arena *memory, const tower *model, uint32_t threads, results *out)
@@ -53,15 +54,13 @@ static void tower_run(arena *memory, const tower *model, uint32_t threads, resul
     backend_options options = {
         model, .end_layer = model->layer_count, .threads = threads, .pool = pool,
         .limits = {ROWS, SEQUENCES, SEQUENCES * PAGES, .recurrent_pages = 2 * SEQUENCES}};
-    baton_error error = {0};
-    backend *device = pool ? backend_open("cpu", &options, &error) : NULL;
-    if (!device ||
-        !device->run(device, step_make(memory, model, SEQUENCES, 0, LENGTH - 2), NULL,
-                     *out->prefill, &error) ||
-        !device->run(device, step_make(memory, model, SEQUENCES, LENGTH - 2, 1), NULL,
-                     *out->together, &error) ||
-        !device->run(device, step_make(memory, model, 1, LENGTH - 1, 1), NULL, out->alone, &error))
-        fail_msg("%s", error.message);
+    backend *device = pool ? backend_open("cpu", &options, NULL) : NULL;
+    require(device);
+    const step *steps[] = {step_make(memory, model, SEQUENCES, 0, LENGTH - 2),
+                           step_make(memory, model, SEQUENCES, LENGTH - 2, 1),
+                           step_make(memory, model, 1, LENGTH - 1, 1)};
+    for (size_t i = 0; i < COUNT_OF(steps); i++)
+        assert_true(device->run(device, steps[i], NULL, out->logits[i], NULL));
     device->close(device);
     thread_pool_close(pool);
 }
@@ -80,7 +79,7 @@ static void no_bit_changes_from_1_to_64_threads(void **state)
     for (size_t i = 0; i < COUNT_OF(models); i++) {
         static results expected, got;
         tower_run(&memory, models[i], 1, &expected);
-        assert_true(expected.alone[0] < expected.alone[1] || expected.alone[0] > expected.alone[1]);
+        assert_true(islessgreater(expected.logits[2][0], expected.logits[2][1]));
         for (size_t j = 0; j < COUNT_OF(counts); j++) {
             memset(&got, 0, sizeof got);
             tower_run(&memory, models[i], counts[j], &got);

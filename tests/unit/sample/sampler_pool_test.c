@@ -121,7 +121,7 @@ static void a_long_row_is_cut_up_and_gives_the_same_bits(void **state)
     for (uint32_t i = 0; i < TOP; i++)
         logits[likely[i]] = 20;
     for (uint32_t id = 0; id < LONG_ROW; id++)
-        total += exp(logits[id]);
+        total += exp((double)logits[id]);
     const baton_sampling settings[] = {
         {.temperature = 1, .top_p = 1, .repeat_penalty = 1},
         {.temperature = 1, .top_p = 0.9f, .repeat_penalty = 1},
