@@ -13,12 +13,12 @@
 #define WHOLE_TOWERS OP_KIND_COUNT
 
 static const uint64_t pinned[] = {
-    [OP_EMBED] = 0x9a705c49ed025441,   [OP_PROJECT] = 0x3910243479f37eb2,
-    [OP_GATED] = 0xbf208fa9609411f3,   [OP_COMBINE] = 0x66aef000ae5fad1d,
+    [OP_EMBED] = 0x9a705c49ed025441,   [OP_PROJECT] = 0xb08ed9f03ece213c,
+    [OP_GATED] = 0x93ab7d2b2a190822,   [OP_COMBINE] = 0x66aef000ae5fad1d,
     [OP_ATTEND] = 0xd03eb9050c33110b,  [OP_ATTEND_WHOLE] = 0x362d0bd159e26cdb,
     [OP_POOL] = 0x25c4d976e90c876d,    [OP_ROUTE] = 0x5e34e9783289ce31,
-    [OP_EXPERTS] = 0x542cb0b626aa0ed0, [OP_DELTA] = 0xa2baec2f5f7e9d20,
-    [OP_CARRY] = 0x08b53a96d57c20cc,   [WHOLE_TOWERS] = 0xc188e4c8f760560b,
+    [OP_EXPERTS] = 0xbdf7f95cca9883e7, [OP_DELTA] = 0xa2baec2f5f7e9d20,
+    [OP_CARRY] = 0x08b53a96d57c20cc,   [WHOLE_TOWERS] = 0xa75760fa93c38220,
 };
 
 enum {

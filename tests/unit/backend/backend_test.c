@@ -218,6 +218,39 @@ static void check_any_batch(scene *self, const char *device)
         check_in_company(self, device, thread_counts[i], expected);
 }
 
+/* The other sequences start with the first one's tokens and pages: one for a segment and a part,
+ * the other for two. Their last rows then run together, and so read those pages together. */
+static void check_shared_prefixes(scene *self, const char *device)
+{
+    static const uint32_t shared[SEQUENCES] = {0, 9 * PAGE_TOKENS, 16 * PAGE_TOKENS};
+    static const uint32_t ends[SEQUENCES] = {LENGTH, 530, 519};
+    size_t width = self->kind.shape.vocabulary;
+    backend *opened = open_whole(self, device, 1 + random_below(&self->random, 2));
+    const float *expected[SEQUENCES];
+    for (uint32_t i = 0; i < SEQUENCES; i++) {
+        memmove(self->tokens[i], self->tokens[0], shared[i] * sizeof(baton_token));
+        memmove(self->pages[i], self->pages[0], shared[i] / PAGE_TOKENS * sizeof(page_id));
+        test_span own = {self->tokens[i], self->pages[i], shared[i], ends[i] - shared[i],
+                         .outputs = 7};
+        expected[i] = run_step(self, opened, make_step(&self->memory, &own, 1), NULL);
+    }
+    for (uint32_t turn = 0; turn < 6; turn++) {
+        test_span spans[SEQUENCES];
+        for (uint32_t i = 0; i < SEQUENCES; i++) {
+            uint32_t own = (turn + i) % SEQUENCES;
+            uint32_t rows = turn < 3 ? 1 : 1 + random_below(&self->random, 7);
+            spans[i] =
+                (test_span){self->tokens[own], self->pages[own], ends[own] - rows, rows, rows};
+        }
+        const float *logits =
+            run_step(self, opened, make_step(&self->memory, spans, SEQUENCES), NULL);
+        for (uint32_t i = 0; i < SEQUENCES; logits += spans[i++].rows * width)
+            assert_same_rows(self, logits, expected[(turn + i) % SEQUENCES], 7 - spans[i].rows,
+                             spans[i].rows);
+    }
+    opened->close(opened);
+}
+
 static void check_stages(scene *self, const char *device)
 {
     const float *expected = run_alone(self, device, 70);
@@ -225,7 +258,7 @@ static void check_stages(scene *self, const char *device)
     for (uint32_t i = 0, first = 0; i < self->model->layer_count; i++) {
         if (!self->model->layers[i].may_end_stage)
             continue;
-        backend *stage = open_layers(self, device, 2, first, i + 1);
+        backend *stage = open_layers(self, i % 2 ? "cpu-portable" : device, 2, first, i + 1);
         first = i + 1;
         handed = run_step(self, stage, first_sequence(self, 0, 70), handed);
         stage->close(stage);
@@ -233,11 +266,12 @@ static void check_stages(scene *self, const char *device)
     assert_same_rows(self, handed, expected, 0, 70);
 }
 
-/* The first page goes by export and import; the second, part full, also by a step's copy. */
+/* They come from other kernels. The first page goes by export and import; the second, part full,
+ * also by a step's copy. */
 static void check_moved_pages(scene *self, const char *device)
 {
     const float *expected = run_alone(self, device, 70);
-    backend *source = open_whole(self, device, 1);
+    backend *source = open_whole(self, "cpu-portable", 1);
     backend *target = open_whole(self, device, 1);
     run_step(self, source, first_sequence(self, 0, 45), NULL);
     uint32_t groups = self->model->group_count;
@@ -270,6 +304,12 @@ static void batches_chunks_and_threads_change_no_bit(void **state)
 {
     (void)state;
     for_each_case(check_any_batch);
+}
+
+static void shared_prefixes_change_no_bit(void **state)
+{
+    (void)state;
+    for_each_case(check_shared_prefixes);
 }
 
 static void stages_change_no_bit(void **state)
@@ -328,6 +368,7 @@ int main(int count, char **arguments)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(towers_match_the_reference),
         cmocka_unit_test(batches_chunks_and_threads_change_no_bit),
+        cmocka_unit_test(shared_prefixes_change_no_bit),
         cmocka_unit_test(stages_change_no_bit),
         cmocka_unit_test(moving_pages_changes_no_bit),
         cmocka_unit_test(malformed_steps_are_refused),

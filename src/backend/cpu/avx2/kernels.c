@@ -7,7 +7,7 @@
  * are. It also fixes the order of the instructions. */
 INLINE __m256i pin(__m256i vector)
 {
-    __asm__ volatile("" : "+x"(vector));
+    __asm__ volatile("" : : "x"(vector));
     return vector;
 }
 
@@ -30,9 +30,11 @@ INLINE vint dot_scale(vint sums, vint factors)
     return (vint)_mm256_madd_epi16((__m256i)sums, (__m256i)factors);
 }
 
-INLINE vint dot_factors(vint word, int byte)
+INLINE vint dot_factors(vint word, int byte, bool is_signed)
 {
     vint picks = (vint){0, 4, 8, 12, 0, 4, 8, 12} * 0x01010101 + vint_of_bytes(byte);
+    if (!is_signed) /* A pick with its top bit set gives zero. */
+        return (vint)_mm256_shuffle_epi8((__m256i)word, (__m256i)((vbits)picks | 0x80008000));
     return (vint)_mm256_srai_epi16(_mm256_shuffle_epi8((__m256i)word, (__m256i)picks), 8);
 }
 

@@ -21,8 +21,9 @@ INLINE vint dot_scale(vint sums, vint factors)
     return sums * factors;
 }
 
-INLINE vint dot_factors(vint word, int byte)
+INLINE vint dot_factors(vint word, int byte, bool is_signed)
 {
+    (void)is_signed;
     return vint_signed_byte(word, byte);
 }
 

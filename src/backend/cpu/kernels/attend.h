@@ -17,40 +17,51 @@ typedef struct {
     float weights[SEGMENT_MAX_QUERIES][SEGMENT_TOKENS]; /* Scores, until the softmax. */
 } segment_state;
 
-/* The panel from lane `first` on, in strips of `steps` less the first `skipped`. A side that lies
- * beyond all `lanes` repeats the first. */
-INLINE float_panel strip_panel(tensor_type type, const uint8_t *strips, size_t lanes, size_t steps,
-                               size_t first, size_t skipped)
+/* A tile keeps to one page of positions, or to the elements that have one scale. */
+INLINE int strip_vectors(int count)
 {
-    size_t bytes = element_bytes(type);
-    const uint8_t *left =
-        strips +
-        ((first / STRIP_LANES * steps + skipped) * STRIP_LANES + first % STRIP_LANES) * bytes;
-    size_t apart = LANES < STRIP_LANES ? LANES : first + LANES < lanes ? steps * STRIP_LANES : 0;
-    return (float_panel){{left, left + apart * bytes}, STRIP_LANES * bytes};
+    return MIN(tile_vectors(count), PAGE_TOKENS / LANES);
 }
 
-/* The scores of PANEL_ROWS positions. */
-INLINE void score_panel(int count, tensor_type type, segment_state *state, uint32_t position)
+/* A tile's vectors from lane `first` on, in strips of `steps`, less the first `skipped`. A vector
+ * beyond all the `lanes` repeats the first. */
+INLINE float_columns strip_columns(int count, tensor_type type, const uint8_t *strips, size_t lanes,
+                                   size_t steps, size_t first, size_t skipped)
+{
+    size_t bytes = element_bytes(type);
+    float_columns columns = {strip_vectors(count), .step_bytes = STRIP_LANES * bytes};
+    UNROLLED
+    for (int i = 0; i < columns.count; i++) {
+        size_t strip = i * LANES / STRIP_LANES;
+        strip = first / STRIP_LANES + (first + strip * STRIP_LANES < lanes ? strip : 0);
+        columns.starts[i] = strips + ((strip * steps + skipped) * STRIP_LANES +
+                                      first % STRIP_LANES + i * LANES % STRIP_LANES) *
+                                         bytes;
+    }
+    return columns;
+}
+
+/* The scores of a tile's positions. */
+INLINE void score_tile(int count, tensor_type type, segment_state *state, uint32_t position)
 {
     const kv_layout *layout = &state->job->layout;
     const uint8_t *part = state->job->pages[position / PAGE_TOKENS];
-    const uint8_t *ahead = state->job->ahead_of_keys[position / PAGE_TOKENS];
     size_t slot = position % PAGE_TOKENS;
     size_t stretch = type == TYPE_Q8_0 ? KV_SCALE_VALUES : layout->key_size;
     for (size_t at = 0; at < layout->key_size; at += stretch) {
-        size_t offset = (slot * layout->key_size + at * PANEL_ROWS) * element_bytes(type);
-        vfloat sums[FLOAT_TILE_ROWS][SIDES] = {0};
-        float_tile(type, count, state->queries[0] + at, COUNT_OF(state->queries[0]),
-                   strip_panel(type, part, PAGE_TOKENS, layout->key_size, slot, at),
-                   MIN(stretch, layout->key_size - at), ahead + offset, sums);
+        float_columns keys =
+            strip_columns(count, type, part, PAGE_TOKENS, layout->key_size, slot, at);
+        keys.ahead = state->job->fetches ? layout->values : 0;
+        tile_floats sums = {0};
+        float_tile(type, count, state->queries[0] + at, COUNT_OF(state->queries[0]), keys,
+                   MIN(stretch, layout->key_size - at), sums);
         const uint8_t *scales = part + layout->key_scales + (at / stretch * PAGE_TOKENS + slot) * 2;
         UNROLLED
-        for (int i = 0; i < count * SIDES; i++) {
-            float *scores = state->weights[i / SIDES] + position + i % SIDES * LANES;
-            vfloat score = sums[i / SIDES][i % SIDES];
+        for (int i = 0; i < count * keys.count; i++) {
+            float *scores = state->weights[i / keys.count] + position + i % keys.count * LANES;
+            vfloat score = sums[i / keys.count][i % keys.count];
             if (type == TYPE_Q8_0)
-                score = vfloat_fma(score, vfloat_load_f16(scales + i % SIDES * LANES * 2),
+                score = vfloat_fma(score, vfloat_load_f16(scales + i % keys.count * LANES * 2),
                                    at ? vfloat_load(scores) : (vfloat){0});
             vfloat_store(scores, score);
         }
@@ -59,8 +70,9 @@ INLINE void score_panel(int count, tensor_type type, segment_state *state, uint3
 
 INLINE void score_segment(int count, tensor_type type, segment_state *state)
 {
-    for (uint32_t at = state->first / PANEL_ROWS * PANEL_ROWS; at < state->end; at += PANEL_ROWS)
-        score_panel(count, type, state, at);
+    uint32_t width = (uint32_t)strip_vectors(count) * LANES;
+    for (uint32_t at = state->first / width * width; at < state->end; at += width)
+        score_tile(count, type, state, at);
 }
 
 static void add_biases(const segment_job *job, uint32_t query, float *restrict scores)
@@ -118,11 +130,12 @@ static void softmax(segment_state *state, uint32_t query)
     state->job->queries[query].partial[PARTIAL_TOTAL] = lanes_sum(totals);
 }
 
-/* PANEL_ROWS elements of the weighted values. */
-INLINE void weigh_panel(int count, tensor_type type, const segment_state *state, size_t element)
+/* A tile's elements of the weighted values. */
+INLINE void weigh_tile(int count, tensor_type type, const segment_state *state, size_t element)
 {
     const segment_job *job = state->job;
-    vfloat sums[FLOAT_TILE_ROWS][SIDES] = {0};
+    int vectors = strip_vectors(count);
+    tile_floats sums = {0};
     for (size_t page = state->first / PAGE_TOKENS; page * PAGE_TOKENS < state->end; page++) {
         size_t start = page * PAGE_TOKENS;
         size_t first = MAX(state->first, start) - start;
@@ -140,22 +153,25 @@ INLINE void weigh_panel(int count, tensor_type type, const segment_state *state,
             }
             weights = scaled[0];
         }
-        size_t offset = (element * PAGE_TOKENS + first * PANEL_ROWS) * element_bytes(type);
+        const uint8_t *strips = job->pages[page] + job->layout.values;
+        float_columns values = strip_columns(count, type, strips, job->layout.padded_size,
+                                             PAGE_TOKENS, element, first);
+        values.ahead = job->fetches ? job->next_pages[page] - strips : 0;
         float_tile(type, count, weights + first, type == TYPE_Q8_0 ? PAGE_TOKENS : SEGMENT_TOKENS,
-                   strip_panel(type, job->pages[page] + job->layout.values, job->layout.padded_size,
-                               PAGE_TOKENS, element, first),
-                   end - first, job->ahead_of_values[page] + offset, sums);
+                   values, end - first, sums);
     }
     UNROLLED
-    for (int i = 0; i < count * SIDES; i++)
-        vfloat_store(job->queries[i / SIDES].partial + PARTIAL_VALUES + element + i % SIDES * LANES,
-                     sums[i / SIDES][i % SIDES]);
+    for (int i = 0; i < count * vectors; i++)
+        vfloat_store(job->queries[i / vectors].partial + PARTIAL_VALUES + element +
+                         i % vectors * LANES,
+                     sums[i / vectors][i % vectors]);
 }
 
 INLINE void weigh_segment(int count, tensor_type type, const segment_state *state)
 {
-    for (size_t element = 0; element < state->job->layout.padded_size; element += PANEL_ROWS)
-        weigh_panel(count, type, state, element);
+    for (size_t element = 0; element < state->job->layout.padded_size;
+         element += (size_t)strip_vectors(count) * LANES)
+        weigh_tile(count, type, state, element);
 }
 
 static void attend_segment(const segment_job *job)

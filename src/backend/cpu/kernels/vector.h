@@ -14,6 +14,8 @@
 typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef int32_t vint __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vushort __attribute__((vector_size(4 * LANES)));
+typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vlane_shorts __attribute__((vector_size(2 * LANES)));
 typedef uint32_t vbits __attribute__((vector_size(4 * LANES)));
 
 INLINE vfloat vfloat_load(const float *from)
@@ -107,13 +109,14 @@ INLINE vint vint_look_up(const uint8_t table[16], vint indexes);
 INLINE vint pair_dot_add(vint sums, vint a, vint b);
 
 /* Adds to each lane of both sides the dot product of four codes and four signed values. The codes
- * are unsigned unless DOT_TAKES_SIGNED_CODES. With DOT_IS_NARROW, codes are below 128, and a lane
- * is kept as two 16-bit sums that may wrap on the way but must end in range. */
+ * are unsigned unless DOT_TAKES_SIGNED_CODES. With DOT_IS_NARROW, a lane is kept as two 16-bit
+ * sums. They may wrap on the way, but each pair of products and each finished sum must be in range.
+ */
 INLINE void dot_add(vint sums[SIDES], const vint codes[SIDES], vint values);
 /* Each lane's finished sum times a factor, as a 32-bit integer. */
 INLINE vint dot_scale(vint sums, vint factors);
-/* The factors that are one signed byte of each lane. */
-INLINE vint dot_factors(vint word, int byte);
+/* The factors that are one byte of each lane, which is below 128 unless it `is_signed`. */
+INLINE vint dot_factors(vint word, int byte, bool is_signed);
 
 /* exp_f32 in each lane. */
 INLINE vfloat vfloat_exp(vfloat x)

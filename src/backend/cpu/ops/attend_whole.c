@@ -99,8 +99,7 @@ static void attend_block(void *context, uint32_t task, uint32_t worker)
     segment_job job = {
         .layout = plan->layout, .scale = attend->scale, .bias_reach = attend->bias.reach};
     for (size_t i = 0; i < SEGMENT_PAGES; i++)
-        job.pages[i] = job.ahead_of_keys[i] = job.ahead_of_values[i] =
-            pages + i * plan->layout.bytes;
+        job.pages[i] = pages + i * plan->layout.bytes;
 
     uint32_t first = row_range(plan, queries.first_row).first;
     uint32_t end = row_range(plan, queries.first_row + queries.rows - 1).end;

@@ -6,7 +6,6 @@
 #include "backend/cpu/portable/software_fma.h"
 #include "format/half.h"
 
-typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
 typedef uint8_t vbyte __attribute__((vector_size(4 * LANES)));
 
 #if defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__ARM_FEATURE_FMA)
@@ -84,7 +83,7 @@ INLINE void dot_add(vint sums[SIDES], const vint codes[SIDES], vint values)
     UNROLLED
     for (int side = 0; side < SIDES; side++) {
         vshort even = ((vshort)codes[side] & 0xFF) * ((vshort)((vushort)values << 8) >> 8);
-        vshort odd = ((vshort)codes[side] >> 8) * ((vshort)values >> 8);
+        vshort odd = (vshort)((vushort)codes[side] >> 8) * ((vshort)values >> 8);
         sums[side] = (vint)((vushort)sums[side] + (vushort)even + (vushort)odd);
     }
 }
@@ -94,8 +93,9 @@ INLINE vint dot_scale(vint sums, vint factors)
     return ((vint_shift(sums, -16) >> 16) + (sums >> 16)) * factors;
 }
 
-INLINE vint dot_factors(vint word, int byte)
+INLINE vint dot_factors(vint word, int byte, bool is_signed)
 {
+    (void)is_signed;
     return vint_signed_byte(word, byte);
 }
 
