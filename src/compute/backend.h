@@ -19,10 +19,45 @@
 typedef enum {
     KV_F16 = BATON_KV_F16,
     KV_Q8_0 = BATON_KV_Q8_0,
+    KV_Q4_0 = BATON_KV_Q4_0,
     KV_F32 = 32, /* Never in the pool: only for attention that stores nothing. */
 } kv_type;
 
-#define KV_SCALE_VALUES 32 /* In KV_Q8_0, this many of a head's elements share a scale. */
+#define KV_SCALE_VALUES 32 /* This many of a head's elements make a block, with one scale. */
+
+/* The type of its elements, or of its blocks. */
+static inline tensor_type kv_tensor_type(kv_type type)
+{
+    return type == KV_F16    ? TYPE_F16
+           : type == KV_Q8_0 ? TYPE_Q8_0
+           : type == KV_Q4_0 ? TYPE_Q4_0
+                             : TYPE_F32;
+}
+
+static inline bool kv_has_blocks(kv_type type)
+{
+    return type == KV_Q8_0 || type == KV_Q4_0;
+}
+
+/* A few large elements would leave the others no bits, so such heads are stored after
+ * hadamard_rotate. Queries are rotated to match the keys, and outputs are rotated back. */
+static inline bool kv_is_rotated(kv_type type)
+{
+    return type == KV_Q4_0;
+}
+
+/* Of a head's elements, without their scales. */
+static inline size_t kv_element_bytes(kv_type type, size_t size)
+{
+    return type == KV_Q4_0   ? round_up(size, KV_SCALE_VALUES) / 2
+           : type == KV_Q8_0 ? size
+                             : type_bytes(kv_tensor_type(type), size);
+}
+
+static inline size_t kv_scale_bytes(kv_type type, size_t size)
+{
+    return kv_has_blocks(type) ? divide_up(size, KV_SCALE_VALUES) * sizeof(uint16_t) : 0;
+}
 
 /* In a pipeline the head runs where the logits are wanted, which is not where the layers end. */
 typedef enum {

@@ -59,8 +59,8 @@ static bool setup_is_sound(const wire_setup *setup)
     return setup->timeout_ms > 0 && isfinite(setup->timeout_ms) && setup->limits.rows <= MAX_ROWS &&
            setup->limits.outputs <= setup->limits.rows &&
            setup->reading.quant <= BATON_QUANT_Q4_0 &&
-           setup->reading.pooling <= BATON_POOLING_NONE && setup->reading.key_type <= KV_Q8_0 &&
-           setup->reading.value_type <= KV_Q8_0 && IS_TEXT(setup->reading.overrides);
+           setup->reading.pooling <= BATON_POOLING_NONE && setup->reading.key_type <= KV_Q4_0 &&
+           setup->reading.value_type <= KV_Q4_0 && IS_TEXT(setup->reading.overrides);
 }
 
 const wire_setup *wire_setup_read(const message *item, baton_error *error)

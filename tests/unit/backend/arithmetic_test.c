@@ -13,12 +13,12 @@
 #define WHOLE_TOWERS OP_KIND_COUNT
 
 static const uint64_t pinned[] = {
-    [OP_EMBED] = 0x9a705c49ed025441,   [OP_PROJECT] = 0xb08ed9f03ece213c,
-    [OP_GATED] = 0x93ab7d2b2a190822,   [OP_COMBINE] = 0x66aef000ae5fad1d,
-    [OP_ATTEND] = 0xd03eb9050c33110b,  [OP_ATTEND_WHOLE] = 0x362d0bd159e26cdb,
-    [OP_POOL] = 0x25c4d976e90c876d,    [OP_ROUTE] = 0x5e34e9783289ce31,
-    [OP_EXPERTS] = 0xbdf7f95cca9883e7, [OP_DELTA] = 0xa2baec2f5f7e9d20,
-    [OP_CARRY] = 0x08b53a96d57c20cc,   [WHOLE_TOWERS] = 0xa75760fa93c38220,
+    [OP_EMBED] = 0x37388f79ac822c38,   [OP_PROJECT] = 0x1c54f823d3e9b58c,
+    [OP_GATED] = 0x08d84e516cb00439,   [OP_COMBINE] = 0x963ef2fd506fae16,
+    [OP_ATTEND] = 0x4e50ef48242e9e51,  [OP_ATTEND_WHOLE] = 0x20ef8219538a6dbb,
+    [OP_POOL] = 0x7cac066766008ef5,    [OP_ROUTE] = 0x4dc869779915b0a2,
+    [OP_EXPERTS] = 0x5b7eb808f605c903, [OP_DELTA] = 0x81f7ef76d31bb24c,
+    [OP_CARRY] = 0x082f0982acd4b140,   [WHOLE_TOWERS] = 0xbb7352d49a46f6ec,
 };
 
 enum {
@@ -32,7 +32,6 @@ enum {
 
 typedef struct {
     arena memory;
-    random_source random;
     const char *device;
     kv_type key_type;
     kv_type value_type;
@@ -49,10 +48,11 @@ static void *take(scene *self, size_t bytes)
 /* Of every row's result, and of the state that is left. */
 static void tower_hash(scene *self, const tower *shape, uint32_t rows, uint64_t *hash)
 {
+    random_source random = {rows};
     baton_token tokens[LENGTH];
     page_id pages[PAGES];
     for (uint32_t i = 0; i < LENGTH; i++) {
-        tokens[i] = (baton_token)random_below(&self->random, VOCABULARY);
+        tokens[i] = (baton_token)random_below(&random, VOCABULARY);
         pages[i / PAGE_TOKENS] = i / PAGE_TOKENS;
     }
     backend_options options = {.tower = shape,
@@ -114,9 +114,10 @@ static value_id output_of(const op *item)
  * need the op before them, for its ids. */
 static void op_hash(scene *self, tower alone, uint32_t group, const op *item)
 {
+    random_source random = {1};
     op inputs[TOWER_MAX_VALUES];
     for (value_id value = 0; value < alone.value_count; value++) {
-        const weight *table = random_weight(&self->memory, &self->random, TYPE_F32, VOCABULARY,
+        const weight *table = random_weight(&self->memory, &random, TYPE_F32, VOCABULARY,
                                             alone.value_widths[value], 3);
         inputs[value] = (op){OP_EMBED, .embed = {table, .output = value}};
     }
@@ -152,7 +153,7 @@ static void weight_types_hash(scene *self)
     tower shape = {.value_widths = {512, 37}, .value_count = 2, .group_count = 1};
     for (size_t i = 0; i < COUNT_OF(types) + COUNT_OF(on_load); i++) {
         tensor_type type = i < COUNT_OF(types) ? types[i] : TYPE_BF16;
-        weight *matrix = random_weight(&self->memory, &self->random, type, 37, 512, 1);
+        weight *matrix = random_weight(&self->memory, &(random_source){i}, type, 37, 512, 1);
         matrix->run_type = i < COUNT_OF(types) ? type : on_load[i - COUNT_OF(types)];
         op_hash(self, shape, 0,
                 &(op){OP_PROJECT, .project = {.part_count = 1, .parts = {{matrix, .output = 1}}}});
@@ -164,7 +165,8 @@ static void weight_types_hash(scene *self)
 static void activations_hash(scene *self)
 {
     tower shape = {.value_widths = {75, 75}, .value_count = 2, .group_count = 1};
-    const weight *matrix = random_weight(&self->memory, &self->random, TYPE_F32, 75, 75, 0.5f);
+    const weight *matrix =
+        random_weight(&self->memory, &(random_source){2}, TYPE_F32, 75, 75, 0.5f);
     for (activation_kind kind = ACTIVATION_NONE; kind <= ACTIVATION_CLAMPED_SWISH; kind++) {
         row_norm norm = {.kind = kind % 3, .epsilon = 1e-5f};
         op_hash(self, shape, 0,
@@ -177,17 +179,17 @@ static void activations_hash(scene *self)
 static void attention_hash(scene *self)
 {
     tower_shape shape = {24, 16, 2, 1, 40, VOCABULARY, 70, true, FLOATS};
-    for (kv_type type = KV_F16; type <= KV_Q8_0; type++) {
+    for (kv_type type = KV_F16; type <= KV_Q4_0; type++) {
         self->key_type = type;
-        self->value_type = KV_Q8_0 - type;
-        ops_hash(self, uneven_tower(&self->memory, type, shape, 12 + 28 * type));
+        self->value_type = (type + 1) % (KV_Q4_0 + 1);
+        ops_hash(self, uneven_tower(&self->memory, type, shape, 12 + 26 * type));
     }
     self->key_type = self->value_type = KV_F16;
     for (pooling_kind kind = POOLING_FIRST; kind <= POOLING_MAX; kind++)
         op_hash(self, (tower){.value_widths = {21}, .value_count = 1, .group_count = 1}, 0,
                 &(op){OP_POOL, .pool = {.kind = kind}});
-    ops_hash(self, encoder_tower(&self->memory, &self->random, FEED_WHOLE, NULL));
-    ops_hash(self, windowed_encoder_tower(&self->memory, &self->random, 9));
+    ops_hash(self, encoder_tower(&self->memory, &(random_source){2}, FEED_WHOLE, NULL));
+    ops_hash(self, windowed_encoder_tower(&self->memory, &(random_source){2}, 9));
 }
 
 static bool device_matches(const char *device)
@@ -200,7 +202,7 @@ static bool device_matches(const char *device)
     ops_hash(&self, mixture_tower(&self.memory, 1, shape, 3, false));
     delta_op delta = {
         .key_heads = 2, .value_heads = 4, .key_size = 20, .value_size = 72, .taps = 4};
-    ops_hash(&self, recurrent_tower(&self.memory, &self.random, shape, delta));
+    ops_hash(&self, recurrent_tower(&self.memory, &(random_source){2}, shape, delta));
     arena_free(&self.memory);
 
     bool same = true;

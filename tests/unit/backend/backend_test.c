@@ -35,11 +35,13 @@ static const variant mixtures[] = {
     {{32, 64, 2, 1, 16, 50, 21, false, {TYPE_MXFP4, TYPE_Q8_0, TYPE_Q4_1}}, KV_F16, KV_F16, 6e-2},
 };
 
-/* For uneven_tower: values that are smaller than the keys, and gated ones that are larger. */
-static const uint32_t value_sizes[] = {10, 44};
+/* For uneven_tower: values that are smaller than the keys, or larger. */
+static const uint32_t value_sizes[] = {10, 44, 80, 24};
 static const variant unevens[] = {
     {{32, 33, 4, 2, 36, 37, 50, false, {TYPE_F32, TYPE_F32, TYPE_F32}}, KV_Q8_0, KV_F16, 5e-3},
     {{32, 33, 2, 1, 8, 37, 0, true, {TYPE_F32, TYPE_F32, TYPE_F32}}, KV_F16, KV_Q8_0, 5e-3},
+    {{32, 33, 2, 2, 64, 37, 0, false, {TYPE_F32, TYPE_F32, TYPE_F32}}, KV_Q4_0, KV_Q4_0, 2e-2},
+    {{32, 33, 3, 1, 52, 37, 40, true, {TYPE_F32, TYPE_F32, TYPE_F32}}, KV_Q4_0, KV_Q4_0, 2e-2},
 };
 
 #define SCENES (COUNT_OF(variants) + COUNT_OF(mixtures) + COUNT_OF(unevens))

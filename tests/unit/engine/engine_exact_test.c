@@ -50,16 +50,18 @@ static void the_comparison_sees_one_early_token_and_the_seed(void **state)
 static void each_kv_type_changes_the_bits_and_the_size(void **state)
 {
     (void)state;
-    /* By type: the bytes of one position in two layers of two heads of 16. */
-    const uint64_t bytes[] = {[BATON_KV_F16] = 4 * 32, [BATON_KV_Q8_0] = 4 * 18};
-    static reply replies[4];
+    /* By type: the bytes of one position in two layers of two heads of 16, which is half a block.
+     */
+    const uint64_t bytes[] = {
+        [BATON_KV_F16] = 4 * 32, [BATON_KV_Q8_0] = 4 * 18, [BATON_KV_Q4_0] = 4 * 18};
+    static reply replies[9];
     for (uint32_t i = 0; i < COUNT_OF(replies); i++) {
         baton_options options = tiny_options();
-        options.key_type = i / 2;
-        options.value_type = i % 2;
+        options.key_type = i / 3;
+        options.value_type = i % 3;
         options.kv_tokens = 64;
         baton_engine *engine = engine_start(options);
-        assert_int_equal(baton_get_info(engine)->kv_bytes, 64 * (bytes[i / 2] + bytes[i % 2]));
+        assert_int_equal(baton_get_info(engine)->kv_bytes, 64 * (bytes[i / 3] + bytes[i % 3]));
         replies[i] = request_run(engine, params_of(engine, 0, 0, 40, 4));
         for (uint32_t earlier = 0; earlier < i; earlier++)
             assert_false(replies_equal(&replies[i], &replies[earlier]));

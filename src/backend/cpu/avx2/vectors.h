@@ -27,9 +27,9 @@ INLINE vfloat vfloat_load_bf16(const uint8_t *from)
                               -16);
 }
 
-INLINE vfloat vfloat_load_i8(const uint8_t *from)
+INLINE vint vint_load_i8(const uint8_t *from)
 {
-    return vfloat_of((vint)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)from)));
+    return (vint)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)from));
 }
 
 INLINE vint vint_look_up(const uint8_t table[16], vint indexes)

@@ -24,9 +24,9 @@ INLINE int strip_vectors(int count)
 }
 
 /* A tile's vectors from lane `first` on, in strips of `steps`, less the first `skipped`. A vector
- * beyond all the `lanes` repeats the first. */
+ * beyond all the `lanes` repeats the first. If `paired`, two strips lie in the halves of one. */
 INLINE float_columns strip_columns(int count, tensor_type type, const uint8_t *strips, size_t lanes,
-                                   size_t steps, size_t first, size_t skipped)
+                                   size_t steps, size_t first, size_t skipped, bool paired)
 {
     size_t bytes = element_bytes(type);
     float_columns columns = {strip_vectors(count), .step_bytes = STRIP_LANES * bytes};
@@ -34,11 +34,28 @@ INLINE float_columns strip_columns(int count, tensor_type type, const uint8_t *s
     for (int i = 0; i < columns.count; i++) {
         size_t strip = i * LANES / STRIP_LANES;
         strip = first / STRIP_LANES + (first + strip * STRIP_LANES < lanes ? strip : 0);
-        columns.starts[i] = strips + ((strip * steps + skipped) * STRIP_LANES +
-                                      first % STRIP_LANES + i * LANES % STRIP_LANES) *
-                                         bytes;
+        size_t lane = first % STRIP_LANES + i * LANES % STRIP_LANES;
+        columns.starts[i] =
+            strips + (((strip >> paired) * steps + skipped) * STRIP_LANES + lane) * bytes;
+        columns.high_halves[i] = paired && strip % 2;
     }
     return columns;
+}
+
+/* Adds the products of `depth` elements of the keys, from `at` on. */
+INLINE void add_scores(int count, tensor_type type, const segment_state *state, uint32_t position,
+                       size_t at, size_t depth, tile_floats sums)
+{
+    const kv_layout *layout = &state->job->layout;
+    size_t steps = layout->key_scales / PAGE_TOKENS / element_bytes(type);
+    size_t skipped = type == TYPE_Q4_0 ? at / KV_SCALE_VALUES * KV_SCALE_VALUES / 2 : at;
+    float_columns keys = strip_columns(count, type, state->job->pages[position / PAGE_TOKENS],
+                                       PAGE_TOKENS, steps, position % PAGE_TOKENS, skipped, false);
+    keys.ahead = state->job->fetches ? layout->values : 0;
+    UNROLLED
+    for (int i = 0; i < keys.count; i++)
+        keys.high_halves[i] = at % KV_SCALE_VALUES > 0;
+    float_tile(type, count, state->queries[0] + at, COUNT_OF(state->queries[0]), keys, depth, sums);
 }
 
 /* The scores of a tile's positions. */
@@ -47,21 +64,23 @@ INLINE void score_tile(int count, tensor_type type, segment_state *state, uint32
     const kv_layout *layout = &state->job->layout;
     const uint8_t *part = state->job->pages[position / PAGE_TOKENS];
     size_t slot = position % PAGE_TOKENS;
-    size_t stretch = type == TYPE_Q8_0 ? KV_SCALE_VALUES : layout->key_size;
+    int vectors = strip_vectors(count);
+    size_t stretch = has_scales(type) ? KV_SCALE_VALUES : layout->key_size;
     for (size_t at = 0; at < layout->key_size; at += stretch) {
-        float_columns keys =
-            strip_columns(count, type, part, PAGE_TOKENS, layout->key_size, slot, at);
-        keys.ahead = state->job->fetches ? layout->values : 0;
+        size_t end = MIN(at + stretch, layout->key_size);
         tile_floats sums = {0};
-        float_tile(type, count, state->queries[0] + at, COUNT_OF(state->queries[0]), keys,
-                   MIN(stretch, layout->key_size - at), sums);
+        if (type != TYPE_Q4_0)
+            add_scores(count, type, state, position, at, end - at, sums);
+        ROLLED
+        for (size_t half = at; type == TYPE_Q4_0 && half < end; half += stretch / 2)
+            add_scores(count, type, state, position, half, MIN(end - half, stretch / 2), sums);
         const uint8_t *scales = part + layout->key_scales + (at / stretch * PAGE_TOKENS + slot) * 2;
         UNROLLED
-        for (int i = 0; i < count * keys.count; i++) {
-            float *scores = state->weights[i / keys.count] + position + i % keys.count * LANES;
-            vfloat score = sums[i / keys.count][i % keys.count];
-            if (type == TYPE_Q8_0)
-                score = vfloat_fma(score, vfloat_load_f16(scales + i % keys.count * LANES * 2),
+        for (int i = 0; i < count * vectors; i++) {
+            float *scores = state->weights[i / vectors] + position + i % vectors * LANES;
+            vfloat score = sums[i / vectors][i % vectors];
+            if (has_scales(type))
+                score = vfloat_fma(score, vfloat_load_f16(scales + i % vectors * LANES * 2),
                                    at ? vfloat_load(scores) : (vfloat){0});
             vfloat_store(scores, score);
         }
@@ -142,7 +161,7 @@ INLINE void weigh_tile(int count, tensor_type type, const segment_state *state, 
         size_t end = MIN(state->end - start, PAGE_TOKENS);
         const float *weights = state->weights[0] + start;
         float scaled[SEGMENT_MAX_QUERIES][PAGE_TOKENS];
-        if (type == TYPE_Q8_0) {
+        if (has_scales(type)) {
             const uint8_t *scales = job->pages[page] + job->layout.value_scales +
                                     element / KV_SCALE_VALUES * PAGE_TOKENS * 2;
             for (size_t slot = first / LANES * LANES; slot < end; slot += LANES) {
@@ -155,9 +174,9 @@ INLINE void weigh_tile(int count, tensor_type type, const segment_state *state, 
         }
         const uint8_t *strips = job->pages[page] + job->layout.values;
         float_columns values = strip_columns(count, type, strips, job->layout.padded_size,
-                                             PAGE_TOKENS, element, first);
+                                             PAGE_TOKENS, element, first, type == TYPE_Q4_0);
         values.ahead = job->fetches ? job->next_pages[page] - strips : 0;
-        float_tile(type, count, weights + first, type == TYPE_Q8_0 ? PAGE_TOKENS : SEGMENT_TOKENS,
+        float_tile(type, count, weights + first, has_scales(type) ? PAGE_TOKENS : SEGMENT_TOKENS,
                    values, end - first, sums);
     }
     UNROLLED
@@ -174,6 +193,19 @@ INLINE void weigh_segment(int count, tensor_type type, const segment_state *stat
         weigh_tile(count, type, state, element);
 }
 
+/* Calls `half` with the number of queries and the elements' type as constants. */
+#define WITH_KV_TYPE(type, count, half, state)                   \
+    do {                                                         \
+        if ((type) == KV_F16)                                    \
+            WITH_FLOAT_TILE_ROWS(count, half, TYPE_F16, state);  \
+        else if ((type) == KV_F32)                               \
+            WITH_FLOAT_TILE_ROWS(count, half, TYPE_F32, state);  \
+        else if ((type) == KV_Q8_0)                              \
+            WITH_FLOAT_TILE_ROWS(count, half, TYPE_Q8_0, state); \
+        else                                                     \
+            WITH_FLOAT_TILE_ROWS(count, half, TYPE_Q4_0, state); \
+    } while (0)
+
 static void attend_segment(const segment_job *job)
 {
     segment_state state;
@@ -186,20 +218,10 @@ static void attend_segment(const segment_job *job)
         for (uint32_t i = 0; i < job->layout.key_size; i++)
             state.queries[query][i] = job->queries[query].values[i] * job->scale;
     }
-    if (job->layout.key_type == KV_F16)
-        WITH_FLOAT_TILE_ROWS(job->count, score_segment, TYPE_F16, &state);
-    else if (job->layout.key_type == KV_F32)
-        WITH_FLOAT_TILE_ROWS(job->count, score_segment, TYPE_F32, &state);
-    else
-        WITH_FLOAT_TILE_ROWS(job->count, score_segment, TYPE_Q8_0, &state);
+    WITH_KV_TYPE(job->layout.key_type, job->count, score_segment, &state);
     for (uint32_t query = 0; query < job->count; query++)
         softmax(&state, query);
-    if (job->layout.value_type == KV_F16)
-        WITH_FLOAT_TILE_ROWS(job->count, weigh_segment, TYPE_F16, &state);
-    else if (job->layout.value_type == KV_F32)
-        WITH_FLOAT_TILE_ROWS(job->count, weigh_segment, TYPE_F32, &state);
-    else
-        WITH_FLOAT_TILE_ROWS(job->count, weigh_segment, TYPE_Q8_0, &state);
+    WITH_KV_TYPE(job->layout.value_type, job->count, weigh_segment, &state);
 }
 
 static void merge_partials(float *earlier, const float *later, uint32_t padded_size)

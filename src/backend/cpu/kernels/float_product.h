@@ -7,13 +7,18 @@
 #define FLOAT_TILE_ROWS 6
 #define PREFETCH_BYTES 2048
 
-/* TYPE_Q8_0 stands for bare signed bytes here. */
-INLINE size_t element_bytes(tensor_type type)
+/* Here TYPE_Q8_0 stands for bare signed bytes, and TYPE_Q4_0 for a signed half of each. */
+INLINE bool has_scales(tensor_type type)
 {
-    return type == TYPE_F32 ? 4 : type == TYPE_Q8_0 ? 1 : 2;
+    return type == TYPE_Q8_0 || type == TYPE_Q4_0;
 }
 
-INLINE vfloat load_elements(tensor_type type, const uint8_t *from)
+INLINE size_t element_bytes(tensor_type type)
+{
+    return type == TYPE_F32 ? 4 : has_scales(type) ? 1 : 2;
+}
+
+INLINE vfloat load_elements(tensor_type type, const uint8_t *from, bool high_half)
 {
     switch (type) {
     case TYPE_F16:
@@ -21,7 +26,9 @@ INLINE vfloat load_elements(tensor_type type, const uint8_t *from)
     case TYPE_BF16:
         return vfloat_load_bf16(from);
     case TYPE_Q8_0:
-        return vfloat_load_i8(from);
+        return vfloat_of(vint_load_i8(from));
+    case TYPE_Q4_0:
+        return vfloat_of((vint)((vbits)vint_load_i8(from) << (high_half ? 24 : 28)) >> 28);
     default:
         return (vfloat)vint_load(from);
     }
@@ -43,6 +50,7 @@ typedef struct {
     const uint8_t *starts[FLOAT_TILE_VECTORS];
     size_t step_bytes;
     ptrdiff_t ahead; /* From each to what is prefetched as it is read. */
+    bool high_halves[FLOAT_TILE_VECTORS];
 } float_columns;
 
 /* sums[row][vector] += inputs[row][i] * columns[vector][i], for each i below `depth` in turn. */
@@ -55,7 +63,7 @@ INLINE void float_tile(tensor_type type, int rows, const float *inputs, size_t i
         UNROLLED
         for (int vector = 0; vector < columns.count; vector++) {
             const uint8_t *from = columns.starts[vector] + i * columns.step_bytes;
-            loaded[vector] = load_elements(type, from);
+            loaded[vector] = load_elements(type, from, columns.high_halves[vector]);
             if (vector * LANES * element_bytes(type) % MIN(columns.step_bytes, LINE_BYTES) == 0)
                 __builtin_prefetch(from + columns.ahead, 0, 2);
         }
@@ -97,7 +105,7 @@ INLINE void add_float_chunk(int tokens, int panels, tensor_type type, const uint
         panels * SIDES,
         {panel, panel + side_bytes, panel + stride, panel + stride + side_bytes},
         SIDES * side_bytes,
-        PREFETCH_BYTES};
+        .ahead = PREFETCH_BYTES};
     tile_floats chunk = {0};
     float_tile(type, tokens, inputs, CHUNK_VALUES, columns, depth, chunk);
     UNROLLED

@@ -4,8 +4,9 @@
  *     keys     [position / 16][element][position % 16]    a lane is a position
  *     values   [element / 16][position][element % 16]     a lane is an element
  *
- * so attention, too, never sums across lanes. Elements are F16, or for Q8_0 are bytes followed by
- * F16 scales, [element / 32][position]. */
+ * so attention, too, never sums across lanes. Elements are F16, or for Q8_0 are signed bytes
+ * followed by F16 scales, [element / 32][position]. Q4_0 has half as many bytes: each holds one of
+ * a block's first 16 elements in its low bits, and the one 16 later in its high bits. */
 #pragma once
 
 #include "compute/backend.h"

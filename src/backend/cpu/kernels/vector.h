@@ -101,7 +101,7 @@ INLINE vfloat vfloat_fma(vfloat a, vfloat b, vfloat c);
 INLINE vfloat vfloat_max(vfloat a, vfloat b);
 INLINE vfloat vfloat_load_f16(const uint8_t *from);
 INLINE vfloat vfloat_load_bf16(const uint8_t *from);
-INLINE vfloat vfloat_load_i8(const uint8_t *from);
+INLINE vint vint_load_i8(const uint8_t *from);
 
 /* Each byte, below 16, is replaced by that entry of the table. */
 INLINE vint vint_look_up(const uint8_t table[16], vint indexes);

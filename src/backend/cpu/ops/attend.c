@@ -6,6 +6,7 @@
 #include "backend/cpu/common/prerequisite.h"
 #include "backend/cpu/common/rows.h"
 #include "base/exp.h"
+#include "compute/parts/hadamard.h"
 
 enum {
     STORE_ROWS = 16,
@@ -63,6 +64,8 @@ static void prepare_heads(const attention_plan *plan, const loaded_norm *norm, u
         float *head = heads + i * attend_query_stride(plan->op);
         normalise_head(plan, norm, head, plan->op->key_size);
         head_turn(plan->space, plan->op->rope, row, head);
+        if (kv_is_rotated(plan->layout.key_type))
+            hadamard_rotate(head, plan->op->key_size);
     }
 }
 
@@ -92,6 +95,8 @@ static void store_rows(void *context, uint32_t part, uint32_t worker)
             workspace_row(space, attend->value, row) + task->kv_head * attend->value_size;
         prepare_heads(plan, &plan->key_norm, row, key, 1);
         normalise_head(plan, &plan->value_norm, value, attend->value_size);
+        if (kv_is_rotated(plan->layout.value_type))
+            hadamard_rotate(value, attend->value_size);
         page_id page = step_pages(
             space->work)[place->span->tables[plan->group] + place->position / PAGE_TOKENS];
         kv_page_write(&plan->layout, head_part(plan, page, task->kv_head),
@@ -212,6 +217,8 @@ static void head_write(const attention_plan *plan, uint32_t row, size_t head,
     float inverse = 1 / (total[PARTIAL_TOTAL] + sink);
     for (size_t i = 0; i < size; i++)
         output[i] = total[PARTIAL_VALUES + i] * inverse;
+    if (kv_is_rotated(plan->layout.value_type))
+        hadamard_rotate(output, size);
     if (attend->gated)
         gates_apply(output,
                     workspace_row(plan->space, attend->query, row) +

@@ -53,11 +53,11 @@ INLINE vfloat vfloat_load_bf16(const uint8_t *from)
     return (vfloat)vint_shift(load_u16(from), -16);
 }
 
-INLINE vfloat vfloat_load_i8(const uint8_t *from)
+INLINE vint vint_load_i8(const uint8_t *from)
 {
     int8_t __attribute__((vector_size(LANES))) bytes;
     memcpy(&bytes, from, sizeof bytes);
-    return __builtin_convertvector(bytes, vfloat);
+    return __builtin_convertvector(bytes, vint);
 }
 
 /* Not inline: sixteen loads at each of its many uses would take minutes to compile. */
