@@ -11,6 +11,7 @@
 
 enum {
     SHORT_TOKENS = 16, /* A short prompt, and a short reply. */
+    STEPS_A_SHORT_PROMPT = 3,
     SHARING_STREAMS = 8,
     PIECES_BEFORE_PAUSE = 4,
     LONGEST_PROMPT = 1 << 20,
@@ -307,8 +308,10 @@ static bool serial_measure(session *self, uint32_t count, float temperature)
         return error_invalid(self->error, "workloads", "needs a model, not a server");
     bool ok = true;
     self->temperature = temperature;
+    /* A prompt may take a few steps, during which the earlier streams go on. */
+    uint32_t tokens = self->plan->options.reply_tokens + STEPS_A_SHORT_PROMPT * (count - 1);
     for (uint32_t i = 0; ok && i < count; i++)
-        ok = stream_start(self, 0, SHORT_TOKENS, self->plan->options.reply_tokens);
+        ok = stream_start(self, 0, SHORT_TOKENS, tokens);
     self->temperature = 0;
     for (uint32_t i = 0; ok && i < count; i++)
         ok = stream_await(self, &self->streams[i], 1);
