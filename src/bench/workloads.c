@@ -236,6 +236,21 @@ static bool run_shared(session *self, uint32_t prefix_tokens)
     return record_latencies(self);
 }
 
+static bool run_shared_depth(session *self, uint32_t prefix_tokens)
+{
+    const bench_options *options = &self->plan->options;
+    uint64_t task_id = (uint64_t)(self->task - self->plan->tasks);
+    prompt_fill(self, options->reuse_depth ? task_id : self->next_prompt_id++, 0, prefix_tokens);
+    for (int i = 0; i < SHARING_STREAMS; i++) {
+        if (!stream_start(self, prefix_tokens, SHORT_TOKENS, options->reply_tokens))
+            return false;
+    }
+    if (!streams_finish(self))
+        return false;
+    record(self, FIGURE_DECODE, timing_decode_rate(self->streams, SHARING_STREAMS));
+    return true;
+}
+
 /* The reply has a token for each of the long prompt's, so that it outlasts any fair cutting of
  * that prompt. It is cancelled as soon as it has shown that it goes on. */
 static bool run_pause(session *self, uint32_t tokens)
@@ -352,6 +367,7 @@ static const struct workload {
     {"streams", run_streams, 8, BENCH_MOST_STREAMS, 0},
     {"depth", run_depth, 4096, LONGEST_PROMPT, 1},
     {"shared", run_shared, 1024, LONGEST_PROMPT, SHARING_STREAMS},
+    {"shared-depth", run_shared_depth, 8192, LONGEST_PROMPT, SHARING_STREAMS},
     {"pause", run_pause, 2048, LONGEST_PROMPT, 2},
     {"schema", run_schema, 1, BENCH_MOST_STREAMS, 0},
     {"schema-sampled", run_schema_sampled, 1, BENCH_MOST_STREAMS, 0},

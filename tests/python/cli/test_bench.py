@@ -65,6 +65,14 @@ def test_prompts_are_new_in_every_run_and_invocation(mock):
     assert len({prompt[:32] for prompt in shared}) == 1 and len({p[32] for p in shared}) == 8
 
 
+def test_a_shared_depth(mock):
+    rows = figures(mock.url, "-r", 2, "-n", 9, "-w", "shared-depth:40", "--reuse-depth")
+    shapes = [(len(body["prompt"]), body["max_tokens"]) for body in mock.bodies[1:]]
+    assert shapes == [(56, 9)] * 16
+    assert len({tuple(body["prompt"][:40]) for body in mock.bodies[1:]}) == 1
+    assert ("shared-depth:40", "decode") in rows
+
+
 def test_a_reused_depth(mock):
     rows = figures(mock.url, "-r", 3, "-w", "depth:50,depth:60", "--reuse-depth")
     assert list(Counter(tuple(b["prompt"][:8]) for b in mock.bodies).values()) == [1, 3, 3]
