@@ -2,7 +2,8 @@
 
 static size_t head_bytes(kv_type type, size_t size)
 {
-    return kv_element_bytes(type, size) + kv_scale_bytes(type, size);
+    return type == KV_F16 ? size * sizeof(uint16_t)
+                          : size + divide_up(size, KV_SCALE_VALUES) * sizeof(uint16_t);
 }
 
 size_t tower_page_bytes(const tower *model, uint32_t first_layer, uint32_t end_layer,

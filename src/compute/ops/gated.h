@@ -3,8 +3,7 @@
 
 #include "compute/parts/declaration.h"
 
-/* output = activation(gate * norm(input) + gate_bias) . (up * norm(input) + up_bias), where
- * the output is not the input. */
+/* output = activation(gate * norm(input) + gate_bias) . (up * norm(input) + up_bias) */
 typedef struct {
     value_id input;
     row_norm norm;

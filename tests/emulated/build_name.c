@@ -1,0 +1,3 @@
+#include "base/build_name.h"
+
+const char build_name[] = "emulated";
