@@ -113,7 +113,10 @@ static void front_take(pipeline *self, message *item)
     message_kind kind = message_frame(item)->kind;
     if (kind == MESSAGE_RESULT) {
         stage_times times[COUNT_OF(self->ranges)];
-        self->broken |= !pipeline_executor_answer(&self->front, item, times, NULL);
+        if (pipeline_executor_answer(&self->front, item, times, NULL))
+            pipeline_executor_deliver(&self->front);
+        else
+            self->broken = true;
         return;
     }
     if (kind == MESSAGE_FAULT)

@@ -246,12 +246,15 @@ bool pipeline_executor_answer(pipeline_executor *self, message *item, stage_time
     const float *slot = shared_logits_slot(&self->logits, self->half_floats, oldest->slot);
     oldest->outcome = (step_result){.logits = slot ? slot : view.floats, .timing = timing};
     oldest->result = item;
+    return true;
+}
 
+void pipeline_executor_deliver(pipeline_executor *self)
+{
     pthread_mutex_lock(&self->lock);
     self->answered++;
     pthread_mutex_unlock(&self->lock);
     wakeup_raise(self->engine);
-    return true;
 }
 
 bool pipeline_executor_has_in_flight(pipeline_executor *self)

@@ -60,9 +60,11 @@ void pipeline_executor_share_logits(pipeline_executor *self, step_limits limits)
 
 /* Queues a message for all that has been submitted or discarded. */
 bool pipeline_executor_send(pipeline_executor *self, message_queue *out, baton_error *error);
-/* Takes over a result. `times` gets one entry for each stage. */
+/* Takes over a result. `times` gets one entry for each stage. If it succeeds, deliver it next. */
 bool pipeline_executor_answer(pipeline_executor *self, message *item, stage_times *times,
                               baton_error *error);
+/* Lets the engine see that result. */
+void pipeline_executor_deliver(pipeline_executor *self);
 /* Whether a step has been sent and not answered. */
 bool pipeline_executor_has_in_flight(pipeline_executor *self);
 /* On leaving EXECUTOR_READY the state is lost, and nothing in flight is touched again. */

@@ -49,7 +49,9 @@ static bool result_take(cluster *self, message *item, baton_error *error)
     }
     if (!pipeline_executor_answer(&self->steps, item, times, error))
         return false;
+    /* Counted first, so that a client who has its reply finds the steps in the topology. */
     times_add(self, times);
+    pipeline_executor_deliver(&self->steps);
     return true;
 }
 

@@ -122,6 +122,8 @@ static void expect_the_same_as_one_backend(channel *front, pipeline_executor *st
         stage_times times[2];
         step_result result;
         require(pipeline_executor_answer(steps, message_await(front), times, NULL));
+        assert_int_equal(steps->base.poll(&steps->base, &result), STEP_PENDING);
+        pipeline_executor_deliver(steps);
         require(steps->base.poll(&steps->base, &result) == STEP_DONE);
         require(device->run(device, work[i], NULL, expected, NULL));
         assert_memory_equal(result.logits, expected, sizeof expected);
