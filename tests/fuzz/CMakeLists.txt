@@ -28,12 +28,10 @@ target_link_libraries(fuzz_support PUBLIC test_support)
 target_compile_definitions(fuzz_support PRIVATE FUZZ_DATA="${CMAKE_CURRENT_BINARY_DIR}/data")
 
 # Each file here is a target.
-add_custom_target(fuzzers)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 foreach(source ${sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(fuzz_${name} ${source})
   target_link_libraries(fuzz_${name} PRIVATE fuzz_support)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
-  add_dependencies(fuzzers fuzz_${name})
 endforeach()
