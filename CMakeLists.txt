@@ -50,7 +50,7 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc
-                  libcrypto libxxhash libjpeg libpng libwebp libwebpdemux hwloc>=2.1)
+                  libcrypto libxxhash libjpeg libpng libwebp libwebpdemux hwloc>=2.4)
 find_package(GIF 5.1 REQUIRED) # Only Debian's has a file for pkg-config.
 pkg_check_modules(FRONT_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd libcurl libedit zlib libzstd)
 
@@ -88,6 +88,7 @@ function(instruction_set folder processors)
   endif()
 endfunction()
 instruction_set(avx2 "x86_64|AMD64" -mavx2 -mfma -mf16c)
+instruction_set(avxvnni "x86_64|AMD64" -mavx2 -mavxvnni -mfma -mf16c)
 instruction_set(avx512 "x86_64|AMD64" -mavx512f -mavx512bw -mavx512vl -mavx512vnni -mfma -mf16c)
 instruction_set(neon "aarch64|arm64" -march=armv8.2-a+dotprod)
 

@@ -11,7 +11,7 @@
 #   make test-threads           the threaded C tests and a loaded server, under ThreadSanitizer
 #   make test-sanitize          the C tests under ASan and UBSan, with Clang
 #   make fuzz [FUZZ=NAME FOR=S] each fuzz target briefly, or one for that many seconds
-#   make test-emulated          the AVX-512 and Arm kernels, emulated (x86-64 Debian only)
+#   make test-emulated          the AVX-512, AVX-VNNI and Arm kernels, emulated (x86-64 Debian only)
 #   make lint                   formatting, static analysis and the layering rules
 
 BUILD ?= build
@@ -89,7 +89,7 @@ test-programs:
 	@$(COMPILE)
 
 test-threads: BUILD = build-thread
-test-threads: TESTS = race|thread_pool|backend|recurrent|engine
+test-threads: TESTS = race|thread_pool|parallel_loop|sampler_pool|backend|recurrent|engine
 test-threads: .venv/installed
 	@scripts/install-packages build test fuzz
 	@$(CONFIGURE) -DBATON_TESTS=ON -DBATON_SANITIZE=thread -DBATON_GGML=OFF
@@ -112,9 +112,9 @@ fuzz: sanitized-programs .venv/installed
 	$(TOOLS)/python tests/fuzz/seeds.py $(BUILD)/tests/fuzz/data
 	JOBS=$(JOBS) tests/fuzz/run $(BUILD) $(if $(FUZZ),$(FUZZ) $(FOR))
 
-test-emulated: test-programs
+test-emulated: test-programs .venv/installed
 	@scripts/install-packages emulation
-	scripts/test-emulated $(BUILD)
+	scripts/test-emulated $(BUILD) $(PYTEST)
 
 lint: test-programs .venv/installed
 	@scripts/install-packages lint

@@ -36,11 +36,13 @@ SIZES = {
     "streams": 8,
     "depth": 4096,
     "shared": 1024,
+    "shared-depth": 8192,
     "pause": 2048,
     "start": 0,
     "embed": 128,
 }
-USUAL_WORKLOADS = ",".join(kind for kind in SIZES if kind != "embed")  # It needs an embedder.
+# Of the others, one takes minutes and one needs an embedder.
+USUAL_WORKLOADS = ",".join(kind for kind in SIZES if kind not in ("shared-depth", "embed"))
 
 Rounds = dict[int, float]
 Results = dict[Workload, dict[Figure, dict[str, Rounds]]]  # The last key is a peer's name.

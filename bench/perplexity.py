@@ -26,8 +26,8 @@ def post(url: str, **body: object) -> Any:
         return json.load(reply)
 
 
-def baton_perplexity(setup: Setup, text: str, chunks: int) -> float:
-    command = [setup.baton, "serve", "{model}", "-t", "{threads}", "--port", "{port}"]
+def baton_perplexity(setup: Setup, text: str, chunks: int, flags: list[str]) -> float:
+    command = [setup.baton, "serve", "{model}", "-t", "{threads}", "--port", "{port}", *flags]
     logprobs: list[float] = []
     with StartedServer("baton", setup, command).started() as (server, _, _):
         opening = post(f"{server.url}/tokenize", content="", add_special=True)["tokens"]
@@ -44,9 +44,9 @@ def baton_perplexity(setup: Setup, text: str, chunks: int) -> float:
     return math.exp(-sum(logprobs) / len(logprobs))
 
 
-def peer_perplexity(program: str, setup: Setup, text: Path, chunks: int) -> float:
+def peer_perplexity(program: str, setup: Setup, text: Path, chunks: int, flags: list[str]) -> float:
     sizes = ["-c", CHUNK_TOKENS, "-b", CHUNK_TOKENS, "--chunks", chunks, "-t", setup.threads]
-    done = run([program, "-m", setup.model, "-f", text, "--no-escape", *sizes])
+    done = run([program, "-m", setup.model, "-f", text, "--no-escape", *sizes, *flags])
     found = re.search(r"Final estimate: PPL.*? = ([\d.]+) \+/-", done.stdout + done.stderr)
     if not found:
         raise PeerError(f"{program} gave no perplexity:\n{done.stderr[-1500:]}")
@@ -59,15 +59,20 @@ def main() -> int:
     parser.add_argument("text", type=Path)
     parser.add_argument("models", nargs="+", metavar="model")
     parser.add_argument("--chunks", type=int, default=8, help=f"of {CHUNK_TOKENS} tokens")
+    parser.add_argument("-ctk", "--cache-type-k", default="f16")
+    parser.add_argument("-ctv", "--cache-type-v", default="f16")
     parser.add_argument("-t", "--threads", type=int, default=2)
     parser.add_argument("--baton", default=str(Path(__file__).parent.parent / "build/baton"))
     options = parser.parse_args()
+    flags = ["-ctk", options.cache_type_k, "-ctv", options.cache_type_v]
     worst = 0.0
     for model in options.models:
         setup = Setup(options.baton, model, options.threads, reply_tokens=0)
         try:
-            ours = baton_perplexity(setup, options.text.read_bytes().decode(), options.chunks)
-            theirs = peer_perplexity(options.program, setup, options.text, options.chunks)
+            ours = baton_perplexity(
+                setup, options.text.read_bytes().decode(), options.chunks, flags
+            )
+            theirs = peer_perplexity(options.program, setup, options.text, options.chunks, flags)
         except (OSError, UnicodeError, PeerError) as failure:
             sys.exit(f"{model}: {failure}")
         difference = ours / theirs - 1

@@ -147,6 +147,7 @@ typedef enum {
 typedef enum {
     BATON_KV_F16,
     BATON_KV_Q8_0, /* About half the memory, at a small cost in accuracy. */
+    BATON_KV_Q4_0, /* About a quarter, at a larger one. */
 } baton_kv_type;
 
 /* Whose cached KV a request may start from. */
@@ -289,7 +290,7 @@ typedef struct {
     const char *weight_type; /* The type that holds most of the weights, as they run. */
     bool quantised_on_load;
     bool weights_in_place; /* They are read from their files at each use. */
-    const char *key_type;  /* "f16" or "q8_0" */
+    const char *key_type;  /* "f16", "q8_0" or "q4_0" */
     const char *value_type;
     const char *device;        /* At opening: "cpu (avx2)". Several are joined by " + ". */
     const char *chat_template; /* Jinja source, or NULL when there is none. */
@@ -362,6 +363,10 @@ typedef struct {
     double prefill_ms;
     double decode_ms;
     uint32_t longest_sequence;
+    /* These three stay 0 for a model that is split into stages. */
+    uint64_t barriers; /* Parallel loops, at the end of which the threads wait for each other. */
+    double busy_ms;    /* Spent on steps, from planning to delivering their tokens... */
+    double serial_ms;  /* ...and the part of it outside those loops. */
 } baton_engine_status;
 
 typedef enum {

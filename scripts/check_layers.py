@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 
 # Every folder of src/. Each may use itself and those before it.
 ENGINE_AND_BELOW = """
-    base base/os
+    base base/os base/threads
     format
     text/json_schema text/tokenizer text/jinja/values text/jinja
     text/grammar/term text/grammar/tokens text/grammar/schema text/grammar/ebnf text/grammar
@@ -19,8 +19,8 @@ ENGINE_AND_BELOW = """
     compute/parts compute/ops compute
     model/source model/builder model/families model model/vision
     backend/host backend/reference/common backend/reference/ops backend/reference
-    backend/cpu/kernels backend/cpu/avx2 backend/cpu/avx512 backend/cpu/neon backend/cpu/portable
-    backend/cpu/common backend/cpu/ops backend/cpu backend
+    backend/cpu/kernels backend/cpu/avx2 backend/cpu/avxvnni backend/cpu/avx512 backend/cpu/neon
+    backend/cpu/portable backend/cpu/common backend/cpu/ops backend/cpu backend
     backend/ggml/common backend/ggml/ops backend/ggml
     cache
     sched
@@ -48,6 +48,12 @@ CLIENTS_OF_THE_API = ("chat", "catalog", "server", "bench", "cli", "programs/bat
 # These hold nothing of an engine, so a client of the API may use them.
 STANDALONE = ("base/", "text/jinja/", "text/json_schema/", "media/image_format.", "sample/stop.")
 MOST_C_FILES = 21
+# IEEE 754 does not fix the last bits of these, and they differ between C libraries and CPUs.
+INEXACT = re.compile(
+    r"(a?(sin|cos|tan)h?|sincos|atan2|exp(2|10|m1)?|log(2|10|1p)?|pow|erfc?|cbrt|hypot|[lt]gamma)[fl]?"
+)
+# Nothing exact comes of these: other backends, estimates of time, and a template's own arithmetic.
+MAY_BE_INEXACT = ("backend/reference/", "backend/ggml/", "propose/step_cost.", "text/jinja/")
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
 # Outside base/os/ the compiler hides the C library's extensions. These are the ones that it cannot:
 SYSTEM_SPECIFIC = re.compile(
@@ -160,6 +166,8 @@ def check_symbols(root: Path, build: Path) -> Iterator[str]:
     public = read_public_names(root)
     for source, name, kind in symbols:
         folder = folder_of(source)
+        if kind == "U" and INEXACT.fullmatch(name) and not source.startswith(MAY_BE_INEXACT):
+            yield f"src/{source}: uses the C library's {name}; use base/elementary.h"
         if kind != "U" or name not in homes or (name in public and folder not in ENGINE_AND_BELOW):
             continue
         # A module or a program may have a function of its own that is named as another is.

@@ -20,6 +20,7 @@ typedef struct {
 static const device_row devices[] = {
 #if defined(__x86_64__)
     {"cpu-avx512", "cpu (avx512)", &avx512_kernels, processor_has_avx512_vnni},
+    {"cpu-avxvnni", "cpu (avxvnni)", &avxvnni_kernels, processor_has_avx_vnni},
     {"cpu-avx2", "cpu (avx2)", &avx2_kernels, processor_has_avx2},
 #elif defined(__aarch64__)
     {"cpu-neon", "cpu (neon)", &neon_kernels, processor_has_neon_dot},

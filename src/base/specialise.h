@@ -3,6 +3,9 @@
  */
 #pragma once
 
+/* Makes the compiler forget what it knows of a pointer. */
+#define OPAQUE(pointer) __asm__ volatile("" : "+r"(pointer))
+
 #ifdef BATON_UNSPECIALISED
 #define INLINE static inline
 #define UNROLLED
@@ -10,7 +13,12 @@
 #define ROLLED
 #else
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+/* Given a count, Clang would unroll by it before inlining, while the bounds are still unknown. */
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 #define UNROLLED_TWICE _Pragma("GCC unroll 2")
 #define ROLLED _Pragma("GCC unroll 1")
 #endif

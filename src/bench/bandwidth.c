@@ -4,7 +4,7 @@
 #include "base/numeric.h"
 #include "base/os/pages.h"
 #include "base/os/system.h"
-#include "base/thread_pool.h"
+#include "base/threads/thread_pool.h"
 #include "base/units.h"
 
 enum {
@@ -65,7 +65,7 @@ bool bandwidth_measure(uint32_t mebibytes, uint32_t threads, double *bytes_per_s
     if (!words)
         return error_set(error, BATON_ERROR_MEMORY, "%s of memory is not free; ask for less",
                          format_bytes(bytes).text);
-    thread_pool *pool = thread_pool_open(threads, error);
+    thread_pool *pool = thread_pool_share(core_plan_open(threads), error);
     if (pool) {
         *bytes_per_second = (double)bytes * 1e3 / best_pass_ms(pool, words, mebibytes);
         thread_pool_close(pool);

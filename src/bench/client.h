@@ -36,6 +36,8 @@ struct bench_client {
     /* Cancels the request if it has not ended. Due after every `start`, a failed one too. */
     void (*drop)(bench_client *client, bench_stream *stream);
     void (*close)(bench_client *client);
+    /* NULL for a server. */
+    void (*status)(bench_client *client, baton_engine_status *status);
 
     char description[512];
     uint32_t vocabulary_size; /* Prompts may hold any token below this. */

@@ -80,6 +80,11 @@ static void engine_drop(bench_client *client, bench_stream *stream)
         baton_release(stream->handle);
 }
 
+static void engine_status(bench_client *client, baton_engine_status *status)
+{
+    baton_get_status(((engine_client *)client)->engine, status);
+}
+
 static void engine_close(bench_client *client)
 {
     baton_close(((engine_client *)client)->engine);
@@ -104,6 +109,7 @@ bench_client *engine_client_open(const baton_options *options, baton_error *erro
         .advance = engine_advance,
         .drop = engine_drop,
         .close = engine_close,
+        .status = engine_status,
         .vocabulary_size = info->vocabulary_size,
         .weight_bytes = (double)info->weight_bytes * info->active_share,
         .kv_bytes_per_token = (double)info->kv_bytes / info->kv_tokens,

@@ -25,6 +25,9 @@ static const struct {
     [FIGURE_COMPUTED] = {"computed", "tokens", false},
     [FIGURE_FREE_DECODE] = {"free decode", "tok/s", true},
     [FIGURE_SPEED_KEPT] = {"speed kept", "%", true},
+    [FIGURE_BARRIERS] = {"barriers", "a step", false},
+    [FIGURE_SERIAL_TIME] = {"serial time", "us/step", false},
+    [FIGURE_SERIAL_SHARE] = {"serial share", "%", false},
 };
 
 static report_row *find_row(bench_report *report, const char *workload, figure_kind kind)

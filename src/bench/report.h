@@ -19,6 +19,9 @@ typedef enum {
     FIGURE_COMPUTED,
     FIGURE_FREE_DECODE,
     FIGURE_SPEED_KEPT,
+    FIGURE_BARRIERS,
+    FIGURE_SERIAL_TIME,
+    FIGURE_SERIAL_SHARE,
 } figure_kind;
 
 typedef struct {

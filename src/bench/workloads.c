@@ -11,6 +11,7 @@
 
 enum {
     SHORT_TOKENS = 16, /* A short prompt, and a short reply. */
+    STEPS_A_SHORT_PROMPT = 3,
     SHARING_STREAMS = 8,
     PIECES_BEFORE_PAUSE = 4,
     LONGEST_PROMPT = 1 << 20,
@@ -235,6 +236,21 @@ static bool run_shared(session *self, uint32_t prefix_tokens)
     return record_latencies(self);
 }
 
+static bool run_shared_depth(session *self, uint32_t prefix_tokens)
+{
+    const bench_options *options = &self->plan->options;
+    uint64_t task_id = (uint64_t)(self->task - self->plan->tasks);
+    prompt_fill(self, options->reuse_depth ? task_id : self->next_prompt_id++, 0, prefix_tokens);
+    for (int i = 0; i < SHARING_STREAMS; i++) {
+        if (!stream_start(self, prefix_tokens, SHORT_TOKENS, options->reply_tokens))
+            return false;
+    }
+    if (!streams_finish(self))
+        return false;
+    record(self, FIGURE_DECODE, timing_decode_rate(self->streams, SHARING_STREAMS));
+    return true;
+}
+
 /* The reply has a token for each of the long prompt's, so that it outlasts any fair cutting of
  * that prompt. It is cancelled as soon as it has shown that it goes on. */
 static bool run_pause(session *self, uint32_t tokens)
@@ -298,6 +314,46 @@ static bool run_schema_sampled(session *self, uint32_t count)
     return schema_compare(self, count, 1);
 }
 
+/* Over the steps from the last stream's first token to the first stream's end, which only decode.
+ */
+static bool serial_measure(session *self, uint32_t count, float temperature)
+{
+    bench_client *client = self->client;
+    if (!client->status)
+        return error_invalid(self->error, "workloads", "needs a model, not a server");
+    bool ok = true;
+    self->temperature = temperature;
+    /* A prompt may take a few steps, during which the earlier streams go on. */
+    uint32_t tokens = self->plan->options.reply_tokens + STEPS_A_SHORT_PROMPT * (count - 1);
+    for (uint32_t i = 0; ok && i < count; i++)
+        ok = stream_start(self, 0, SHORT_TOKENS, tokens);
+    self->temperature = 0;
+    for (uint32_t i = 0; ok && i < count; i++)
+        ok = stream_await(self, &self->streams[i], 1);
+    baton_engine_status before, after;
+    client->status(client, &before);
+    ok = ok && stream_finish(self, self->streams);
+    client->status(client, &after);
+    if (!ok || !streams_finish(self))
+        return false;
+    double steps = after.busy_ms > before.busy_ms ? (double)(after.steps - before.steps) : NAN;
+    double serial_ms = after.serial_ms - before.serial_ms;
+    record(self, FIGURE_BARRIERS, (double)(after.barriers - before.barriers) / steps);
+    record(self, FIGURE_SERIAL_TIME, serial_ms * 1e3 / steps);
+    record(self, FIGURE_SERIAL_SHARE, 100 * serial_ms / (after.busy_ms - before.busy_ms));
+    return true;
+}
+
+static bool run_serial(session *self, uint32_t count)
+{
+    return serial_measure(self, count, 0);
+}
+
+static bool run_serial_sampled(session *self, uint32_t count)
+{
+    return serial_measure(self, count, 1);
+}
+
 static const struct workload {
     const char *name;
     bool (*run)(session *self, uint32_t size);
@@ -311,9 +367,12 @@ static const struct workload {
     {"streams", run_streams, 8, BENCH_MOST_STREAMS, 0},
     {"depth", run_depth, 4096, LONGEST_PROMPT, 1},
     {"shared", run_shared, 1024, LONGEST_PROMPT, SHARING_STREAMS},
+    {"shared-depth", run_shared_depth, 8192, LONGEST_PROMPT, SHARING_STREAMS},
     {"pause", run_pause, 2048, LONGEST_PROMPT, 2},
     {"schema", run_schema, 1, BENCH_MOST_STREAMS, 0},
     {"schema-sampled", run_schema_sampled, 1, BENCH_MOST_STREAMS, 0},
+    {"serial", run_serial, 1, BENCH_MOST_STREAMS, 0},
+    {"serial-sampled", run_serial_sampled, 1, BENCH_MOST_STREAMS, 0},
 };
 
 /* ---- Plans ---- */
@@ -330,9 +389,10 @@ static bool task_parse(bench_task *task, const char *text, baton_error *error)
     const struct workload *kind = workloads;
     while (strlen(kind->name) != name_length || memcmp(kind->name, text, name_length) != 0) {
         if (++kind == workloads + COUNT_OF(workloads))
-            return error_invalid(error, "workloads",
-                                 "'%.*s' is not one of memory,%s,schema,schema-sampled",
-                                 (int)name_length, text, BENCH_SERVER_WORKLOADS);
+            return error_invalid(
+                error, "workloads",
+                "'%.*s' is not one of memory,%s,schema,schema-sampled,serial,serial-sampled",
+                (int)name_length, text, BENCH_SERVER_WORKLOADS);
     }
     unsigned long size = kind->default_size;
     if (name_length < length) {

@@ -2,8 +2,7 @@
 
 static size_t head_bytes(kv_type type, size_t size)
 {
-    return type == KV_F16 ? size * sizeof(uint16_t)
-                          : size + divide_up(size, KV_SCALE_VALUES) * sizeof(uint16_t);
+    return kv_element_bytes(type, size) + kv_scale_bytes(type, size);
 }
 
 size_t tower_page_bytes(const tower *model, uint32_t first_layer, uint32_t end_layer,

@@ -2,7 +2,7 @@
  * knows ops, never model families. One thread at a time may call it.
  *
  * On the CPU, a row's result depends only on its sequence's tokens: never on the other rows,
- * the page ids, the chunking, the thread count or where the layers are cut. */
+ * the page ids, the chunking, the thread count, where the layers are cut or the instruction set. */
 #pragma once
 
 #include <stdatomic.h>
@@ -13,16 +13,51 @@
 /* KV that was saved under another version is never restored. Raise it with any change, in any
  * backend, that can alter one bit of a page or a logit: an order of summation, a rounding, the
  * quantisation on load, a page's layout. arithmetic_test fails until then. */
-#define ARITHMETIC_VERSION 1
+#define ARITHMETIC_VERSION 2
 
 /* How keys or values are stored. Attention always reads them back from there. */
 typedef enum {
     KV_F16 = BATON_KV_F16,
     KV_Q8_0 = BATON_KV_Q8_0,
+    KV_Q4_0 = BATON_KV_Q4_0,
     KV_F32 = 32, /* Never in the pool: only for attention that stores nothing. */
 } kv_type;
 
-#define KV_SCALE_VALUES 32 /* In KV_Q8_0, this many of a head's elements share a scale. */
+#define KV_SCALE_VALUES 32 /* This many of a head's elements make a block, with one scale. */
+
+/* The type of its elements, or of its blocks. */
+static inline tensor_type kv_tensor_type(kv_type type)
+{
+    return type == KV_F16    ? TYPE_F16
+           : type == KV_Q8_0 ? TYPE_Q8_0
+           : type == KV_Q4_0 ? TYPE_Q4_0
+                             : TYPE_F32;
+}
+
+static inline bool kv_has_blocks(kv_type type)
+{
+    return type == KV_Q8_0 || type == KV_Q4_0;
+}
+
+/* A few large elements would leave the others no bits, so such heads are stored after
+ * hadamard_rotate. Queries are rotated to match the keys, and outputs are rotated back. */
+static inline bool kv_is_rotated(kv_type type)
+{
+    return type == KV_Q4_0;
+}
+
+/* Of a head's elements, without their scales. */
+static inline size_t kv_element_bytes(kv_type type, size_t size)
+{
+    return type == KV_Q4_0   ? round_up(size, KV_SCALE_VALUES) / 2
+           : type == KV_Q8_0 ? size
+                             : type_bytes(kv_tensor_type(type), size);
+}
+
+static inline size_t kv_scale_bytes(kv_type type, size_t size)
+{
+    return kv_has_blocks(type) ? divide_up(size, KV_SCALE_VALUES) * sizeof(uint16_t) : 0;
+}
 
 /* In a pipeline the head runs where the logits are wanted, which is not where the layers end. */
 typedef enum {
@@ -38,8 +73,8 @@ typedef struct {
     head_place head;
     step_limits limits;
     uint32_t threads;
-    /* NULL, or that many threads of the caller's, for the CPU backend to use in place of its own.
-     * They do not obey `abandon`. */
+    /* That many threads for the CPU backend, which do not obey `abandon`. With NULL it starts its
+     * own, which have the caller's priority and take no turns with the rest of the process. */
     struct thread_pool *pool;
     kv_type key_type;
     kv_type value_type;
@@ -63,8 +98,10 @@ typedef struct backend backend;
 
 struct backend {
     const char *description; /* "cpu (avx2)" */
-    uint64_t weight_bytes;   /* Those in its own memory. */
-    bool weights_in_place;   /* It reads the matrices from their files, whether or not asked to. */
+    /* "cpu". Backends with the same one compute alike, and read each other's pages. */
+    const char *arithmetic;
+    uint64_t weight_bytes; /* Those in its own memory. */
+    bool weights_in_place; /* It reads the matrices from their files, whether or not asked to. */
 
     /* `input` holds the stream for every row, or is NULL when the range starts at layer 0.
      * `output` gets the logits of each output row in order; or the stream for every row, when
@@ -77,7 +114,7 @@ struct backend {
                      baton_error *error);
 
     /* One page of one group, over this backend's layers: `page_bytes[group]` bytes, which only
-     * a backend with the same description and options can read back. */
+     * a backend with the same arithmetic and options can read back. */
     size_t page_bytes[TOWER_MAX_GROUPS];
     void (*export_page)(backend *self, uint32_t group, page_id page, void *bytes);
     void (*import_page)(backend *self, uint32_t group, page_id page, const void *bytes);

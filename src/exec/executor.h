@@ -50,7 +50,7 @@ struct executor {
     void (*status)(executor *self, executor_status *status);
     /* Of one page in a staging buffer: each of the pool's groups in turn, with every layer. */
     size_t pool_bytes[POOL_COUNT];
-    const char *page_format; /* Names the devices that decide those bytes. */
+    const char *page_format; /* Names the arithmetic that decides those bytes. */
 };
 
 /* Runs each step inside `poll`, so no thread is woken between one token and the next. It takes

@@ -92,7 +92,7 @@ executor *executor_open_local(backend *device, const backend_options *options, b
                  .poll = local_poll,
                  .discard = local_discard,
                  .close = local_close,
-                 .page_format = device->description},
+                 .page_format = device->arithmetic},
         .device = device,
         .model = options->tower,
         .logits = logits,

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/elementary.h"
 #include "base/numeric.h"
 #include "media/bitmap.h"
 #include "media/pace.h"
@@ -21,7 +22,7 @@ static double bicubic(double x)
 
 static double sinc(double x)
 {
-    return x == 0 ? 1 : sin(x * M_PI) / (x * M_PI);
+    return x == 0 ? 1 : sincos_f64(x * M_PI).sine / (x * M_PI);
 }
 
 static double lanczos(double x)

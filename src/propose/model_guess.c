@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/exp.h"
+
 #include "sample/logprobs.h"
 
 #define CONFIDENCE_GRADES 10
@@ -23,9 +25,9 @@ bool model_guess_add(proposal *query, baton_token *tokens, const float *logits, 
     baton_token token;
     float logprob;
     if (!sampler_pick(subject->rules, scratch, logits, &history, &token, error) ||
-        !logprobs_compute(logits, size, token, &logprob, NULL, 0, error))
+        !logprobs_compute(NULL, logits, size, token, &logprob, NULL, 0, error))
         return false;
-    uint8_t grade = (uint8_t)fminf(expf(logprob) * CONFIDENCE_GRADES, CONFIDENCE_GRADES - 1);
+    uint8_t grade = (uint8_t)fminf(exp_f32(logprob) * CONFIDENCE_GRADES, CONFIDENCE_GRADES - 1);
     tokens[history.count] = token;
     query->tokens[query->count] = token;
     query->grades[query->count++] = grade;

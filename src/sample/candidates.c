@@ -3,26 +3,22 @@
 #include <float.h>
 #include <math.h>
 
+#include "base/elementary.h"
 #include "base/exp.h"
-#include "base/logarithm.h"
 #include "sample/infill.h"
 #include "sample/row.h"
 
 void candidates_weigh(candidates *left)
 {
-    shortlist *tokens = left->tokens;
-    if (left->weighed)
-        return;
-    for (uint32_t i = 0; i < tokens->count; i++)
-        tokens->weights[i] = left->scores[tokens->ids[i]];
-    row_weigh(tokens->weights, tokens->count, left->peak, left->temperature);
+    if (!left->weighed)
+        shortlist_weigh(left->tokens, left->scores, left->peak, left->temperature);
     left->weighed = true;
 }
 
 static double total_weight(candidates *left)
 {
     candidates_weigh(left);
-    return row_sum(left->tokens->weights, left->tokens->count);
+    return shortlist_total(left->tokens);
 }
 
 float *candidates_change(candidates *left)

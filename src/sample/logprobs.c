@@ -2,32 +2,53 @@
 
 #include <math.h>
 
-#include "base/logarithm.h"
+#include "base/elementary.h"
 #include "sample/row.h"
 
 enum {
-    PIECE_SIZE = 256
+    PIECE_SIZE = 256,
+    MOST_PIECES = 1024 /* In one pass. */
 };
 
-/* The log of the sum of exp(logit - peak). */
-static double log_total(const float *logits, uint32_t count, float peak)
+typedef struct {
+    const float *logits;
+    float peak;
+    bool wants_peaks;
+    float peaks[MOST_PIECES]; /* By part, and later by piece. */
+    double sums[MOST_PIECES]; /* Of exp(logit - peak), by piece. */
+} logit_pass;
+
+static void part_find_peak(void *context, row_part part)
 {
-    double total = 0;
-    for (uint32_t first = 0; first < count; first += PIECE_SIZE) {
-        float weights[PIECE_SIZE];
-        uint32_t size = MIN(PIECE_SIZE, count - first);
-        memcpy(weights, logits + first, size * sizeof *weights);
-        row_weigh(weights, size, peak, 1.0f);
-        total += row_sum(weights, size);
-    }
-    return log(total);
+    logit_pass *pass = context;
+    pass->peaks[part.number] = row_peak(pass->logits + part.first, part.count);
 }
 
-/* Insertion into a short sorted list, which most logits miss after one comparison. */
-static void find_top(const float *logits, uint32_t count, baton_logprob *top, uint32_t top_count)
+static void part_sum(void *context, row_part part)
 {
-    for (uint32_t id = 0; id < count; id++) {
-        if (id >= top_count && logits[id] <= top[top_count - 1].logprob)
+    logit_pass *pass = context;
+    for (uint32_t at = part.first, end = at + part.count; at < end; at += PIECE_SIZE) {
+        float weights[PIECE_SIZE];
+        uint32_t size = MIN(PIECE_SIZE, end - at);
+        memcpy(weights, pass->logits + at, size * sizeof *weights);
+        if (pass->wants_peaks)
+            pass->peaks[at / PIECE_SIZE] = row_peak(weights, size);
+        row_weigh(weights, size, pass->peak, 1.0f);
+        pass->sums[at / PIECE_SIZE] = row_sum(weights, size);
+    }
+}
+
+static bool top_admits(const baton_logprob *top, uint32_t top_count, uint32_t id, float logit)
+{
+    return id < top_count || logit > top[top_count - 1].logprob;
+}
+
+/* Insertion into a short sorted list, which holds the best of those before `first`. */
+static void find_top(const float *logits, uint32_t first, uint32_t end, baton_logprob *top,
+                     uint32_t top_count)
+{
+    for (uint32_t id = first; id < end; id++) {
+        if (!top_admits(top, top_count, id, logits[id]))
             continue;
         uint32_t at = MIN(id, top_count - 1);
         for (; at > 0 && top[at - 1].logprob < logits[id]; at--)
@@ -41,17 +62,28 @@ static float normalise(float logit, float peak, double offset)
     return (float)fmax((double)logit - peak - offset, LOGPROB_FLOOR);
 }
 
-bool logprobs_compute(const float *logits, uint32_t count, baton_token token, float *logprob,
-                      baton_logprob *top, uint32_t top_count, baton_error *error)
+bool logprobs_compute(thread_pool *threads, const float *logits, uint32_t count, baton_token token,
+                      float *logprob, baton_logprob *top, uint32_t top_count, baton_error *error)
 {
-    float peak = row_peak(logits, count);
+    top_count = MIN(top_count, count);
+    logit_pass pass = {logits, .wants_peaks = top_count > 0};
+    row_parts_run(threads, count, part_find_peak, &pass);
+    float peak = pass.peak = row_peak(pass.peaks, row_part_count(count));
     if (!row_check_peak(peak, error))
         return false;
-    double offset = log_total(logits, count, peak);
+    double total = 0;
+    for (uint32_t at = 0; at < count;) {
+        uint32_t end = at + MIN(count - at, MOST_PIECES * PIECE_SIZE);
+        pass.logits = logits + at;
+        row_parts_run(threads, end - at, part_sum, &pass);
+        for (uint32_t piece = 0; at < end; piece++, at += PIECE_SIZE) {
+            total += pass.sums[piece];
+            if (top_count > 0 && top_admits(top, top_count, at, pass.peaks[piece]))
+                find_top(logits, at, MIN(at + PIECE_SIZE, end), top, top_count);
+        }
+    }
+    double offset = log_f64(total);
     *logprob = (uint32_t)token < count ? normalise(logits[token], peak, offset) : LOGPROB_FLOOR;
-    top_count = MIN(top_count, count);
-    if (top_count > 0)
-        find_top(logits, count, top, top_count);
     for (uint32_t i = 0; i < top_count; i++)
         top[i].logprob = normalise(top[i].logprob, peak, offset);
     return true;
@@ -60,14 +92,14 @@ bool logprobs_compute(const float *logits, uint32_t count, baton_token token, fl
 uint32_t logprobs_of_draw(const shortlist *tokens, baton_token token, float *logprob,
                           baton_logprob *top, uint32_t top_count)
 {
-    double total = row_sum(tokens->weights, tokens->count);
+    double total = shortlist_total(tokens);
     for (uint32_t i = 0; i < tokens->count; i++) {
         if (tokens->ids[i] == (uint32_t)token)
             *logprob = (float)log_f64(tokens->weights[i] / total);
     }
     top_count = MIN(top_count, tokens->count);
     if (top_count > 0)
-        find_top(tokens->weights, tokens->count, top, top_count);
+        find_top(tokens->weights, 0, tokens->count, top, top_count);
     uint32_t count = 0;
     for (; count < top_count && top[count].logprob > 0; count++)
         top[count] = (baton_logprob){(baton_token)tokens->ids[top[count].token],

@@ -9,9 +9,10 @@
 
 /* Scores `token` among the first `count` logits, and fills `top` with the likeliest
  * MIN(top_count, count) tokens, likeliest and then lowest id first. A token at or past `count`
- * gets the floor. Fails on a logit that is NaN or +infinity, or when all are -infinity. */
-bool logprobs_compute(const float *logits, uint32_t count, baton_token token, float *logprob,
-                      baton_logprob *top, uint32_t top_count, baton_error *error);
+ * gets the floor. Fails on a logit that is NaN or +infinity, or when all are -infinity.
+ * `threads` may be NULL. */
+bool logprobs_compute(thread_pool *threads, const float *logits, uint32_t count, baton_token token,
+                      float *logprob, baton_logprob *top, uint32_t top_count, baton_error *error);
 /* The same by the weights of a list that holds `token`. `top` gets only tokens that could be drawn,
  * and the result is how many. */
 uint32_t logprobs_of_draw(const shortlist *tokens, baton_token token, float *logprob,

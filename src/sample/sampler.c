@@ -207,6 +207,16 @@ void sampler_scratch_free(sampler_scratch *scratch)
     free(scratch);
 }
 
+void sampler_scratch_spread(sampler_scratch *scratch, thread_pool *threads)
+{
+    scratch->tokens.threads = threads;
+}
+
+thread_pool *sampler_scratch_threads(const sampler_scratch *scratch)
+{
+    return scratch->tokens.threads;
+}
+
 /* ---- Scores ---- */
 
 typedef struct {
@@ -281,11 +291,23 @@ static void penalty_step(const sampler *rules, sampler_scratch *scratch, baton_s
                                                               temperature);
 }
 
+typedef struct {
+    float *to;
+    const float *from;
+} row_pair;
+
+static void part_copy(void *context, row_part part)
+{
+    const row_pair *rows = context;
+    memcpy(rows->to + part.first, rows->from + part.first, part.count * sizeof *rows->to);
+}
+
 static void compute_scores(const sampler *rules, sampler_scratch *scratch, const float *logits,
                            const sampler_history *history)
 {
     assert(rules->vocabulary_size <= scratch->capacity);
-    memcpy(scratch->scores, logits, rules->vocabulary_size * sizeof *logits);
+    row_parts_run(scratch->tokens.threads, rules->vocabulary_size, part_copy,
+                  &(row_pair){scratch->scores, logits});
     for (size_t i = 0; i < rules->bias_count; i++)
         scratch->scores[rules->biases[i].token] += rules->biases[i].bias;
     baton_run reply = {history->tokens + history->prompt_count,
@@ -297,25 +319,45 @@ static void compute_scores(const sampler *rules, sampler_scratch *scratch, const
 
 /* ---- The choice ---- */
 
+static void part_find_peaks(void *context, row_part part)
+{
+    const row_pair *rows = context;
+    for (uint32_t at = part.first, end = at + part.count; at < end; at += BLOCK_SIZE)
+        rows->to[at / BLOCK_SIZE] = row_peak(rows->from + at, MIN(BLOCK_SIZE, end - at));
+}
+
 /* Lists the `limit` best tokens, which all lie in the `limit` blocks with the highest peaks.
  * Returns the highest score, as row_peak does. */
 static float list_best(sampler_scratch *scratch, uint32_t size, uint32_t limit)
 {
     shortlist *blocks = &scratch->blocks, *tokens = &scratch->tokens;
     uint32_t block_count = (uint32_t)divide_up(size, BLOCK_SIZE);
-    for (uint32_t block = 0, first = 0; block < block_count; block++, first += BLOCK_SIZE)
-        scratch->peaks[block] = row_peak(scratch->scores + first, MIN(BLOCK_SIZE, size - first));
+    row_parts_run(tokens->threads, size, part_find_peaks,
+                  &(row_pair){scratch->peaks, scratch->scores});
+    float peak = row_peak(scratch->peaks, block_count);
     blocks->count = tokens->count = 0;
-    shortlist_add(blocks, 0, block_count);
-    if (limit < block_count)
+    if (limit == 1 && isfinite(peak)) {
+        uint32_t id = 0;
+        while (scratch->peaks[id / BLOCK_SIZE] != peak)
+            id += BLOCK_SIZE;
+        while (scratch->scores[id] != peak)
+            id++;
+        shortlist_add(tokens, id, 1);
+        return peak;
+    }
+    if (limit < block_count) {
+        shortlist_add(blocks, 0, block_count);
         shortlist_keep_best(blocks, scratch->peaks, limit);
+    } else {
+        shortlist_add(tokens, 0, size);
+    }
     for (uint32_t i = 0; i < blocks->count; i++) {
         uint32_t first = blocks->ids[i] * BLOCK_SIZE;
         shortlist_add(tokens, first, MIN(BLOCK_SIZE, size - first));
     }
     if (limit < tokens->count)
         shortlist_keep_best(tokens, scratch->scores, limit);
-    return row_peak(scratch->peaks, block_count);
+    return peak;
 }
 
 /* From 0 up to 1. The odd constant keeps zeros away from mix64's fixed point. Each position has a

@@ -7,6 +7,7 @@
  * logits and the history, so any position can be sampled again, in any order. */
 #pragma once
 
+#include "base/threads/thread_pool.h"
 #include "model/builder/token_rules.h"
 #include "text/grammar/grammar.h"
 
@@ -44,6 +45,9 @@ void sampler_free(sampler *rules);
 /* NULL when memory runs out. */
 sampler_scratch *sampler_scratch_create(uint32_t vocabulary_size);
 void sampler_scratch_free(sampler_scratch *scratch);
+/* From now on its passes over a row are spread over these threads, or with NULL are not. */
+void sampler_scratch_spread(sampler_scratch *scratch, thread_pool *threads);
+thread_pool *sampler_scratch_threads(const sampler_scratch *scratch);
 
 /* Fails, for this request alone, on a logit that is NaN or +infinity, or when all that could be
  * chosen are -infinity. Allocates nothing. */

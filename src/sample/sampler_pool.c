@@ -6,6 +6,7 @@
 
 struct sampler_pool {
     thread_pool *threads;
+    bool spreads;
     uint32_t scratch_count;
     sampler_scratch *scratches[];
 };
@@ -19,13 +20,14 @@ typedef struct {
 } row_queue;
 
 sampler_pool *sampler_pool_create(thread_pool *threads, uint32_t most_rows,
-                                  uint32_t vocabulary_size)
+                                  uint32_t vocabulary_size, bool spreads)
 {
     uint32_t count = MIN(thread_pool_size(threads), most_rows);
     sampler_pool *pool = calloc(1, sizeof *pool + count * sizeof(sampler_scratch *));
     if (!pool)
         return NULL;
     pool->threads = threads;
+    pool->spreads = spreads;
     for (; pool->scratch_count < count; pool->scratch_count++) {
         pool->scratches[pool->scratch_count] = sampler_scratch_create(vocabulary_size);
         if (!pool->scratches[pool->scratch_count]) {
@@ -56,5 +58,10 @@ static void rows_take(void *context, uint32_t task, uint32_t worker)
 void sampler_pool_run(sampler_pool *pool, uint32_t count, sampler_task *task, void *context)
 {
     row_queue queue = {pool, task, context, .count = count};
-    thread_pool_run(pool->threads, MIN(count, pool->scratch_count), rows_take, &queue);
+    uint32_t takers = MIN(count, pool->scratch_count);
+    sampler_scratch_spread(pool->scratches[0], takers == 1 && pool->spreads ? pool->threads : NULL);
+    if (takers == 1)
+        rows_take(&queue, 0, 0);
+    else
+        thread_pool_run(pool->threads, takers, rows_take, &queue);
 }

@@ -212,6 +212,7 @@ static backend *open_mock(const char *name, const backend_options *options, bato
     if (!self)
         return NULL;
     *self = (mock_backend){.base = {.description = self->description,
+                                    .arithmetic = self->description,
                                     .weight_bytes = needs.weight_bytes,
                                     .run = run,
                                     .run_head = run_head,

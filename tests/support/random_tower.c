@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/elementary.h"
 #include "format/blocks.h"
 #include "format/half.h"
 
@@ -199,7 +200,7 @@ static const rope *make_rope(tower_maker *maker)
     uint32_t pairs = maker->shape.head_size / (maker->shape.extras ? 4 : 2);
     float *frequencies = take(maker->memory, pairs, sizeof(float));
     for (uint32_t i = 0; i < pairs; i++)
-        frequencies[i] = powf(1000, -(float)i / (float)pairs);
+        frequencies[i] = (float)pow_f64(1000, -(float)i / (float)pairs);
     rope *made = take(maker->memory, 1, sizeof *made);
     *made = (rope){maker->shape.extras ? ROPE_NEIGHBOURS : ROPE_HALVES, pairs, frequencies,
                    .magnitude = 1.1f};

@@ -6,8 +6,7 @@
 #include "base/os/pages.h"
 
 enum {
-    LINE_FLOATS = 16,
-    LINE_PAIR_BYTES = 128
+    LINE_FLOATS = 16
 };
 
 typedef struct {
@@ -65,6 +64,7 @@ static void run_ops(cpu_backend *self, op_list list)
             continue;
         space->outputs_only =
             current == self->last_on_all_rows.item && space->layer == self->last_on_all_rows.layer;
+        space->op_number++;
         ops[current->kind]->run(space, current);
         if (space->outputs_only)
             keep_output_rows(self);
@@ -147,7 +147,8 @@ static bool add_scratch(void *context, const op *current)
     uint32_t rows = MAX(space->options->limits.rows, 1);
     scratch_size size = kind->scratch ? kind->scratch(space, current, rows) : (scratch_size){0};
     space->shared_bytes = MAX(space->shared_bytes, size.shared_bytes);
-    space->private_bytes = MAX(space->private_bytes, round_up(size.private_bytes, LINE_PAIR_BYTES));
+    space->private_bytes =
+        MAX(space->private_bytes, LINE_PAIR_BYTES + round_up(size.private_bytes, LINE_PAIR_BYTES));
     return true;
 }
 
@@ -232,8 +233,11 @@ backend *cpu_open(const cpu_kernels *kernels, const char *description,
                               .store = &self->host.store,
                               .widths = options->tower->value_widths,
                               .turns = &self->turns};
-    self->host.interface =
-        (backend){.description = description, .run = run, .run_head = run_head, .close = close_cpu};
+    self->host.interface = (backend){.description = description,
+                                     .arithmetic = "cpu",
+                                     .run = run,
+                                     .run_head = run_head,
+                                     .close = close_cpu};
     if (!load(self, error)) {
         close_cpu(&self->host.interface);
         return NULL;

@@ -314,6 +314,7 @@ backend *runner_open(const char *name, const backend_options *options, baton_err
     snprintf(self->description, sizeof self->description, "%s (ggml %s)", device_name(self->device),
              ggml_version());
     self->interface = (backend){.description = self->description,
+                                .arithmetic = self->description,
                                 .weight_bytes = weights_bytes(&self->weights),
                                 .run = run,
                                 .run_head = run_head,

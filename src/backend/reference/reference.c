@@ -155,6 +155,7 @@ backend *reference_open(const backend_options *options, baton_error *error)
     }
     self->options = *options;
     self->host.interface = (backend){.description = "reference",
+                                     .arithmetic = "reference",
                                      .weights_in_place = true,
                                      .run = run,
                                      .run_head = run_head,

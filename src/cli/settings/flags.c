@@ -44,6 +44,7 @@ static const char *const reuse_names[] = {
 static const char *const kv_type_names[] = {
     [BATON_KV_F16] = "f16",
     [BATON_KV_Q8_0] = "q8_0",
+    [BATON_KV_Q4_0] = "q4_0",
     NULL,
 };
 

@@ -14,7 +14,8 @@ typedef enum {
 } attend_mode;
 
 /* Norms each head, turns queries and keys, stores keys and values in the layer's state, and
- * attends causally through what is stored. `query`, `key` and `value` are overwritten. */
+ * attends causally through what is stored. `query`, `key` and `value` are overwritten, and none is
+ * the output. */
 typedef struct {
     value_id query;
     value_id key;

@@ -3,7 +3,8 @@
 
 #include "compute/parts/declaration.h"
 
-/* output = activation(gate * norm(input) + gate_bias) . (up * norm(input) + up_bias) */
+/* output = activation(gate * norm(input) + gate_bias) . (up * norm(input) + up_bias), where
+ * the output is not the input. */
 typedef struct {
     value_id input;
     row_norm norm;

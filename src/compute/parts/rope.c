@@ -1,27 +1,8 @@
 #include "compute/parts/rope.h"
 
-#include <math.h>
 #include <stddef.h>
 
-/* The C library's sine and cosine differ between versions in their last bits, which would reach
- * the saved KV. These are Taylor series about the nearest quarter turn, good to 1e-11. */
-static void turn(double angle, double *cosine, double *sine)
-{
-    static const double quarter_high = 0x1.921fb5p+0; /* Its products with `quarters` are exact. */
-    static const double quarter_low = 0x1.110b4611a6263p-26;
-    double quarters = rint(angle / (quarter_high + quarter_low));
-    double rest = angle - quarters * quarter_high - quarters * quarter_low;
-    double even = 1;
-    double odd = 1;
-    for (int power = 12; power > 0; power -= 2) {
-        even = 1 - even * rest * rest / (power * (power - 1));
-        odd = 1 - odd * rest * rest / (power * (power + 1));
-    }
-    odd *= rest;
-    double quadrant = quarters - 4 * floor(quarters / 4);
-    *cosine = quadrant == 0 ? even : quadrant == 1 ? -odd : quadrant == 2 ? -even : odd;
-    *sine = quadrant == 0 ? odd : quadrant == 1 ? even : quadrant == 2 ? -odd : -even;
-}
+#include "base/elementary.h"
 
 void rope_turns(const rope *rotation, uint32_t position, float *cosines, float *sines)
 {
@@ -33,11 +14,9 @@ void rope_turns_by_axis(const rope *rotation, const uint32_t positions[ROPE_AXES
 {
     for (uint32_t pair = 0; pair < rotation->pairs; pair++) {
         uint32_t position = positions[rotation->axes ? rotation->axes[pair] : 0];
-        double cosine;
-        double sine;
-        turn((float)position * rotation->frequencies[pair], &cosine, &sine);
-        cosines[pair] = (float)cosine * rotation->magnitude;
-        sines[pair] = (float)sine * rotation->magnitude;
+        unit_point turn = sincos_f64((float)position * rotation->frequencies[pair]);
+        cosines[pair] = (float)turn.cosine * rotation->magnitude;
+        sines[pair] = (float)turn.sine * rotation->magnitude;
     }
 }
 

@@ -18,8 +18,10 @@ struct engine_loop {
     pthread_t thread;
     bool thread_started;
 
-    /* In this process, the model, a draft model and the samplers use these in turn. */
+    /* The model, a draft model and the samplers use these in turn. With stages, only a draft model
+     * does, and the samplers have their own. */
     thread_pool *threads;
+    thread_pool *sampler_threads;
     sampler_pool *samplers; /* NULL unless the model generates. */
     executor *executor;     /* NULL while it sleeps. */
     char *first_format;     /* Its `page_format` at opening. */
@@ -32,6 +34,9 @@ struct engine_loop {
     uint32_t in_flight;
     double last_step_ms; /* When one last finished. */
     uint64_t losses;     /* Of the executor's state. */
+
+    double counted_ms;   /* The thread's time until then is in the status, or was idle... */
+    pool_totals counted; /* ...and likewise these loops. */
 };
 
 /* The thread's body, until `stop_by_ms` is set. */

@@ -14,11 +14,8 @@
 static executor *local_open(engine_loop *loop, backend_options options, baton_info *info,
                             baton_error *error)
 {
-    if (!loop->threads)
-        loop->threads = thread_pool_open(options.threads, error);
     options.pool = loop->threads;
-    backend *device =
-        options.pool ? loop->config->open_backend(loop->config->cpu_device, &options, error) : NULL;
+    backend *device = loop->config->open_backend(loop->config->cpu_device, &options, error);
     if (!device)
         return NULL;
     info->device = device->description;
@@ -84,17 +81,25 @@ static bool steps_open(engine_loop *loop, baton_error *error)
     return ready || error_no_memory(error);
 }
 
-/* Stages have threads of their own, on the same cores, so ours must not spin beside them. */
+static bool threads_open(engine_loop *loop, baton_error *error)
+{
+    loop->threads = thread_pool_share(core_plan_open(loop->config->info.threads), error);
+    return loop->threads != NULL;
+}
+
+/* Stages are at work while we sample, so we must neither stop them nor spin beside them. */
 static bool samplers_open(engine_loop *loop, baton_error *error)
 {
     const baton_info *info = &loop->config->info;
-    if (!loop->threads) {
-        loop->threads = thread_pool_open(MIN(info->threads, info->slots), error);
-        if (!loop->threads)
+    thread_pool *threads = loop->threads;
+    if (loop->config->stages) {
+        threads = loop->sampler_threads = thread_pool_open(MIN(info->threads, info->slots), error);
+        if (!threads)
             return false;
-        thread_pool_stop_spinning(loop->threads);
+        thread_pool_stop_spinning(threads);
     }
-    loop->samplers = sampler_pool_create(loop->threads, info->slots, info->vocabulary_size);
+    loop->samplers =
+        sampler_pool_create(threads, info->slots, info->vocabulary_size, !loop->config->stages);
     return loop->samplers || error_no_memory(error);
 }
 
@@ -104,8 +109,10 @@ static bool generation_open(engine_loop *loop, const baton_options *options, bat
     bool generates = config->info.purpose == BATON_PURPOSE_GENERATE;
     if (generates && !samplers_open(loop, error))
         return false;
-    source_context context = {config, options, loop->lock, loop->samplers,
-                              .threads = config->stages ? NULL : loop->threads};
+    /* The stages have settled the thread count by now. */
+    if (config->stages && options->draft_model_path && !threads_open(loop, error))
+        return false;
+    source_context context = {config, options, loop->lock, loop->samplers, loop->threads};
     loop->speculating = speculation_open(&context, error);
     if (!loop->speculating || !generates)
         return loop->speculating != NULL;
@@ -122,8 +129,9 @@ engine_loop *loop_open(const engine_config *config, engine_lock *lock, const bat
         return NULL;
     }
     *loop = (engine_loop){.config = config, .lock = lock};
-    if (executor_start(loop, info, error) && steps_open(loop, error) &&
-        config_check_files(config, error) && generation_open(loop, options, error))
+    if ((config->stages || threads_open(loop, error)) && executor_start(loop, info, error) &&
+        steps_open(loop, error) && config_check_files(config, error) &&
+        generation_open(loop, options, error))
         return loop;
     loop_close(loop);
     return NULL;
@@ -152,6 +160,7 @@ void loop_close(engine_loop *loop)
     speculation_close(loop->speculating);
     executor_stop(loop);
     sampler_pool_free(loop->samplers);
+    thread_pool_close(loop->sampler_threads);
     thread_pool_close(loop->threads);
     for (uint32_t i = 0; i < loop->depth; i++)
         plan_free(&loop->steps[i].batch);

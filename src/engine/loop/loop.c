@@ -114,6 +114,7 @@ static bool step_collect(engine_loop *loop, engine_state *state)
         return false;
 
     recovery_watch_files(loop->config, loop->lock, state);
+    assert(loop->oldest < loop->depth);
     const step_entry *entry = &loop->steps[loop->oldest];
     assert(loop->depth > 0);
     loop->oldest = (loop->oldest + 1) % loop->depth;
@@ -190,17 +191,41 @@ static bool loop_is_finished(const engine_loop *loop, const engine_state *state)
            (transfers_unsaved(&state->sched) == 0 || clock_ms() >= state->stop_by_ms);
 }
 
+/* Adds the time since `counted_ms`, and the parallel loops in it, to the status. */
+static void work_count(engine_loop *loop, engine_state *state)
+{
+    if (loop->config->stages)
+        return;
+    double now_ms = clock_ms();
+    pool_totals totals = thread_pool_totals(loop->threads);
+    state->status.barriers += totals.loops - loop->counted.loops;
+    state->status.busy_ms += now_ms - loop->counted_ms;
+    state->status.serial_ms += now_ms - loop->counted_ms - (totals.ms - loop->counted.ms);
+    loop->counted_ms = now_ms;
+    loop->counted = totals;
+}
+
+static void idleness_end(engine_loop *loop)
+{
+    loop->counted_ms = clock_ms();
+    if (loop->threads)
+        loop->counted = thread_pool_totals(loop->threads);
+}
+
 void *loop_run(void *argument)
 {
     engine_loop *loop = argument;
     engine_state *state = state_lock(loop->lock);
+    idleness_end(loop);
     while (!loop_is_finished(loop, state)) {
         double idle_until_ms = loop_iterate(loop, state);
+        work_count(loop, state);
         if (idle_until_ms == 0 || loop_is_finished(loop, state))
             continue;
         state_unlock(state);
         wakeup_wait(&loop->config->work, idle_until_ms);
         wakeup_clear(&loop->config->work);
+        idleness_end(loop);
         state = state_lock(loop->lock);
     }
     state_unlock(state);

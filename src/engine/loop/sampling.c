@@ -16,13 +16,13 @@ static bool token_pick(sampled_row *row, sampler_scratch *scratch)
                                 &row->cursor, &row->event.token, &row->error);
 }
 
-static bool token_score(sampled_row *row)
+static bool token_score(sampled_row *row, const sampler_scratch *scratch)
 {
     uint32_t size = row->request->config->vocabulary.size;
     baton_event *event = &row->event;
     event->top_count = MIN(row->request->top_logprobs, size);
-    return logprobs_compute(row->logits, size, event->token, &event->logprob, row->top,
-                            event->top_count, &row->error);
+    return logprobs_compute(sampler_scratch_threads(scratch), row->logits, size, event->token,
+                            &event->logprob, row->top, event->top_count, &row->error);
 }
 
 void row_sample(sampled_row *row, sampler_scratch *scratch)
@@ -34,7 +34,7 @@ void row_sample(sampled_row *row, sampler_scratch *scratch)
         event->kind = BATON_EVENT_PROMPT_TOKEN;
         event->token = row->next;
         event->rank = logprobs_rank(row->logits, request->config->vocabulary.size, event->token);
-        row->valid = token_score(row);
+        row->valid = token_score(row, scratch);
         return;
     }
     event->kind = BATON_EVENT_TOKEN;
@@ -43,5 +43,5 @@ void row_sample(sampled_row *row, sampler_scratch *scratch)
         event->top_count = sampler_last_logprobs(scratch, event->token, &event->logprob, row->top,
                                                  request->top_logprobs);
     else if (row->valid && request->logprobs)
-        row->valid = token_score(row);
+        row->valid = token_score(row, scratch);
 }

@@ -40,7 +40,8 @@ static void step_sizes_choose(engine_config *config)
 /* `spare_bytes` is what the weights leave for the pools. */
 static void sizes_fill(engine_config *config, tower_cost cost, double spare_bytes)
 {
-    static const char *const kv_names[] = {[BATON_KV_F16] = "f16", [BATON_KV_Q8_0] = "q8_0"};
+    static const char *const kv_names[] = {
+        [BATON_KV_F16] = "f16", [BATON_KV_Q8_0] = "q8_0", [BATON_KV_Q4_0] = "q4_0"};
     const baton_options *options = &config->options;
     scheduler_options *rules = &config->sizes;
     const model *source = config->model;

@@ -12,7 +12,7 @@ typedef struct {
     const baton_options *options; /* The caller's, with their strings. */
     engine_lock *lock;
     sampler_pool *samplers;
-    thread_pool *threads; /* For a draft model, or NULL if it needs its own. */
+    thread_pool *threads; /* For a draft model. */
 } source_context;
 
 /* Checks what can be checked before any model is loaded. */

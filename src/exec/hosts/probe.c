@@ -11,6 +11,7 @@
 #include "base/os/cores.h"
 #include "base/os/pages.h"
 #include "base/os/system.h"
+#include "base/threads/thread_pool.h"
 #include "exec/hosts/gpu_query.h"
 
 #define MARKER "baton-probe "
@@ -56,11 +57,13 @@ static bool speed_measure(const char *name, uint32_t threads, double *speed, bat
     backend_options options = {.tower = &shape,
                                .head = HEAD_APART,
                                .limits = {.rows = ROWS, .outputs = ROWS, .pages = 1},
-                               .threads = threads};
-    backend *device = backend_open(name, &options, error);
+                               .threads = threads,
+                               .pool = thread_pool_share(core_plan_open(threads), error)};
+    backend *device = options.pool ? backend_open(name, &options, error) : NULL;
     bool ok = device && speed_time(device, (double)bytes, speed, error);
     if (device)
         device->close(device);
+    thread_pool_close(options.pool);
     pages_free(zeros, bytes);
     return ok;
 }

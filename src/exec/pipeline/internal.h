@@ -23,12 +23,13 @@ struct cluster {
 
     placement layout;
     host *members[BATON_MAX_STAGES]; /* By stage. */
+    char arithmetics[BATON_MAX_STAGES][WIRE_NAME_BYTES];
     stage_job job;
     /* From the first pipeline that was formed. */
     bool has_formed;
     buffer devices;
     buffer page_format;
-    bool is_exact; /* All stages had one of our backends, and later ones must have the same. */
+    bool is_exact; /* All stages had one of our arithmetics, and later ones must have the same. */
     bool weights_in_place;
     double forming_ms;
 

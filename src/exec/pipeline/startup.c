@@ -65,14 +65,13 @@ static bool report_take(cluster *self, const message *item, baton_error *error)
     baton_stage *place = ready ? &self->layout.stages[ready->stage] : NULL;
     if (!place || place->state == BATON_STAGE_READY)
         return wire_refuse(error, "a stage's report was expected");
-    const char *first_device = buffer_string(&self->devices);
     if (!ready->same_files && !digest_equals(ready->weights, weights_expected(self, ready->stage)))
         error_set(error, BATON_ERROR_MODEL,
                   "%s is not the front end's model: the weights of layers %u-%u differ",
                   self->members[ready->stage]->model_path, place->first_layer, place->end_layer);
-    else if (self->is_exact && strcmp(ready->device, first_device) != 0)
+    else if (self->is_exact && strcmp(ready->arithmetic, buffer_string(&self->page_format)) != 0)
         error_set(error, BATON_ERROR_UNSUPPORTED, "it runs on %s now, and the pipeline on %s",
-                  ready->device, first_device);
+                  ready->device, buffer_string(&self->devices));
     else
         place->state = BATON_STAGE_READY;
     if (place->state != BATON_STAGE_READY) {
@@ -81,6 +80,7 @@ static bool report_take(cluster *self, const message *item, baton_error *error)
     }
     memcpy(self->steps.page_bytes[ready->stage], ready->page_bytes, sizeof ready->page_bytes);
     memcpy(place->device, ready->device, sizeof place->device);
+    memcpy(self->arithmetics[ready->stage], ready->arithmetic, sizeof ready->arithmetic);
     place->process_id = ready->process_id;
     place->weight_bytes = ready->weights_in_place ? place->weight_bytes : ready->weight_bytes;
     if (!self->has_formed)
@@ -148,23 +148,27 @@ static bool reports_await(cluster *self, baton_error *error)
 
 /* ---- What holds for good ---- */
 
-static bool stages_are_alike(const placement *layout)
+static bool stages_are_alike(const cluster *self)
 {
     bool alike = true;
-    for (const baton_stage *place = layout->stages; place < layout->stages + layout->count; place++)
-        alike &= !place->offloaded && strcmp(place->device, layout->stages[0].device) == 0;
+    for (uint32_t i = 0; i < self->layout.count; i++)
+        alike &= !self->layout.stages[i].offloaded &&
+                 strcmp(self->arithmetics[i], self->arithmetics[0]) == 0;
     return alike;
 }
 
-/* On one of our backends, pages are as in one process, whatever the cuts. */
-static void format_describe(const placement *layout, buffer *out)
+/* With one of our arithmetics, pages are as in one process, whatever the cuts and the CPUs. */
+static void format_describe(const cluster *self, buffer *out)
 {
-    if (stages_are_alike(layout)) {
-        buffer_append_string(out, layout->stages[0].device);
+    if (stages_are_alike(self)) {
+        buffer_append_string(out, self->arithmetics[0]);
         return;
     }
-    for (const baton_stage *place = layout->stages; place < layout->stages + layout->count; place++)
-        buffer_printf(out, "%u-%u on %s;", place->first_layer, place->end_layer, place->device);
+    for (uint32_t i = 0; i < self->layout.count; i++) {
+        const baton_stage *place = &self->layout.stages[i];
+        buffer_printf(out, "%u-%u on %s;", place->first_layer, place->end_layer,
+                      self->arithmetics[i]);
+    }
 }
 
 static void pages_measure(const cluster *self, size_t *pool_bytes)
@@ -183,14 +187,14 @@ static bool first_note(cluster *self, baton_error *error)
         if (!strstr(buffer_string(&self->devices), layout->stages[i].device))
             buffer_printf(&self->devices, "%s%s", i ? " + " : "", layout->stages[i].device);
     }
-    self->is_exact = stages_are_alike(layout) && !cluster_offloads(self);
+    self->is_exact = stages_are_alike(self) && !cluster_offloads(self);
     if (!self->is_exact && !cluster_offloads(self))
         log_line(LOG_WARNING,
                  "the stages run on %s, so a reply's last bits depend on the cuts; choose one "
-                 "--device that all hosts have",
+                 "--device for all",
                  buffer_string(&self->devices));
     executor *base = &self->steps.base;
-    format_describe(layout, &self->page_format);
+    format_describe(self, &self->page_format);
     base->page_format = buffer_string(&self->page_format);
     pages_measure(self, base->pool_bytes);
     for (uint32_t pool = 0; pool < POOL_COUNT; pool++)
@@ -203,7 +207,7 @@ static bool pages_are_foreign(const cluster *self)
 {
     buffer format = {0};
     size_t pool_bytes[POOL_COUNT] = {0};
-    format_describe(&self->layout, &format);
+    format_describe(self, &format);
     pages_measure(self, pool_bytes);
     bool same = !format.failed &&
                 strcmp(buffer_string(&format), self->steps.base.page_format) == 0 &&

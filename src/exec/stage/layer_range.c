@@ -7,6 +7,7 @@
 #include "backend/devices.h"
 #include "base/clock.h"
 #include "base/os/pages.h"
+#include "base/threads/thread_pool.h"
 #include "exec/stage/identity.h"
 
 static bool is_last(const layer_range *self)
@@ -87,7 +88,8 @@ static bool setup_run(layer_range *self, const message *item, message **reply, b
         free(known.items);
     }
     pages_trim_heap();
-    self->device = backend_open(order->device, &self->options, error);
+    self->options.pool = thread_pool_share(core_plan_open(order->threads), error);
+    self->device = self->options.pool ? backend_open(order->device, &self->options, error) : NULL;
     if (!self->device)
         return false;
     ready.weight_bytes = self->device->weight_bytes;
@@ -95,6 +97,7 @@ static bool setup_run(layer_range *self, const message *item, message **reply, b
     for (uint32_t group = 0; group < TOWER_MAX_GROUPS; group++)
         ready.page_bytes[group] = self->device->page_bytes[group];
     snprintf(ready.device, sizeof ready.device, "%s", self->device->description);
+    snprintf(ready.arithmetic, sizeof ready.arithmetic, "%s", self->device->arithmetic);
     *reply = message_make(self->pool, MESSAGE_READY, &ready, sizeof ready);
     return *reply || error_no_memory(error);
 }
@@ -379,6 +382,7 @@ void layer_range_close(layer_range *self)
 {
     if (self->device)
         self->device->close(self->device);
+    thread_pool_close(self->options.pool);
     model_close(self->source);
     message_release(self->pool, self->kept_rows);
     message_release(self->pool, self->unjoined);

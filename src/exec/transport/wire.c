@@ -59,8 +59,8 @@ static bool setup_is_sound(const wire_setup *setup)
     return setup->timeout_ms > 0 && isfinite(setup->timeout_ms) && setup->limits.rows <= MAX_ROWS &&
            setup->limits.outputs <= setup->limits.rows &&
            setup->reading.quant <= BATON_QUANT_Q4_0 &&
-           setup->reading.pooling <= BATON_POOLING_NONE && setup->reading.key_type <= KV_Q8_0 &&
-           setup->reading.value_type <= KV_Q8_0 && IS_TEXT(setup->reading.overrides);
+           setup->reading.pooling <= BATON_POOLING_NONE && setup->reading.key_type <= KV_Q4_0 &&
+           setup->reading.value_type <= KV_Q4_0 && IS_TEXT(setup->reading.overrides);
 }
 
 const wire_setup *wire_setup_read(const message *item, baton_error *error)
@@ -85,7 +85,7 @@ const wire_ready *wire_ready_read(const message *item, uint32_t stage_count, bat
 {
     const wire_ready *ready = message_body(item);
     if (message_frame(item)->size != sizeof *ready || ready->stage >= stage_count ||
-        !IS_TEXT(ready->device))
+        !IS_TEXT(ready->device) || !IS_TEXT(ready->arithmetic))
         return refused(error, "a stage's report is out of range");
     for (uint32_t group = 0; group < TOWER_MAX_GROUPS; group++) {
         if (ready->page_bytes[group] > WIRE_MAX_BYTES)

@@ -10,6 +10,7 @@
 #include "model/model.h"
 
 #define BUILD_NAME_BYTES 64
+#define WIRE_NAME_BYTES 64
 #define WIRE_PATH_BYTES 4096
 
 /* ---- MESSAGE_SETUP ---- */
@@ -32,7 +33,7 @@ typedef struct {
     uint32_t first_layer;
     uint32_t end_layer;
     uint32_t threads;
-    char device[64];
+    char device[WIRE_NAME_BYTES];
     char model_path[WIRE_PATH_BYTES];
 } stage_order;
 
@@ -66,7 +67,8 @@ typedef struct {
     int64_t process_id;
     uint64_t weight_bytes;
     uint64_t page_bytes[TOWER_MAX_GROUPS];
-    char device[64];
+    char device[WIRE_NAME_BYTES];
+    char arithmetic[WIRE_NAME_BYTES];
 } wire_ready;
 
 typedef struct {

@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "base/elementary.h"
 #include "base/numeric.h"
 
 #define BASE NAMES("rope_theta", "rope.freq_base")
@@ -74,7 +75,7 @@ static void scale_llama3(rope_draft *draft)
 
 static double yarn_gain(double factor, double strength)
 {
-    return factor <= 1 ? 1 : 0.1 * strength * log(factor) + 1;
+    return factor <= 1 ? 1 : 0.1 * strength * log_f64(factor) + 1;
 }
 
 /* The converter fills this key from a config's attention_factor, which is the magnitude, or from
@@ -106,7 +107,7 @@ static double yarn_magnitude(rope_draft *draft, double factor)
 /* Where, among the pairs, one would turn so many times in the context. */
 static double pair_with_turns(const rope_draft *draft, double turns, double context)
 {
-    return draft->pairs * log(context / (turns * 2 * M_PI)) / log(draft->base);
+    return draft->pairs * log_f64(context / (turns * 2 * M_PI)) / log_f64(draft->base);
 }
 
 /* As Llama 3, but the ramp is straight over the pairs, and attention is sharpened. */
@@ -188,7 +189,7 @@ static void scale_long(rope_draft *draft)
     if (draft->files->is_gguf)
         return;
     double factor = read_factor(draft, FACTOR, trained / original);
-    double usual = factor > 1 ? sqrt(1 + log(factor) / log(original)) : 1;
+    double usual = factor > 1 ? sqrt(1 + log_f64(factor) / log_f64(original)) : 1;
     draft->magnitude = read_factor(draft, NAMES("attention_factor", NULL), usual);
 }
 
@@ -259,7 +260,7 @@ static rope *start_draft(rope_draft *draft, rope_pairing pairing)
     if (!built || !draft->frequencies)
         return NULL;
     for (uint32_t i = 0; i < draft->pairs; i++)
-        draft->frequencies[i] = 1 / powf((float)draft->base, (float)i / draft->pairs);
+        draft->frequencies[i] = 1 / (float)pow_f64((float)draft->base, (float)i / draft->pairs);
     *built = (rope){.pairing = pairing,
                     .pairs = draft->pairs,
                     .frequencies = draft->frequencies,

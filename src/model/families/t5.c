@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/elementary.h"
 #include "base/numeric.h"
 #include "model/builder/embedder.h"
 #include "model/families/family.h"
@@ -102,7 +103,7 @@ static uint32_t bucket_of(uint32_t distance, uint32_t buckets, uint32_t farthest
     uint32_t exact = buckets / 2;
     if (distance < exact)
         return distance;
-    double share = log((double)distance / exact) / log((double)farthest / exact);
+    double share = log_f64((double)distance / exact) / log_f64((double)farthest / exact);
     return MIN(exact + (uint32_t)(share * (buckets - exact) + 1e-9), buckets - 1);
 }
 

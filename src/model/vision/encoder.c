@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/elementary.h"
 #include "base/numeric.h"
 
 #define ROPE_BASE 10000
@@ -113,7 +114,7 @@ static const rope *make_rope(builder *b, uint32_t head_size)
     if (b->files->failed)
         return NULL;
     for (uint32_t pair = 0; pair < pairs; pair++) {
-        frequencies[pair] = (float)pow(ROPE_BASE, -(double)(pair % half) / half);
+        frequencies[pair] = (float)pow_f64(ROPE_BASE, -(double)(pair % half) / half);
         axes[pair] = pair < half ? 1 : 2;
     }
     *made = (rope){ROPE_HALVES, pairs, frequencies, .magnitude = 1, .axes = axes};

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/os/cores.h"
 #include "base/os/map_guard.h"
 #include "exec/hosts/gpu_query.h"
 #include "exec/hosts/probe.h"
@@ -51,6 +52,7 @@ static uint32_t number_of(const char *text)
 
 int main(int count, char **arguments)
 {
+    cores_prepare_process();
     const char *command = count > 1 ? arguments[1] : "";
     baton_error error;
     stage_prepare_process();

@@ -65,6 +65,14 @@ def test_prompts_are_new_in_every_run_and_invocation(mock):
     assert len({prompt[:32] for prompt in shared}) == 1 and len({p[32] for p in shared}) == 8
 
 
+def test_a_shared_depth(mock):
+    rows = figures(mock.url, "-r", 2, "-n", 9, "-w", "shared-depth:40", "--reuse-depth")
+    shapes = [(len(body["prompt"]), body["max_tokens"]) for body in mock.bodies[1:]]
+    assert shapes == [(56, 9)] * 16
+    assert len({tuple(body["prompt"][:40]) for body in mock.bodies[1:]}) == 1
+    assert ("shared-depth:40", "decode") in rows
+
+
 def test_a_reused_depth(mock):
     rows = figures(mock.url, "-r", 3, "-w", "depth:50,depth:60", "--reuse-depth")
     assert list(Counter(tuple(b["prompt"][:8]) for b in mock.bodies).values()) == [1, 3, 3]
@@ -172,6 +180,14 @@ def test_speed_under_a_schema(tiny_model):
     for workload in ["schema:1", "schema-sampled:1"]:
         free, held, kept = (rows[workload, name]["runs"] for name in SCHEMA_FIGURES)
         assert kept == pytest.approx([100 * b / a for a, b in zip(free, held, strict=True)])
+
+
+def test_the_serial_share(tiny_model):
+    rows = figures(tiny_model, "-t", 2, "-r", 1, "-n", 1000, "-w", "serial,serial-sampled:3")
+    for workload in ["serial:1", "serial-sampled:3"]:
+        assert 4 <= rows[workload, "barriers"]["median"] <= 50
+        assert rows[workload, "serial time"]["median"] > 0
+        assert 0 < rows[workload, "serial share"]["median"] < 100
 
 
 def test_the_table_and_engine_flags(tiny_model):

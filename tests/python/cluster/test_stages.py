@@ -96,6 +96,15 @@ def test_any_cuts_give_the_same_bits(model, expected, flags, count):
     wait_until_gone(stages)
 
 
+def test_hosts_with_unlike_kernels_give_the_same_bits(model, expected, tmp_path):
+    hostfile = tmp_path / "hosts"
+    hostfile.write_text("localhost speed=1 device=cpu-portable\nlocalhost speed=1\n")
+    with Server(model, "--hostfile", hostfile) as server:
+        assert [bits(reply["choices"]) for reply in at_once(server, REQUESTS)] == expected
+        assert "cpu (portable)" in {stage["device"] for stage in ready_stages(server)}
+        assert "last bits" not in server.log_path.read_text()
+
+
 def test_pausing_and_cancelling(model):
     """Each reply outgrows its reservation, and together they outgrow the pool."""
     bodies = [request(seed, 20, 900) for seed in range(2)]

@@ -134,6 +134,12 @@ def test_a_call_that_no_include_shows(tmp_path, user, name, home, fault):
     assert check_objects(tmp_path, sources) == expected
 
 
+def test_no_result_rests_on_the_last_bits_of_the_c_library(tmp_path):
+    text = "#include <math.h>\nfloat use(float x) { return logf(x) + sqrtf(x); }"
+    faults = check_objects(tmp_path, dict.fromkeys(["sample/a.c", "backend/reference/a.c"], text))
+    assert faults == "src/sample/a.c: uses the C library's logf; use base/elementary.h\n"
+
+
 def test_a_module_may_use_a_name_that_the_engine_has_too(tmp_path):
     sources = {"backend/ggml/a.c": "void helper(void); void use(void) { helper(); }"}
     sources |= dict.fromkeys(["backend/ggml/b.c", "engine/b.c"], "void helper(void) {}")

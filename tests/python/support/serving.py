@@ -88,12 +88,21 @@ def read_reply(connection):
 class Server:
     """Leaving the `with` block stops it, and checks that it exits with 0."""
 
-    def __init__(self, model, *flags, port=0, wait=True, env=None, prefix=()):
+    def __init__(self, model, *flags, port=0, wait=True, env=None, prefix=(), command=None):
         if {"--hosts", "--hostfile"} & set(flags) and not (BUILD / "baton-stage").exists():
             pytest.skip("baton-stage is built only where MPI is installed")
         self.folder = tempfile.TemporaryDirectory()
         self.log_path = Path(self.folder.name) / "log"
-        command = [*prefix, BUILD / "baton", "serve", model, "--port", port, *USUAL, *flags]
+        command = [
+            *prefix,
+            *(command or [BUILD / "baton"]),
+            "serve",
+            model,
+            "--port",
+            port,
+            *USUAL,
+            *flags,
+        ]
         # Most tests compare bits, so a machine's GPU is used only where they ask for it.
         defaults = {"BATON_CACHE_DIR": self.folder.name, "LLAMA_ARG_DEVICE": "cpu"}
         environment = os.environ | defaults | (env or {})

@@ -1,97 +1,231 @@
-/* Pins the bits that the CPU backends compute, since the disk tier keeps them across releases.
- * When this fails on purpose, raise ARITHMETIC_VERSION, and only then copy the new hashes here. */
+/* Pins the bits of each kind of op, which are the same on every instruction set and compiler, and
+ * which the disk tier keeps across releases. When a hash changes on purpose, raise
+ * ARITHMETIC_VERSION, and only then copy the new ones here. */
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include "base/numeric.h"
-#include "support/random_tower.h"
+#include "support/encoder_tower.h"
+#include "support/mixture_tower.h"
+#include "support/recurrent_tower.h"
 
-#define PINNED_VERSION 1
+#define PINNED_VERSION 2
+#define WHOLE_TOWERS OP_KIND_COUNT
+
+static const uint64_t pinned[] = {
+    [OP_EMBED] = 0x37388f79ac822c38,   [OP_PROJECT] = 0x1c54f823d3e9b58c,
+    [OP_GATED] = 0x08d84e516cb00439,   [OP_COMBINE] = 0x963ef2fd506fae16,
+    [OP_ATTEND] = 0x4e50ef48242e9e51,  [OP_ATTEND_WHOLE] = 0x20ef8219538a6dbb,
+    [OP_POOL] = 0x7cac066766008ef5,    [OP_ROUTE] = 0x4dc869779915b0a2,
+    [OP_EXPERTS] = 0x5b7eb808f605c903, [OP_DELTA] = 0x81f7ef76d31bb24c,
+    [OP_CARRY] = 0x082f0982acd4b140,   [WHOLE_TOWERS] = 0xbb7352d49a46f6ec,
+};
 
 enum {
-    LENGTH = 576, /* Whole pages, and past the point where attention is cut into parts. */
+    LENGTH = 288, /* Whole pages, and past the point where attention is cut into parts. */
     PAGES = LENGTH / PAGE_TOKENS,
-    OUTPUTS = 8,
+    FEW_ROWS = 19,
+    VOCABULARY = 29,
 };
 
-static const struct {
+#define FLOATS .types = {TYPE_F32, TYPE_F16, TYPE_BF16}
+
+typedef struct {
+    arena memory;
     const char *device;
-    uint64_t logits;
-    uint64_t pages;
-} pinned[] = {
-    {"cpu-portable", 0x077791428001b810, 0x9098302be6393ea0},
-    {"cpu-avx2", 0x9e870292a4009e7a, 0x041f5771a9b5261d},
-    {"cpu-avx512", 0x827dfd326f010da0, 0x03570759bcfa6804},
-};
+    kv_type key_type;
+    kv_type value_type;
+    uint64_t hashes[WHOLE_TOWERS + 1];
+} scene;
 
-static const struct {
-    tower_shape shape;
-    kv_type kv;
-    tensor_type on_load; /* What the first layer's first matrix is converted to. */
-} variants[] = {
-    {{64, 96, 4, 2, 16, 50, 70, true, {TYPE_F32, TYPE_F16, TYPE_BF16}}, KV_F16, TYPE_Q8_0},
-    {{64, 96, 2, 1, 32, 50, 0, false, {TYPE_BF16, TYPE_Q8_0, TYPE_Q4_0}}, KV_Q8_0, TYPE_Q4_0},
-    {{256, 256, 4, 1, 64, 40, 0, false, {TYPE_Q6_K, TYPE_Q4_K, TYPE_Q5_K}}, KV_F16, TYPE_Q6_K},
-};
-
-static void variant_hash(size_t index, const char *device, uint64_t *logits_hash,
-                         uint64_t *pages_hash)
+static void *take(scene *self, size_t bytes)
 {
-    arena memory = {0};
-    random_source random = {index};
-    const tower *model = random_tower(&memory, index, variants[index].shape);
-    for (const op *item = model->layers[0].ops.ops; item->kind == OP_PROJECT; item++)
-        ((weight *)item->project.parts[0].matrix)->run_type = variants[index].on_load;
+    void *taken = arena_alloc(&self->memory, 1, bytes + 1);
+    require(taken);
+    return taken;
+}
+
+/* Of every row's result, and of the state that is left. */
+static void tower_hash(scene *self, const tower *shape, uint32_t rows, uint64_t *hash)
+{
+    random_source random = {rows};
     baton_token tokens[LENGTH];
     page_id pages[PAGES];
     for (uint32_t i = 0; i < LENGTH; i++) {
-        tokens[i] = (baton_token)random_below(&random, variants[index].shape.vocabulary);
+        tokens[i] = (baton_token)random_below(&random, VOCABULARY);
         pages[i / PAGE_TOKENS] = i / PAGE_TOKENS;
     }
-    backend_options options = {.tower = model,
-                               .end_layer = model->layer_count,
-                               .limits = {LENGTH, OUTPUTS, .pages = PAGES},
+    backend_options options = {.tower = shape,
+                               .end_layer = shape->layer_count,
+                               .limits = {rows, rows, .pages = PAGES},
                                .threads = 1,
-                               .key_type = variants[index].kv,
-                               .value_type = variants[index].kv};
-    backend *opened = backend_open(device, &options, NULL);
-    size_t size = sizeof(float) * OUTPUTS * variants[index].shape.vocabulary;
-    float *logits = arena_alloc(&memory, 1, size);
-    test_span span = {tokens, pages, 0, LENGTH, OUTPUTS};
-    require(opened && logits &&
-            opened->run(opened, make_step(&memory, &span, 1), NULL, logits, NULL));
-    *logits_hash = XXH3_64bits_withSeed(logits, size, *logits_hash);
-    for (uint32_t group = 0; group < model->group_count; group++) {
-        void *bytes = arena_alloc(&memory, 1, opened->page_bytes[group]);
-        require(bytes);
-        opened->export_page(opened, group, PAGES - 1, bytes);
-        *pages_hash = XXH3_64bits_withSeed(bytes, opened->page_bytes[group], *pages_hash);
+                               .key_type = self->key_type,
+                               .value_type = self->value_type};
+    backend *opened = backend_open(self->device, &options, NULL);
+    size_t count = rows * tower_result_width(shape);
+    float *results = take(self, count * sizeof *results);
+    step *work = make_step(&self->memory, &(test_span){tokens, pages, 0, rows, rows}, 1);
+    require(opened && opened->run(opened, work, NULL, results, NULL));
+    float sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += results[i] * results[i];
+    assert_true(sum > 0 && sum < 1e30f);
+    *hash = XXH3_64bits_withSeed(results, count * sizeof *results, *hash);
+    for (uint32_t group = 0; group < shape->group_count; group++) {
+        void *bytes = take(self, opened->page_bytes[group]);
+        opened->export_page(opened, group, 0, bytes);
+        *hash = XXH3_64bits_withSeed(bytes, opened->page_bytes[group], *hash);
     }
     opened->close(opened);
-    arena_free(&memory);
 }
 
-static bool device_is_here(const char *name)
+static value_id output_of(const op *item)
 {
-    size_t index = 0;
-    while (backend_device(index) && strcmp(backend_device(index), name) != 0)
-        index++;
-    return backend_device(index) != NULL;
+    switch (item->kind) {
+    case OP_EMBED:
+        return item->embed.output;
+    case OP_PROJECT:
+        return item->project.parts[0].output;
+    case OP_GATED:
+        return item->gated.output;
+    case OP_COMBINE:
+        return item->combine.output;
+    case OP_ATTEND:
+        return item->attend.output;
+    case OP_ATTEND_WHOLE:
+        return item->attend_whole.output;
+    case OP_POOL:
+        return item->pool.value;
+    case OP_ROUTE:
+        return item->route.shares;
+    case OP_EXPERTS:
+        return item->experts.output;
+    case OP_DELTA:
+        return item->delta.output;
+    case OP_CARRY:
+        return item->carry.output;
+    case OP_KIND_COUNT:
+        break;
+    }
+    return VALUE_STREAM;
+}
+
+/* Runs the op by itself on random values, so that its hash changes with no other kind. Only experts
+ * need the op before them, for its ids. */
+static void op_hash(scene *self, tower alone, uint32_t group, const op *item)
+{
+    random_source random = {1};
+    op inputs[TOWER_MAX_VALUES];
+    for (value_id value = 0; value < alone.value_count; value++) {
+        const weight *table = random_weight(&self->memory, &random, TYPE_F32, VOCABULARY,
+                                            alone.value_widths[value], 3);
+        inputs[value] = (op){OP_EMBED, .embed = {table, .output = value}};
+    }
+    bool is_routed = item->kind == OP_EXPERTS;
+    layer only = {{item - is_routed, 1 + is_routed}, .group = group};
+    alone.input = (op_list){inputs, alone.value_count};
+    alone.layers = &only;
+    alone.layer_count = 1;
+    alone.result = value_add(&alone, alone.value_widths[output_of(item)]);
+    alone.head =
+        (op_list){&(op){OP_COMBINE, .combine = {output_of(item), .output = alone.result}}, 1};
+    bool looks_back = op_cost_of(item).position_products > 0;
+    tower_hash(self, &alone, looks_back ? LENGTH : FEW_ROWS, &self->hashes[item->kind]);
+}
+
+static void ops_hash(scene *self, const tower *shape)
+{
+    for (const layer *each = shape->layers; each < shape->layers + shape->layer_count; each++) {
+        for (uint32_t i = 0; i < each->ops.count; i++)
+            op_hash(self, *shape, each->group, &each->ops.ops[i]);
+    }
+    tower_hash(self, shape, 2 * FEW_ROWS, &self->hashes[WHOLE_TOWERS]);
+}
+
+static void weight_types_hash(scene *self)
+{
+    static const tensor_type types[] = {
+        TYPE_F32,   TYPE_F16,   TYPE_BF16,   TYPE_Q4_0,    TYPE_Q4_1,  TYPE_Q5_0,
+        TYPE_Q5_1,  TYPE_Q8_0,  TYPE_IQ4_NL, TYPE_MXFP4,   TYPE_Q2_K,  TYPE_Q3_K,
+        TYPE_Q4_K,  TYPE_Q5_K,  TYPE_Q6_K,   TYPE_IQ4_XS,  TYPE_IQ3_S, TYPE_IQ3_XXS,
+        TYPE_IQ2_S, TYPE_IQ1_S, TYPE_IQ2_XS, TYPE_IQ2_XXS, TYPE_IQ1_M};
+    static const tensor_type on_load[] = {TYPE_Q8_0, TYPE_Q4_0};
+    tower shape = {.value_widths = {512, 37}, .value_count = 2, .group_count = 1};
+    for (size_t i = 0; i < COUNT_OF(types) + COUNT_OF(on_load); i++) {
+        tensor_type type = i < COUNT_OF(types) ? types[i] : TYPE_BF16;
+        weight *matrix = random_weight(&self->memory, &(random_source){i}, type, 37, 512, 1);
+        matrix->run_type = i < COUNT_OF(types) ? type : on_load[i - COUNT_OF(types)];
+        op_hash(self, shape, 0,
+                &(op){OP_PROJECT, .project = {.part_count = 1, .parts = {{matrix, .output = 1}}}});
+        op_hash(self, shape, 0,
+                &(op){OP_EMBED, .embed = {matrix, .scale = 1.3f, .accumulate = i % 2}});
+    }
+}
+
+static void activations_hash(scene *self)
+{
+    tower shape = {.value_widths = {75, 75}, .value_count = 2, .group_count = 1};
+    const weight *matrix =
+        random_weight(&self->memory, &(random_source){2}, TYPE_F32, 75, 75, 0.5f);
+    for (activation_kind kind = ACTIVATION_NONE; kind <= ACTIVATION_CLAMPED_SWISH; kind++) {
+        row_norm norm = {.kind = kind % 3, .epsilon = 1e-5f};
+        op_hash(self, shape, 0,
+                &(op){OP_COMBINE, .combine = {0, norm, {kind, 2}, kind / 3, .operand = 1}});
+        op_hash(self, shape, 0,
+                &(op){OP_GATED, .gated = {0, norm, matrix, matrix, .output = 1, {kind, 2}}});
+    }
+}
+
+static void attention_hash(scene *self)
+{
+    tower_shape shape = {24, 16, 2, 1, 40, VOCABULARY, 70, true, FLOATS};
+    for (kv_type type = KV_F16; type <= KV_Q4_0; type++) {
+        self->key_type = type;
+        self->value_type = (type + 1) % (KV_Q4_0 + 1);
+        ops_hash(self, uneven_tower(&self->memory, type, shape, 12 + 26 * type));
+    }
+    self->key_type = self->value_type = KV_F16;
+    for (pooling_kind kind = POOLING_FIRST; kind <= POOLING_MAX; kind++)
+        op_hash(self, (tower){.value_widths = {21}, .value_count = 1, .group_count = 1}, 0,
+                &(op){OP_POOL, .pool = {.kind = kind}});
+    ops_hash(self, encoder_tower(&self->memory, &(random_source){2}, FEED_WHOLE, NULL));
+    ops_hash(self, windowed_encoder_tower(&self->memory, &(random_source){2}, 9));
+}
+
+static bool device_matches(const char *device)
+{
+    scene self = {.device = device};
+    weight_types_hash(&self);
+    activations_hash(&self);
+    attention_hash(&self);
+    tower_shape shape = {32, 32, 2, 1, 16, VOCABULARY, 0, true, {TYPE_Q8_0, TYPE_F16, TYPE_MXFP4}};
+    ops_hash(&self, mixture_tower(&self.memory, 1, shape, 3, false));
+    delta_op delta = {
+        .key_heads = 2, .value_heads = 4, .key_size = 20, .value_size = 72, .taps = 4};
+    ops_hash(&self, recurrent_tower(&self.memory, &(random_source){2}, shape, delta));
+    arena_free(&self.memory);
+
+    bool same = true;
+    for (size_t kind = 0; kind <= WHOLE_TOWERS; kind++) {
+        assert_true(self.hashes[kind] != 0); /* Some tower must have each kind. */
+        if (self.hashes[kind] == pinned[kind])
+            continue;
+#define KIND_NAME(kind, name) #kind,
+        static const char *const names[] = {OP_TABLE(KIND_NAME) "WHOLE_TOWERS"};
+        print_message("%s: [%s] = 0x%016llx,\n", device, names[kind],
+                      (unsigned long long)self.hashes[kind]);
+        same = false;
+    }
+    return same;
 }
 
 static void the_bits_change_only_with_the_version(void **state)
 {
     (void)state;
     bool same = true;
-    for (size_t row = 0; row < COUNT_OF(pinned); row++) {
-        uint64_t logits = 0;
-        uint64_t pages = 0;
-        if (!device_is_here(pinned[row].device))
-            continue;
-        for (size_t index = 0; index < COUNT_OF(variants); index++)
-            variant_hash(index, pinned[row].device, &logits, &pages);
-        print_message("{\"%s\", 0x%016llx, 0x%016llx},\n", pinned[row].device,
-                      (unsigned long long)logits, (unsigned long long)pages);
-        same &= logits == pinned[row].logits && pages == pinned[row].pages;
+    for (size_t i = 0; strcmp(backend_device(i), "reference") != 0; i++) {
+        print_message("%s\n", backend_device(i));
+        same &= device_matches(backend_device(i));
     }
     if (!same)
         fail_msg("the arithmetic has changed: raise ARITHMETIC_VERSION, and pin the hashes above");

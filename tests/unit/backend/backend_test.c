@@ -35,11 +35,13 @@ static const variant mixtures[] = {
     {{32, 64, 2, 1, 16, 50, 21, false, {TYPE_MXFP4, TYPE_Q8_0, TYPE_Q4_1}}, KV_F16, KV_F16, 6e-2},
 };
 
-/* For uneven_tower: values that are smaller than the keys, and gated ones that are larger. */
-static const uint32_t value_sizes[] = {10, 44};
+/* For uneven_tower: values that are smaller than the keys, or larger. */
+static const uint32_t value_sizes[] = {10, 44, 80, 24};
 static const variant unevens[] = {
     {{32, 33, 4, 2, 36, 37, 50, false, {TYPE_F32, TYPE_F32, TYPE_F32}}, KV_Q8_0, KV_F16, 5e-3},
     {{32, 33, 2, 1, 8, 37, 0, true, {TYPE_F32, TYPE_F32, TYPE_F32}}, KV_F16, KV_Q8_0, 5e-3},
+    {{32, 33, 2, 2, 64, 37, 0, false, {TYPE_F32, TYPE_F32, TYPE_F32}}, KV_Q4_0, KV_Q4_0, 2e-2},
+    {{32, 33, 3, 1, 52, 37, 40, true, {TYPE_F32, TYPE_F32, TYPE_F32}}, KV_Q4_0, KV_Q4_0, 2e-2},
 };
 
 #define SCENES (COUNT_OF(variants) + COUNT_OF(mixtures) + COUNT_OF(unevens))
@@ -218,6 +220,39 @@ static void check_any_batch(scene *self, const char *device)
         check_in_company(self, device, thread_counts[i], expected);
 }
 
+/* The other sequences start with the first one's tokens and pages: one for a segment and a part,
+ * the other for two. Their last rows then run together, and so read those pages together. */
+static void check_shared_prefixes(scene *self, const char *device)
+{
+    static const uint32_t shared[SEQUENCES] = {0, 9 * PAGE_TOKENS, 16 * PAGE_TOKENS};
+    static const uint32_t ends[SEQUENCES] = {LENGTH, 530, 519};
+    size_t width = self->kind.shape.vocabulary;
+    backend *opened = open_whole(self, device, 1 + random_below(&self->random, 2));
+    const float *expected[SEQUENCES];
+    for (uint32_t i = 0; i < SEQUENCES; i++) {
+        memmove(self->tokens[i], self->tokens[0], shared[i] * sizeof(baton_token));
+        memmove(self->pages[i], self->pages[0], shared[i] / PAGE_TOKENS * sizeof(page_id));
+        test_span own = {self->tokens[i], self->pages[i], shared[i], ends[i] - shared[i],
+                         .outputs = 7};
+        expected[i] = run_step(self, opened, make_step(&self->memory, &own, 1), NULL);
+    }
+    for (uint32_t turn = 0; turn < 6; turn++) {
+        test_span spans[SEQUENCES];
+        for (uint32_t i = 0; i < SEQUENCES; i++) {
+            uint32_t own = (turn + i) % SEQUENCES;
+            uint32_t rows = turn < 3 ? 1 : 1 + random_below(&self->random, 7);
+            spans[i] =
+                (test_span){self->tokens[own], self->pages[own], ends[own] - rows, rows, rows};
+        }
+        const float *logits =
+            run_step(self, opened, make_step(&self->memory, spans, SEQUENCES), NULL);
+        for (uint32_t i = 0; i < SEQUENCES; logits += spans[i++].rows * width)
+            assert_same_rows(self, logits, expected[(turn + i) % SEQUENCES], 7 - spans[i].rows,
+                             spans[i].rows);
+    }
+    opened->close(opened);
+}
+
 static void check_stages(scene *self, const char *device)
 {
     const float *expected = run_alone(self, device, 70);
@@ -225,7 +260,7 @@ static void check_stages(scene *self, const char *device)
     for (uint32_t i = 0, first = 0; i < self->model->layer_count; i++) {
         if (!self->model->layers[i].may_end_stage)
             continue;
-        backend *stage = open_layers(self, device, 2, first, i + 1);
+        backend *stage = open_layers(self, i % 2 ? "cpu-portable" : device, 2, first, i + 1);
         first = i + 1;
         handed = run_step(self, stage, first_sequence(self, 0, 70), handed);
         stage->close(stage);
@@ -233,11 +268,12 @@ static void check_stages(scene *self, const char *device)
     assert_same_rows(self, handed, expected, 0, 70);
 }
 
-/* The first page goes by export and import; the second, part full, also by a step's copy. */
+/* They come from other kernels. The first page goes by export and import; the second, part full,
+ * also by a step's copy. */
 static void check_moved_pages(scene *self, const char *device)
 {
     const float *expected = run_alone(self, device, 70);
-    backend *source = open_whole(self, device, 1);
+    backend *source = open_whole(self, "cpu-portable", 1);
     backend *target = open_whole(self, device, 1);
     run_step(self, source, first_sequence(self, 0, 45), NULL);
     uint32_t groups = self->model->group_count;
@@ -270,6 +306,12 @@ static void batches_chunks_and_threads_change_no_bit(void **state)
 {
     (void)state;
     for_each_case(check_any_batch);
+}
+
+static void shared_prefixes_change_no_bit(void **state)
+{
+    (void)state;
+    for_each_case(check_shared_prefixes);
 }
 
 static void stages_change_no_bit(void **state)
@@ -328,6 +370,7 @@ int main(int count, char **arguments)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(towers_match_the_reference),
         cmocka_unit_test(batches_chunks_and_threads_change_no_bit),
+        cmocka_unit_test(shared_prefixes_change_no_bit),
         cmocka_unit_test(stages_change_no_bit),
         cmocka_unit_test(moving_pages_changes_no_bit),
         cmocka_unit_test(malformed_steps_are_refused),

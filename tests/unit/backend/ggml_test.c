@@ -27,6 +27,7 @@ enum {
 #define FLOAT_TOLERANCE 2e-3
 #define HALF_TOLERANCE 4e-2 /* Where activations or sums are 16-bit floats. */
 #define Q8_KV_TOLERANCE 6e-2
+#define Q4_KV_TOLERANCE 1.5e-1     /* An element that rounds the other way moves by a whole step. */
 #define QUANTISED_TOLERANCE 1.5e-1 /* Such weights meet 8-bit activations. */
 
 #define FLOATS .types = {TYPE_F32, TYPE_F32, TYPE_F32}
@@ -329,6 +330,16 @@ static void check_quantised_kv(scene *self)
     }
 }
 
+static void check_four_bit_kv(scene *self)
+{
+    tower_shape shape = {32, 48, 2, 1, 64, 33, 21, true, FLOATS};
+    for (kv_type keys = KV_Q8_0; keys <= KV_Q4_0; keys++) {
+        self->whole = (backend_options){.key_type = keys, .value_type = KV_Q4_0};
+        chunks_check(self, uneven_tower(&self->memory, 4, shape, keys == KV_Q4_0 ? 64 : 40),
+                     HEAD_FOLLOWS, Q4_KV_TOLERANCE);
+    }
+}
+
 static void check_uneven_heads(scene *self)
 {
     tower_shape shape = {32, 48, 4, 2, 96, 33, 21, false, FLOATS};
@@ -598,6 +609,7 @@ static const test_case cases[] = {
     {"dense", check_dense, true},
     {"weight types", check_weight_types, false},
     {"quantised KV", check_quantised_kv, false},
+    {"four-bit KV", check_four_bit_kv, false},
     {"uneven heads", check_uneven_heads, false},
     {"images", check_images, false},
     {"overflow", check_overflow, false},

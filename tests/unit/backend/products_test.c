@@ -74,7 +74,8 @@ static float *multiply(product_case *self, backend *device, uint32_t tokens)
     return output;
 }
 
-/* Each tile size, and weights left in place, must give the same bits: near the reference's. */
+/* Each device and tile size, and weights left in place, must give the same bits: near the
+ * reference's. */
 static void check_devices(product_case *self)
 {
     static const uint32_t token_counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 11, 13, 16, 19, 97};
@@ -86,6 +87,7 @@ static void check_devices(product_case *self)
     for (size_t i = 0; i < MOST_TOKENS * rows; i++)
         largest = fmax(largest, fabsf(expected[i]));
 
+    const float *first = NULL;
     for (size_t index = 0; strcmp(backend_device(index), "reference") != 0; index++) {
         backend *device = open_device(self, backend_device(index), false);
         const float *actual = multiply(self, device, MOST_TOKENS);
@@ -95,6 +97,8 @@ static void check_devices(product_case *self)
                          type_name(self->matrix->run_type), rows, self->matrix->columns, i,
                          actual[i], expected[i]);
         }
+        first = first ? first : actual;
+        assert_memory_equal(actual, first, MOST_TOKENS * rows * sizeof(float));
         for (size_t i = 0; i < COUNT_OF(token_counts); i++)
             assert_memory_equal(multiply(self, device, token_counts[i]), actual,
                                 token_counts[i] * rows * sizeof(float));

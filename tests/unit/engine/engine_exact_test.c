@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/numeric.h"
+#include "base/os/cores.h"
 #include "support/replies.h"
 #include "support/testing.h"
 
@@ -49,16 +50,18 @@ static void the_comparison_sees_one_early_token_and_the_seed(void **state)
 static void each_kv_type_changes_the_bits_and_the_size(void **state)
 {
     (void)state;
-    /* By type: the bytes of one position in two layers of two heads of 16. */
-    const uint64_t bytes[] = {[BATON_KV_F16] = 4 * 32, [BATON_KV_Q8_0] = 4 * 18};
-    static reply replies[4];
+    /* By type: the bytes of one position in two layers of two heads of 16, which is half a block.
+     */
+    const uint64_t bytes[] = {
+        [BATON_KV_F16] = 4 * 32, [BATON_KV_Q8_0] = 4 * 18, [BATON_KV_Q4_0] = 4 * 18};
+    static reply replies[9];
     for (uint32_t i = 0; i < COUNT_OF(replies); i++) {
         baton_options options = tiny_options();
-        options.key_type = i / 2;
-        options.value_type = i % 2;
+        options.key_type = i / 3;
+        options.value_type = i % 3;
         options.kv_tokens = 64;
         baton_engine *engine = engine_start(options);
-        assert_int_equal(baton_get_info(engine)->kv_bytes, 64 * (bytes[i / 2] + bytes[i % 2]));
+        assert_int_equal(baton_get_info(engine)->kv_bytes, 64 * (bytes[i / 3] + bytes[i % 3]));
         replies[i] = request_run(engine, params_of(engine, 0, 0, 40, 4));
         for (uint32_t earlier = 0; earlier < i; earlier++)
             assert_false(replies_equal(&replies[i], &replies[earlier]));
@@ -91,6 +94,27 @@ static void in_company_at_any_chunk_size_and_thread_count(void **state)
         assert_in_range(status.steps, MAX(status.prompt_tokens / chunks[i], 46) - 6,
                         status.prompt_tokens / chunks[i] + 6 + 40);
         baton_close(engine);
+    }
+}
+
+static void two_engines_work_at_once(void **state)
+{
+    (void)state;
+    baton_engine *engines[2];
+    baton_request *requests[2];
+    for (uint32_t i = 0; i < 2; i++) {
+        baton_options options = tiny_options();
+        options.threads = i ? cores_usable() + 2 : 2; /* Too many to run side by side. */
+        engines[i] = engine_start(options);
+    }
+    for (uint32_t i = 0; i < 2; i++)
+        requests[i] = request_start(engines[i], params_of(engines[i], i, 0, 600, 200));
+    for (uint32_t i = 0; i < 2; i++) {
+        expect_exact(requests[i], params_of(engines[i], i, 0, 600, 200));
+        baton_engine_status status = status_of(engines[i]);
+        assert_true(status.barriers > status.steps);
+        assert_true(status.serial_ms > 0 && status.serial_ms < status.busy_ms);
+        baton_close(engines[i]);
     }
 }
 
@@ -356,6 +380,7 @@ int main(void)
         cmocka_unit_test(the_comparison_sees_one_early_token_and_the_seed),
         cmocka_unit_test(each_kv_type_changes_the_bits_and_the_size),
         cmocka_unit_test(in_company_at_any_chunk_size_and_thread_count),
+        cmocka_unit_test(two_engines_work_at_once),
         cmocka_unit_test(more_than_64_streams_decode_in_one_step),
         cmocka_unit_test(cold_warm_and_half_cached),
         cmocka_unit_test(a_prefix_in_progress_is_computed_once),

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/logarithm.h"
+#include "base/elementary.h"
 #include "base/numeric.h"
 #include "base/sampling_settings.h"
 #include "sample/logprobs.h"
@@ -209,7 +209,7 @@ static void test_bad_logits_fail(void **state)
         params.sampling.temperature = (float)(i % 2);
         assert_int_equal(pick(&params, logits, 100, (sampler_history){0}), -1);
         assert_contains(error.message, "NaN");
-        assert_false(logprobs_compute(logits, 100, 0, &logprob, NULL, 0, &error));
+        assert_false(logprobs_compute(NULL, logits, 100, 0, &logprob, NULL, 0, &error));
         if (i >= 3) /* Spare rows are never read. */
             assert_in_range(pick(&params, logits, i / 3, (sampler_history){0}), 0, i / 3 - 1);
     }
@@ -384,13 +384,14 @@ static void test_logprobs_agree_with_a_sort(void **state)
         }
         qsort(sorted, size, sizeof *sorted, compare_best_first);
         uint32_t wanted = random_below(&source, BATON_MAX_TOP_LOGPROBS + 1);
-        assert_true(logprobs_compute(logits, size, 0, &logprob, top, wanted, &error));
+        assert_true(logprobs_compute(NULL, logits, size, 0, &logprob, top, wanted, &error));
         assert_true(fabs(logprob - (logits[0] - log(total))) < 1e-5);
         for (uint32_t i = 0; i < MIN(wanted, size); i++) {
             assert_int_equal(top[i].token, sorted[i].token);
             assert_true(fabs(top[i].logprob - fmax(sorted[i].logprob - log(total), -9999)) < 1e-5);
         }
-        assert_true(logprobs_compute(logits, size, (baton_token)size, &logprob, NULL, 0, &error));
+        assert_true(
+            logprobs_compute(NULL, logits, size, (baton_token)size, &logprob, NULL, 0, &error));
         assert_true(logprob == -9999);
     }
 }

@@ -27,9 +27,9 @@ INLINE vfloat vfloat_load_bf16(const uint8_t *from)
     return (vfloat)vint_shift((vint)widened, -16);
 }
 
-INLINE vfloat vfloat_load_i8(const uint8_t *from)
+INLINE vint vint_load_i8(const uint8_t *from)
 {
-    return vfloat_of((vint)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from)));
+    return (vint)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from));
 }
 
 INLINE vint vint_look_up(const uint8_t table[16], vint indexes)
@@ -56,8 +56,9 @@ INLINE vint dot_scale(vint sums, vint factors)
     return sums * factors;
 }
 
-INLINE vint dot_factors(vint word, int byte)
+INLINE vint dot_factors(vint word, int byte, bool is_signed)
 {
+    (void)is_signed;
     return vint_signed_byte(word, byte);
 }
 

@@ -3,7 +3,9 @@
 #include "base/numeric.h"
 
 enum {
-    SUM_FLOATS = 2 * BAND_TOKENS * PANEL_MAX_ROWS
+    SUM_FLOATS = 2 * BAND_TOKENS * PANEL_MAX_ROWS,
+    FEWEST_GROUPS = 2, /* For each thread, so that they can even out their work. */
+    LONGEST_STRETCH = 32,
 };
 
 matrix_product product_load(const workspace *space, const weight *matrix, const weight *bias)
@@ -53,28 +55,57 @@ void product_repeat(const matrix_product *product, uint8_t *prepared, band from,
                prepared + chunk_offset(product, from, token, at), product->chunk_bytes);
 }
 
+/* Several streams pay while memory is what a product waits for. With more tokens they only crowd
+ * the first cache. */
+panel_grouping grouping_choose(const matrix_product *product, uint32_t tokens, size_t own_panels)
+{
+    uint32_t width = !product->matrix->bytes || tokens > 4 ? 1 : tokens > 1 ? 2 : GROUP_MAX_PANELS;
+    while (width > 1 && own_panels < (size_t)FEWEST_GROUPS * width)
+        width /= 2;
+    return (panel_grouping){width, (uint32_t)MAX(1, MIN(own_panels / width, LONGEST_STRETCH))};
+}
+
+panel_numbers grouping_find(panel_grouping grouping, uint32_t first, uint32_t panels,
+                            uint32_t index)
+{
+    uint32_t slab = grouping.width * grouping.length;
+    uint32_t start = index / grouping.length * slab;
+    uint32_t size = MIN(panels - start, slab);
+    uint32_t length = grouping_count(grouping, size);
+    uint32_t place = index % grouping.length;
+    return (panel_numbers){first + start + place, length, (uint32_t)divide_up(size - place, length),
+                           first + start + (place + 1 < length ? place + 1 : size)};
+}
+
 /* A matrix that was left in place is packed into the worker's scratch, after the sums. */
-static const uint8_t *find_panel(const workspace *space, const matrix_product *product,
-                                 size_t member, size_t panel, uint32_t worker)
+static panel_group find_panels(const workspace *space, const matrix_product *product, size_t member,
+                               panel_numbers group, uint32_t worker)
 {
     const loaded_weight *matrix = product->matrix;
-    if (matrix->bytes)
-        return matrix->bytes + (member * product->panels + panel) * matrix->panel_bytes;
+    size_t bytes = matrix->panel_bytes;
+    if (matrix->bytes) {
+        const uint8_t *start = matrix->bytes + member * product->panels * bytes;
+        return (panel_group){start + group.first * bytes, group.step * bytes, group.count,
+                             start + group.next * bytes};
+    }
     uint32_t width = space->kernels->panel_rows;
     uint8_t *packed = (uint8_t *)(workspace_private(space, worker) + SUM_FLOATS);
-    panel_pack(matrix->source + member, (uint32_t)panel * width, width, packed);
-    return packed;
+    panel_pack(matrix->source + member, group.first * width, width, packed);
+    return (panel_group){packed, 0, 1, packed};
 }
 
 void product_multiply(const workspace *space, const matrix_product *product,
-                      const uint8_t *prepared, band part, size_t panel, uint32_t worker,
+                      const uint8_t *prepared, band part, panel_numbers group, uint32_t worker,
                       float *sums)
 {
     size_t width = space->kernels->panel_rows;
-    product->kernel->multiply(find_panel(space, product, part.member, panel, worker),
-                              product->columns, prepared + part.first * product->token_bytes,
-                              part.tokens, sums);
-    size_t first_bias = (size_t)part.member * product->rows + panel * width;
-    for (size_t token = 0; product->bias && token < part.tokens; token++)
-        add_floats(sums + token * width, product->bias + first_bias, width);
+    panel_group panels = find_panels(space, product, part.member, group, worker);
+    product->kernel->multiply(&panels, product->columns,
+                              prepared + part.first * product->token_bytes, part.tokens, sums);
+    for (size_t i = 0; product->bias && i < group.count; i++) {
+        const float *bias = product->bias + (size_t)part.member * product->rows +
+                            (group.first + i * group.step) * width;
+        for (size_t token = 0; token < part.tokens; token++)
+            add_floats(sums + (i * part.tokens + token) * width, bias, width);
+    }
 }

@@ -40,7 +40,37 @@ void product_prepare(const matrix_product *product, uint8_t *prepared, band part
 /* Copies a token's prepared activations to a place in another band. */
 void product_repeat(const matrix_product *product, uint8_t *prepared, band from, uint32_t token,
                     band to, uint32_t place);
-/* sums[token of the band][row of the panel] = panel * activations + bias */
+
+/* How a range of panels is dealt into groups, which are multiplied side by side. It is cut in slabs
+ * of `width` stretches, each `length` panels long, and a group has a panel from each stretch of a
+ * slab. A thread that takes the groups in turn then reads memory as `width` streams. */
+typedef struct {
+    uint32_t width;
+    uint32_t length;
+} panel_grouping;
+
+/* For bands of at most that many tokens, where a thread will get about `own_panels` in a row. */
+panel_grouping grouping_choose(const matrix_product *product, uint32_t tokens, size_t own_panels);
+
+static inline uint32_t grouping_count(panel_grouping grouping, uint32_t panels)
+{
+    return (uint32_t)divide_up(panels, grouping.width);
+}
+
+typedef struct {
+    uint32_t first;
+    uint32_t step;
+    uint32_t count;
+    /* The first of the group that this thread will probably take next. It counts on into the later
+     * matrices of an array. */
+    size_t next;
+} panel_numbers;
+
+/* One group of the `panels` from `first` on. */
+panel_numbers grouping_find(panel_grouping grouping, uint32_t first, uint32_t panels,
+                            uint32_t index);
+
+/* sums[panel of the group][token of the band][row of the panel] = panel * activations + bias */
 void product_multiply(const workspace *space, const matrix_product *product,
-                      const uint8_t *prepared, band part, size_t panel, uint32_t worker,
+                      const uint8_t *prepared, band part, panel_numbers group, uint32_t worker,
                       float *sums);

@@ -1,5 +1,8 @@
 #include "backend/cpu/common/product_plan.h"
 
+#include <assert.h>
+
+#include "backend/cpu/common/prerequisite.h"
 #include "backend/cpu/common/rows.h"
 
 enum {
@@ -20,6 +23,8 @@ const placed_product *product_plan_add(product_plan *plan, const weight *matrix,
 {
     placed_product *added = &plan->products[plan->product_count++];
     *added = (placed_product){.by = product_load(plan->space, matrix, bias)};
+    plan->private_bytes =
+        MAX(plan->private_bytes, round_up(product_private_bytes(&added->by), LINE_BYTES));
     for (const placed_product *earlier = plan->products; earlier < added; earlier++) {
         if (earlier->by.kernel == added->by.kernel) {
             added->prepared = earlier->prepared;
@@ -34,6 +39,7 @@ const placed_product *product_plan_add(product_plan *plan, const weight *matrix,
 
 void product_plan_add_target(product_plan *plan, product_target added)
 {
+    assert(added.output != plan->input); /* One worker may write while another still prepares. */
     plan->targets[plan->target_count++] = added;
     plan->panels += added.main->by.panels;
 }
@@ -44,46 +50,58 @@ static band band_at(const product_plan *plan, uint32_t index)
     return (band){.first = first, .tokens = MIN(plan->band_tokens, plan->tokens - first)};
 }
 
-static void prepare_token(const void *context, uint32_t token, uint32_t worker)
+static uint32_t band_count(const product_plan *plan)
 {
-    const product_plan *plan = context;
-    const float *input = norm_apply(plan->space, &plan->norm, plan->input, token, worker);
-    band part = band_at(plan, token / plan->band_tokens);
-    for (uint32_t i = 0; i < plan->product_count; i++) {
-        const placed_product *product = &plan->products[i];
-        if (product->prepares)
-            product_prepare(&product->by, plan->space->shared + product->prepared, part, token,
-                            input);
+    return (uint32_t)divide_up(plan->tokens, plan->band_tokens);
+}
+
+/* The shared scratch has a prerequisite for each band, and then their activations. A single token
+ * each worker prepares for itself, which is sooner done than waiting for another's. */
+static uint8_t *prepared_for(const product_plan *plan, uint32_t worker)
+{
+    if (plan->tokens == 1)
+        return (uint8_t *)workspace_private(plan->space, worker) + plan->private_bytes;
+    return plan->space->shared + band_count(plan) * sizeof(prerequisite);
+}
+
+typedef struct {
+    const product_plan *plan;
+    band part;
+} band_input;
+
+static void prepare_tokens(void *context, uint32_t index, uint32_t worker)
+{
+    const band_input *input = context;
+    const product_plan *plan = input->plan;
+    for (uint32_t i = index * PREPARE_TOKENS;
+         i < MIN((index + 1) * PREPARE_TOKENS, input->part.tokens); i++) {
+        uint32_t token = input->part.first + i;
+        const float *values = norm_apply(plan->space, &plan->norm, plan->input, token, worker);
+        for (const placed_product *product = plan->products;
+             product < plan->products + plan->product_count; product++) {
+            if (product->prepares)
+                product_prepare(&product->by, prepared_for(plan, worker) + product->prepared,
+                                input->part, token, values);
+        }
     }
 }
 
-/* A task is one panel of one target, for one band. */
-static void multiply_panel(void *context, uint32_t task, uint32_t worker)
+static band band_prepare(const product_plan *plan, uint32_t index, uint32_t worker)
 {
-    const product_plan *plan = context;
-    const workspace *space = plan->space;
-    band part = band_at(plan, task / plan->panels);
-    size_t panel = task % plan->panels;
-    const product_target *goal = plan->targets;
-    for (; panel >= goal->main->by.panels; goal++)
-        panel -= goal->main->by.panels;
+    band_input input = {plan, band_at(plan, index)};
+    if (plan->tokens > 1)
+        prerequisite_meet((prerequisite *)plan->space->shared + index,
+                          (uint32_t)divide_up(input.part.tokens, PREPARE_TOKENS), prepare_tokens,
+                          &input, worker);
+    else if (workspace_first_visit(plan->space, worker))
+        prepare_tokens(&input, 0, worker);
+    return input.part;
+}
 
+static void panel_write(const workspace *space, const product_target *goal, band part, size_t panel,
+                        const float *sums)
+{
     size_t width = space->kernels->panel_rows;
-    float *sums = workspace_private(space, worker);
-    /* A panel's outputs are a line in each of many rows, which the hardware does not foresee. */
-    for (size_t token = 0; token < part.tokens; token++)
-        __builtin_prefetch(workspace_row(space, goal->output, part.first + token) + panel * width,
-                           1, 2);
-    product_multiply(space, &goal->main->by, space->shared + goal->main->prepared, part, panel,
-                     worker, sums);
-    if (goal->gate) {
-        float *gates = sums + part.tokens * width;
-        product_multiply(space, &goal->gate->by, space->shared + goal->gate->prepared, part, panel,
-                         worker, gates);
-        space->kernels->gate(goal->activation, gates, sums, part.tokens * width);
-    } else {
-        space->kernels->activate(goal->activation, sums, part.tokens * width);
-    }
     size_t count = MIN(width, goal->main->by.rows - panel * width);
     for (size_t token = 0; token < part.tokens; token++) {
         float *output = workspace_row(space, goal->output, part.first + token) + panel * width;
@@ -94,17 +112,53 @@ static void multiply_panel(void *context, uint32_t task, uint32_t worker)
     }
 }
 
+/* A task is one group of one target's panels, for one band. */
+static void multiply_group(void *context, uint32_t task, uint32_t worker)
+{
+    const product_plan *plan = context;
+    const workspace *space = plan->space;
+    band part = band_prepare(plan, task / plan->groups, worker);
+    uint32_t index = task % plan->groups;
+    const product_target *goal = plan->targets;
+    for (; index >= grouping_count(plan->grouping, goal->main->by.panels); goal++)
+        index -= grouping_count(plan->grouping, goal->main->by.panels);
+    panel_numbers group = grouping_find(plan->grouping, 0, goal->main->by.panels, index);
+
+    size_t width = space->kernels->panel_rows;
+    size_t floats = part.tokens * width;
+    const uint8_t *prepared = prepared_for(plan, worker);
+    float *sums = workspace_private(space, worker);
+    /* A panel's outputs are a line in each of many rows, which the hardware does not foresee. */
+    for (size_t token = 0; token < part.tokens; token++)
+        __builtin_prefetch(
+            workspace_row(space, goal->output, part.first + token) + group.first * width, 1, 2);
+    product_multiply(space, &goal->main->by, prepared + goal->main->prepared, part, group, worker,
+                     sums);
+    if (goal->gate) {
+        float *gates = sums + group.count * floats;
+        product_multiply(space, &goal->gate->by, prepared + goal->gate->prepared, part, group,
+                         worker, gates);
+        space->kernels->gate(goal->activation, gates, sums, group.count * floats);
+    } else {
+        space->kernels->activate(goal->activation, sums, group.count * floats);
+    }
+    for (size_t i = 0; i < group.count; i++)
+        panel_write(space, goal, part, group.first + i * group.step, sums + i * floats);
+}
+
 scratch_size product_plan_scratch(const product_plan *plan)
 {
-    size_t bytes = 0;
-    for (uint32_t i = 0; i < plan->product_count; i++)
-        bytes = MAX(bytes, product_private_bytes(&plan->products[i].by));
-    return (scratch_size){plan->prepared_bytes, bytes};
+    return (scratch_size){band_count(plan) * sizeof(prerequisite) + plan->prepared_bytes,
+                          plan->private_bytes + plan->prepared_bytes / plan->tokens};
 }
 
 void product_plan_run(product_plan *plan)
 {
-    uint32_t bands = (uint32_t)divide_up(plan->tokens, plan->band_tokens);
-    rows_run(plan->space, PREPARE_TOKENS, prepare_token, plan);
-    thread_pool_run(plan->space->threads, bands * plan->panels, multiply_panel, plan);
+    thread_pool *threads = plan->space->threads;
+    plan->grouping = grouping_choose(&plan->products[0].by, plan->tokens,
+                                     plan->panels / thread_pool_size(threads));
+    for (uint32_t i = 0; i < plan->target_count; i++)
+        plan->groups += grouping_count(plan->grouping, plan->targets[i].main->by.panels);
+    memset(plan->space->shared, 0, band_count(plan) * sizeof(prerequisite));
+    thread_pool_run(threads, band_count(plan) * plan->groups, multiply_group, plan);
 }

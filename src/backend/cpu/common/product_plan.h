@@ -31,6 +31,9 @@ typedef struct {
     product_target targets[PROJECT_MAX_PARTS];
     uint32_t target_count;
     uint32_t panels;
+    panel_grouping grouping;
+    uint32_t groups;
+    size_t private_bytes; /* Of the products. */
     size_t prepared_bytes;
 } product_plan;
 

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "backend/cpu/common/weight_homes.h"
 #include "base/numeric.h"
 #include "base/os/pages.h"
 
@@ -27,8 +28,10 @@ static bool add(weight_set *set, weight_use use)
     }
     if (!array_reserve(&set->items, &set->capacity, set->count + 1, sizeof *set->items))
         return false;
-    set->items[set->count++] = (loaded_weight){
-        .source = use.items, .count = use.count, .is_matrix = use.role == ROLE_MATRIX};
+    set->items[set->count++] = (loaded_weight){.source = use.items,
+                                               .count = use.count,
+                                               .is_matrix = use.role == ROLE_MATRIX,
+                                               .loop = set->loops};
     return true;
 }
 
@@ -36,6 +39,7 @@ bool weight_set_add(weight_set *set, const op *user)
 {
     weight_use uses[OP_MAX_WEIGHTS];
     for (uint32_t i = 0, count = op_list_weights(user, uses); i < count; i++) {
+        set->loops += i == 0 || user->kind != OP_PROJECT;
         if (uses[i].role != ROLE_TABLE && !add(set, uses[i]))
             return false;
     }
@@ -134,8 +138,10 @@ bool weight_set_load(weight_set *set, uint32_t panel_rows, bool in_place, thread
                          set->bytes >> 20);
     load_plan plan = {.panel_rows = panel_rows};
     bool ok = plan_load(&plan, set, in_place) || error_no_memory(error);
-    if (ok)
+    if (ok) {
+        weight_homes_bind(set, panel_rows, thread_pool_plan(threads));
         thread_pool_run(threads, (uint32_t)plan.count, load_rows, &plan);
+    }
     free(plan.tasks);
     for (const loaded_weight *item = set->items; item < set->items + set->count; item++) {
         for (uint32_t member = 0; member < item->count; member++)

@@ -3,12 +3,13 @@
 #pragma once
 
 #include "backend/cpu/kernels/kernels.h"
-#include "base/thread_pool.h"
+#include "base/threads/thread_pool.h"
 
 typedef struct {
     const weight *source;
     uint32_t count; /* `source` is an array of matrices, whose panels follow each other. */
     bool is_matrix;
+    uint32_t loop; /* Matrices with the same one are multiplied in one loop, one after another. */
     size_t panel_bytes;
     uint8_t *bytes; /* NULL for a matrix that is left in place, to be packed at each use. */
 } loaded_weight;
@@ -17,6 +18,7 @@ typedef struct {
     loaded_weight *items; /* Ordered by `source`. */
     size_t count;
     size_t capacity;
+    uint32_t loops;
     uint8_t *memory;
     size_t bytes;
 } weight_set;

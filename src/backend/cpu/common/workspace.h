@@ -4,6 +4,8 @@
 #include "backend/cpu/common/weights.h"
 #include "backend/host/page_store.h"
 
+#define LINE_PAIR_BYTES 128 /* Some CPUs fetch their cache lines in pairs. */
+
 typedef struct {
     float *floats;
     size_t stride; /* From one row to the next. */
@@ -32,6 +34,7 @@ typedef struct {
     /* The rows that are not outputs are dropped after this op, so it need only store their state.
      * Until then, the rows are all of the step's. */
     bool outputs_only;
+    uint64_t op_number; /* Grows with each op that runs. */
 
     uint8_t *shared; /* Scratch for the op that is running... */
     size_t shared_bytes;
@@ -58,8 +61,7 @@ static inline size_t workspace_state(const workspace *space, const op *current)
 
 static inline kv_layout workspace_kv_layout(const workspace *space, kv_shape shape)
 {
-    return kv_layout_of(shape, space->kernels->panel_rows, space->options->key_type,
-                        space->options->value_type);
+    return kv_layout_of(shape, space->options->key_type, space->options->value_type);
 }
 
 static inline float *workspace_row(const workspace *space, value_id value, size_t row)
@@ -67,9 +69,19 @@ static inline float *workspace_row(const workspace *space, value_id value, size_
     return space->values[value].floats + row * space->values[value].stride;
 }
 
+/* A worker's part starts with the number of the last op that it took part in. */
 static inline float *workspace_private(const workspace *space, uint32_t worker)
 {
-    return (float *)(space->private + worker * space->private_bytes);
+    return (float *)(space->private + worker * space->private_bytes + LINE_PAIR_BYTES);
+}
+
+/* True the first time that this worker asks during the op. */
+static inline bool workspace_first_visit(const workspace *space, uint32_t worker)
+{
+    uint64_t *last = (uint64_t *)(space->private + worker * space->private_bytes);
+    bool is_first = *last != space->op_number;
+    *last = space->op_number;
+    return is_first;
 }
 
 /* For a few dozen floats, where a call to memcpy would cost more than the copy. */

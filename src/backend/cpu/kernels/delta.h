@@ -1,7 +1,7 @@
-/* The gated delta rule for one head. Its matrix is [tile][key element][value element in the tile],
- * so a lane is a value element, nothing is summed across lanes, and a tile stays in the first-level
- * cache while the positions go over it. Each position does the same arithmetic wherever a run
- * starts or ends. */
+/* The gated delta rule for one head. On every CPU its matrix lies in strips, as [value element /
+ * 16] [key element][value element % 16]. So a lane is a value element, nothing is summed across
+ * lanes, and a tile of a few vectors stays in the first-level cache while the positions go over it.
+ * Each position does the same arithmetic wherever a run starts or ends. */
 #pragma once
 
 #include "backend/cpu/kernels/elementwise.h"
@@ -10,6 +10,14 @@
 #define DELTA_TILE (DELTA_VECTORS * LANES)
 
 _Static_assert(DELTA_PADDING % DELTA_TILE == 0, "a head must be a whole number of tiles");
+
+_Static_assert(DELTA_TILE % STRIP_LANES == 0, "a tile must be a whole number of strips");
+
+/* From the start of a tile's row to one of its vectors. */
+INLINE size_t delta_offset(size_t key_size, size_t part)
+{
+    return part * LANES / STRIP_LANES * key_size * STRIP_LANES + part * LANES % STRIP_LANES;
+}
 
 static void delta_convolve(const float *inputs, const float *filters, uint32_t taps, size_t width,
                            float *output)
@@ -34,12 +42,14 @@ INLINE void delta_make_unit(float *vector, size_t floats, float length)
 INLINE void delta_recall(const float *tile, const float *key, size_t size,
                          vfloat recalled[DELTA_VECTORS])
 {
-    for (size_t i = 0; i < size; i++, tile += DELTA_TILE) {
-        __builtin_prefetch(tile + 16 * DELTA_TILE, 1);
+    for (size_t i = 0; i < size; i++, tile += STRIP_LANES) {
+        UNROLLED
+        for (size_t strip = 0; strip < DELTA_TILE; strip += STRIP_LANES)
+            __builtin_prefetch(tile + (DELTA_TILE + strip) * size, 1, 2);
         UNROLLED
         for (size_t part = 0; part < DELTA_VECTORS; part++)
-            recalled[part] =
-                vfloat_fma(vfloat_load(tile + part * LANES), vfloat_splat(key[i]), recalled[part]);
+            recalled[part] = vfloat_fma(vfloat_load(tile + delta_offset(size, part)),
+                                        vfloat_splat(key[i]), recalled[part]);
     }
 }
 
@@ -62,15 +72,15 @@ INLINE void delta_position(bool has_next, const delta_job *job, uint32_t positio
             (vfloat_load(value + part * LANES) - recalled[part] * decay) * job->strengths[position];
         recalled[part] = (vfloat){0};
     }
-    for (size_t i = 0, size = job->key_size; i < size; i++, tile += DELTA_TILE) {
+    for (size_t i = 0, size = job->key_size; i < size; i++, tile += STRIP_LANES) {
         vfloat written = vfloat_splat(key[i]);
         vfloat asked = vfloat_splat(query[i]);
         vfloat asked_next = vfloat_splat(next_key[i]);
         UNROLLED
         for (size_t part = 0; part < DELTA_VECTORS; part++) {
-            vfloat memory =
-                vfloat_fma(vfloat_load(tile + part * LANES), decay, written * changes[part]);
-            vfloat_store(tile + part * LANES, memory);
+            vfloat memory = vfloat_fma(vfloat_load(tile + delta_offset(size, part)), decay,
+                                       written * changes[part]);
+            vfloat_store(tile + delta_offset(size, part), memory);
             results[part] = vfloat_fma(memory, asked, results[part]);
             if (has_next)
                 recalled[part] = vfloat_fma(memory, asked_next, recalled[part]);

@@ -8,16 +8,16 @@
 /* The mean of the values, or of their squares. */
 INLINE float mean_of(bool squares, const float *input, uint32_t count)
 {
-    vfloat sums[SIDES] = {0};
-    size_t whole = count / PANEL_ROWS * PANEL_ROWS;
-    for (size_t at = 0; at < whole; at += PANEL_ROWS) {
+    vfloat sums[SUM_VECTORS] = {0};
+    size_t whole = count / SUM_LANES * SUM_LANES;
+    for (size_t at = 0; at < whole; at += SUM_LANES) {
         UNROLLED
-        for (size_t side = 0; side < SIDES; side++) {
-            vfloat values = vfloat_load(input + at + side * LANES);
-            sums[side] = squares ? vfloat_fma(values, values, sums[side]) : values + sums[side];
+        for (size_t part = 0; part < SUM_VECTORS; part++) {
+            vfloat values = vfloat_load(input + at + part * LANES);
+            sums[part] = squares ? vfloat_fma(values, values, sums[part]) : values + sums[part];
         }
     }
-    float sum = vfloat_sum(sums[0] + sums[1]);
+    float sum = lanes_sum(sums);
     for (size_t at = whole; at < count; at++)
         sum += squares ? input[at] * input[at] : input[at];
     return sum / (float)count;

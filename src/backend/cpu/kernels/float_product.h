@@ -7,13 +7,18 @@
 #define FLOAT_TILE_ROWS 6
 #define PREFETCH_BYTES 2048
 
-/* TYPE_Q8_0 stands for bare signed bytes here. */
-INLINE size_t element_bytes(tensor_type type)
+/* Here TYPE_Q8_0 stands for bare signed bytes, and TYPE_Q4_0 for a signed half of each. */
+INLINE bool has_scales(tensor_type type)
 {
-    return type == TYPE_F32 ? 4 : type == TYPE_Q8_0 ? 1 : 2;
+    return type == TYPE_Q8_0 || type == TYPE_Q4_0;
 }
 
-INLINE vfloat load_elements(tensor_type type, const uint8_t *from)
+INLINE size_t element_bytes(tensor_type type)
+{
+    return type == TYPE_F32 ? 4 : has_scales(type) ? 1 : 2;
+}
+
+INLINE vfloat load_elements(tensor_type type, const uint8_t *from, bool high_half)
 {
     switch (type) {
     case TYPE_F16:
@@ -21,31 +26,53 @@ INLINE vfloat load_elements(tensor_type type, const uint8_t *from)
     case TYPE_BF16:
         return vfloat_load_bf16(from);
     case TYPE_Q8_0:
-        return vfloat_load_i8(from);
+        return vfloat_of(vint_load_i8(from));
+    case TYPE_Q4_0:
+        return vfloat_of((vint)((vbits)vint_load_i8(from) << (high_half ? 24 : 28)) >> 28);
     default:
         return (vfloat)vint_load(from);
     }
 }
 
-/* sums[row] += inputs[row][i] * panel[i], for each i below `depth` in turn. Memory from `ahead`
- * is prefetched at the rate at which the panel is read. */
-INLINE void float_tile(tensor_type type, int rows, const float *inputs, size_t input_stride,
-                       const uint8_t *panel, size_t depth, const uint8_t *ahead,
-                       vfloat sums[][SIDES])
+/* A multiply-add takes four cycles, so a tile needs eight sums. With few rows it is wider. */
+#define FLOAT_TILE_VECTORS 4
+
+INLINE int tile_vectors(int rows)
 {
-    size_t side_bytes = LANES * element_bytes(type);
+    return rows <= 2 ? FLOAT_TILE_VECTORS : SIDES;
+}
+
+typedef vfloat tile_floats[FLOAT_TILE_ROWS][FLOAT_TILE_VECTORS];
+
+/* The vectors that a tile multiplies, at the first of their steps. */
+typedef struct {
+    int count;
+    const uint8_t *starts[FLOAT_TILE_VECTORS];
+    size_t step_bytes;
+    ptrdiff_t ahead; /* From each to what is prefetched as it is read. */
+    bool high_halves[FLOAT_TILE_VECTORS];
+} float_columns;
+
+/* sums[row][vector] += inputs[row][i] * columns[vector][i], for each i below `depth` in turn. */
+INLINE void float_tile(tensor_type type, int rows, const float *inputs, size_t input_stride,
+                       float_columns columns, size_t depth, tile_floats sums)
+{
     UNROLLED_TWICE
     for (size_t i = 0; i < depth; i++) {
-        vfloat left = load_elements(type, panel + i * SIDES * side_bytes);
-        vfloat right = load_elements(type, panel + (i * SIDES + 1) * side_bytes);
+        vfloat loaded[FLOAT_TILE_VECTORS];
         UNROLLED
-        for (size_t line = 0; line < SIDES * side_bytes; line += LINE_BYTES)
-            __builtin_prefetch(ahead + i * SIDES * side_bytes + line, 0, 2);
+        for (int vector = 0; vector < columns.count; vector++) {
+            const uint8_t *from = columns.starts[vector] + i * columns.step_bytes;
+            loaded[vector] = load_elements(type, from, columns.high_halves[vector]);
+            if (vector * LANES * element_bytes(type) % MIN(columns.step_bytes, LINE_BYTES) == 0)
+                __builtin_prefetch(from + columns.ahead, 0, 2);
+        }
         UNROLLED
         for (int row = 0; row < rows; row++) {
             vfloat input = vfloat_splat(inputs[(size_t)row * input_stride + i]);
-            sums[row][0] = vfloat_fma(input, left, sums[row][0]);
-            sums[row][1] = vfloat_fma(input, right, sums[row][1]);
+            UNROLLED
+            for (int vector = 0; vector < columns.count; vector++)
+                sums[row][vector] = vfloat_fma(input, loaded[vector], sums[row][vector]);
         }
     }
 }
@@ -67,28 +94,50 @@ INLINE void float_tile(tensor_type type, int rows, const float *inputs, size_t i
             tile(1, __VA_ARGS__);             \
     } while (0)
 
-/* A chunk is summed from zero and then added, which keeps the rounding error of long rows low. */
-INLINE void add_float_chunk(int tokens, tensor_type type, const uint8_t *panel, size_t depth,
-                            const float *inputs, float *sums)
+/* A chunk is summed from zero and then added, which keeps the rounding error of long rows low. The
+ * second of two panels is `stride` after the first, and its sums `sum_stride` floats. */
+INLINE void add_float_chunk(int tokens, int panels, tensor_type type, const uint8_t *panel,
+                            size_t stride, size_t depth, const float *inputs, float *sums,
+                            size_t sum_stride)
 {
-    vfloat chunk[FLOAT_TILE_ROWS][SIDES] = {0};
-    float_tile(type, tokens, inputs, CHUNK_VALUES, panel, depth, panel + PREFETCH_BYTES, chunk);
+    size_t side_bytes = LANES * element_bytes(type);
+    float_columns columns = {
+        panels * SIDES,
+        {panel, panel + side_bytes, panel + stride, panel + stride + side_bytes},
+        SIDES * side_bytes,
+        .ahead = PREFETCH_BYTES};
+    tile_floats chunk = {0};
+    float_tile(type, tokens, inputs, CHUNK_VALUES, columns, depth, chunk);
     UNROLLED
-    for (int i = 0; i < tokens * SIDES; i++)
-        vfloat_store(sums + i * LANES, vfloat_load(sums + i * LANES) + chunk[i / SIDES][i % SIDES]);
+    for (int i = 0; i < tokens * columns.count; i++) {
+        int token = i / columns.count;
+        int vector = i % columns.count;
+        float *sum =
+            sums + vector / SIDES * sum_stride + token * PANEL_ROWS + vector % SIDES * LANES;
+        vfloat_store(sum, vfloat_load(sum) + chunk[token][vector]);
+    }
 }
 
-INLINE void multiply_floats(tensor_type type, const uint8_t *panel, uint32_t columns,
+INLINE void multiply_floats(tensor_type type, const panel_group *panels, uint32_t columns,
                             const float *chunks, uint32_t tokens, float *sums)
 {
-    memset(sums, 0, tokens * sizeof(float[PANEL_ROWS]));
-    for (size_t column = 0; column < columns; column += CHUNK_VALUES) {
-        size_t depth = MIN(columns - column, CHUNK_VALUES);
-        for (size_t token = 0; token < tokens; token += FLOAT_TILE_ROWS)
-            WITH_FLOAT_TILE_ROWS(tokens - token, add_float_chunk, type, panel, depth,
-                                 chunks + token * CHUNK_VALUES, sums + token * PANEL_ROWS);
-        panel += depth * PANEL_ROWS * element_bytes(type);
-        chunks += (size_t)tokens * CHUNK_VALUES;
+    size_t sum_stride = (size_t)tokens * PANEL_ROWS;
+    memset(sums, 0, panels->count * sum_stride * sizeof *sums);
+    for (size_t i = 0, together; i < panels->count; i += together, sums += together * sum_stride) {
+        together = tokens <= 2 && i + 1 < panels->count ? 2 : 1;
+        for (size_t column = 0; column < columns; column += CHUNK_VALUES) {
+            size_t depth = MIN(columns - column, CHUNK_VALUES);
+            const uint8_t *panel =
+                panels->first + i * panels->stride + column * PANEL_ROWS * element_bytes(type);
+            const float *inputs = chunks + column * tokens;
+            if (together == 2 && tokens == 1)
+                add_float_chunk(1, 2, type, panel, panels->stride, depth, inputs, sums, sum_stride);
+            else if (together == 2)
+                add_float_chunk(2, 2, type, panel, panels->stride, depth, inputs, sums, sum_stride);
+            for (size_t token = 0; together == 1 && token < tokens; token += FLOAT_TILE_ROWS)
+                WITH_FLOAT_TILE_ROWS(tokens - token, add_float_chunk, 1, type, panel, 0, depth,
+                                     inputs + token * CHUNK_VALUES, sums + token * PANEL_ROWS, 0);
+        }
     }
 }
 

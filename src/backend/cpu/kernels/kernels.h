@@ -14,22 +14,31 @@ typedef struct {
     float scales[CHUNK_RUNS];
     union {                                   /* What the minimums are multiplied by. */
         int16_t group_sums[BLOCK_MAX_GROUPS]; /* Blocks of 256: in the order 0 2 1 3, 4 6 5 7... */
-        float run_sums[CHUNK_RUNS];           /* Blocks of 32: already scaled. */
+        float run_sums[CHUNK_RUNS];           /* Blocks of 32. */
     };
     int32_t seeds[BLOCK_MAX_GROUPS]; /* A group's sum starts here, to cancel the codes' offset. */
-    union { /* A chunk is only as long as the one of these that its kernel uses. */
-        int8_t values[CHUNK_VALUES];
-        int16_t widened[CHUNK_VALUES];
-    };
+    int8_t values[CHUNK_VALUES];
+    uint16_t flips[CHUNK_VALUES / 4]; /* By quad. Only where the kernel widens its sums. */
 } quantised_chunk;
+
+#define GROUP_MAX_PANELS 4
+
+/* Panels of one matrix that are multiplied side by side, since a core reads memory a third faster
+ * from a few places than from one. */
+typedef struct {
+    const uint8_t *first;
+    size_t stride; /* In bytes, from one panel to the next. */
+    uint32_t count;
+    const uint8_t *next; /* The first of a like group that may well follow; only prefetched. */
+} panel_group;
 
 typedef struct {
     size_t (*chunk_bytes)(void);
     /* Prepares up to CHUNK_VALUES of one token's activations. */
     void (*prepare)(const float *values, uint32_t count, void *chunk);
-    /* sums[token][panel row] = panel * activations */
-    void (*multiply)(const uint8_t *panel, uint32_t columns, const void *chunks, uint32_t tokens,
-                     float *sums);
+    /* sums[panel][token][panel row] = panel * activations */
+    void (*multiply)(const panel_group *panels, uint32_t columns, const void *chunks,
+                     uint32_t tokens, float *sums);
 } product_kernel;
 
 /* Attention is cut at multiples of this many positions, and the parts are merged in order. */
@@ -37,34 +46,42 @@ typedef struct {
 #define SEGMENT_TOKENS (SEGMENT_PAGES * PAGE_TOKENS)
 #define SEGMENT_MAX_QUERIES 6
 
+typedef struct {
+    const float *values;
+    uint32_t first; /* The positions that it sees, from the segment's start; never none. */
+    uint32_t end;
+    float *partial;
+    const float *biases; /* As position_bias_of gives them. */
+    int32_t distance;    /* From its own position to the segment's start. */
+} segment_query;
+
 /* Some queries against one KV head over one segment. */
 typedef struct {
     kv_layout layout;
     float scale;
     float score_cap;                     /* 0 for none. */
     const uint8_t *pages[SEGMENT_PAGES]; /* The head's part of each page that is visible. */
-    /* What to prefetch while each page's keys, and then its values, are read. */
-    const uint8_t *ahead_of_keys[SEGMENT_PAGES];
-    const uint8_t *ahead_of_values[SEGMENT_PAGES];
+    /* The pages are not in the cache yet. Their values are fetched while their keys are read, and
+     * then the keys of these. */
+    bool fetches;
+    const uint8_t *next_pages[SEGMENT_PAGES];
     uint32_t bias_reach;
     uint32_t count;
-    struct {
-        const float *values;
-        uint32_t first; /* The positions that it sees, from the segment's start; never none. */
-        uint32_t end;
-        float *partial;
-        const float *biases; /* As position_bias_of gives them. */
-        int32_t distance;    /* From its own position to the segment's start. */
-    } queries[SEGMENT_MAX_QUERIES];
+    segment_query queries[SEGMENT_MAX_QUERIES];
 } segment_job;
 
 /* A partial result is the highest score, the sum of exp(score - highest), and then the values
- * under those weights, as many as the layout's padded value size. */
+ * under those weights. */
 enum {
     PARTIAL_HIGHEST,
     PARTIAL_TOTAL,
     PARTIAL_VALUES = 8
 };
+
+static inline size_t partial_floats(size_t value_size)
+{
+    return PARTIAL_VALUES + round_up(value_size, PANEL_MAX_ROWS);
+}
 
 /* A row_norm whose vectors are floats. */
 typedef struct {
@@ -105,5 +122,6 @@ typedef struct {
 
 extern const cpu_kernels portable_kernels;
 extern const cpu_kernels avx2_kernels;
+extern const cpu_kernels avxvnni_kernels;
 extern const cpu_kernels avx512_kernels;
 extern const cpu_kernels neon_kernels;

@@ -1,29 +1,32 @@
-/* One KV head's part of a page. Both halves are laid out as float panels are, `width` wide:
+/* One KV head's part of a page. It is the same on every CPU, so it is saved as it is. Both halves
+ * lie in strips of 16 lanes:
  *
- *     keys     [position / width][element][position % width]    a lane is a position
- *     values   [element / width][position][element % width]     a lane is an element
+ *     keys     [position / 16][element][position % 16]    a lane is a position
+ *     values   [element / 16][position][element % 16]     a lane is an element
  *
- * so attention, too, never sums across lanes. Elements are F16, or for Q8_0 are bytes followed by
- * F16 scales, [element / 32][position]. */
+ * so attention, too, never sums across lanes. Elements are F16, or for Q8_0 are signed bytes
+ * followed by F16 scales, [element / 32][position]. Q4_0 has half as many bytes: each holds one of
+ * a block's first 16 elements in its low bits, and the one 16 later in its high bits. */
 #pragma once
 
 #include "compute/backend.h"
 
+#define STRIP_LANES 16
+
 typedef struct {
     kv_type key_type;
     kv_type value_type;
-    uint32_t width;
     uint32_t key_size;
     uint32_t value_size;
-    uint32_t padded_size; /* Of a value: a whole number of widths. */
+    uint32_t padded_size; /* Of a value: a whole number of strips. */
     uint32_t key_scales;  /* These three are offsets in bytes. The keys are at 0. */
     uint32_t values;
     uint32_t value_scales;
     uint32_t bytes;
 } kv_layout;
 
-kv_layout kv_layout_of(kv_shape shape, uint32_t width, kv_type key_type, kv_type value_type);
+kv_layout kv_layout_of(kv_shape shape, kv_type key_type, kv_type value_type);
 
-/* `slot` is the position within the page. Neither type is KV_F32. */
+/* `slot` is the position within the page. */
 void kv_page_write(const kv_layout *layout, uint8_t *part, uint32_t slot, const float *key,
                    const float *value);

@@ -33,7 +33,9 @@ INLINE void pack_quads(const void *fields, int count, int bits, uint8_t *to, siz
             if (bits != low_bits)
                 words[low_bits] |= (quads[q] >> low_bits & in_each_byte(1)) << q;
         } else if (q % 4 < 3) {
-            quad fourth = quads[q | 3] << (2 + q % 4 * 2) & in_each_byte(0xC0);
+            const quad *four = quads + (q & ~3);
+            quad lacking = four[3] ^ four[0] >> 2 ^ four[1] >> 4 ^ four[2] >> 6;
+            quad fourth = lacking << (2 + q % 4 * 2) & in_each_byte(0xC0);
             words[q / 4 * 3 + q % 4] = quads[q] | fourth;
         }
     }

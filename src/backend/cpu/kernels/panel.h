@@ -15,7 +15,8 @@
  *
  *     2, 4, 8 bits   quad q is in word q % bits, at bit q / bits * bits
  *     3, 5 bits      as for one bit fewer; one more word holds quad q's top bit at bit q
- *     6 bits         three words hold three quads, and a fourth in their top bits, highest first
+ *     6 bits         three words hold three quads, and such top bits that a fourth is the exclusive
+ *                    or of the words, shifted right by 2, 4 and 6
  */
 #pragma once
 

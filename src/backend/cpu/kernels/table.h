@@ -6,26 +6,26 @@
 #include "backend/cpu/kernels/delta.h"
 #include "backend/cpu/kernels/elementwise.h"
 
-#define DEFINE_FLOAT_KERNELS(name, ...)                                                     \
-    static void multiply_##name(const uint8_t *panel, uint32_t columns, const void *chunks, \
-                                uint32_t tokens, float *sums)                               \
-    {                                                                                       \
-        multiply_floats(TYPE_##name, panel, columns, chunks, tokens, sums);                 \
+#define DEFINE_FLOAT_KERNELS(name, ...)                                                          \
+    static void multiply_##name(const panel_group *panels, uint32_t columns, const void *chunks, \
+                                uint32_t tokens, float *sums)                                    \
+    {                                                                                            \
+        multiply_floats(TYPE_##name, panels, columns, chunks, tokens, sums);                     \
     }
 
-#define DEFINE_BLOCK_KERNELS(name, ...)                                                      \
-    static size_t chunk_bytes_##name(void)                                                   \
-    {                                                                                        \
-        return chunk_bytes(block_coding_of(TYPE_##name));                                    \
-    }                                                                                        \
-    static void prepare_##name(const float *values, uint32_t count, void *chunk)             \
-    {                                                                                        \
-        prepare_blocks(block_coding_of(TYPE_##name), values, count, chunk);                  \
-    }                                                                                        \
-    static void multiply_##name(const uint8_t *panel, uint32_t columns, const void *chunks,  \
-                                uint32_t tokens, float *sums)                                \
-    {                                                                                        \
-        multiply_blocks(block_coding_of(TYPE_##name), panel, columns, chunks, tokens, sums); \
+#define DEFINE_BLOCK_KERNELS(name, ...)                                                          \
+    static size_t chunk_bytes_##name(void)                                                       \
+    {                                                                                            \
+        return chunk_bytes(block_coding_of(TYPE_##name));                                        \
+    }                                                                                            \
+    static void prepare_##name(const float *values, uint32_t count, void *chunk)                 \
+    {                                                                                            \
+        prepare_blocks(block_coding_of(TYPE_##name), values, count, chunk);                      \
+    }                                                                                            \
+    static void multiply_##name(const panel_group *panels, uint32_t columns, const void *chunks, \
+                                uint32_t tokens, float *sums)                                    \
+    {                                                                                            \
+        multiply_blocks(block_coding_of(TYPE_##name), panels, columns, chunks, tokens, sums);    \
     }
 
 TENSOR_TYPES(DEFINE_FLOAT_KERNELS, DEFINE_BLOCK_KERNELS, NO_ROW, NO_ROW, NO_ROW)

@@ -1,5 +1,7 @@
 /* Vectors of LANES 32-bit lanes, with C's operators. An instruction set defines LANES and the two
- * DOT_ flags, includes this, defines the operations declared below, and then includes table.h. */
+ * DOT_ flags, includes this, defines the operations declared below, and then includes table.h.
+ *
+ * Every instruction set gives the same bits, so LANES may decide no order of float arithmetic. */
 #pragma once
 
 #include "backend/cpu/kernels/kernels.h"
@@ -12,6 +14,8 @@
 typedef float vfloat __attribute__((vector_size(4 * LANES)));
 typedef int32_t vint __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vushort __attribute__((vector_size(4 * LANES)));
+typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
+typedef uint16_t vlane_shorts __attribute__((vector_size(2 * LANES)));
 typedef uint32_t vbits __attribute__((vector_size(4 * LANES)));
 
 INLINE vfloat vfloat_load(const float *from)
@@ -74,20 +78,30 @@ INLINE vfloat vfloat_select(vint mask, vfloat if_true, vfloat if_false)
     return (vfloat)((mask & (vint)if_true) | (~mask & (vint)if_false));
 }
 
-INLINE float vfloat_sum(vfloat vector)
+/* A sum along a row is first this many sums, each of every so-manyth element... */
+#define SUM_LANES 16
+#define SUM_VECTORS (SUM_LANES / LANES)
+
+/* ...which are then folded in halves. */
+INLINE float lanes_sum(const vfloat vectors[SUM_VECTORS])
 {
-    float sum = vector[0];
-    for (int lane = 1; lane < LANES; lane++)
-        sum += vector[lane];
-    return sum;
+    float sums[SUM_LANES];
+    memcpy(sums, vectors, sizeof sums);
+    UNROLLED
+    for (int half = SUM_LANES / 2; half > 0; half /= 2) {
+        UNROLLED
+        for (int lane = 0; lane < half; lane++)
+            sums[lane] += sums[lane + half];
+    }
+    return sums[0];
 }
 
-/* a * b + c, fused where the instruction set can. */
+/* a * b + c, rounded once. */
 INLINE vfloat vfloat_fma(vfloat a, vfloat b, vfloat c);
 INLINE vfloat vfloat_max(vfloat a, vfloat b);
 INLINE vfloat vfloat_load_f16(const uint8_t *from);
 INLINE vfloat vfloat_load_bf16(const uint8_t *from);
-INLINE vfloat vfloat_load_i8(const uint8_t *from);
+INLINE vint vint_load_i8(const uint8_t *from);
 
 /* Each byte, below 16, is replaced by that entry of the table. */
 INLINE vint vint_look_up(const uint8_t table[16], vint indexes);
@@ -95,13 +109,14 @@ INLINE vint vint_look_up(const uint8_t table[16], vint indexes);
 INLINE vint pair_dot_add(vint sums, vint a, vint b);
 
 /* Adds to each lane of both sides the dot product of four codes and four signed values. The codes
- * are unsigned unless DOT_TAKES_SIGNED_CODES. With DOT_IS_NARROW, codes are below 128, and a lane
- * is kept as two 16-bit sums that may wrap on the way but must end in range. */
+ * are unsigned unless DOT_TAKES_SIGNED_CODES. With DOT_IS_NARROW, a lane is kept as two 16-bit
+ * sums. They may wrap on the way, but each pair of products and each finished sum must be in range.
+ */
 INLINE void dot_add(vint sums[SIDES], const vint codes[SIDES], vint values);
 /* Each lane's finished sum times a factor, as a 32-bit integer. */
 INLINE vint dot_scale(vint sums, vint factors);
-/* The factors that are one signed byte of each lane. */
-INLINE vint dot_factors(vint word, int byte);
+/* The factors that are one byte of each lane, which is below 128 unless it `is_signed`. */
+INLINE vint dot_factors(vint word, int byte, bool is_signed);
 
 /* exp_f32 in each lane. */
 INLINE vfloat vfloat_exp(vfloat x)

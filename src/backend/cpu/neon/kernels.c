@@ -26,10 +26,10 @@ INLINE vfloat vfloat_load_bf16(const uint8_t *from)
     return (vfloat)vshll_n_u16(vreinterpret_u16_u8(vld1_u8(from)), 16);
 }
 
-INLINE vfloat vfloat_load_i8(const uint8_t *from)
+INLINE vint vint_load_i8(const uint8_t *from)
 {
     int16x8_t widened = vmovl_s8(vget_low_s8((int8x16_t)vint_splat(from)));
-    return vfloat_of((vint)vmovl_s16(vget_low_s16(widened)));
+    return (vint)vmovl_s16(vget_low_s16(widened));
 }
 
 INLINE vint vint_look_up(const uint8_t table[16], vint indexes)
@@ -56,8 +56,9 @@ INLINE vint dot_scale(vint sums, vint factors)
     return sums * factors;
 }
 
-INLINE vint dot_factors(vint word, int byte)
+INLINE vint dot_factors(vint word, int byte, bool is_signed)
 {
+    (void)is_signed;
     return vint_signed_byte(word, byte);
 }
 

@@ -24,11 +24,11 @@ typedef struct {
 static whole_plan plan_start(const workspace *space, const attend_whole_op *attend)
 {
     kv_shape shape = {attend->kv_heads, attend->key_size, attend->value_size};
-    kv_layout layout = kv_layout_of(shape, space->kernels->panel_rows, KV_F32, KV_F32);
+    kv_layout layout = kv_layout_of(shape, KV_F32, KV_F32);
     return (whole_plan){.space = space,
                         .op = attend,
                         .layout = layout,
-                        .partial_floats = PARTIAL_VALUES + layout.padded_size,
+                        .partial_floats = partial_floats(attend->value_size),
                         .blocks = (block *)space->shared};
 }
 
@@ -40,17 +40,10 @@ static float *head_of(const whole_plan *plan, value_id value, size_t row, size_t
 static void lay_out_row(const whole_plan *plan, size_t row, size_t kv_head, size_t slot,
                         uint8_t *page)
 {
-    size_t width = plan->layout.width;
-    size_t key_size = plan->layout.key_size;
-    size_t value_size = plan->layout.value_size;
-    const float *key = head_of(plan, plan->op->key, row, kv_head, key_size);
-    const float *value = head_of(plan, plan->op->value, row, kv_head, value_size);
-    float *keys = (float *)page + slot / width * key_size * width + slot % width;
-    for (size_t i = 0; i < key_size; i++)
-        keys[i * width] = key[i];
-    float *values = (float *)(page + plan->layout.values) + slot * width;
-    for (size_t at = 0; at < value_size; at += width)
-        copy_floats(values + at * PAGE_TOKENS, value + at, MIN(width, value_size - at));
+    const attend_whole_op *attend = plan->op;
+    kv_page_write(&plan->layout, page, (uint32_t)slot,
+                  head_of(plan, attend->key, row, kv_head, attend->key_size),
+                  head_of(plan, attend->value, row, kv_head, attend->value_size));
 }
 
 static position_range row_range(const whole_plan *plan, uint32_t row)
@@ -106,8 +99,7 @@ static void attend_block(void *context, uint32_t task, uint32_t worker)
     segment_job job = {
         .layout = plan->layout, .scale = attend->scale, .bias_reach = attend->bias.reach};
     for (size_t i = 0; i < SEGMENT_PAGES; i++)
-        job.pages[i] = job.ahead_of_keys[i] = job.ahead_of_values[i] =
-            pages + i * plan->layout.bytes;
+        job.pages[i] = pages + i * plan->layout.bytes;
 
     uint32_t first = row_range(plan, queries.first_row).first;
     uint32_t end = row_range(plan, queries.first_row + queries.rows - 1).end;

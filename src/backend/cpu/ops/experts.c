@@ -4,12 +4,13 @@
  * The way back is split by output: a task takes some panels through every band in turn. Each
  * output thus gets its experts in the order of their numbers, whatever rows share the step. */
 #include "backend/cpu/common/matrix_product.h"
+#include "backend/cpu/common/prerequisite.h"
 #include "backend/cpu/common/rows.h"
 
 enum {
-    TASK_ROWS = 4,
-    TASK_ASSIGNMENTS = 8,
-    TASKS_A_THREAD = 8,
+    PART_ROWS = 4,
+    PART_ASSIGNMENTS = 4,
+    TASKS_A_THREAD = 4,
 };
 
 typedef struct {
@@ -28,7 +29,11 @@ typedef struct {
     uint32_t rows;
     uint32_t assignment_count;
     uint32_t band_count;
+    uint32_t most_tokens; /* In any band. */
     uint32_t task_panels;
+    panel_grouping grouping;
+    prerequisite inputs;
+    prerequisite hidden_rows;
     size_t hidden_stride;
 
     size_t shared_bytes; /* Of what follows. */
@@ -85,6 +90,7 @@ static void add_bands(experts_plan *plan, uint32_t expert, uint32_t first, uint3
         for (uint32_t i = 0; i < added.tokens; i++)
             plan->assignments[added.first + i].band = plan->band_count;
         plan->bands[plan->band_count++] = added;
+        plan->most_tokens = MAX(plan->most_tokens, added.tokens);
     }
 }
 
@@ -136,39 +142,58 @@ static void prepare_input(const experts_plan *plan, const matrix_product *produc
                        choices[rank]);
 }
 
-static void prepare_row(const void *context, uint32_t row, uint32_t worker)
+static void prepare_rows(void *context, uint32_t index, uint32_t worker)
 {
     const experts_plan *plan = context;
-    const float *input = norm_apply(plan->space, &plan->norm, plan->op->input, row, worker);
-    prepare_input(plan, &plan->gate, plan->for_gate, row, input);
-    if (plan->for_up != plan->for_gate)
-        prepare_input(plan, &plan->up, plan->for_up, row, input);
+    for (uint32_t row = index * PART_ROWS; row < MIN((index + 1) * PART_ROWS, plan->rows); row++) {
+        const float *input = norm_apply(plan->space, &plan->norm, plan->op->input, row, worker);
+        prepare_input(plan, &plan->gate, plan->for_gate, row, input);
+        if (plan->for_up != plan->for_gate)
+            prepare_input(plan, &plan->up, plan->for_up, row, input);
+    }
 }
 
-/* A task is one panel for one band. */
+/* Where the panels from `first` up to `end` are done, a thread goes on with those of the next band.
+ */
+static panel_numbers group_find(const experts_plan *plan, const matrix_product *product,
+                                const band *part, uint32_t first, uint32_t end, uint32_t index)
+{
+    panel_numbers group = grouping_find(plan->grouping, first, end - first, index);
+    if (group.next == end && part + 1 < plan->bands + plan->band_count)
+        group.next = (size_t)(part[1].member - part->member) * product->panels + first;
+    return group;
+}
+
+/* A task is one group of panels for one band. */
 static void multiply_up(void *context, uint32_t task, uint32_t worker)
 {
-    const experts_plan *plan = context;
+    experts_plan *plan = context;
     const workspace *space = plan->space;
-    band part = plan->bands[task / plan->up.panels];
-    size_t panel = task % plan->up.panels;
+    prerequisite_meet(&plan->inputs, (uint32_t)divide_up(plan->rows, PART_ROWS), prepare_rows, plan,
+                      worker);
+    uint32_t groups = grouping_count(plan->grouping, plan->up.panels);
+    const band *part = &plan->bands[task / groups];
+    panel_numbers group = group_find(plan, &plan->up, part, 0, plan->up.panels, task % groups);
     size_t width = space->kernels->panel_rows;
+    size_t floats = width * group.count * part->tokens;
     float *sums = workspace_private(space, worker);
-    float *gates = sums + part.tokens * width;
-    product_multiply(space, &plan->up, plan->for_up, part, panel, worker, sums);
-    product_multiply(space, &plan->gate, plan->for_gate, part, panel, worker, gates);
-    space->kernels->gate(plan->op->activation, gates, sums, part.tokens * width);
-    for (size_t token = 0; token < part.tokens; token++)
-        memcpy(plan->hidden + (part.first + token) * plan->hidden_stride + panel * width,
-               sums + token * width, width * sizeof *sums);
+    product_multiply(space, &plan->up, plan->for_up, *part, group, worker, sums);
+    product_multiply(space, &plan->gate, plan->for_gate, *part, group, worker, sums + floats);
+    space->kernels->gate(plan->op->activation, sums + floats, sums, floats);
+    for (size_t i = 0; i < group.count; i++) {
+        float *hidden = plan->hidden + part->first * plan->hidden_stride +
+                        (group.first + i * group.step) * width;
+        for (size_t token = 0; token < part->tokens; token++, sums += width)
+            copy_floats(hidden + token * plan->hidden_stride, sums, width);
+    }
 }
 
-static void prepare_hidden(void *context, uint32_t task, uint32_t worker)
+static void prepare_hidden(void *context, uint32_t index, uint32_t worker)
 {
     (void)worker;
     const experts_plan *plan = context;
-    for (uint32_t i = task * TASK_ASSIGNMENTS;
-         i < MIN((task + 1) * TASK_ASSIGNMENTS, plan->assignment_count); i++)
+    for (uint32_t i = index * PART_ASSIGNMENTS;
+         i < MIN((index + 1) * PART_ASSIGNMENTS, plan->assignment_count); i++)
         product_prepare(&plan->down, plan->for_down, band_of(plan, i), i,
                         plan->hidden + i * plan->hidden_stride);
 }
@@ -179,26 +204,37 @@ static void add_share(float *restrict to, const float *restrict from, float shar
         to[i] += share * from[i];
 }
 
-static void multiply_down(void *context, uint32_t task, uint32_t worker)
+static void add_group(const experts_plan *plan, band part, panel_numbers group, uint32_t worker)
 {
-    const experts_plan *plan = context;
     const workspace *space = plan->space;
     size_t width = space->kernels->panel_rows;
-    size_t first = (size_t)task * plan->task_panels * width;
-    size_t end = MIN(first + plan->task_panels * width, plan->down.rows);
-    for (uint32_t row = 0; !plan->op->accumulate && row < plan->rows; row++)
-        memset(workspace_row(space, plan->op->output, row) + first, 0,
-               (end - first) * sizeof(float));
     float *sums = workspace_private(space, worker);
-    for (const band *part = plan->bands; part < plan->bands + plan->band_count; part++) {
-        for (size_t at = first; at < end; at += width) {
-            product_multiply(space, &plan->down, plan->for_down, *part, at / width, worker, sums);
-            for (size_t token = 0; token < part->tokens; token++) {
-                assignment taken = plan->assignments[part->first + token];
-                add_share(workspace_row(space, plan->op->output, taken.row) + at,
-                          sums + token * width, taken.share, MIN(width, end - at));
-            }
+    product_multiply(space, &plan->down, plan->for_down, part, group, worker, sums);
+    for (size_t i = 0; i < group.count; i++) {
+        size_t at = (group.first + i * group.step) * width;
+        for (size_t token = 0; token < part.tokens; token++, sums += width) {
+            assignment taken = plan->assignments[part.first + token];
+            add_share(workspace_row(space, plan->op->output, taken.row) + at, sums, taken.share,
+                      MIN(width, plan->down.rows - at));
         }
+    }
+}
+
+static void multiply_down(void *context, uint32_t task, uint32_t worker)
+{
+    experts_plan *plan = context;
+    prerequisite_meet(&plan->hidden_rows,
+                      (uint32_t)divide_up(plan->assignment_count, PART_ASSIGNMENTS), prepare_hidden,
+                      plan, worker);
+    size_t width = plan->space->kernels->panel_rows;
+    uint32_t first = task * plan->task_panels;
+    uint32_t end = MIN(first + plan->task_panels, plan->down.panels);
+    for (uint32_t row = 0; !plan->op->accumulate && row < plan->rows; row++)
+        memset(workspace_row(plan->space, plan->op->output, row) + first * width, 0,
+               (MIN(end * width, plan->down.rows) - first * width) * sizeof(float));
+    for (const band *part = plan->bands; part < plan->bands + plan->band_count; part++) {
+        for (uint32_t i = 0; i < grouping_count(plan->grouping, end - first); i++)
+            add_group(plan, *part, group_find(plan, &plan->down, part, first, end, i), worker);
     }
 }
 
@@ -216,10 +252,11 @@ static void run(const workspace *space, const op *current)
     make_plan(&plan, space, &current->experts, space->rows);
     thread_pool *threads = space->threads;
     assign_rows(&plan);
-    rows_run(space, TASK_ROWS, prepare_row, &plan);
-    thread_pool_run(threads, plan.band_count * plan.up.panels, multiply_up, &plan);
-    thread_pool_run(threads, (uint32_t)divide_up(plan.assignment_count, TASK_ASSIGNMENTS),
-                    prepare_hidden, &plan);
+    size_t own_panels = (size_t)plan.band_count * plan.up.panels / thread_pool_size(threads);
+    plan.grouping = grouping_choose(&plan.up, plan.most_tokens, own_panels);
+    thread_pool_run(threads, plan.band_count * grouping_count(plan.grouping, plan.up.panels),
+                    multiply_up, &plan);
+    plan.grouping = grouping_choose(&plan.down, plan.most_tokens, plan.task_panels);
     thread_pool_run(threads, (uint32_t)divide_up(plan.down.panels, plan.task_panels), multiply_down,
                     &plan);
 }

@@ -3,15 +3,29 @@
 #define DOT_IS_NARROW true
 #define DOT_TAKES_SIGNED_CODES false
 #include "backend/cpu/kernels/vector.h"
+#include "backend/cpu/portable/software_fma.h"
 #include "format/half.h"
 
-typedef int16_t vshort __attribute__((vector_size(4 * LANES)));
 typedef uint8_t vbyte __attribute__((vector_size(4 * LANES)));
+
+#if defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__ARM_FEATURE_FMA)
 
 INLINE vfloat vfloat_fma(vfloat a, vfloat b, vfloat c)
 {
-    return a * b + c;
+    UNROLLED
+    for (int lane = 0; lane < LANES; lane++)
+        c[lane] = __builtin_fmaf(a[lane], b[lane], c[lane]);
+    return c;
 }
+
+#else
+
+INLINE vfloat vfloat_fma(vfloat a, vfloat b, vfloat c)
+{
+    return software_fma(a, b, c);
+}
+
+#endif
 
 INLINE vfloat vfloat_max(vfloat a, vfloat b)
 {
@@ -39,11 +53,11 @@ INLINE vfloat vfloat_load_bf16(const uint8_t *from)
     return (vfloat)vint_shift(load_u16(from), -16);
 }
 
-INLINE vfloat vfloat_load_i8(const uint8_t *from)
+INLINE vint vint_load_i8(const uint8_t *from)
 {
     int8_t __attribute__((vector_size(LANES))) bytes;
     memcpy(&bytes, from, sizeof bytes);
-    return __builtin_convertvector(bytes, vfloat);
+    return __builtin_convertvector(bytes, vint);
 }
 
 /* Not inline: sixteen loads at each of its many uses would take minutes to compile. */
@@ -69,7 +83,7 @@ INLINE void dot_add(vint sums[SIDES], const vint codes[SIDES], vint values)
     UNROLLED
     for (int side = 0; side < SIDES; side++) {
         vshort even = ((vshort)codes[side] & 0xFF) * ((vshort)((vushort)values << 8) >> 8);
-        vshort odd = ((vshort)codes[side] >> 8) * ((vshort)values >> 8);
+        vshort odd = (vshort)((vushort)codes[side] >> 8) * ((vshort)values >> 8);
         sums[side] = (vint)((vushort)sums[side] + (vushort)even + (vushort)odd);
     }
 }
@@ -79,8 +93,9 @@ INLINE vint dot_scale(vint sums, vint factors)
     return ((vint_shift(sums, -16) >> 16) + (sums >> 16)) * factors;
 }
 
-INLINE vint dot_factors(vint word, int byte)
+INLINE vint dot_factors(vint word, int byte, bool is_signed)
 {
+    (void)is_signed;
     return vint_signed_byte(word, byte);
 }
 

@@ -5,7 +5,7 @@
 
 #include "backend/ggml/common/registry.h"
 #include "base/numeric.h"
-#include "base/thread_pool.h"
+#include "base/threads/thread_pool.h"
 
 enum {
     TRIAL_TENSORS = 4,

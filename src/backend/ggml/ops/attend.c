@@ -1,6 +1,7 @@
 #include "backend/ggml/common/arithmetic.h"
 #include "backend/ggml/common/attention.h"
 #include "backend/ggml/common/rope.h"
+#include "compute/parts/hadamard.h"
 
 #define STORED_HIGHEST 65024.0f /* Still a finite half after it is rounded to Q8_0. */
 
@@ -13,7 +14,7 @@ enum {
 /* A head is padded with zeros to suit ggml's blocks. */
 static size_t stored_size(const backend_options *options, size_t size)
 {
-    bool has_blocks = options->key_type == KV_Q8_0 || options->value_type == KV_Q8_0;
+    bool has_blocks = kv_has_blocks(options->key_type) || kv_has_blocks(options->value_type);
     return has_blocks ? round_up(size, KV_SCALE_VALUES) : size;
 }
 
@@ -25,6 +26,28 @@ static void write_cells(const batch *work, const graph_input *input, void *bytes
         ((int64_t *)bytes)[i] =
             (int64_t)table[row->position / PAGE_TOKENS] * PAGE_TOKENS + row->position % PAGE_TOKENS;
     }
+}
+
+static void write_hadamard(const void *subject, uint32_t size, float *values)
+{
+    (void)subject;
+    for (size_t row = 0; row < size; row++) {
+        values[row * size + row] = 1;
+        hadamard_rotate(values + row * size, size);
+    }
+}
+
+/* As heads of that type are stored; or back again. */
+static node *rotated(translation *self, kv_type type, node *heads)
+{
+    if (!kv_is_rotated(type))
+        return heads;
+    size_t block = hadamard_block((size_t)heads->ne[0]);
+    node *matrix =
+        weights_constant(self->weights, write_hadamard, NULL, (uint32_t)block, block, block);
+    node *blocks = ggml_reshape_2d(self->context, heads, (int64_t)block,
+                                   ggml_nelements(heads) / (int64_t)block);
+    return ggml_reshape(self->context, ggml_mul_mat(self->context, matrix, blocks), heads);
 }
 
 static node *heads_normalised(translation *self, value_id value, uint32_t heads, row_norm norm)
@@ -41,6 +64,8 @@ static void store(translation *self, const attend_op *attend, const page_part *p
                    heads_normalised(self, attend->key, attend->kv_heads, attend->key_norm)),
         [PART_VALUES] = heads_normalised(self, attend->value, attend->kv_heads, attend->value_norm),
     };
+    heads[PART_KEYS] = rotated(self, self->work->options->key_type, heads[PART_KEYS]);
+    heads[PART_VALUES] = rotated(self, self->work->options->value_type, heads[PART_VALUES]);
     run_now(self, self->values[attend->key]);
     run_now(self, self->values[attend->value]);
     if (queries)
@@ -78,6 +103,7 @@ static void translate(translation *self, const op *current)
     node *both = heads_split(self, self->values[attend->query], attend->heads);
     node *queries = attend->gated ? columns_slice(self, both, 0, attend->key_size) : both;
     queries = turned(self, attend->rope, normalised(self, attend->query_norm, queries));
+    queries = rotated(self, self->work->options->key_type, queries);
     if (attend_stores(attend))
         store(self, attend, parts, queries);
     attention call = {
@@ -92,6 +118,11 @@ static void translate(translation *self, const op *current)
         .bias = &attend->bias};
     node *output = attended(self, call, pattern_of(self->work, self->layer_number, attend));
     output = heads_merge(self, heads_split(self, output, attend->heads), size);
+    if (kv_is_rotated(self->work->options->value_type))
+        output = heads_merge(self,
+                             rotated(self, self->work->options->value_type,
+                                     heads_split(self, output, attend->heads)),
+                             size);
     if (attend->gated) {
         node *gates = heads_merge(self, columns_slice(self, both, attend->key_size, size), size);
         output = ggml_mul(self->context, output, ggml_sigmoid(self->context, gates));
@@ -114,7 +145,7 @@ static void declare_state(device_state *state, uint32_t layer_number, const op *
     page_part *parts = state_parts(state, layer_number, current);
     for (size_t i = 0; i < COUNT_OF(types) && !parts[i].tensor; i++)
         parts[i] = state_declare(state, options->tower->layers[layer_number].group,
-                                 types[i] == KV_Q8_0 ? GGML_TYPE_Q8_0 : GGML_TYPE_F16,
+                                 (enum ggml_type)kv_tensor_type(types[i]),
                                  current->attend.kv_heads * stored_size(options, sizes[i]),
                                  PAGE_TOKENS, 0);
 }

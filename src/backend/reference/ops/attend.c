@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "backend/reference/common/arithmetic.h"
+#include "compute/parts/hadamard.h"
 #include "format/half.h"
 
 static uint32_t group_of(const reference *self)
@@ -31,13 +32,18 @@ static void prepare_head(reference *self, const attend_op *attend, row_norm norm
 static void store_head(kv_type type, const float *head, size_t size, float *stored)
 {
     float values[MAX_HEAD_SIZE] = {0};
+    memcpy(values, head, size * sizeof *head);
+    if (kv_is_rotated(type))
+        hadamard_rotate(values, size);
     for (size_t i = 0; i < size; i++)
-        values[i] = float_saturate_as_half(head[i]);
-    if (type == KV_Q8_0) {
+        values[i] = float_saturate_as_half(values[i]);
+    if (kv_has_blocks(type)) {
         uint8_t blocks[sizeof values];
-        type_encode(TYPE_Q8_0, values, blocks, round_up(size, 32));
-        type_decode(TYPE_Q8_0, blocks, values, round_up(size, 32));
+        type_encode(kv_tensor_type(type), values, blocks, round_up(size, 32));
+        type_decode(kv_tensor_type(type), blocks, values, round_up(size, 32));
     }
+    if (kv_is_rotated(type))
+        hadamard_rotate(values, size);
     for (size_t i = 0; i < size; i++)
         stored[i] = type == KV_F16 ? float_from_half(float_to_half(values[i])) : values[i];
 }

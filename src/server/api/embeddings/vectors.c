@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/base64.h"
+#include "base/elementary.h"
 #include "base/json_writer.h"
 #include "base/numeric.h"
 
@@ -33,8 +34,8 @@ static double length_by(double norm, const float *vector, size_t count)
     if (largest == 0 || norm == NORM_LARGEST)
         return largest == 0 ? 1 : largest / LARGEST_SCALED;
     for (size_t i = 0; i < count; i++)
-        sum += pow(fabsf(vector[i]) / largest, norm);
-    return largest * pow(sum, 1 / norm);
+        sum += pow_f64(fabsf(vector[i]) / largest, norm);
+    return largest * pow_f64(sum, 1 / norm);
 }
 
 /* Floats are little-endian on every machine that baton runs on. */

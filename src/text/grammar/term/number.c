@@ -44,6 +44,14 @@ bool number_step_from(double value, number_step *step)
     return false;
 }
 
+static uint64_t power_of_ten(uint32_t exponent)
+{
+    uint64_t power = 1;
+    while (exponent-- > 0)
+        power *= 10;
+    return power;
+}
+
 bool number_step_combine(number_step *step, number_step other)
 {
     if (!step->digits || !other.digits) {
@@ -51,8 +59,8 @@ bool number_step_combine(number_step *step, number_step other)
         return true;
     }
     uint32_t decimals = MAX(step->decimals, other.decimals);
-    uint64_t a = step->digits * (uint64_t)pow(10, decimals - step->decimals);
-    uint64_t b = other.digits * (uint64_t)pow(10, decimals - other.decimals);
+    uint64_t a = step->digits * power_of_ten(decimals - step->decimals);
+    uint64_t b = other.digits * power_of_ten(decimals - other.decimals);
     uint64_t divisor = a;
     for (uint64_t rest = b; rest > 0;) {
         uint64_t next = divisor % rest;
@@ -67,14 +75,14 @@ bool number_step_combine(number_step *step, number_step other)
 
 bool number_step_divides(number_step divisor, number_step step)
 {
-    uint64_t scaled_step = step.digits * (uint64_t)pow(10, divisor.decimals);
-    uint64_t scaled_divisor = divisor.digits * (uint64_t)pow(10, step.decimals);
+    uint64_t scaled_step = step.digits * power_of_ten(divisor.decimals);
+    uint64_t scaled_divisor = divisor.digits * power_of_ten(step.decimals);
     return scaled_divisor > 0 && scaled_step % scaled_divisor == 0;
 }
 
 bool number_is_multiple(long double value, number_step step)
 {
-    long double scale = pow(10, step.decimals), scaled = roundl(value * scale);
+    long double scale = power_of_ten(step.decimals), scaled = roundl(value * scale);
     return !step.digits ||
            ((double)(scaled / scale) == (double)value && fmodl(scaled, step.digits) == 0);
 }

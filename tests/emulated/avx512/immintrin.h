@@ -12,6 +12,17 @@
 #undef _mm512_madd_epi16
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 
+/* SIMDe's rounds twice. */
+static inline __m512 fused_multiply_add(__m512 a, __m512 b, __m512 c)
+{
+    for (int i = 0; i < 16; i++)
+        c[i] = __builtin_fmaf(a[i], b[i], c[i]);
+    return c;
+}
+
+#undef _mm512_fmadd_ps
+#define _mm512_fmadd_ps fused_multiply_add
+
 #define DEFINE_WIDENING(name, result, from, source, to, convert) \
     static inline result name(source narrow)                     \
     {                                                            \

@@ -1,3 +1,0 @@
-#include "base/build_name.h"
-
-const char build_name[] = "emulated";
