@@ -40,9 +40,10 @@ SIZES = {
     "pause": 2048,
     "start": 0,
     "embed": 128,
+    "image": 512,
 }
-# Of the others, one takes minutes and one needs an embedder.
-USUAL_WORKLOADS = ",".join(kind for kind in SIZES if kind not in ("shared-depth", "embed"))
+# Of the others, one takes minutes and two need a model of their own kind.
+USUAL_WORKLOADS = ",".join(kind for kind in SIZES if kind not in ("shared-depth", "embed", "image"))
 
 Rounds = dict[int, float]
 Results = dict[Workload, dict[Figure, dict[str, Rounds]]]  # The last key is a peer's name.

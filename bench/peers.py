@@ -3,6 +3,7 @@
 Each measures one workload in processes of its own, and has none running between calls.
 """
 
+import base64
 import json
 import os
 import random
@@ -10,6 +11,7 @@ import re
 import shlex
 import signal
 import socket
+import struct
 import subprocess
 import tempfile
 import time
@@ -20,14 +22,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 SHORT_PROMPT = 16  # As in `baton bench`.
 READY_LIMIT_S = 600
 STOP_LIMIT_S = 30
 ENGINE_WORKLOADS = frozenset({"prefill", "decode", "streams", "depth"})
-SERVING_WORKLOADS = ENGINE_WORKLOADS | {"shared", "shared-depth", "pause", "embed"}
+SERVING_WORKLOADS = ENGINE_WORKLOADS | {"shared", "shared-depth", "pause", "embed", "image"}
 EMBED_WORDS = 16384  # In a measurement...
 EMBED_BATCH = 32  # ...which sends this many texts in a request, as sentence-transformers does.
+WARMING_PIXELS = 64
 WORDS = (
     "the a of to in and is was for on with at from by that it they we not but water boat house "
     "road city day night year hand book door tree river small old new long good make take see"
@@ -198,21 +202,34 @@ class RunningServer(Peer):
     def measure(self, workload: Workload) -> Figures:
         if workload.kind == "embed":
             return {Figure("embed"): self.embedding_rate(workload.size)}
+        if workload.kind == "image":
+            self.image_seconds(WARMING_PIXELS)
+            return {Figure("first token", "s", False): self.image_seconds(workload.size)}
         return baton_bench(self.setup, [self.setup.baton, "bench", self.url], workload)
 
-    def embed(self, texts: list[str]) -> int:
-        """Returns the tokens that the server counted."""
-        body = json.dumps({"model": "any", "input": texts, "encoding_format": "base64"}).encode()
+    def post(self, route: str, fields: dict[str, object]) -> Any:
+        body = json.dumps({"model": "any", **fields}).encode()
         headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(f"{self.url}/v1/embeddings", body, headers)
+        request = urllib.request.Request(self.url + route, body, headers)
         try:
             with direct_opener().open(request, timeout=READY_LIMIT_S) as response:
-                reply = json.load(response)
+                return json.load(response)
         except urllib.error.HTTPError as refusal:
             with refusal:
                 raise PeerError(f"{self.url}: {refusal.read()[:500]!r}") from refusal
         except OSError as failure:
             raise PeerError(f"{self.url}: {failure}") from failure
+
+    def image_seconds(self, side: int) -> float:
+        url = "data:image/bmp;base64," + base64.b64encode(noise_bmp(side)).decode()
+        message = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}
+        start = time.monotonic()
+        self.post("/v1/chat/completions", {"messages": [message], "max_tokens": 1})
+        return time.monotonic() - start
+
+    def embed(self, texts: list[str]) -> int:
+        """Returns the tokens that the server counted."""
+        reply = self.post("/v1/embeddings", {"input": texts, "encoding_format": "base64"})
         if len(reply["data"]) != len(texts):
             raise PeerError(f"{self.url} gave {len(reply['data'])} vectors for {len(texts)} texts")
         return int(reply["usage"]["prompt_tokens"])
@@ -229,6 +246,13 @@ class RunningServer(Peer):
         start = time.monotonic()
         batches = (texts[at : at + EMBED_BATCH] for at in range(0, len(texts), EMBED_BATCH))
         return sum(map(self.embed, batches)) / (time.monotonic() - start)
+
+
+def noise_bmp(side: int) -> bytes:
+    """A square image that no cache has seen."""
+    pixels = os.urandom(-(-side * 3 // 4) * 4 * side)
+    header = struct.pack("<2sI4xI", b"BM", 54 + len(pixels), 54)
+    return header + struct.pack("<IiiHH24x", 40, side, side, 1, 24) + pixels
 
 
 def direct_opener() -> urllib.request.OpenerDirector:

@@ -14,6 +14,8 @@ static const struct {
     bool higher_is_better;
 } figures[] = {
     [FIGURE_BANDWIDTH] = {"bandwidth", "GB/s", true},
+    [FIGURE_INTEGER_PEAK] = {"integer peak", "Gop/s", true},
+    [FIGURE_FLOAT_PEAK] = {"float peak", "Gflop/s", true},
     [FIGURE_PREFILL] = {"prefill", "tok/s", true},
     [FIGURE_DECODE] = {"decode", "tok/s", true},
     [FIGURE_DECODE_LIMIT] = {"decode limit", "tok/s", true},

@@ -7,6 +7,7 @@
 
 #include "base/numeric.h"
 #include "bench/bandwidth.h"
+#include "bench/peak.h"
 #include "bench/timing.h"
 
 enum {
@@ -155,6 +156,17 @@ static bool run_memory(session *self, uint32_t mebibytes)
     if (!bandwidth_measure(mebibytes, self->plan->threads, &self->bytes_per_second, self->error))
         return false;
     record(self, FIGURE_BANDWIDTH, self->bytes_per_second / 1e9);
+    return true;
+}
+
+static bool run_arithmetic(session *self, uint32_t unused)
+{
+    (void)unused;
+    peak_rates rates;
+    if (!peak_measure(self->plan->threads, &rates, self->error))
+        return false;
+    record(self, FIGURE_INTEGER_PEAK, rates.integers / 1e9);
+    record(self, FIGURE_FLOAT_PEAK, rates.floats / 1e9);
     return true;
 }
 
@@ -362,6 +374,7 @@ static const struct workload {
     uint32_t streams; /* 0 when that is its size. */
 } workloads[] = {
     {"memory", run_memory, 1024, 1 << 20, 1},
+    {"arithmetic", run_arithmetic, 0, 0, 1},
     {"prefill", run_prefill, 512, LONGEST_PROMPT, 1},
     {"decode", run_decode, 0, 0, 1},
     {"streams", run_streams, 8, BENCH_MOST_STREAMS, 0},
@@ -382,6 +395,17 @@ void bench_options_init(bench_options *options)
     *options = (bench_options){.runs = 3, .reply_tokens = 64};
 }
 
+static bool refuse_name(const char *name, size_t length, baton_error *error)
+{
+    buffer names = {0};
+    for (size_t i = 0; i < COUNT_OF(workloads); i++)
+        buffer_printf(&names, "%s%s", i ? "," : "", workloads[i].name);
+    error_invalid(error, "workloads", "'%.*s' is not one of %s", (int)length, name,
+                  buffer_string(&names));
+    buffer_free(&names);
+    return false;
+}
+
 /* `text` is "name" or "name:size", up to a comma or the end. */
 static bool task_parse(bench_task *task, const char *text, baton_error *error)
 {
@@ -389,10 +413,7 @@ static bool task_parse(bench_task *task, const char *text, baton_error *error)
     const struct workload *kind = workloads;
     while (strlen(kind->name) != name_length || memcmp(kind->name, text, name_length) != 0) {
         if (++kind == workloads + COUNT_OF(workloads))
-            return error_invalid(
-                error, "workloads",
-                "'%.*s' is not one of memory,%s,schema,schema-sampled,serial,serial-sampled",
-                (int)name_length, text, BENCH_SERVER_WORKLOADS);
+            return refuse_name(text, name_length, error);
     }
     unsigned long size = kind->default_size;
     if (name_length < length) {

@@ -27,7 +27,7 @@ typedef struct {
     bench_task tasks[BENCH_MOST_TASKS];
     size_t task_count;
     uint32_t most_streams; /* That are ever open at once. */
-    uint32_t threads;      /* For the memory workload. The caller sets this, and the seed. */
+    uint32_t threads;      /* For memory and arithmetic. The caller sets this, and the seed. */
     uint64_t seed;         /* Plans with different seeds share no prompts. */
 } bench_plan;
 

@@ -146,7 +146,7 @@ def test_a_refused_connection():
 @pytest.mark.parametrize(
     ("workloads", "message"),
     [
-        ("prefil", "'prefil' is not one of memory,prefill"),
+        ("prefil", "'prefil' is not one of memory,arithmetic,prefill,.*,serial-sampled"),
         ("decode,", "'' is not one of"),
         ("decode:5", "decode takes no size"),
         *[(f"streams:{size}", "from 1 to 1024") for size in ["", 0, -1, "8k", 1025, 2**64 + 1]],
@@ -173,6 +173,16 @@ def test_a_whole_run(tiny_model, tiny_server, served):
         assert (rows[key]["lowest"], rows[key]["highest"]) == (min(runs), max(runs))
     assert (("decode", "decode limit") in rows) != served
     assert rows["shared:64", "computed"]["runs"] == [64 + 8 * 16] * 3
+
+
+def test_the_arithmetic_peaks(tiny_model):
+    rows = figures(tiny_model, "-t", 1, "-r", 1, "-w", "arithmetic")
+    assert [(*key, row["unit"]) for key, row in rows.items()] == [
+        ("arithmetic", "integer peak", "Gop/s"),
+        ("arithmetic", "float peak", "Gflop/s"),
+    ]
+    # No core comes near this, and a loop that the compiler had dropped would be far beyond it.
+    assert all(0 < row["median"] < 10_000 for row in rows.values())
 
 
 def test_speed_under_a_schema(tiny_model):

@@ -10,7 +10,7 @@ import pytest
 
 from support import mock_completions
 from support.mock_completions import MockCompletions
-from support.models import tiny_encoders
+from support.models import tiny_encoders, vision_models
 from support.paths import BUILD, ROOT
 from support.serving import PATIENCE, wait_for
 
@@ -192,3 +192,13 @@ def test_embedding_throughput(tmp_path):
     assert (
         "maximum context length" in compare(model, *arguments, "-w", "embed:5000", status=1).stderr
     )
+
+
+def test_an_image(tmp_path, tiny_model):
+    model = vision_models.write_folder(tmp_path / "model", "smolvlm")
+    peer = f"other={BUILD / 'baton'} serve {{model}} --port {{port}} -t 1"
+    arguments = ["--baton", BUILD / "baton", "--server", peer, "-r", 1, "--json", "-w", "image:33"]
+    (row,) = rows_of(compare(model, *arguments)).values()
+    assert (row["workload"], row["figure"], row["unit"]) == ("image:33", "first token", "s")
+    assert row["ratio"]["median"] == row["theirs"]["median"] / row["baton"]["median"]
+    assert "image" in compare(tiny_model, *arguments, status=1).stderr.partition("failed: ")[2]
