@@ -18,14 +18,18 @@ enum {
     TEXT_SIZE = 400, /* Any double, written out. */
 };
 
+/* The next number of 64 bits, which is all that a long double has on x86, so that every CPU makes
+ * the same grammar. */
 long double number_above(long double value)
 {
-    return nextafterl(value, INFINITY);
+    int exponent;
+    long double fraction = frexpl(nextafterl(value, INFINITY), &exponent);
+    return ldexpl(ceill(ldexpl(fraction, 64)), exponent - 64);
 }
 
 long double number_below(long double value)
 {
-    return nextafterl(value, -INFINITY);
+    return -number_above(-value);
 }
 
 /* ---- Steps ---- */
@@ -83,8 +87,11 @@ bool number_step_divides(number_step divisor, number_step step)
 bool number_is_multiple(long double value, number_step step)
 {
     long double scale = power_of_ten(step.decimals), scaled = roundl(value * scale);
-    return !step.digits ||
-           ((double)(scaled / scale) == (double)value && fmodl(scaled, step.digits) == 0);
+    if (!step.digits)
+        return true;
+    if (value == floorl(value)) /* It may be too large to scale exactly. */
+        return fmodl(fmodl(value, step.digits) * scale, step.digits) == 0;
+    return (double)(scaled / scale) == (double)value && fmodl(scaled, step.digits) == 0;
 }
 
 /* ---- Decimal text ---- */
@@ -184,7 +191,7 @@ static term step_apply(term_store *store, term t, number_step step)
 
 static uint32_t digits_needed(long double low)
 {
-    return low < 1e19L ? MOST_DIGITS : (uint32_t)log10l(MIN(low, DBL_MAX)) + 2;
+    return low < 1e19L ? MOST_DIGITS : (uint32_t)snprintf(NULL, 0, "%.0Lf", MIN(low, DBL_MAX)) + 1;
 }
 
 static term integers_term(term_store *store, number_range range, number_step step)
