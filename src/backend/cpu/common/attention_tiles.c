@@ -56,21 +56,25 @@ static void tile_add(tile_list *list, const tile_row *rows, uint32_t count)
     list->most_segments = MAX(list->most_segments, segments);
 }
 
-tile_list tiles_list(const workspace *space, const attend_op *attend, uint32_t group, void *memory)
+tile_list tiles_list(const workspace *space, const attend_op *attend, uint32_t group, bool split,
+                     void *memory)
 {
     const state_group *state = &space->options->tower->groups[group];
     tile_row *rows = memory;
     uint32_t count = 0;
+    size_t tasks = 0; /* If each row were a tile. */
     for (uint32_t row = 0; row < space->rows; row++) {
         const step_row *place = &space->places[row];
-        if (place->is_output || !space->outputs_only)
-            rows[count++] =
-                (tile_row){place->span, step_pages(space->work) + place->span->tables[group], row,
-                           attend_range(attend->mode, state, place)};
+        if (!place->is_output && space->outputs_only)
+            continue;
+        rows[count] = (tile_row){place->span, step_pages(space->work) + place->span->tables[group],
+                                 row, attend_range(attend->mode, state, place)};
+        tasks += (size_t)attend->kv_heads * (split ? MAX(whole_segments(&rows[count]), 1) : 1);
+        count++;
     }
     /* Spans are joined only so far as to leave a task for every thread. */
     uint32_t most = tiles_most_rows(attend);
-    uint32_t most_joined = MIN(most, count * attend->kv_heads / thread_pool_size(space->threads));
+    uint32_t most_joined = (uint32_t)MIN(most, tasks / thread_pool_size(space->threads));
     if (attend->mode != ATTEND_CAUSAL || state->kind != STATE_PAGED ||
         space->work->count.spans == 1)
         most_joined = 0;

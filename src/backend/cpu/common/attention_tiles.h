@@ -28,8 +28,10 @@ typedef struct {
 size_t tiles_bytes(uint32_t rows);
 /* The most rows in one of this op's tiles. */
 uint32_t tiles_most_rows(const attend_op *attend);
-/* Of the rows that attend. The list lies in `memory`, which has tiles_bytes. */
-tile_list tiles_list(const workspace *space, const attend_op *attend, uint32_t group, void *memory);
+/* Of the rows that attend. The list lies in `memory`, which has tiles_bytes. With `split`, each
+ * segment of a tile is to be a task, so fewer tiles keep the threads busy. */
+tile_list tiles_list(const workspace *space, const attend_op *attend, uint32_t group, bool split,
+                     void *memory);
 
 /* Whether the first row's pages of that segment serve for the other too. */
 bool rows_share_segment(const tile_row *row, const tile_row *other, uint32_t segment);

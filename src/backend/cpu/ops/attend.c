@@ -323,7 +323,7 @@ static bool plan_split(attention_plan *plan, uint8_t *memory)
     size_t tasks = (size_t)plan->tiles.count * plan->op->kv_heads;
     size_t counter_bytes = round_up(tasks * sizeof *plan->finished, LINE_PAIR_BYTES);
     size_t floats = tasks * plan->tiles.most_segments * plan->tile_floats;
-    if (plan->tiles.most_segments == 1 ||
+    if (plan->tiles.most_segments <= 1 ||
         tasks > (size_t)thread_pool_size(plan->space->threads) * TASKS_A_THREAD ||
         counter_bytes + floats * sizeof(float) > SPLIT_BYTES)
         return false;
@@ -332,20 +332,32 @@ static bool plan_split(attention_plan *plan, uint8_t *memory)
     return true;
 }
 
+static void plan_tiles(attention_plan *plan, bool split, uint8_t *memory)
+{
+    plan->tiles = tiles_list(plan->space, plan->op, plan->group, split, memory);
+    plan->tile_floats = (size_t)plan->tiles.most_rows * plan->group_heads * plan->partial_floats;
+}
+
+static void plan_tasks(attention_plan *plan, uint8_t *memory)
+{
+    plan_tiles(plan, true, memory);
+    if (!plan_split(plan, memory + tiles_bytes(plan->space->rows)) &&
+        plan->tiles.count * plan->op->kv_heads < thread_pool_size(plan->space->threads))
+        plan_tiles(plan, false, memory);
+}
+
 static void run(const workspace *space, const op *current)
 {
     attention_plan plan = plan_start(space, current);
     uint32_t kv_heads = plan.op->kv_heads;
-    uint8_t *memory = (uint8_t *)(plan.stores + kv_heads);
     rows_find_turns(space, plan.op->rope);
     if (plan.op->mode != ATTEND_STORE)
-        plan.tiles = tiles_list(space, plan.op, plan.group, memory);
-    plan.tile_floats = (size_t)plan.tiles.most_rows * plan.group_heads * plan.partial_floats;
+        plan_tasks(&plan, (uint8_t *)(plan.stores + kv_heads));
     memset(plan.stores, 0, kv_heads * sizeof *plan.stores);
     uint32_t tasks = plan.tiles.count * kv_heads;
     if (tasks == 0)
         thread_pool_run(space->threads, kv_heads * store_parts(&plan), run_store, &plan);
-    else if (plan_split(&plan, memory + tiles_bytes(space->rows)))
+    else if (plan.partials)
         thread_pool_run(space->threads, tasks * plan.tiles.most_segments, run_segment, &plan);
     else
         thread_pool_run(space->threads, tasks, run_head_tile, &plan);
