@@ -9,7 +9,8 @@
 #include "base/os/system.h"
 
 enum {
-    /* From here on, a thread more on one node than on another is too little to matter. */
+    /* From here on, a thread more on one node than on another is too little to matter. Nor does it
+     * matter that the first, which is never bound, may be on the wrong one. */
     MANY_THREADS_A_NODE = 8
 };
 
@@ -119,18 +120,15 @@ static void workers_place(hwloc_plan *self, uint32_t first, uint32_t end, uint32
         hwloc_bitmap_set(self->nodes, node);
 }
 
-/* Gives each domain threads in proportion to its cores, unless that cannot be done evenly. */
+/* Gives each domain threads in proportion to its cores, if there is one for each core, or many. */
 static void workers_spread(hwloc_plan *self)
 {
     const domain *end = self->domains + self->domain_count;
     uint64_t threads = self->base.threads, cores = 0, before = 0;
     for (const domain *each = self->domains; each < end; each++)
         cores += each->cores;
-    for (const domain *each = self->domains; each < end; each++) {
-        if (threads * each->cores % cores != 0 &&
-            threads < (uint64_t)MANY_THREADS_A_NODE * self->domain_count)
-            return;
-    }
+    if (threads != cores && threads < (uint64_t)MANY_THREADS_A_NODE * self->domain_count)
+        return;
     for (const domain *each = self->domains; each < end; before += each++->cores)
         workers_place(self, (uint32_t)divide_up(threads * before, cores),
                       (uint32_t)divide_up(threads * (before + each->cores), cores), each->node,

@@ -5,7 +5,7 @@
  * move it away from a busy neighbour:
  *
  *   a thread for every core    each is bound to the cores of one kind under one L3 cache
- *   an even load on the nodes  each is bound to a NUMA node
+ *   eight or more for a node   each is bound to a NUMA node
  *   any other count            none is bound
  *
  * The functions are members, so that a pool can be linked without hwloc. */

@@ -62,12 +62,14 @@ static void fewer_threads_favour_no_core(void **state)
     const char *sockets = "pack:2 [numa] l3:2 core:8 pu:2";
     expect_places((machine){.layout = "l3:2 core:8 pu:2"}, 8, 16, "8:any");
     expect_places((machine){"l3:2 core:8 pu:2", .quota = 4}, 4, 4, "4:any");
-    expect_places((machine){sockets, .quota = 4}, 4, 4, "2@0:0-31 2@1:32-63");
+    expect_places((machine){sockets, .quota = 4}, 4, 4, "4:any");
+    expect_places((machine){sockets, .quota = 16}, 16, 16, "8@0:0-31 8@1:32-63");
     expect_places((machine){.layout = sockets}, 1, 32, "1:any");
     expect_places((machine){.layout = sockets}, 5, 32, "5:any");
     expect_places((machine){.layout = sockets}, 31, 32, "16@0:0-31 15@1:32-63");
     expect_places((machine){.layout = sockets}, 64, 32, "32@0:0-31 32@1:32-63");
-    expect_places((machine){sockets, .allowed = "8-39"}, 4, 16, "3@0:8-31 1@1:32-39");
+    expect_places((machine){sockets, .allowed = "8-39"}, 4, 16, "4:any");
+    expect_places((machine){sockets, .allowed = "8-39"}, 32, 16, "24@0:8-31 8@1:32-39");
     expect_places((machine){.layout = EPYC}, 12, 128, "12:any");
     core_plan *unbound = machine_plan((machine){.layout = EPYC}, 12);
     core_plan *one_node = machine_plan((machine){EPYC, .allowed = "0-15"}, 16);
