@@ -91,6 +91,10 @@ instruction_set(avx2 "x86_64|AMD64" -mavx2 -mfma -mf16c)
 instruction_set(avxvnni "x86_64|AMD64" -mavx2 -mavxvnni -mfma -mf16c)
 instruction_set(avx512 "x86_64|AMD64" -mavx512f -mavx512bw -mavx512vl -mavx512vnni -mfma -mf16c)
 instruction_set(neon "aarch64|arm64" -march=armv8.2-a+dotprod)
+# Before Clang 16, a function cannot ask for these by itself.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set_property(SOURCE src/bench/peak.c APPEND PROPERTY COMPILE_OPTIONS -march=armv8.2-a+dotprod)
+endif()
 
 # These hold plain loops that are written to be vectorised.
 collect_sources(loop_sources format media compute backend sample)
@@ -100,10 +104,9 @@ set_property(SOURCE ${loop_sources} APPEND PROPERTY COMPILE_OPTIONS -O3 -fno-mat
 collect_sources(cold_sources model exec propose engine chat hub catalog server bench cli)
 set_property(SOURCE ${cold_sources} APPEND PROPERTY COMPILE_OPTIONS ${quick_build})
 
-# The name by which baton and its other programs know that they are one build.
+# The name by which baton and its other programs know that they are one build. A reply's
+# system_fingerprint has it too, and any source may shape a reply.
 file(GLOB_RECURSE named_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS src/*.[ch])
-list(FILTER named_sources INCLUDE REGEX
-     "^src/(base|format|compute|model|backend|exec|programs/(stage|worker))/")
 string(REPLACE ";" "\n" named_lines "include/baton.h;${named_sources}")
 file(GENERATE OUTPUT named_sources.txt CONTENT "${named_lines}")
 add_custom_command(OUTPUT build_name.c

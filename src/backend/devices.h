@@ -4,7 +4,7 @@
 #include "compute/backend.h"
 
 /* The devices that this machine can run, fastest first, then NULL. They are among "cpu-avx512",
- * "cpu-avx2", "cpu-neon", "cpu-portable" and "reference". */
+ * "cpu-avxvnni", "cpu-avx2", "cpu-neon", "cpu-portable" and "reference". */
 const char *backend_device(size_t index);
 
 /* The memory that a matrix takes once it is repacked. Some types take more than in their file. */

@@ -197,7 +197,8 @@ static bool load(cpu_backend *self, baton_error *error)
     if (!page_store_open(&self->host.store, &self->options, head_bytes, space, error) ||
         !(backend_visit_ops(&self->options, add_weights, space) || error_no_memory(error)) ||
         !weight_set_load(&space->weights, space->kernels->panel_rows,
-                         self->options.weights_in_place, space->threads, error))
+                         self->options.weights_in_place, space->threads, self->options.abandon,
+                         error))
         return false;
     backend_visit_ops(&self->options, add_scratch, space);
     share_out_memory(self);

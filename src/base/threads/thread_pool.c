@@ -12,6 +12,7 @@
 
 #include "base/numeric.h"
 #include "base/os/condition.h"
+#include "base/threads/spin.h"
 
 enum {
     SPINS_A_ROUND = 128,
@@ -91,11 +92,7 @@ typedef struct {
  * on for `limit_ms`. */
 static bool spin(spinner *self, double limit_ms)
 {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
+    spin_pause();
     if (++self->spins % SPINS_A_ROUND != 0)
         return true;
     sched_yield();

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "backend/cpu/common/attention_tiles.h"
 #include "backend/cpu/common/weights.h"
 #include "base/threads/thread_pool.h"
 #include "support/machines.h"
@@ -89,6 +90,82 @@ static void no_bit_changes_from_1_to_64_threads(void **state)
     arena_free(&memory);
 }
 
+/* ---- Streams with one prefix ---- */
+
+enum {
+    STREAMS = 8,
+    PREFIX_PAGES = 4 * SEGMENT_PAGES,
+    PREFIX = PREFIX_PAGES * PAGE_TOKENS,
+};
+
+static const tower_shape narrow = {32, 32, 4, 2, 8, 50, .types = {TYPE_F32, TYPE_F32, TYPE_F32}};
+
+/* The prefix, and then a token of each stream. */
+static void prefix_steps_make(arena *memory, const step *steps[2])
+{
+    static baton_token tokens[STREAMS][PREFIX + 1];
+    static page_id pages[STREAMS][PREFIX_PAGES + 1];
+    test_span spans[STREAMS];
+    for (uint32_t i = 0; i < STREAMS; i++) {
+        for (uint32_t at = 0; at <= PREFIX; at++) {
+            uint32_t own = at == PREFIX ? i : 0;
+            tokens[i][at] = (baton_token)((mix64(at) + own) % narrow.vocabulary);
+            pages[i][at / PAGE_TOKENS] = at / PAGE_TOKENS + own;
+        }
+        spans[i] = (test_span){tokens[i], pages[i], PREFIX, 1, 1};
+    }
+    steps[0] = make_step(memory, &(test_span){tokens[0], pages[0], 0, PREFIX, 1}, 1);
+    steps[1] = make_step(memory, spans, STREAMS);
+}
+
+static void a_long_shared_prefix_has_the_same_bits_on_any_threads(void **state)
+{
+    (void)state;
+    arena memory = {0};
+    const tower *model = random_tower(&memory, 4, narrow);
+    const step *steps[2];
+    prefix_steps_make(&memory, steps);
+    const uint32_t counts[] = {1, 3, 16, 33, 64};
+    float logits[COUNT_OF(counts)][STREAMS * 50];
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        backend_options options = {model, .end_layer = model->layer_count, .threads = counts[i],
+                                   .limits = {PREFIX, STREAMS, PREFIX_PAGES + STREAMS}};
+        backend *device = backend_open("cpu", &options, NULL);
+        require(device);
+        for (size_t j = 0; j < COUNT_OF(steps); j++)
+            assert_true(device->run(device, steps[j], NULL, logits[i], NULL));
+        device->close(device);
+        assert_true(islessgreater(logits[i][0], logits[i][narrow.vocabulary]));
+        assert_memory_equal(logits[i], logits[0], sizeof logits[0]);
+    }
+    arena_free(&memory);
+}
+
+static void streams_are_joined_while_every_thread_has_a_task(void **state)
+{
+    (void)state;
+    arena memory = {0};
+    const step *steps[2];
+    prefix_steps_make(&memory, steps);
+    step_row places[STREAMS];
+    step_list_rows(steps[1], places);
+    workspace space = {&(backend_options){.tower = random_tower(&memory, 4, narrow)},
+                       .work = steps[1], .rows = STREAMS, .places = places};
+    const attend_op attend = {.mode = ATTEND_CAUSAL, .heads = 32, .kv_heads = 4};
+    void *room = arena_alloc(&memory, 1, tiles_bytes(STREAMS));
+    const struct {
+        uint32_t threads, whole_tiles, split_tiles;
+    } cases[] = {{2, 1, 1}, {16, 4, 1}, {32, 8, 2}, {64, 8, 4}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        space.threads = thread_pool_open(cases[i].threads, NULL);
+        require(space.threads && room);
+        assert_int_equal(tiles_list(&space, &attend, 0, false, room).count, cases[i].whole_tiles);
+        assert_int_equal(tiles_list(&space, &attend, 0, true, room).count, cases[i].split_tiles);
+        thread_pool_close(space.threads);
+    }
+    arena_free(&memory);
+}
+
 /* ---- Nodes ---- */
 
 static struct {
@@ -148,7 +225,8 @@ static void panels_lie_on_the_node_that_starts_on_them(void **state)
     weight_set set = {0};
     for (size_t i = 0; i < COUNT_OF(ops); i++)
         require(weight_set_add(&set, &ops[i]));
-    require(pool && weight_set_load(&set, 16, false, pool, NULL));
+    require(pool && weight_set_load(&set, 16, false, pool, NULL, NULL));
+    assert_int_equal(thread_pool_totals(pool).loops, 0); /* Other models could have had it. */
     expect_homes(&set, all[0], "00001122");
     expect_homes(&set, all[1], "22");
     expect_homes(&set, all[2], "22");
@@ -164,6 +242,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_bit_changes_from_1_to_64_threads),
+        cmocka_unit_test(a_long_shared_prefix_has_the_same_bits_on_any_threads),
+        cmocka_unit_test(streams_are_joined_while_every_thread_has_a_task),
         cmocka_unit_test(panels_lie_on_the_node_that_starts_on_them),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

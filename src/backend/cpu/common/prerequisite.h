@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "backend/cpu/common/workspace.h"
+#include "base/threads/spin.h"
 
 /* Start from zeros. */
 typedef struct {
@@ -21,7 +22,8 @@ static inline void prerequisite_meet(prerequisite *work, uint32_t parts, thread_
     for (uint32_t part; work->next < parts && (part = work->next++) < parts; work->done++)
         run_part(context, part, worker);
     for (uint32_t spins = 1; work->done < parts; spins++) {
-        if (spins % 4096 == 0) /* The thread that has a part may want this core. */
+        spin_pause();
+        if (spins % 128 == 0) /* The thread that has a part may want this core. */
             sched_yield();
     }
 }

@@ -122,8 +122,22 @@ static bool plan_load(load_plan *plan, const weight_set *set, bool in_place)
     return true;
 }
 
-bool weight_set_load(weight_set *set, uint32_t panel_rows, bool in_place, thread_pool *threads,
+/* Its tasks may wait long for the disk, so it leaves the shared threads to the models that serve.
+ */
+static bool run_load(load_plan *plan, uint32_t threads, const atomic_bool *abandon,
                      baton_error *error)
+{
+    thread_pool *loaders = thread_pool_open(threads, error);
+    if (!loaders)
+        return false;
+    thread_pool_obey(loaders, abandon);
+    thread_pool_run(loaders, (uint32_t)plan->count, load_rows, plan);
+    thread_pool_close(loaders);
+    return true;
+}
+
+bool weight_set_load(weight_set *set, uint32_t panel_rows, bool in_place,
+                     const thread_pool *readers, const atomic_bool *abandon, baton_error *error)
 {
     for (loaded_weight *item = set->items; item < set->items + set->count; item++) {
         if (item->is_matrix)
@@ -139,8 +153,8 @@ bool weight_set_load(weight_set *set, uint32_t panel_rows, bool in_place, thread
     load_plan plan = {.panel_rows = panel_rows};
     bool ok = plan_load(&plan, set, in_place) || error_no_memory(error);
     if (ok) {
-        weight_homes_bind(set, panel_rows, thread_pool_plan(threads));
-        thread_pool_run(threads, (uint32_t)plan.count, load_rows, &plan);
+        weight_homes_bind(set, panel_rows, thread_pool_plan(readers));
+        ok = run_load(&plan, thread_pool_size(readers), abandon, error);
     }
     free(plan.tasks);
     for (const loaded_weight *item = set->items; item < set->items + set->count; item++) {

@@ -26,8 +26,9 @@ typedef struct {
 /* Start from {0}, add each op, load once, and free whatever happened. An embedding table is not
  * loaded: its few rows a step are read where they lie. */
 bool weight_set_add(weight_set *set, const op *user);
-bool weight_set_load(weight_set *set, uint32_t panel_rows, bool in_place, thread_pool *threads,
-                     baton_error *error);
+/* It is left unfinished once `*abandon` is set, which may be NULL. */
+bool weight_set_load(weight_set *set, uint32_t panel_rows, bool in_place,
+                     const thread_pool *readers, const atomic_bool *abandon, baton_error *error);
 void weight_set_free(weight_set *set);
 
 /* Both give NULL for NULL. Floats are row after row, and then a whole panel's worth of zeros. */

@@ -287,7 +287,7 @@ INLINE void fetch_piece(block_coding coding, fetcher *ahead)
     for (size_t line = 0; line < bytes; line += LINE_BYTES)
         __builtin_prefetch(ahead->at + line, 0, 2);
     size_t wraps = -(size_t)(ahead->at == ahead->last);
-    ahead->at += ahead->stride + (wraps & (bytes - ahead->span - ahead->stride));
+    ahead->at += (ptrdiff_t)(ahead->stride + (wraps & (bytes - ahead->span - ahead->stride)));
     ahead->last += wraps & bytes;
 }
 
