@@ -98,14 +98,14 @@ INLINE void float_tile(tensor_type type, int rows, const float *inputs, size_t i
  * second of two panels is `stride` after the first, and its sums `sum_stride` floats. */
 INLINE void add_float_chunk(int tokens, int panels, tensor_type type, const uint8_t *panel,
                             size_t stride, size_t depth, const float *inputs, float *sums,
-                            size_t sum_stride)
+                            size_t sum_stride, ptrdiff_t ahead)
 {
     size_t side_bytes = LANES * element_bytes(type);
     float_columns columns = {
         panels * SIDES,
         {panel, panel + side_bytes, panel + stride, panel + stride + side_bytes},
         SIDES * side_bytes,
-        .ahead = PREFETCH_BYTES};
+        .ahead = ahead};
     tile_floats chunk = {0};
     float_tile(type, tokens, inputs, CHUNK_VALUES, columns, depth, chunk);
     UNROLLED
@@ -115,6 +115,20 @@ INLINE void add_float_chunk(int tokens, int panels, tensor_type type, const uint
         float *sum =
             sums + vector / SIDES * sum_stride + token * PANEL_ROWS + vector % SIDES * LANES;
         vfloat_store(sum, vfloat_load(sum) + chunk[token][vector]);
+    }
+}
+
+/* The first tile fetches later weights. The others find theirs in the cache, so each fetches the
+ * inputs of the next instead, which the hardware does not follow. */
+INLINE void add_float_band(tensor_type type, const uint8_t *panel, size_t depth,
+                           const float *inputs, size_t tokens, float *sums)
+{
+    size_t chunk_bytes = (size_t)CHUNK_VALUES * PANEL_ROWS * element_bytes(type);
+    ptrdiff_t ahead = tokens > FLOAT_TILE_ROWS ? (ptrdiff_t)chunk_bytes : PREFETCH_BYTES;
+    for (size_t token = 0; token < tokens; token += FLOAT_TILE_ROWS) {
+        WITH_FLOAT_TILE_ROWS(tokens - token, add_float_chunk, 1, type, panel, 0, depth,
+                             inputs + token * CHUNK_VALUES, sums + token * PANEL_ROWS, 0, ahead);
+        ahead = (intptr_t)(inputs + (token + 2 * FLOAT_TILE_ROWS) * CHUNK_VALUES) - (intptr_t)panel;
     }
 }
 
@@ -131,12 +145,13 @@ INLINE void multiply_floats(tensor_type type, const panel_group *panels, uint32_
                 panels->first + i * panels->stride + column * PANEL_ROWS * element_bytes(type);
             const float *inputs = chunks + column * tokens;
             if (together == 2 && tokens == 1)
-                add_float_chunk(1, 2, type, panel, panels->stride, depth, inputs, sums, sum_stride);
+                add_float_chunk(1, 2, type, panel, panels->stride, depth, inputs, sums, sum_stride,
+                                PREFETCH_BYTES);
             else if (together == 2)
-                add_float_chunk(2, 2, type, panel, panels->stride, depth, inputs, sums, sum_stride);
-            for (size_t token = 0; together == 1 && token < tokens; token += FLOAT_TILE_ROWS)
-                WITH_FLOAT_TILE_ROWS(tokens - token, add_float_chunk, 1, type, panel, 0, depth,
-                                     inputs + token * CHUNK_VALUES, sums + token * PANEL_ROWS, 0);
+                add_float_chunk(2, 2, type, panel, panels->stride, depth, inputs, sums, sum_stride,
+                                PREFETCH_BYTES);
+            else
+                add_float_band(type, panel, depth, inputs, tokens, sums);
         }
     }
 }
@@ -148,5 +163,7 @@ static size_t float_chunk_bytes(void)
 
 static void prepare_floats(const float *values, uint32_t count, void *chunk)
 {
+    prefetch_bytes((const float *)chunk + CHUNK_VALUES,
+                   count * sizeof *values); /* The next token's. */
     memcpy(chunk, values, count * sizeof *values);
 }

@@ -21,6 +21,13 @@ typedef struct {
     uint16_t flips[CHUNK_VALUES / 4]; /* By quad. Only where the kernel widens its sums. */
 } quantised_chunk;
 
+/* For short runs that lie far apart, which the hardware does not foresee. */
+static inline void prefetch_bytes(const void *from, size_t count)
+{
+    for (size_t at = 0; at < count; at += LINE_BYTES)
+        __builtin_prefetch((const char *)from + at, 0, 2);
+}
+
 #define GROUP_MAX_PANELS 4
 
 /* Panels of one matrix that are multiplied side by side, since a core reads memory a third faster
