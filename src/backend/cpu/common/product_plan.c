@@ -98,6 +98,15 @@ static band band_prepare(const product_plan *plan, uint32_t index, uint32_t work
     return input.part;
 }
 
+/* A panel's outputs are a line or two in each of many rows, which other threads have read last. */
+static void panel_claim(const workspace *space, const product_target *goal, band part, size_t panel)
+{
+    size_t width = space->kernels->panel_rows;
+    for (size_t token = 0; token < part.tokens; token++)
+        prefetch_to_write(workspace_row(space, goal->output, part.first + token) + panel * width,
+                          width * sizeof(float));
+}
+
 static void panel_write(const workspace *space, const product_target *goal, band part, size_t panel,
                         const float *sums)
 {
@@ -128,10 +137,8 @@ static void multiply_group(void *context, uint32_t task, uint32_t worker)
     size_t floats = part.tokens * width;
     const uint8_t *prepared = prepared_for(plan, worker);
     float *sums = workspace_private(space, worker);
-    /* A panel's outputs are a line in each of many rows, which the hardware does not foresee. */
-    for (size_t token = 0; token < part.tokens; token++)
-        __builtin_prefetch(
-            workspace_row(space, goal->output, part.first + token) + group.first * width, 1, 2);
+    for (size_t i = 0; i < group.count; i++)
+        panel_claim(space, goal, part, group.first + i * group.step);
     product_multiply(space, &goal->main->by, prepared + goal->main->prepared, part, group, worker,
                      sums);
     if (goal->gate) {

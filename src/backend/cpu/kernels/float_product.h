@@ -163,7 +163,7 @@ static size_t float_chunk_bytes(void)
 
 static void prepare_floats(const float *values, uint32_t count, void *chunk)
 {
-    prefetch_bytes((const float *)chunk + CHUNK_VALUES,
-                   count * sizeof *values); /* The next token's. */
+    prefetch_to_write((const float *)chunk + CHUNK_VALUES,
+                      count * sizeof *values); /* The next token's. */
     memcpy(chunk, values, count * sizeof *values);
 }

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/kernels/kv_page.h"
 #include "backend/cpu/kernels/panel.h"
+#include "backend/cpu/kernels/prefetch.h"
 
 /* Activations are prepared for a product in chunks of this many columns, [chunk][token]. */
 #define CHUNK_VALUES 256
@@ -20,13 +21,6 @@ typedef struct {
     int8_t values[CHUNK_VALUES];
     uint16_t flips[CHUNK_VALUES / 4]; /* By quad. Only where the kernel widens its sums. */
 } quantised_chunk;
-
-/* For short runs that lie far apart, which the hardware does not foresee. */
-static inline void prefetch_bytes(const void *from, size_t count)
-{
-    for (size_t at = 0; at < count; at += LINE_BYTES)
-        __builtin_prefetch((const char *)from + at, 0, 2);
-}
 
 #define GROUP_MAX_PANELS 4
 

@@ -43,10 +43,11 @@ static void lay_out_row(const whole_plan *plan, size_t row, size_t kv_head, size
 {
     const attend_whole_op *attend = plan->op;
     if (row + ROWS_AHEAD < plan->space->rows) {
-        prefetch_bytes(head_of(plan, attend->key, row + ROWS_AHEAD, kv_head, attend->key_size),
-                       attend->key_size * sizeof(float));
-        prefetch_bytes(head_of(plan, attend->value, row + ROWS_AHEAD, kv_head, attend->value_size),
-                       attend->value_size * sizeof(float));
+        prefetch_to_read(head_of(plan, attend->key, row + ROWS_AHEAD, kv_head, attend->key_size),
+                         attend->key_size * sizeof(float));
+        prefetch_to_read(
+            head_of(plan, attend->value, row + ROWS_AHEAD, kv_head, attend->value_size),
+            attend->value_size * sizeof(float));
     }
     kv_page_write(&plan->layout, page, (uint32_t)slot,
                   head_of(plan, attend->key, row, kv_head, attend->key_size),
