@@ -141,7 +141,7 @@ def format_table(rows: list[Row]) -> str:
 def parse_workloads(text: str) -> list[Workload]:
     workloads = []
     for item in text.split(","):
-        found = re.fullmatch(r"(\w+)(?::([1-9]\d*))?", item)
+        found = re.fullmatch(r"([\w-]+)(?::([1-9]\d*))?", item)
         if not found or found[1] not in SIZES or (found[2] and not SIZES[found[1]]):
             usual = ",".join(str(Workload(*pair)) for pair in SIZES.items())
             raise argparse.ArgumentTypeError(f"'{item}' is not like any of {usual}")
