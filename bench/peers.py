@@ -17,6 +17,7 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -221,7 +222,7 @@ class RunningServer(Peer):
             raise PeerError(f"{self.url}: {failure}") from failure
 
     def image_seconds(self, side: int) -> float:
-        url = "data:image/bmp;base64," + base64.b64encode(noise_bmp(side)).decode()
+        url = "data:image/png;base64," + base64.b64encode(noise_png(side)).decode()
         message = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}
         start = time.monotonic()
         self.post("/v1/chat/completions", {"messages": [message], "max_tokens": 1})
@@ -248,11 +249,15 @@ class RunningServer(Peer):
         return sum(map(self.embed, batches)) / (time.monotonic() - start)
 
 
-def noise_bmp(side: int) -> bytes:
+def noise_png(side: int) -> bytes:
     """A square image that no cache has seen."""
-    pixels = os.urandom(-(-side * 3 // 4) * 4 * side)
-    header = struct.pack("<2sI4xI", b"BM", 54 + len(pixels), 54)
-    return header + struct.pack("<IiiHH24x", 40, side, side, 1, 24) + pixels
+    rows = b"".join(b"\0" + os.urandom(3 * side) for _ in range(side))
+    header = struct.pack(">IIBB3x", side, side, 8, 2)
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows, 0), b"IEND"]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(f">I{len(chunk)}sI", len(chunk) - 4, chunk, zlib.crc32(chunk))
+        for chunk in chunks
+    )
 
 
 def direct_opener() -> urllib.request.OpenerDirector:
