@@ -154,7 +154,15 @@ def test_servers_against_the_real_baton(tmp_path, tiny_model):
     with MockCompletions() as running:
         peers = ["--server", f"up={running.url}", "--server", f"own={mock_server(tmp_path)}"]
         peers += ["--server", "dead=false {port}"]
-        flags = ["--baton", BUILD / "baton", "-r", 1, "-w", "shared:32,shared-depth:32,start", "--json"]
+        flags = [
+            "--baton",
+            BUILD / "baton",
+            "-r",
+            1,
+            "-w",
+            "shared:32,shared-depth:32,start",
+            "--json",
+        ]
         done = compare(tiny_model, *peers, *flags, status=1)
     assert done.stderr.count("failed") == done.stderr.count("never got ready") == 3
     rows = rows_of(done)
