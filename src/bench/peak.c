@@ -15,18 +15,18 @@ enum {
     PASSES = 8,
 };
 
+typedef void bare_loop(void);
+
 typedef struct {
-    thread_task *integers;
-    thread_task *floats;
+    bare_loop *integers;
+    bare_loop *floats;
     size_t vector_bytes;
 } bare_loops;
 
 /* `step` is the next value of `sum`, from `factor`. The compiler is told that both are unknown, so
  * it can neither drop a step nor share a product. */
-#define BARE_LOOP(name, vector, step)                                     \
-    void name(void *context, uint32_t task, uint32_t worker)              \
-    {                                                                     \
-        (void)context, (void)task, (void)worker;                          \
+#define BARE_LOOP(vector, step)                                           \
+    do {                                                                  \
         vector sums[SUMS] = {0}, factor = {1};                            \
         for (int round = 0; round < TASK_ROUNDS; round++) {               \
             UNROLLED                                                      \
@@ -37,24 +37,39 @@ typedef struct {
                 sums[i] = sum;                                            \
             }                                                             \
         }                                                                 \
-    }
+    } while (0)
 
 #if defined(__x86_64__)
 #include <immintrin.h>
 
 #define IN_VECTOR "+v"
-#define WITH(features) static __attribute__((target(features)))
 
-WITH("avx512vnni")
-BARE_LOOP(avx512_integers, __m512i, _mm512_dpbusd_epi32(sum, factor, factor))
-WITH("avx512f") BARE_LOOP(avx512_floats, __m512, _mm512_fmadd_ps(factor, factor, sum))
-    WITH("avxvnni")
-        BARE_LOOP(avx_vnni_integers, __m256i, _mm256_dpbusd_avx_epi32(sum, factor, factor))
-            WITH("avx2") BARE_LOOP(avx2_integers, __m256i,
-                                   _mm256_add_epi16(sum, _mm256_maddubs_epi16(factor, factor)))
-                WITH("fma") BARE_LOOP(avx2_floats, __m256, _mm256_fmadd_ps(factor, factor, sum))
+static __attribute__((target("avx512f,avx512vnni"))) void avx512_integers(void)
+{
+    BARE_LOOP(__m512i, _mm512_dpbusd_epi32(sum, factor, factor));
+}
 
-                    static bare_loops loops_choose(void)
+static __attribute__((target("avx512f"))) void avx512_floats(void)
+{
+    BARE_LOOP(__m512, _mm512_fmadd_ps(factor, factor, sum));
+}
+
+static __attribute__((target("avxvnni"))) void avx_vnni_integers(void)
+{
+    BARE_LOOP(__m256i, _mm256_dpbusd_avx_epi32(sum, factor, factor));
+}
+
+static __attribute__((target("avx2"))) void avx2_integers(void)
+{
+    BARE_LOOP(__m256i, _mm256_add_epi16(sum, _mm256_maddubs_epi16(factor, factor)));
+}
+
+static __attribute__((target("fma"))) void avx2_floats(void)
+{
+    BARE_LOOP(__m256, _mm256_fmadd_ps(factor, factor, sum));
+}
+
+static bare_loops loops_choose(void)
 {
     if (processor_has_avx512_vnni())
         return (bare_loops){avx512_integers, avx512_floats, 64};
@@ -68,12 +83,17 @@ WITH("avx512f") BARE_LOOP(avx512_floats, __m512, _mm512_fmadd_ps(factor, factor,
 
 #define IN_VECTOR "+w"
 
-static BARE_LOOP(neon_integers, int32x4_t,
-                 vdotq_s32(sum, (int8x16_t)factor,
-                           (int8x16_t)factor)) static BARE_LOOP(neon_floats, float32x4_t,
-                                                                vfmaq_f32(sum, factor, factor))
+static void neon_integers(void)
+{
+    BARE_LOOP(int32x4_t, vdotq_s32(sum, (int8x16_t)factor, (int8x16_t)factor));
+}
 
-    static bare_loops loops_choose(void)
+static void neon_floats(void)
+{
+    BARE_LOOP(float32x4_t, vfmaq_f32(sum, factor, factor));
+}
+
+static bare_loops loops_choose(void)
 {
     return processor_has_neon_dot() ? (bare_loops){neon_integers, neon_floats, 16}
                                     : (bare_loops){0};
@@ -88,7 +108,14 @@ static bare_loops loops_choose(void)
 
 #endif
 
-static double best_rate(thread_pool *pool, thread_task *loop, size_t lanes)
+static void loop_task(void *context, uint32_t task, uint32_t worker)
+{
+    (void)task, (void)worker;
+    bare_loop *const *loop = context;
+    (*loop)();
+}
+
+static double best_rate(thread_pool *pool, bare_loop *loop, size_t lanes)
 {
     if (!loop)
         return NAN;
@@ -96,7 +123,7 @@ static double best_rate(thread_pool *pool, thread_task *loop, size_t lanes)
     double best_ms = INFINITY;
     for (int i = 0; i < PASSES; i++) {
         double start_ms = clock_ms();
-        thread_pool_run(pool, tasks, loop, NULL);
+        thread_pool_run(pool, tasks, loop_task, &loop);
         double took_ms = clock_ms() - start_ms;
         best_ms = MIN(best_ms, took_ms);
     }
