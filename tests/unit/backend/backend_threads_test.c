@@ -129,7 +129,7 @@ static void a_long_shared_prefix_has_the_same_bits_on_any_threads(void **state)
     float logits[COUNT_OF(counts)][STREAMS * 50];
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         backend_options options = {model, .end_layer = model->layer_count, .threads = counts[i],
-                                   .limits = {PREFIX, STREAMS, PREFIX_PAGES + STREAMS}};
+                                   .limits = {PREFIX, STREAMS, .pages = PREFIX_PAGES + STREAMS}};
         backend *device = backend_open("cpu", &options, NULL);
         require(device);
         for (size_t j = 0; j < COUNT_OF(steps); j++)

@@ -253,9 +253,10 @@ static void run(const workspace *space, const op *current)
     thread_pool *threads = space->threads;
     assign_rows(&plan);
     size_t own_panels = (size_t)plan.band_count * plan.up.panels / thread_pool_size(threads);
-    plan.grouping = grouping_choose(&plan.up, plan.most_tokens, own_panels);
-    thread_pool_run(threads, plan.band_count * grouping_count(plan.grouping, plan.up.panels),
-                    multiply_up, &plan);
+    panel_grouping up = grouping_choose(&plan.up, plan.most_tokens, own_panels);
+    plan.grouping = up;
+    thread_pool_run(threads, plan.band_count * grouping_count(up, plan.up.panels), multiply_up,
+                    &plan);
     plan.grouping = grouping_choose(&plan.down, plan.most_tokens, plan.task_panels);
     thread_pool_run(threads, (uint32_t)divide_up(plan.down.panels, plan.task_panels), multiply_down,
                     &plan);
