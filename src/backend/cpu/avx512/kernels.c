@@ -51,17 +51,6 @@ INLINE void dot_add(vint sums[SIDES], const vint codes[SIDES], vint values)
             (vint)_mm512_dpbusd_epi32((__m512i)sums[side], (__m512i)codes[side], (__m512i)values);
 }
 
-INLINE vint dot_scale(vint sums, vint factors)
-{
-    return sums * factors;
-}
-
-INLINE vint dot_factors(vint word, int byte, bool is_signed)
-{
-    (void)is_signed;
-    return vint_signed_byte(word, byte);
-}
-
 #include "backend/cpu/kernels/table.h"
 
 const cpu_kernels avx512_kernels = KERNEL_TABLE;

@@ -16,17 +16,6 @@ INLINE void dot_add(vint sums[SIDES], const vint codes[SIDES], vint values)
                                                    (__m256i)values);
 }
 
-INLINE vint dot_scale(vint sums, vint factors)
-{
-    return sums * factors;
-}
-
-INLINE vint dot_factors(vint word, int byte, bool is_signed)
-{
-    (void)is_signed;
-    return vint_signed_byte(word, byte);
-}
-
 #include "backend/cpu/kernels/table.h"
 
 const cpu_kernels avxvnni_kernels = KERNEL_TABLE;

@@ -118,6 +118,20 @@ INLINE vint dot_scale(vint sums, vint factors);
 /* The factors that are one byte of each lane, which is below 128 unless it `is_signed`. */
 INLINE vint dot_factors(vint word, int byte, bool is_signed);
 
+/* An instruction set defines those two only if its sums are narrow. */
+#if !DOT_IS_NARROW
+INLINE vint dot_scale(vint sums, vint factors)
+{
+    return sums * factors;
+}
+
+INLINE vint dot_factors(vint word, int byte, bool is_signed)
+{
+    (void)is_signed;
+    return vint_signed_byte(word, byte);
+}
+#endif
+
 /* exp_f32 in each lane. */
 INLINE vfloat vfloat_exp(vfloat x)
 {

@@ -51,17 +51,6 @@ INLINE void dot_add(vint sums[SIDES], const vint codes[SIDES], vint values)
             (vint)vdotq_s32((int32x4_t)sums[side], (int8x16_t)codes[side], (int8x16_t)values);
 }
 
-INLINE vint dot_scale(vint sums, vint factors)
-{
-    return sums * factors;
-}
-
-INLINE vint dot_factors(vint word, int byte, bool is_signed)
-{
-    (void)is_signed;
-    return vint_signed_byte(word, byte);
-}
-
 #include "backend/cpu/kernels/table.h"
 
 const cpu_kernels neon_kernels = KERNEL_TABLE;
