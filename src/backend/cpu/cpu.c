@@ -148,14 +148,14 @@ static bool add_scratch(void *context, const op *current)
     scratch_size size = kind->scratch ? kind->scratch(space, current, rows) : (scratch_size){0};
     space->shared_bytes = MAX(space->shared_bytes, size.shared_bytes);
     space->private_bytes =
-        MAX(space->private_bytes, LINE_PAIR_BYTES + round_up(size.private_bytes, LINE_PAIR_BYTES));
+        MAX(space->private_bytes, CACHE_LINE + round_up(size.private_bytes, CACHE_LINE));
     return true;
 }
 
 static void *take_memory(cpu_backend *self, size_t bytes)
 {
     void *taken = self->memory ? self->memory + self->memory_bytes : NULL;
-    self->memory_bytes += round_up(bytes, LINE_PAIR_BYTES);
+    self->memory_bytes += round_up(bytes, CACHE_LINE);
     return taken;
 }
 

@@ -6,7 +6,7 @@
 
 size_t tiles_bytes(uint32_t rows)
 {
-    return round_up(rows * (sizeof(tile_row) + sizeof(attention_tile)), LINE_PAIR_BYTES);
+    return round_up(rows * (sizeof(tile_row) + sizeof(attention_tile)), CACHE_LINE);
 }
 
 uint32_t tiles_most_rows(const attend_op *attend)

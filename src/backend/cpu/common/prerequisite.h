@@ -11,7 +11,7 @@
 
 /* Start from zeros. */
 typedef struct {
-    _Alignas(LINE_PAIR_BYTES) atomic_uint next;
+    _Alignas(CACHE_LINE) atomic_uint next;
     atomic_uint done;
 } prerequisite;
 

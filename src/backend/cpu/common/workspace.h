@@ -4,8 +4,6 @@
 #include "backend/cpu/common/weights.h"
 #include "backend/host/page_store.h"
 
-#define LINE_PAIR_BYTES 128 /* Some CPUs fetch their cache lines in pairs. */
-
 typedef struct {
     float *floats;
     size_t stride; /* From one row to the next. */
@@ -72,7 +70,7 @@ static inline float *workspace_row(const workspace *space, value_id value, size_
 /* A worker's part starts with the number of the last op that it took part in. */
 static inline float *workspace_private(const workspace *space, uint32_t worker)
 {
-    return (float *)(space->private + worker * space->private_bytes + LINE_PAIR_BYTES);
+    return (float *)(space->private + worker * space->private_bytes + CACHE_LINE);
 }
 
 /* True the first time that this worker asks during the op. */

@@ -321,7 +321,7 @@ static attention_plan plan_start(const workspace *space, const op *current)
 static bool plan_split(attention_plan *plan, uint8_t *memory)
 {
     size_t tasks = (size_t)plan->tiles.count * plan->op->kv_heads;
-    size_t counter_bytes = round_up(tasks * sizeof *plan->finished, LINE_PAIR_BYTES);
+    size_t counter_bytes = round_up(tasks * sizeof *plan->finished, CACHE_LINE);
     size_t floats = tasks * plan->tiles.most_segments * plan->tile_floats;
     if (plan->tiles.most_segments <= 1 ||
         tasks > (size_t)thread_pool_size(plan->space->threads) * TASKS_A_THREAD ||
