@@ -17,7 +17,8 @@ ENGINE_AND_BELOW = """
     text/grammar/term text/grammar/tokens text/grammar/schema text/grammar/ebnf text/grammar
     media
     compute/parts compute/ops compute
-    model/source model/builder model/families model model/vision
+    model/source model/builder model/families
+    model/families/attention model/families/hybrid model/families/encoder model model/vision
     backend/host backend/reference/common backend/reference/ops backend/reference
     backend/cpu/kernels backend/cpu/avx2 backend/cpu/avxvnni backend/cpu/avx512 backend/cpu/neon
     backend/cpu/portable backend/cpu/common backend/cpu/ops backend/cpu backend

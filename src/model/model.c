@@ -5,7 +5,7 @@
 
 #include "base/numeric.h"
 #include "model/builder/embedder.h"
-#include "model/families/family.h"
+#include "model/family_table.h"
 #include "model/generation.h"
 #include "model/source/unread.h"
 

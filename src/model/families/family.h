@@ -15,12 +15,6 @@ typedef struct {
     const char *other_model_types[FAMILY_MAX_OTHER_TYPES]; /* Such as that of its text alone. */
 } family;
 
-extern const family llama_family, mistral_family, qwen2_family, qwen3_family;
-extern const family mixtral_family, qwen3_moe_family, gpt_oss_family;
-extern const family gemma2_family, gemma3_family, gemma4_family, gemma4_unified_family;
-extern const family phi3_family, gpt2_family;
-extern const family qwen35_family, qwen35_moe_family, smolvlm_family;
-extern const family bert_family, roberta_family, t5_family;
-
-/* Also gives the settings their defaults. NULL, naming what baton runs, if there is none. */
-const family *family_choose(source *files);
+#define FAMILY(name) extern const family name##_family;
+#include "model/families/list.h"
+#undef FAMILY

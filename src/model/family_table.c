@@ -1,12 +1,11 @@
-#include "model/families/family.h"
+#include "model/family_table.h"
 
 #include "base/numeric.h"
 
 static const family *const families[] = {
-    &llama_family,  &mistral_family,        &qwen2_family,   &qwen3_family,   &qwen3_moe_family,
-    &qwen35_family, &qwen35_moe_family,     &mixtral_family, &gemma2_family,  &gemma3_family,
-    &gemma4_family, &gemma4_unified_family, &gpt_oss_family, &phi3_family,    &gpt2_family,
-    &bert_family,   &roberta_family,        &t5_family,      &smolvlm_family,
+#define FAMILY(name) &name##_family,
+#include "model/families/list.h"
+#undef FAMILY
 };
 
 /* Its usual name and then its others, some of which are NULL. */

@@ -1,7 +1,7 @@
 /* Gemma 2 and 3: a norm on each side of every block, and sliding layers between the full ones.
  * Gemma 2 caps its attention scores. Gemma 3 norms its heads instead, and its sliding layers have a
  * RoPE of their own. */
-#include "model/families/gemma.h"
+#include "model/families/attention/gemma.h"
 
 #include <math.h>
 #include <string.h>

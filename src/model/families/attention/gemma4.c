@@ -7,8 +7,8 @@
 #include "base/numeric.h"
 #include "model/builder/mixture.h"
 #include "model/builder/rope.h"
+#include "model/families/attention/gemma.h"
 #include "model/families/family.h"
-#include "model/families/gemma.h"
 
 #define BY_LAYER NAMES("per_layer_config", NULL)
 #define KV_HEADS NAMES("num_key_value_heads", "attention.head_count_kv")
