@@ -30,6 +30,7 @@ from text.test_grammar_lark import EXAMPLES, random_grammar
 
 from support.chat import go_templates, replying
 from support.models import (
+    converter,
     family_models,
     hybrid_models,
     image_files,
@@ -186,8 +187,9 @@ def gguf_models(work):
     for variant in tiny_models.VARIANTS:
         yield tiny_models.write_gguf(path, variant, num_hidden_layers=1)
     yield tiny_models.write_gguf(path, dtype="Q4_0", num_hidden_layers=1)
-    for name in filter(family_models.has_gguf, family_models.RECIPES):
-        yield family_models.write_gguf(path, name)
+    for name in family_models.RECIPES:
+        if converter.is_present() and family_models.has_gguf(name):
+            yield family_models.write_gguf(path, name)
     for variant in hybrid_models.VARIANTS:
         yield hybrid_models.write_gguf(path, variant)
     for variant in ["bert", "xlm-roberta", "bert-rank", "xlm-roberta-rank", "flan-t5"]:

@@ -10,9 +10,9 @@ import ollama
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from support.models import converter, tiny_models
 from support.models import real_encoders as real
 from support.models import tiny_encoders as tiny
-from support.models import tiny_models
 from support.models.encoder_replies import EMBED, GOLDEN, RERANK, embed, scores_of
 from support.serving import CHAT, COMPLETE, Server, read_reply, user, wait_for
 from support.skips import download
@@ -150,7 +150,7 @@ def test_real_reranker():
 
 def test_real_embedder_from_the_converter(tmp_path):
     """GGUF does not keep sentence-transformers' limit, so the request gives it."""
-    with Server(real.convert(download(real.MINILM), tmp_path / "m.gguf")) as server:
+    with Server(converter.convert(download(real.MINILM), tmp_path / "m.gguf")) as server:
         actual = embed(server, real.TEXTS, truncate_prompt_tokens=256)
     assert np.abs(actual - GOLDEN[real.MINILM]).max() < 2e-4
 

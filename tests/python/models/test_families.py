@@ -1,4 +1,4 @@
-"""Gemma, the mixtures of experts, Phi-3 and GPT-2: as transformers has them, and exact."""
+"""The families of support/models/recipes: as transformers has them, and exact."""
 
 import itertools
 import json
@@ -26,6 +26,7 @@ IN_GGUF = [name for name in RECIPES if families.has_gguf(name)]
 FORMS = {
     "folder": lambda path, name: write_folder(path, name),
     "resaved-bf16": lambda path, name: write_folder(path, name, resaved=True, dtype="BF16"),
+    "gguf": lambda path, name: families.converted(name),
     "gguf-f16": lambda path, name: write_gguf(path / "m.gguf", name, dtype="F16"),
 }
 
@@ -68,35 +69,16 @@ def test_any_matrix_may_be_kept_in_several_tensors(tmp_path):
         compute(families.write_files(tmp_path / "lacking", config, parts), name)
 
 
-@pytest.mark.parametrize("name", IN_GGUF)
-def test_our_gguf_holds_what_the_converter_wrote(name):
-    assert families.digest(families.gguf_tensors(name, golden(name))) == golden(name)["digest"]
-
-
 @pytest.mark.parametrize(
     ("name", "changes"),
-    [
-        ("gemma2", {"attn_logit_softcapping": None}),
-        ("gemma2", {"final_logit_softcapping": 6.0}),
-        ("gemma3", {"sliding_window": 41}),
-        ("gemma3", {"rope_local_base_freq": 500.0}),
-        ("gemma3", {"hidden_activation": "silu"}),
-        ("gemma4-experts", {"sliding_window": 39}),
-        ("gemma4-experts", {"top_k_experts": 3}),
-        ("qwen3-moe", {"norm_topk_prob": False}),
-        ("gpt-oss", {"sliding_window": 39}),
-        ("gpt-oss", {"swiglu_limit": 8.0}),
-        ("phi3", {"sliding_window": 41}),
-        ("phi3-long", {"original_max_position_embeddings": 300}),
-        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
-    ],
+    [(name, slip) for name in RECIPES for slip in RECIPES[name].get("slips", [])],
 )
 def test_a_slip_in_a_setting_would_show(tmp_path, name, changes):
     assert error_of(write_folder(tmp_path, name, **changes), name) > 2 * TOLERANCE
 
 
 def test_fused_tensors_in_gguf_change_no_bit(tmp_path):
-    plain = families.gguf_tensors("qwen3-moe", golden("qwen3-moe"))
+    plain = families.gguf_tensors("qwen3-moe")
     fusions = {"attn_qkv": ["attn_q", "attn_k", "attn_v"]}
     fusions["ffn_gate_up_exps"] = ["ffn_gate_exps", "ffn_up_exps"]
     changes = {}
@@ -175,12 +157,9 @@ def complete(server, prompt, **fields):
     return reply["choices"][0], reply["usage"]
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["gemma3", "gemma4", "gemma4-experts", "qwen3-moe", "gpt-oss-mxfp4", "phi3-long", "gpt2"],
-)
-def test_company_guesses_and_stages_change_no_bit(tmp_path, name):
-    model = write_folder(tmp_path, name)
+@pytest.mark.parametrize("name", RECIPES)
+def test_company_guesses_stages_and_caches_change_no_bit(tmp_path, name):
+    model = write_folder(tmp_path / "model", name)
     with Server(model, "-c", 2048, "--spec", "off", "--kv-reuse", "off") as server:
         alone = [complete(server, prompt)[0] for prompt in PROMPTS]
     assert all(len(set(choice["text"])) > 8 for choice in alone)
@@ -190,9 +169,9 @@ def test_company_guesses_and_stages_change_no_bit(tmp_path, name):
         return complete(server, prompt, prediction={"type": "content", "content": guess})
 
     flags = ["--prefill-chunk", 24, "--prefill-start", 24, "--prefill-max", 24, "--no-repack"]
-    with Server(
-        model, "-c", 2048, "--stages", 2, "--spec", "ngram", "--spec-fixed", *flags
-    ) as server:
+    flags += ["-c", 2048, "--stages", 2, "--spec", "ngram", "--spec-fixed"]
+    cache = {"BATON_CACHE_DIR": str(tmp_path / "cache")}
+    with Server(model, *flags, env=cache) as server:
         with ThreadPoolExecutor(len(PROMPTS)) as pool:
             together = list(pool.map(guided, PROMPTS, alone))
         again, usage = complete(server, PROMPTS[0])
@@ -204,6 +183,10 @@ def test_company_guesses_and_stages_change_no_bit(tmp_path, name):
         counts = (u["completion_tokens_details"][f"{kind}_prediction_tokens"] for _, u in together)
         assert sum(counts) > 0
     assert [stage["timings"]["steps"] > 0 for stage in stages] == [True, True]
+    with Server(model, *flags, env=cache) as server:
+        restored, usage = complete(server, PROMPTS[0])
+    assert restored == alone[0]
+    assert usage["prompt_tokens_details"]["cached_tokens"] >= 256
 
 
 # ---- Refusals ----
@@ -273,7 +256,7 @@ def test_a_weight_of_integers_is_refused(tmp_path):
     assert_refused(model, UNSUPPORTED, "model.norm.weight is I8, and baton runs")
 
 
-@pytest.mark.parametrize("name", ["gemma4", "gemma4-experts", "gpt-oss-mxfp4", "phi3-long", "gpt2"])
+@pytest.mark.parametrize("name", RECIPES)
 def test_any_wrong_setting_is_refused_or_runs(tmp_path, name):
     chance, refusals = random.Random(3), 0
     path = write_folder(tmp_path, name, resaved=True) / "config.json"

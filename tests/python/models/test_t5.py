@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.models import converter
 from support.models import real_encoders as real
 from support.models import tiny_encoders as tiny
 from support.models.t5_replies import GOLDEN, assert_golden, assert_tiny
@@ -41,7 +42,7 @@ def test_real_greedy_text(name):
 
 
 def test_real_model_from_the_converter(tmp_path):
-    with Server(real.convert(download(real.FLAN), tmp_path / "m.gguf")) as server:
+    with Server(converter.convert(download(real.FLAN), tmp_path / "m.gguf")) as server:
         assert_real(server, real.FLAN)
 
 

@@ -1,11 +1,5 @@
 """The published encoders that tests run, and the texts that they are given."""
 
-import os
-import subprocess
-import sys
-
-import pytest
-
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 EMBEDDERS = [MINILM, MULTILINGUAL]
@@ -45,17 +39,3 @@ PROMPTS = [
     f"{PARAGRAPH} " * 5 + "Question: Why did the kelp go? Think step by step.",
 ]
 MAX_TOKENS = 80
-
-
-def convert(folder, path):
-    """With llama.cpp's convert_hf_to_gguf.py, which needs PyTorch."""
-    if "BATON_CONVERTER" not in os.environ:
-        pytest.skip("BATON_CONVERTER does not name convert_hf_to_gguf.py")
-    command = [os.environ["BATON_CONVERTER"], folder, "--outfile", path, "--outtype", "f32"]
-    done = subprocess.run(
-        [os.environ.get("BATON_CONVERTER_PYTHON", sys.executable), *command],
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr[-2000:]
-    return path

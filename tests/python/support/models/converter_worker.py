@@ -1,0 +1,53 @@
+"""Converts folders with the classes of llama.cpp's converter, for converter.py. A line of JSON on
+the input is a job, and the answer is a line with null or what went wrong."""
+
+import importlib
+import json
+import os
+import sys
+import traceback
+from pathlib import Path
+
+# The converter needs the gguf package that lies beside it.
+sys.path[:1] = [str(Path(sys.argv[1]) / "gguf-py"), sys.argv[1]]
+
+import gguf  # noqa: E402
+
+FUSIONS = {"fuse_qkv": "ATTN_QKV", "fuse_gate_up_exps": "FFN_GATE_UP_EXP"}
+
+
+def convert(folder, path, options, vocabulary):
+    """The option "fused" stands for every fusion that the architecture has."""
+
+    def write_vocabulary(converter):
+        """The converter knows only published vocabularies, so it is handed ours."""
+        for key, value in vocabulary.items():
+            if type(value) is int:
+                converter.gguf_writer.add_uint32(key, value)
+            else:
+                converter.gguf_writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+
+    config = json.loads((Path(folder) / "config.json").read_text())
+    base = importlib.import_module("conversion").get_model_class(config["architectures"][0])
+    members = {"set_vocab": write_vocabulary, "model_arch": base.model_arch}
+    if options.pop("fused", False):
+        known = {tensor.name for tensor in gguf.MODEL_TENSORS[base.model_arch]}
+        options |= {key: tensor in known for key, tensor in FUSIONS.items()}
+    own = type(base.__name__, (base,), members)
+    own(Path(folder), gguf.LlamaFileType.ALL_F32, Path(path), eager=True, **options).write()
+
+
+def main():
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    for line in sys.stdin:
+        failure = None
+        try:
+            convert(**json.loads(line))
+        except Exception:
+            failure = traceback.format_exc()
+        print(json.dumps(failure), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()
