@@ -6,6 +6,7 @@
 #include "compute/ops/attend_whole.h"
 #include "compute/ops/carry.h"
 #include "compute/ops/combine.h"
+#include "compute/ops/convolve.h"
 #include "compute/ops/delta.h"
 #include "compute/ops/embed.h"
 #include "compute/ops/experts.h"
@@ -25,4 +26,5 @@
     ROW(OP_ROUTE, route)               \
     ROW(OP_EXPERTS, experts)           \
     ROW(OP_DELTA, delta)               \
+    ROW(OP_CONVOLVE, convolve)         \
     ROW(OP_CARRY, carry)

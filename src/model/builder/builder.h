@@ -61,6 +61,9 @@ const weight *builder_tensor(builder *b, names name, uint32_t rows, uint32_t col
 bool builder_has_tensor(builder *b, names name);
 /* A matrix that is stored with a row for each input. */
 const weight *builder_transposed(builder *b, names name, uint32_t rows, uint32_t columns);
+/* A convolution's filters, stored with a row for each channel, as a row for each tap. The name is
+ * as for builder_tensor. */
+const weight *builder_filters(builder *b, names name, uint32_t channels, uint32_t taps);
 /* A vector that a folder stores less one, and GGUF as it is. */
 const weight *builder_gain_from_zero(builder *b, names name, uint32_t size);
 /* Tensors whose whole names match this shell pattern need not be used. */

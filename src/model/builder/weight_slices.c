@@ -50,3 +50,20 @@ void builder_share_out(builder *b, const weight *matrix, const weight *bias, pro
         first += rows;
     }
 }
+
+const weight *builder_filters(builder *b, names name, uint32_t channels, uint32_t taps)
+{
+    const weight *stored = builder_tensor(b, name, channels, taps);
+    if (stored && type_traits_of(stored->type)->block_values > 1)
+        source_fail(b->files, BATON_ERROR_UNSUPPORTED, "tensor %s is %s, and must not be quantised",
+                    stored->name, type_name(stored->type));
+    weight *by_tap = allocate_views(b, stored, 1);
+    if (!by_tap)
+        return NULL;
+    *by_tap = *stored;
+    by_tap->rows = taps;
+    by_tap->columns = channels;
+    by_tap->row_stride = type_bytes(stored->type, 1);
+    by_tap->column_stride = type_bytes(stored->type, taps);
+    return by_tap;
+}

@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "base/numeric.h"
+#include "support/convolving_tower.h"
 #include "support/encoder_tower.h"
 #include "support/mixture_tower.h"
 #include "support/recurrent_tower.h"
@@ -13,12 +14,13 @@
 #define WHOLE_TOWERS OP_KIND_COUNT
 
 static const uint64_t pinned[] = {
-    [OP_EMBED] = 0x37388f79ac822c38,   [OP_PROJECT] = 0x1c54f823d3e9b58c,
-    [OP_GATED] = 0x08d84e516cb00439,   [OP_COMBINE] = 0x963ef2fd506fae16,
-    [OP_ATTEND] = 0x4e50ef48242e9e51,  [OP_ATTEND_WHOLE] = 0x20ef8219538a6dbb,
-    [OP_POOL] = 0x7cac066766008ef5,    [OP_ROUTE] = 0x4dc869779915b0a2,
-    [OP_EXPERTS] = 0x5b7eb808f605c903, [OP_DELTA] = 0x81f7ef76d31bb24c,
-    [OP_CARRY] = 0x082f0982acd4b140,   [WHOLE_TOWERS] = 0xbb7352d49a46f6ec,
+    [OP_EMBED] = 0x37388f79ac822c38,     [OP_PROJECT] = 0x1c54f823d3e9b58c,
+    [OP_GATED] = 0x08d84e516cb00439,     [OP_COMBINE] = 0x963ef2fd506fae16,
+    [OP_ATTEND] = 0x4e50ef48242e9e51,    [OP_ATTEND_WHOLE] = 0x20ef8219538a6dbb,
+    [OP_POOL] = 0x7cac066766008ef5,      [OP_ROUTE] = 0x4dc869779915b0a2,
+    [OP_EXPERTS] = 0x5b7eb808f605c903,   [OP_DELTA] = 0x81f7ef76d31bb24c,
+    [OP_CONVOLVE] = 0xe4dc52870f2a79a9,  [OP_CARRY] = 0x082f0982acd4b140,
+    [WHOLE_TOWERS] = 0xbb7352d49a46f6ec,
 };
 
 enum {
@@ -102,6 +104,8 @@ static value_id output_of(const op *item)
         return item->experts.output;
     case OP_DELTA:
         return item->delta.output;
+    case OP_CONVOLVE:
+        return item->convolve.output;
     case OP_CARRY:
         return item->carry.output;
     case OP_KIND_COUNT:
@@ -140,6 +144,17 @@ static void ops_hash(scene *self, const tower *shape)
             op_hash(self, *shape, each->group, &each->ops.ops[i]);
     }
     tower_hash(self, shape, 2 * FEW_ROWS, &self->hashes[WHOLE_TOWERS]);
+}
+
+/* Of the tower's ops of one kind alone. */
+static void kind_hash(scene *self, const tower *shape, op_kind kind)
+{
+    for (const layer *each = shape->layers; each < shape->layers + shape->layer_count; each++) {
+        for (const op *item = each->ops.ops; item < each->ops.ops + each->ops.count; item++) {
+            if (item->kind == kind)
+                op_hash(self, *shape, each->group, item);
+        }
+    }
 }
 
 static void weight_types_hash(scene *self)
@@ -203,6 +218,7 @@ static bool device_matches(const char *device)
     delta_op delta = {
         .key_heads = 2, .value_heads = 4, .key_size = 20, .value_size = 72, .taps = 4};
     ops_hash(&self, recurrent_tower(&self.memory, &(random_source){2}, shape, delta));
+    kind_hash(&self, convolving_tower(&self.memory, &(random_source){2}, shape), OP_CONVOLVE);
     arena_free(&self.memory);
 
     bool same = true;

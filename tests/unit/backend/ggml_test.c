@@ -10,6 +10,7 @@
 
 #include "backend/module.h"
 #include "base/numeric.h"
+#include "support/convolving_tower.h"
 #include "support/encoder_tower.h"
 #include "support/mixture_tower.h"
 #include "support/recurrent_tower.h"
@@ -452,6 +453,13 @@ static void check_many_states(scene *self)
                  FLOAT_TOLERANCE);
 }
 
+static void check_convolutions(scene *self)
+{
+    tower_shape shape = {32, 48, 4, 2, 32, 40, FLOATS};
+    chunks_check(self, convolving_tower(&self->memory, &self->random, shape), HEAD_FOLLOWS,
+                 FLOAT_TOLERANCE);
+}
+
 /* ---- Whole inputs ---- */
 
 static void inputs_choose(scene *self, bool pools)
@@ -619,6 +627,7 @@ static const test_case cases[] = {
     {"recurrence", check_recurrence, true},
     {"heads that take turns", check_heads_that_take_turns, false},
     {"many states", check_many_states, false},
+    {"convolutions", check_convolutions, false},
     {"pooling", check_pooling, false},
     {"windowed encoder", check_windowed_encoder, false},
     {"encoder and decoder", check_encoder_and_decoder, false},

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/numeric.h"
+#include "support/convolving_tower.h"
 #include "support/recurrent_tower.h"
 
 enum {
@@ -40,12 +41,16 @@ static void *take(scene *self, size_t count, size_t size)
     return taken;
 }
 
+/* After the delta nets' shapes comes the tower of convolutions. */
 static void scene_open(scene *self, size_t index)
 {
     *self = (scene){.random = {index}};
     tower_shape shape = {WIDTH, 40, 4, 2, 12, VOCABULARY, .types = {TYPE_F32, TYPE_F32, TYPE_F32}};
-    self->model = *(index == 1 ? many_states_tower : recurrent_tower)(&self->memory, &self->random,
-                                                                      shape, shapes[index]);
+    if (index == COUNT_OF(shapes))
+        self->model = *convolving_tower(&self->memory, &self->random, shape);
+    else
+        self->model = *(index == 1 ? many_states_tower : recurrent_tower)(
+            &self->memory, &self->random, shape, shapes[index]);
     for (size_t i = 0; i < (size_t)SEQUENCES * LENGTH; i++)
         self->tokens[i / LENGTH][i % LENGTH] = (baton_token)random_below(&self->random, VOCABULARY);
 }
@@ -119,7 +124,7 @@ static const char *only_device;
 
 static void for_each_case(void (*check)(scene *self, const char *device))
 {
-    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+    for (size_t i = 0; i <= COUNT_OF(shapes); i++) {
         for (size_t index = 0; backend_device(index); index++) {
             if (only_device && strcmp(only_device, backend_device(index)) != 0)
                 continue;

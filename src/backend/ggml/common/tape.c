@@ -76,6 +76,12 @@ static void list_span(listing *list, list_kind kind)
         for (uint32_t place = 0; place < cuts.places; place++)
             list_timeline(list, place, history + 1);
         break;
+    case LIST_ROW_WINDOWS:
+        for (uint32_t place = replayed; place < cuts.places; place++) {
+            for (uint32_t age = 0; age <= history; age++)
+                list_timeline(list, history + place - age, 1);
+        }
+        break;
     case LIST_OWN_PLACES:
         for (uint32_t row = 0; row < span->rows; row++)
             list_add(list, list->first_place + replayed + row);

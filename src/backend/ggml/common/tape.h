@@ -15,6 +15,7 @@ typedef enum {
     LIST_DESTINATION, /* ...and where. */
     LIST_PREVIOUS,    /* For each of the step's rows, the one before it. */
     LIST_WINDOWS,     /* For each place, its history and itself. */
+    LIST_ROW_WINDOWS, /* For each of the step's rows, itself and then its history, backwards. */
     LIST_OWN_PLACES,  /* For each of the step's rows, its number among the places. */
     LIST_GUESS_READ,
     LIST_GUESS_KEPT,

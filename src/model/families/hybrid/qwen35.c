@@ -140,22 +140,6 @@ static const weight *read_floats(builder *b, names name, uint32_t rows, uint32_t
     return found;
 }
 
-/* The files have a row for each channel. */
-static const weight *read_filters(builder *b, uint32_t channels, uint32_t taps)
-{
-    const weight *stored =
-        read_floats(b, NAMES("linear_attn.conv1d.weight", "ssm_conv1d.weight"), channels, taps);
-    weight *by_tap = source_need(b->files, arena_alloc(&b->files->memory, 1, sizeof *by_tap));
-    if (b->files->failed)
-        return NULL;
-    *by_tap = *stored;
-    by_tap->rows = taps;
-    by_tap->columns = channels;
-    by_tap->row_stride = type_bytes(stored->type, 1);
-    by_tap->column_stride = type_bytes(stored->type, taps);
-    return by_tap;
-}
-
 static void emit_delta(const hybrid *h)
 {
     static const names inputs[] = {{"linear_attn.in_proj_qkv", "attn_qkv"},
@@ -168,7 +152,8 @@ static void emit_delta(const hybrid *h)
     row_norm norm = decoder_norm(d, NAMES("input_layernorm", "attn_norm"), d->width);
     emit_pair(h, norm, inputs, "attn_qkv_gate", delta.mixed, delta.gate);
     emit_pair(h, norm, gates, "ssm_beta_alpha", delta.strengths, delta.decays);
-    delta.filters = read_filters(b, b->model->tower.value_widths[delta.mixed], delta.taps);
+    delta.filters = builder_filters(b, NAMES("linear_attn.conv1d.weight", "ssm_conv1d.weight"),
+                                    b->model->tower.value_widths[delta.mixed], delta.taps);
     delta.decay_biases =
         read_floats(b, NAMES("linear_attn.dt_bias", "ssm_dt.bias"), 1, delta.value_heads);
     delta.rates = read_floats(b, NAMES("linear_attn.A_log", "ssm_a"), 1, delta.value_heads);
