@@ -5,6 +5,8 @@
  * kernels use the same constants. */
 #pragma once
 
+#include <math.h>
+
 #include "base/numeric.h"
 
 #define EXP_LOWEST (-87.0f)
@@ -31,4 +33,15 @@ static inline float exp_f32(float x)
     sum = sum * r + 1.0f;
     float result = sum * float_from_bits((float_to_bits(shifted) + 127) << 23);
     return x < EXP_LOWEST ? 0.0f : result;
+}
+
+/* log(1 + exp(x)), by the series of atanh, since the C library's logarithm varies. */
+static inline float softplus_f32(float x)
+{
+    float small = exp_f32(-fabsf(x));
+    float ratio = small / (2 + small);
+    float sum = 0;
+    for (int power = 15; power > 0; power -= 2)
+        sum = sum * ratio * ratio + 1 / (float)power;
+    return (x > 0 ? x : 0) + 2 * ratio * sum;
 }

@@ -113,3 +113,22 @@ const tower *mixture_tower(arena *memory, uint64_t seed, tower_shape shape, uint
     made->layers = layers;
     return made;
 }
+
+route_op random_route(arena *memory, random_source *random)
+{
+    route_op route = {.ids = 1, .shares = 2};
+    uint32_t size = 1 + random_below(random, 9);
+    route.groups = 1 + random_below(random, 5);
+    route.groups_chosen = 1 + random_below(random, route.groups);
+    route.count = route.groups * size;
+    route.chosen = 1 + random_below(random, route.groups_chosen * size);
+    route.affinity = random_below(random, AFFINITY_ROOT_SOFTPLUS + 1);
+    route.renormalise = random_below(random, 2);
+    route.scale = 2.5f * (float)random_below(random, 2);
+    if (route.affinity == AFFINITY_SOFTMAX)
+        return route;
+    route.epsilon = 0.01f;
+    if (random_below(random, 3))
+        route.bias = random_weight(memory, random, TYPE_F32, 1, route.count, 1);
+    return route;
+}

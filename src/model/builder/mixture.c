@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "base/numeric.h"
+
 #define MAX_STEM_BYTES 64
 #define FUSED_IN_GGUF "ffn_gate_up_exps.weight"
 
@@ -11,6 +13,21 @@ const mixture_style usual_mixture = {
     .parts = {"gate_proj", "up_proj", "down_proj"},
     .hidden_width = {"moe_intermediate_size", "expert_feed_forward_length"},
     .renormalise = true,
+    .shared = "mlp.shared_expert",
+    .shared_is_gated = true,
+};
+
+const mixture_style sigmoid_mixture = {
+    .router = {"mlp.gate.weight", "ffn_gate_inp.weight"},
+    .experts = "mlp.experts",
+    .parts = {"gate_proj", "up_proj", "down_proj"},
+    .hidden_width = {"moe_intermediate_size", "expert_feed_forward_length"},
+    .renormalise = true,
+    .affinity = AFFINITY_SIGMOID,
+    .epsilon = 1e-20f,
+    .reads_routing = true,
+    .choice_bias = {"mlp.gate.e_score_correction_bias", "exp_probs_b.bias"},
+    .shared = "mlp.shared_experts",
 };
 
 /* Where configs have two names for a setting. */
@@ -21,18 +38,78 @@ static names spelling(const source *files, names usual, const char *other)
                : NAMES(other, NULL);
 }
 
+static affinity_kind read_affinity(source *files, affinity_kind usual)
+{
+    static const struct {
+        const char *name;
+        uint32_t number; /* GGUF's; 0 there leaves it to the family. */
+    } kinds[] = {[AFFINITY_SOFTMAX] = {"softmax", 1},
+                 [AFFINITY_SIGMOID] = {"sigmoid", 2},
+                 [AFFINITY_ROOT_SOFTPLUS] = {"sqrtsoftplus", 4}};
+    const char *name = source_string(files, NAMES("scoring_func", NULL), "");
+    uint32_t number = source_count(files, NAMES(NULL, "expert_gating_func"), 0, 0, UINT32_MAX);
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (number == kinds[i].number || strcmp(name, kinds[i].name) == 0)
+            return (affinity_kind)i;
+    }
+    names key = NAMES("scoring_func", "expert_gating_func");
+    if (number != 0 || *name)
+        source_fail(files, BATON_ERROR_UNSUPPORTED,
+                    "%s is %.60s, and baton routes by softmax, sigmoid or sqrtsoftplus",
+                    source_name(files, key), json_object_get_string(source_setting(files, key)));
+    return usual;
+}
+
+static void read_routing(source *files, route_op *route)
+{
+    route->affinity = read_affinity(files, route->affinity);
+    route->renormalise =
+        source_flag(files, NAMES("norm_topk_prob", "expert_weights_norm"), route->renormalise);
+    route->scale = (float)source_number(
+        files, NAMES("routed_scaling_factor", "expert_weights_scale"), 0, 0, 1e6);
+    uint32_t groups =
+        source_count(files, NAMES("n_group", "expert_group_count"), 1, 0, route->count);
+    uint32_t chosen =
+        source_count(files, NAMES("topk_group", "expert_group_used_count"), groups, 0, MAX_EXPERTS);
+    if (groups <= 1 || chosen == groups)
+        return;
+    if (route->count % groups != 0 || chosen > groups ||
+        route->count / groups * chosen < route->chosen)
+        source_fail(files, BATON_ERROR_MODEL,
+                    "%u of %u experts cannot be chosen from %u of %u equal groups", route->chosen,
+                    route->count, chosen, groups);
+    route->groups = groups;
+    route->groups_chosen = chosen;
+}
+
+static route_op read_route(builder *b, const mixture_style *style)
+{
+    source *files = b->files;
+    names count = spelling(files, NAMES("num_local_experts", "expert_count"), "num_experts");
+    count = spelling(files, count, "n_routed_experts");
+    names chosen =
+        spelling(files, NAMES("num_experts_per_tok", "expert_used_count"), "top_k_experts");
+    route_op route = {.count = source_count(files, count, 0, 1, MAX_EXPERTS),
+                      .affinity = style->affinity,
+                      .renormalise = style->renormalise};
+    route.chosen = source_count(files, chosen, 0, 1, route.count);
+    if (style->reads_routing)
+        read_routing(files, &route);
+    if (route.affinity == AFFINITY_SOFTMAX)
+        return route;
+    route.epsilon = style->epsilon;
+    if (source_name(files, style->choice_bias) && builder_has_tensor(b, style->choice_bias))
+        route.bias = builder_tensor(b, style->choice_bias, 1, route.count);
+    return route;
+}
+
 /* The router is never quantised on load: a small error there changes which experts run. */
 mixture_ops mixture_emit_router(const decoder *d, const mixture_style *style, row_norm norm,
                                 names bias)
 {
     builder *b = d->builder;
     source *files = b->files;
-    names count = spelling(files, NAMES("num_local_experts", "expert_count"), "num_experts");
-    names chosen =
-        spelling(files, NAMES("num_experts_per_tok", "expert_used_count"), "top_k_experts");
-    route_op route = {.count = source_count(files, count, 0, 1, MAX_EXPERTS),
-                      .renormalise = style->renormalise};
-    route.chosen = source_count(files, chosen, 0, 1, route.count);
+    route_op route = read_route(b, style);
     route.scores = builder_scratch(b, "scores", route.count);
     route.ids = builder_scratch(b, "expert ids", route.chosen);
     route.shares = builder_scratch(b, "expert shares", route.chosen);
@@ -112,17 +189,20 @@ void mixture_read_experts(const decoder *d, const mixture_style *style, experts_
         builder_stack(b, NAMES(down, "ffn_down_exps.weight"), STACK_PLAIN, count, d->width, hidden);
 }
 
-static const feed_forward_names shared_parts = {{"mlp.shared_expert.gate_proj", "ffn_gate_shexp"},
-                                                {"mlp.shared_expert.up_proj", "ffn_up_shexp"},
-                                                {"mlp.shared_expert.down_proj", "ffn_down_shexp"}};
+/* The settings give its width, or how many experts' worth it is. */
+static uint32_t shared_width(const decoder *d, const mixture_style *style)
+{
+    source *files = d->builder->files;
+    names width = NAMES("shared_expert_intermediate_size", "expert_shared_feed_forward_length");
+    uint64_t count =
+        source_count(files, NAMES("n_shared_experts", "expert_shared_count"), 1, 0, MAX_EXPERTS);
+    uint64_t usual = MIN(count * mixture_hidden_width(d, style), BUILDER_MAX_WIDTH);
+    return source_count(files, width, (uint32_t)usual, 1, BUILDER_MAX_WIDTH);
+}
 
-/* All but its way down, which has to wait until the others have read the stream. */
-static value_id emit_shared_expert(const decoder *d, row_norm norm)
+static void emit_shared_gate(const decoder *d, row_norm norm, value_id hidden)
 {
     builder *b = d->builder;
-    names width = NAMES("shared_expert_intermediate_size", "expert_shared_feed_forward_length");
-    value_id hidden = decoder_emit_gated(d, &shared_parts, norm,
-                                         source_count(b->files, width, 0, 1, BUILDER_MAX_WIDTH));
     names name = NAMES("mlp.shared_expert_gate.weight", "ffn_gate_inp_shexp.weight");
     projection share = {.matrix = builder_tensor(b, name, 1, d->width),
                         .output = builder_scratch(b, "share", 1),
@@ -132,16 +212,24 @@ static value_id emit_shared_expert(const decoder *d, row_norm norm)
     combine_op weigh = {
         .input = hidden, .join = JOIN_MULTIPLY, .operand = share.output, .output = hidden};
     builder_emit(b, (op){.kind = OP_COMBINE, .combine = weigh});
-    return hidden;
 }
 
+/* The shared expert's way down has to wait until the others have read the stream. */
 void mixture_emit(const decoder *d, const mixture_style *style, row_norm norm)
 {
+    char stems[COUNT_OF(style->parts)][MAX_STEM_BYTES];
+    for (size_t i = 0; i < COUNT_OF(stems); i++)
+        snprintf(stems[i], sizeof stems[i], "%s.%s", style->shared ? style->shared : "",
+                 style->parts[i]);
+    feed_forward_names parts = {
+        {stems[0], "ffn_gate_shexp"}, {stems[1], "ffn_up_shexp"}, {stems[2], "ffn_down_shexp"}};
     mixture_ops ops = mixture_emit_router(d, style, norm, NAMES(NULL, NULL));
     mixture_read_experts(d, style, &ops.experts);
-    bool has_shared = builder_has(d->builder, shared_parts.gate);
-    value_id shared = has_shared ? emit_shared_expert(d, norm) : 0;
+    bool has_shared = style->shared && builder_has(d->builder, parts.gate);
+    value_id shared = has_shared ? decoder_emit_gated(d, &parts, norm, shared_width(d, style)) : 0;
+    if (has_shared && style->shared_is_gated)
+        emit_shared_gate(d, norm, shared);
     mixture_emit_ops(d, ops);
     if (has_shared)
-        decoder_emit_projection(d, shared_parts.down, shared, VALUE_STREAM, false);
+        decoder_emit_projection(d, parts.down, shared, VALUE_STREAM, false);
 }

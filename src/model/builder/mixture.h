@@ -9,11 +9,21 @@ typedef struct {
     /* What each expert's gate, up and down are called, if a folder has them one by one. */
     const char *parts[3];
     names hidden_width;
-    bool renormalise; /* As in route_op. */
+    /* These three are as in route_op. */
+    bool renormalise;
+    affinity_kind affinity;
+    float epsilon;
+    /* The settings may change the first two, and give groups and a scale. */
+    bool reads_routing;
+    names choice_bias;    /* With its ending. It is used if it is there. */
+    const char *shared;   /* What a folder's shared expert lies under. */
+    bool shared_is_gated; /* The sigmoid of one more score is its share. */
 } mixture_style;
 
 /* Qwen's, in which the shares add up to one. */
 extern const mixture_style usual_mixture;
+/* DeepSeek-V3's, with sigmoids and a bias. */
+extern const mixture_style sigmoid_mixture;
 
 typedef struct {
     route_op route;
@@ -28,6 +38,5 @@ void mixture_emit_ops(const decoder *d, mixture_ops ops);
 uint32_t mixture_hidden_width(const decoder *d, const mixture_style *style);
 void mixture_read_experts(const decoder *d, const mixture_style *style, experts_op *experts);
 
-/* The whole block. If the layer has a shared expert, every row also goes through that, and the
- * sigmoid of one more score is its share. */
+/* The whole block. If the layer has a shared expert, every row also goes through that. */
 void mixture_emit(const decoder *d, const mixture_style *style, row_norm norm);

@@ -31,17 +31,6 @@ typedef struct {
     delta_job job;
 } head_task;
 
-/* log(1 + exp(x)), by the series of atanh, since the C library's logarithm varies. */
-static float softplus(float x)
-{
-    float small = exp_f32(-fabsf(x));
-    float ratio = small / (2 + small);
-    float sum = 0;
-    for (int power = 15; power > 0; power -= 2)
-        sum = sum * ratio * ratio + 1 / (float)power;
-    return (x > 0 ? x : 0) + 2 * ratio * sum;
-}
-
 static void input_gather(head_task *task, recurrent_place place, uint32_t index)
 {
     const delta_call *call = task->call;
@@ -67,7 +56,8 @@ static void input_gather(head_task *task, recurrent_place place, uint32_t index)
         memcpy(place.record + width, gates, sizeof gates);
     }
     task->strengths[index] = 1 / (1 + exp_f32(-gates[0]));
-    task->decays[index] = exp_f32(task->rate * softplus(gates[1] + call->decay_biases[task->head]));
+    task->decays[index] =
+        exp_f32(task->rate * softplus_f32(gates[1] + call->decay_biases[task->head]));
 }
 
 static void output_write(const head_task *task, size_t row, uint32_t index)
