@@ -16,6 +16,7 @@ import numpy as np
 
 Kind = gguf.GGMLQuantizationType
 DELTA_KEY_HEADS, DELTA_SIZE, DELTA_TAPS = 16, 128, 4
+CONVOLUTION_TAPS = 3
 PATTERN_BYTES = 16 << 20  # A larger tensor repeats itself.
 
 
@@ -36,6 +37,10 @@ class Shape:
     window: int = 0
     full_every: int = 1
     delta_heads: int = 0  # With these, the layers that are not full are gated delta nets.
+    attending: tuple[int, ...] = ()  # If any are listed, the other layers are short convolutions.
+
+    def convolves(self, layer: int) -> bool:
+        return bool(self.attending) and layer not in self.attending
 
     def slides(self, layer: int) -> bool:
         return (layer + 1) % self.full_every != 0
@@ -50,6 +55,9 @@ SHAPES = {
     ),
     "qwen3.5-4b": Shape(
         "qwen35", "Q4_K_M", 32, 2560, 9216, 16, 4, 256, 248320, True, full_every=4, delta_heads=32
+    ),
+    "lfm2-1.2b": Shape(
+        "lfm2", "Q4_K_M", 16, 2048, 8192, 32, 8, 64, 65536, True, attending=(2, 5, 8, 10, 12, 14)
     ),
     "gpt-oss-20b": Shape(
         "gpt-oss", "MXFP4", 24, 2880, 2880, 64, 8, 64, 201088, False, 32, 4, 128, 2
@@ -90,6 +98,12 @@ def delta_tensors(shape: Shape, usual: Kind, sensitive: Kind) -> Iterator[Tensor
     yield Tensor("ssm_out.weight", (shape.width, values), usual, 0.1)
 
 
+def convolution_tensors(shape: Shape, usual: Kind) -> Iterator[Tensor]:
+    yield Tensor("shortconv.in_proj.weight", (3 * shape.width, shape.width), usual)
+    yield Tensor("shortconv.conv.weight", (shape.width, CONVOLUTION_TAPS))
+    yield Tensor("shortconv.out_proj.weight", (shape.width, shape.width), usual, 0.1)
+
+
 def layer_tensors(shape: Shape, layer: int) -> Iterator[Tensor]:
     """What goes back to the stream is small, so that tokens stay distinct and spread over the
     experts."""
@@ -101,7 +115,7 @@ def layer_tensors(shape: Shape, layer: int) -> Iterator[Tensor]:
     attention = Kind.Q8_0 if is_oss else usual
     stack, ending = ((shape.experts,), "_exps") if shape.experts else ((), "")
     is_hybrid = shape.delta_heads > 0
-    attends = not (is_hybrid and shape.slides(layer))
+    attends = not (is_hybrid and shape.slides(layer)) and not shape.convolves(layer)
     attention_matrices = [
         Tensor("attn_q", (2 * queries if is_hybrid else queries, width), attention),
         Tensor("attn_k", (keys, width), attention),
@@ -125,6 +139,8 @@ def layer_tensors(shape: Shape, layer: int) -> Iterator[Tensor]:
         yield Tensor("attn_sinks.weight", (shape.heads,))
     elif attends:
         yield from (Tensor(f"attn_{part}_norm.weight", (shape.head_size,)) for part in "qk")
+    elif shape.convolves(layer):
+        yield from convolution_tensors(shape, usual)
     else:
         yield from delta_tensors(shape, usual, sensitive)
 
@@ -134,7 +150,8 @@ def tensors(shape: Shape) -> Iterator[Tensor]:
     head = Kind.Q6_K if shape.width % 256 == 0 else Kind.Q8_0
     embedding = head if shape.tied or head == Kind.Q8_0 else Kind.Q4_K
     yield Tensor("token_embd.weight", table, embedding, math.sqrt(shape.width))
-    yield Tensor("output_norm.weight", (shape.width,))
+    final_norm = "token_embd_norm" if shape.architecture == "lfm2" else "output_norm"
+    yield Tensor(f"{final_norm}.weight", (shape.width,))
     if not shape.tied:
         yield Tensor("output.weight", table, head)
     for layer in range(shape.layers):
@@ -180,13 +197,16 @@ def write(shape: Shape, path: Path) -> None:
     writer.add_embedding_length(shape.width)
     writer.add_feed_forward_length(shape.hidden)
     writer.add_head_count(shape.heads)
-    writer.add_head_count_kv(shape.kv_heads)
+    kv_heads = [0 if shape.convolves(i) else shape.kv_heads for i in range(shape.layers)]
+    writer.add_head_count_kv(kv_heads if shape.attending else shape.kv_heads)
     writer.add_key_length(shape.head_size)
     writer.add_value_length(shape.head_size)
     writer.add_layer_norm_rms_eps(1e-6)
     writer.add_rope_freq_base(1e6)
     if shape.window:
         writer.add_sliding_window(shape.window)
+    if shape.attending:
+        writer.add_shortconv_l_cache(CONVOLUTION_TAPS)
     if shape.experts:
         writer.add_expert_count(shape.experts)
         writer.add_expert_used_count(shape.chosen)
@@ -224,6 +244,7 @@ def describe(shape: Shape, context: int) -> str:
         if shape.tied or name != "token_embd.weight"
     )
     attending = shape.layers // shape.full_every if shape.delta_heads else shape.layers
+    attending -= sum(map(shape.convolves, range(shape.layers)))
     kv_bytes = attending * context * shape.kv_heads * shape.head_size * 4
     whole, part, kv = (f"{size / 2**30:.2f} GiB" for size in (sum(sizes.values()), read, kv_bytes))
     return (

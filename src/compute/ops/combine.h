@@ -16,7 +16,7 @@ typedef struct {
     row_norm norm;
     activation activation;
     join_kind join;
-    value_id operand; /* As wide as the others, or one number for the whole row. */
+    value_id operand; /* A number for each element, or for each of some equal parts of the row. */
     float scale;      /* 0 for none. */
     value_id output;
 } combine_op;

@@ -83,7 +83,7 @@ static void find_language_model(decoder *d)
 
 bool decoder_open(decoder *d, builder *b, const decoder_style *style)
 {
-    *d = (decoder){.builder = b, .style = *style};
+    *d = (decoder){.builder = b, .style = *style, .final_norm = {"norm", "output_norm"}};
     read_settings(d);
     find_language_model(d);
     builder_value(b, d->width);
@@ -214,19 +214,24 @@ static void read_qkv(const decoder *d, project_op *qkv)
     }
 }
 
+void decoder_emit_qkv(const decoder *d, const attend_op *attend, row_norm norm)
+{
+    project_op qkv = {
+        .input = VALUE_STREAM,
+        .norm = norm,
+        .part_count = attend->shares_kv              ? 1
+                      : attend->value == attend->key ? 2
+                                                     : 3,
+        .parts = {{.output = attend->query}, {.output = attend->key}, {.output = attend->value}}};
+    read_qkv(d, &qkv);
+    builder_emit(d->builder, (op){.kind = OP_PROJECT, .project = qkv});
+}
+
 void decoder_emit_attention(const decoder *d, attend_op attend, value_id output)
 {
     builder *b = d->builder;
     bool keys_are_values = attend.value == attend.key && !attend.shares_kv;
-    project_op qkv = {
-        .input = VALUE_STREAM,
-        .norm = decoder_norm(d, NAMES("input_layernorm", "attn_norm"), d->width),
-        .part_count = attend.shares_kv  ? 1
-                      : keys_are_values ? 2
-                                        : 3,
-        .parts = {{.output = attend.query}, {.output = attend.key}, {.output = attend.value}}};
-    read_qkv(d, &qkv);
-    builder_emit(b, (op){.kind = OP_PROJECT, .project = qkv});
+    decoder_emit_qkv(d, &attend, decoder_norm(d, NAMES("input_layernorm", "attn_norm"), d->width));
     if (keys_are_values) {
         attend.value = builder_scratch(b, "value", width_of(d, attend.key));
         builder_emit(
@@ -321,7 +326,7 @@ void decoder_emit_head(decoder *d, float logit_cap)
     builder *b = d->builder;
     tower *built = &b->model->tower;
     if (b->files->embedding.summary != SUMMARY_NONE) {
-        embedder_end_decoder(b, decoder_norm(d, NAMES("norm", "output_norm"), d->width));
+        embedder_end_decoder(b, decoder_norm(d, d->final_norm, d->width));
         return;
     }
     built->result = builder_value(b, d->table->rows);
@@ -330,7 +335,7 @@ void decoder_emit_head(decoder *d, float logit_cap)
         .output = built->result,
         .activation = {logit_cap != 0 ? ACTIVATION_SOFT_CAP : ACTIVATION_NONE, logit_cap}};
     project_op head = {.input = VALUE_STREAM,
-                       .norm = decoder_norm(d, NAMES("norm", "output_norm"), d->width),
+                       .norm = decoder_norm(d, d->final_norm, d->width),
                        .part_count = 1,
                        .parts = {logits}};
     if (d->stream_is_normed)

@@ -36,6 +36,7 @@ struct decoder {
     activation activation;
     const char *head_prefix; /* What a folder has in front of lm_head. */
     const weight *table;
+    names final_norm;
     bool stream_is_normed; /* The last layer applies the final norm, so the head does not. */
 };
 
@@ -74,6 +75,8 @@ attend_op decoder_shape_attention(const decoder *d, uint32_t heads, uint32_t kv_
                                   uint32_t head_size);
 /* The same from the settings, and with their RoPE. */
 attend_op decoder_read_attention(const decoder *d);
+/* The queries, keys and values, from this norm of the stream. */
+void decoder_emit_qkv(const decoder *d, const attend_op *attend, row_norm norm);
 /* From the stream's norm to the output matrix. Where `attend.value` is `attend.key`, the keys serve
  * as the values too. */
 void decoder_emit_attention(const decoder *d, attend_op attend, value_id output);

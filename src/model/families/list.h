@@ -19,6 +19,9 @@ FAMILY(gpt2)
 /* hybrid/: some layers keep a recurrent state. */
 FAMILY(qwen35)
 FAMILY(qwen35_moe)
+FAMILY(lfm2)
+FAMILY(lfm2_moe)
+FAMILY(lfm3)
 
 /* encoder/: inputs are read both ways. */
 FAMILY(bert)

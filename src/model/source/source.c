@@ -242,6 +242,16 @@ bool source_flag(source *files, names key, bool fallback)
     return value ? json_object_get_boolean(value) : fallback;
 }
 
+bool source_lists(source *files, names key, uint32_t index, bool fallback)
+{
+    json_object *list = read_typed(files, key, json_type_array, "a list");
+    for (size_t i = 0; list && i < json_object_array_length(list); i++) {
+        if (number_in_range(json_object_array_get_idx(list, i), (number_range){index, index, true}))
+            return true;
+    }
+    return !list && fallback;
+}
+
 const char *source_string(source *files, names key, const char *fallback)
 {
     json_object *value = read_typed(files, key, json_type_string, "a string");

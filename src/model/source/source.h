@@ -89,6 +89,8 @@ uint32_t source_count(source *files, names key, uint32_t fallback, uint32_t leas
 /* The setting may also be a list, with a number for each layer. */
 uint32_t source_layer_count(source *files, names key, uint32_t index, uint32_t fallback,
                             uint32_t least, uint32_t most);
+/* Whether a list of layers' numbers has this one. */
+bool source_lists(source *files, names key, uint32_t index, bool fallback);
 double source_number(source *files, names key, double fallback, double least, double most);
 bool source_flag(source *files, names key, bool fallback);
 const char *source_string(source *files, names key, const char *fallback);

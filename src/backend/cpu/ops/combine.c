@@ -10,6 +10,15 @@ typedef struct {
     loaded_norm norm;
 } combine_call;
 
+static inline void join_floats(join_kind join, float *restrict values, const float *operand,
+                               size_t stride, size_t count)
+{
+    for (size_t i = 0; join == JOIN_ADD && i < count; i++)
+        values[i] += operand[i * stride];
+    for (size_t i = 0; join == JOIN_MULTIPLY && i < count; i++)
+        values[i] *= operand[i * stride];
+}
+
 static void combine_row(const void *context, uint32_t row, uint32_t worker)
 {
     const combine_call *call = context;
@@ -25,11 +34,11 @@ static void combine_row(const void *context, uint32_t row, uint32_t worker)
     space->kernels->activate(combine->activation, values, round_up(width, PANEL_MAX_ROWS));
 
     const float *operand = workspace_row(space, combine->operand, row);
-    size_t stride = space->widths[combine->operand] > 1;
-    for (size_t i = 0; combine->join == JOIN_ADD && i < width; i++)
-        values[i] += operand[i * stride];
-    for (size_t i = 0; combine->join == JOIN_MULTIPLY && i < width; i++)
-        values[i] *= operand[i * stride];
+    size_t parts = space->widths[combine->operand];
+    if (parts == width)
+        join_floats(combine->join, values, operand, 1, width);
+    for (size_t i = 0; combine->join != JOIN_NONE && parts < width && i < parts; i++)
+        join_floats(combine->join, values + i * (width / parts), operand + i, 0, width / parts);
     scale_floats(values, combine->scale, width);
     memcpy(workspace_row(space, combine->output, row), values, width * sizeof *values);
 }

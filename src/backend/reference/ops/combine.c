@@ -9,7 +9,7 @@ static void run_row(reference *self, const op *current, uint32_t row)
     for (uint32_t i = 0; i < widths[combine->output]; i++) {
         double value = reference_activate(combine->activation, self->normed[i]);
         if (combine->join != JOIN_NONE) {
-            double other = operand[widths[combine->operand] > 1 ? i : 0];
+            double other = operand[i / (widths[combine->output] / widths[combine->operand])];
             value = combine->join == JOIN_ADD ? value + other : value * other;
         }
         value_row(self, combine->output, row)[i] = (float)scaled(value, combine->scale);
