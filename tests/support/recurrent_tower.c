@@ -99,3 +99,30 @@ const tower *many_states_tower(arena *memory, random_source *random, tower_shape
     ((layer *)plain->layers)[1].ops = ops_keep(&(maker){memory, random, NULL}, ops, count);
     return plain;
 }
+
+const tower *scan_tower(arena *memory, random_source *random, tower_shape shape, scan_op scan)
+{
+    delta_op delta = {.key_heads = 1, .value_heads = 1, .key_size = 1, .value_size = 1, .taps = 2};
+    maker self = {memory, random, (tower *)recurrent_tower(memory, random, shape, delta)};
+    uint32_t width = (uint32_t)scan_width(&scan);
+    scan.mixed = value_add(self.model, (uint32_t)scan_channels(&scan));
+    scan.steps = value_add(self.model, scan.heads);
+    scan.gate = value_add(self.model, width);
+    scan.output = value_add(self.model, width);
+    scan.step_biases = floats(&self, 1, scan.heads, 3);
+    scan.skips = floats(&self, 1, scan.heads, 3);
+    scan.rates = floats(&self, 1, scan.heads, 1);
+    for (uint32_t head = 0; head < scan.heads; head++) {
+        float rate = scan.rates_are_logs ? (float)head - 4 : -(float)(1 + head * head) / 64;
+        memcpy((char *)scan.rates->data + head * sizeof rate, &rate, sizeof rate);
+    }
+    if (scan.norm.kind != NORM_NONE)
+        scan.norm.gain = floats(&self, scan.groups, width / scan.groups, 2);
+    op ops[5];
+    for (uint32_t i = 0; i < 3; i++)
+        ops[i] = project(&self, VALUE_STREAM, scan.mixed + i);
+    ops[3] = (op){OP_SCAN, .scan = scan};
+    ops[4] = project(&self, scan.output, VALUE_STREAM);
+    ((layer *)self.model->layers)[0].ops = ops_keep(&self, ops, COUNT_OF(ops));
+    return self.model;
+}

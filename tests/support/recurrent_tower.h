@@ -10,3 +10,5 @@ const tower *recurrent_tower(arena *memory, random_source *random, tower_shape s
 /* The same, but its middle layer has a delta net, a carry and two kinds of keys and values. */
 const tower *many_states_tower(arena *memory, random_source *random, tower_shape shape,
                                delta_op delta);
+/* A recurrent_tower with a scan of the sizes of `scan` in place of the delta net. */
+const tower *scan_tower(arena *memory, random_source *random, tower_shape shape, scan_op scan);

@@ -14,6 +14,7 @@
 #include "compute/ops/pool.h"
 #include "compute/ops/project.h"
 #include "compute/ops/route.h"
+#include "compute/ops/scan.h"
 
 #define OP_TABLE(ROW)                  \
     ROW(OP_EMBED, embed)               \
@@ -25,6 +26,7 @@
     ROW(OP_POOL, pool)                 \
     ROW(OP_ROUTE, route)               \
     ROW(OP_EXPERTS, experts)           \
+    ROW(OP_SCAN, scan)                 \
     ROW(OP_DELTA, delta)               \
     ROW(OP_CONVOLVE, convolve)         \
     ROW(OP_CARRY, carry)

@@ -20,7 +20,7 @@ static const uint64_t pinned[] = {
     [OP_POOL] = 0x7cac066766008ef5,      [OP_ROUTE] = 0x4dc869779915b0a2,
     [OP_EXPERTS] = 0x5b7eb808f605c903,   [OP_DELTA] = 0x81f7ef76d31bb24c,
     [OP_CONVOLVE] = 0xe4dc52870f2a79a9,  [OP_CARRY] = 0x082f0982acd4b140,
-    [WHOLE_TOWERS] = 0xbb7352d49a46f6ec,
+    [WHOLE_TOWERS] = 0xbb7352d49a46f6ec, [OP_SCAN] = 0x0e07d6a895180b1d,
 };
 
 enum {
@@ -102,6 +102,8 @@ static value_id output_of(const op *item)
         return item->route.shares;
     case OP_EXPERTS:
         return item->experts.output;
+    case OP_SCAN:
+        return item->scan.output;
     case OP_DELTA:
         return item->delta.output;
     case OP_CONVOLVE:
@@ -191,6 +193,16 @@ static void activations_hash(scene *self)
     }
 }
 
+static void scan_hash(scene *self)
+{
+    scan_op scan = {.heads = 4, .head_size = 21, .groups = 2, .state_size = 12};
+    scan.rates_are_logs = true;
+    scan.norm = (row_norm){NORM_RMS, .epsilon = 1e-5f};
+    tower_shape shape = {32, 32, 2, 1, 16, VOCABULARY, 0, true, FLOATS};
+    const tower *model = scan_tower(&self->memory, &(random_source){2}, shape, scan);
+    op_hash(self, *model, model->layers[0].group, &model->layers[0].ops.ops[3]);
+}
+
 static void attention_hash(scene *self)
 {
     tower_shape shape = {24, 16, 2, 1, 40, VOCABULARY, 70, true, FLOATS};
@@ -212,6 +224,7 @@ static bool device_matches(const char *device)
     scene self = {.device = device};
     weight_types_hash(&self);
     activations_hash(&self);
+    scan_hash(&self);
     attention_hash(&self);
     tower_shape shape = {32, 32, 2, 1, 16, VOCABULARY, 0, true, {TYPE_Q8_0, TYPE_F16, TYPE_MXFP4}};
     ops_hash(&self, mixture_tower(&self.memory, 1, shape, 3, false));

@@ -444,6 +444,15 @@ static void check_heads_that_take_turns(scene *self)
     recurrence_check(self, delta, HEAD_APART);
 }
 
+static void check_scan(scene *self)
+{
+    scan_op scan = {.heads = 6, .head_size = 21, .groups = 2, .state_size = 12};
+    scan.norm = (row_norm){NORM_RMS, .epsilon = 1e-5f};
+    tower_shape shape = {32, 48, 4, 2, 32, 40, FLOATS};
+    chunks_check(self, scan_tower(&self->memory, &self->random, shape, scan), HEAD_FOLLOWS,
+                 FLOAT_TOLERANCE);
+}
+
 static void check_many_states(scene *self)
 {
     delta_op delta = {
@@ -626,6 +635,7 @@ static const test_case cases[] = {
     {"quantised experts", check_quantised_experts, false},
     {"recurrence", check_recurrence, true},
     {"heads that take turns", check_heads_that_take_turns, false},
+    {"scan", check_scan, false},
     {"many states", check_many_states, false},
     {"convolutions", check_convolutions, false},
     {"pooling", check_pooling, false},

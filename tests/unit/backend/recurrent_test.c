@@ -27,6 +27,15 @@ static const delta_op shapes[] = {
     {.key_heads = 1, .value_heads = 1, .key_size = 128, .value_size = 128, .taps = 4},
 };
 
+static const scan_op scans[] = {
+    {.heads = 6,
+     .head_size = 21,
+     .groups = 2,
+     .state_size = 12,
+     .norm = {NORM_RMS, .epsilon = 1e-5f}},
+    {.heads = 2, .head_size = 64, .groups = 1, .state_size = 128, .rates_are_logs = true},
+};
+
 typedef struct {
     arena memory;
     random_source random;
@@ -48,6 +57,9 @@ static void scene_open(scene *self, size_t index)
     tower_shape shape = {WIDTH, 40, 4, 2, 12, VOCABULARY, .types = {TYPE_F32, TYPE_F32, TYPE_F32}};
     if (index == COUNT_OF(shapes))
         self->model = *convolving_tower(&self->memory, &self->random, shape);
+    else if (index > COUNT_OF(shapes))
+        self->model =
+            *scan_tower(&self->memory, &self->random, shape, scans[index - COUNT_OF(shapes) - 1]);
     else
         self->model = *(index == 1 ? many_states_tower : recurrent_tower)(
             &self->memory, &self->random, shape, shapes[index]);
@@ -124,7 +136,7 @@ static const char *only_device;
 
 static void for_each_case(void (*check)(scene *self, const char *device))
 {
-    for (size_t i = 0; i <= COUNT_OF(shapes); i++) {
+    for (size_t i = 0; i <= COUNT_OF(shapes) + COUNT_OF(scans); i++) {
         for (size_t index = 0; backend_device(index); index++) {
             if (only_device && strcmp(only_device, backend_device(index)) != 0)
                 continue;

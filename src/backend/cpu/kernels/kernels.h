@@ -107,6 +107,22 @@ typedef struct {
     float *results;
 } delta_job;
 
+#define SCAN_RUN 16
+
+/* One head of an OP_SCAN over up to SCAN_RUN positions. Arrays are by position. */
+typedef struct {
+    size_t head_floats;
+    uint32_t state_size;
+    uint32_t count;
+    float rate;
+    float skip;
+    float *matrix;
+    float *x; /* Padded with 0. The outputs, before their gate, take its place. */
+    const float *b[SCAN_RUN];
+    const float *c[SCAN_RUN];
+    float steps[SCAN_RUN]; /* With their bias. They are overwritten. */
+} scan_job;
+
 typedef struct {
     uint32_t panel_rows;
     product_kernel products[TYPE_LIMIT];
@@ -119,6 +135,7 @@ typedef struct {
     /* Adds a later partial result to an earlier one. */
     void (*merge)(float *earlier, const float *later, uint32_t padded_size);
     void (*delta)(const delta_job *job);
+    void (*scan)(scan_job *job);
 } cpu_kernels;
 
 extern const cpu_kernels portable_kernels;

@@ -95,8 +95,10 @@ void state_copy(const device_state *state, ggml_backend_t stream, step_copy copy
 {
     ggml_reset(state->views);
     for (const page_part *part = NULL;
-         copy.from != copy.to && (part = part_after(state, copy.group, part));)
-        ggml_backend_tensor_copy_async(stream, stream, page_view(state, part, copy.from),
-                                       page_view(state, part, copy.to));
+         copy.from != copy.to && (part = part_after(state, copy.group, part));) {
+        if (part->bytes > 0)
+            ggml_backend_tensor_copy_async(stream, stream, page_view(state, part, copy.from),
+                                           page_view(state, part, copy.to));
+    }
     ggml_backend_synchronize(stream);
 }

@@ -130,9 +130,14 @@ node *looked_up(translation *self, node *rows, list_kind kind, uint32_t history)
 
 node *tape_advance(translation *self, node *tape, node *rows, uint32_t history)
 {
-    node *all = ggml_concat(self->context, looked_up(self, tape, LIST_READ, history), rows, 1);
-    run_now(self, ggml_set_rows(self->context, tape, looked_up(self, all, LIST_WRITTEN, history),
-                                list_of(self, LIST_DESTINATION, history)));
+    /* With no history, a step may have nothing to read or to write. */
+    node *all = rows;
+    if (list_all(self->work, LIST_READ, history, NULL) > 0)
+        all = ggml_concat(self->context, looked_up(self, tape, LIST_READ, history), rows, 1);
+    if (list_all(self->work, LIST_WRITTEN, history, NULL) > 0)
+        run_now(self,
+                ggml_set_rows(self->context, tape, looked_up(self, all, LIST_WRITTEN, history),
+                              list_of(self, LIST_DESTINATION, history)));
     return all;
 }
 

@@ -30,3 +30,15 @@ static inline node *delta_net(struct ggml_context *context, node *query, node *k
     return ggml_gated_delta_net(context, query, key, value, decays, strengths, matrices);
 #endif
 }
+
+/* `matrices` is [state, head, heads, any], and `ids` says which of them each sequence starts from.
+ * The result has all the outputs, then the new matrices. */
+static inline node *selective_scan(struct ggml_context *context, node *matrices, node *x,
+                                   node *steps, node *rates, node *b, node *c, node *ids)
+{
+#ifdef GGML_SCAN_COUNTS_SNAPSHOTS
+    return ggml_ssm_scan(context, matrices, x, steps, rates, b, c, ids, 1);
+#else
+    return ggml_ssm_scan(context, matrices, x, steps, rates, b, c, ids);
+#endif
+}

@@ -1,7 +1,7 @@
 #include <math.h>
 
 #include "backend/ggml/common/arithmetic.h"
-#include "backend/ggml/common/tape.h"
+#include "backend/ggml/common/runs.h"
 #include "backend/ggml/common/versions.h"
 
 #define SMALLEST_DELTA_HEAD 32
@@ -70,13 +70,14 @@ enum {
     INPUT_VALUE,
     INPUT_DECAY,
     INPUT_STRENGTH,
-    INPUT_COUNT
 };
 
-typedef struct {
-    node *inputs[INPUT_COUNT]; /* Each is [size, heads, places]. */
-    node *stored;              /* Every page's matrices. */
-} delta_call;
+static node *advance(translation *self, const void *subject, node *const *inputs, node *matrices)
+{
+    (void)subject;
+    return delta_net(self->context, inputs[INPUT_QUERY], inputs[INPUT_KEY], inputs[INPUT_VALUE],
+                     inputs[INPUT_DECAY], inputs[INPUT_STRENGTH], matrices);
+}
 
 /* Unit vectors times `scale`. ggml gives value heads the key heads in turn. */
 static node *key_heads_of(translation *self, const delta_op *delta, node *channels, float scale)
@@ -97,7 +98,7 @@ static node *key_heads_of(translation *self, const delta_op *delta, node *channe
     return ggml_reshape_3d(context, heads, (int64_t)size, delta->value_heads, places);
 }
 
-static delta_call delta_call_of(translation *self, const delta_op *delta, node *places)
+static matrix_recurrence recurrence_of(translation *self, const delta_op *delta, node *places)
 {
     struct ggml_context *context = self->context;
     size_t keys = (size_t)delta->key_heads * delta->key_size;
@@ -112,7 +113,9 @@ static delta_call delta_call_of(translation *self, const delta_op *delta, node *
                       weights_constant(self->weights, write_rates, delta, heads, heads, 1));
     /* ggml divides by the root of the padded size. */
     float query_scale = sqrtf((float)size / (float)delta->key_size);
-    return (delta_call){
+    return (matrix_recurrence){
+        .output_floats = size * heads,
+        .advance = advance,
         .inputs = {
             [INPUT_QUERY] =
                 key_heads_of(self, delta, columns_slice(self, places, 0, keys), query_scale),
@@ -124,92 +127,16 @@ static delta_call delta_call_of(translation *self, const delta_op *delta, node *
         }};
 }
 
-enum {
-    PAGES_OWN,
-    PAGES_SAVED,
-    PAGES_START
-};
-
-static void write_run_pages(const batch *work, const graph_input *input, void *bytes)
-{
-    const recurrent_run *run = &work->runs[input->number];
-    for (uint32_t i = 0; i < run->spans; i++) {
-        const step_span *span = &step_spans(work->work)[run->first_span + i];
-        ((page_id *)bytes)[i] = input->detail == PAGES_START
-                                    ? span_start_page(work, span)
-                                    : span_pages(work, span)[input->detail];
-    }
-}
-
-static node *run_pages(translation *self, uint32_t index, uint32_t which)
-{
-    return input_of(self, (graph_input){write_run_pages, .number = index, .detail = which},
-                    GGML_TYPE_I32, self->work->runs[index].spans, 1);
-}
-
-/* Takes each span of the run through some of its places, and moves `matrices` on. The result is
- * [all heads, those places, spans]. */
-static node *run_segment(translation *self, const delta_call *call, const recurrent_run *run,
-                         index_range places, node **matrices)
-{
-    struct ggml_context *context = self->context;
-    size_t first = places.first;
-    for (const recurrent_run *earlier = self->work->runs; earlier < run; earlier++)
-        first += (size_t)earlier->spans * earlier->cuts.places;
-    node *parts[INPUT_COUNT];
-    for (size_t i = 0; i < INPUT_COUNT; i++) {
-        node *all = call->inputs[i];
-        parts[i] =
-            view_settle(self, ggml_view_4d(context, all, all->ne[0], all->ne[1], places.count,
-                                           run->spans, all->nb[1], all->nb[2],
-                                           run->cuts.places * all->nb[2], first * all->nb[2]));
-    }
-    node *both = delta_net(context, parts[INPUT_QUERY], parts[INPUT_KEY], parts[INPUT_VALUE],
-                           parts[INPUT_DECAY], parts[INPUT_STRENGTH], *matrices);
-    size_t span_bytes = places.count * both->nb[1];
-    *matrices = view_settle(self, ggml_view_2d(context, both, (*matrices)->ne[0], run->spans,
-                                               (*matrices)->nb[1], run->spans * span_bytes));
-    /* A copy, so that the matrices' memory is soon free. */
-    node *output = ggml_cont(context, ggml_view_3d(context, both, both->ne[0], places.count,
-                                                   run->spans, both->nb[1], span_bytes, 0));
-    run_now(self, output);
-    return output;
-}
-
-static node *run_translate(translation *self, void *argument, uint32_t index)
-{
-    const delta_call *call = argument;
-    struct ggml_context *context = self->context;
-    const recurrent_run *run = &self->work->runs[index];
-    node *matrices = ggml_get_rows(context, call->stored, run_pages(self, index, PAGES_START));
-    node *output = NULL;
-    for (rollback_segment at = {0}; rollback_next(run->cuts, &at);) {
-        node *part =
-            run_segment(self, call, run, (index_range){at.first, at.end - at.first}, &matrices);
-        output = output ? ggml_concat(context, output, part, 1) : part;
-        if (at.then_saves)
-            run_now(self, ggml_set_rows(context, call->stored, matrices,
-                                        run_pages(self, index, PAGES_SAVED)));
-        if (at.then_keeps)
-            run_now(self, ggml_set_rows(context, call->stored, matrices,
-                                        run_pages(self, index, PAGES_OWN)));
-    }
-    return ggml_reshape_2d(context, output,
-                           call->inputs[INPUT_VALUE]->ne[0] * call->inputs[INPUT_VALUE]->ne[1],
-                           (int64_t)run->cuts.places * run->spans);
-}
-
 static void translate(translation *self, const op *current)
 {
     const delta_op *delta = &current->delta;
     if (delta_head_size(delta) > LARGEST_DELTA_HEAD)
         self->refusal = "a delta net whose heads are larger than 128";
     const page_part *parts = parts_of(self, current);
-    delta_call call = delta_call_of(self, delta, convolved(self, delta, parts[PART_TAPE].tensor));
+    matrix_recurrence call =
+        recurrence_of(self, delta, convolved(self, delta, parts[PART_TAPE].tensor));
     call.stored = parts[PART_MATRICES].tensor;
-    node *output = rows_join(self, run_translate, &call, (index_range){0, self->work->run_count});
-    if (output->ne[1] > self->work->row_count)
-        output = looked_up(self, output, LIST_OWN_PLACES, 0);
+    node *output = runs_translate(self, &call);
     output = heads_merge(self, heads_split(self, output, delta->value_heads), delta->value_size);
     output = normalised(self, delta->norm, heads_split(self, output, delta->value_heads));
     self->values[delta->output] = ggml_swiglu_split(self->context, self->values[delta->gate],
@@ -229,13 +156,7 @@ static void declare_state(device_state *state, uint32_t layer_number, const op *
                                          size * size * delta->value_heads, 1, 0);
 }
 
-static size_t more_tensors(const batch *work, const op *current)
-{
-    (void)current;
-    return PIECE_TENSORS * (4 + ROLLBACK_MAX_SEGMENTS * (size_t)work->run_count);
-}
-
 const op_translator delta_translator = {.translate = translate,
                                         .plan = tape_plan,
                                         .declare_state = declare_state,
-                                        .more_tensors = more_tensors};
+                                        .more_tensors = runs_more_tensors};
