@@ -1,4 +1,4 @@
-"""Records Llama's variants and two real models from transformers in float32. Needs PyTorch.
+"""Records Llama's variants and some real models from transformers in float32. Needs PyTorch.
 
 PYTHONPATH=tests/python python tests/golden/make_logits.py
 """
@@ -66,3 +66,4 @@ if __name__ == "__main__":
     write("tiny_logits.json", {"positions": POSITIONS, "ids": IDS} | variants)
     write("smollm2_logprobs.json", real_logprobs(REAL_MODEL))
     write("gpt2_logprobs.json", real_logprobs("openai-community/gpt2"))
+    write("granite_logprobs.json", real_logprobs("ibm-granite/granite-4.0-350m"))

@@ -22,6 +22,9 @@ FAMILY(qwen35_moe)
 FAMILY(lfm2)
 FAMILY(lfm2_moe)
 FAMILY(lfm3)
+FAMILY(granite)
+FAMILY(granite_moe)
+FAMILY(granite_hybrid)
 
 /* encoder/: inputs are read both ways. */
 FAMILY(bert)

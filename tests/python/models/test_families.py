@@ -133,15 +133,16 @@ def test_suppressed_tokens_are_never_sampled(tmp_path, form):
     assert reply["choices"][0]["text"] == "BBBB"
 
 
-def test_real_gpt2_matches_transformers():
-    record = json.loads((GOLDEN_FOLDER / "gpt2_logprobs.json").read_text())
+@pytest.mark.parametrize(("name", "parameters"), [("gpt2", 124_439_808), ("granite", 352_379_904)])
+def test_real_models_match_transformers(name, parameters):
+    record = json.loads((GOLDEN_FOLDER / f"{name}_logprobs.json").read_text())
     folder = download(record["model"])
     description, rows = logits.call(folder, record["tokens"], "cpu", "none")
     best = np.array(record["best"])
     logprobs = np.take_along_axis(logits.log_softmax(rows), best, axis=1)
     assert np.abs(logprobs - record["logprobs"]).max() < 0.05
     assert (rows.argmax(axis=1) == best[:, 0]).mean() >= 0.99
-    assert description["parameters"] == 124_439_808
+    assert description["parameters"] == parameters
 
 
 # ---- Exactness ----

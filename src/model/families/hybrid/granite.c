@@ -1,0 +1,221 @@
+/* Granite 3 and 4: Llama with four multipliers, and perhaps with experts beside a shared one. */
+#include "model/builder/mixture.h"
+#include "model/builder/rope.h"
+#include "model/families/family.h"
+
+#define KV_HEADS NAMES("num_key_value_heads", "attention.head_count_kv")
+#define SHARED_INPUT NAMES("shared_mlp.input_linear", NULL)
+
+typedef struct {
+    decoder blocks;
+    bool is_hybrid; /* Its class is Granite 4's, even if every layer attends. */
+    bool has_experts;
+    uint32_t heads;
+    uint32_t head_size;
+    float attention_scale; /* 0 for the usual one. */
+    const rope *rope;
+} granite;
+
+/* ---- Settings ---- */
+
+/* GGUF has 0 for one that is not set. */
+static double read_multiplier(source *files, names key, double unset)
+{
+    double value = source_number(files, key, unset, files->is_gguf ? 0 : 1e-6, 1e6);
+    return value > 0 ? value : unset;
+}
+
+static bool uses_rope(const granite *g)
+{
+    source *files = g->blocks.builder->files;
+    if (files->is_gguf)
+        return source_flag(files, NAMES(NULL, "rope.scaling.finetuned"), true);
+    return !g->is_hybrid ||
+           strcmp(source_string(files, NAMES("position_embedding_type", NULL), ""), "rope") == 0;
+}
+
+static void read_attention(granite *g)
+{
+    builder *b = g->blocks.builder;
+    source *files = b->files;
+    g->heads = source_count(files, NAMES("num_attention_heads", "attention.head_count"), 0, 1,
+                            BUILDER_MAX_HEADS);
+    g->head_size = source_count(files, NAMES("head_dim", "attention.key_length"),
+                                g->blocks.width / g->heads, 2, MAX_HEAD_SIZE);
+    g->attention_scale =
+        (float)read_multiplier(files, NAMES("attention_multiplier", "attention.scale"), 0);
+    /* The converter to GGUF reorders the rows of Q and K so that each pair is adjacent. */
+    if (uses_rope(g))
+        g->rope =
+            rope_build(b, g->head_size, files->is_gguf ? ROPE_NEIGHBOURS : ROPE_HALVES, false);
+    else
+        source_setting(files, NAMES(NULL, "rope.dimension_count"));
+}
+
+/* ---- Layers ---- */
+
+static void emit_attention(const granite *g, uint32_t kv_heads)
+{
+    attend_op attend = decoder_shape_attention(&g->blocks, g->heads, kv_heads, g->head_size);
+    attend.rope = g->rope;
+    if (g->attention_scale > 0)
+        attend.scale = g->attention_scale;
+    decoder_emit_attention(&g->blocks, attend, VALUE_STREAM);
+}
+
+/* The first half of the block that every row goes through. Granite 4's folders fuse its matrices.
+ */
+static value_id emit_shared(const decoder *d, const feed_forward_names *parts, row_norm norm)
+{
+    builder *b = d->builder;
+    names key = NAMES("shared_intermediate_size", "expert_shared_feed_forward_length");
+    uint32_t width = source_count(b->files, key, 0, 1, BUILDER_MAX_WIDTH);
+    if (b->files->is_gguf)
+        return decoder_emit_gated(d, parts, norm, width);
+    const weight *both = builder_matrix(b, SHARED_INPUT, 2 * width, d->width);
+    gated_op gated = {.input = VALUE_STREAM,
+                      .norm = norm,
+                      .gate = builder_rows(b, both, 0, width, 1),
+                      .up = builder_rows(b, both, width, width, 1),
+                      .output = builder_scratch(b, "hidden", width),
+                      .activation = d->activation};
+    builder_emit(b, (op){.kind = OP_GATED, .gated = gated});
+    return gated.output;
+}
+
+/* Published folders have other names than transformers now uses within. */
+static void emit_experts(const decoder *d, row_norm norm)
+{
+    builder *b = d->builder;
+    names inputs = NAMES("block_sparse_moe.input_linear.weight", NULL);
+    bool is_published = builder_has_tensor(b, inputs);
+    mixture_style style = usual_mixture;
+    style.router.folder =
+        is_published ? "block_sparse_moe.router.layer.weight" : "block_sparse_moe.router.weight";
+    style.experts = "block_sparse_moe.experts";
+    style.hidden_width = NAMES("intermediate_size", "feed_forward_length");
+    mixture_ops ops = mixture_emit_router(d, &style, norm, NAMES(NULL, NULL));
+    if (is_published) {
+        uint32_t count = ops.experts.count;
+        uint32_t hidden = mixture_hidden_width(d, &style);
+        const weight *both = builder_stack(b, inputs, STACK_PLAIN, count, 2 * hidden, d->width);
+        ops.experts.gate.matrices = builder_stack_rows(b, both, count, 0, hidden, 1);
+        ops.experts.up.matrices = builder_stack_rows(b, both, count, hidden, hidden, 1);
+        ops.experts.down.matrices =
+            builder_stack(b, NAMES("block_sparse_moe.output_linear.weight", NULL), STACK_PLAIN,
+                          count, d->width, hidden);
+    } else {
+        mixture_read_experts(d, &style, &ops.experts);
+    }
+    mixture_emit_ops(d, ops);
+}
+
+static void emit_feed_forward(granite *g)
+{
+    static const feed_forward_names shared = {{NULL, "ffn_gate_shexp"},
+                                              {NULL, "ffn_up_shexp"},
+                                              {"shared_mlp.output_linear", "ffn_down_shexp"}};
+    decoder *d = &g->blocks;
+    bool has_shared = builder_has(d->builder, shared.down);
+    if (!has_shared && !g->has_experts) {
+        decoder_emit_dense(d);
+        return;
+    }
+    row_norm norm = decoder_norm(d, DECODER_SECOND_NORM, d->width);
+    value_id hidden = has_shared ? emit_shared(d, &shared, norm) : 0;
+    if (g->has_experts)
+        emit_experts(d, norm);
+    if (has_shared)
+        decoder_emit_projection(d, shared.down, hidden, VALUE_STREAM, false);
+}
+
+/* ---- The tower ---- */
+
+static void emit_head(decoder *d)
+{
+    builder *b = d->builder;
+    double divisor = read_multiplier(b->files, NAMES("logits_scaling", "logit_scale"), 1);
+    d->stream_is_normed = b->files->embedding.summary == SUMMARY_NONE;
+    combine_op scaled = {.input = VALUE_STREAM,
+                         .norm = decoder_norm(d, NAMES("norm", "output_norm"), d->width),
+                         .scale = (float)(1 / divisor),
+                         .output = VALUE_STREAM};
+    if (d->stream_is_normed)
+        builder_emit(b, (op){.kind = OP_COMBINE, .combine = scaled});
+    decoder_emit_head(d, 0);
+}
+
+/* Each block's output is to be multiplied by the same number. The tower divides the whole stream by
+ * it instead, which only the embedding and the norms' epsilon need to know. */
+static void emit_input(decoder *d)
+{
+    source *files = d->builder->files;
+    double residual = read_multiplier(files, NAMES("residual_multiplier", "residual_scale"), 1);
+    double embedding = read_multiplier(files, NAMES("embedding_multiplier", "embedding_scale"), 1);
+    d->epsilon = (float)(d->epsilon / (residual * residual));
+    decoder_emit_input(d, (float)(embedding / residual));
+}
+
+static void build(builder *b, bool is_hybrid)
+{
+    source *files = b->files;
+    decoder_style style = {.mlp_bias = source_flag(files, NAMES("mlp_bias", NULL), false)};
+    style.qkv_bias = style.output_bias = source_flag(files, NAMES("attention_bias", NULL), false);
+    granite g = {.is_hybrid = is_hybrid};
+    decoder *d = &g.blocks;
+    if (!decoder_open(d, b, &style))
+        return;
+    g.has_experts =
+        source_count(files, NAMES("num_local_experts", "expert_count"), 0, 0, MAX_EXPERTS);
+    rope_refuse_layer_types(files);
+    read_attention(&g);
+    /* The converter writes these for Granite 4 even where no layer has a use for them. */
+    static const char *const unused[] = {"ssm.conv_kernel", "ssm.state_size", "ssm.group_count",
+                                         "ssm.inner_size", "ssm.time_step_rank"};
+    for (size_t i = 0; i < COUNT_OF(unused); i++)
+        source_setting(files, NAMES(NULL, unused[i]));
+    emit_input(d);
+    for (uint32_t i = 0; i < d->layers && !files->failed; i++) {
+        builder_begin_layer(b);
+        emit_attention(&g, source_layer_count(files, KV_HEADS, i, g.heads, 1, BUILDER_MAX_HEADS));
+        emit_feed_forward(&g);
+        builder_end_layer(b, (state_group){STATE_PAGED, 0});
+    }
+    emit_head(d);
+}
+
+static void build_plain(builder *b)
+{
+    build(b, false);
+}
+
+static void build_hybrid(builder *b)
+{
+    build(b, true);
+}
+
+#define GRANITE_DEFAULTS "\"max_position_embeddings\": 2048, \"attention_multiplier\": 1"
+#define EXPERT_DEFAULTS "\"num_local_experts\": 8, \"num_experts_per_tok\": 2"
+
+const family granite_family = {
+    .name = "granite",
+    .architecture = {"granite", "granite"},
+    .config_defaults = "{" GRANITE_DEFAULTS "}",
+    .build = build_plain,
+};
+
+const family granite_moe_family = {
+    .name = "granite",
+    .architecture = {"granitemoe", "granitemoe"},
+    .other_model_types = {"granitemoeshared"},
+    .config_defaults = "{" GRANITE_DEFAULTS ", " EXPERT_DEFAULTS "}",
+    .build = build_plain,
+};
+
+const family granite_hybrid_family = {
+    .name = "granite",
+    .architecture = {"granitemoehybrid", NULL},
+    .config_defaults =
+        "{" GRANITE_DEFAULTS ", " EXPERT_DEFAULTS ", \"shared_intermediate_size\": 1024}",
+    .build = build_hybrid,
+};
