@@ -25,6 +25,7 @@ static const op_field fields[] = {
     NUMBER_FIELD(gated),
     NUMBER_FIELD(mode),
     POSITION_BIAS_FIELDS(bias),
+    NUMBER_FIELD(is_latent),
 };
 
 static op_cost cost(const void *item)

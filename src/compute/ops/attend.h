@@ -41,12 +41,28 @@ typedef struct {
     bool gated;
     attend_mode mode;
     position_bias bias; /* Not with ATTEND_CROSS. */
+    /* The first `value_size` elements of a key are a latent, which is its value too. Only keys are
+     * stored, and `value` is not read. `key_norm` is of the latent, and there is no other norm.
+     * RoPE turns what follows the latent, in queries as in keys. */
+    bool is_latent;
 } attend_op;
 
 /* From one head to the next in `query`. */
 static inline size_t attend_query_stride(const attend_op *attend)
 {
     return attend->key_size + (attend->gated ? attend->value_size : 0);
+}
+
+/* Where the latent ends in a head of queries or keys; 0 without one. */
+static inline uint32_t attend_latent_size(const attend_op *attend)
+{
+    return attend->is_latent ? attend->value_size : 0;
+}
+
+/* How much of a head of queries or keys its norm covers. */
+static inline uint32_t attend_normed_size(const attend_op *attend)
+{
+    return attend->is_latent ? attend->value_size : attend->key_size;
 }
 
 static inline bool attend_stores(const attend_op *attend)
@@ -67,5 +83,6 @@ static inline position_range attend_range(attend_mode mode, const state_group *g
 
 static inline kv_shape attend_kv_shape(const attend_op *attend)
 {
-    return (kv_shape){attend->kv_heads, attend->key_size, attend->value_size};
+    return (kv_shape){attend->kv_heads, attend->key_size,
+                      attend->is_latent ? 0 : attend->value_size};
 }

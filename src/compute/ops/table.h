@@ -13,20 +13,22 @@
 #include "compute/ops/gated.h"
 #include "compute/ops/pool.h"
 #include "compute/ops/project.h"
+#include "compute/ops/project_heads.h"
 #include "compute/ops/route.h"
 #include "compute/ops/scan.h"
 
-#define OP_TABLE(ROW)                  \
-    ROW(OP_EMBED, embed)               \
-    ROW(OP_PROJECT, project)           \
-    ROW(OP_GATED, gated)               \
-    ROW(OP_COMBINE, combine)           \
-    ROW(OP_ATTEND, attend)             \
-    ROW(OP_ATTEND_WHOLE, attend_whole) \
-    ROW(OP_POOL, pool)                 \
-    ROW(OP_ROUTE, route)               \
-    ROW(OP_EXPERTS, experts)           \
-    ROW(OP_SCAN, scan)                 \
-    ROW(OP_DELTA, delta)               \
-    ROW(OP_CONVOLVE, convolve)         \
+#define OP_TABLE(ROW)                    \
+    ROW(OP_EMBED, embed)                 \
+    ROW(OP_PROJECT, project)             \
+    ROW(OP_GATED, gated)                 \
+    ROW(OP_COMBINE, combine)             \
+    ROW(OP_ATTEND, attend)               \
+    ROW(OP_ATTEND_WHOLE, attend_whole)   \
+    ROW(OP_POOL, pool)                   \
+    ROW(OP_ROUTE, route)                 \
+    ROW(OP_EXPERTS, experts)             \
+    ROW(OP_SCAN, scan)                   \
+    ROW(OP_DELTA, delta)                 \
+    ROW(OP_CONVOLVE, convolve)           \
+    ROW(OP_PROJECT_HEADS, project_heads) \
     ROW(OP_CARRY, carry)

@@ -5,6 +5,9 @@
 #include "compute/parts/weight.h"
 
 #define MAX_HEAD_SIZE 512
+/* A latent is a whole number of blocks, and up to MAX_HEAD_SIZE. Its key has more behind it. */
+#define LATENT_BLOCK 32
+#define MAX_KEY_SIZE (MAX_HEAD_SIZE + 128)
 
 /* Added to a score, by the key's position less the query's. Absent when `values` is NULL. */
 typedef struct {

@@ -65,7 +65,7 @@ typedef struct {
 typedef struct {
     uint32_t heads;
     uint32_t key_size;
-    uint32_t value_size;
+    uint32_t value_size; /* 0 if only keys are kept. */
 } kv_shape;
 
 /* What an op remembers of a sequence: `kv`, in the pages of its layer's group; or else `floats`, in

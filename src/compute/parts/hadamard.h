@@ -12,3 +12,13 @@ static inline size_t hadamard_block(size_t size)
 /* Multiplies each block by Sylvester's Hadamard matrix, scaled to keep lengths. Doing it again
  * undoes it. */
 void hadamard_rotate(float *vector, size_t size);
+
+/* Rotates the elements before `cut` and the others apart, so that either can be rotated back alone.
+ */
+static inline void hadamard_rotate_parts(float *vector, size_t cut, size_t size)
+{
+    if (cut > 0)
+        hadamard_rotate(vector, cut);
+    if (cut < size)
+        hadamard_rotate(vector + cut, size - cut);
+}

@@ -7,6 +7,7 @@
 #include "base/numeric.h"
 #include "support/convolving_tower.h"
 #include "support/encoder_tower.h"
+#include "support/latent_tower.h"
 #include "support/mixture_tower.h"
 #include "support/recurrent_tower.h"
 
@@ -14,13 +15,14 @@
 #define WHOLE_TOWERS OP_KIND_COUNT
 
 static const uint64_t pinned[] = {
-    [OP_EMBED] = 0x37388f79ac822c38,     [OP_PROJECT] = 0x1c54f823d3e9b58c,
-    [OP_GATED] = 0x08d84e516cb00439,     [OP_COMBINE] = 0x963ef2fd506fae16,
-    [OP_ATTEND] = 0x4e50ef48242e9e51,    [OP_ATTEND_WHOLE] = 0x20ef8219538a6dbb,
-    [OP_POOL] = 0x7cac066766008ef5,      [OP_ROUTE] = 0x4dc869779915b0a2,
-    [OP_EXPERTS] = 0x5b7eb808f605c903,   [OP_DELTA] = 0x81f7ef76d31bb24c,
-    [OP_CONVOLVE] = 0xe4dc52870f2a79a9,  [OP_CARRY] = 0x082f0982acd4b140,
-    [WHOLE_TOWERS] = 0xbb7352d49a46f6ec, [OP_SCAN] = 0x0e07d6a895180b1d,
+    [OP_EMBED] = 0x37388f79ac822c38,         [OP_PROJECT] = 0x1c54f823d3e9b58c,
+    [OP_GATED] = 0x08d84e516cb00439,         [OP_COMBINE] = 0x963ef2fd506fae16,
+    [OP_ATTEND] = 0x4e50ef48242e9e51,        [OP_ATTEND_WHOLE] = 0x20ef8219538a6dbb,
+    [OP_POOL] = 0x7cac066766008ef5,          [OP_ROUTE] = 0x4dc869779915b0a2,
+    [OP_EXPERTS] = 0x5b7eb808f605c903,       [OP_DELTA] = 0x81f7ef76d31bb24c,
+    [OP_CONVOLVE] = 0xe4dc52870f2a79a9,      [OP_CARRY] = 0x082f0982acd4b140,
+    [WHOLE_TOWERS] = 0xbb7352d49a46f6ec,     [OP_SCAN] = 0x0e07d6a895180b1d,
+    [OP_PROJECT_HEADS] = 0xf33d477739aa6577,
 };
 
 enum {
@@ -108,6 +110,8 @@ static value_id output_of(const op *item)
         return item->delta.output;
     case OP_CONVOLVE:
         return item->convolve.output;
+    case OP_PROJECT_HEADS:
+        return item->project_heads.output;
     case OP_CARRY:
         return item->carry.output;
     case OP_KIND_COUNT:
@@ -219,6 +223,18 @@ static void attention_hash(scene *self)
     ops_hash(self, windowed_encoder_tower(&self->memory, &(random_source){2}, 9));
 }
 
+/* The attention goes into the same hash as the products on either side of it. */
+static void latents_hash(scene *self)
+{
+    tower_shape shape = {32, 32, 2, 1, 40, VOCABULARY, 0, true, {TYPE_Q8_0, TYPE_F16, TYPE_Q4_0}};
+    for (kv_type type = KV_F16; type <= KV_Q4_0; type++) {
+        self->key_type = type;
+        tower_hash(self, latent_tower(&self->memory, type, shape, 64, 8), LENGTH,
+                   &self->hashes[OP_PROJECT_HEADS]);
+    }
+    self->key_type = KV_F16;
+}
+
 static bool device_matches(const char *device)
 {
     scene self = {.device = device};
@@ -226,6 +242,7 @@ static bool device_matches(const char *device)
     activations_hash(&self);
     scan_hash(&self);
     attention_hash(&self);
+    latents_hash(&self);
     tower_shape shape = {32, 32, 2, 1, 16, VOCABULARY, 0, true, {TYPE_Q8_0, TYPE_F16, TYPE_MXFP4}};
     ops_hash(&self, mixture_tower(&self.memory, 1, shape, 3, false));
     delta_op delta = {

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/numeric.h"
+#include "support/latent_tower.h"
 #include "support/mixture_tower.h"
 
 enum {
@@ -44,7 +45,16 @@ static const variant unevens[] = {
     {{32, 33, 3, 1, 52, 37, 40, true, {TYPE_F32, TYPE_F32, TYPE_F32}}, KV_Q4_0, KV_Q4_0, 2e-2},
 };
 
-#define SCENES (COUNT_OF(variants) + COUNT_OF(mixtures) + COUNT_OF(unevens))
+/* For latent_tower: the sizes of the latent, and of what follows it. The type of values has no
+ * effect. Ten heads can be dealt into teams. */
+static const uint32_t latent_sizes[][2] = {{32, 4}, {64, 0}, {32, 32}};
+static const variant latents[] = {
+    {{32, 33, 10, 1, 12, 37, 0, true, {TYPE_F32, TYPE_F16, TYPE_BF16}}, KV_F16, KV_Q4_0, 5e-4},
+    {{32, 32, 2, 1, 32, 37, 50, false, {TYPE_Q8_0, TYPE_Q5_0, TYPE_F16}}, KV_Q8_0, KV_F16, 6e-2},
+    {{32, 33, 2, 1, 40, 37, 0, false, {TYPE_F32, TYPE_F32, TYPE_F32}}, KV_Q4_0, KV_F16, 2e-2},
+};
+
+#define SCENES (COUNT_OF(variants) + COUNT_OF(mixtures) + COUNT_OF(unevens) + COUNT_OF(latents))
 
 typedef struct {
     arena memory;
@@ -59,6 +69,7 @@ static void open_scene(scene *self, size_t index)
 {
     size_t mixture = index - COUNT_OF(variants);
     size_t uneven = mixture - COUNT_OF(mixtures);
+    size_t latent = uneven - COUNT_OF(unevens);
     *self = (scene){.random = {index}};
     if (index < COUNT_OF(variants)) {
         self->kind = variants[index];
@@ -66,6 +77,10 @@ static void open_scene(scene *self, size_t index)
     } else if (mixture < COUNT_OF(mixtures)) {
         self->kind = mixtures[mixture];
         self->model = mixture_tower(&self->memory, index, self->kind.shape, 3, mixture == 1);
+    } else if (latent < COUNT_OF(latents)) {
+        self->kind = latents[latent];
+        self->model = latent_tower(&self->memory, index, self->kind.shape, latent_sizes[latent][0],
+                                   latent_sizes[latent][1]);
     } else {
         self->kind = unevens[uneven];
         self->model = uneven_tower(&self->memory, index, self->kind.shape, value_sizes[uneven]);
@@ -161,9 +176,8 @@ static void for_each_case(void (*check)(scene *self, const char *device))
     }
 }
 
-static void check_against_reference(scene *self, const char *device)
+static void check_rows_against_reference(scene *self, const char *device, uint32_t rows)
 {
-    uint32_t rows = self->kind.shape.width < 256 ? 330 : 80;
     const float *expected = run_alone(self, "reference", rows);
     const float *actual = run_alone(self, device, rows);
     double errors = 0;
@@ -175,6 +189,11 @@ static void check_against_reference(scene *self, const char *device)
     if (!(sqrt(errors / squares) <= self->kind.tolerance))
         fail_msg("%s is off by %g at width %u", device, sqrt(errors / squares),
                  self->kind.shape.width);
+}
+
+static void check_against_reference(scene *self, const char *device)
+{
+    check_rows_against_reference(self, device, self->kind.shape.width < 256 ? 330 : 80);
 }
 
 /* Three sequences advance by random amounts, often one row, with random rows as outputs. */
@@ -326,6 +345,29 @@ static void moving_pages_changes_no_bit(void **state)
     for_each_case(check_moved_pages);
 }
 
+static void a_page_holds_each_latent_once(void **state)
+{
+    (void)state;
+    static const size_t position_bytes[] = {
+        [KV_F16] = 576 * 2, [KV_Q8_0] = 18 * 34, [KV_Q4_0] = 18 * 18};
+    tower_shape shape = {32, 32, 2, 1, 96, 45, 0, false, {TYPE_F32, TYPE_F32, TYPE_F32}};
+    for (kv_type type = KV_F16; type <= KV_Q4_0; type++) {
+        scene self;
+        open_scene(&self, 0);
+        self.kind = (variant){shape, type, KV_F16, type == KV_Q4_0 ? 2e-2 : 5e-3};
+        self.model = latent_tower(&self.memory, 1, shape, 512, 64);
+        size_t bytes = position_bytes[type] * PAGE_TOKENS * self.model->layer_count;
+        backend *opened = open_whole(&self, backend_device(0), 1);
+        assert_int_equal(opened->page_bytes[0], bytes);
+        assert_int_equal(
+            tower_page_bytes(self.model, 0, self.model->layer_count, POOL_PAGED, type, KV_F16),
+            bytes);
+        opened->close(opened);
+        check_rows_against_reference(&self, backend_device(0), 40);
+        arena_free(&self.memory);
+    }
+}
+
 static void assert_refused(backend *device, const step *work, const char *reason)
 {
     baton_error error = {0};
@@ -373,6 +415,7 @@ int main(int count, char **arguments)
         cmocka_unit_test(shared_prefixes_change_no_bit),
         cmocka_unit_test(stages_change_no_bit),
         cmocka_unit_test(moving_pages_changes_no_bit),
+        cmocka_unit_test(a_page_holds_each_latent_once),
         cmocka_unit_test(malformed_steps_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

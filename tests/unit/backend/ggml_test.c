@@ -12,6 +12,7 @@
 #include "base/numeric.h"
 #include "support/convolving_tower.h"
 #include "support/encoder_tower.h"
+#include "support/latent_tower.h"
 #include "support/mixture_tower.h"
 #include "support/recurrent_tower.h"
 
@@ -350,6 +351,19 @@ static void check_uneven_heads(scene *self)
     chunks_check(self, uneven_tower(&self->memory, 9, shape, 40), HEAD_FOLLOWS, Q8_KV_TOLERANCE);
 }
 
+static void check_latents(scene *self)
+{
+    tower_shape shape = {32, 48, 3, 1, 40, 33, 0, true, FLOATS};
+    chunks_check(self, latent_tower(&self->memory, 10, shape, 64, 8), HEAD_APART, FLOAT_TOLERANCE);
+    shape.heads = 1;
+    self->whole = (backend_options){.key_type = KV_Q8_0};
+    chunks_check(self, latent_tower(&self->memory, 11, shape, 32, 0), HEAD_FOLLOWS,
+                 Q8_KV_TOLERANCE);
+    self->whole = (backend_options){.key_type = KV_Q4_0};
+    chunks_check(self, latent_tower(&self->memory, 12, shape, 64, 16), HEAD_FOLLOWS,
+                 Q4_KV_TOLERANCE);
+}
+
 static void check_images(scene *self)
 {
     static const uint8_t axes[] = {0, 1, 2, 0, 1, 2, 0, 0};
@@ -628,6 +642,7 @@ static const test_case cases[] = {
     {"quantised KV", check_quantised_kv, false},
     {"four-bit KV", check_four_bit_kv, false},
     {"uneven heads", check_uneven_heads, false},
+    {"latents", check_latents, false},
     {"images", check_images, false},
     {"overflow", check_overflow, false},
     {"experts", check_experts, false},

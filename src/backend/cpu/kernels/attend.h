@@ -13,7 +13,7 @@ typedef struct {
     const segment_job *job;
     uint32_t first; /* The positions that any of the queries sees. */
     uint32_t end;
-    float queries[SEGMENT_MAX_QUERIES][MAX_HEAD_SIZE + LANES];
+    float queries[SEGMENT_MAX_QUERIES][MAX_KEY_SIZE + LANES];
     float weights[SEGMENT_MAX_QUERIES][SEGMENT_TOKENS]; /* Scores, until the softmax. */
 } segment_state;
 
@@ -160,9 +160,12 @@ INLINE void weigh_tile(int count, tensor_type type, const segment_state *state, 
         size_t first = MAX(state->first, start) - start;
         size_t end = MIN(state->end - start, PAGE_TOKENS);
         const float *weights = state->weights[0] + start;
+        const uint8_t *strips =
+            job->values_apart ? job->values_apart + page * (job->layout.bytes - job->layout.values)
+                              : job->pages[page] + job->layout.values;
         float scaled[SEGMENT_MAX_QUERIES][PAGE_TOKENS];
         if (has_scales(type)) {
-            const uint8_t *scales = job->pages[page] + job->layout.value_scales +
+            const uint8_t *scales = strips + (job->layout.value_scales - job->layout.values) +
                                     element / KV_SCALE_VALUES * PAGE_TOKENS * 2;
             for (size_t slot = first / LANES * LANES; slot < end; slot += LANES) {
                 UNROLLED
@@ -172,10 +175,9 @@ INLINE void weigh_tile(int count, tensor_type type, const segment_state *state, 
             }
             weights = scaled[0];
         }
-        const uint8_t *strips = job->pages[page] + job->layout.values;
         float_columns values = strip_columns(count, type, strips, job->layout.padded_size,
                                              PAGE_TOKENS, element, first, type == TYPE_Q4_0);
-        values.ahead = job->fetches ? job->next_pages[page] - strips : 0;
+        values.ahead = job->fetches ? (intptr_t)job->next_pages[page] - (intptr_t)strips : 0;
         float_tile(type, count, weights + first, has_scales(type) ? PAGE_TOKENS : SEGMENT_TOKENS,
                    values, end - first, sums);
     }

@@ -62,6 +62,8 @@ typedef struct {
     float scale;
     float score_cap;                     /* 0 for none. */
     const uint8_t *pages[SEGMENT_PAGES]; /* The head's part of each page that is visible. */
+    /* If not NULL, the pages end with their keys, and the values of one after another lie here. */
+    const uint8_t *values_apart;
     /* The pages are not in the cache yet. Their values are fetched while their keys are read, and
      * then the keys of these. */
     bool fetches;

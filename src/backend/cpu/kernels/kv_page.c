@@ -21,9 +21,9 @@ kv_layout kv_layout_of(kv_shape shape, kv_type key_type, kv_type value_type)
 }
 
 typedef union {
-    float floats[MAX_HEAD_SIZE];
-    uint16_t halves[MAX_HEAD_SIZE];
-    uint8_t bytes[MAX_HEAD_SIZE];
+    float floats[MAX_KEY_SIZE];
+    uint16_t halves[MAX_KEY_SIZE];
+    uint8_t bytes[MAX_KEY_SIZE];
 } stored_head;
 
 /* Converts a head, padded with zeros, and writes its scales if it has any. */
@@ -91,4 +91,74 @@ void kv_page_write(const kv_layout *layout, uint8_t *part, uint32_t slot, const 
             part + layout->value_scales + 2 * slot);
     WITH_UNIT(layout->value_type, value_cut, bytes,
               (layout->value_scales - layout->values) / PAGE_TOKENS, part + layout->values, slot);
+}
+
+typedef uint8_t byte_vector __attribute__((vector_size(16)));
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (byte_vector){__VA_ARGS__})
+#endif
+
+/* Takes the elements of `a` and `b` in turn. */
+INLINE void interleave(size_t unit, byte_vector a, byte_vector b, byte_vector both[2])
+{
+    if (unit == 1) {
+        both[0] = SHUFFLE(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+        both[1] = SHUFFLE(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+    } else {
+        both[0] = SHUFFLE(a, b, 0, 1, 16, 17, 2, 3, 18, 19, 4, 5, 20, 21, 6, 7, 22, 23);
+        both[1] = SHUFFLE(a, b, 8, 9, 24, 25, 10, 11, 26, 27, 12, 13, 28, 29, 14, 15, 30, 31);
+    }
+}
+
+/* A square that is one vector wide, within a strip. Each round of interleaving moves one bit of an
+ * element's row number into its column number. */
+INLINE void square_transpose(size_t unit, const uint8_t *restrict from, uint8_t *restrict to)
+{
+    size_t side = sizeof(byte_vector) / unit;
+    byte_vector rows[2][STRIP_LANES];
+    UNROLLED
+    for (size_t i = 0; i < side; i++)
+        memcpy(&rows[0][i], from + i * STRIP_LANES * unit, sizeof(byte_vector));
+    size_t rounds = unit == 1 ? 4 : 3;
+    UNROLLED
+    for (size_t round = 0; round < rounds; round++) {
+        const byte_vector *before = rows[round % 2];
+        UNROLLED
+        for (size_t i = 0; i < side / 2; i++)
+            interleave(unit, before[i], before[side / 2 + i], &rows[1 - round % 2][2 * i]);
+    }
+    UNROLLED
+    for (size_t i = 0; i < side; i++)
+        memcpy(to + i * STRIP_LANES * unit, &rows[rounds % 2][i], sizeof(byte_vector));
+}
+
+INLINE void strips_transpose(size_t unit, const kv_layout *layout, const uint8_t *keys,
+                             uint8_t *values)
+{
+    size_t side = sizeof(byte_vector) / unit;
+    size_t key_steps = layout->key_scales / PAGE_TOKENS / unit;
+    size_t steps = (layout->value_scales - layout->values) / PAGE_TOKENS / unit;
+    for (size_t strip = 0; strip < PAGE_TOKENS / STRIP_LANES; strip++) {
+        for (size_t at = 0; at < steps; at += side) {
+            const uint8_t *from = keys + (strip * key_steps + at) * STRIP_LANES * unit;
+            size_t line = at / STRIP_LANES * PAGE_TOKENS + strip * STRIP_LANES;
+            uint8_t *to = values + (line * STRIP_LANES + at % STRIP_LANES) * unit;
+            for (size_t lane = 0; lane < STRIP_LANES; lane += side)
+                square_transpose(unit, from + lane * unit, to + lane * STRIP_LANES * unit);
+        }
+    }
+}
+
+void kv_values_from_keys(const kv_layout *layout, const uint8_t *keys, uint8_t *values)
+{
+    if (layout->key_type == KV_F16) {
+        strips_transpose(2, layout, keys, values);
+        return;
+    }
+    strips_transpose(1, layout, keys, values);
+    memcpy(values + (layout->value_scales - layout->values), keys + layout->key_scales,
+           layout->bytes - layout->value_scales);
 }

@@ -6,7 +6,9 @@
  *
  * so attention, too, never sums across lanes. Elements are F16, or for Q8_0 are signed bytes
  * followed by F16 scales, [element / 32][position]. Q4_0 has half as many bytes: each holds one of
- * a block's first 16 elements in its low bits, and the one 16 later in its high bits. */
+ * a block's first 16 elements in its low bits, and the one 16 later in its high bits.
+ *
+ * Latent attention stores only the keys, and makes the values from them as it reads a page. */
 #pragma once
 
 #include "compute/backend.h"
@@ -30,3 +32,7 @@ kv_layout kv_layout_of(kv_shape shape, kv_type key_type, kv_type value_type);
 /* `slot` is the position within the page. */
 void kv_page_write(const kv_layout *layout, uint8_t *part, uint32_t slot, const float *key,
                    const float *value);
+
+/* Where the values are the first elements of the keys, of the same type and a whole number of
+ * blocks: writes what the layout has from `values` on, given what it has before that. */
+void kv_values_from_keys(const kv_layout *layout, const uint8_t *keys, uint8_t *values);

@@ -1,7 +1,8 @@
 /* A tile of rows with one KV head makes a task, whose queries all go over a segment while that is
  * in the cache. When that gives too few tasks, as it does for one long stream, each segment is a
  * task, and the last to finish merges their results. The segments and the order of merging are the
- * same both ways, and so are the bits. */
+ * same both ways, and so are the bits. If threads are still left over, the many query heads of
+ * latent attention are dealt into several teams, each with its own tasks. */
 #include "backend/cpu/common/attention_tiles.h"
 #include "backend/cpu/common/prerequisite.h"
 #include "backend/cpu/common/rows.h"
@@ -11,16 +12,20 @@
 enum {
     STORE_ROWS = 16,
     TASKS_A_THREAD = 8,
+    FEWEST_TEAM_HEADS = 5,
     SPLIT_BYTES = 32 << 20, /* Room for the results of segments that run as tasks. */
 };
 
 typedef struct {
     const workspace *space;
     const attend_op *op;
-    kv_layout layout;
+    kv_layout stored; /* A page has this... */
+    kv_layout layout; /* ...and the kernel reads this, which has a latent's values too. */
     uint32_t group;
     size_t state_offset;  /* In a page. */
     uint32_t group_heads; /* Query heads to a KV head. */
+    uint32_t teams;       /* The query heads of one KV head make one, or several. */
+    uint32_t team_heads;
     loaded_norm query_norm;
     loaded_norm key_norm;
     loaded_norm value_norm;
@@ -28,24 +33,46 @@ typedef struct {
     size_t partial_floats;
     prerequisite *stores; /* By KV head. */
     tile_list tiles;
-    size_t tile_floats; /* Of the partial results of any tile, for one KV head. */
+    size_t tile_floats; /* Of the partial results of any tile, for one team. */
 
-    /* When segments are tasks, by [tile][KV head]: */
+    /* When segments are tasks, by [tile][team]: */
     atomic_uint *finished;
     float *partials; /* Then by [segment][query]. */
 } attention_plan;
 
-/* One tile with one KV head. Its queries are numbered row by row, then head by head. */
+/* One tile with one team. Its queries are numbered row by row, then head by head. */
 typedef struct {
     const attention_plan *plan;
     const attention_tile *tile;
     size_t kv_head;
+    size_t first_head;
+    uint8_t *values; /* Room for a segment's values, if they are made from its keys. */
 } head_tile;
+
+/* A worker's scratch has that room, and then two tiles' partial results. */
+static size_t values_bytes(const attend_op *attend, kv_layout layout)
+{
+    return attend->is_latent ? (size_t)SEGMENT_PAGES * (layout.bytes - layout.values) : 0;
+}
+
+static float *worker_partials(const attention_plan *plan, uint32_t worker)
+{
+    return workspace_private(plan->space, worker) +
+           values_bytes(plan->op, plan->layout) / sizeof(float);
+}
+
+static head_tile task_start(const attention_plan *plan, size_t tile, size_t team, uint32_t worker)
+{
+    size_t first_head = team * plan->team_heads;
+    return (head_tile){plan, &plan->tiles.items[tile], first_head / plan->group_heads, first_head,
+                       plan->op->is_latent ? (uint8_t *)workspace_private(plan->space, worker)
+                                           : NULL};
+}
 
 static uint8_t *head_part(const attention_plan *plan, page_id page, size_t kv_head)
 {
     return page_store_page(plan->space->store, plan->group, page) + plan->state_offset +
-           kv_head * plan->layout.bytes;
+           kv_head * plan->stored.bytes;
 }
 
 /* ---- Storing keys and values ---- */
@@ -62,11 +89,21 @@ static void prepare_heads(const attention_plan *plan, const loaded_norm *norm, u
 {
     for (size_t i = 0; i < count; i++) {
         float *head = heads + i * attend_query_stride(plan->op);
-        normalise_head(plan, norm, head, plan->op->key_size);
-        head_turn(plan->space, plan->op->rope, row, head);
+        normalise_head(plan, norm, head, attend_normed_size(plan->op));
+        head_turn(plan->space, plan->op->rope, row, head + attend_latent_size(plan->op));
         if (kv_is_rotated(plan->layout.key_type))
-            hadamard_rotate(head, plan->op->key_size);
+            hadamard_rotate_parts(head, attend_latent_size(plan->op), plan->op->key_size);
     }
+}
+
+static const float *prepare_value(const attention_plan *plan, uint32_t row, size_t kv_head)
+{
+    const attend_op *attend = plan->op;
+    float *value = workspace_row(plan->space, attend->value, row) + kv_head * attend->value_size;
+    normalise_head(plan, &plan->value_norm, value, attend->value_size);
+    if (kv_is_rotated(plan->layout.value_type))
+        hadamard_rotate(value, attend->value_size);
+    return value;
 }
 
 static uint32_t store_parts(const attention_plan *plan)
@@ -91,15 +128,11 @@ static void store_rows(void *context, uint32_t part, uint32_t worker)
         if (!attend_stores(attend))
             continue;
         float *key = workspace_row(space, attend->key, row) + task->kv_head * attend->key_size;
-        float *value =
-            workspace_row(space, attend->value, row) + task->kv_head * attend->value_size;
         prepare_heads(plan, &plan->key_norm, row, key, 1);
-        normalise_head(plan, &plan->value_norm, value, attend->value_size);
-        if (kv_is_rotated(plan->layout.value_type))
-            hadamard_rotate(value, attend->value_size);
+        const float *value = attend->is_latent ? key : prepare_value(plan, row, task->kv_head);
         page_id page = step_pages(
             space->work)[place->span->tables[plan->group] + place->position / PAGE_TOKENS];
-        kv_page_write(&plan->layout, head_part(plan, page, task->kv_head),
+        kv_page_write(&plan->stored, head_part(plan, page, task->kv_head),
                       place->position % PAGE_TOKENS, key, value);
     }
 }
@@ -135,9 +168,12 @@ static void find_pages(const head_tile *task, const page_id *table, position_ran
         if (page < seen.first / PAGE_TOKENS || page * PAGE_TOKENS >= seen.end)
             continue;
         job->pages[i] = head_part(plan, table[page], task->kv_head);
+        if (task->values)
+            kv_values_from_keys(&plan->layout, job->pages[i],
+                                task->values + i * (plan->layout.bytes - plan->layout.values));
         bool goes_on = (page + SEGMENT_PAGES) * PAGE_TOKENS < seen.end;
         if (plan->partials ? task->kv_head + 1 < plan->op->kv_heads || !goes_on : !goes_on)
-            job->next_pages[i] = job->pages[i] + plan->layout.bytes;
+            job->next_pages[i] = job->pages[i] + plan->stored.bytes;
         else
             job->next_pages[i] =
                 head_part(plan, table[page + SEGMENT_PAGES], plan->partials ? 0 : task->kv_head);
@@ -153,21 +189,21 @@ static void attend_rows(const head_tile *task, uint32_t segment, uint32_t first,
     const attend_op *attend = plan->op;
     const tile_row *rows = task->tile->rows;
     uint32_t start = segment * SEGMENT_TOKENS;
-    uint32_t left = (end - first) * plan->group_heads;
+    uint32_t left = (end - first) * plan->team_heads;
     uint32_t jobs = (uint32_t)divide_up(left, SEGMENT_MAX_QUERIES);
     uint32_t job_queries = (uint32_t)divide_up(left, jobs);
     segment_job job = {.layout = plan->layout,
                        .scale = attend->scale,
                        .score_cap = attend->score_cap,
+                       .values_apart = task->values,
                        .fetches = true,
                        .bias_reach = attend->bias.reach};
     find_pages(task, rows[end - 1].table,
                (position_range){rows[first].seen.first, rows[end - 1].seen.end}, segment, &job);
-    partials += (size_t)first * plan->group_heads * plan->partial_floats;
+    partials += (size_t)first * plan->team_heads * plan->partial_floats;
     for (const tile_row *row = rows + first; row < rows + end; row++) {
         const float *queries = workspace_row(plan->space, attend->query, row->row);
-        for (size_t head = task->kv_head * plan->group_heads;
-             head < (task->kv_head + 1) * plan->group_heads; head++) {
+        for (size_t head = task->first_head; head < task->first_head + plan->team_heads; head++) {
             job.queries[job.count++] =
                 (segment_query){.values = queries + head * attend_query_stride(attend),
                                 .first = MAX(row->seen.first, start) - start,
@@ -231,7 +267,7 @@ static void merge_segment(const head_tile *task, uint32_t segment, const float *
                           float *running)
 {
     const attention_plan *plan = task->plan;
-    size_t floats = plan->group_heads * plan->partial_floats;
+    size_t floats = plan->team_heads * plan->partial_floats;
     const tile_row *row = task->tile->rows;
     for (; row < task->tile->rows + task->tile->count;
          row++, partials += floats, running += floats) {
@@ -241,11 +277,11 @@ static void merge_segment(const head_tile *task, uint32_t segment, const float *
         bool is_last = !sees_segment(row, segment + 1);
         if (is_first && !is_last)
             memcpy(running, partials, floats * sizeof *running);
-        for (size_t i = 0, at = 0; i < plan->group_heads; i++, at += plan->partial_floats) {
+        for (size_t i = 0, at = 0; i < plan->team_heads; i++, at += plan->partial_floats) {
             if (!is_first)
                 plan->space->kernels->merge(running + at, partials + at, plan->layout.padded_size);
             if (is_last)
-                head_write(plan, row->row, task->kv_head * plan->group_heads + i,
+                head_write(plan, row->row, task->first_head + i,
                            (is_first ? partials : running) + at);
         }
     }
@@ -254,10 +290,9 @@ static void merge_segment(const head_tile *task, uint32_t segment, const float *
 static void run_head_tile(void *context, uint32_t index, uint32_t worker)
 {
     const attention_plan *plan = context;
-    head_tile task = {plan, &plan->tiles.items[index % plan->tiles.count],
-                      index / plan->tiles.count};
+    head_tile task = task_start(plan, index % plan->tiles.count, index / plan->tiles.count, worker);
     await_stores(&task, worker);
-    float *running = workspace_private(plan->space, worker);
+    float *running = worker_partials(plan, worker);
     float *partials = running + plan->tile_floats;
     for (uint32_t i = 0; i < task.tile->segments; i++) {
         attend_segment(&task, task.tile->first_segment + i, partials);
@@ -265,50 +300,60 @@ static void run_head_tile(void *context, uint32_t index, uint32_t worker)
     }
 }
 
-/* Tasks go by [tile][segment][KV head], since a page has a layer's heads side by side. */
+/* Tasks go by [tile][segment][team], since a page has a layer's heads side by side. */
 static void run_segment(void *context, uint32_t index, uint32_t worker)
 {
     const attention_plan *plan = context;
-    uint32_t kv_heads = plan->op->kv_heads;
-    uint32_t nth = index / kv_heads % plan->tiles.most_segments;
-    size_t number = index / kv_heads / plan->tiles.most_segments;
-    head_tile task = {plan, &plan->tiles.items[number], index % kv_heads};
+    uint32_t teams = plan->teams;
+    uint32_t nth = index / teams % plan->tiles.most_segments;
+    size_t number = index / teams / plan->tiles.most_segments;
+    head_tile task = task_start(plan, number, index % teams, worker);
     if (nth >= task.tile->segments)
         return;
     await_stores(&task, worker);
-    number = number * kv_heads + task.kv_head;
+    number = number * teams + index % teams;
     float *partials = plan->partials + number * plan->tiles.most_segments * plan->tile_floats;
     attend_segment(&task, task.tile->first_segment + nth, partials + nth * plan->tile_floats);
     if (++plan->finished[number] < task.tile->segments)
         return;
     for (uint32_t i = 0; i < task.tile->segments; i++)
         merge_segment(&task, task.tile->first_segment + i, partials + i * plan->tile_floats,
-                      workspace_private(plan->space, worker));
+                      worker_partials(plan, worker));
 }
 
 /* ---- Planning ---- */
 
+static kv_layout layout_read(const workspace *space, const attend_op *attend)
+{
+    const backend_options *options = space->options;
+    return kv_layout_of((kv_shape){attend->kv_heads, attend->key_size, attend->value_size},
+                        options->key_type,
+                        attend->is_latent ? options->key_type : options->value_type);
+}
+
 /* The shared scratch has the stores' prerequisites, the tiles, and the room for splitting. */
 static scratch_size scratch(const workspace *space, const op *current, uint32_t rows)
 {
-    (void)space;
     const attend_op *attend = &current->attend;
     size_t queries = (size_t)tiles_most_rows(attend) * (attend->heads / attend->kv_heads);
     return (scratch_size){attend->kv_heads * sizeof(prerequisite) + tiles_bytes(rows) + SPLIT_BYTES,
-                          2 * queries * partial_floats(attend->value_size) * sizeof(float)};
+                          values_bytes(attend, layout_read(space, attend)) +
+                              2 * queries * partial_floats(attend->value_size) * sizeof(float)};
 }
 
 static attention_plan plan_start(const workspace *space, const op *current)
 {
     const attend_op *attend = &current->attend;
-    kv_layout layout = workspace_kv_layout(space, attend_kv_shape(attend));
     return (attention_plan){.space = space,
                             .op = attend,
-                            .layout = layout,
+                            .stored = workspace_kv_layout(space, attend_kv_shape(attend)),
+                            .layout = layout_read(space, attend),
                             .group = space->options->tower->layers[space->layer].group,
                             .state_offset =
                                 space->store->offsets[workspace_state(space, current)].state,
                             .group_heads = attend->heads / attend->kv_heads,
+                            .teams = attend->kv_heads,
+                            .team_heads = attend->heads / attend->kv_heads,
                             .query_norm = norm_load(space, attend->query_norm),
                             .key_norm = norm_load(space, attend->key_norm),
                             .value_norm = norm_load(space, attend->value_norm),
@@ -320,7 +365,7 @@ static attention_plan plan_start(const workspace *space, const op *current)
 /* Whether it pays, and there is room at `memory`. */
 static bool plan_split(attention_plan *plan, uint8_t *memory)
 {
-    size_t tasks = (size_t)plan->tiles.count * plan->op->kv_heads;
+    size_t tasks = (size_t)plan->tiles.count * plan->teams;
     size_t counter_bytes = round_up(tasks * sizeof *plan->finished, CACHE_LINE);
     size_t floats = tasks * plan->tiles.most_segments * plan->tile_floats;
     if (plan->tiles.most_segments <= 1 ||
@@ -332,10 +377,26 @@ static bool plan_split(attention_plan *plan, uint8_t *memory)
     return true;
 }
 
+/* Each team reads its pages for itself, so there are no more than give every thread a task. */
+static void plan_teams(attention_plan *plan, size_t tasks_a_team)
+{
+    plan->teams = plan->op->kv_heads;
+    plan->team_heads = plan->group_heads;
+    for (uint32_t cuts = 2; plan->group_heads / cuts >= FEWEST_TEAM_HEADS &&
+                            tasks_a_team * plan->teams < thread_pool_size(plan->space->threads);
+         cuts++) {
+        if (plan->group_heads % cuts != 0)
+            continue;
+        plan->teams = plan->op->kv_heads * cuts;
+        plan->team_heads = plan->group_heads / cuts;
+    }
+}
+
 static void plan_tiles(attention_plan *plan, bool split, uint8_t *memory)
 {
     plan->tiles = tiles_list(plan->space, plan->op, plan->group, split, memory);
-    plan->tile_floats = (size_t)plan->tiles.most_rows * plan->group_heads * plan->partial_floats;
+    plan_teams(plan, (size_t)plan->tiles.count * (split ? plan->tiles.most_segments : 1));
+    plan->tile_floats = (size_t)plan->tiles.most_rows * plan->team_heads * plan->partial_floats;
 }
 
 static void plan_tasks(attention_plan *plan, uint8_t *memory)
@@ -354,7 +415,7 @@ static void run(const workspace *space, const op *current)
     if (plan.op->mode != ATTEND_STORE)
         plan_tasks(&plan, (uint8_t *)(plan.stores + kv_heads));
     memset(plan.stores, 0, kv_heads * sizeof *plan.stores);
-    uint32_t tasks = plan.tiles.count * kv_heads;
+    uint32_t tasks = plan.tiles.count * plan.teams;
     if (tasks == 0)
         thread_pool_run(space->threads, kv_heads * store_parts(&plan), run_store, &plan);
     else if (plan.partials)

@@ -99,6 +99,13 @@ static node *unblocked(translation *self, node *cells)
     return ggml_is_quantized(cells->type) ? ggml_cast(self->context, cells, GGML_TYPE_F32) : cells;
 }
 
+/* As a view, by which GPUs know to read a latent once. */
+static node *latents_of(translation *self, const attention *call, node *keys)
+{
+    return ggml_view_3d(self->context, keys, call->latent_size, keys->ne[1], keys->ne[2],
+                        keys->nb[1], keys->nb[2], 0);
+}
+
 /* NULL if the device cannot. */
 static node *attend_fused(translation *self, const attention *call)
 {
@@ -106,10 +113,11 @@ static node *attend_fused(translation *self, const attention *call)
     int64_t size = call->queries->ne[0] / call->heads;
     if (call->score_cap != 0 && size != 128 && size != 256)
         return NULL;
+    node *keys = by_head(self, halved(self, call->keys), call->kv_heads);
+    node *values = call->latent_size ? latents_of(self, call, keys)
+                                     : by_head(self, halved(self, call->values), call->kv_heads);
     node *output = ggml_flash_attn_ext(self->context, by_head(self, call->queries, call->heads),
-                                       by_head(self, halved(self, call->keys), call->kv_heads),
-                                       by_head(self, halved(self, call->values), call->kv_heads),
-                                       call->mask, call->scale, 0, call->score_cap);
+                                       keys, values, call->mask, call->scale, 0, call->score_cap);
     ggml_flash_attn_ext_add_sinks(with_float_sums(output), call->sinks);
     return ggml_backend_dev_supports_op(self->weights->device, output)
                ? heads_merge(self, output, (size_t)output->ne[0])
@@ -156,9 +164,12 @@ static node *attend_slice(translation *self, void *argument, uint32_t index)
 
 static node *attend_plainly(translation *self, attention call)
 {
-    node *values = heads_split(self, unblocked(self, call.values), call.kv_heads);
+    call.keys = unblocked(self, call.keys);
+    node *values = call.latent_size
+                       ? latents_of(self, &call, heads_split(self, call.keys, call.kv_heads))
+                       : heads_split(self, unblocked(self, call.values), call.kv_heads);
     call.values = ggml_cont(self->context, ggml_permute(self->context, values, 1, 2, 0, 3));
-    call.keys = by_head(self, unblocked(self, call.keys), call.kv_heads);
+    call.keys = by_head(self, call.keys, call.kv_heads);
     size_t slices = divide_up((size_t)call.queries->ne[1], SCORED_ROWS);
     return rows_join(self, attend_slice, &call, (index_range){0, (uint32_t)slices});
 }
@@ -169,7 +180,8 @@ static node *attend_block(translation *self, void *argument, uint32_t index)
     attention call = *(const attention *)argument;
     call.queries = rows_slice(self, call.queries, block->first_row, block->rows);
     call.keys = block_cells(self, call.keys, index);
-    call.values = block_cells(self, call.values, index);
+    if (!call.latent_size)
+        call.values = block_cells(self, call.values, index);
     if (block->masks)
         call.mask = input_of(self, (graph_input){write_mask, .number = index}, GGML_TYPE_F16,
                              block->cells, block->rows);

@@ -8,6 +8,7 @@ typedef struct {
     node *queries;
     node *keys;
     node *values;
+    uint32_t latent_size; /* If not 0, the values are so much of each key, and `values` is NULL. */
     uint32_t heads;
     uint32_t kv_heads;
     float scale;

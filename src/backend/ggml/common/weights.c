@@ -83,7 +83,9 @@ static bool home_accepts(device_weights *set, const resident_set *home, enum ggm
     return accepts;
 }
 
-node *weights_matrices(device_weights *set, const weight *matrices, uint32_t count)
+/* They go to the first home from `home` on that accepts them. */
+static node *matrices_declare(device_weights *set, const weight *matrices, uint32_t count,
+                              resident_set *home)
 {
     device_weight *item = find(set, (device_weight){.subject = matrices, .number = count});
     if (item->tensor)
@@ -93,12 +95,21 @@ node *weights_matrices(device_weights *set, const weight *matrices, uint32_t cou
         type = (enum ggml_type)matrices->run_type;
     else
         set->unknown = matrices;
-    resident_set *home = set->homes;
     while (home + 1 < set->homes + set->home_count &&
            !home_accepts(set, home, type, matrices, count))
         home++;
     item->tensor = resident_declare(home, type, matrices->columns, matrices->rows, count);
     return ggml_set_name(item->tensor, matrices->name);
+}
+
+node *weights_matrices(device_weights *set, const weight *matrices, uint32_t count)
+{
+    return matrices_declare(set, matrices, count, set->homes);
+}
+
+node *weights_batch(device_weights *set, const weight *matrices, uint32_t count)
+{
+    return matrices_declare(set, matrices, count, &set->homes[set->home_count - 1]);
 }
 
 node *weights_constant(device_weights *set, constant_writer *write, const void *subject,

@@ -50,34 +50,47 @@ static node *rotated(translation *self, kv_type type, node *heads)
     return ggml_reshape(self->context, ggml_mul_mat(self->context, matrix, blocks), heads);
 }
 
-static node *heads_normalised(translation *self, value_id value, uint32_t heads, row_norm norm)
+/* Heads of queries or of keys, as they meet. */
+static node *heads_prepared(translation *self, const attend_op *attend, row_norm norm, node *heads)
 {
-    return normalised(self, norm, heads_split(self, self->values[value], heads));
+    kv_type type = self->work->options->key_type;
+    size_t size = attend_normed_size(attend);
+    if (size == attend->key_size)
+        return rotated(self, type, turned(self, attend->rope, normalised(self, norm, heads)));
+    node *latents = normalised(self, norm, columns_slice(self, heads, 0, size));
+    node *rest =
+        turned(self, attend->rope, columns_slice(self, heads, size, attend->key_size - size));
+    return ggml_concat(self->context, rotated(self, type, latents), rotated(self, type, rest), 0);
+}
+
+static size_t part_count(const attend_op *attend)
+{
+    return attend->is_latent ? 1 : 2;
 }
 
 /* Nodes that do not depend on each other are put side by side, where a GPU runs them at once. */
 static void store(translation *self, const attend_op *attend, const page_part *parts, node *queries)
 {
-    node *heads[] = {
-        [PART_KEYS] =
-            turned(self, attend->rope,
-                   heads_normalised(self, attend->key, attend->kv_heads, attend->key_norm)),
-        [PART_VALUES] = heads_normalised(self, attend->value, attend->kv_heads, attend->value_norm),
-    };
-    heads[PART_KEYS] = rotated(self, self->work->options->key_type, heads[PART_KEYS]);
-    heads[PART_VALUES] = rotated(self, self->work->options->value_type, heads[PART_VALUES]);
+    node *keys = heads_split(self, self->values[attend->key], attend->kv_heads);
+    node *heads[STATE_PARTS] = {heads_prepared(self, attend, attend->key_norm, keys)};
     run_now(self, self->values[attend->key]);
-    run_now(self, self->values[attend->value]);
+    size_t count = part_count(attend);
+    if (count > PART_VALUES) {
+        node *values = heads_split(self, self->values[attend->value], attend->kv_heads);
+        heads[PART_VALUES] = rotated(self, self->work->options->value_type,
+                                     normalised(self, attend->value_norm, values));
+        run_now(self, self->values[attend->value]);
+    }
     if (queries)
         run_now(self, queries);
-    for (size_t i = 0; i < COUNT_OF(heads); i++) {
+    for (size_t i = 0; i < count; i++) {
         /* An infinity in the pool would reach, through the mask, a block's other sequences. */
         heads[i] = ggml_clamp(self->context, heads[i], -STORED_HIGHEST, STORED_HIGHEST);
         run_now(self, heads[i]);
     }
     node *cells = input_of(self, (graph_input){write_cells, .number = parts->group}, GGML_TYPE_I64,
                            self->work->row_count, 1);
-    for (size_t i = 0; i < COUNT_OF(heads); i++) {
+    for (size_t i = 0; i < count; i++) {
         node *rows =
             heads_merge(self, heads[i], stored_size(self->work->options, (size_t)heads[i]->ne[0]));
         run_now(self, ggml_set_rows(self->context, parts[i].tensor, rows, cells));
@@ -102,14 +115,14 @@ static void translate(translation *self, const op *current)
     size_t size = attend->value_size;
     node *both = heads_split(self, self->values[attend->query], attend->heads);
     node *queries = attend->gated ? columns_slice(self, both, 0, attend->key_size) : both;
-    queries = turned(self, attend->rope, normalised(self, attend->query_norm, queries));
-    queries = rotated(self, self->work->options->key_type, queries);
+    queries = heads_prepared(self, attend, attend->query_norm, queries);
     if (attend_stores(attend))
         store(self, attend, parts, queries);
     attention call = {
         .queries = heads_merge(self, queries, stored_size(self->work->options, attend->key_size)),
         .keys = parts[PART_KEYS].tensor,
         .values = parts[PART_VALUES].tensor,
+        .latent_size = attend_latent_size(attend),
         .heads = attend->heads,
         .kv_heads = attend->kv_heads,
         .scale = attend->scale,
@@ -118,11 +131,11 @@ static void translate(translation *self, const op *current)
         .bias = &attend->bias};
     node *output = attended(self, call, pattern_of(self->work, self->layer_number, attend));
     output = heads_merge(self, heads_split(self, output, attend->heads), size);
-    if (kv_is_rotated(self->work->options->value_type))
-        output = heads_merge(self,
-                             rotated(self, self->work->options->value_type,
-                                     heads_split(self, output, attend->heads)),
-                             size);
+    const backend_options *options = self->work->options;
+    kv_type value_type = attend->is_latent ? options->key_type : options->value_type;
+    if (kv_is_rotated(value_type))
+        output = heads_merge(
+            self, rotated(self, value_type, heads_split(self, output, attend->heads)), size);
     if (attend->gated) {
         node *gates = heads_merge(self, columns_slice(self, both, attend->key_size, size), size);
         output = ggml_mul(self->context, output, ggml_sigmoid(self->context, gates));
@@ -143,7 +156,7 @@ static void declare_state(device_state *state, uint32_t layer_number, const op *
     const kv_type types[] = {options->key_type, options->value_type};
     const size_t sizes[] = {current->attend.key_size, current->attend.value_size};
     page_part *parts = state_parts(state, layer_number, current);
-    for (size_t i = 0; i < COUNT_OF(types) && !parts[i].tensor; i++)
+    for (size_t i = 0; i < part_count(&current->attend) && !parts[i].tensor; i++)
         parts[i] = state_declare(state, options->tower->layers[layer_number].group,
                                  (enum ggml_type)kv_tensor_type(types[i]),
                                  current->attend.kv_heads * stored_size(options, sizes[i]),

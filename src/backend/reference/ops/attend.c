@@ -9,7 +9,7 @@ static uint32_t group_of(const reference *self)
     return self->options.tower->layers[self->layer].group;
 }
 
-/* Its value follows it. */
+/* Its value follows it, unless that is its latent. */
 static float *stored_key(const reference *self, const op *current, const step_span *span,
                          uint32_t kv_head, uint32_t position)
 {
@@ -19,22 +19,24 @@ static float *stored_key(const reference *self, const op *current, const step_sp
     uint8_t *part =
         page_store_page(store, group, page) + store->offsets[reference_state(self, current)].state;
     size_t slot = kv_head * PAGE_TOKENS + position % PAGE_TOKENS;
-    return (float *)part + slot * (current->attend.key_size + current->attend.value_size);
+    kv_shape shape = attend_kv_shape(&current->attend);
+    return (float *)part + slot * (shape.key_size + shape.value_size);
 }
 
 static void prepare_head(reference *self, const attend_op *attend, row_norm norm, float *head)
 {
-    reference_normalise(self, norm, head, head, attend->key_size);
+    reference_normalise(self, norm, head, head, attend_normed_size(attend));
     if (attend->rope)
-        rope_apply(attend->rope, self->cosines, self->sines, head);
+        rope_apply(attend->rope, self->cosines, self->sines, head + attend_latent_size(attend));
 }
 
-static void store_head(kv_type type, const float *head, size_t size, float *stored)
+static void store_head(kv_type type, const float *head, size_t latent_size, size_t size,
+                       float *stored)
 {
-    float values[MAX_HEAD_SIZE] = {0};
+    float values[MAX_KEY_SIZE] = {0};
     memcpy(values, head, size * sizeof *head);
     if (kv_is_rotated(type))
-        hadamard_rotate(values, size);
+        hadamard_rotate_parts(values, latent_size, size);
     for (size_t i = 0; i < size; i++)
         values[i] = float_saturate_as_half(values[i]);
     if (kv_has_blocks(type)) {
@@ -43,7 +45,7 @@ static void store_head(kv_type type, const float *head, size_t size, float *stor
         type_decode(kv_tensor_type(type), blocks, values, round_up(size, 32));
     }
     if (kv_is_rotated(type))
-        hadamard_rotate(values, size);
+        hadamard_rotate_parts(values, latent_size, size);
     for (size_t i = 0; i < size; i++)
         stored[i] = type == KV_F16 ? float_from_half(float_to_half(values[i])) : values[i];
 }
@@ -60,12 +62,16 @@ static void prepare_row(reference *self, const op *current, uint32_t row)
                      value_row(self, attend->query, row) + head * attend_query_stride(attend));
     for (uint32_t head = 0; attend_stores(attend) && head < attend->kv_heads; head++) {
         float *key = value_row(self, attend->key, row) + (size_t)head * attend->key_size;
-        float *value = value_row(self, attend->value, row) + (size_t)head * attend->value_size;
         prepare_head(self, attend, attend->key_norm, key);
-        reference_normalise(self, attend->value_norm, value, value, attend->value_size);
         float *stored = stored_key(self, current, place.span, head, place.position);
-        store_head(self->options.key_type, key, attend->key_size, stored);
-        store_head(self->options.value_type, value, attend->value_size, stored + attend->key_size);
+        store_head(self->options.key_type, key, attend_latent_size(attend), attend->key_size,
+                   stored);
+        if (attend->is_latent)
+            continue;
+        float *value = value_row(self, attend->value, row) + (size_t)head * attend->value_size;
+        reference_normalise(self, attend->value_norm, value, value, attend->value_size);
+        store_head(self->options.value_type, value, 0, attend->value_size,
+                   stored + attend->key_size);
     }
 }
 
@@ -99,8 +105,9 @@ static void attend_head(reference *self, const op *current, uint32_t row, uint32
         double bias = position_bias_at(&attend->bias, head, place.position, at);
         double share = exp(score(attend, query, stored) + bias - highest);
         total += share;
+        const float *value = attend->is_latent ? stored : stored + attend->key_size;
         for (size_t i = 0; i < size; i++)
-            self->sums[i] += share * stored[attend->key_size + i];
+            self->sums[i] += share * value[i];
     }
     float *output = value_row(self, attend->output, row) + head * size;
     for (size_t i = 0; i < size; i++)
