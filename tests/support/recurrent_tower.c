@@ -40,13 +40,17 @@ static op_list delta_ops(maker *self, delta_op delta)
 {
     uint32_t values = delta.value_heads * delta.value_size;
     uint32_t channels = 2 * delta.key_heads * delta.key_size + values;
+    uint32_t keys = delta.key_heads * delta.key_size;
+    uint32_t decays = delta.value_heads * delta_decay_count(&delta);
+    if (delta.decays_by_key)
+        channels = keys;
     delta.mixed = value_add(self->model, channels);
     delta.strengths = value_add(self->model, delta.value_heads);
-    delta.decays = value_add(self->model, delta.value_heads);
+    delta.decays = value_add(self->model, decays);
     delta.gate = value_add(self->model, values);
     delta.output = value_add(self->model, values);
     delta.filters = floats(self, delta.taps, channels, 1);
-    delta.decay_biases = floats(self, 1, delta.value_heads, 3);
+    delta.decay_biases = floats(self, 1, decays, 3);
     weight *rates = (weight *)floats(self, 1, delta.value_heads, 1);
     for (uint32_t head = 0; head < delta.value_heads; head++) /* Memories of 50 tokens and down. */
         memcpy((char *)rates->data + head * sizeof(float), &(float){(float)head - 4},
@@ -54,12 +58,21 @@ static op_list delta_ops(maker *self, delta_op delta)
     delta.rates = rates;
     delta.rates_are_logs = true;
     delta.norm = (row_norm){NORM_RMS, 1e-5f, .gain = floats(self, 1, delta.value_size, 2)};
-    op ops[6];
+    op ops[8];
+    uint32_t count = 0;
     for (uint32_t i = 0; i < 4; i++)
-        ops[i] = project(self, VALUE_STREAM, delta.mixed + i);
-    ops[4] = (op){OP_DELTA, .delta = delta};
-    ops[5] = project(self, delta.output, VALUE_STREAM);
-    return ops_keep(self, ops, COUNT_OF(ops));
+        ops[count++] = project(self, VALUE_STREAM, delta.mixed + i);
+    if (delta.decays_by_key) {
+        delta.keys = value_add(self->model, keys);
+        delta.values = value_add(self->model, values);
+        delta.key_filters = floats(self, delta.taps, keys, 1);
+        delta.value_filters = floats(self, delta.taps, values, 1);
+        ops[count++] = project(self, VALUE_STREAM, delta.keys);
+        ops[count++] = project(self, VALUE_STREAM, delta.values);
+    }
+    ops[count++] = (op){OP_DELTA, .delta = delta};
+    ops[count++] = project(self, delta.output, VALUE_STREAM);
+    return ops_keep(self, ops, count);
 }
 
 const tower *recurrent_tower(arena *memory, random_source *random, tower_shape shape,

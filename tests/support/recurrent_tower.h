@@ -4,7 +4,7 @@
 #include "support/random_tower.h"
 
 /* A delta net with the sizes of `delta`, an ordinary layer, and one that adds the previous
- * position's stream. */
+ * position's stream. With decays by key, the queries, keys and values are apart too. */
 const tower *recurrent_tower(arena *memory, random_source *random, tower_shape shape,
                              delta_op delta);
 /* The same, but its middle layer has a delta net, a carry and two kinds of keys and values. */

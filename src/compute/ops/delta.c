@@ -21,18 +21,30 @@ static const op_field fields[] = {
     POINTER_FIELD(ROLE_FLOATS, rates),
     NUMBER_FIELD(rates_are_logs),
     NORM_FIELDS(norm),
+    POINTER_FIELD(ROLE_FLOATS, key_filters),
+    POINTER_FIELD(ROLE_FLOATS, value_filters),
+    NUMBER_FIELD(keys),
+    NUMBER_FIELD(values),
+    NUMBER_FIELD(decays_by_key),
+    NUMBER_FIELD(least_decay),
+    NUMBER_FIELD(gate_is_sigmoid),
 };
 
 void delta_parts(const delta_op *delta, uint32_t head, delta_part parts[DELTA_PARTS])
 {
     delta_layout layout = delta_layout_of(delta);
-    size_t keys = (size_t)delta->key_heads * delta->key_size;
+    bool apart = delta->key_filters != NULL;
+    size_t keys = apart ? 0 : (size_t)delta->key_heads * delta->key_size;
     size_t key_head = delta->heads_take_turns ? head % delta->key_heads
                                               : head / (delta->value_heads / delta->key_heads);
-    parts[0] = (delta_part){key_head * delta->key_size, 0, delta->key_size};
-    parts[1] = (delta_part){keys + parts[0].channel, layout.key_floats, delta->key_size};
-    parts[2] = (delta_part){2 * keys + (size_t)head * delta->value_size, 2 * layout.key_floats,
-                            delta->value_size};
+    parts[0] =
+        (delta_part){delta->mixed, delta->filters, key_head * delta->key_size, 0, delta->key_size};
+    parts[1] = (delta_part){apart ? delta->keys : delta->mixed,
+                            apart ? delta->key_filters : delta->filters, keys + parts[0].channel,
+                            layout.key_floats, delta->key_size};
+    parts[2] = (delta_part){
+        apart ? delta->values : delta->mixed, apart ? delta->value_filters : delta->filters,
+        2 * keys + (size_t)head * delta->value_size, 2 * layout.key_floats, delta->value_size};
 }
 
 static op_cost cost(const void *item)

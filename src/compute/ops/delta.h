@@ -14,7 +14,8 @@
  *     S *= exp(rate * softplus(decay + bias))
  *     S += sigmoid(strength) * (value - S key) key'
  *     output = norm(S query / sqrt(key_size)) . silu(gate)
- */
+ *
+ * The last few members make it Kimi's delta attention. */
 typedef struct {
     value_id mixed;     /* Every query head, then every key head, then every value head. */
     value_id strengths; /* These two have a number for each value head. */
@@ -32,7 +33,27 @@ typedef struct {
     const weight *rates;
     bool rates_are_logs; /* A rate is -exp of its number. */
     row_norm norm;
+    /* With these two filters, `mixed` and `filters` have only the queries. */
+    const weight *key_filters;
+    const weight *value_filters;
+    value_id keys;
+    value_id values;
+    bool decays_by_key; /* A head has a decay and a bias for each element of its key. */
+    /* Only with that. If it is not 0, S *= exp(least_decay * sigmoid(-rate * (decay + bias))). */
+    float least_decay;
+    bool gate_is_sigmoid;
 } delta_op;
+
+/* Of one head. */
+static inline uint32_t delta_decay_count(const delta_op *delta)
+{
+    return delta->decays_by_key ? delta->key_size : 1;
+}
+
+static inline activation delta_gate_function(const delta_op *delta)
+{
+    return (activation){.kind = delta->gate_is_sigmoid ? ACTIVATION_SIGMOID : ACTIVATION_SILU};
+}
 
 #define DELTA_PADDING 64 /* Each vector of a head is padded to a multiple of this many floats. */
 
@@ -40,7 +61,7 @@ typedef struct {
  * are independent.
  *
  *     state     the last taps - 1 inputs | the matrix
- *     journal   for each guess: its input | its strength | its decay
+ *     journal   for each guess: its input | its strength | its decays
  *     input     query | key | value
  */
 typedef struct {
@@ -59,12 +80,14 @@ static inline delta_layout delta_layout_of(const delta_op *delta)
     layout.input_floats = 2 * layout.key_floats + layout.value_floats;
     layout.matrix = (delta->taps - 1) * layout.input_floats;
     layout.state_floats = layout.matrix + delta->key_size * layout.value_floats;
-    layout.record_floats = layout.input_floats + 2;
+    layout.record_floats = layout.input_floats + 1 + delta_decay_count(delta);
     return layout;
 }
 
-/* Where a head's query, key and value lie in the op's `mixed`, and in its input. */
+/* Where a head's query, key and value lie in the op's values and filters, and in its input. */
 typedef struct {
+    value_id value;
+    const weight *filters;
     size_t channel;
     size_t offset;
     size_t size;

@@ -467,6 +467,15 @@ static void check_scan(scene *self)
                  FLOAT_TOLERANCE);
 }
 
+static void check_decays_by_key(scene *self)
+{
+    delta_op delta = {
+        .key_heads = 2, .value_heads = 2, .key_size = 20, .value_size = 24, .taps = 4};
+    delta.decays_by_key = delta.gate_is_sigmoid = true;
+    delta.least_decay = -0.5f;
+    recurrence_check(self, delta, HEAD_FOLLOWS);
+}
+
 static void check_many_states(scene *self)
 {
     delta_op delta = {
@@ -651,6 +660,7 @@ static const test_case cases[] = {
     {"recurrence", check_recurrence, true},
     {"heads that take turns", check_heads_that_take_turns, false},
     {"scan", check_scan, false},
+    {"decays by key", check_decays_by_key, false},
     {"many states", check_many_states, false},
     {"convolutions", check_convolutions, false},
     {"pooling", check_pooling, false},

@@ -25,6 +25,20 @@ static const delta_op shapes[] = {
      .taps = 2,
      .heads_take_turns = true},
     {.key_heads = 1, .value_heads = 1, .key_size = 128, .value_size = 128, .taps = 4},
+    {.key_heads = 2,
+     .value_heads = 2,
+     .key_size = 20,
+     .value_size = 24,
+     .taps = 4,
+     .decays_by_key = true,
+     .least_decay = -0.5f,
+     .gate_is_sigmoid = true},
+    {.key_heads = 1,
+     .value_heads = 2,
+     .key_size = 8,
+     .value_size = 8,
+     .taps = 2,
+     .decays_by_key = true},
 };
 
 static const scan_op scans[] = {

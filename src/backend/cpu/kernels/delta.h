@@ -53,17 +53,25 @@ INLINE void delta_recall(const float *tile, const float *key, size_t size,
     }
 }
 
+/* What reads the matrix as if it had already decayed, but for a decay that all of it shares. */
+INLINE const float *recalling_key(bool by_key, const delta_job *job, size_t position)
+{
+    return by_key ? job->decayed_keys + position * job->layout.key_floats
+                  : job->mixed + position * job->layout.input_floats + job->layout.key_floats;
+}
+
 /* One pass updates the tile and reads it with the query. If `has_next`, it also reads it with the
  * next position's key, as delta_recall would. */
-INLINE void delta_position(bool has_next, const delta_job *job, uint32_t position, size_t column,
-                           vfloat recalled[DELTA_VECTORS])
+INLINE void delta_position(bool has_next, bool by_key, const delta_job *job, uint32_t position,
+                           size_t column, vfloat recalled[DELTA_VECTORS])
 {
     const float *query = job->mixed + position * job->layout.input_floats;
     const float *key = query + job->layout.key_floats;
     const float *value = key + job->layout.key_floats + column;
-    const float *next_key = has_next ? key + job->layout.input_floats : key;
+    const float *next_key = has_next ? recalling_key(by_key, job, position + 1) : key;
+    const float *key_decays = by_key ? job->key_decays + position * job->layout.key_floats : NULL;
     float *tile = job->matrix + column * job->key_size;
-    vfloat decay = vfloat_splat(job->decays[position]);
+    vfloat decay = vfloat_splat(by_key ? 1 : job->decays[position]);
     vfloat changes[DELTA_VECTORS];
     vfloat results[DELTA_VECTORS] = {0};
     UNROLLED
@@ -73,6 +81,8 @@ INLINE void delta_position(bool has_next, const delta_job *job, uint32_t positio
         recalled[part] = (vfloat){0};
     }
     for (size_t i = 0, size = job->key_size; i < size; i++, tile += STRIP_LANES) {
+        if (by_key)
+            decay = vfloat_splat(key_decays[i]);
         vfloat written = vfloat_splat(key[i]);
         vfloat asked = vfloat_splat(query[i]);
         vfloat asked_next = vfloat_splat(next_key[i]);
@@ -92,6 +102,29 @@ INLINE void delta_position(bool has_next, const delta_job *job, uint32_t positio
                      results[part]);
 }
 
+static void delta_decay_key(const delta_job *job, size_t position, const float *key)
+{
+    size_t floats = job->layout.key_floats;
+    float *decays = job->key_decays + position * floats;
+    for (size_t at = 0; at < floats; at += LANES) {
+        vfloat factors = vfloat_exp(vfloat_load(decays + at));
+        vfloat_store(decays + at, factors);
+        vfloat_store(job->decayed_keys + position * floats + at, vfloat_load(key + at) * factors);
+    }
+}
+
+INLINE void delta_columns(bool by_key, const delta_job *job)
+{
+    for (size_t column = 0; column < job->layout.value_floats; column += DELTA_TILE) {
+        vfloat recalled[DELTA_VECTORS] = {0};
+        delta_recall(job->matrix + column * job->key_size, recalling_key(by_key, job, 0),
+                     job->key_size, recalled);
+        for (uint32_t position = 0; position + 1 < job->count; position++)
+            delta_position(true, by_key, job, position, column, recalled);
+        delta_position(false, by_key, job, job->count - 1, column, recalled);
+    }
+}
+
 static void delta_scan(const delta_job *job)
 {
     const delta_layout *layout = &job->layout;
@@ -102,13 +135,11 @@ static void delta_scan(const delta_job *job)
                        layout->input_floats, mixed);
         delta_make_unit(mixed, layout->key_floats, query_length);
         delta_make_unit(mixed + layout->key_floats, layout->key_floats, 1);
+        if (job->key_decays)
+            delta_decay_key(job, position, mixed + layout->key_floats);
     }
-    for (size_t column = 0; column < layout->value_floats; column += DELTA_TILE) {
-        vfloat recalled[DELTA_VECTORS] = {0};
-        delta_recall(job->matrix + column * job->key_size, job->mixed + layout->key_floats,
-                     job->key_size, recalled);
-        for (uint32_t position = 0; position + 1 < job->count; position++)
-            delta_position(true, job, position, column, recalled);
-        delta_position(false, job, job->count - 1, column, recalled);
-    }
+    if (job->key_decays)
+        delta_columns(true, job);
+    else
+        delta_columns(false, job);
 }

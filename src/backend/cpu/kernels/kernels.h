@@ -104,6 +104,10 @@ typedef struct {
     const float *inputs;  /* From taps - 1 positions before the first. */
     const float *strengths;
     const float *decays; /* These two are the factors themselves. */
+    /* If not NULL, it has a logarithm for each element of a key in place of `decays`, and is
+     * overwritten. `decayed_keys` is then scratch of the same size. */
+    float *key_decays;
+    float *decayed_keys;
     float *matrix;
     float *mixed; /* Scratch, as wide as the inputs. */
     float *results;

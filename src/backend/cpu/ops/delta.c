@@ -12,7 +12,7 @@ typedef struct {
     const delta_op *op;
     size_t state_number;
     delta_layout layout;
-    const float *filters;
+    const float *filters[DELTA_PARTS];
     const float *rates;
     const float *decay_biases;
     loaded_norm norm;
@@ -31,33 +31,59 @@ typedef struct {
     delta_job job;
 } head_task;
 
+static void key_decays_find(const head_task *task, const float *restrict inputs,
+                            float *restrict logarithms)
+{
+    const delta_call *call = task->call;
+    size_t size = call->op->key_size;
+    size_t floats = call->layout.key_floats;
+    const float *restrict biases = call->decay_biases + task->head * size;
+    memset(logarithms + size, 0, (floats - size) * sizeof(float));
+    if (call->op->least_decay == 0) {
+        for (size_t i = 0; i < size; i++)
+            logarithms[i] = task->rate * softplus_f32(inputs[i] + biases[i]);
+        return;
+    }
+    for (size_t i = 0; i < size; i++)
+        logarithms[i] = -task->rate * (inputs[i] + biases[i]);
+    call->space->kernels->activate((activation){.kind = ACTIVATION_SIGMOID}, logarithms, floats);
+    scale_floats(logarithms, call->op->least_decay, floats);
+}
+
 static void input_gather(head_task *task, recurrent_place place, uint32_t index)
 {
     const delta_call *call = task->call;
     size_t width = call->layout.input_floats;
     float *input = task->inputs + (call->op->taps - 1 + index) * width;
-    float gates[2];
+    size_t decay_count = delta_decay_count(call->op);
+    float strength;
+    const float *decays;
     if (place.replayed) {
         memcpy(input, place.replayed, width * sizeof *input);
-        memcpy(gates, place.replayed + width, sizeof gates);
+        strength = place.replayed[width];
+        decays = place.replayed + width + 1;
     } else {
         size_t row = task->first_row + place.row;
-        const float *mixed = workspace_row(call->space, call->op->mixed, row);
         for (const delta_part *part = task->parts; part < task->parts + DELTA_PARTS; part++) {
+            const float *mixed = workspace_row(call->space, part->value, row);
             memcpy(input + part->offset, mixed + part->channel, part->size * sizeof *input);
             memset(input + part->offset + part->size, 0,
                    (round_up(part->size, DELTA_PADDING) - part->size) * sizeof *input);
         }
-        gates[0] = workspace_row(call->space, call->op->strengths, row)[task->head];
-        gates[1] = workspace_row(call->space, call->op->decays, row)[task->head];
+        strength = workspace_row(call->space, call->op->strengths, row)[task->head];
+        decays = workspace_row(call->space, call->op->decays, row) + task->head * decay_count;
     }
     if (place.record) {
         memcpy(place.record, input, width * sizeof *input);
-        memcpy(place.record + width, gates, sizeof gates);
+        place.record[width] = strength;
+        memcpy(place.record + width + 1, decays, decay_count * sizeof *decays);
     }
-    task->strengths[index] = 1 / (1 + exp_f32(-gates[0]));
-    task->decays[index] =
-        exp_f32(task->rate * softplus_f32(gates[1] + call->decay_biases[task->head]));
+    task->strengths[index] = 1 / (1 + exp_f32(-strength));
+    if (task->job.key_decays)
+        key_decays_find(task, decays, task->job.key_decays + index * call->layout.key_floats);
+    else
+        task->decays[index] =
+            exp_f32(task->rate * softplus_f32(*decays + call->decay_biases[task->head]));
 }
 
 static void output_write(const head_task *task, size_t row, uint32_t index)
@@ -69,7 +95,7 @@ static void output_write(const head_task *task, size_t row, uint32_t index)
     memcpy(task->gates, workspace_row(space, call->op->gate, row) + task->head * size,
            size * sizeof(float));
     space->kernels->normalise(&call->norm, result, (uint32_t)size, result);
-    space->kernels->gate((activation){.kind = ACTIVATION_SILU}, task->gates, result,
+    space->kernels->gate(delta_gate_function(call->op), task->gates, result,
                          call->layout.value_floats);
     memcpy(workspace_row(space, call->op->output, row) + task->head * size, result,
            size * sizeof(float));
@@ -103,7 +129,7 @@ static void filters_gather(const head_task *task, float *filters)
     for (const delta_part *part = task->parts; part < task->parts + DELTA_PARTS; part++) {
         for (size_t tap = 0; tap < taps; tap++)
             memcpy(filters + tap * width + part->offset,
-                   call->filters + tap * call->op->filters->columns + part->channel,
+                   call->filters[part - task->parts] + tap * part->filters->columns + part->channel,
                    part->size * sizeof *filters);
     }
 }
@@ -115,7 +141,8 @@ static scratch_size scratch(const workspace *space, const op *current, uint32_t 
     const delta_op *delta = &current->delta;
     delta_layout layout = delta_layout_of(delta);
     size_t floats = (2 * delta->taps + 2 * RUN_POSITIONS) * layout.input_floats +
-                    (RUN_POSITIONS + 1) * layout.value_floats + layout.state_floats;
+                    (RUN_POSITIONS + 1) * layout.value_floats +
+                    2 * RUN_POSITIONS * layout.key_floats + layout.state_floats;
     return (scratch_size){.private_bytes = floats * sizeof(float)};
 }
 
@@ -142,7 +169,12 @@ static float *task_prepare(head_task *task, float *memory)
     filters_gather(task, filters);
     float rate = call->rates[task->head];
     task->rate = call->op->rates_are_logs ? -exp_f32(rate) : rate;
-    return task->gates + layout->value_floats;
+    float *rest = task->gates + layout->value_floats;
+    if (!call->op->decays_by_key)
+        return rest;
+    task->job.key_decays = rest;
+    task->job.decayed_keys = rest + RUN_POSITIONS * layout->key_floats;
+    return task->job.decayed_keys + RUN_POSITIONS * layout->key_floats;
 }
 
 /* Prompts come last in a step and take longest, so tasks go from the last span back. */
@@ -171,10 +203,13 @@ static void run(const workspace *space, const op *current)
                        .op = delta,
                        .state_number = workspace_state(space, current),
                        .layout = delta_layout_of(delta),
-                       .filters = weight_set_vector(&space->weights, delta->filters),
                        .rates = weight_set_vector(&space->weights, delta->rates),
                        .decay_biases = weight_set_vector(&space->weights, delta->decay_biases),
                        .norm = norm_load(space, delta->norm)};
+    delta_part parts[DELTA_PARTS];
+    delta_parts(delta, 0, parts);
+    for (size_t i = 0; i < DELTA_PARTS; i++)
+        call.filters[i] = weight_set_vector(&space->weights, parts[i].filters);
     thread_pool_run(space->threads, space->work->count.spans * delta->value_heads, run_head, &call);
 }
 

@@ -33,9 +33,14 @@ static void write_filters(const void *subject, uint32_t width, float *values)
 {
     const delta_op *delta = subject;
     for (size_t tap = 0; tap < delta->taps; tap++) {
-        weight_decode(delta->filters, tap, values + tap * width);
+        float *row = values + tap * width;
+        weight_decode(delta->filters, tap, row);
+        if (delta->key_filters) {
+            weight_decode(delta->key_filters, tap, row + delta->filters->columns);
+            weight_decode(delta->value_filters, tap, row + 2 * (size_t)delta->filters->columns);
+        }
         for (size_t i = delta_channels(delta); i < width; i++)
-            values[tap * width + i] = tap + 1 == delta->taps;
+            row[i] = tap + 1 == delta->taps;
     }
 }
 
@@ -53,7 +58,11 @@ static node *convolved(translation *self, const delta_op *delta, node *tape)
     struct ggml_context *context = self->context;
     node *gates =
         ggml_concat(context, self->values[delta->strengths], self->values[delta->decays], 0);
-    node *rows = ggml_concat(context, self->values[delta->mixed], gates, 0);
+    node *rows = self->values[delta->mixed];
+    if (delta->key_filters)
+        rows = ggml_concat(context, ggml_concat(context, rows, self->values[delta->keys], 0),
+                           self->values[delta->values], 0);
+    rows = ggml_concat(context, rows, gates, 0);
     uint32_t history = delta->taps - 1;
     uint32_t width = (uint32_t)rows->ne[0];
     node *taps = looked_up(self, tape_advance(self, tape, rows, history), LIST_WINDOWS, history);
@@ -77,6 +86,25 @@ static node *advance(translation *self, const void *subject, node *const *inputs
     (void)subject;
     return delta_net(self->context, inputs[INPUT_QUERY], inputs[INPUT_KEY], inputs[INPUT_VALUE],
                      inputs[INPUT_DECAY], inputs[INPUT_STRENGTH], matrices);
+}
+
+/* [1 or the padded size, heads, places] */
+static node *decay_logarithms(translation *self, const delta_op *delta, node *decays)
+{
+    struct ggml_context *context = self->context;
+    uint32_t heads = delta->value_heads;
+    node *rates = weights_constant(self->weights, write_rates, delta, heads, 1, heads);
+    decays = ggml_add(context, decays, weights_floats(self->weights, delta->decay_biases));
+    decays = heads_split(self, decays, heads);
+    if (delta->least_decay != 0) {
+        decays = ggml_sigmoid(context, ggml_neg(context, ggml_mul(context, decays, rates)));
+        decays = ggml_scale(context, decays, delta->least_decay);
+    } else {
+        decays = ggml_mul(context, ggml_softplus(context, decays), rates);
+    }
+    if (!delta->decays_by_key)
+        return decays;
+    return heads_split(self, heads_merge(self, decays, delta_head_size(delta)), heads);
 }
 
 /* Unit vectors times `scale`. ggml gives value heads the key heads in turn. */
@@ -107,10 +135,8 @@ static matrix_recurrence recurrence_of(translation *self, const delta_op *delta,
     size_t size = delta_head_size(delta);
     node *values = ggml_silu(context, columns_slice(self, places, 2 * keys, channels - 2 * keys));
     node *strengths = ggml_sigmoid(context, columns_slice(self, places, channels, heads));
-    node *decays = ggml_add(context, columns_slice(self, places, channels + heads, heads),
-                            weights_floats(self->weights, delta->decay_biases));
-    decays = ggml_mul(context, ggml_softplus(context, decays),
-                      weights_constant(self->weights, write_rates, delta, heads, heads, 1));
+    node *decays =
+        columns_slice(self, places, channels + heads, (size_t)heads * delta_decay_count(delta));
     /* ggml divides by the root of the padded size. */
     float query_scale = sqrtf((float)size / (float)delta->key_size);
     return (matrix_recurrence){
@@ -122,7 +148,7 @@ static matrix_recurrence recurrence_of(translation *self, const delta_op *delta,
             [INPUT_KEY] = key_heads_of(self, delta, columns_slice(self, places, keys, keys), 1),
             [INPUT_VALUE] =
                 heads_split(self, heads_merge(self, heads_split(self, values, heads), size), heads),
-            [INPUT_DECAY] = heads_split(self, decays, heads),
+            [INPUT_DECAY] = decay_logarithms(self, delta, decays),
             [INPUT_STRENGTH] = heads_split(self, strengths, heads),
         }};
 }
@@ -139,8 +165,9 @@ static void translate(translation *self, const op *current)
     node *output = runs_translate(self, &call);
     output = heads_merge(self, heads_split(self, output, delta->value_heads), delta->value_size);
     output = normalised(self, delta->norm, heads_split(self, output, delta->value_heads));
-    self->values[delta->output] = ggml_swiglu_split(self->context, self->values[delta->gate],
-                                                    heads_merge(self, output, delta->value_size));
+    self->values[delta->output] =
+        gate_applied(self->context, delta_gate_function(delta), self->values[delta->gate],
+                     heads_merge(self, output, delta->value_size));
 }
 
 static void declare_state(device_state *state, uint32_t layer_number, const op *current)
@@ -150,8 +177,9 @@ static void declare_state(device_state *state, uint32_t layer_number, const op *
     size_t size = delta_head_size(delta);
     if (parts[PART_TAPE].tensor)
         return;
-    parts[PART_TAPE] = tape_declare(state, delta_channels(delta) + 2 * (size_t)delta->value_heads,
-                                    delta->taps - 1);
+    parts[PART_TAPE] = tape_declare(
+        state, delta_channels(delta) + (size_t)delta->value_heads * (1 + delta_decay_count(delta)),
+        delta->taps - 1);
     parts[PART_MATRICES] = state_declare(state, parts[PART_TAPE].group, GGML_TYPE_F32,
                                          size * size * delta->value_heads, 1, 0);
 }

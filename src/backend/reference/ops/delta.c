@@ -12,13 +12,15 @@ typedef struct {
     float *record; /* The position's inputs. */
     float *mixed;  /* Its query, key and value after the convolution. */
     float *result;
+    float *decays; /* The factor for each element of the key. */
 } head_run;
 
 static size_t scratch_floats(const tower *model, const op *current)
 {
     (void)model;
     delta_layout layout = delta_layout_of(&current->delta);
-    return layout.record_floats + layout.input_floats + layout.value_floats + layout.state_floats;
+    return layout.record_floats + layout.input_floats + layout.value_floats + layout.key_floats +
+           layout.state_floats;
 }
 
 static double element(const weight *source, size_t row, size_t column)
@@ -35,11 +37,13 @@ static void record_gather(const head_run *run, uint32_t row)
     memset(run->record, 0, run->layout.record_floats * sizeof(float));
     for (const delta_part *part = run->parts; part < run->parts + DELTA_PARTS; part++)
         memcpy(run->record + part->offset,
-               value_row(run->backend, delta->mixed, row) + part->channel,
+               value_row(run->backend, part->value, row) + part->channel,
                part->size * sizeof(float));
     float *gates = run->record + run->layout.input_floats;
     gates[0] = value_row(run->backend, delta->strengths, row)[run->head];
-    gates[1] = value_row(run->backend, delta->decays, row)[run->head];
+    size_t count = delta_decay_count(delta);
+    memcpy(gates + 1, value_row(run->backend, delta->decays, row) + run->head * count,
+           count * sizeof(float));
 }
 
 static void convolve(const head_run *run, float *recent)
@@ -51,7 +55,7 @@ static void convolve(const head_run *run, float *recent)
             double sum = 0;
             for (uint32_t tap = 0; tap < taps; tap++) {
                 const float *input = tap + 1 < taps ? recent + tap * width : run->record;
-                sum += input[part->offset + i] * element(run->op->filters, tap, part->channel + i);
+                sum += input[part->offset + i] * element(part->filters, tap, part->channel + i);
             }
             run->mixed[part->offset + i] = (float)(sum / (1 + exp(-sum)));
         }
@@ -68,6 +72,20 @@ static double inverse_length(const float *vector, size_t size)
     return 1 / sqrt(squares);
 }
 
+static double decay_of(const head_run *run, size_t key_element)
+{
+    const delta_op *delta = run->op;
+    size_t at = delta->decays_by_key ? key_element : 0;
+    double pace =
+        run->record[run->layout.input_floats + 1 + at] +
+        element(delta->decay_biases, 0, (size_t)run->head * delta_decay_count(delta) + at);
+    double rate = element(delta->rates, 0, run->head);
+    rate = delta->rates_are_logs ? -exp(rate) : rate;
+    if (delta->least_decay != 0)
+        return exp(delta->least_decay / (1 + exp(rate * pace)));
+    return exp(rate * (fmax(pace, 0) + log1p(exp(-fabs(pace)))));
+}
+
 static void advance(const head_run *run, float *state)
 {
     const delta_op *delta = run->op;
@@ -80,20 +98,18 @@ static void advance(const head_run *run, float *state)
 
     const float *gates = run->record + run->layout.input_floats;
     double strength = 1 / (1 + exp(-(double)gates[0]));
-    double pace = gates[1] + element(delta->decay_biases, 0, run->head);
-    double rate = element(delta->rates, 0, run->head);
-    double softplus = fmax(pace, 0) + log1p(exp(-fabs(pace)));
-    double decay = exp((delta->rates_are_logs ? -exp(rate) : rate) * softplus);
+    for (size_t i = 0; i < delta->key_size; i++)
+        run->decays[i] = (float)decay_of(run, i);
 
     for (size_t column = 0; column < delta->value_size; column++) {
         float *memory = state + run->layout.matrix + column * delta->key_size;
         double recalled = 0;
         for (size_t i = 0; i < delta->key_size; i++)
-            recalled += memory[i] * decay * key[i] * key_scale;
+            recalled += (double)memory[i] * run->decays[i] * key[i] * key_scale;
         double change = strength * (value[column] - recalled);
         double sum = 0;
         for (size_t i = 0; i < delta->key_size; i++) {
-            memory[i] = (float)(memory[i] * decay + key[i] * key_scale * change);
+            memory[i] = (float)((double)memory[i] * run->decays[i] + key[i] * key_scale * change);
             sum += memory[i] * query_scale * query[i];
         }
         run->result[column] = (float)sum;
@@ -108,7 +124,8 @@ static void output_write(const head_run *run, uint32_t row)
     float *output = value_row(run->backend, delta->output, row) + at;
     reference_normalise(run->backend, delta->norm, run->result, run->result, delta->value_size);
     for (size_t i = 0; i < delta->value_size; i++)
-        output[i] = (float)(run->result[i] * (gate[i] / (1 + exp(-(double)gate[i]))));
+        output[i] =
+            (float)(run->result[i] * reference_activate(delta_gate_function(delta), gate[i]));
 }
 
 static void place_run(const head_run *run, recurrent_place place, uint32_t first_row, float *state)
@@ -131,7 +148,8 @@ static void run_span(reference *self, const op *current, const step_span *span, 
     head_run run = {self, delta, delta_layout_of(delta), .record = self->scratch};
     run.mixed = run.record + run.layout.record_floats;
     run.result = run.mixed + run.layout.input_floats;
-    float *trial = run.result + run.layout.value_floats;
+    run.decays = run.result + run.layout.value_floats;
+    float *trial = run.decays + run.layout.key_floats;
     recurrent_part part =
         recurrent_part_of(&self->host.store, self->work, span, reference_state(self, current));
     for (run.head = 0; run.head < delta->value_heads; run.head++) {
