@@ -54,13 +54,15 @@ weight weight_columns(const weight *whole, uint32_t first, uint32_t count, uint3
 
 bool weight_is_contiguous(const weight *source)
 {
-    return !source->stored && !source->column_stride &&
+    return !source->stored && !source->transpose && !source->column_stride &&
            row_stride_of(source) == type_bytes(source->type, source->columns);
 }
 
 size_t weight_file_bytes(const weight *source)
 {
     const stored_matrix *stored = source->stored;
+    if (source->transpose)
+        return weight_file_bytes(source->transpose);
     if (!stored)
         return source->rows * type_bytes(source->type, source->columns);
     double share = (double)source->rows * source->columns / stored->rows / stored->columns;
@@ -74,6 +76,21 @@ static inline void gather_elements(const uint8_t *from, size_t stride, size_t co
         memcpy(to + i * size, from + i * stride, size);
 }
 
+/* Each element costs the decoding of its block. */
+static void gather_column(const weight *source, size_t column, size_t first_row, size_t count,
+                          uint8_t *floats)
+{
+    size_t block = type_traits_of(source->type)->block_values;
+    for (size_t i = 0; i < count; i++) {
+        uint8_t spare[BLOCK_MAX_VALUES * sizeof(float)];
+        float values[BLOCK_MAX_VALUES];
+        const uint8_t *bytes =
+            weight_read(source, first_row + i, column / block * block, block, spare);
+        type_decode(source->type, bytes, values, block);
+        memcpy(floats + i * sizeof(float), &values[column % block], sizeof(float));
+    }
+}
+
 const uint8_t *weight_read(const weight *source, size_t row, size_t column, size_t count,
                            uint8_t *spare)
 {
@@ -81,6 +98,10 @@ const uint8_t *weight_read(const weight *source, size_t row, size_t column, size
     if (stored) {
         stored->storage->assemble(stored, stored_row(source, row), source->first_column + column,
                                   count, spare);
+        return spare;
+    }
+    if (source->transpose) {
+        gather_column(source->transpose, row, column, count, spare);
         return spare;
     }
     size_t stride = source->column_stride;

@@ -5,7 +5,7 @@
 
 /* A matrix with one row for each output, or a vector as a single row. Ops that name the same
  * weight share one copy of it in the backend. */
-typedef struct {
+typedef struct weight {
     const char *name;
     const void *data; /* In `type`; perhaps not aligned. NULL if it is `stored`. */
     bool mapped;      /* It lies in a mapped file, whose pages may be dropped once read. */
@@ -23,6 +23,9 @@ typedef struct {
     uint32_t first_row;
     uint32_t row_step;
     uint32_t first_column;
+
+    /* Or it is the whole transpose of this matrix, decoded to F32, and has no views. */
+    const struct weight *transpose;
 
     /* Added to each element; some norms store their gain less one. Not in products. */
     float offset;

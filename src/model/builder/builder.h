@@ -90,6 +90,10 @@ const weight *builder_rows(builder *b, const weight *whole, uint32_t first, uint
 /* The same rows of each of an array of matrices. */
 const weight *builder_stack_rows(builder *b, const weight *stack, uint32_t members, uint32_t first,
                                  uint32_t count, uint32_t step);
+/* An array of `members` matrices, which have the rows in turn. */
+const weight *builder_deal(builder *b, const weight *whole, uint32_t members);
+/* Each of an array, transposed. Blocks cannot be turned round, so those of any type become Q8_0. */
+const weight *builder_stack_transposes(builder *b, const weight *stack, uint32_t members);
 /* Gives each of the op's parts in turn as many rows, and biases, as its output is wide. */
 void builder_share_out(builder *b, const weight *matrix, const weight *bias, project_op *project);
 /* `count` columns, `step` apart. Fails unless the type is a float, or they are neighbours in whole

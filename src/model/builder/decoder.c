@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "base/numeric.h"
 #include "model/builder/embedder.h"
@@ -89,6 +90,23 @@ bool decoder_open(decoder *d, builder *b, const decoder_style *style)
     builder_value(b, d->width);
     d->table = builder_token_matrix(b, TABLE, d->width);
     return d->table;
+}
+
+/* GGUF counts them among its layers. A config does not, and may not mention the one it has. */
+void decoder_skip_mtp(decoder *d)
+{
+    builder *b = d->builder;
+    bool counted = b->files->is_gguf;
+    uint32_t count =
+        source_count(b->files, NAMES("num_nextn_predict_layers", "nextn_predict_layers"), 0, 0,
+                     counted ? d->layers - 1 : BUILDER_MAX_LAYERS);
+    d->layers -= counted ? count : 0;
+    for (uint32_t i = 0; i < (counted ? count : MAX(count, 1)); i++) {
+        char pattern[64];
+        snprintf(pattern, sizeof pattern, "*%s.%u.*", source_name(b->files, b->layer_prefix),
+                 d->layers + i);
+        builder_ignore(b, pattern);
+    }
 }
 
 /* A config lists the layers' types by name. GGUF lists whether each slides, or gives the period. */

@@ -51,6 +51,8 @@ void decoder_build(builder *b, const decoder_style *style);
  * go without "model." or the like in front, and the parts of a checkpoint that lie outside its
  * language model are ignored. False if there is no table: build no further. */
 bool decoder_open(decoder *d, builder *b, const decoder_style *style);
+/* Leaves out the layers for multi-token prediction, which are numbered on from the others. */
+void decoder_skip_mtp(decoder *d);
 /* Refuses a config whose class does something other than generate text. */
 void decoder_check_class(source *files);
 /* `scale` is as in embed_op. */

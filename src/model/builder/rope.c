@@ -311,6 +311,32 @@ const rope *rope_build(builder *b, uint32_t head_size, rope_pairing pairing, boo
     return built;
 }
 
+/* GGUF keeps a tenth of mscale_all_dim, and drops mscale, which equals it in the published models.
+ * The two then cancel in the magnitude. */
+const rope *rope_build_latent(builder *b, uint32_t size, rope_pairing pairing, double *score_gain)
+{
+    source *files = b->files;
+    const rope *built = rope_build(b, size, pairing, false);
+    names key = NAMES("mscale_all_dim", "rope.scaling.yarn_log_multiplier");
+    double strength = source_number(files, key, 0, 0, 100) * (files->is_gguf ? 10 : 1);
+    const char *type = read_scaling(b);
+    *score_gain = 1;
+    if (!built || strength == 0 || strcmp(type, source_name(files, NAMES("default", "none"))) == 0)
+        return built;
+    double gain = yarn_gain(source_number(files, FACTOR, 1, LEAST_FACTOR, MOST_FACTOR), strength);
+    *score_gain = gain * gain;
+    if (!files->is_gguf)
+        return built;
+    source_expect(files, NAMES(NULL, "rope.scaling.attn_factor"), 1, "two gains of YaRN");
+    source_expect(files, NAMES(NULL, "rope.scaling.yarn_attn_factor"), 1, "two gains of YaRN");
+    rope *even = source_need(files, arena_alloc(&files->memory, 1, sizeof *even));
+    if (even) {
+        *even = *built;
+        even->magnitude = 1;
+    }
+    return even;
+}
+
 static json_object *settings_of_type(const source *files, const char *layer_type)
 {
     return json_member(source_setting(files, NAMES("rope_parameters", NULL)), layer_type);

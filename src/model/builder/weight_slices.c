@@ -23,6 +23,30 @@ const weight *builder_rows(builder *b, const weight *whole, uint32_t first, uint
     return builder_stack_rows(b, whole, 1, first, count, step);
 }
 
+const weight *builder_deal(builder *b, const weight *whole, uint32_t members)
+{
+    weight *parts = allocate_views(b, whole, members);
+    for (uint32_t i = 0; parts && i < members; i++)
+        parts[i] = weight_rows(whole, i * (whole->rows / members), whole->rows / members, 1);
+    return parts;
+}
+
+const weight *builder_stack_transposes(builder *b, const weight *stack, uint32_t members)
+{
+    weight *turned = allocate_views(b, stack, members);
+    for (uint32_t i = 0; turned && i < members; i++) {
+        bool quantises = type_traits_of(stack->run_type)->block_values > 1 &&
+                         stack->rows % type_traits_of(TYPE_Q8_0)->block_values == 0;
+        turned[i] = (weight){.name = stack->name,
+                             .type = TYPE_F32,
+                             .run_type = quantises ? TYPE_Q8_0 : TYPE_F32,
+                             .rows = stack->columns,
+                             .columns = stack->rows,
+                             .transpose = &stack[i]};
+    }
+    return turned;
+}
+
 const weight *builder_columns(builder *b, const weight *whole, uint32_t first, uint32_t count,
                               uint32_t step)
 {

@@ -15,6 +15,9 @@ FAMILY(gemma4_unified)
 FAMILY(gpt_oss)
 FAMILY(phi3)
 FAMILY(gpt2)
+FAMILY(deepseek_v2)
+FAMILY(deepseek_v3)
+FAMILY(glm4_moe_lite)
 
 /* hybrid/: some layers keep a recurrent state. */
 FAMILY(qwen35)

@@ -23,13 +23,18 @@
 #define DEEPSEEK_V3                                                          \
     "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+|" \
     " ?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES
+/* The letters that have a case, but for some scripts' and those of mathematics. */
+#define DEEPSEEK_LETTER                                                                 \
+    "(?:(?![\\x{560}-\\x{588}\\x{10C7}-\\x{10FF}\\x{1C80}-\\x{1C8F}\\x{2D00}-\\x{2D2F}" \
+    "\\x{A790}-\\x{A7FF}\\x{AB30}-\\x{AB6F}\\x{10570}-\\x{105BF}\\x{10D40}-\\x{10D8F}"  \
+    "\\x{16E40}-\\x{1DFFF}])\\p{L&})"
 
 static const preset presets[] = {
     {"llama-bpe llama3 llama-v3 falcon3 falcon-h1 lfm2 midm-2.0",
      {BY_WORD(THREE_DIGITS)},
      .whole_words = true,
      .add_bos = true},
-    {"glm4", {BY_WORD(THREE_DIGITS)}, .whole_words = true},
+    {"glm4 glm5", {BY_WORD(THREE_DIGITS)}, .whole_words = true},
     {"smaug-bpe dbrx", .patterns = {BY_WORD(THREE_DIGITS)}},
     {"qwen2 deepseek-r1-qwen", {BY_WORD(SPLIT_DIGIT)}, .nfc = true},
     {"qwen35", {BY_WORD_WITH_MARKS}, .nfc = true},
@@ -42,6 +47,12 @@ static const preset presets[] = {
     {"falcon", .patterns = {"[\\p{P}$+<=>^~|`]+", SPLIT_GPT2, THREE_ASCII_DIGITS}},
     {"deepseek-coder", .patterns = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+",
                                     "[\\x{800}-\\x{9FA5}\\x{AC00}-\\x{D7FF}]+", SPLIT_DIGIT}},
+    {"deepseek-llm",
+     .patterns =
+         {"[\\r\\n]", "\\s?" DEEPSEEK_LETTER "+",
+          "\\s?[!-/"
+          ":-~\\x{FF01}-\\x{FF0F}\\x{FF1A}-\\x{FF5E}\\x{2018}-\\x{201F}\\x{3000}-\\x{3002}]+",
+          "\\s+$", "[\\x{800}-\\x{9FA5}\\x{AC00}-\\x{D7FF}]+", "\\p{N}+"}},
     {"deepseek-v3",
      .patterns = {THREE_DIGITS, "[\\x{4E00}-\\x{9FA5}\\x{3040}-\\x{30FF}]+", DEEPSEEK_V3}},
 };

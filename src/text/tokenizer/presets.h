@@ -4,7 +4,7 @@
 
 #include "format/gguf.h"
 
-#define PRESET_MAX_PATTERNS 5
+#define PRESET_MAX_PATTERNS 6
 
 typedef struct {
     const char *names; /* With a space between them. */

@@ -107,12 +107,18 @@ static bool plan_item(load_plan *plan, const loaded_weight *item)
     return true;
 }
 
+/* A transpose is too slow to gather at each use. */
+static bool stays_in_place(const loaded_weight *item, bool in_place)
+{
+    return in_place && item->is_matrix && !item->source->transpose;
+}
+
 /* They lie in the order of their use, so that a step reads memory from start to end. */
 static bool plan_load(load_plan *plan, const weight_set *set, bool in_place)
 {
     uint8_t *next = set->memory;
     for (loaded_weight *item = set->items; item < set->items + set->count; item++) {
-        if (item->is_matrix && in_place)
+        if (stays_in_place(item, in_place))
             continue;
         item->bytes = next;
         next += loaded_bytes(item, plan->panel_rows);
@@ -143,7 +149,7 @@ bool weight_set_load(weight_set *set, uint32_t panel_rows, bool in_place,
         if (item->is_matrix)
             item->panel_bytes =
                 panel_bytes(item->source->run_type, item->source->columns, panel_rows);
-        set->bytes += item->is_matrix && in_place ? 0 : loaded_bytes(item, panel_rows);
+        set->bytes += stays_in_place(item, in_place) ? 0 : loaded_bytes(item, panel_rows);
     }
     set->memory = pages_reserve(set->bytes + PREFETCH_SLACK);
     if (!set->memory)
