@@ -21,6 +21,16 @@ PATTERN_BYTES = 16 << 20  # A larger tensor repeats itself.
 
 
 @dataclass(frozen=True)
+class Latent:
+    """Latent attention. The first layer is then dense, and the others have a shared expert."""
+
+    rank: int
+    query_rank: int
+    turned: int
+    dense_hidden: int
+
+
+@dataclass(frozen=True)
 class Shape:
     architecture: str
     quant: str
@@ -36,6 +46,7 @@ class Shape:
     chosen: int = 0
     window: int = 0
     full_every: int = 1
+    latent: Latent | None = None
     delta_heads: int = 0  # With these, the layers that are not full are gated delta nets.
     attending: tuple[int, ...] = ()  # If any are listed, the other layers are short convolutions.
 
@@ -63,11 +74,16 @@ SHAPES = {
         "gpt-oss", "MXFP4", 24, 2880, 2880, 64, 8, 64, 201088, False, 32, 4, 128, 2
     ),
     "qwen3-30b-a3b": Shape("qwen3moe", "Q4_K_M", 48, 2048, 768, 32, 4, 128, 151936, False, 128, 8),
+    "glm-4.7-flash": replace(
+        Shape("deepseek2", "Q4_K_M", 47, 2048, 1536, 20, 1, 256, 154880, False, 64, 4),
+        latent=Latent(512, 768, 64, 10240),
+    ),
 }
 
 # Where a block has F16 numbers, and their values for weights with a deviation of about 1.
 SCALES = {
     Kind.Q4_0: {0: 0.22},
+    Kind.Q5_0: {0: 0.108},
     Kind.Q8_0: {0: 0.0135},
     Kind.Q4_K: {0: 0.004, 2: 0.03},
     Kind.Q6_K: {208: 0.00073},
@@ -145,6 +161,44 @@ def layer_tensors(shape: Shape, layer: int) -> Iterator[Tensor]:
         yield from delta_tensors(shape, usual, sensitive)
 
 
+def latent_layer_tensors(shape: Shape, latent: Latent, layer: int) -> Iterator[Tensor]:
+    """The keys' matrices are too narrow for Q4_K, so a quantiser falls back on Q5_0."""
+    width, heads, size = shape.width, shape.heads, shape.head_size
+    yield Tensor("attn_q_a.weight", (latent.query_rank, width), Kind.Q4_K)
+    yield Tensor("attn_q_b.weight", (heads * size, latent.query_rank), Kind.Q4_K)
+    yield Tensor("attn_kv_a_mqa.weight", (latent.rank + latent.turned, width), Kind.Q4_K)
+    yield Tensor("attn_k_b.weight", (heads, latent.rank, size - latent.turned), Kind.Q5_0)
+    yield Tensor("attn_v_b.weight", (heads, size, latent.rank), Kind.Q4_K)
+    yield Tensor("attn_output.weight", (width, heads * size), Kind.Q4_K, 0.1)
+    norms = {"attn": width, "ffn": width, "attn_q_a": latent.query_rank, "attn_kv_a": latent.rank}
+    yield from (Tensor(f"{name}_norm.weight", (count,)) for name, count in norms.items())
+    blocks: dict[str, tuple[int, ...]] = {"": (latent.dense_hidden,)}
+    if layer > 0:
+        blocks = {"_exps": (shape.experts, shape.hidden), "_shexp": (shape.hidden,)}
+        yield Tensor("ffn_gate_inp.weight", (shape.experts, width))
+        yield Tensor("exp_probs_b.bias", (shape.experts,), gain=0.1)
+    down = Kind.Q6_K if layer % 2 == 0 else Kind.Q4_K
+    for ending, (*stack, hidden) in blocks.items():
+        yield Tensor(f"ffn_gate{ending}.weight", (*stack, hidden, width), Kind.Q4_K)
+        yield Tensor(f"ffn_up{ending}.weight", (*stack, hidden, width), Kind.Q4_K)
+        yield Tensor(f"ffn_down{ending}.weight", (*stack, width, hidden), down, 0.1)
+
+
+def add_latent_settings(writer: gguf.GGUFWriter, shape: Shape, latent: Latent) -> None:
+    writer.add_key_length(latent.rank + latent.turned)
+    writer.add_value_length(latent.rank)
+    writer.add_key_length_mla(shape.head_size)
+    writer.add_value_length_mla(shape.head_size)
+    writer.add_kv_lora_rank(latent.rank)
+    writer.add_q_lora_rank(latent.query_rank)
+    writer.add_rope_dimension_count(latent.turned)
+    writer.add_leading_dense_block_count(1)
+    writer.add_expert_shared_count(1)
+    writer.add_expert_gating_func(gguf.ExpertGatingFuncType.SIGMOID)
+    writer.add_expert_weights_norm(True)
+    writer.add_expert_weights_scale(1.8)
+
+
 def tensors(shape: Shape) -> Iterator[Tensor]:
     table = (shape.vocabulary, shape.width)
     head = Kind.Q6_K if shape.width % 256 == 0 else Kind.Q8_0
@@ -155,7 +209,11 @@ def tensors(shape: Shape) -> Iterator[Tensor]:
     if not shape.tied:
         yield Tensor("output.weight", table, head)
     for layer in range(shape.layers):
-        for tensor in layer_tensors(shape, layer):
+        for tensor in (
+            latent_layer_tensors(shape, shape.latent, layer)
+            if shape.latent
+            else layer_tensors(shape, layer)
+        ):
             yield replace(tensor, name=f"blk.{layer}.{tensor.name}")
 
 
@@ -195,12 +253,15 @@ def write(shape: Shape, path: Path) -> None:
     writer.add_context_length(32768)
     writer.add_block_count(shape.layers)
     writer.add_embedding_length(shape.width)
-    writer.add_feed_forward_length(shape.hidden)
+    writer.add_feed_forward_length(shape.latent.dense_hidden if shape.latent else shape.hidden)
     writer.add_head_count(shape.heads)
     kv_heads = [0 if shape.convolves(i) else shape.kv_heads for i in range(shape.layers)]
     writer.add_head_count_kv(kv_heads if shape.attending else shape.kv_heads)
-    writer.add_key_length(shape.head_size)
-    writer.add_value_length(shape.head_size)
+    if shape.latent:
+        add_latent_settings(writer, shape, shape.latent)
+    else:
+        writer.add_key_length(shape.head_size)
+        writer.add_value_length(shape.head_size)
     writer.add_layer_norm_rms_eps(1e-6)
     writer.add_rope_freq_base(1e6)
     if shape.window:
@@ -246,6 +307,8 @@ def describe(shape: Shape, context: int) -> str:
     attending = shape.layers // shape.full_every if shape.delta_heads else shape.layers
     attending -= sum(map(shape.convolves, range(shape.layers)))
     kv_bytes = attending * context * shape.kv_heads * shape.head_size * 4
+    if shape.latent:
+        kv_bytes = attending * context * (shape.latent.rank + shape.latent.turned) * 2
     whole, part, kv = (f"{size / 2**30:.2f} GiB" for size in (sum(sizes.values()), read, kv_bytes))
     return (
         f"{parameters / 1e9:.2f} B parameters in {shape.quant}: {whole}, of which a token reads"
