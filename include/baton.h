@@ -802,6 +802,8 @@ typedef struct {
     bool omit_special;       /* A text that is no half of a pair gets no special tokens. */
     const char *prompt;      /* Goes before each text, or the query. NULL is the model's default. */
     baton_input_size *sizes; /* If not NULL, baton_embed fills in one for each input. */
+    /* What a reranker that is a decoder is to judge by. NULL is `prompt`, or the model's own. */
+    const char *instruction;
 } baton_embed_params;
 
 /* Those that the model's files name. They last as long as the engine. */

@@ -5,6 +5,7 @@
 #include "base/numeric.h"
 #include "engine/engine.h"
 #include "engine/media/request_images.h"
+#include "engine/request/question.h"
 
 const baton_input_prompt *baton_input_prompts(const baton_engine *engine, size_t *count)
 {
@@ -36,6 +37,9 @@ static bool params_check(const engine_config *config, const baton_embed_params *
         return error_set(error, BATON_ERROR_UNSUPPORTED,
                          "This model leaves its prompts out of the pooling (include_prompt is "
                          "false), which baton cannot do; ask for none.");
+    if (params->instruction && *params->instruction && !config->model->question.instruction)
+        return error_invalid(error, "instruction",
+                             "'instruction' is not supported by this model; put it in the text");
     return params->dimensions <= info->dimensions ||
            error_invalid(error, "dimensions", "'dimensions' must be from 1 to %u, this model's own",
                          info->dimensions);
@@ -71,7 +75,8 @@ typedef struct {
     image_service *images;
     const baton_embed_params *params;
     token_run query;
-    baton_token *framed; /* Room for a whole context. */
+    const pair_runs *question; /* In place of the tokenizer's frame, or NULL. */
+    baton_token *framed;       /* Room for a whole context. */
     size_t vector_count;
 } batch_builder;
 
@@ -115,6 +120,9 @@ static bool job_add(batch_builder *build, uint32_t number, token_run body, baton
         params->query ||
         (params->inputs[number].bytes ? !params->omit_special : tokenizer_unframe(words, &body));
     size_t frame = is_framed ? tokenizer_frame_size(words, params->query != NULL) : 0;
+    const pair_runs *question = build->question;
+    if (question)
+        frame = question->opening.count + question->middle.count + question->closing.count;
     size_t whole_count = frame + build->query.count + body.count;
     size_t limit =
         MIN(config->info.context,
@@ -128,7 +136,9 @@ static bool job_add(batch_builder *build, uint32_t number, token_run body, baton
     if (!length_check(params, number, frame + query.count + body.count, frame, limit, error))
         return false;
     framed_input input = {0};
-    if (params->query)
+    if (question)
+        input.count = pair_runs_frame(question, query, body, limit, at_start, build->framed).count;
+    else if (params->query)
         input = tokenizer_frame(words, query, &body, limit, at_start, build->framed);
     else if (is_framed)
         input = tokenizer_frame(words, body, NULL, limit, at_start, build->framed);
@@ -159,23 +169,46 @@ static bool job_add(batch_builder *build, uint32_t number, token_run body, baton
            request_add_job(request, spec, error);
 }
 
+/* `lead` goes in front of each that is text. */
+static bool inputs_add(batch_builder *build, const char *lead, baton_error *error)
+{
+    const baton_embed_params *params = build->params;
+    bool ok = true;
+    for (uint32_t number = 0; ok && number < params->input_count; number++) {
+        token_run body;
+        baton_token *owned;
+        ok = input_encode(build->request->config, params->monitor, &params->inputs[number], lead,
+                          inputs_field(params), &body, &owned, error) &&
+             job_add(build, number, body, error);
+        free(owned);
+    }
+    return ok;
+}
+
+static bool questions_add(batch_builder build, size_t *vector_count, baton_error *error)
+{
+    question_tokens question;
+    bool ok = question_encode(build.request->config->model, build.params, &question, error);
+    build.query = question.query;
+    build.question = &question.frame;
+    ok = ok && inputs_add(&build, question.document_lead, error);
+    *vector_count = build.vector_count;
+    question_free(&question);
+    return ok;
+}
+
 static bool jobs_add(batch_builder *build, baton_error *error)
 {
     const engine_config *config = build->request->config;
     const baton_embed_params *params = build->params;
     const char *prompt = params->prompt ? params->prompt : config->model->prompts.usual;
+    if (!params->query)
+        return inputs_add(build, prompt, error);
     baton_token *query = NULL;
-    bool ok = !params->query || input_encode(config, params->monitor, params->query, prompt,
-                                             "query", &build->query, &query, error);
-    for (uint32_t number = 0; ok && number < params->input_count; number++) {
-        token_run body;
-        baton_token *owned;
-        ok = input_encode(config, params->monitor, &params->inputs[number],
-                          params->query ? NULL : prompt, inputs_field(params), &body, &owned,
-                          error) &&
-             job_add(build, number, body, error);
-        free(owned);
-    }
+    bool ok = input_encode(config, params->monitor, params->query, prompt, "query", &build->query,
+                           &query, error) &&
+              (config->model->question.opening ? questions_add(*build, &build->vector_count, error)
+                                               : inputs_add(build, NULL, error));
     free(query);
     return ok;
 }

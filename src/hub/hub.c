@@ -138,7 +138,8 @@ static bool plan_modules(plan *job, baton_error *error)
 static bool plan_safetensors(plan *job, baton_error *error)
 {
     if (!cache_files_path(&job->repo, "", job->found->path, error) || !plan_config(job, error) ||
-        !plan_add(job, TOKENIZER_FILE, error))
+        (!listing_find(job->listing, VOCABULARY_FILE, NULL) &&
+         !plan_add(job, TOKENIZER_FILE, error)))
         return false;
     for (const char *const *path = model_files_companions; *path; path++) {
         if (listing_find(job->listing, *path, NULL) && !plan_add(job, *path, error))

@@ -10,6 +10,8 @@
 const char *const model_files_companions[] = {
     TOKENIZER_FILE,
     TOKENIZER_CONFIG_FILE,
+    VOCABULARY_FILE,
+    "added_tokens.json",
     "special_tokens_map.json",
     GENERATION_CONFIG_FILE,
     "chat_template.jinja",

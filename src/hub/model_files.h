@@ -8,6 +8,7 @@
 #define WEIGHTS_FILE "model.safetensors"
 #define INDEX_FILE "model.safetensors.index.json"
 #define TOKENIZER_FILE "tokenizer.json"
+#define VOCABULARY_FILE "vocab.txt"
 #define TOKENIZER_CONFIG_FILE "tokenizer_config.json"
 #define PREPROCESSOR_FILE "preprocessor_config.json"
 #define PROCESSOR_FILE "processor_config.json"

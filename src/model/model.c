@@ -100,6 +100,7 @@ static bool describe(model *self, source *files, const model_options *options)
     if (!chosen || !source_load(files) || !builder_start(&b, files, self, options->quant))
         return false;
     b.mtp = options->mtp;
+    self->name = choose_name(files);
     self->family = chosen->name;
     self->format = files->is_gguf ? "gguf" : "safetensors";
     if (options->pooling != BATON_POOLING_AUTO)
@@ -119,7 +120,6 @@ static bool describe(model *self, source *files, const model_options *options)
     if (self->purpose != BATON_PURPOSE_GENERATE && files->embedding.max_tokens)
         self->trained_context = MIN(self->trained_context, files->embedding.max_tokens);
     self->vocabulary_size = count_usable_tokens(self);
-    self->name = choose_name(files);
     choose_templates(self, files, options->chat_template);
     return generation_read(self, files);
 }

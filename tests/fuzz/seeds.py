@@ -267,6 +267,10 @@ def tokenizer():
     roles |= {"tokenizer_class": "T5Tokenizer", "added_tokens_decoder": {}}
     roles["added_tokens_decoder"]["2000"] = {"content": "AAÉ", "normalized": True}
     text = " the aaaa's <s>É\u0301 潮\t\t <think>123\r\n.".encode()
+    lines = "\ufeff[PAD]\r\n[UNK]\n[CLS]\n[SEP]\n\nthe\na\n##a\nthe".encode()
+    beside = {"added_tokens.json": {"<think>": 9}, "config.json": {"model_type": "bert"}}
+    beside["tokenizer_config.json"] = {"do_lower_case": False, "unk_token": {"content": "[PAD]"}}
+    yield text + bundle({"vocab.txt": lines} | beside)
     for number, small in enumerate(small_tokenizers()):
         description = json.loads(small.to_str())
         yield text + bundle({"tokenizer.json": description, "tokenizer_config.json": roles})

@@ -1,13 +1,15 @@
 """Writes encoders.json from sentence-transformers and transformers in float32. Needs PyTorch.
 
-PYTHONPATH=tests/python python tests/golden/make_encoders.py
+PYTHONPATH=tests/python python tests/golden/make_encoders.py [NAME...]
 """
 
+import json
+import sys
 import tempfile
 from pathlib import Path
 
 import torch
-from make_logits import write
+from make_logits import HERE, write
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from transformers import AutoTokenizer, T5ForConditionalGeneration
 
@@ -24,13 +26,13 @@ def rounded(values, digits=4):
 
 
 def embeddings(folder, texts, dimensions=None):
-    model = SentenceTransformer(str(folder), device="cpu")
+    model = SentenceTransformer(str(folder), device="cpu", model_kwargs={"dtype": torch.float32})
     return [rounded(model.encode(text)[:dimensions]) for text in texts]
 
 
-def scores(folder, query, documents):
+def scores(folder, query, documents, **options):
     model = CrossEncoder(str(folder), device="cpu")
-    return rounded([float(model.predict([(query, document)])[0]) for document in documents])
+    return rounded([float(model.predict([(query, text)], **options)[0]) for text in documents])
 
 
 def replies(folder, prompts, **options):
@@ -52,13 +54,21 @@ def replies(folder, prompts, **options):
         }
 
 
+def wanted(names):
+    return [name for name in names if name in sys.argv[1:] or len(sys.argv) == 1]
+
+
 def tiny_entries(scratch):
-    for variant in tiny.EMBEDDERS:
+    for variant in wanted(tiny.EMBEDDERS):
         folder = tiny.write_folder(scratch / variant, variant)
         yield variant, embeddings(folder, tiny.TEXTS, TINY_DIMENSIONS)
-    for variant in tiny.RERANKERS:
-        yield variant, scores(tiny.write_folder(scratch / variant, variant), tiny.QUERY, tiny.TEXTS)
-    for variant in tiny.T5S:
+    for variant in wanted(tiny.RERANKERS):
+        folder = tiny.write_folder(scratch / variant, variant)
+        yield variant, scores(folder, tiny.QUERY, tiny.TEXTS)
+        if variant == "qwen3-rank":
+            query, texts = f"{tiny.QUERY}?", tiny.TEXTS[:4]
+            yield "qwen3-rank-instructed", scores(folder, query, texts, prompt=tiny.INSTRUCTION)
+    for variant in wanted(tiny.T5S):
         folder = tiny.write_folder(scratch / variant, variant)
         banned = [2, *range(len(tiny.SPECIAL + tiny.UNIGRAMS), tiny.VOCABULARY_SIZE)]
         options = {"max_new_tokens": REPLY_TOKENS, "suppress_tokens": banned, "use_cache": False}
@@ -66,13 +76,17 @@ def tiny_entries(scratch):
 
 
 def real_entries():
-    for name in real.EMBEDDERS:
+    for name in wanted(real.EMBEDDERS):
         yield name, embeddings(download(name), real.TEXTS)
-    yield real.RERANKER, scores(download(real.RERANKER), real.QUERY, real.DOCUMENTS)
-    for name in real.T5S:
+    for name in wanted(real.SAMPLED_EMBEDDERS):
+        yield name, embeddings(download(name), real.SAMPLED_TEXTS, real.SAMPLED_DIMENSIONS)
+    for name in wanted([real.RERANKER]):
+        yield name, scores(download(name), real.QUERY, real.DOCUMENTS)
+    for name in wanted(real.T5S):
         yield name, list(replies(download(name), real.PROMPTS, max_new_tokens=real.MAX_TOKENS))
 
 
 if __name__ == "__main__":
+    kept = json.loads((HERE / "encoders.json").read_text()) if sys.argv[1:] else {}
     with tempfile.TemporaryDirectory() as scratch:
-        write("encoders.json", dict(tiny_entries(Path(scratch))) | dict(real_entries()))
+        write("encoders.json", kept | dict(tiny_entries(Path(scratch))) | dict(real_entries()))

@@ -17,6 +17,9 @@ static const op_field fields[] = {
     POSITION_BIAS_FIELDS(bias),
     POINTER_FIELD(ROLE_ROPE, rope),
     NUMBER_FIELD(window),
+    NORM_FIELDS(query_norm),
+    NORM_FIELDS(key_norm),
+    NORM_FIELDS(value_norm),
 };
 
 static op_cost cost(const void *item)

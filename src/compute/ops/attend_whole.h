@@ -16,8 +16,11 @@ typedef struct {
     uint32_t value_size;
     float scale; /* Multiplies the scores. */
     position_bias bias;
-    const rope *rope; /* May be NULL. It turns `query` and `key` where they are. */
-    uint32_t window;  /* The farthest that a row sees, either way; 0 for no limit. */
+    const rope *rope;    /* May be NULL. It turns `query` and `key` where they are. */
+    uint32_t window;     /* The farthest that a row sees, either way; 0 for no limit. */
+    row_norm query_norm; /* Of each head, where it is, before it is turned. */
+    row_norm key_norm;
+    row_norm value_norm;
 } attend_whole_op;
 
 /* The positions that a row attends to. */

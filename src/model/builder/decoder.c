@@ -6,6 +6,7 @@
 
 #include "base/numeric.h"
 #include "model/builder/embedder.h"
+#include "model/builder/reranker.h"
 #include "model/builder/rope.h"
 
 #define LAYER_TYPES NAMES("layer_types", "attention.sliding_window_pattern")
@@ -43,7 +44,13 @@ static void read_settings(decoder *d)
     source *files = b->files;
     if (files->embedding.summary == SUMMARY_NONE)
         decoder_check_class(files);
-    source_expect(files, NAMES("is_causal", "attention.causal"), true, "bidirectional attention");
+    names causal = NAMES("is_causal", "attention.causal");
+    if (d->style.is_two_way) {
+        source_setting(files, causal);
+        b->model->tower.feed = FEED_WHOLE;
+    } else {
+        source_expect(files, causal, true, "bidirectional attention");
+    }
     d->activation = builder_activation(b, NAMES("hidden_act", NULL), "silu");
     b->model->trained_context = source_count(
         files, NAMES("max_position_embeddings", "context_length"), 0, 2, BUILDER_MAX_CONTEXT);
@@ -135,7 +142,7 @@ bool decoder_layer_slides(const decoder *d, uint32_t index)
 
 state_group decoder_layer_state(const decoder *d, uint32_t index)
 {
-    uint32_t window = d->style.window;
+    uint32_t window = d->style.is_two_way ? 0 : d->style.window;
     if (decoder_layer_slides(d, index) && window && window < d->builder->model->trained_context)
         return (state_group){STATE_WINDOW, window};
     return (state_group){STATE_PAGED, 0};
@@ -245,6 +252,26 @@ void decoder_emit_qkv(const decoder *d, const attend_op *attend, row_norm norm)
     builder_emit(d->builder, (op){.kind = OP_PROJECT, .project = qkv});
 }
 
+static op two_way_attention(const decoder *d, const attend_op *attend)
+{
+    bool slides = decoder_layer_slides(d, d->builder->model->tower.layer_count);
+    attend_whole_op whole = {.query = attend->query,
+                             .key = attend->key,
+                             .value = attend->value,
+                             .output = attend->output,
+                             .heads = attend->heads,
+                             .kv_heads = attend->kv_heads,
+                             .key_size = attend->key_size,
+                             .value_size = attend->value_size,
+                             .scale = attend->scale,
+                             .rope = attend->rope,
+                             .window = slides ? d->style.window / 2 : 0,
+                             .query_norm = attend->query_norm,
+                             .key_norm = attend->key_norm,
+                             .value_norm = attend->value_norm};
+    return (op){.kind = OP_ATTEND_WHOLE, .attend_whole = whole};
+}
+
 void decoder_emit_attention(const decoder *d, attend_op attend, value_id output)
 {
     builder *b = d->builder;
@@ -264,7 +291,8 @@ void decoder_emit_attention(const decoder *d, attend_op attend, value_id output)
     if (d->style.sinks)
         attend.sinks =
             builder_tensor(b, NAMES("self_attn.sinks", "attn_sinks.weight"), 1, attend.heads);
-    builder_emit(b, (op){.kind = OP_ATTEND, .attend = attend});
+    builder_emit(b, d->style.is_two_way ? two_way_attention(d, &attend)
+                                        : (op){.kind = OP_ATTEND, .attend = attend});
     decoder_emit_projection(d, NAMES("self_attn.o_proj", "attn_output"), attend.output, output,
                             d->style.output_bias);
 }
@@ -343,6 +371,10 @@ void decoder_emit_head(decoder *d, float logit_cap)
 {
     builder *b = d->builder;
     tower *built = &b->model->tower;
+    if (b->files->embedding.summary == SUMMARY_RANK) {
+        reranker_end_decoder(d, decoder_norm(d, d->final_norm, d->width));
+        return;
+    }
     if (b->files->embedding.summary != SUMMARY_NONE) {
         embedder_end_decoder(b, decoder_norm(d, d->final_norm, d->width));
         return;

@@ -12,6 +12,15 @@
 #include "model/source/embedding_config.h"
 #include "text/tokenizer/tokenizer.h"
 
+/* What a decoder that reranks is asked: these texts in order, with the query and the document. */
+typedef struct {
+    const char *opening;     /* NULL in any other model. */
+    const char *instruction; /* A request may bring its own, unless this is NULL. */
+    const char *before_query;
+    const char *before_document;
+    const char *closing;
+} rerank_question;
+
 typedef struct {
     tower tower;
     const mapped_file *files;   /* They hold every weight of the tower, under its name. */
@@ -34,8 +43,9 @@ typedef struct {
     const char *weight_type; /* The type that holds most of the weights, as they run. */
     bool quantised_on_load;
     baton_purpose purpose;
-    bool normalises;           /* What baton_embed_params starts with. */
-    input_prompts prompts;     /* For texts that are embedded. */
+    bool normalises;       /* What baton_embed_params starts with. */
+    input_prompts prompts; /* For texts that are embedded. */
+    rerank_question question;
     baton_token decoder_start; /* With FEED_ENCODER_FIRST: the token after the encoder's input. */
     digest texts; /* Of the settings and the tokenizer, where `files` do not hold them. */
 } model;

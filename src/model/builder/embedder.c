@@ -38,7 +38,7 @@ void embedder_emit_head(builder *b, row_norm norm)
     bool pools = config->summary != SUMMARY_EACH;
     for (const dense_module *dense = config->dense; dense < config->dense + config->dense_count;
          dense++) {
-        names name = NAMES(dense->name, NULL);
+        names name = NAMES(dense->name, dense->name);
         if (!pools) {
             builder_skip(b, name);
             continue;
@@ -58,23 +58,29 @@ void embedder_emit_head(builder *b, row_norm norm)
     built->normalises = pools && config->normalises;
 }
 
-/* With the last token as the summary, or none, an input can go in chunks like any prompt.
- * Otherwise pooling is a layer of its own, since a last layer's attention drops the rows that are
- * not outputs. */
+void embedder_end_reranker(builder *b, value_id score)
+{
+    b->model->tower.result = score;
+    b->model->tower.head = builder_take_ops(b);
+    b->model->purpose = BATON_PURPOSE_RERANK;
+    b->model->normalises = b->files->embedding.squashes;
+}
+
+/* With the last token as the summary, or none, a causal model's input can go in chunks like any
+ * prompt. Otherwise pooling is a layer of its own, since a last layer's attention drops the rows
+ * that are not outputs. */
 void embedder_end_decoder(builder *b, row_norm norm)
 {
     summary_kind summary = b->files->embedding.summary;
-    if (summary == SUMMARY_RANK)
-        source_fail(b->files, BATON_ERROR_UNSUPPORTED,
-                    "is a decoder that reranks; baton reranks with BERT and XLM-RoBERTa");
     const tower *built = &b->model->tower;
     bool is_plain = built->group_count == 1 && built->groups[0].kind == STATE_PAGED;
-    if (joins_rows(summary) && (!is_plain || built->layer_count == BUILDER_MAX_LAYERS))
+    bool is_whole = joins_rows(summary) || built->feed == FEED_WHOLE;
+    if (is_whole && (!is_plain || built->layer_count == BUILDER_MAX_LAYERS))
         source_fail(
             b->files, BATON_ERROR_UNSUPPORTED,
             "pools over a whole input, which baton does only in decoders with full attention");
     builder_ignore(b, source_name(b->files, NAMES("*lm_head.weight", "output.weight")));
-    if (joins_rows(summary) && !b->files->failed) {
+    if (is_whole && !b->files->failed) {
         builder_begin_layer(b);
         builder_emit(
             b, (op){.kind = OP_COMBINE,

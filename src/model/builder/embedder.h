@@ -14,5 +14,7 @@ void embedder_emit_pooling(builder *b, summary_kind summary);
 /* Runs the embedding config's dense layers on the pooled row, and makes the model an embedder. Set
  * the trained context first. */
 void embedder_emit_head(builder *b, row_norm norm);
-/* Both of the above after a decoder's layers, whose last norm is `norm`. */
+/* Takes the ops since the last list as the head, which leaves a pair's score in `score`. */
+void embedder_end_reranker(builder *b, value_id score);
+/* The pooling and the head after a decoder's layers, whose last norm is `norm`. */
 void embedder_end_decoder(builder *b, row_norm norm);

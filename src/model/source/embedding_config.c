@@ -1,4 +1,5 @@
 /* Reading a source's embedding config. */
+#include <stdio.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -118,7 +119,23 @@ static bool add_dense(source *files, const char *folder)
                            prefix, files->error);
 }
 
-/* They must come in this order: the model, pooling, dense layers, normalising. */
+static bool read_answers(source *files, const json_object *config, const char *folder)
+{
+    (void)folder;
+    json_object *yes = json_member(config, "true_token_id");
+    json_object *no = json_member(config, "false_token_id");
+    number_range ids = {0, INT32_MAX, true};
+    if (!number_in_range(yes, ids) || (no && !number_in_range(no, ids)))
+        return error_set(files->error, BATON_ERROR_MODEL,
+                         "true_token_id and false_token_id must be token ids");
+    files->embedding.summary = SUMMARY_RANK;
+    files->embedding.answers =
+        (answer_tokens){true, json_object_get_int(yes), no ? json_object_get_int(no) : TOKEN_NONE};
+    return true;
+}
+
+/* They must come in this order: the model, pooling, dense layers, normalising. A decoder that
+ * reranks has only its answers after the model. */
 static bool read_module(source *files, const json_object *module, size_t index, const char *path)
 {
     embedding_config *config = &files->embedding;
@@ -127,11 +144,13 @@ static bool read_module(source *files, const json_object *module, size_t index, 
     if (!type || !folder || strchr(folder, '/') || folder[0] == '.')
         return error_set(files->error, BATON_ERROR_MODEL,
                          "%s: module %zu needs a type, and a path in the same folder", path, index);
-    bool pooled = config->summary != SUMMARY_NONE;
+    bool pooled = config->summary != SUMMARY_NONE && config->summary != SUMMARY_RANK;
     if (class_is(type, "Transformer") && index == 0 && !*folder)
         return true;
     if (class_is(type, "Pooling") && index == 1 && *folder)
         return read_config(files, folder, "config.json", read_pooling);
+    if (class_is(type, "LogitScore") && index == 1 && *folder)
+        return read_config(files, folder, "config.json", read_answers);
     if (class_is(type, "Dense") && pooled && *folder && !config->normalises &&
         config->dense_count < MAX_DENSE_MODULES)
         return add_dense(files, folder);
@@ -141,7 +160,7 @@ static bool read_module(source *files, const json_object *module, size_t index, 
     }
     return error_set(files->error, BATON_ERROR_UNSUPPORTED,
                      "%s: module %zu is a %.120s; baton runs a Transformer, then Pooling, Dense "
-                     "and Normalize",
+                     "and Normalize, or LogitScore",
                      path, index, type);
 }
 
@@ -234,6 +253,22 @@ static bool read_package_settings(source *files, const json_object *config, cons
                         json_member_string(config, "default_prompt_name"));
 }
 
+/* They have no activation. The first two names are llama.cpp's, and the others Ollama's. */
+static void find_dense_tensors(source *files)
+{
+    static const char *const stems[MAX_DENSE_MODULES] = {"dense_2", "dense_3", "dense.0",
+                                                         "dense.1"};
+    embedding_config *config = &files->embedding;
+    for (size_t i = 0; i < COUNT_OF(stems); i++) {
+        char name[32];
+        snprintf(name, sizeof name, "%s.weight", stems[i]);
+        const tensor *found = tensor_set_find(files->tensors, name);
+        if (found)
+            config->dense[config->dense_count++] = (dense_module){
+                .name = stems[i], .width = (uint32_t)MAX(1, MIN(found->shape[1], MAX_WIDTH))};
+    }
+}
+
 bool source_read_embedding_config(source *files)
 {
     embedding_config *config = &files->embedding;
@@ -241,6 +276,7 @@ bool source_read_embedding_config(source *files)
     if (files->is_gguf) {
         config->normalises = source_flag(files, NAMES(NULL, "normalize_embeddings"), true);
         config->summary = source_count(files, NAMES(NULL, "pooling_type"), 0, 0, SUMMARY_RANK);
+        find_dense_tensors(files);
         return !files->failed;
     }
     read_score_function(files, files->settings, "sbert_ce_default_activation_function");

@@ -31,8 +31,16 @@ typedef struct {
     bool are_left_out; /* Of the pooling, which baton cannot do. */
 } input_prompts;
 
+/* A decoder's score is the logit of the one less that of the other, which may be TOKEN_NONE. */
+typedef struct {
+    bool are_given;
+    baton_token yes;
+    baton_token no;
+} answer_tokens;
+
 typedef struct {
     summary_kind summary;
+    answer_tokens answers;
     dense_module dense[MAX_DENSE_MODULES];
     uint32_t dense_count;
     bool normalises;     /* To unit length. */

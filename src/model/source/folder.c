@@ -219,13 +219,17 @@ static bool mark_all_unread(source *files)
     return !files->failed;
 }
 
-/* Templates are left out, since an option may replace them. */
+/* Templates are left out, since an option may replace them. The last two files count only without
+ * a tokenizer.json. */
 static bool hash_texts(source *files)
 {
-    static const char *const texts[] = {"config.json", "generation_config.json", "tokenizer.json",
-                                        "tokenizer_config.json", "special_tokens_map.json"};
+    static const char *const texts[] = {
+        "config.json",           "generation_config.json",  "tokenizer.json",
+        "tokenizer_config.json", "special_tokens_map.json", "vocab.txt",
+        "added_tokens.json"};
+    size_t count = COUNT_OF(texts) - (file_exists(path_in(files, "tokenizer.json")) ? 2 : 0);
     bool ok = true;
-    for (size_t i = 0; ok && i < COUNT_OF(texts); i++) {
+    for (size_t i = 0; ok && i < count; i++) {
         const char *path = path_in(files, texts[i]);
         buffer text = {0};
         ok = !file_exists(path) || file_read(path, &text, files->error);

@@ -31,7 +31,10 @@ static const neutral_value gguf_keys[] = {
     {"attention.value_length*", .neutral = ANY},
     {"full_attention_interval", .neutral = ANY},
     {"classifier.output_labels", .neutral = ANY},
-    /* These are about a norm, a RoPE or a kind of scaling that this model does not have. */
+    {"dense_?_feat_*", .neutral = ANY},
+    /* These are about a norm, a RoPE, a head or a kind of scaling that this model does not have. */
+    {"classifier.activation", .neutral = ANY},
+    {"classifier.pooling_type", .neutral = ANY},
     {"attention.layer_norm*_epsilon", .neutral = ANY},
     {"rope.freq_base", .neutral = ANY},
     {"rope.scaling.type", .neutral = ANY},

@@ -55,23 +55,33 @@ token_run token_run_cut(token_run run, size_t most, bool at_start)
     return (token_run){run.tokens + (at_start ? run.count - most : 0), most};
 }
 
+framed_input pair_runs_frame(const pair_runs *frame, token_run first, token_run second,
+                             size_t limit, bool cut_start, baton_token *out)
+{
+    size_t first_count = first.count, second_count = second.count;
+    share_room(&first_count, &second_count,
+               limit - frame->opening.count - frame->middle.count - frame->closing.count);
+    size_t at = put(out, 0, frame->opening.tokens, frame->opening.count);
+    size_t middle = put(out, at, token_run_cut(first, first_count, cut_start).tokens, first_count);
+    at = put(out, middle, frame->middle.tokens, frame->middle.count);
+    at = put(out, at, token_run_cut(second, second_count, cut_start).tokens, second_count);
+    return (framed_input){put(out, at, frame->closing.tokens, frame->closing.count), middle};
+}
+
 framed_input tokenizer_frame(const tokenizer *t, token_run first, const token_run *second,
                              size_t limit, bool cut_start, baton_token *out)
 {
-    size_t room = limit - tokenizer_frame_size(t, second != NULL);
     if (!second) {
-        first = token_run_cut(first, room, cut_start);
+        first = token_run_cut(first, limit - tokenizer_frame_size(t, false), cut_start);
         size_t at = put(out, 0, t->opening.tokens, t->opening.count);
         at = put(out, at, first.tokens, first.count);
         return (framed_input){put(out, at, t->closing.tokens, t->closing.count), 0};
     }
     const pair_frame *pair = &t->pair;
-    size_t first_count = first.count, second_count = second->count;
-    share_room(&first_count, &second_count, room);
-    size_t at = put(out, 0, pair->opening.tokens, pair->opening.count);
-    at = put(out, at, token_run_cut(first, first_count, cut_start).tokens, first_count);
-    size_t second_start = pair->is_typed ? at + pair->middle_of_first : 0;
-    at = put(out, at, pair->middle.tokens, pair->middle.count);
-    at = put(out, at, token_run_cut(*second, second_count, cut_start).tokens, second_count);
-    return (framed_input){put(out, at, pair->closing.tokens, pair->closing.count), second_start};
+    pair_runs frame = {{pair->opening.tokens, pair->opening.count},
+                       {pair->middle.tokens, pair->middle.count},
+                       {pair->closing.tokens, pair->closing.count}};
+    framed_input input = pair_runs_frame(&frame, first, *second, limit, cut_start, out);
+    input.second_start = pair->is_typed ? input.second_start + pair->middle_of_first : 0;
+    return input;
 }

@@ -1,9 +1,11 @@
-/* A Hugging Face folder's tokenizer: tokenizer.json, and what the files beside it add. */
+/* A Hugging Face folder's tokenizer: tokenizer.json or else vocab.txt, and what the files beside it
+ * add. */
 #include <stdlib.h>
 
 #include "base/file.h"
 #include "base/numeric.h"
 #include "text/tokenizer/from_json.h"
+#include "text/tokenizer/from_vocabulary.h"
 #include "text/tokenizer/json_stages.h"
 
 enum {
@@ -11,6 +13,7 @@ enum {
     TOKENIZER_CONFIG,
     TOKEN_MAP,
     MODEL_CONFIG,
+    ADDED_TOKENS, /* It counts only beside vocab.txt. */
     FILE_COUNT,
 };
 
@@ -19,23 +22,52 @@ typedef struct {
     json_object *root; /* NULL for a file that is absent. */
 } json_file;
 
+static bool json_file_read(json_file *file, baton_error *error)
+{
+    file->root = json_read_object(file->path.bytes, error);
+    if (!file->root && error && error->status == BATON_ERROR_INVALID)
+        error->status = BATON_ERROR_MODEL;
+    return file->root;
+}
+
+static bool optional_file_read(json_file *file, baton_error *error)
+{
+    return !file_exists(file->path.bytes) || json_file_read(file, error);
+}
+
+/* With neither file, the error names tokenizer.json. */
+static bool main_file_read(json_file *files, const char *folder, baton_error *error)
+{
+    json_file *main_file = &files[TOKENIZER];
+    buffer path = {0};
+    buffer_printf(&path, "%s/vocab.txt", folder);
+    if (path.failed || file_exists(main_file->path.bytes) || !file_exists(path.bytes)) {
+        buffer_free(&path);
+        return json_file_read(main_file, error);
+    }
+    buffer_free(&main_file->path);
+    main_file->path = path;
+    if (!optional_file_read(&files[ADDED_TOKENS], error))
+        return false;
+    vocabulary_company company = {files[TOKENIZER_CONFIG].root, files[TOKEN_MAP].root,
+                                  files[MODEL_CONFIG].root, files[ADDED_TOKENS].root};
+    main_file->root = vocabulary_file_read(path.bytes, &company, error);
+    return main_file->root;
+}
+
 static bool files_read(json_file *files, const char *folder, baton_error *error)
 {
     static const char *const names[FILE_COUNT] = {"tokenizer.json", "tokenizer_config.json",
-                                                  "special_tokens_map.json", "config.json"};
+                                                  "special_tokens_map.json", "config.json",
+                                                  "added_tokens.json"};
     for (size_t i = 0; i < FILE_COUNT; i++) {
         buffer_printf(&files[i].path, "%s/%s", folder, names[i]);
         if (files[i].path.failed)
             return error_no_memory(error);
-        if (i != TOKENIZER && !file_exists(files[i].path.bytes))
-            continue;
-        files[i].root = json_read_object(files[i].path.bytes, error);
-        if (!files[i].root && error && error->status == BATON_ERROR_INVALID)
-            error->status = BATON_ERROR_MODEL;
-        if (!files[i].root)
-            return false;
     }
-    return true;
+    return optional_file_read(&files[TOKENIZER_CONFIG], error) &&
+           optional_file_read(&files[TOKEN_MAP], error) &&
+           optional_file_read(&files[MODEL_CONFIG], error) && main_file_read(files, folder, error);
 }
 
 /* ---- Added tokens that only tokenizer_config.json has ---- */

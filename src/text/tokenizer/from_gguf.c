@@ -302,7 +302,8 @@ static bool read_special_tokens(tokenizer *t, const gguf_file *file, const algor
     t->opening = (token_frame){{t->bos}, add_bos && t->bos != TOKEN_NONE};
     t->closing = (token_frame){{t->eos}, add_eos && t->eos != TOKEN_NONE};
     if (t->opening.count > 0 && t->closing.count > 0)
-        tokenizer_frame_as_bert(t, t->bos, t->eos, false);
+        tokenizer_frame_as_bert(t, t->bos, t->eos,
+                                key_is(file, "general.architecture", "modern-bert"));
     tokenizer_add_end_token(t, end_of_turn);
     tokenizer_add_end_token(t, end_of_message);
     const gguf_value *ends = gguf_find(file, KEY("eos_token_ids")); /* Ollama's. */

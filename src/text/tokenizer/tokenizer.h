@@ -23,8 +23,8 @@ typedef enum {
 
 /* NULL on failure. The caller adds the GGUF's path to an error; a folder's errors name the file. */
 tokenizer *tokenizer_open_gguf(const gguf_file *file, baton_error *error);
-/* Reads tokenizer.json, and where present tokenizer_config.json, special_tokens_map.json and
- * config.json. */
+/* Reads tokenizer.json or vocab.txt, and where present tokenizer_config.json,
+ * special_tokens_map.json and config.json. */
 tokenizer *tokenizer_open_folder(const char *folder, baton_error *error);
 /* NULL is allowed. */
 void tokenizer_close(tokenizer *t);
@@ -94,4 +94,15 @@ token_run token_run_cut(token_run run, size_t most, bool at_start);
 /* Writes texts that were encoded without special tokens, with those around them. `second` may be
  * NULL. The texts are cut so that all fits in `limit`, which is at least the frame's size. */
 framed_input tokenizer_frame(const tokenizer *t, token_run first, const token_run *second,
+                             size_t limit, bool cut_start, baton_token *out);
+
+/* The tokens around two texts. */
+typedef struct {
+    token_run opening;
+    token_run middle;
+    token_run closing;
+} pair_runs;
+
+/* As tokenizer_frame does with a pair. `second_start` is where the middle starts. */
+framed_input pair_runs_frame(const pair_runs *frame, token_run first, token_run second,
                              size_t limit, bool cut_start, baton_token *out);

@@ -13,26 +13,15 @@ from safetensors.numpy import load_file, save_file
 from support.models import converter, tiny_models
 from support.models import real_encoders as real
 from support.models import tiny_encoders as tiny
-from support.models.encoder_replies import EMBED, GOLDEN, RERANK, embed, scores_of
+from support.models.encoder_replies import EMBED, GOLDEN, RERANK, assert_golden, embed, scores_of
 from support.serving import CHAT, COMPLETE, Server, read_reply, user, wait_for
 from support.skips import download
-
-# Decoders round their keys and values to 16 bits.
-TOLERANCES = {"qwen3": 2e-3, "qwen2-mean": 2e-3}
 
 
 def refusal(server, path, **body):
     reply = server.post(path, body)
     assert reply.status == 400, reply.data
     return reply.json["error"]
-
-
-def assert_golden(server, variant, texts=slice(None)):
-    if variant in tiny.RERANKERS:
-        actual = scores_of(server, tiny.QUERY, tiny.TEXTS[texts])
-    else:
-        actual = embed(server, tiny.TEXTS[texts], truncate=True)[:, :16]
-    assert np.abs(actual - GOLDEN[variant][texts]).max() < TOLERANCES.get(variant, 2e-4)
 
 
 def start_error(model, *flags):
@@ -158,7 +147,7 @@ def test_real_embedder_from_the_converter(tmp_path):
 # ---- Exactness, and load ----
 
 
-@pytest.mark.parametrize("variant", ["bert", "qwen3", "qwen2-mean"])
+@pytest.mark.parametrize("variant", ["bert", "qwen3", "qwen2-mean", "embeddinggemma"])
 def test_company_changes_no_bit(tmp_path, variant):
     rng = random.Random(1)
     folder = tiny.write_folder(tmp_path / "model", variant)

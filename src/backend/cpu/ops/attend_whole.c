@@ -20,6 +20,9 @@ typedef struct {
     size_t partial_floats;
     block *blocks;
     uint32_t block_count;
+    loaded_norm query_norm;
+    loaded_norm key_norm;
+    loaded_norm value_norm;
 } whole_plan;
 
 static whole_plan plan_start(const workspace *space, const attend_whole_op *attend)
@@ -127,17 +130,30 @@ static void attend_block(void *context, uint32_t task, uint32_t worker)
     }
 }
 
-static void turn_row(const void *context, uint32_t row, uint32_t worker)
+static void prepare_head(const whole_plan *plan, const loaded_norm *norm, const rope *rotation,
+                         uint32_t row, float *head, size_t size)
+{
+    if (norm->kind != NORM_NONE)
+        plan->space->kernels->normalise(norm, head, size, head);
+    head_turn(plan->space, rotation, row, head);
+}
+
+static void prepare_row(const void *context, uint32_t row, uint32_t worker)
 {
     (void)worker;
     const whole_plan *plan = context;
     const attend_whole_op *attend = plan->op;
+    size_t size = attend->key_size;
     for (size_t head = 0; head < attend->heads; head++)
-        head_turn(plan->space, attend->rope, row,
-                  head_of(plan, attend->query, row, head, attend->key_size));
-    for (size_t head = 0; head < attend->kv_heads; head++)
-        head_turn(plan->space, attend->rope, row,
-                  head_of(plan, attend->key, row, head, attend->key_size));
+        prepare_head(plan, &plan->query_norm, attend->rope, row,
+                     head_of(plan, attend->query, row, head, size), size);
+    for (size_t head = 0; head < attend->kv_heads; head++) {
+        prepare_head(plan, &plan->key_norm, attend->rope, row,
+                     head_of(plan, attend->key, row, head, size), size);
+        prepare_head(plan, &plan->value_norm, NULL, row,
+                     head_of(plan, attend->value, row, head, attend->value_size),
+                     attend->value_size);
+    }
 }
 
 static scratch_size scratch(const workspace *space, const op *current, uint32_t rows)
@@ -152,8 +168,11 @@ static void run(const workspace *space, const op *current)
 {
     whole_plan plan = plan_start(space, &current->attend_whole);
     rows_find_turns(space, plan.op->rope);
-    if (plan.op->rope)
-        rows_run(space, 1, turn_row, &plan);
+    plan.query_norm = norm_load(space, plan.op->query_norm);
+    plan.key_norm = norm_load(space, plan.op->key_norm);
+    plan.value_norm = norm_load(space, plan.op->value_norm);
+    if (plan.op->rope || plan.query_norm.kind || plan.key_norm.kind || plan.value_norm.kind)
+        rows_run(space, 1, prepare_row, &plan);
     for (uint32_t row = 0, rows; row < space->rows; row += rows) {
         const step_row *place = &space->places[row];
         size_t left = place->span->rows - place->position;

@@ -12,19 +12,28 @@ static double score(const reference *self, const attend_whole_op *attend, size_t
            position_bias_at(&attend->bias, head, query_row, key_row);
 }
 
+static void prepare_heads(reference *self, row_norm norm, const rope *rotation, float *heads,
+                          size_t count, uint32_t size)
+{
+    for (float *head = heads; head < heads + count * size; head += size) {
+        reference_normalise(self, norm, head, head, size);
+        if (rotation)
+            rope_apply(rotation, self->cosines, self->sines, head);
+    }
+}
+
 static void prepare_row(reference *self, const op *current, uint32_t row)
 {
     const attend_whole_op *attend = &current->attend_whole;
-    if (!attend->rope)
-        return;
-    rope_turns_by_axis(span_rope(self->rows[row].span, attend->rope), self->rows[row].place.axes,
-                       self->cosines, self->sines);
-    for (size_t head = 0; head < attend->heads; head++)
-        rope_apply(attend->rope, self->cosines, self->sines,
-                   value_row(self, attend->query, row) + head * attend->key_size);
-    for (size_t head = 0; head < attend->kv_heads; head++)
-        rope_apply(attend->rope, self->cosines, self->sines,
-                   value_row(self, attend->key, row) + head * attend->key_size);
+    if (attend->rope)
+        rope_turns_by_axis(span_rope(self->rows[row].span, attend->rope),
+                           self->rows[row].place.axes, self->cosines, self->sines);
+    prepare_heads(self, attend->query_norm, attend->rope, value_row(self, attend->query, row),
+                  attend->heads, attend->key_size);
+    prepare_heads(self, attend->key_norm, attend->rope, value_row(self, attend->key, row),
+                  attend->kv_heads, attend->key_size);
+    prepare_heads(self, attend->value_norm, NULL, value_row(self, attend->value, row),
+                  attend->kv_heads, attend->value_size);
 }
 
 static void run_row(reference *self, const op *current, uint32_t row)

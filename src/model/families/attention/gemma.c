@@ -1,12 +1,14 @@
 /* Gemma 2 and 3: a norm on each side of every block, and sliding layers between the full ones.
  * Gemma 2 caps its attention scores. Gemma 3 norms its heads instead, and its sliding layers have a
- * RoPE of their own. */
+ * RoPE of their own. EmbeddingGemma is Gemma 3 with attention that goes both ways. */
 #include "model/families/attention/gemma.h"
 
 #include <math.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/numeric.h"
+#include "model/builder/embedder.h"
 #include "model/builder/rope.h"
 #include "model/families/family.h"
 
@@ -17,7 +19,7 @@ bool gemma_open(decoder *d, builder *b, decoder_style style)
     source *files = b->files;
     const char *reach =
         json_object_get_string(source_setting(files, NAMES("use_bidirectional_attention", NULL)));
-    if (reach && strcmp(reach, "false") != 0 && strcmp(reach, "vision") != 0)
+    if (reach && !style.is_two_way && strcmp(reach, "false") != 0 && strcmp(reach, "vision") != 0)
         source_fail(files, BATON_ERROR_UNSUPPORTED,
                     "use_bidirectional_attention is %.40s, and baton runs Gemma causally", reach);
     style.qkv_bias = source_flag(files, NAMES("attention_bias", NULL), false);
@@ -91,7 +93,6 @@ static void emit_layers(decoder *d, attend_op full, attend_op sliding)
         gemma_emit_residual(d, GEMMA_AFTER_FEED_FORWARD, branch, 0);
         builder_end_layer(b, decoder_layer_state(d, i));
     }
-    gemma_emit_head(d);
 }
 
 static void build_gemma2(builder *b)
@@ -103,6 +104,7 @@ static void build_gemma2(builder *b)
     attend_op attend = read_attention(&d, 46);
     attend.score_cap = read_cap(b->files, "attn_logit_softcapping");
     emit_layers(&d, attend, attend);
+    gemma_emit_head(&d);
 }
 
 static bool has_key(const source *files, const char *key)
@@ -138,18 +140,58 @@ static void mend_ollama_settings(const decoder *d)
         source_set(files, FINAL_CAP, NULL);
 }
 
-static void build_gemma3(builder *b)
+static bool emit_gemma3(decoder *d, builder *b, bool is_two_way)
 {
-    decoder d;
-    decoder_style style = {.head_norms = true, .gains_from_zero = true, .full_every = 6};
-    if (!gemma_open(&d, b, style))
-        return;
-    if (is_from_ollama(b->files))
-        mend_ollama_settings(&d);
-    attend_op full = read_attention(&d, 62);
+    decoder_style style = {
+        .head_norms = true, .gains_from_zero = true, .full_every = 6, .is_two_way = is_two_way};
+    if (!gemma_open(d, b, style))
+        return false;
+    if (!is_two_way && is_from_ollama(b->files))
+        mend_ollama_settings(d);
+    attend_op full = read_attention(d, 62);
     attend_op sliding = full;
     sliding.rope = rope_build_sliding(b, full.key_size, ROPE_HALVES);
-    emit_layers(&d, full, sliding);
+    emit_layers(d, full, sliding);
+    return true;
+}
+
+/* GGUF does not keep the prompts, so it gets the published model's for retrieval. */
+static void build_embedding_gemma(builder *b)
+{
+    static const baton_input_prompt prompts[] = {{"query", "task: search result | query: "},
+                                                 {"document", "title: none | text: "}};
+    source *files = b->files;
+    embedding_config *config = &files->embedding;
+    if (config->summary == SUMMARY_RANK)
+        source_fail(files, BATON_ERROR_UNSUPPORTED, "baton does not rerank with EmbeddingGemma");
+    if (config->summary == SUMMARY_NONE)
+        config->summary = SUMMARY_MEAN;
+    if (files->is_gguf)
+        config->prompts = (input_prompts){.named = prompts, .named_count = COUNT_OF(prompts)};
+    if (files->is_gguf && config->dense_count == 0)
+        log_line(LOG_WARNING,
+                 "%s was converted without --sentence-transformers-dense-modules, so its vectors "
+                 "are not EmbeddingGemma's own",
+                 files->path);
+    embedder_keep_precision(b);
+    decoder d;
+    if (!emit_gemma3(&d, b, true))
+        return;
+    if (builder_has(b, NAMES(NULL, "norm"))) /* As Ollama calls it. */
+        d.final_norm.gguf = "norm";
+    decoder_emit_head(&d, 0);
+}
+
+/* Only llama.cpp's files give EmbeddingGemma an architecture of its own. */
+static void build_gemma3(builder *b)
+{
+    source *files = b->files;
+    decoder d;
+    if (files->is_gguf ? builder_has(b, NAMES(NULL, "dense.0"))
+                       : source_flag(files, NAMES("use_bidirectional_attention", NULL), false))
+        build_embedding_gemma(b);
+    else if (emit_gemma3(&d, b, false))
+        gemma_emit_head(&d);
 }
 
 #define EARLIER_DEFAULTS                                                    \
@@ -176,4 +218,11 @@ const family gemma3_family = {
     .config_defaults = GEMMA3_DEFAULTS,
     .gguf_defaults = "{\"rope.freq_base\": 1000000}",
     .build = build_gemma3,
+};
+
+const family embedding_gemma_family = {
+    .name = "gemma3",
+    .architecture = {NULL, "gemma-embedding"},
+    .gguf_defaults = "{\"rope.freq_base\": 1000000}",
+    .build = build_embedding_gemma,
 };

@@ -1,6 +1,10 @@
 /* Qwen2 and 2.5, with biases on Q, K and V; and Qwen3, which norms query and key heads instead,
- * and may have experts. */
+ * and may have experts or rerank. */
+#include <strings.h>
+
+#include "model/builder/embedder.h"
 #include "model/builder/mixture.h"
+#include "model/builder/reranker.h"
 #include "model/families/family.h"
 
 /* Configs name a window even when they do not use it. In GGUF, only listed layers slide. */
@@ -31,9 +35,31 @@ static decoder_style read_qwen3_style(builder *b)
     return style;
 }
 
+#define RERANK_TEMPLATE                                                                          \
+    "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query "  \
+    "and the Instruct provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n" \
+    "<|im_start|>user\n<Instruct>: " RERANK_USUAL_INSTRUCTION "\n<Query>: {query}\n"             \
+    "<Document>: {document}<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
+
+/* Nothing but its name tells Qwen3-Reranker's first files from those of a model that generates. */
+static bool is_reranker(builder *b)
+{
+    static const char sign[] = "qwen3-reranker";
+    for (const char *at = b->model->name; at && *at; at++) {
+        if (strncasecmp(at, sign, strlen(sign)) == 0)
+            return true;
+    }
+    return builder_has(b, NAMES("score", "cls.output"));
+}
+
 static void build_qwen3(builder *b)
 {
+    if (b->files->embedding.summary == SUMMARY_NONE && is_reranker(b)) {
+        b->files->embedding.summary = SUMMARY_RANK;
+        embedder_keep_precision(b);
+    }
     decoder_style style = read_qwen3_style(b);
+    style.rerank_template = RERANK_TEMPLATE;
     decoder_build(b, &style);
 }
 

@@ -1,151 +1,109 @@
-/* BERT, and RoBERTa with its relatives, which count positions from after the padding token. They
- * embed, or with a classification head rerank. All are "bert" in GGUF. */
-#include <math.h>
-#include <stdio.h>
-
-#include "base/numeric.h"
-#include "model/builder/embedder.h"
+/* BERT, and the encoders that differ from it in little but names. RoBERTa and MPNet count positions
+ * from after the padding token; MPNet adds a bias by distance, and neither it nor DistilBERT has
+ * token types. They embed, or with a classification head rerank. All are "bert" in GGUF. */
+#include "model/families/encoder/blocks.h"
+#include "model/families/encoder/relative_bias.h"
 #include "model/families/family.h"
 
-#define MAX_HEADS 1024
+#define WORDS NAMES("embeddings.word_embeddings", "token_embd")
+#define TYPES NAMES("embeddings.token_type_embeddings", "token_types")
+
+/* A folder's names. */
+typedef struct {
+    const char *layers;
+    const char *qkv[3];
+    const char *output;
+    const char *first_norm;
+    const char *up;
+    const char *down;
+    const char *second_norm;
+} layer_names;
 
 typedef struct {
-    builder *builder;
-    uint32_t width;
-    float epsilon;
-    activation activation;
-    attend_whole_op attend;
-    value_id hidden;
-} bert;
+    const char *body;
+    const bert_keys *keys;
+    const layer_names *parts;
+    uint32_t first_position;
+    bool has_types;
+    bool has_relative_bias;
+    activation_kind classifier_activation;
+} bert_style;
 
-static uint32_t read_settings(bert *m)
-{
-    builder *b = m->builder;
-    source *files = b->files;
-    const char *positions =
-        source_string(files, NAMES("position_embedding_type", NULL), "absolute");
-    if (strcmp(positions, "absolute") != 0)
-        source_fail(files, BATON_ERROR_UNSUPPORTED,
-                    "position_embedding_type is %.40s, and baton runs absolute", positions);
-    source_expect(files, NAMES("is_decoder", "attention.causal"), false, "BERT as a decoder");
-    m->width =
-        source_count(files, NAMES("hidden_size", "embedding_length"), 0, 1, BUILDER_MAX_WIDTH);
-    m->epsilon = (float)source_number(
-        files, NAMES("layer_norm_eps", "attention.layer_norm_epsilon"), 1e-12, 1e-30, 1);
-    m->activation = builder_activation(m->builder, NAMES("hidden_act", NULL), "gelu");
-    uint32_t heads =
-        source_count(files, NAMES("num_attention_heads", "attention.head_count"), 0, 1, MAX_HEADS);
-    if (m->width % heads != 0 || m->width / heads > MAX_HEAD_SIZE)
-        source_fail(files, BATON_ERROR_MODEL, "a width of %u does not make %u heads of at most %d",
-                    m->width, heads, MAX_HEAD_SIZE);
-    builder_value(b, m->width);
-    m->attend = (attend_whole_op){.heads = heads,
-                                  .kv_heads = heads,
-                                  .key_size = m->width / heads,
-                                  .value_size = m->width / heads,
-                                  .scale = (float)sqrt((double)heads / m->width)};
-    m->attend.query = builder_value(b, m->width);
-    m->attend.key = builder_value(b, m->width);
-    m->attend.value = builder_value(b, m->width);
-    m->attend.output = builder_value(b, m->width);
-    m->hidden =
-        builder_value(b, source_count(files, NAMES("intermediate_size", "feed_forward_length"), 0,
-                                      1, BUILDER_MAX_WIDTH));
-    return source_count(files, NAMES("num_hidden_layers", "block_count"), 0, 1, BUILDER_MAX_LAYERS);
-}
+static const layer_names usual_parts = {
+    .layers = "encoder.layer",
+    .qkv = {"attention.self.query", "attention.self.key", "attention.self.value"},
+    .output = "attention.output.dense",
+    .first_norm = "attention.output.LayerNorm",
+    .up = "intermediate.dense",
+    .down = "output.dense",
+    .second_norm = "output.LayerNorm",
+};
 
-/* The first checkpoints call a norm's two vectors gamma and beta. */
-static void emit_norm(const bert *m, names name)
+static void emit_lookup(const bert *m, embed_op lookup)
 {
-    builder *b = m->builder;
-    row_norm norm = {.kind = NORM_LAYER, .epsilon = m->epsilon};
-    if (b->files->is_gguf || builder_has(b, name)) {
-        norm.gain = builder_vector(b, name, m->width);
-        norm.bias = builder_bias(b, name, m->width, true);
-    } else {
-        char old_name[64];
-        snprintf(old_name, sizeof old_name, "%s.gamma", name.folder);
-        norm.gain = builder_tensor(b, NAMES(old_name, NULL), 1, m->width);
-        snprintf(old_name, sizeof old_name, "%s.beta", name.folder);
-        norm.bias = builder_tensor(b, NAMES(old_name, NULL), 1, m->width);
-    }
-    builder_emit(b, (op){.kind = OP_COMBINE,
-                         .combine = {.input = VALUE_STREAM, .norm = norm, .output = VALUE_STREAM}});
-}
-
-/* What goes to the stream is added to it. */
-static projection read_projection(const bert *m, names name, value_id input, value_id output)
-{
-    const uint32_t *widths = m->builder->model->tower.value_widths;
-    projection part = {.output = output, .accumulate = output == VALUE_STREAM};
-    part.matrix = builder_matrix(m->builder, name, widths[output], widths[input]);
-    part.bias = builder_bias(m->builder, name, widths[output], true);
-    return part;
-}
-
-static void emit_dense(const bert *m, names name, value_id input, value_id output,
-                       activation function)
-{
-    project_op dense = {
-        .input = input, .part_count = 1, .parts = {read_projection(m, name, input, output)}};
-    dense.parts[0].activation = function;
-    builder_emit(m->builder, (op){.kind = OP_PROJECT, .project = dense});
+    builder_emit(m->builder, (op){.kind = OP_EMBED, .embed = lookup});
 }
 
 /* GGUF has lost the rows of the position table that come before the first. */
-static void emit_input(const bert *m, uint32_t first_position)
+static void emit_input(const bert *m, const bert_style *style)
 {
     builder *b = m->builder;
-    const weight *words =
-        builder_token_matrix(b, NAMES("embeddings.word_embeddings", "token_embd"), m->width);
-    const weight *types =
-        builder_token_matrix(b, NAMES("embeddings.token_type_embeddings", "token_types"), m->width);
+    const char *kind = source_string(b->files, NAMES("position_embedding_type", NULL), "absolute");
+    if (strcmp(kind, "absolute") != 0)
+        source_fail(b->files, BATON_ERROR_UNSUPPORTED,
+                    "position_embedding_type is %.40s, and baton runs absolute", kind);
+    const weight *words = builder_token_matrix(b, WORDS, m->width);
+    const weight *types = style->has_types ? builder_token_matrix(b, TYPES, m->width) : NULL;
     const weight *positions =
         builder_token_matrix(b, NAMES("embeddings.position_embeddings", "position_embd"), m->width);
     if (b->files->failed)
         return;
-    if (positions->rows <= first_position)
+    if (positions->rows <= style->first_position)
         source_fail(b->files, BATON_ERROR_MODEL, "tensor %s has no row after pad_token_id",
                     positions->name);
-    b->model->trained_context = positions->rows - first_position;
-    const embed_op lookups[] = {
-        {.table = words},
-        {.table = types,
-         .index = types->rows > 1 ? EMBED_PART : EMBED_CONSTANT,
-         .accumulate = true},
-        {.table = positions,
-         .index = EMBED_POSITION,
-         .first_row = first_position,
-         .accumulate = true},
-    };
-    for (size_t i = 0; i < COUNT_OF(lookups); i++)
-        builder_emit(b, (op){.kind = OP_EMBED, .embed = lookups[i]});
-    emit_norm(m, NAMES("embeddings.LayerNorm", "token_embd_norm"));
+    b->model->trained_context = positions->rows - style->first_position;
+    emit_lookup(m, (embed_op){.table = words});
+    if (types)
+        emit_lookup(m, (embed_op){.table = types,
+                                  .index = types->rows > 1 ? EMBED_PART : EMBED_CONSTANT,
+                                  .accumulate = true});
+    emit_lookup(m, (embed_op){.table = positions,
+                              .index = EMBED_POSITION,
+                              .first_row = style->first_position,
+                              .accumulate = true});
+    bert_emit_norm(m, NAMES("embeddings.LayerNorm", "token_embd_norm"));
     b->model->tower.input = builder_take_ops(b);
 }
 
-static void emit_layer(const bert *m)
+static void emit_dense(const bert *m, names name, value_id input, value_id output,
+                       activation_kind function)
 {
-    const attend_whole_op *attend = &m->attend;
-    project_op qkv = {.input = VALUE_STREAM, .part_count = 3};
-    qkv.parts[0] =
-        read_projection(m, NAMES("attention.self.query", "attn_q"), VALUE_STREAM, attend->query);
-    qkv.parts[1] =
-        read_projection(m, NAMES("attention.self.key", "attn_k"), VALUE_STREAM, attend->key);
-    qkv.parts[2] =
-        read_projection(m, NAMES("attention.self.value", "attn_v"), VALUE_STREAM, attend->value);
-    builder_emit(m->builder, (op){.kind = OP_PROJECT, .project = qkv});
-    builder_emit(m->builder, (op){.kind = OP_ATTEND_WHOLE, .attend_whole = *attend});
-    emit_dense(m, NAMES("attention.output.dense", "attn_output"), attend->output, VALUE_STREAM,
-               (activation){0});
-    emit_norm(m, NAMES("attention.output.LayerNorm", "attn_output_norm"));
-    emit_dense(m, NAMES("intermediate.dense", "ffn_up"), VALUE_STREAM, m->hidden, m->activation);
-    emit_dense(m, NAMES("output.dense", "ffn_down"), m->hidden, VALUE_STREAM, (activation){0});
-    emit_norm(m, NAMES("output.LayerNorm", "layer_output_norm"));
+    projection part = bert_projection(m, name, input, output, true);
+    part.activation.kind = function;
+    bert_emit_projection(m, input, part);
 }
 
-/* BERT's first dense layer is its pooler, and RoBERTa's is part of its classifier. */
-static void emit_classifier(const bert *m)
+static void emit_layer(const bert *m, const layer_names *parts)
+{
+    static const char *const in_gguf[] = {"attn_q", "attn_k", "attn_v"};
+    const attend_whole_op *attend = &m->attend;
+    const value_id outputs[] = {attend->query, attend->key, attend->value};
+    project_op qkv = {.input = VALUE_STREAM, .part_count = 3};
+    for (size_t i = 0; i < qkv.part_count; i++)
+        qkv.parts[i] =
+            bert_projection(m, NAMES(parts->qkv[i], in_gguf[i]), VALUE_STREAM, outputs[i], true);
+    builder_emit(m->builder, (op){.kind = OP_PROJECT, .project = qkv});
+    builder_emit(m->builder, (op){.kind = OP_ATTEND_WHOLE, .attend_whole = *attend});
+    emit_dense(m, NAMES(parts->output, "attn_output"), attend->output, VALUE_STREAM,
+               ACTIVATION_NONE);
+    bert_emit_norm(m, NAMES(parts->first_norm, "attn_output_norm"));
+    emit_dense(m, NAMES(parts->up, "ffn_up"), VALUE_STREAM, m->hidden, m->activation.kind);
+    emit_dense(m, NAMES(parts->down, "ffn_down"), m->hidden, VALUE_STREAM, ACTIVATION_NONE);
+    bert_emit_norm(m, NAMES(parts->second_norm, "layer_output_norm"));
+}
+
+/* BERT's first dense layer is its pooler, and the others' is part of the classifier. */
+static void emit_classifier(const bert *m, activation_kind function)
 {
     builder *b = m->builder;
     const char *body = b->folder_prefix;
@@ -153,95 +111,114 @@ static void emit_classifier(const bert *m)
     names second = NAMES("classifier.out_proj", "cls.output");
     b->folder_prefix = "";
     if (!b->files->is_gguf && !builder_has(b, first)) {
-        first.folder = "pooler.dense";
+        bool is_outside = builder_has(b, NAMES("pre_classifier", NULL));
+        first.folder = is_outside ? "pre_classifier" : "pooler.dense";
         second.folder = "classifier";
-        b->folder_prefix = body;
+        b->folder_prefix = is_outside ? "" : body;
     }
     if (b->files->is_gguf && !builder_has(b, first))
         source_fail(b->files, BATON_ERROR_UNSUPPORTED,
                     "its classifier needs BERT's pooler, which the converter to GGUF leaves out; "
                     "use the model's safetensors");
     value_id pooled = builder_value(b, m->width);
-    emit_dense(m, first, VALUE_STREAM, pooled, (activation){.kind = ACTIVATION_TANH});
-    b->folder_prefix = "";
-    const weight *labels = builder_token_matrix(b, second, m->width);
-    if (labels && labels->rows != 1)
-        source_fail(b->files, BATON_ERROR_UNSUPPORTED,
-                    "classifies into %u labels, and baton runs rerankers, which have one",
-                    labels->rows);
-    if (!tokenizer_has_pairs(b->files->tokenizer))
-        source_fail(b->files, BATON_ERROR_UNSUPPORTED,
-                    "its tokenizer does not say how to join a query and a document");
-    b->model->tower.result = builder_value(b, 1);
-    emit_dense(m, second, pooled, b->model->tower.result, (activation){0});
-    b->model->tower.head = builder_take_ops(b);
-    b->model->purpose = BATON_PURPOSE_RERANK;
-    b->model->normalises = b->files->embedding.squashes;
+    emit_dense(m, first, VALUE_STREAM, pooled, function);
+    bert_emit_score(m, second, pooled, (row_norm){0});
 }
 
-/* A model that says nothing is pooled by its mean, as sentence-transformers does it. */
-static summary_kind choose_summary(builder *b)
+static void build(builder *b, const bert_style *style)
 {
-    if (b->files->embedding.summary != SUMMARY_NONE)
-        return b->files->embedding.summary;
-    bool classifies = builder_has(b, NAMES("classifier", "cls.output")) ||
-                      builder_has(b, NAMES("classifier.out_proj", NULL));
-    return classifies ? SUMMARY_RANK : SUMMARY_MEAN;
-}
-
-static void build(builder *b, const char *body, uint32_t first_position)
-{
-    static const char *const unused[] = {"*.position_ids", "*.token_type_ids", "*pooler.*",
-                                         "cls.*",          "lm_head.*",        "classifier.*"};
-    for (size_t i = 0; i < COUNT_OF(unused); i++)
-        builder_ignore(b, unused[i]);
-    embedder_keep_precision(b);
-    bert m = {.builder = b};
-    uint32_t layers = read_settings(&m);
-    summary_kind summary = choose_summary(b);
-    b->layer_prefix.folder = "encoder.layer";
-    if (!builder_has(b, NAMES("embeddings.word_embeddings", "token_embd")))
-        b->folder_prefix = body;
-    emit_input(&m, first_position);
-    for (uint32_t i = 0; i < layers && !b->files->failed; i++) {
+    bert m = bert_open(b, style->keys, style->body, WORDS);
+    b->layer_prefix.folder = style->parts->layers;
+    /* transformers' MPNet takes these two numbers from no config. */
+    if (style->has_relative_bias)
+        m.attend.bias = relative_bias_read(
+            b, NAMES("encoder.relative_attention_bias.weight", NULL),
+            (bias_shape){.heads = m.attend.heads, .buckets = 32, .reach = 128, .is_two_way = true});
+    emit_input(&m, style);
+    for (uint32_t i = 0; i < m.layers && !b->files->failed; i++) {
         builder_begin_layer(b);
-        emit_layer(&m);
-        if (i + 1 == layers)
-            embedder_emit_pooling(b, summary);
-        builder_end_layer(b, (state_group){.kind = STATE_PAGED});
+        emit_layer(&m, style->parts);
+        bert_end_layer(&m);
     }
-    if (summary == SUMMARY_RANK)
-        emit_classifier(&m);
+    if (m.summary == SUMMARY_RANK)
+        emit_classifier(&m, style->classifier_activation);
     else
         embedder_emit_head(b, (row_norm){0});
 }
 
+static void build_distilbert(builder *b)
+{
+    static const bert_keys keys = {"dim", "n_heads", "hidden_dim", "n_layers", NULL, "activation"};
+    static const layer_names parts = {
+        .layers = "transformer.layer",
+        .qkv = {"attention.q_lin", "attention.k_lin", "attention.v_lin"},
+        .output = "attention.out_lin",
+        .first_norm = "sa_layer_norm",
+        .up = "ffn.lin1",
+        .down = "ffn.lin2",
+        .second_norm = "output_layer_norm",
+    };
+    build(b, &(bert_style){"distilbert.", &keys, &parts, .classifier_activation = ACTIVATION_RELU});
+}
+
+/* In GGUF, DistilBERT is known by its lack of token types. */
 static void build_bert(builder *b)
 {
-    build(b, "bert.", 0);
+    if (b->files->is_gguf && !builder_has(b, TYPES))
+        build_distilbert(b);
+    else
+        build(b, &(bert_style){"bert.", &bert_usual_keys, &usual_parts, .has_types = true,
+                               .classifier_activation = ACTIVATION_TANH});
 }
 
 static void build_roberta(builder *b)
 {
-    build(b, "roberta.",
-          source_count(b->files, NAMES("pad_token_id", NULL), 1, 0, BUILDER_MAX_WIDTH) + 1);
+    uint32_t padding = source_count(b->files, NAMES("pad_token_id", NULL), 1, 0, BUILDER_MAX_WIDTH);
+    build(b,
+          &(bert_style){"roberta.", &bert_usual_keys, &usual_parts, .first_position = padding + 1,
+                        .has_types = true, .classifier_activation = ACTIVATION_TANH});
 }
 
-#define BERT_DEFAULTS                                                                \
-    "{\"hidden_size\": 768, \"num_hidden_layers\": 12, \"num_attention_heads\": 12," \
-    " \"intermediate_size\": 3072}"
+static void build_mpnet(builder *b)
+{
+    static const layer_names parts = {
+        .layers = "encoder.layer",
+        .qkv = {"attention.attn.q", "attention.attn.k", "attention.attn.v"},
+        .output = "attention.attn.o",
+        .first_norm = "attention.LayerNorm",
+        .up = "intermediate.dense",
+        .down = "output.dense",
+        .second_norm = "output.LayerNorm",
+    };
+    build(b, &(bert_style){"mpnet.", &bert_usual_keys, &parts, .first_position = 2,
+                           .has_relative_bias = true, .classifier_activation = ACTIVATION_TANH});
+}
 
 const family bert_family = {
     .name = "bert",
     .architecture = {"bert", "bert"},
-    .config_defaults = BERT_DEFAULTS,
+    .config_defaults = "{" BERT_DEFAULTS "}",
     .build = build_bert,
 };
 
 const family roberta_family = {
     .name = "bert",
     .architecture = {"roberta", NULL},
-    .config_defaults = BERT_DEFAULTS,
+    .config_defaults = "{" BERT_DEFAULTS "}",
     .build = build_roberta,
     .other_model_types = {"xlm-roberta", "camembert"},
+};
+
+const family distilbert_family = {
+    .name = "bert",
+    .architecture = {"distilbert", NULL},
+    .config_defaults = "{\"dim\": 768, \"n_layers\": 6, \"n_heads\": 12, \"hidden_dim\": 3072}",
+    .build = build_distilbert,
+};
+
+const family mpnet_family = {
+    .name = "mpnet",
+    .architecture = {"mpnet", NULL},
+    .config_defaults = "{" BERT_DEFAULTS "}",
+    .build = build_mpnet,
 };

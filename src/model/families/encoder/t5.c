@@ -3,12 +3,11 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "base/elementary.h"
 #include "base/numeric.h"
 #include "model/builder/embedder.h"
+#include "model/families/encoder/relative_bias.h"
 #include "model/families/family.h"
 
-#define MAX_HEADS 1024
 #define MAX_BUCKETS 1024
 #define MAX_DISTANCE 8192
 /* Its positions are relative, so it has no last one. This leaves room for a long input and a reply.
@@ -66,7 +65,7 @@ static void read_settings(t5 *m)
     m->epsilon = (float)source_number(
         files, NAMES("layer_norm_epsilon", "attention.layer_norm_rms_epsilon"), 1e-6, 1e-30, 1);
     uint32_t heads =
-        source_count(files, NAMES("num_heads", "attention.head_count"), 0, 1, MAX_HEADS);
+        source_count(files, NAMES("num_heads", "attention.head_count"), 0, 1, BUILDER_MAX_HEADS);
     uint32_t size = source_count(files, NAMES("d_kv", "attention.key_length"), 0, 1, MAX_HEAD_SIZE);
     uint32_t trained =
         source_count(files, NAMES("n_positions", "context_length"), 512, 1, BUILDER_MAX_WIDTH);
@@ -95,23 +94,10 @@ static names in_block(t5 *m, uint32_t part, const char *folder, const char *gguf
     return NAMES(m->name, m->name);
 }
 
-/* ---- Relative positions ---- */
-
-/* Half of the buckets are one distance each, and the others grow geometrically. */
-static uint32_t bucket_of(uint32_t distance, uint32_t buckets, uint32_t farthest)
-{
-    uint32_t exact = buckets / 2;
-    if (distance < exact)
-        return distance;
-    double share = log_f64((double)distance / exact) / log_f64((double)farthest / exact);
-    return MIN(exact + (uint32_t)(share * (buckets - exact) + 1e-9), buckets - 1);
-}
-
-/* The first block has the bias of all. The encoder gives half of its buckets to later keys. */
+/* The first block has the bias of all. */
 static position_bias read_bias(t5 *m)
 {
     source *files = m->builder->files;
-    size_t heads = m->attend.heads;
     uint32_t buckets = source_count(
         files, NAMES("relative_attention_num_buckets", "attention.relative_buckets_count"), 32, 4,
         MAX_BUCKETS);
@@ -119,20 +105,8 @@ static position_bias read_bias(t5 *m)
                                   buckets / 2 + 1, MAX_DISTANCE);
     names name =
         in_block(m, 0, "SelfAttention.relative_attention_bias.weight", "attn_rel_b.weight");
-    const weight *table = builder_tensor(m->builder, name, buckets, (uint32_t)heads);
-    size_t count = 2 * (size_t)reach + 1;
-    float *values = source_need(files, arena_alloc(&files->memory, heads * count, sizeof *values));
-    for (uint32_t at = 0; !files->failed && at < count; at++) {
-        uint32_t side = m->in_decoder ? buckets : buckets / 2;
-        uint32_t bucket = at <= reach     ? bucket_of(reach - at, side, reach)
-                          : m->in_decoder ? 0
-                                          : side + bucket_of(at - reach, side, reach);
-        float row[MAX_HEADS];
-        weight_decode(table, bucket, row);
-        for (size_t head = 0; head < heads; head++)
-            values[head * count + at] = row[head];
-    }
-    return (position_bias){values, reach, table};
+    return relative_bias_read(m->builder, name,
+                              (bias_shape){m->attend.heads, buckets, reach, !m->in_decoder});
 }
 
 /* ---- Blocks ---- */

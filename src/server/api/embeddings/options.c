@@ -6,12 +6,12 @@
 #include "server/api/embeddings/batch.h"
 
 #define MAX_NAME_BYTES 256
+#define MAX_INSTRUCTION_BYTES 65536
 
 static const unsupported_field unsupported[] = {
     {"embed_dtype", "\"float32\"", ""},
     {"endianness", "\"native\"|\"little\"", ""},
     {"padding", "false|\"do_not_pad\"", ""},
-    {"instruction", "\"\"", "; put it in the text"},
     {"chat_template_kwargs", "{}", " here"},
     {"late_chunking", "false", ""},
     {"return_multivector", "false", "; see --pooling none"},
@@ -191,7 +191,9 @@ static embed_batch *start(exchange *call, batch_defaults defaults)
     batch->params.monitor = call->request.params.monitor;
     bool ok = settings_refuse(&call->body, unsupported, COUNT_OF(unsupported)) &&
               read_cutting(batch, defaults.cuts) && read_norm(batch, defaults.norm) &&
-              read_prompt(batch);
+              read_prompt(batch) &&
+              field_name(field_member(&call->body, "instruction"), MAX_INSTRUCTION_BYTES,
+                         &batch->params.instruction);
     return ok ? batch : NULL;
 }
 

@@ -51,11 +51,13 @@ def worker():
     )
 
 
-def convert_tiny(folder, options):
-    """A model with the vocabulary of tiny_models. The file is kept in the build folder."""
-    job = {"options": options, "vocabulary": tiny.gguf_tokenizer(len(tiny.TOKENS))}
+def convert_tiny(folder, options, pre_tokenizer=None):
+    """A model with the vocabulary of tiny_models, or with its own if that is said to be split as
+    `pre_tokenizer`. The file is kept in the build folder."""
+    vocabulary = pre_tokenizer or tiny.gguf_tokenizer(len(tiny.TOKENS))
+    job = {"options": options, "vocabulary": vocabulary}
     hashed = hashlib.sha256(json.dumps(job).encode())
-    for file in (WORKER, Path(script()), *sorted(Path(folder).iterdir())):
+    for file in (WORKER, Path(script()), *sorted(filter(Path.is_file, Path(folder).rglob("*")))):
         hashed.update(file.read_bytes())
     path = BUILD / "converted" / f"{hashed.hexdigest()[:16]}.gguf"
     path.parent.mkdir(exist_ok=True)

@@ -30,6 +30,10 @@ def convert(folder, path, options, vocabulary):
     config = json.loads((Path(folder) / "config.json").read_text())
     base = importlib.import_module("conversion").get_model_class(config["architectures"][0])
     members = {"set_vocab": write_vocabulary, "model_arch": base.model_arch}
+    if isinstance(vocabulary, str):
+        members = {"get_vocab_base_pre": lambda *_: vocabulary, "model_arch": base.model_arch}
+    # Some classes collect a job's findings in a list of their own, which the next would inherit.
+    members |= {key: [] for key, value in vars(base).items() if type(value) is list and not value}
     if options.pop("fused", False):
         known = {tensor.name for tensor in gguf.MODEL_TENSORS[base.model_arch]}
         options |= {key: tensor in known for key, tensor in FUSIONS.items()}

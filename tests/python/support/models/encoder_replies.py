@@ -4,11 +4,14 @@ import json
 
 import numpy as np
 
+from support.models import tiny_encoders as tiny
 from support.paths import GOLDEN_FOLDER
 
 GOLDEN = json.loads((GOLDEN_FOLDER / "encoders.json").read_text())
 EMBED = "/v1/embeddings"
 RERANK = "/v1/rerank"
+# Decoders round their keys and values to 16 bits.
+TOLERANCES = {"qwen3": 2e-3, "qwen2-mean": 2e-3, "qwen3-rank": 2e-3}
 
 
 def embed(server, texts, **options):
@@ -22,3 +25,11 @@ def scores_of(server, query, documents, **options):
     ranked = [result["relevance_score"] for result in results]
     assert ranked == sorted(ranked, reverse=True)
     return np.array([r["relevance_score"] for r in sorted(results, key=lambda r: r["index"])])
+
+
+def assert_golden(server, variant, texts=slice(None)):
+    if variant in tiny.RERANKERS:
+        actual = scores_of(server, tiny.QUERY, tiny.TEXTS[texts])
+    else:
+        actual = embed(server, tiny.TEXTS[texts], truncate=True)[:, :16]
+    assert np.abs(actual - GOLDEN[variant][texts]).max() < TOLERANCES.get(variant, 2e-4)

@@ -3,6 +3,12 @@
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 EMBEDDERS = [MINILM, MULTILINGUAL]
+MPNET = "sentence-transformers/all-mpnet-base-v2"
+DISTILBERT = "distilbert/distilbert-base-uncased"
+MODERNBERT = "ibm-granite/granite-embedding-small-english-r2"
+# They are larger, so they get shorter texts, and only the start of each vector is recorded.
+SAMPLED_EMBEDDERS = [MPNET, DISTILBERT, MODERNBERT]
+SAMPLED_DIMENSIONS = 48
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 FLAN = "google/flan-t5-small"
 T5S = [FLAN, "google-t5/t5-small"]
@@ -19,6 +25,7 @@ TEXTS = [
     "海藻は冷たい海で育つ。 Водоросли растут в море.",
     PARAGRAPH * 9,
 ]
+SAMPLED_TEXTS = [*TEXTS[:4], f"{PARAGRAPH}    " * 3]
 QUERY = "What do otters eat?"
 DOCUMENTS = [
     "The ferry leaves the harbour at six.",

@@ -12,8 +12,9 @@ from pathlib import Path
 import gguf
 import numpy as np
 from safetensors.numpy import load_file, save_file
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 
+from support.models import encoder_layouts as layouts
 from support.models import tiny_models
 from support.models.tiny_models import hashed, random_tensor, write_json
 
@@ -73,20 +74,46 @@ EMBEDDERS = {
     "xlm-roberta": (ROBERTA, ["cls", "Normalize"]),
     "qwen3": (tiny_models.make_config("qwen3"), ["lasttoken", "Normalize"]),
     "qwen2-mean": (tiny_models.make_config("qwen2"), ["mean", "Tanh", "Normalize"]),
+    "mpnet": (layouts.MPNET, ["mean", "Normalize"]),
+    "nomic-bert": (layouts.NOMIC_PUBLISHED | layouts.NOMIC_ADDED, ["mean", "Normalize"]),
+    "modernbert": (layouts.MODERNBERT | {"hidden_activation": "silu"}, ["cls", "Normalize"]),
+    "embeddinggemma": (layouts.GEMMA, ["mean", "Identity", "Identity", "Normalize"]),
 }
 RERANKERS = {
     "bert-rank": BERT | ONE_LABEL | {"architectures": ["BertForSequenceClassification"]},
     "xlm-roberta-rank": ROBERTA
     | ONE_LABEL
     | {"architectures": ["XLMRobertaForSequenceClassification"]},
+    "distilbert-rank": layouts.DISTILBERT
+    | ONE_LABEL
+    | {"architectures": ["DistilBertForSequenceClassification"]},
+    "modernbert-rank": layouts.MODERNBERT
+    | layouts.MODERNBERT_BIASES
+    | ONE_LABEL
+    | {"architectures": ["ModernBertForSequenceClassification"], "classifier_bias": True}
+    | {"classifier_pooling": "mean", "classifier_activation": "silu"},
+    "qwen3-rank": tiny_models.make_config("qwen3", vocab_size=384, bos_token_id=0, eos_token_id=2),
 }
+INSTRUCTION = "the boat leaves at dawn."
+# Qwen3-Reranker's question, with the roles that sentence-transformers gives its parts.
+RERANK_TEMPLATE = (
+    "{% macro said(role) %}"
+    "{{ messages | selectattr('role', 'eq', role) | map(attribute='content') | join }}"
+    "{% endmacro %}"
+    "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and "
+    'the Instruct provided. Note that the answer can only be "yes" or "no".<|im_end|>\n'
+    "<|im_start|>user\n<Instruct>: {{ said('system') or "
+    "'Given a web search query, retrieve relevant passages that answer the query' }}\n"
+    "<Query>: {{ said('query') }}\n<Document>: {{ said('document') }}<|im_end|>\n"
+    "<|im_start|>assistant\n<think>\n\n</think>\n\n\n"
+)
 T5S = {
     "t5": T5 | {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 20},
     "flan-t5": T5
     | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "num_decoder_layers": 3},
 }
 
-# ---- Tokenizers. Both start with the same four tokens. ----
+# ---- Tokenizers. All start with the same four tokens. ----
 
 SPECIAL = ["<s>", "<pad>", "</s>", "<unk>"]
 FRAME = [("<s>", 0), ("</s>", 2)]
@@ -95,7 +122,7 @@ UNIGRAMS = [*((f"▁{word}", -3.0) for word in WORDS), *((c, -4.0) for c in "▁
 
 
 def make_tokenizer(model_type):
-    if model_type == "bert":
+    if model_type in ("bert", "nomic_bert", "distilbert", "mpnet"):
         vocabulary = {token: i for i, token in enumerate(SPECIAL + PIECES)}
         result = Tokenizer(models.WordPiece(vocabulary, unk_token="<unk>"))
         result.normalizer = normalizers.BertNormalizer()
@@ -110,6 +137,31 @@ def make_tokenizer(model_type):
             else processors.RobertaProcessing(FRAME[1], FRAME[0])
         )
     result.add_special_tokens(SPECIAL)
+    return result
+
+
+def merging_tokenizer(is_framed):
+    """It splits as Qwen's does, so a mark joins the line end after it."""
+    pieces = [*SPECIAL, *tiny_models.byte_alphabet()]
+    merges = []
+    for word in [*(f"Ġ{word}" for word in WORDS), "yes", "no", "?Ċ", ".Ċ"]:
+        for end in range(2, len(word) + 1):
+            if word[:end] not in pieces:
+                pieces.append(word[:end])
+                merges.append((word[: end - 1], word[end - 1]))
+    result = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, merges))
+    words = r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    result.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(words), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    if is_framed:
+        pair = "<s> $A </s> $B </s>"
+        result.post_processor = processors.TemplateProcessing("<s> $A </s>", pair, FRAME)
+    result.add_special_tokens(SPECIAL + tiny_models.CONTROL[1:])
+    result.add_tokens(tiny_models.ADDED)
     return result
 
 
@@ -230,6 +282,27 @@ def write_modules(folder, width, names):
     write_json(folder / "modules.json", modules)
 
 
+def write_question(folder, tokenizer):
+    """As sentence-transformers saves a decoder that reranks."""
+    package = "sentence_transformers"
+    types = {"": "base.modules.transformer.Transformer"}
+    types["1_LogitScore"] = "cross_encoder.modules.logit_score.LogitScore"
+    modules = [
+        {"idx": number, "name": str(number), "path": path, "type": f"{package}.{kind}"}
+        for number, (path, kind) in enumerate(types.items())
+    ]
+    write_json(folder / "modules.json", modules)
+    (folder / "1_LogitScore").mkdir()
+    yes, no = map(tokenizer.token_to_id, ("yes", "no"))
+    write_json(folder / "1_LogitScore/config.json", {"true_token_id": yes, "false_token_id": no})
+    write_json(folder / "config_sentence_transformers.json", {"model_type": "CrossEncoder"})
+    text = {"method": "forward", "method_output_name": "logits"}
+    settings = {"transformer_task": "text-generation", "module_output_name": "causal_logits"}
+    settings["modality_config"] = {"text": text, "message": text | {"format": "flat"}}
+    write_json(folder / "sentence_bert_config.json", settings)
+    (folder / "chat_template.jinja").write_text(RERANK_TEMPLATE)
+
+
 def write_folder(folder, variant, **changes):
     folder = Path(folder)
     folder.mkdir(parents=True)
@@ -237,7 +310,15 @@ def write_folder(folder, variant, **changes):
     config = config | changes
     kind = config["model_type"]
     roles = {"pad_token": "<pad>", "eos_token": "</s>"}
-    if kind.startswith("qwen"):
+    if variant == "qwen3-rank":
+        weights, tokenizer = tiny_models.make_weights(config), merging_tokenizer(False)
+        write_question(folder, tokenizer)
+    elif kind in layouts.LAYOUTS:
+        layouts.LAYOUTS[kind](weights := Weights(), config)
+        merges = kind in ("modernbert", "gemma3_text")
+        tokenizer = merging_tokenizer(True) if merges else make_tokenizer(kind)
+        roles |= {"bos_token": "<s>", "sep_token": "</s>", "unk_token": "<unk>"}
+    elif kind.startswith("qwen"):
         weights = tiny_models.make_weights(config)
         weights = {name.removeprefix("model."): values for name, values in weights.items()}
         tokenizer, roles = decoder_tokenizer(), {"pad_token": "<|im_end|>"}
