@@ -13,6 +13,8 @@ size_t tower_page_bytes(const tower *model, uint32_t first_layer, uint32_t end_l
          item++) {
         for (uint32_t index = 0; index < LAYER_MAX_STATES; index++) {
             op_state state = layer_state(model, item, index);
+            if (pool == POOL_PAGED)
+                bytes += entries_page_bytes(state.entries);
             if (pool == POOL_RECURRENT)
                 bytes += recurrent_bytes(state.floats);
             else if (group_pool(&model->groups[item->group]) == pool)

@@ -106,7 +106,7 @@ static void weight_describe(const weight *source, buffer *out)
 
 static void rope_describe(const rope *rotation, buffer *out)
 {
-    buffer_printf(out, " rope %u %a", rotation->pairing, rotation->magnitude);
+    buffer_printf(out, " rope %u %u %a", rotation->pairing, rotation->skipped, rotation->magnitude);
     for (uint32_t pair = 0; pair < rotation->pairs; pair++)
         buffer_printf(out, " %a", rotation->frequencies[pair]);
     for (uint32_t pair = 0; rotation->axes && pair < rotation->pairs; pair++)

@@ -6,7 +6,7 @@
 #include "compute/ops/table.h"
 
 #define OP_MAX_WEIGHTS 16
-#define LAYER_MAX_STATES 4
+#define LAYER_MAX_STATES 5
 
 #define OP_ENUMERATOR(kind, name) kind,
 #define OP_MEMBER(kind, name) name##_op name;
@@ -52,5 +52,5 @@ void op_describe(const op *item, buffer *out);
 
 static inline bool state_exists(op_state state)
 {
-    return state.kv.heads > 0 || state.floats > 0;
+    return state.kv.heads > 0 || state.entries.size > 0 || state.floats > 0;
 }

@@ -25,18 +25,29 @@ void tower_describe(const tower *model, buffer *out)
     ops_describe(model->head, out);
 }
 
-uint32_t tower_recurrent_group(const tower *model)
+static uint32_t group_of_kind(const tower *model, state_kind kind)
 {
     uint32_t group = 0;
-    while (group < model->group_count && model->groups[group].kind != STATE_RECURRENT)
+    while (group < model->group_count && model->groups[group].kind != kind)
         group++;
     return group;
+}
+
+uint32_t tower_recurrent_group(const tower *model)
+{
+    return group_of_kind(model, STATE_RECURRENT);
+}
+
+uint32_t tower_paged_group(const tower *model)
+{
+    return group_of_kind(model, STATE_PAGED);
 }
 
 static bool states_agree(op_state a, op_state b)
 {
     return a.kv.heads == b.kv.heads && a.kv.key_size == b.kv.key_size &&
-           a.kv.value_size == b.kv.value_size && a.floats == b.floats &&
+           a.kv.value_size == b.kv.value_size && a.entries.ratio == b.entries.ratio &&
+           a.entries.size == b.entries.size && a.floats == b.floats &&
            a.journal_floats == b.journal_floats;
 }
 

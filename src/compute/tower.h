@@ -6,7 +6,7 @@
 #include "base/digest.h"
 #include "compute/op.h"
 
-#define TOWER_MAX_VALUES 32
+#define TOWER_MAX_VALUES 64
 
 /* Page ids come from these. The groups of one pool have their pages under the same ids. */
 typedef enum {
@@ -105,12 +105,17 @@ void tower_describe(const tower *model, buffer *out);
 /* The tower's one recurrent group, or `group_count`. */
 uint32_t tower_recurrent_group(const tower *model);
 
+/* Likewise of the group that keeps every position. */
+uint32_t tower_paged_group(const tower *model);
+
 /* The layer's own state of this index: all zero if it holds none there. */
 op_state layer_state(const tower *model, const layer *source, uint32_t index);
 
 static inline uint32_t layer_state_group(const tower *model, const layer *source, op_state state)
 {
-    return state.floats > 0 ? tower_recurrent_group(model) : source->group;
+    return state.floats > 0         ? tower_recurrent_group(model)
+           : state.entries.size > 0 ? tower_paged_group(model)
+                                    : source->group;
 }
 
 /* The states of a tower are numbered from 0 to tower_state_count - 1, with gaps. */

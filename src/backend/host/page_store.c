@@ -42,6 +42,7 @@ bool page_store_open(page_store *store, const backend_options *options, kv_head_
 {
     const tower *model = options->tower;
     *store = (page_store){.recurrent_group = tower_recurrent_group(model),
+                          .paged_group = tower_paged_group(model),
                           .offsets = calloc(tower_state_count(model) + 1, sizeof *store->offsets)};
     if (!store->offsets)
         return error_no_memory(error);
@@ -52,9 +53,9 @@ bool page_store_open(page_store *store, const backend_options *options, kv_head_
             uint32_t group = layer_state_group(model, &model->layers[number], state);
             store->offsets[state_number(number, index)] =
                 (part_offsets){store->page_bytes[group], journal_bytes[group]};
-            store->page_bytes[group] += state.kv.heads
-                                            ? state.kv.heads * head_bytes(context, state.kv)
-                                            : recurrent_bytes(state.floats);
+            store->page_bytes[group] +=
+                state.kv.heads ? state.kv.heads * head_bytes(context, state.kv)
+                               : entries_page_bytes(state.entries) + recurrent_bytes(state.floats);
             journal_bytes[group] += recurrent_bytes(state.journal_floats);
         }
     }

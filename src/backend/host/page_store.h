@@ -18,6 +18,7 @@ typedef struct {
     size_t page_stride[TOWER_MAX_GROUPS];
     uint32_t pages[TOWER_MAX_GROUPS];
     uint32_t recurrent_group;
+    uint32_t paged_group;
     part_offsets *offsets; /* By tower_state_number. */
     bool shrinking;        /* Pages have been discarded since the last step. */
 } page_store;

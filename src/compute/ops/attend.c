@@ -26,19 +26,31 @@ static const op_field fields[] = {
     NUMBER_FIELD(mode),
     POSITION_BIAS_FIELDS(bias),
     NUMBER_FIELD(is_latent),
+    NUMBER_FIELD(entry_ratio),
+    NUMBER_FIELD(entry_state),
+    SELECTION_FIELDS(selection),
+    NUMBER_FIELD(turns_back),
 };
 
 static op_cost cost(const void *item)
 {
     const attend_op *attend = item;
-    return (op_cost){.position_products =
-                         (double)attend->heads * (attend->key_size + attend->value_size)};
+    double products = (double)attend->heads * (attend->key_size + attend->value_size);
+    selection by = attend->selection;
+    if (attend_stores_entries(attend))
+        return (op_cost){0};
+    if (by.chosen)
+        return (op_cost){.row_products =
+                             products * by.chosen * (attend->entry_ratio ? 1 : by.ratio)};
+    return (op_cost){.position_products = products / MAX(attend->entry_ratio, 1)};
 }
 
 static op_state state(const void *item, const uint32_t *value_widths)
 {
     (void)value_widths;
     const attend_op *attend = item;
+    if (attend_stores_entries(attend))
+        return (op_state){.entries = {attend->entry_ratio, attend->key_size}};
     return (op_state){attend_kv_shape(attend), .is_read_only = !attend_stores(attend),
                       .is_shared = attend->shares_kv, .owner = attend->kv_layer};
 }

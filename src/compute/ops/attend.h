@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compute/parts/attention.h"
-#include "compute/parts/declaration.h"
+#include "compute/parts/selection.h"
 
 /* In a tower with FEED_ENCODER_FIRST, a layer's state has the encoder's keys and values below the
  * span's boundary, and the decoder's from there on. */
@@ -42,9 +42,24 @@ typedef struct {
     attend_mode mode;
     position_bias bias; /* Not with ATTEND_CROSS. */
     /* The first `value_size` elements of a key are a latent, which is its value too. Only keys are
-     * stored, and `value` is not read. `key_norm` is of the latent, and there is no other norm.
-     * RoPE turns what follows the latent, in queries as in keys. */
+     * stored, and `value` is not read. `key_norm` is of the latent, and `query_norm` as much of a
+     * query. RoPE turns what follows the latent, in queries as in keys, or else the latent itself.
+     */
     bool is_latent;
+    /* With either of the next two it is causal, and has no `bias`; see selection.h.
+     *
+     * If this is not 0, there is one KV head, all latent, and a row also attends to the entries of
+     * groups this large. They are in its layer's state `entry_state`. That is the own state of an
+     * earlier op with ATTEND_STORE and the same ratio, which stores no positions: where a row ends
+     * a group, its key is the entry, turned as at the group's first position. */
+    uint32_t entry_ratio;
+    uint32_t entry_state;
+    /* Narrows the entries to those that an OP_SELECT has chosen. Without entries the layer is in
+     * the paged group, and a row attends to the chosen groups' positions and to its own group's. */
+    selection selection;
+    /* Each head of the output is turned by the opposite of the row's angles. It is then not
+     * `gated`, and its RoPE has neither axes nor `when_long`. */
+    bool turns_back;
 } attend_op;
 
 /* From one head to the next in `query`. */
@@ -63,6 +78,27 @@ static inline uint32_t attend_latent_size(const attend_op *attend)
 static inline uint32_t attend_normed_size(const attend_op *attend)
 {
     return attend->is_latent ? attend->value_size : attend->key_size;
+}
+
+/* Where RoPE's part of a head starts. */
+static inline uint32_t attend_rope_start(const attend_op *attend)
+{
+    return attend_normed_size(attend) % attend->key_size;
+}
+
+static inline bool attend_stores_entries(const attend_op *attend)
+{
+    return attend->mode == ATTEND_STORE && attend->entry_ratio > 0;
+}
+
+/* How many entries a row attends to. */
+static inline uint32_t attend_entry_count(const attend_op *attend, uint32_t position)
+{
+    if (!attend->entry_ratio)
+        return 0;
+    return selection_is_partial(attend->selection, position)
+               ? attend->selection.chosen
+               : entries_seen(attend->entry_ratio, position);
 }
 
 static inline bool attend_stores(const attend_op *attend)

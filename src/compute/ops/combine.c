@@ -5,8 +5,9 @@
 #define OP_STRUCT combine_op
 
 static const op_field fields[] = {
-    NUMBER_FIELD(input),   NORM_FIELDS(norm),   ACTIVATION_FIELDS(activation), NUMBER_FIELD(join),
-    NUMBER_FIELD(operand), NUMBER_FIELD(scale), NUMBER_FIELD(output),
+    NUMBER_FIELD(input),  NORM_FIELDS(norm),        ACTIVATION_FIELDS(activation),
+    NUMBER_FIELD(join),   NUMBER_FIELD(operand),    NUMBER_FIELD(scale),
+    NUMBER_FIELD(output), NUMBER_FIELD(norm_parts),
 };
 
 const op_declaration combine_declaration = {fields, .field_count = COUNT_OF(fields)};

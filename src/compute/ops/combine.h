@@ -19,4 +19,7 @@ typedef struct {
     value_id operand; /* A number for each element, or for each of some equal parts of the row. */
     float scale;      /* 0 for none. */
     value_id output;
+    /* If not 0, the input is this many equal parts, each normed by itself. The gain is as wide as
+     * all of them, and there is no bias. */
+    uint32_t norm_parts;
 } combine_op;

@@ -5,10 +5,13 @@
 #include "compute/ops/attend.h"
 #include "compute/ops/attend_whole.h"
 #include "compute/ops/carry.h"
+#include "compute/ops/collapse.h"
 #include "compute/ops/combine.h"
+#include "compute/ops/compress.h"
 #include "compute/ops/convolve.h"
 #include "compute/ops/delta.h"
 #include "compute/ops/embed.h"
+#include "compute/ops/expand.h"
 #include "compute/ops/experts.h"
 #include "compute/ops/gated.h"
 #include "compute/ops/pool.h"
@@ -16,12 +19,17 @@
 #include "compute/ops/project_heads.h"
 #include "compute/ops/route.h"
 #include "compute/ops/scan.h"
+#include "compute/ops/select.h"
 
 #define OP_TABLE(ROW)                    \
     ROW(OP_EMBED, embed)                 \
     ROW(OP_PROJECT, project)             \
     ROW(OP_GATED, gated)                 \
     ROW(OP_COMBINE, combine)             \
+    ROW(OP_COLLAPSE, collapse)           \
+    ROW(OP_EXPAND, expand)               \
+    ROW(OP_COMPRESS, compress)           \
+    ROW(OP_SELECT, select)               \
     ROW(OP_ATTEND, attend)               \
     ROW(OP_ATTEND_WHOLE, attend_whole)   \
     ROW(OP_POOL, pool)                   \

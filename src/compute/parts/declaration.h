@@ -68,10 +68,17 @@ typedef struct {
     uint32_t value_size; /* 0 if only keys are kept. */
 } kv_shape;
 
-/* What an op remembers of a sequence: `kv`, in the pages of its layer's group; or else `floats`, in
- * the tower's recurrent group. All zero for none. */
+/* A vector for each group of positions; see selection.h. */
+typedef struct {
+    uint32_t ratio;
+    uint32_t size;
+} entry_shape;
+
+/* What an op remembers of a sequence: `kv`, in the pages of its layer's group; or `entries`, in the
+ * tower's paged group; or else `floats`, in its recurrent group. All zero for none. */
 typedef struct {
     kv_shape kv;
+    entry_shape entries;
     size_t floats;         /* Copied and saved. */
     size_t journal_floats; /* For guessed rows; see rollback.h. */
     bool is_read_only;     /* Another op writes it... */

@@ -32,6 +32,8 @@ typedef enum {
     /* y * sigmoid(SLOPE * y), where y = min(x, limit). What it gates is first clamped to within
      * the limit of zero, and then raised by one. */
     ACTIVATION_CLAMPED_SWISH,
+    /* silu(min(x, limit)). What it gates is first clamped to within the limit of zero. */
+    ACTIVATION_CLAMPED_SILU,
 } activation_kind;
 
 typedef struct {

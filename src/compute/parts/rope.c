@@ -34,8 +34,19 @@ static inline void turn_pairs(const float *restrict cosines, const float *restri
 
 void rope_apply(const rope *rotation, const float *cosines, const float *sines, float *head)
 {
+    head += rotation->skipped;
     if (rotation->pairing == ROPE_HALVES)
         turn_pairs(cosines, sines, rotation->pairs, head, head + rotation->pairs, 1);
     else
         turn_pairs(cosines, sines, rotation->pairs, head, head + 1, 2);
+}
+
+/* A pair that is taken in the other order turns the other way. */
+void rope_apply_back(const rope *rotation, const float *cosines, const float *sines, float *head)
+{
+    head += rotation->skipped;
+    if (rotation->pairing == ROPE_HALVES)
+        turn_pairs(cosines, sines, rotation->pairs, head + rotation->pairs, head, 1);
+    else
+        turn_pairs(cosines, sines, rotation->pairs, head + 1, head, 2);
 }

@@ -18,6 +18,7 @@ typedef struct rope {
     const uint8_t *axes;
     /* Takes its place in a long span, and differs only in its frequencies. Usually NULL. */
     const struct rope *when_long;
+    uint32_t skipped; /* So many elements at the start of a head are left alone, and not counted. */
 } rope;
 
 #define ROPE_AXES 3 /* Time, height and width. For text they are all the same. */
@@ -28,3 +29,5 @@ void rope_turns(const rope *rotation, uint32_t position, float *cosines, float *
 void rope_turns_by_axis(const rope *rotation, const uint32_t positions[ROPE_AXES], float *cosines,
                         float *sines);
 void rope_apply(const rope *rotation, const float *cosines, const float *sines, float *head);
+/* By the opposite angles. */
+void rope_apply_back(const rope *rotation, const float *cosines, const float *sines, float *head);

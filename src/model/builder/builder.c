@@ -77,6 +77,31 @@ activation builder_activation(builder *b, names key, const char *fallback)
     return (activation){.kind = ACTIVATION_NONE};
 }
 
+static double read_limit(builder *b, names key, double fallback)
+{
+    json_object *value = source_setting(b->files, key);
+    if (!value)
+        return fallback;
+    if (json_object_is_type(value, json_type_array))
+        value = json_object_array_get_idx(value, b->model->tower.layer_count);
+    if (!number_in_range(value, (number_range){0, 1e9, false}))
+        source_fail(b->files, BATON_ERROR_MODEL, "%s has no limit for layer %u",
+                    source_name(b->files, key), b->model->tower.layer_count);
+    return b->files->failed ? 0 : json_object_get_double(value);
+}
+
+activation builder_clamped_silu(builder *b)
+{
+    double limit = read_limit(b, NAMES("swiglu_limit", "swiglu_clamp_exp"), 0);
+    if (builder_activation(b, NAMES("hidden_act", NULL), "silu").kind != ACTIVATION_SILU)
+        source_fail(b->files, BATON_ERROR_UNSUPPORTED,
+                    "hidden_act is not silu, the only one that baton runs in this family");
+    if (read_limit(b, NAMES(NULL, "swiglu_clamp_shexp"), limit) != limit)
+        source_fail(b->files, BATON_ERROR_UNSUPPORTED,
+                    "swiglu_clamp_shexp differs from swiglu_clamp_exp, and baton runs one limit");
+    return (activation){limit > 0 ? ACTIVATION_CLAMPED_SILU : ACTIVATION_SILU, (float)limit};
+}
+
 /* ---- Weights ---- */
 
 static const tensor *find(builder *b, names name, const char *suffix, bool required)
@@ -405,12 +430,16 @@ void builder_end_layer(builder *b, state_group kv)
     tower *built = &b->model->tower;
     layer ended = {.ops = builder_take_ops(b), .may_end_stage = true};
     bool has_kv = false;
+    bool has_entries = false;
     bool is_recurrent = false;
     for (uint32_t i = 0; ended.ops.ops && i < ended.ops.count; i++) {
         op_state state = op_state_of(&ended.ops.ops[i], built->value_widths);
         has_kv |= state.kv.heads > 0;
+        has_entries |= state.entries.size > 0;
         is_recurrent |= state.floats > 0;
     }
+    if (has_entries)
+        find_group(built, (state_group){STATE_PAGED, 0});
     if (is_recurrent)
         ended.group = find_group(built, (state_group){STATE_RECURRENT, 0});
     if (has_kv || !is_recurrent)

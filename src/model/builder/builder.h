@@ -7,7 +7,7 @@
 #include "model/builder/description.h"
 #include "model/source/source.h"
 
-#define BUILDER_MAX_OPS 32
+#define BUILDER_MAX_OPS 64
 #define BUILDER_MAX_LAYERS 1024
 #define BUILDER_MAX_HEADS 1024
 #define BUILDER_MAX_WIDTH (1 << 24)
@@ -37,6 +37,9 @@ bool builder_finish(builder *b);
 
 /* By the name that transformers has for it. */
 activation builder_activation(builder *b, names key, const char *fallback);
+
+/* SiLU under the layer's swiglu_limit, which GGUF gives for its experts and for its others. */
+activation builder_clamped_silu(builder *b);
 
 /* ---- Weights. A name goes without its layer in front, or ".weight" or ".bias" behind. ---- */
 

@@ -230,8 +230,7 @@ static void read_qkv(const decoder *d, project_op *qkv)
         value_id output = qkv->parts[i].output;
         rows += width_of(d, output);
         if (!is_fused)
-            qkv->parts[i] =
-                decoder_projection(d, separate[i], VALUE_STREAM, output, d->style.qkv_bias);
+            qkv->parts[i] = decoder_projection(d, separate[i], d->input, output, d->style.qkv_bias);
     }
     if (is_fused) {
         const weight *matrix = builder_matrix(b, FUSED_QKV, rows, d->width);
@@ -242,7 +241,7 @@ static void read_qkv(const decoder *d, project_op *qkv)
 void decoder_emit_qkv(const decoder *d, const attend_op *attend, row_norm norm)
 {
     project_op qkv = {
-        .input = VALUE_STREAM,
+        .input = d->input,
         .norm = norm,
         .part_count = attend->shares_kv              ? 1
                       : attend->value == attend->key ? 2
@@ -303,7 +302,7 @@ value_id decoder_emit_gated(const decoder *d, const feed_forward_names *parts, r
                             uint32_t hidden_width)
 {
     builder *b = d->builder;
-    gated_op gated = {.input = VALUE_STREAM,
+    gated_op gated = {.input = d->input,
                       .norm = norm,
                       .output = builder_scratch(b, "hidden", hidden_width),
                       .activation = d->activation};
@@ -337,7 +336,7 @@ void decoder_emit_dense(decoder *d)
         source_count(d->builder->files, NAMES("intermediate_size", "feed_forward_length"), 0, 1,
                      BUILDER_MAX_WIDTH);
     row_norm norm = decoder_norm(d, DECODER_SECOND_NORM, d->width);
-    decoder_emit_feed_forward(d, norm, hidden_width, VALUE_STREAM);
+    decoder_emit_feed_forward(d, norm, hidden_width, d->output);
 }
 
 /* ---- The two ends ---- */
@@ -384,7 +383,7 @@ void decoder_emit_head(decoder *d, float logit_cap)
         .matrix = decoder_head_matrix(b, d->head_prefix, d->table),
         .output = built->result,
         .activation = {logit_cap != 0 ? ACTIVATION_SOFT_CAP : ACTIVATION_NONE, logit_cap}};
-    project_op head = {.input = VALUE_STREAM,
+    project_op head = {.input = d->input,
                        .norm = decoder_norm(d, d->final_norm, d->width),
                        .part_count = 1,
                        .parts = {logits}};

@@ -40,6 +40,10 @@ struct decoder {
     const char *head_prefix; /* What a folder has in front of lm_head. */
     const weight *table;
     names final_norm;
+    /* What the blocks and the head read, and what a block's result goes to. Both are the stream,
+     * unless that is several; see streams.h. */
+    value_id input;
+    value_id output;
     bool stream_is_normed; /* The last layer applies the final norm, so the head does not. */
 };
 

@@ -117,17 +117,17 @@ mixture_ops mixture_emit_router(const decoder *d, const mixture_style *style, ro
                          .output = route.scores};
     if (source_name(files, bias))
         scores.bias = builder_tensor(b, bias, 1, route.count);
-    project_op router = {.input = VALUE_STREAM, .norm = norm, .part_count = 1, .parts = {scores}};
+    project_op router = {.input = d->input, .norm = norm, .part_count = 1, .parts = {scores}};
     builder_emit(b, (op){.kind = OP_PROJECT, .project = router});
-    experts_op experts = {.input = VALUE_STREAM,
+    experts_op experts = {.input = d->input,
                           .norm = norm,
                           .ids = route.ids,
                           .shares = route.shares,
                           .count = route.count,
                           .chosen = route.chosen,
                           .activation = d->activation,
-                          .output = VALUE_STREAM,
-                          .accumulate = true};
+                          .output = d->output,
+                          .accumulate = d->output == VALUE_STREAM};
     return (mixture_ops){route, experts};
 }
 
@@ -207,7 +207,7 @@ static void emit_shared_gate(const decoder *d, row_norm norm, value_id hidden)
     projection share = {.matrix = builder_tensor(b, name, 1, d->width),
                         .output = builder_scratch(b, "share", 1),
                         .activation = {.kind = ACTIVATION_SIGMOID}};
-    project_op score = {.input = VALUE_STREAM, .norm = norm, .part_count = 1, .parts = {share}};
+    project_op score = {.input = d->input, .norm = norm, .part_count = 1, .parts = {share}};
     builder_emit(b, (op){.kind = OP_PROJECT, .project = score});
     combine_op weigh = {
         .input = hidden, .join = JOIN_MULTIPLY, .operand = share.output, .output = hidden};
@@ -230,6 +230,11 @@ void mixture_emit(const decoder *d, const mixture_style *style, row_norm norm)
     if (has_shared && style->shared_is_gated)
         emit_shared_gate(d, norm, shared);
     mixture_emit_ops(d, ops);
-    if (has_shared)
-        decoder_emit_projection(d, parts.down, shared, VALUE_STREAM, false);
+    if (!has_shared)
+        return;
+    project_op down = {.input = shared,
+                       .part_count = 1,
+                       .parts = {decoder_projection(d, parts.down, shared, d->output, false)}};
+    down.parts[0].accumulate = true;
+    builder_emit(d->builder, (op){.kind = OP_PROJECT, .project = down});
 }

@@ -10,6 +10,7 @@
 #include "support/latent_tower.h"
 #include "support/mixture_tower.h"
 #include "support/recurrent_tower.h"
+#include "support/sparse_tower.h"
 
 #define PINNED_VERSION 2
 #define WHOLE_TOWERS OP_KIND_COUNT
@@ -20,9 +21,11 @@ static const uint64_t pinned[] = {
     [OP_ATTEND] = 0x4e50ef48242e9e51,        [OP_ATTEND_WHOLE] = 0x20ef8219538a6dbb,
     [OP_POOL] = 0x7cac066766008ef5,          [OP_ROUTE] = 0x4dc869779915b0a2,
     [OP_EXPERTS] = 0x5b7eb808f605c903,       [OP_DELTA] = 0x81f7ef76d31bb24c,
-    [OP_CONVOLVE] = 0xe4dc52870f2a79a9,      [OP_CARRY] = 0x082f0982acd4b140,
-    [WHOLE_TOWERS] = 0xbb7352d49a46f6ec,     [OP_SCAN] = 0x0e07d6a895180b1d,
-    [OP_PROJECT_HEADS] = 0xf33d477739aa6577,
+    [OP_CONVOLVE] = 0xe4dc52870f2a79a9,      [OP_COLLAPSE] = 0x71e0c67c6e9e48cc,
+    [OP_EXPAND] = 0x7e1b1b5945c5c0d0,        [OP_COMPRESS] = 0x0322064d6b499f91,
+    [OP_SELECT] = 0x400fa46e2cea4996,        [OP_CARRY] = 0x082f0982acd4b140,
+    [OP_PROJECT_HEADS] = 0xf33d477739aa6577, [WHOLE_TOWERS] = 0xbb7352d49a46f6ec,
+    [OP_SCAN] = 0x0e07d6a895180b1d,
 };
 
 enum {
@@ -114,6 +117,13 @@ static value_id output_of(const op *item)
         return item->project_heads.output;
     case OP_CARRY:
         return item->carry.output;
+    case OP_COLLAPSE:
+        return item->collapse.output;
+    case OP_EXPAND:
+        return item->expand.output;
+    case OP_COMPRESS:
+        return item->compress.output;
+    case OP_SELECT:
     case OP_KIND_COUNT:
         break;
     }
@@ -235,6 +245,16 @@ static void latents_hash(scene *self)
     self->key_type = KV_F16;
 }
 
+/* A selection is no row of numbers, so its hash is that of the whole tower. */
+static void sparse_hash(scene *self)
+{
+    const tower *shape = sparse_tower(&self->memory, &(random_source){2}, VOCABULARY, 66);
+    kind_hash(self, shape, OP_COLLAPSE);
+    kind_hash(self, shape, OP_EXPAND);
+    kind_hash(self, shape, OP_COMPRESS);
+    tower_hash(self, shape, LENGTH, &self->hashes[OP_SELECT]);
+}
+
 static bool device_matches(const char *device)
 {
     scene self = {.device = device};
@@ -243,6 +263,7 @@ static bool device_matches(const char *device)
     scan_hash(&self);
     attention_hash(&self);
     latents_hash(&self);
+    sparse_hash(&self);
     tower_shape shape = {32, 32, 2, 1, 16, VOCABULARY, 0, true, {TYPE_Q8_0, TYPE_F16, TYPE_MXFP4}};
     ops_hash(&self, mixture_tower(&self.memory, 1, shape, 3, false));
     delta_op delta = {

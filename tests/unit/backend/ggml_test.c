@@ -15,6 +15,7 @@
 #include "support/latent_tower.h"
 #include "support/mixture_tower.h"
 #include "support/recurrent_tower.h"
+#include "support/sparse_tower.h"
 
 enum {
     SEQUENCES = 4,
@@ -364,6 +365,15 @@ static void check_latents(scene *self)
                  Q4_KV_TOLERANCE);
 }
 
+static void check_sparse_attention(scene *self)
+{
+    chunks_check(self, sparse_tower(&self->memory, &self->random, 37, 70), HEAD_APART,
+                 FLOAT_TOLERANCE);
+    self->whole = (backend_options){.key_type = KV_Q4_0, .value_type = KV_Q8_0};
+    chunks_check(self, sparse_tower(&self->memory, &self->random, 37, 3), HEAD_FOLLOWS,
+                 Q4_KV_TOLERANCE);
+}
+
 static void check_images(scene *self)
 {
     static const uint8_t axes[] = {0, 1, 2, 0, 1, 2, 0, 0};
@@ -652,6 +662,7 @@ static const test_case cases[] = {
     {"four-bit KV", check_four_bit_kv, false},
     {"uneven heads", check_uneven_heads, false},
     {"latents", check_latents, false},
+    {"sparse attention", check_sparse_attention, false},
     {"images", check_images, false},
     {"overflow", check_overflow, false},
     {"experts", check_experts, false},

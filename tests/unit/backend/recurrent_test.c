@@ -5,6 +5,7 @@
 #include "base/numeric.h"
 #include "support/convolving_tower.h"
 #include "support/recurrent_tower.h"
+#include "support/sparse_tower.h"
 
 enum {
     LENGTH = 150,
@@ -64,13 +65,16 @@ static void *take(scene *self, size_t count, size_t size)
     return taken;
 }
 
-/* After the delta nets' shapes comes the tower of convolutions. */
+/* After the delta nets' shapes come the towers of convolutions, of scans and of sparse attention.
+ */
 static void scene_open(scene *self, size_t index)
 {
     *self = (scene){.random = {index}};
     tower_shape shape = {WIDTH, 40, 4, 2, 12, VOCABULARY, .types = {TYPE_F32, TYPE_F32, TYPE_F32}};
     if (index == COUNT_OF(shapes))
         self->model = *convolving_tower(&self->memory, &self->random, shape);
+    else if (index > COUNT_OF(shapes) + COUNT_OF(scans))
+        self->model = *sparse_tower(&self->memory, &self->random, VOCABULARY, 6);
     else if (index > COUNT_OF(shapes))
         self->model =
             *scan_tower(&self->memory, &self->random, shape, scans[index - COUNT_OF(shapes) - 1]);
@@ -112,7 +116,7 @@ static step *step_make(scene *self, const course *courses, uint32_t count)
     baton_token *token = step_tokens(work);
     for (uint32_t i = 0; i < count; i++) {
         step_span span = courses[i].span;
-        span.tables[0] = i * (SEQUENCE_PAGES + 2);
+        span.tables[0] = span.tables[2] = i * (SEQUENCE_PAGES + 2);
         span.tables[1] = span.tables[0] + SEQUENCE_PAGES;
         step_spans(work)[i] = span;
         for (uint32_t page = 0; page < SEQUENCE_PAGES; page++)
@@ -150,7 +154,7 @@ static const char *only_device;
 
 static void for_each_case(void (*check)(scene *self, const char *device))
 {
-    for (size_t i = 0; i <= COUNT_OF(shapes) + COUNT_OF(scans); i++) {
+    for (size_t i = 0; i < COUNT_OF(shapes) + COUNT_OF(scans) + 2; i++) {
         for (size_t index = 0; backend_device(index); index++) {
             if (only_device && strcmp(only_device, backend_device(index)) != 0)
                 continue;

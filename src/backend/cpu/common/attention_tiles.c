@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "backend/cpu/common/attention_gather.h"
+
 #define TILE_QUERIES 96
 
 size_t tiles_bytes(uint32_t rows)
@@ -67,8 +69,11 @@ tile_list tiles_list(const workspace *space, const attend_op *attend, uint32_t g
         const step_row *place = &space->places[row];
         if (!place->is_output && space->outputs_only)
             continue;
-        rows[count] = (tile_row){place->span, step_pages(space->work) + place->span->tables[group],
-                                 row, attend_range(attend->mode, state, place)};
+        rows[count] =
+            (tile_row){place->span, step_pages(space->work) + place->span->tables[group], row,
+                       attend_range(attend->mode, state, place), row_gathers(attend, place)};
+        if (rows[count].gathers)
+            rows[count].seen = gathered_range(attend, state, place);
         tasks += (size_t)attend->kv_heads * (split ? MAX(whole_segments(&rows[count]), 1) : 1);
         count++;
     }
@@ -84,6 +89,8 @@ tile_list tiles_list(const workspace *space, const attend_op *attend, uint32_t g
     tile_list list = {.items = (attention_tile *)(rows + space->rows)};
     for (uint32_t first = 0, end; first < count; first = end) {
         for (end = first + 1; end < count && end - first < most; end++) {
+            if (rows[first].gathers || rows[end].gathers)
+                break;
             if (rows[end].span != rows[end - 1].span &&
                 (end - first >= most_joined || !rows_share_segment(&rows[first], &rows[end], 0)))
                 break;

@@ -9,6 +9,8 @@ typedef struct {
     const page_id *table;
     uint32_t row;
     position_range seen;
+    /* It is a tile by itself, and `seen` counts what attention_gather.h puts together for it. */
+    bool gathers;
 } tile_row;
 
 typedef struct {

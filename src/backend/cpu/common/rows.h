@@ -9,6 +9,11 @@ typedef void row_task(const void *context, uint32_t row, uint32_t worker);
 /* Calls `task` for every row. A thread takes `together` neighbours at a time. */
 void rows_run(const workspace *space, uint32_t together, row_task *task, const void *context);
 
+typedef void columns_task(const void *context, uint32_t row, size_t first, size_t end);
+
+/* Calls `task` for all `width` columns of every row, which are cut up if rows are few. */
+void columns_run(const workspace *space, size_t width, columns_task *task, const void *context);
+
 static inline loaded_norm norm_load(const workspace *space, row_norm norm)
 {
     return (loaded_norm){norm.kind, norm.epsilon, weight_set_vector(&space->weights, norm.gain),
@@ -36,4 +41,22 @@ static inline void head_turn(const workspace *space, const rope *rotation, size_
         return;
     const float *cosines = space->turns->floats + row * 2 * rotation->pairs;
     rope_apply(rotation, cosines, cosines + rotation->pairs, head);
+}
+
+static inline void head_turn_back(const workspace *space, const rope *rotation, size_t row,
+                                  float *head)
+{
+    const float *cosines = space->turns->floats + row * 2 * rotation->pairs;
+    rope_apply_back(rotation, cosines, cosines + rotation->pairs, head);
+}
+
+/* As at a position that is no row's. */
+static inline void head_turn_to(const rope *rotation, uint32_t position, float *head)
+{
+    if (!rotation)
+        return;
+    float cosines[MAX_HEAD_SIZE / 2];
+    float sines[MAX_HEAD_SIZE / 2];
+    rope_turns(rotation, position, cosines, sines);
+    rope_apply(rotation, cosines, sines, head);
 }

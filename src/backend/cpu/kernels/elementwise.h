@@ -94,6 +94,9 @@ INLINE vfloat vfloat_activate(activation function, vfloat x)
     case ACTIVATION_CLAMPED_SWISH:
         x = vfloat_at_most(x, function.limit);
         return vfloat_damp(x, (float)CLAMPED_SWISH_SLOPE * x);
+    case ACTIVATION_CLAMPED_SILU:
+        x = vfloat_at_most(x, function.limit);
+        return vfloat_damp(x, x);
     }
     return x;
 }
@@ -110,6 +113,8 @@ static void gate_values(activation function, const float *gates, float *values, 
         vfloat value = vfloat_load(values + at);
         if (function.kind == ACTIVATION_CLAMPED_SWISH)
             value = 1 - vfloat_at_most(-vfloat_at_most(value, function.limit), function.limit);
+        if (function.kind == ACTIVATION_CLAMPED_SILU)
+            value = -vfloat_at_most(-vfloat_at_most(value, function.limit), function.limit);
         vfloat_store(values + at, vfloat_activate(function, vfloat_load(gates + at)) * value);
     }
 }

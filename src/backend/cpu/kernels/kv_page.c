@@ -93,6 +93,56 @@ void kv_page_write(const kv_layout *layout, uint8_t *part, uint32_t slot, const 
               (layout->value_scales - layout->values) / PAGE_TOKENS, part + layout->values, slot);
 }
 
+/* `bytes` of each of some lines, which are `stride` apart on both sides. */
+INLINE void lines_copy(size_t bytes, const uint8_t *restrict from, uint8_t *restrict to,
+                       size_t lines, size_t stride)
+{
+    for (size_t at = 0; at < lines * stride; at += stride)
+        memcpy(to + at, from + at, bytes);
+}
+
+/* The same, with the sizes that groups of four positions have as constants. */
+static void stretches_copy(size_t bytes, const uint8_t *from, uint8_t *to, size_t lines,
+                           size_t stride)
+{
+    if (bytes == 4)
+        lines_copy(4, from, to, lines, stride);
+    else if (bytes == 8)
+        lines_copy(8, from, to, lines, stride);
+    else if (bytes == 128)
+        lines_copy(128, from, to, lines, stride);
+    else
+        lines_copy(bytes, from, to, lines, stride);
+}
+
+static size_t unit_of(kv_type type)
+{
+    return type == KV_F32 ? 4 : type == KV_F16 ? 2 : 1;
+}
+
+static size_t key_lane(const kv_layout *layout, size_t slot)
+{
+    return slot / STRIP_LANES * STRIP_LANES * (layout->key_scales / PAGE_TOKENS) +
+           slot % STRIP_LANES * unit_of(layout->key_type);
+}
+
+void kv_page_copy(const kv_layout *layout, const uint8_t *from, uint32_t from_slot, uint8_t *to,
+                  uint32_t to_slot, uint32_t count)
+{
+    size_t unit = unit_of(layout->key_type);
+    stretches_copy(count * unit, from + key_lane(layout, from_slot), to + key_lane(layout, to_slot),
+                   layout->key_scales / PAGE_TOKENS / unit, STRIP_LANES * unit);
+    /* The keys' scales, the values and their scales are all lines of so many bytes a slot. */
+    const size_t starts[] = {layout->key_scales, layout->values, layout->value_scales,
+                             layout->bytes};
+    const size_t sizes[] = {2, STRIP_LANES * unit_of(layout->value_type), 2};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        stretches_copy(count * sizes[i], from + starts[i] + from_slot * sizes[i],
+                       to + starts[i] + to_slot * sizes[i],
+                       (starts[i + 1] - starts[i]) / PAGE_TOKENS / sizes[i],
+                       PAGE_TOKENS * sizes[i]);
+}
+
 typedef uint8_t byte_vector __attribute__((vector_size(16)));
 
 #ifdef __clang__
@@ -135,19 +185,24 @@ INLINE void square_transpose(size_t unit, const uint8_t *restrict from, uint8_t 
         memcpy(to + i * STRIP_LANES * unit, &rows[rounds % 2][i], sizeof(byte_vector));
 }
 
-INLINE void strips_transpose(size_t unit, const kv_layout *layout, const uint8_t *keys,
-                             uint8_t *values)
+/* From the keys to the values, or the other way. */
+INLINE void strips_transpose(size_t unit, bool to_keys, const kv_layout *layout,
+                             const uint8_t *from, uint8_t *to)
 {
     size_t side = sizeof(byte_vector) / unit;
     size_t key_steps = layout->key_scales / PAGE_TOKENS / unit;
     size_t steps = (layout->value_scales - layout->values) / PAGE_TOKENS / unit;
     for (size_t strip = 0; strip < PAGE_TOKENS / STRIP_LANES; strip++) {
         for (size_t at = 0; at < steps; at += side) {
-            const uint8_t *from = keys + (strip * key_steps + at) * STRIP_LANES * unit;
+            size_t keys = (strip * key_steps + at) * STRIP_LANES * unit;
             size_t line = at / STRIP_LANES * PAGE_TOKENS + strip * STRIP_LANES;
-            uint8_t *to = values + (line * STRIP_LANES + at % STRIP_LANES) * unit;
-            for (size_t lane = 0; lane < STRIP_LANES; lane += side)
-                square_transpose(unit, from + lane * unit, to + lane * STRIP_LANES * unit);
+            size_t values = (line * STRIP_LANES + at % STRIP_LANES) * unit;
+            for (size_t lane = 0; lane < STRIP_LANES; lane += side) {
+                size_t key = keys + lane * unit;
+                size_t value = values + lane * STRIP_LANES * unit;
+                square_transpose(unit, from + (to_keys ? value : key),
+                                 to + (to_keys ? key : value));
+            }
         }
     }
 }
@@ -155,10 +210,22 @@ INLINE void strips_transpose(size_t unit, const kv_layout *layout, const uint8_t
 void kv_values_from_keys(const kv_layout *layout, const uint8_t *keys, uint8_t *values)
 {
     if (layout->key_type == KV_F16) {
-        strips_transpose(2, layout, keys, values);
+        strips_transpose(2, false, layout, keys, values);
         return;
     }
-    strips_transpose(1, layout, keys, values);
+    strips_transpose(1, false, layout, keys, values);
     memcpy(values + (layout->value_scales - layout->values), keys + layout->key_scales,
            layout->bytes - layout->value_scales);
+}
+
+void kv_page_write_halves(const kv_layout *layout, uint8_t *part, uint32_t slot,
+                          const uint16_t *value)
+{
+    value_cut(2, (const uint8_t *)value, layout->value_size * sizeof *value, part + layout->values,
+              slot);
+}
+
+void kv_keys_from_values(const kv_layout *layout, uint8_t *part)
+{
+    strips_transpose(2, true, layout, part + layout->values, part);
 }

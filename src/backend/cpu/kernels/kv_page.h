@@ -33,6 +33,16 @@ kv_layout kv_layout_of(kv_shape shape, kv_type key_type, kv_type value_type);
 void kv_page_write(const kv_layout *layout, uint8_t *part, uint32_t slot, const float *key,
                    const float *value);
 
+/* Copies `count` neighbouring slots, which lie within one strip in each part. */
+void kv_page_copy(const kv_layout *layout, const uint8_t *from, uint32_t from_slot, uint8_t *to,
+                  uint32_t to_slot, uint32_t count);
+
 /* Where the values are the first elements of the keys, of the same type and a whole number of
  * blocks: writes what the layout has from `values` on, given what it has before that. */
 void kv_values_from_keys(const kv_layout *layout, const uint8_t *keys, uint8_t *values);
+
+/* For a layout of halves whose keys are its values: the first writes one slot's value, and the
+ * second then makes all the part's keys. */
+void kv_page_write_halves(const kv_layout *layout, uint8_t *part, uint32_t slot,
+                          const uint16_t *value);
+void kv_keys_from_values(const kv_layout *layout, uint8_t *part);

@@ -3,11 +3,14 @@
  * task, and the last to finish merges their results. The segments and the order of merging are the
  * same both ways, and so are the bits. If threads are still left over, the many query heads of
  * latent attention are dealt into several teams, each with its own tasks. */
+#include "backend/cpu/common/attention_gather.h"
 #include "backend/cpu/common/attention_tiles.h"
 #include "backend/cpu/common/prerequisite.h"
 #include "backend/cpu/common/rows.h"
+#include "backend/host/entries.h"
 #include "base/exp.h"
 #include "compute/parts/hadamard.h"
+#include "format/half.h"
 
 enum {
     STORE_ROWS = 16,
@@ -22,6 +25,7 @@ typedef struct {
     kv_layout stored; /* A page has this... */
     kv_layout layout; /* ...and the kernel reads this, which has a latent's values too. */
     uint32_t group;
+    size_t state;
     size_t state_offset;  /* In a page. */
     uint32_t group_heads; /* Query heads to a KV head. */
     uint32_t teams;       /* The query heads of one KV head make one, or several. */
@@ -46,10 +50,11 @@ typedef struct {
     const attention_tile *tile;
     size_t kv_head;
     size_t first_head;
-    uint8_t *values; /* Room for a segment's values, if they are made from its keys. */
+    uint8_t *values;   /* Room for a segment's values, if they are made from its keys. */
+    uint8_t *gathered; /* Room for a segment's pages, if its rows may gather them. */
 } head_tile;
 
-/* A worker's scratch has that room, and then two tiles' partial results. */
+/* A worker's scratch has those two, and then two tiles' partial results. */
 static size_t values_bytes(const attend_op *attend, kv_layout layout)
 {
     return attend->is_latent ? (size_t)SEGMENT_PAGES * (layout.bytes - layout.values) : 0;
@@ -58,15 +63,17 @@ static size_t values_bytes(const attend_op *attend, kv_layout layout)
 static float *worker_partials(const attention_plan *plan, uint32_t worker)
 {
     return workspace_private(plan->space, worker) +
-           values_bytes(plan->op, plan->layout) / sizeof(float);
+           (values_bytes(plan->op, plan->layout) + gathered_bytes(plan->space, plan->op)) /
+               sizeof(float);
 }
 
 static head_tile task_start(const attention_plan *plan, size_t tile, size_t team, uint32_t worker)
 {
     size_t first_head = team * plan->team_heads;
-    return (head_tile){plan, &plan->tiles.items[tile], first_head / plan->group_heads, first_head,
-                       plan->op->is_latent ? (uint8_t *)workspace_private(plan->space, worker)
-                                           : NULL};
+    uint8_t *own = (uint8_t *)workspace_private(plan->space, worker);
+    return (head_tile){
+        plan,       &plan->tiles.items[tile],         first_head / plan->group_heads,
+        first_head, plan->op->is_latent ? own : NULL, own + values_bytes(plan->op, plan->layout)};
 }
 
 static uint8_t *head_part(const attention_plan *plan, page_id page, size_t kv_head)
@@ -90,7 +97,7 @@ static void prepare_heads(const attention_plan *plan, const loaded_norm *norm, u
     for (size_t i = 0; i < count; i++) {
         float *head = heads + i * attend_query_stride(plan->op);
         normalise_head(plan, norm, head, attend_normed_size(plan->op));
-        head_turn(plan->space, plan->op->rope, row, head + attend_latent_size(plan->op));
+        head_turn(plan->space, plan->op->rope, row, head + attend_rope_start(plan->op));
         if (kv_is_rotated(plan->layout.key_type))
             hadamard_rotate_parts(head, attend_latent_size(plan->op), plan->op->key_size);
     }
@@ -135,6 +142,27 @@ static void store_rows(void *context, uint32_t part, uint32_t worker)
         kv_page_write(&plan->stored, head_part(plan, page, task->kv_head),
                       place->position % PAGE_TOKENS, key, value);
     }
+}
+
+static void store_entry(const void *context, uint32_t row, uint32_t worker)
+{
+    (void)worker;
+    const attention_plan *plan = context;
+    const workspace *space = plan->space;
+    const attend_op *attend = plan->op;
+    const step_row *place = &space->places[row];
+    if (!ends_group(attend->entry_ratio, place->position))
+        return;
+    float *key = workspace_row(space, attend->key, row);
+    normalise_head(plan, &plan->key_norm, key, attend->key_size);
+    head_turn_to(attend->rope, place->position + 1 - attend->entry_ratio, key);
+    if (kv_is_rotated(plan->layout.key_type))
+        hadamard_rotate(key, attend->key_size);
+    entry_place own = entry_place_of(attend->entry_ratio, place->position / attend->entry_ratio);
+    uint16_t *stored = entries_part(space->store, space->work, place->span, plan->state, own.page) +
+                       (size_t)own.slot * attend->key_size;
+    for (size_t i = 0; i < attend->key_size; i++)
+        stored[i] = float_to_half(float_saturate_as_half(key[i]));
 }
 
 static void run_store(void *context, uint32_t index, uint32_t worker)
@@ -198,8 +226,14 @@ static void attend_rows(const head_tile *task, uint32_t segment, uint32_t first,
                        .values_apart = task->values,
                        .fetches = true,
                        .bias_reach = attend->bias.reach};
-    find_pages(task, rows[end - 1].table,
-               (position_range){rows[first].seen.first, rows[end - 1].seen.end}, segment, &job);
+    if (rows[first].gathers)
+        segment_gather(&(gathering){plan->space, attend, rows[first].row,
+                                    plan->state_offset + task->kv_head * plan->stored.bytes,
+                                    task->gathered},
+                       segment, &job);
+    else
+        find_pages(task, rows[end - 1].table,
+                   (position_range){rows[first].seen.first, rows[end - 1].seen.end}, segment, &job);
     partials += (size_t)first * plan->team_heads * plan->partial_floats;
     for (const tile_row *row = rows + first; row < rows + end; row++) {
         const float *queries = workspace_row(plan->space, attend->query, row->row);
@@ -255,6 +289,8 @@ static void head_write(const attention_plan *plan, uint32_t row, size_t head,
         output[i] = total[PARTIAL_VALUES + i] * inverse;
     if (kv_is_rotated(plan->layout.value_type))
         hadamard_rotate(output, size);
+    if (attend->turns_back)
+        head_turn_back(plan->space, attend->rope, row, output);
     if (attend->gated)
         gates_apply(output,
                     workspace_row(plan->space, attend->query, row) +
@@ -338,6 +374,7 @@ static scratch_size scratch(const workspace *space, const op *current, uint32_t 
     size_t queries = (size_t)tiles_most_rows(attend) * (attend->heads / attend->kv_heads);
     return (scratch_size){attend->kv_heads * sizeof(prerequisite) + tiles_bytes(rows) + SPLIT_BYTES,
                           values_bytes(attend, layout_read(space, attend)) +
+                              gathered_bytes(space, attend) +
                               2 * queries * partial_floats(attend->value_size) * sizeof(float)};
 }
 
@@ -349,6 +386,7 @@ static attention_plan plan_start(const workspace *space, const op *current)
                             .stored = workspace_kv_layout(space, attend_kv_shape(attend)),
                             .layout = layout_read(space, attend),
                             .group = space->options->tower->layers[space->layer].group,
+                            .state = workspace_state(space, current),
                             .state_offset =
                                 space->store->offsets[workspace_state(space, current)].state,
                             .group_heads = attend->heads / attend->kv_heads,
@@ -411,6 +449,10 @@ static void run(const workspace *space, const op *current)
 {
     attention_plan plan = plan_start(space, current);
     uint32_t kv_heads = plan.op->kv_heads;
+    if (attend_stores_entries(plan.op)) {
+        rows_run(space, STORE_ROWS, store_entry, &plan);
+        return;
+    }
     rows_find_turns(space, plan.op->rope);
     if (plan.op->mode != ATTEND_STORE)
         plan_tasks(&plan, (uint8_t *)(plan.stores + kv_heads));

@@ -19,6 +19,17 @@ static inline void join_floats(join_kind join, float *restrict values, const flo
         values[i] *= operand[i * stride];
 }
 
+static void parts_normalise(const combine_call *call, const float *input, size_t width,
+                            float *values)
+{
+    size_t size = width / MAX(call->op->norm_parts, 1);
+    loaded_norm norm = call->norm;
+    for (size_t at = 0; at < width; at += size) {
+        norm.gain = call->norm.gain ? call->norm.gain + at : NULL;
+        call->space->kernels->normalise(&norm, input + at, (uint32_t)size, values + at);
+    }
+}
+
 static void combine_row(const void *context, uint32_t row, uint32_t worker)
 {
     const combine_call *call = context;
@@ -30,7 +41,7 @@ static void combine_row(const void *context, uint32_t row, uint32_t worker)
     if (call->norm.kind == NORM_NONE)
         memcpy(values, input, width * sizeof *values);
     else
-        space->kernels->normalise(&call->norm, input, (uint32_t)width, values);
+        parts_normalise(call, input, width, values);
     space->kernels->activate(combine->activation, values, round_up(width, PANEL_MAX_ROWS));
 
     const float *operand = workspace_row(space, combine->operand, row);

@@ -41,6 +41,9 @@ node *activated(struct ggml_context *context, activation function, node *x)
         x = ggml_scale(context, x, (float)CLAMPED_SWISH_SLOPE);
         x = ggml_clamp(context, x, -INFINITY, (float)CLAMPED_SWISH_SLOPE * function.limit);
         return ggml_scale(context, ggml_silu(context, x), (float)(1 / CLAMPED_SWISH_SLOPE));
+    case ACTIVATION_CLAMPED_SILU:
+        return ggml_silu(context,
+                         ggml_clamp(context, ggml_cont(context, x), -INFINITY, function.limit));
     }
     return x;
 }
@@ -62,6 +65,9 @@ node *gate_applied(struct ggml_context *context, activation function, node *gate
         up = ggml_clamp(context, up, -function.limit, function.limit);
         return ggml_mul(context, activated(context, function, gate),
                         ggml_scale_bias(context, up, 1, 1));
+    case ACTIVATION_CLAMPED_SILU:
+        return ggml_swiglu_split(context, ggml_clamp(context, gate, -INFINITY, function.limit),
+                                 ggml_clamp(context, up, -function.limit, function.limit));
     default:
         return ggml_mul(context, activated(context, function, gate), up);
     }

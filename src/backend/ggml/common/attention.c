@@ -1,5 +1,8 @@
 #include "backend/ggml/common/attention.h"
 
+#include <math.h>
+
+#include "backend/ggml/common/entries.h"
 #include "backend/ggml/common/versions.h"
 
 /* Without fused attention, this many rows at a time have scores, which bounds their memory. */
@@ -66,21 +69,22 @@ static void write_pieces(const batch *work, const graph_input *input, void *byte
 /* ---- Attending ---- */
 
 /* Pages are gathered as integers, bit for bit. As anything else, they would become floats. */
-static node *block_cells(translation *self, node *source, uint32_t index)
+node *block_pages(translation *self, node *pool, size_t page_rows, uint32_t index)
 {
     const attention_block *block = &self->work->blocks[index];
+    size_t rows = block->cells * page_rows / PAGE_TOKENS;
     if (!block->gathers)
-        return rows_slice(self, source, block->first_cell, block->cells);
-    size_t page_words = source->nb[1] * PAGE_TOKENS / sizeof(int32_t);
+        return rows_slice(self, pool, block->first_cell * page_rows / PAGE_TOKENS, rows);
+    size_t page_words = pool->nb[1] * page_rows / sizeof(int32_t);
     uint32_t pieces = (uint32_t)divide_up(page_words, PIECE_MAX_WORDS);
     while (page_words % pieces != 0)
         pieces++;
-    node *pool = bytes_as(self, source, GGML_TYPE_I32, page_words / pieces,
-                          (size_t)source->ne[1] / PAGE_TOKENS * pieces);
+    node *words = bytes_as(self, pool, GGML_TYPE_I32, page_words / pieces,
+                           (size_t)pool->ne[1] / page_rows * pieces);
     node *numbers = input_of(self, (graph_input){write_pieces, .number = index, .detail = pieces},
                              GGML_TYPE_I32, (size_t)block->cells / PAGE_TOKENS * pieces, 1);
-    return bytes_as(self, ggml_get_rows(self->context, pool, numbers), source->type,
-                    (size_t)source->ne[0], block->cells);
+    return bytes_as(self, ggml_get_rows(self->context, words, numbers), pool->type,
+                    (size_t)pool->ne[0], rows);
 }
 
 /* [size, rows, heads] */
@@ -174,17 +178,62 @@ static node *attend_plainly(translation *self, attention call)
     return rows_join(self, attend_slice, &call, (index_range){0, (uint32_t)slices});
 }
 
+/* The device passes over every cell all the same. */
+static node *mask_narrowed(translation *self, node *mask, selection by, uint32_t index)
+{
+    struct ggml_context *context = self->context;
+    node *groups = selection_mask(self, by, index);
+    node *cells = heads_split(self, ggml_cast(context, mask, GGML_TYPE_F32), (size_t)groups->ne[0]);
+    cells = ggml_add(context, cells, heads_split(self, groups, (size_t)groups->ne[0]));
+    return ggml_cast(context, heads_merge(self, cells, by.ratio), GGML_TYPE_F16);
+}
+
+static void write_padding(const batch *work, const graph_input *input, void *bytes)
+{
+    (void)work;
+    for (int64_t i = 0, count = ggml_nelements(input->tensor); i < count; i++)
+        ((float *)bytes)[i] = -INFINITY;
+}
+
+/* Puts a block's entries after its cells. Every pattern's blocks have the same rows. */
+static void entries_append(translation *self, attention *call, uint32_t index)
+{
+    struct ggml_context *context = self->context;
+    const batch *work = self->work;
+    index += batch_blocks(work, entries_pattern(work)).first -
+             batch_blocks(work, work->blocks[index].pattern).first;
+    node *entries = block_pages(self, call->entries, entries_in_page(call->entry_ratio), index);
+    node *mask = entries_mask(self, call->entry_ratio, index);
+    if (call->selection.chosen)
+        mask = ggml_add(context, mask, selection_mask(self, call->selection, index));
+    entries = ggml_cast(context, entries, GGML_TYPE_F32);
+    size_t padding = round_up((size_t)mask->ne[0], CELL_UNIT) - (size_t)mask->ne[0];
+    if (padding > 0) {
+        graph_input wanted = {write_padding, .number = index, .detail = (uint32_t)padding};
+        node *hidden = input_of(self, wanted, GGML_TYPE_F32, padding, (size_t)mask->ne[1]);
+        mask = ggml_concat(context, mask, hidden, 0);
+        entries = ggml_pad(context, entries, 0, (int)padding, 0, 0);
+    }
+    call->keys = ggml_concat(context, ggml_cast(context, call->keys, GGML_TYPE_F32), entries, 1);
+    mask = ggml_concat(context, ggml_cast(context, call->mask, GGML_TYPE_F32), mask, 0);
+    call->mask = ggml_cast(context, mask, GGML_TYPE_F16);
+}
+
 static node *attend_block(translation *self, void *argument, uint32_t index)
 {
     const attention_block *block = &self->work->blocks[index];
     attention call = *(const attention *)argument;
     call.queries = rows_slice(self, call.queries, block->first_row, block->rows);
-    call.keys = block_cells(self, call.keys, index);
+    call.keys = block_pages(self, call.keys, PAGE_TOKENS, index);
     if (!call.latent_size)
-        call.values = block_cells(self, call.values, index);
+        call.values = block_pages(self, call.values, PAGE_TOKENS, index);
     if (block->masks)
         call.mask = input_of(self, (graph_input){write_mask, .number = index}, GGML_TYPE_F16,
                              block->cells, block->rows);
+    if (call.entries)
+        entries_append(self, &call, index);
+    else if (call.selection.chosen)
+        call.mask = mask_narrowed(self, call.mask, call.selection, index);
     if (call.bias->values) {
         graph_input wanted = {write_bias_rows, .number = index, .detail = call.bias->reach};
         call.bias_rows = input_of(self, wanted, GGML_TYPE_I32, block->cells, block->rows);
@@ -201,5 +250,5 @@ node *attended(translation *self, attention call, attention_pattern pattern)
 size_t attention_tensors(const batch *work, const op *current)
 {
     (void)current;
-    return PIECE_TENSORS * (1 + 2 * work->block_count + work->row_count / SCORED_ROWS);
+    return PIECE_TENSORS * (1 + 3 * work->block_count + work->row_count / SCORED_ROWS);
 }

@@ -15,12 +15,17 @@ typedef struct {
     float score_cap;
     node *sinks;
     const position_bias *bias;
+    selection selection;
+    node *entries; /* Their pool, or NULL. */
+    uint32_t entry_ratio;
 
     /* Once it is narrowed to a block. */
     node *mask;
     node *bias_rows;
 } attention;
 
+/* A block's part of a pool in which a page is that many rows. */
+node *block_pages(translation *self, node *pool, size_t page_rows, uint32_t index);
 /* The batch has blocks for the pattern. */
 node *attended(translation *self, attention call, attention_pattern pattern);
 /* For an op_translator. */

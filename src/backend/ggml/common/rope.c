@@ -30,19 +30,37 @@ static void write_places(const batch *work, const graph_input *input, void *byte
     }
 }
 
+static void write_group_starts(const batch *work, const graph_input *input, void *bytes)
+{
+    for (uint32_t i = 0; i < work->row_count; i++)
+        ((uint32_t *)bytes)[i] = work->rows[i].position / input->detail * input->detail;
+}
+
+static node *pairs_turned(translation *self, const rope *rotation, uint32_t axis, node *places,
+                          float direction, float magnitude, node *heads)
+{
+    int mode = rotation->pairing == ROPE_HALVES ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
+    node *divisors =
+        weights_constant(self->weights, write_divisors, rotation, axis, rotation->pairs, 1);
+    size_t skipped = rotation->skipped;
+    node *rest =
+        skipped ? columns_slice(self, heads, skipped, (size_t)heads->ne[0] - skipped) : heads;
+    rest = ggml_rope_ext(self->context, rest, places, divisors, 2 * (int)rotation->pairs, mode, 0,
+                         1, direction, 0, magnitude, 0, 0);
+    return skipped ? ggml_concat(self->context, columns_slice(self, heads, 0, skipped), rest, 0)
+                   : rest;
+}
+
 /* Where the axes may differ, each turns its own pairs and leaves the others. */
 static node *rows_turned(translation *self, const rope *rotation, uint32_t rows, node *heads)
 {
     bool by_axis = rotation->axes && self->work->work->count.places > 0;
-    int mode = rotation->pairing == ROPE_HALVES ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
     for (uint32_t axis = 0; axis < (by_axis ? ROPE_AXES : 1); axis++) {
         node *places = input_of(self, (graph_input){write_places, .number = axis, .detail = rows},
                                 GGML_TYPE_I32, self->work->row_count, 1);
-        node *divisors = weights_constant(self->weights, write_divisors, rotation,
-                                          by_axis ? axis : ANY_AXIS, rotation->pairs, 1);
         float magnitude = axis == 0 && rows != LONG_ROWS ? rotation->magnitude : 1;
-        heads = ggml_rope_ext(self->context, heads, places, divisors, 2 * (int)rotation->pairs,
-                              mode, 0, 1, 1, 0, magnitude, 0, 0);
+        heads =
+            pairs_turned(self, rotation, by_axis ? axis : ANY_AXIS, places, 1, magnitude, heads);
     }
     return heads;
 }
@@ -55,4 +73,20 @@ node *turned(translation *self, const rope *rotation, node *heads)
         return rows_turned(self, rotation, ALL_ROWS, heads);
     heads = rows_turned(self, rotation, SHORT_ROWS, heads);
     return rows_turned(self, rotation->when_long, LONG_ROWS, heads);
+}
+
+node *turned_to_group(translation *self, const rope *rotation, uint32_t ratio, node *heads)
+{
+    if (!rotation || rotation->pairs == 0)
+        return heads;
+    node *starts = input_of(self, (graph_input){write_group_starts, .detail = ratio}, GGML_TYPE_I32,
+                            self->work->row_count, 1);
+    return pairs_turned(self, rotation, ANY_AXIS, starts, 1, rotation->magnitude, heads);
+}
+
+node *turned_back(translation *self, const rope *rotation, node *heads)
+{
+    node *places = input_of(self, (graph_input){write_places, .detail = ALL_ROWS}, GGML_TYPE_I32,
+                            self->work->row_count, 1);
+    return pairs_turned(self, rotation, ANY_AXIS, places, -1, rotation->magnitude, heads);
 }

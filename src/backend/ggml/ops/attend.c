@@ -1,9 +1,8 @@
 #include "backend/ggml/common/arithmetic.h"
 #include "backend/ggml/common/attention.h"
+#include "backend/ggml/common/entries.h"
 #include "backend/ggml/common/rope.h"
 #include "compute/parts/hadamard.h"
-
-#define STORED_HIGHEST 65024.0f /* Still a finite half after it is rounded to Q8_0. */
 
 /* Each has a row for each position, of all its heads. */
 enum {
@@ -97,6 +96,15 @@ static void store(translation *self, const attend_op *attend, const page_part *p
     }
 }
 
+static void store_entries(translation *self, const attend_op *attend, node *pool)
+{
+    node *keys =
+        normalised(self, attend->key_norm, heads_split(self, self->values[attend->key], 1));
+    keys = turned_to_group(self, attend->rope, attend->entry_ratio, keys);
+    keys = rotated(self, self->work->options->key_type, keys);
+    entries_store(self, pool, attend->entry_ratio, heads_merge(self, keys, attend->key_size));
+}
+
 static attention_pattern pattern_of(const batch *work, uint32_t layer_number,
                                     const attend_op *attend)
 {
@@ -108,6 +116,10 @@ static void translate(translation *self, const op *current)
 {
     const attend_op *attend = &current->attend;
     const page_part *parts = parts_of(self, current);
+    if (attend_stores_entries(attend)) {
+        store_entries(self, attend, parts->tensor);
+        return;
+    }
     if (attend->mode == ATTEND_STORE) {
         store(self, attend, parts, NULL);
         return;
@@ -128,7 +140,13 @@ static void translate(translation *self, const op *current)
         .scale = attend->scale,
         .score_cap = attend->score_cap,
         .sinks = weights_floats(self->weights, attend->sinks),
-        .bias = &attend->bias};
+        .bias = &attend->bias,
+        .selection = attend->selection,
+        .entry_ratio = attend->entry_ratio};
+    if (attend->entry_ratio)
+        call.entries =
+            self->state->parts[state_number(self->layer_number, attend->entry_state) * STATE_PARTS]
+                .tensor;
     node *output = attended(self, call, pattern_of(self->work, self->layer_number, attend));
     output = heads_merge(self, heads_split(self, output, attend->heads), size);
     const backend_options *options = self->work->options;
@@ -136,6 +154,9 @@ static void translate(translation *self, const op *current)
     if (kv_is_rotated(value_type))
         output = heads_merge(
             self, rotated(self, value_type, heads_split(self, output, attend->heads)), size);
+    if (attend->turns_back)
+        output = heads_merge(
+            self, turned_back(self, attend->rope, heads_split(self, output, attend->heads)), size);
     if (attend->gated) {
         node *gates = heads_merge(self, columns_slice(self, both, attend->key_size, size), size);
         output = ggml_mul(self->context, output, ggml_sigmoid(self->context, gates));
@@ -147,6 +168,8 @@ static void plan(batch *work, uint32_t layer_number, const op *current)
 {
     if (current->attend.mode != ATTEND_STORE)
         batch_add_blocks(work, pattern_of(work, layer_number, &current->attend));
+    if (current->attend.entry_ratio)
+        batch_add_blocks(work, entries_pattern(work));
 }
 
 /* The layer whose KV it shares is outside the range only in an assessment. */
@@ -156,6 +179,10 @@ static void declare_state(device_state *state, uint32_t layer_number, const op *
     const kv_type types[] = {options->key_type, options->value_type};
     const size_t sizes[] = {current->attend.key_size, current->attend.value_size};
     page_part *parts = state_parts(state, layer_number, current);
+    if (attend_stores_entries(&current->attend)) {
+        *parts = entries_declare(state, op_state_of(current, options->tower->value_widths).entries);
+        return;
+    }
     for (size_t i = 0; i < part_count(&current->attend) && !parts[i].tensor; i++)
         parts[i] = state_declare(state, options->tower->layers[layer_number].group,
                                  (enum ggml_type)kv_tensor_type(types[i]),

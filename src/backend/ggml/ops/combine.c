@@ -13,10 +13,21 @@ static node *joined(translation *self, join_kind join, node *x, node *operand)
     return by_parts ? heads_merge(self, x, (size_t)x->ne[0]) : x;
 }
 
+static node *parts_normalised(translation *self, const combine_op *combine)
+{
+    row_norm bare = {.kind = combine->norm.kind, .epsilon = combine->norm.epsilon};
+    node *parts = normalised(self, bare,
+                             heads_split(self, self->values[combine->input], combine->norm_parts));
+    node *x = heads_merge(self, parts, (size_t)parts->ne[0]);
+    node *gain = weights_floats(self->weights, combine->norm.gain);
+    return gain ? ggml_mul(self->context, x, gain) : x;
+}
+
 static void translate(translation *self, const op *current)
 {
     const combine_op *combine = &current->combine;
-    node *x = normalised(self, combine->norm, self->values[combine->input]);
+    node *x = combine->norm_parts ? parts_normalised(self, combine)
+                                  : normalised(self, combine->norm, self->values[combine->input]);
     x = activated(self->context, combine->activation, x);
     if (combine->join != JOIN_NONE)
         x = joined(self, combine->join, x, self->values[combine->operand]);

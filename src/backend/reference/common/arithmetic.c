@@ -49,14 +49,19 @@ double reference_activate(activation function, double x)
     case ACTIVATION_CLAMPED_SWISH:
         x = x > function.limit ? function.limit : x;
         return x / (1 + exp(-CLAMPED_SWISH_SLOPE * x));
+    case ACTIVATION_CLAMPED_SILU:
+        x = x > function.limit ? function.limit : x;
+        return x / (1 + exp(-x));
     }
     return x;
 }
 
 static double apply_gate(activation function, double gate, double value)
 {
+    if (function.kind == ACTIVATION_CLAMPED_SWISH || function.kind == ACTIVATION_CLAMPED_SILU)
+        value = fabs(value) > function.limit ? copysign(function.limit, value) : value;
     if (function.kind == ACTIVATION_CLAMPED_SWISH)
-        value = 1 + (fabs(value) > function.limit ? copysign(function.limit, value) : value);
+        value += 1;
     return reference_activate(function, gate) * value;
 }
 
@@ -89,4 +94,13 @@ void reference_read_input(reference *self, row_norm norm, value_id input, uint32
 {
     reference_normalise(self, norm, value_row(self, input, row), self->normed,
                         self->options.tower->value_widths[input]);
+}
+
+double reference_stream_score(reference *self, const stream_scores *scores, uint32_t row,
+                              size_t part, size_t index)
+{
+    weight_decode(scores->scales, 0, self->weights);
+    double score = (double)value_row(self, scores->value, row)[index] * self->weights[part];
+    weight_decode(scores->biases, 0, self->weights);
+    return score + self->weights[index];
 }

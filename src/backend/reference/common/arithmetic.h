@@ -1,6 +1,8 @@
 /* The arithmetic that several ops have, as it is defined. */
 #pragma once
 
+#include <math.h>
+
 #include "backend/reference/common/workspace.h"
 
 /* `output` may be `input`. */
@@ -9,6 +11,10 @@ void reference_normalise(reference *self, row_norm norm, const float *input, flo
 /* Leaves the row in self->normed. */
 void reference_read_input(reference *self, row_norm norm, value_id input, uint32_t row);
 double reference_activate(activation function, double x);
+
+/* With its part's scale, and its bias. */
+double reference_stream_score(reference *self, const stream_scores *scores, uint32_t row,
+                              size_t part, size_t index);
 
 /* One of an array of matrices, and the same row of its biases. */
 typedef struct {
@@ -27,6 +33,11 @@ void reference_multiply_gated(reference *self, matrix_choice gate, matrix_choice
 static inline double scaled(double value, float scale)
 {
     return scale != 0 ? value * scale : value;
+}
+
+static inline double sigmoid(double x)
+{
+    return 1 / (1 + exp(-x));
 }
 
 static inline double dot_product(const float *a, const float *b, size_t size)

@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "backend/host/entries.h"
 #include "backend/reference/common/arithmetic.h"
 #include "compute/parts/hadamard.h"
 #include "format/half.h"
@@ -27,7 +28,7 @@ static void prepare_head(reference *self, const attend_op *attend, row_norm norm
 {
     reference_normalise(self, norm, head, head, attend_normed_size(attend));
     if (attend->rope)
-        rope_apply(attend->rope, self->cosines, self->sines, head + attend_latent_size(attend));
+        rope_apply(attend->rope, self->cosines, self->sines, head + attend_rope_start(attend));
 }
 
 static void store_head(kv_type type, const float *head, size_t latent_size, size_t size,
@@ -50,10 +51,39 @@ static void store_head(kv_type type, const float *head, size_t latent_size, size
         stored[i] = type == KV_F16 ? float_from_half(float_to_half(values[i])) : values[i];
 }
 
+static uint16_t *stored_entry(const reference *self, const attend_op *attend, size_t state,
+                              const step_span *span, uint32_t entry)
+{
+    entry_place place = entry_place_of(attend->entry_ratio, entry);
+    return entries_part(&self->host.store, self->work, span, state, place.page) +
+           (size_t)place.slot * attend->key_size;
+}
+
+static void store_entry(reference *self, const op *current, uint32_t row)
+{
+    const attend_op *attend = &current->attend;
+    step_row place = self->rows[row];
+    if (!ends_group(attend->entry_ratio, place.position))
+        return;
+    if (attend->rope)
+        rope_turns(attend->rope, place.position + 1 - attend->entry_ratio, self->cosines,
+                   self->sines);
+    float *key = value_row(self, attend->key, row);
+    prepare_head(self, attend, attend->key_norm, key);
+    uint16_t *stored = stored_entry(self, attend, reference_state(self, current), place.span,
+                                    place.position / attend->entry_ratio);
+    for (size_t i = 0; i < attend->key_size; i++)
+        stored[i] = float_to_half(float_saturate_as_half(key[i]));
+}
+
 static void prepare_row(reference *self, const op *current, uint32_t row)
 {
     const attend_op *attend = &current->attend;
     step_row place = self->rows[row];
+    if (attend_stores_entries(attend)) {
+        store_entry(self, current, row);
+        return;
+    }
     if (attend->rope)
         rope_turns_by_axis(span_rope(place.span, attend->rope), place.place.axes, self->cosines,
                            self->sines);
@@ -81,6 +111,28 @@ static double score(const attend_op *attend, const float *query, const float *ke
     return attend->score_cap != 0 ? attend->score_cap * tanh(sum / attend->score_cap) : sum;
 }
 
+/* What a row attends to is numbered: its positions, and from `end` on its entries. */
+static const float *key_seen(reference *self, const op *current, uint32_t row, uint32_t kv_head,
+                             uint32_t end, uint32_t at)
+{
+    const attend_op *attend = &current->attend;
+    step_row place = self->rows[row];
+    selection by = attend->selection;
+    const float *groups = value_row(self, by.value, row);
+    if (at < end) {
+        if (by.chosen && !attend->entry_ratio)
+            at = selection_read(by, groups, place.position, at / by.ratio) * by.ratio +
+                 at % by.ratio;
+        return stored_key(self, current, place.span, kv_head, at);
+    }
+    const uint16_t *entry =
+        stored_entry(self, attend, state_number(self->layer, attend->entry_state), place.span,
+                     selection_read(by, groups, place.position, at - end));
+    for (size_t i = 0; i < attend->key_size; i++)
+        self->hidden[i] = float_from_half(entry[i]);
+    return self->hidden;
+}
+
 static void attend_head(reference *self, const op *current, uint32_t row, uint32_t head)
 {
     const attend_op *attend = &current->attend;
@@ -89,19 +141,22 @@ static void attend_head(reference *self, const op *current, uint32_t row, uint32
     uint32_t kv_head = head / (attend->heads / attend->kv_heads);
     position_range seen =
         attend_range(attend->mode, &self->options.tower->groups[group_of(self)], &place);
+    if (attend->selection.chosen && !attend->entry_ratio)
+        seen.end = selection_positions(attend->selection, place.position);
+    uint32_t end = seen.end + attend_entry_count(attend, place.position);
     const float *query = value_row(self, attend->query, row) + head * attend_query_stride(attend);
 
     double highest = -INFINITY;
-    for (uint32_t at = seen.first; at < seen.end; at++)
-        highest =
-            fmax(highest, score(attend, query, stored_key(self, current, place.span, kv_head, at)) +
-                              position_bias_at(&attend->bias, head, place.position, at));
+    for (uint32_t at = seen.first; at < end; at++)
+        highest = fmax(highest,
+                       score(attend, query, key_seen(self, current, row, kv_head, seen.end, at)) +
+                           position_bias_at(&attend->bias, head, place.position, at));
     if (attend->sinks)
         weight_decode(attend->sinks, 0, self->weights);
     double total = attend->sinks ? exp(self->weights[head] - highest) : 0;
     memset(self->sums, 0, size * sizeof *self->sums);
-    for (uint32_t at = seen.first; at < seen.end; at++) {
-        const float *stored = stored_key(self, current, place.span, kv_head, at);
+    for (uint32_t at = seen.first; at < end; at++) {
+        const float *stored = key_seen(self, current, row, kv_head, seen.end, at);
         double bias = position_bias_at(&attend->bias, head, place.position, at);
         double share = exp(score(attend, query, stored) + bias - highest);
         total += share;
@@ -113,6 +168,10 @@ static void attend_head(reference *self, const op *current, uint32_t row, uint32
     for (size_t i = 0; i < size; i++)
         output[i] = (float)(self->sums[i] / total /
                             (attend->gated ? 1 + exp(-(double)query[attend->key_size + i]) : 1));
+    if (attend->turns_back) {
+        rope_turns_by_axis(attend->rope, place.place.axes, self->cosines, self->sines);
+        rope_apply_back(attend->rope, self->cosines, self->sines, output);
+    }
 }
 
 static void run_row(reference *self, const op *current, uint32_t row)
