@@ -14,6 +14,8 @@ static const op_field fields[] = {
     NUMBER_FIELD(key_size),
     NUMBER_FIELD(value_size),
     NORM_FIELDS(query_norm),
+    NUMBER_FIELD(growth.rate),
+    NUMBER_FIELD(growth.period),
     NORM_FIELDS(key_norm),
     POINTER_FIELD(ROLE_ROPE, rope),
     NUMBER_FIELD(scale),

@@ -27,8 +27,9 @@ typedef struct {
     uint32_t value_size; /* ...and of a head of the output. */
     row_norm query_norm;
     row_norm key_norm;
-    const rope *rope; /* May be NULL. */
-    float scale;      /* Multiplies the scores. */
+    const rope *rope;    /* May be NULL. */
+    float scale;         /* Multiplies the scores. */
+    query_growth growth; /* Not with a `query_norm`, nor if it is `gated`. */
     row_norm value_norm;
     float score_cap;     /* Scores go through ACTIVATION_SOFT_CAP with this limit; 0 for none. */
     const weight *sinks; /* For each head, the score of one more position whose value is zero. */
@@ -99,6 +100,17 @@ static inline uint32_t attend_entry_count(const attend_op *attend, uint32_t posi
     return selection_is_partial(attend->selection, position)
                ? attend->selection.chosen
                : entries_seen(attend->entry_ratio, position);
+}
+
+/* Applies the growth to so many neighbouring heads of a row. */
+static inline void attend_grow_queries(const attend_op *attend, uint32_t position, float *queries,
+                                       size_t heads)
+{
+    if (attend->growth.rate == 0)
+        return;
+    float factor = query_growth_at(&attend->growth, position);
+    for (size_t i = 0; i < heads * attend->key_size; i++)
+        queries[i] *= factor;
 }
 
 static inline bool attend_stores(const attend_op *attend)

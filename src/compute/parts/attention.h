@@ -1,6 +1,7 @@
 /* What the ops that attend have in common. */
 #pragma once
 
+#include "base/elementary.h"
 #include "base/numeric.h"
 #include "compute/parts/weight.h"
 
@@ -28,6 +29,18 @@ static inline float position_bias_at(const position_bias *bias, size_t head, uin
     int64_t reach = bias->reach;
     int64_t distance = MAX(-reach, MIN((int64_t)key - query, reach));
     return bias->values ? position_bias_of(bias, head)[distance] : 0;
+}
+
+/* Queries grow with their position, which keeps attention sharp in a long context. */
+typedef struct {
+    float rate; /* 0 for none. */
+    uint32_t period;
+} query_growth;
+
+static inline float query_growth_at(const query_growth *growth, uint32_t position)
+{
+    uint32_t periods = position / growth->period;
+    return (float)(1 + growth->rate * log_f64(1.0 + periods));
 }
 
 typedef struct {

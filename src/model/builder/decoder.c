@@ -271,6 +271,24 @@ static op two_way_attention(const decoder *d, const attend_op *attend)
     return (op){.kind = OP_ATTEND_WHOLE, .attend_whole = whole};
 }
 
+static void emit_attention_gate(const decoder *d, value_id attended)
+{
+    builder *b = d->builder;
+    value_id gates = builder_scratch(b, "attention gates", width_of(d, attended));
+    project_op project = {.input = VALUE_STREAM,
+                          .norm = decoder_norm(d, NAMES("input_layernorm", "attn_norm"), d->width),
+                          .part_count = 1,
+                          .parts = {decoder_projection(d, NAMES("self_attn.gate_proj", "attn_gate"),
+                                                       VALUE_STREAM, gates, false)}};
+    builder_emit(b, (op){.kind = OP_PROJECT, .project = project});
+    combine_op gate = {.input = gates,
+                       .activation = {.kind = ACTIVATION_SIGMOID},
+                       .join = JOIN_MULTIPLY,
+                       .operand = attended,
+                       .output = attended};
+    builder_emit(b, (op){.kind = OP_COMBINE, .combine = gate});
+}
+
 void decoder_emit_attention(const decoder *d, attend_op attend, value_id output)
 {
     builder *b = d->builder;
@@ -292,6 +310,8 @@ void decoder_emit_attention(const decoder *d, attend_op attend, value_id output)
             builder_tensor(b, NAMES("self_attn.sinks", "attn_sinks.weight"), 1, attend.heads);
     builder_emit(b, d->style.is_two_way ? two_way_attention(d, &attend)
                                         : (op){.kind = OP_ATTEND, .attend = attend});
+    if (d->style.gated_attention)
+        emit_attention_gate(d, attend.output);
     decoder_emit_projection(d, NAMES("self_attn.o_proj", "attn_output"), attend.output, output,
                             d->style.output_bias);
 }
@@ -393,6 +413,19 @@ void decoder_emit_head(decoder *d, float logit_cap)
     built->head = builder_take_ops(b);
 }
 
+void decoder_emit_layers(decoder *d, attend_op attend)
+{
+    builder *b = d->builder;
+    decoder_emit_input(d, 0);
+    for (uint32_t i = 0; i < d->layers && !b->files->failed; i++) {
+        builder_begin_layer(b);
+        decoder_emit_attention(d, attend, VALUE_STREAM);
+        (d->style.emit_mixture ? d->style.emit_mixture : decoder_emit_dense)(d);
+        builder_end_layer(b, decoder_layer_state(d, i));
+    }
+    decoder_emit_head(d, 0);
+}
+
 void decoder_build(builder *b, const decoder_style *style)
 {
     decoder d;
@@ -402,13 +435,5 @@ void decoder_build(builder *b, const decoder_style *style)
         source_expect(b->files, NAMES("num_local_experts", "expert_count"), 0,
                       "experts in this family");
     rope_refuse_layer_types(b->files);
-    attend_op attend = decoder_read_attention(&d);
-    decoder_emit_input(&d, 0);
-    for (uint32_t i = 0; i < d.layers && !b->files->failed; i++) {
-        builder_begin_layer(b);
-        decoder_emit_attention(&d, attend, VALUE_STREAM);
-        (style->emit_mixture ? style->emit_mixture : decoder_emit_dense)(&d);
-        builder_end_layer(b, decoder_layer_state(&d, i));
-    }
-    decoder_emit_head(&d, 0);
+    decoder_emit_layers(&d, decoder_read_attention(&d));
 }

@@ -18,8 +18,8 @@ typedef struct {
     bool head_norms;      /* Each query and key head is normed. */
     bool gains_from_zero; /* A folder stores each norm's gain less one. */
     bool sinks;
-    bool
-        is_two_way; /* An encoder: a row sees both ways, in a sliding layer half the window each. */
+    bool gated_attention; /* Sigmoids of one more product multiply what was attended. */
+    bool is_two_way; /* An encoder: a row sees both ways, and half of a window each way. */
     uint32_t window; /* The positions that a sliding layer attends. 0 means that none slides. */
     /* Unless the settings list each layer's type, those from this one on slide... */
     uint32_t first_sliding_layer;
@@ -60,6 +60,8 @@ void decoder_build(builder *b, const decoder_style *style);
 bool decoder_open(decoder *d, builder *b, const decoder_style *style);
 /* Leaves out the layers for multi-token prediction, which are numbered on from the others. */
 void decoder_skip_mtp(decoder *d);
+/* All the rest of decoder_build, with this attention in every layer. */
+void decoder_emit_layers(decoder *d, attend_op attend);
 /* Refuses a config whose class does something other than generate text. */
 void decoder_check_class(source *files);
 /* `scale` is as in embed_op. */

@@ -130,6 +130,7 @@ static void store_rows(void *context, uint32_t part, uint32_t worker)
         const step_row *place = &space->places[row];
         float *queries = workspace_row(space, attend->query, row) +
                          task->kv_head * plan->group_heads * attend_query_stride(attend);
+        attend_grow_queries(attend, place->position, queries, plan->group_heads);
         if (attend->mode != ATTEND_STORE && (place->is_output || !space->outputs_only))
             prepare_heads(plan, &plan->query_norm, row, queries, plan->group_heads);
         if (!attend_stores(attend))

@@ -112,6 +112,24 @@ static attention_pattern pattern_of(const batch *work, uint32_t layer_number,
                                .mode = attend->mode};
 }
 
+static void write_growth(const batch *work, const graph_input *input, void *bytes)
+{
+    query_growth growth = {float_from_bits(input->detail), input->number};
+    for (uint32_t i = 0; i < work->row_count; i++)
+        ((float *)bytes)[i] = query_growth_at(&growth, work->rows[i].position);
+}
+
+static node *grown_queries(translation *self, const attend_op *attend)
+{
+    node *queries = self->values[attend->query];
+    if (attend->growth.rate == 0)
+        return queries;
+    graph_input factors = {write_growth, .number = attend->growth.period,
+                           .detail = float_to_bits(attend->growth.rate)};
+    return ggml_mul(self->context, queries,
+                    input_of(self, factors, GGML_TYPE_F32, 1, self->work->row_count));
+}
+
 static void translate(translation *self, const op *current)
 {
     const attend_op *attend = &current->attend;
@@ -125,7 +143,7 @@ static void translate(translation *self, const op *current)
         return;
     }
     size_t size = attend->value_size;
-    node *both = heads_split(self, self->values[attend->query], attend->heads);
+    node *both = heads_split(self, grown_queries(self, attend), attend->heads);
     node *queries = attend->gated ? columns_slice(self, both, 0, attend->key_size) : both;
     queries = heads_prepared(self, attend, attend->query_norm, queries);
     if (attend_stores(attend))

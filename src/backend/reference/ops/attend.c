@@ -87,6 +87,7 @@ static void prepare_row(reference *self, const op *current, uint32_t row)
     if (attend->rope)
         rope_turns_by_axis(span_rope(place.span, attend->rope), place.place.axes, self->cosines,
                            self->sines);
+    attend_grow_queries(attend, place.position, value_row(self, attend->query, row), attend->heads);
     for (uint32_t head = 0; attend->mode != ATTEND_STORE && head < attend->heads; head++)
         prepare_head(self, attend, attend->query_norm,
                      value_row(self, attend->query, row) + head * attend_query_stride(attend));

@@ -29,16 +29,19 @@ def convert(folder, path, options, vocabulary):
 
     config = json.loads((Path(folder) / "config.json").read_text())
     base = importlib.import_module("conversion").get_model_class(config["architectures"][0])
-    members = {"set_vocab": write_vocabulary, "model_arch": base.model_arch}
-    if isinstance(vocabulary, str):
-        members = {"get_vocab_base_pre": lambda *_: vocabulary, "model_arch": base.model_arch}
     # Some classes collect a job's findings in a list of their own, which the next would inherit.
-    members |= {key: [] for key, value in vars(base).items() if type(value) is list and not value}
+    members = {key: [] for key, value in vars(base).items() if type(value) is list and not value}
+    base = type(base.__name__, (base,), members | {"model_arch": base.model_arch})
     if options.pop("fused", False):
         known = {tensor.name for tensor in gguf.MODEL_TENSORS[base.model_arch]}
         options |= {key: tensor in known for key, tensor in FUSIONS.items()}
-    own = type(base.__name__, (base,), members)
-    own(Path(folder), gguf.LlamaFileType.ALL_F32, Path(path), eager=True, **options).write()
+    converter = base(Path(folder), gguf.LlamaFileType.ALL_F32, Path(path), eager=True, **options)
+    converter = getattr(converter, "impl", converter)  # Mistral 3's hands its work on.
+    if isinstance(vocabulary, str):
+        converter.get_vocab_base_pre = lambda *_: vocabulary
+    else:
+        converter.set_vocab = lambda: write_vocabulary(converter)
+    converter.write()
 
 
 def main():
