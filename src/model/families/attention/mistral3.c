@@ -47,6 +47,16 @@ static void build_ministral3(builder *b)
     build_text(b);
 }
 
+/* llama.cpp's converter keeps only mscale_all_dim, under another name. The published mscale is 1. */
+static void build_from_gguf(builder *b)
+{
+    source *files = b->files;
+    json_object *below = source_setting(files, NAMES(NULL, "rope.scaling.yarn_log_multiplier"));
+    if (below && source_add_defaults(files, "{\"rope.scaling.mscale\": 1}"))
+        source_set(files, "rope.scaling.mscale_all_dim", json_object_get(below));
+    build_text(b);
+}
+
 /* A folder wraps either kind of language model. */
 static void build_mistral3(builder *b)
 {
@@ -54,7 +64,7 @@ static void build_mistral3(builder *b)
     const char *type =
         json_member_string(json_member(files->settings, "text_config"), "model_type");
     if (files->is_gguf)
-        build_text(b);
+        build_from_gguf(b);
     else if (type && strcmp(type, "ministral3") == 0)
         build_ministral3(b);
     else if (type && strcmp(type, "mistral") != 0)

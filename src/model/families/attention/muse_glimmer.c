@@ -54,7 +54,7 @@ static void emit_head(decoder *d)
 {
     source *files = d->builder->files;
     d->style.gains_from_zero = false;
-    combine_op scale = {.norm = decoder_norm(d, NAMES("norm", "output_norm"), d->width),
+    combine_op scale = {.norm = decoder_norm(d, d->final_norm, d->width),
                         .scale = (float)source_number(
                             files, NAMES("output_multiplier", "logit_scale"), 0, 1e-6, 1e6)};
     builder_emit(d->builder, (op){.kind = OP_COMBINE, .combine = scale});

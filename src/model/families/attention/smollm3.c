@@ -3,11 +3,11 @@
 #include "model/builder/rope.h"
 #include "model/families/family.h"
 
-/* Despite the name, a 1 in the list means RoPE. GGUF has neither setting. */
+/* Despite the name, a 1 in the list means RoPE. */
 static bool layer_turns(source *files, uint32_t index)
 {
     uint32_t period = source_count(files, NAMES("no_rope_layer_interval", NULL), 4, 1, UINT32_MAX);
-    return source_layer_count(files, NAMES("no_rope_layers", NULL), index,
+    return source_layer_count(files, NAMES("no_rope_layers", "attention.rope_pattern"), index,
                               (index + 1) % period != 0, 0, 1);
 }
 
