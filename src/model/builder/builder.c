@@ -7,6 +7,7 @@
 
 #include "base/numeric.h"
 #include "base/os/file_map.h"
+#include "model/source/ollama.h"
 
 #define MAX_NAME_BYTES 128
 
@@ -40,7 +41,8 @@ bool builder_finish(builder *b)
     for (size_t i = 0; i < tensors->count; i++) {
         const weight *used = &b->weights[i];
         const char *name = tensors->items[i].name;
-        if (!used->name && !b->ignored[i] && fnmatch(DERIVED_TENSORS, name, 0) != 0)
+        bool is_ignored = b->ignored[i] || (b->files->is_gguf && ollama_is_companion(name));
+        if (!used->name && !is_ignored && fnmatch(DERIVED_TENSORS, name, 0) != 0)
             return source_fail(b->files, BATON_ERROR_UNSUPPORTED,
                                "the model has a tensor %s, which baton's %s does not use", name,
                                b->model->family);

@@ -204,13 +204,27 @@ attend_op decoder_shape_attention(const decoder *d, uint32_t heads, uint32_t kv_
     return attend;
 }
 
+/* A hybrid's GGUF file may list them by layer, with 0 for one that does not attend. */
+static uint32_t read_kv_heads(source *files, uint32_t heads)
+{
+    names key = NAMES("num_key_value_heads", "attention.head_count_kv");
+    json_object *list = source_setting(files, key);
+    if (!files->is_gguf || !json_object_is_type(list, json_type_array))
+        return source_count(files, key, heads, 1, BUILDER_MAX_HEADS);
+    uint32_t most = 1;
+    for (uint32_t i = 0; i < json_object_array_length(list); i++) {
+        uint32_t count = source_layer_count(files, key, i, 0, 0, BUILDER_MAX_HEADS);
+        most = MAX(most, count);
+    }
+    return most;
+}
+
 attend_op decoder_read_attention(const decoder *d)
 {
     source *files = d->builder->files;
     uint32_t heads = source_count(files, NAMES("num_attention_heads", "attention.head_count"), 0, 1,
                                   BUILDER_MAX_HEADS);
-    uint32_t kv_heads = source_count(files, NAMES("num_key_value_heads", "attention.head_count_kv"),
-                                     heads, 1, BUILDER_MAX_HEADS);
+    uint32_t kv_heads = read_kv_heads(files, heads);
     uint32_t size = source_count(files, NAMES("head_dim", "attention.key_length"), d->width / heads,
                                  2, MAX_HEAD_SIZE);
     attend_op attend = decoder_shape_attention(d, heads, kv_heads, size);

@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/numeric.h"
 #include "base/text_list.h"
-#include "model/source/source.h"
+#include "model/source/ollama.h"
 
 /* Room for a value a layer. Longer arrays are vocabularies and the like. */
 #define MAX_SETTING_ELEMENTS 4096
@@ -21,20 +21,6 @@ static const struct {
     {"general.architecture", "clip",
      "is a vision projector (mmproj), not a language model; give it with --mmproj, beside its "
      "model"},
-};
-
-/* What Ollama's converter calls these, or for the last, the first ones of llama.cpp. */
-static const struct {
-    const char *alias;
-    const char *name;
-} aliases[] = {
-    {"norm_top_k_prob", "expert_weights_norm"},
-    {"rope.global.freq_base", "rope.freq_base"},
-    {"rope.local.freq_base", "rope.freq_base_swa"},
-    {"rope.scaling.beta_fast", "rope.scaling.yarn_beta_fast"},
-    {"rope.scaling.beta_slow", "rope.scaling.yarn_beta_slow"},
-    {"rope.scaling.extrapolation_factor", "rope.scaling.yarn_ext_factor"},
-    {"rope.scale_linear", "rope.scaling.factor"},
 };
 
 /* Keys that change the maths, though they lie outside the architecture's. */
@@ -89,13 +75,10 @@ static bool read_setting(source *files, const gguf_value *value, slice architect
 {
     const char *name = without_prefix(value->key, architecture);
     bool bears_on_maths = name != value->key || is_extension(name);
-    for (size_t i = 0; i < COUNT_OF(aliases); i++) {
-        if (strcmp(name, aliases[i].alias) != 0)
-            continue;
-        name = aliases[i].name;
-        if (json_member(files->settings, name))
-            return true;
-    }
+    const char *usual = ollama_usual_key(name);
+    if (usual != name && json_member(files->settings, usual))
+        return true;
+    name = usual;
     return (value->count > MAX_SETTING_ELEMENTS || source_set(files, name, value_to_json(value))) &&
            (!bears_on_maths || source_mark_unread(files, name));
 }
@@ -154,8 +137,9 @@ bool gguf_source_open(source *files)
     if (files->gguf.tensors.count == 0)
         return source_fail(files, BATON_ERROR_MODEL, "holds no tensors, so it is not a model");
     files->architecture = json_member_string(files->settings, "general.architecture");
-    return files->architecture ||
-           source_fail(files, BATON_ERROR_MODEL, "has no general.architecture");
+    if (!files->architecture)
+        return source_fail(files, BATON_ERROR_MODEL, "has no general.architecture");
+    return ollama_translate(files);
 }
 
 bool projector_source_open(source *files, const char *path, baton_error *error)

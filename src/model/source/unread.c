@@ -47,6 +47,8 @@ static const neutral_value gguf_keys[] = {
     {"audio.*", .neutral = ANY},
     {"mm.*", .neutral = ANY},
     {"*_token_id", .neutral = ANY},
+    {"image_token_index", .neutral = ANY},
+    {"spatial_merge_size", .neutral = ANY},
     {"*mrope_section*", .neutral = ANY},
     {"rope.dimension_sections", .neutral = ANY},
 

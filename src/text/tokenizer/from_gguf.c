@@ -200,6 +200,10 @@ static const preset *find_preset(const gguf_file *file, baton_error *error)
         return NULL;
     bool is_named = name.length > 0 && !key_is(file, KEY("pre"), "default");
     const preset *found = is_named ? preset_find(name) : preset_recognise(tokens);
+    slice architecture = {"", 0};
+    gguf_text(gguf_find(file, "general.architecture"), 0, &architecture);
+    if (!found && !is_named)
+        found = preset_of_architecture(architecture);
     if (!found && is_named)
         error_set(error, BATON_ERROR_UNSUPPORTED, "the pre-tokenizer \"%.*s\" is not supported",
                   SHOWN(name));

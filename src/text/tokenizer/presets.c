@@ -91,6 +91,23 @@ static const struct {
     {"falcon", {{65022, "lerweile"}, {20000, "amples"}}},
 };
 
+const preset *preset_of_architecture(slice architecture)
+{
+    static const struct {
+        const char *architecture;
+        const char *preset;
+    } usual[] = {{"gptoss", "gpt-4o"},       {"lfm2", "lfm2"},
+                 {"lfm2moe", "lfm2"},        {"mistral3", "tekken"},
+                 {"nemotron_h", "pixtral"},  {"nemotron_h_moe", "pixtral"}};
+    for (size_t i = 0; i < COUNT_OF(usual); i++) {
+        slice name = slice_of_string(usual[i].architecture);
+        if (name.length == architecture.length &&
+            memcmp(name.bytes, architecture.bytes, name.length) == 0)
+            return preset_find(slice_of_string(usual[i].preset));
+    }
+    return NULL;
+}
+
 const preset *preset_recognise(const gguf_value *tokens)
 {
     for (size_t i = 0; i < COUNT_OF(vocabularies); i++) {

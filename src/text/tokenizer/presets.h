@@ -18,3 +18,5 @@ typedef struct {
 const preset *preset_find(slice name);
 /* The preset of the published vocabulary that these tokens are, or extend. NULL for any other. */
 const preset *preset_recognise(const gguf_value *tokens);
+/* That of a GGUF architecture whose published models all have the same one. Or NULL. */
+const preset *preset_of_architecture(slice architecture);

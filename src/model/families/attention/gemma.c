@@ -130,8 +130,6 @@ static void mend_ollama_settings(const decoder *d)
 {
     builder *b = d->builder;
     source *files = b->files;
-    builder_ignore(b, "v.*");
-    builder_ignore(b, "mm.*");
     bool is_scaled = d->layers == 34 || d->layers == 48 || d->layers == 62 ||
                      b->model->trained_context >= 131072;
     if (is_scaled && !has_key(files, "gemma3.rope.scaling.type"))
