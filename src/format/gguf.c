@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/numeric.h"
 #include "base/os/file_map.h"
+#include "base/os/pages.h"
 
 enum {
     MAX_ENTRIES = 1 << 20, /* Of keys, and of tensors. */
@@ -103,6 +104,7 @@ typedef struct {
     const file_map *map;
     size_t at;
     tensor_set *tensors;
+    gguf_file *header_only; /* Or NULL. */
     baton_error *error;
 } reader;
 
@@ -253,13 +255,18 @@ static bool read_tensors(reader *in, size_t count, size_t alignment)
         data_bytes = MAX(data_bytes, end);
     }
     size_t data_at = round_up(in->at, alignment);
-    if (count && data_at + data_bytes > in->map->size)
+    const uint8_t *data = in->map->bytes + MIN(data_at, in->map->size);
+    if (in->header_only) {
+        in->header_only->zero_bytes = data_bytes;
+        if (!(data = in->header_only->zeros = pages_reserve(data_bytes)))
+            return error_no_memory(in->error);
+    } else if (count && data_at + data_bytes > in->map->size)
         return tensor_file_cut_off(in->map->size, data_at + data_bytes, in->error);
     in->at = records_at;
     for (size_t i = 0; i < count; i++) {
         if (!read_tensor(in, &item, &start, &end))
             return false;
-        item.data = in->map->bytes + data_at + start;
+        item.data = data + start;
         if (!tensor_set_add(in->tensors, &item, in->error))
             return false;
     }
@@ -373,8 +380,23 @@ bool gguf_open(gguf_file *file, const char *path, baton_error *error)
     return ok;
 }
 
+bool gguf_open_header(gguf_file *file, const char *path, baton_error *error)
+{
+    *file = (gguf_file){0};
+    reader in = {.map = tensor_set_map(&file->tensors, path, error),
+                 .tensors = &file->tensors,
+                 .header_only = file,
+                 .error = error};
+    bool ok = in.map && ((read_file(&in, file) && tensor_set_seal(&file->tensors, error)) ||
+                         error_context(error, "%s", path));
+    if (!ok)
+        gguf_close(file);
+    return ok;
+}
+
 void gguf_close(gguf_file *file)
 {
+    pages_free(file->zeros, file->zero_bytes);
     tensor_set_close(&file->tensors);
     *file = (gguf_file){0};
 }

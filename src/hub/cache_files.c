@@ -10,6 +10,7 @@
 #include "base/numeric.h"
 #include "base/os/file_map.h"
 #include "hub/disk.h"
+#include "hub/quants.h"
 
 enum {
     HASH_PIECE = 16 << 20
@@ -138,17 +139,20 @@ static bool verify(const char *path, const hub_file *file, baton_error *error)
 
 /* ---- Downloading ---- */
 
-static bool receive(const cached_repo *repo, const hub_file *file, int descriptor, uint64_t have,
-                    baton_error *error)
+static bool receive(const cached_repo *repo, const hub_file *file, const char *partial,
+                    int descriptor, uint64_t have, baton_error *error)
 {
     buffer url = {0};
     buffer_printf(&url, "%s/resolve/%s/", repo->url, repo->commit);
     hub_append_escaped(&url, file->path, "/");
+    arrival model = {.path = partial, .name = file->path};
+    bool is_model = fnmatch("*.gguf", file->path, 0) == 0 && !quants_is_side_file(file->path);
     progress bar;
     progress_start(&bar, file->path, have, file->size);
-    bool ok = (!url.failed || error_no_memory(error)) &&
-              hub_get_file(repo->client, url.bytes, descriptor, have,
-                           &(remote_file){.size = file->size}, &bar, error);
+    bool ok =
+        (!url.failed || error_no_memory(error)) &&
+        hub_get_file(repo->client, url.bytes, descriptor, have, &(remote_file){.size = file->size},
+                     is_model ? &model : NULL, &bar, error);
     buffer_free(&url);
     return ok;
 }
@@ -163,7 +167,7 @@ static bool download(const cached_repo *repo, const hub_file *file, const cache_
     if (descriptor < 0)
         return false;
     uint64_t have = disk_size(at->partial);
-    bool ok = (have == file->size || receive(repo, file, descriptor, have, error)) &&
+    bool ok = (have == file->size || receive(repo, file, at->partial, descriptor, have, error)) &&
               verify(at->partial, file, error) &&
               (fsync(descriptor) == 0 || disk_fail(at->partial, error));
     close(descriptor);

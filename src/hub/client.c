@@ -54,6 +54,7 @@ typedef struct {
     buffer *text; /* The body goes here, or to `descriptor` when this is NULL. */
     int descriptor;
     progress *bar;
+    arrival *model;
     uint64_t length; /* Received so far. */
     uint64_t limit;
     const char *validator;  /* What the reply must have, or NULL. */
@@ -176,7 +177,7 @@ static bool append(transfer *job, const char *bytes, size_t length)
         done += count < 0 ? 0 : (size_t)count;
     }
     progress_update(job->bar, job->length);
-    return true;
+    return !job->model || arrival_check(job->model, job->length, job->error);
 }
 
 static outcome refuse_range(transfer *job)
@@ -351,6 +352,8 @@ static bool persist(transfer *job, const char *url)
         }
         if (result == OUTCOME_DONE)
             return true;
+        if (result == OUTCOME_FAILED && job->model && job->error->status == BATON_ERROR_UNSUPPORTED)
+            return false; /* The URL is not at fault. */
         if (result == OUTCOME_FAILED || failures == MOST_ATTEMPTS)
             return fail_at(url, job->error);
         double wait = choose_wait(job, failures);
@@ -387,11 +390,12 @@ bool hub_describe(hub_client *client, const char *url, remote_file *file, baton_
 }
 
 bool hub_get_file(hub_client *client, const char *url, int descriptor, uint64_t have,
-                  const remote_file *file, progress *bar, baton_error *error)
+                  const remote_file *file, arrival *model, progress *bar, baton_error *error)
 {
     transfer job = {.client = client,
                     .descriptor = descriptor,
                     .bar = bar,
+                    .model = model,
                     .length = have,
                     .limit = file->size,
                     .validator = file->validator[0] ? file->validator : NULL,

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "hub/arrival.h"
 #include "hub/progress.h"
 #include "hub/settings.h"
 
@@ -28,8 +29,8 @@ bool hub_get_page(hub_client *client, buffer *url, buffer *text, baton_error *er
 /* Reads only the headers, but with a GET: a signed URL allows nothing else. */
 bool hub_describe(hub_client *client, const char *url, remote_file *file, baton_error *error);
 /* Completes a file that is open for appending and holds the first `have` bytes. It fails if the
- * server has another version. */
+ * server has another version. `model` is NULL for any other file. */
 bool hub_get_file(hub_client *client, const char *url, int descriptor, uint64_t have,
-                  const remote_file *file, progress *bar, baton_error *error);
+                  const remote_file *file, arrival *model, progress *bar, baton_error *error);
 /* Percent-encodes all but letters, digits, "-._~" and `kept`. */
 void hub_append_escaped(buffer *url, const char *text, const char *kept);

@@ -14,10 +14,13 @@
 #define DIGITS "[0-9][0-9][0-9][0-9][0-9]"
 #define PART_LENGTH (sizeof "-00001-of-00003" - 1)
 
-/* The usual balance of size and quality first, then the other types that baton runs. */
-static const char *const preferred[] = {"Q4_K_M", "Q4_K_S", "Q4_K", "Q5_K_M", "Q5_K_S", "Q5_K",
-                                        "Q4_0",   "Q6_K",   "Q8_0", "Q5_0",   "Q5_1",   "MXFP4",
-                                        "BF16",   "F16",    "FP16", "F32"};
+/* Four bits are the usual balance of size and quality. Ternary and one-bit files are made only of
+ * models that were trained so, and lose nothing. */
+static const char *const preferred[] = {
+    "Q4_K_M", "Q4_K_XL", "Q4_K_L",    "Q4_K_S",  "Q4_K",   "IQ4_XS",  "IQ4_NL", "Q4_0",
+    "Q4_1",   "MXFP4",   "MXFP4_MOE", "NVFP4",   "Q5_K_M", "Q5_K_XL", "Q5_K_S", "Q5_K",
+    "Q6_K",   "Q6_K_XL", "Q8_0",      "Q8_K_XL", "Q5_0",   "Q5_1",    "TQ2_0",  "PQ2_0",
+    "Q2_0",   "TQ1_0",   "PTQ1_0",    "Q1_0",    "BF16",   "F16",     "FP16",   "F32"};
 
 static bool is_part(const char *path)
 {
@@ -38,7 +41,8 @@ static bool starts_word(const char *path, size_t at)
 /* The last word that reads as a type; failing that, the whole stem. */
 static slice find_label(const char *path)
 {
-    static const char *const openings[] = {"Q", "IQ", "TQ", "F", "BF", "FP", "MXFP"};
+    static const char *const openings[] = {"Q",  "IQ",   "TQ",   "F",  "BF",
+                                           "FP", "MXFP", "NVFP", "PQ", "PTQ"};
     for (size_t at = stem_length(path); at-- > 0;) {
         for (size_t i = 0; starts_word(path, at) && i < COUNT_OF(openings); i++) {
             size_t length = strlen(openings[i]);

@@ -144,6 +144,7 @@ static bool file_receive(hub_client *client, const char *url, const char *path, 
         return false;
     uint64_t have = disk_size(partial), room = disk_free_space(partial);
     uint64_t size = remote.size == REMOTE_SIZE_UNKNOWN ? 0 : remote.size;
+    arrival model = {.path = partial, .name = strrchr(path, '/') + 1};
     progress bar;
     progress_start(&bar, strrchr(path, '/') + 1, have, size);
     bool ok = size - MIN(have, size) <= room ||
@@ -153,7 +154,7 @@ static bool file_receive(hub_client *client, const char *url, const char *path, 
                         format_bytes(size - have).text, format_bytes(room).text);
     ok = ok &&
          (have == remote.size ||
-          hub_get_file(client, url, descriptor, have, &remote, &bar, error)) &&
+          hub_get_file(client, url, descriptor, have, &remote, &model, &bar, error)) &&
          check_magic(partial, error) && (fsync(descriptor) == 0 || disk_fail(partial, error));
     close(descriptor);
     return ok && (rename(partial, path) == 0 || disk_fail(path, error));

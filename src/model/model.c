@@ -150,6 +150,24 @@ bool model_check_folder(const char *path, baton_error *error)
     return ok;
 }
 
+/* Zeros for weights and missing parts make a model seem damaged, but never one that baton does not
+ * run, so only that counts. A later part has nothing to judge but its tensors' types. */
+header_verdict model_check_header(const char *path, const char *name, baton_error *error)
+{
+    baton_error problem = {0};
+    source files = {.is_gguf = true, .path = name, .error = &problem};
+    bool is_read = gguf_open_header(&files.gguf, path, &problem);
+    if (is_read && gguf_source_read(&files) && !files.is_adapter)
+        describe(&(model){0}, &files, &(model_options){0});
+    source_close(&files);
+    if (problem.status != BATON_ERROR_UNSUPPORTED)
+        return is_read ? HEADER_ACCEPTED : HEADER_INCOMPLETE;
+    bool names_path = strncmp(problem.message, path, strlen(path)) == 0;
+    error_set(error, problem.status, "%s%s", names_path ? name : "",
+              problem.message + (names_path ? strlen(path) : 0));
+    return HEADER_REFUSED;
+}
+
 void model_close(model *self)
 {
     if (!self)

@@ -18,5 +18,15 @@ typedef struct {
 model *model_open(const model_options *options, baton_error *error);
 /* Refuses, from its config.json alone, a folder whose weights are not worth downloading. */
 bool model_check_folder(const char *path, baton_error *error);
+
+typedef enum {
+    HEADER_INCOMPLETE, /* Or damaged. */
+    HEADER_ACCEPTED,
+    HEADER_REFUSED,
+} header_verdict;
+
+/* Judges, from its start alone, a GGUF file that is arriving at `path`. A refusal is what
+ * model_open would give for the whole, with `name` for the file. */
+header_verdict model_check_header(const char *path, const char *name, baton_error *error);
 /* Close its backends first. NULL is allowed. */
 void model_close(model *self);

@@ -97,7 +97,8 @@ static void check_yarn_attn_factor(rope_draft *draft, double usual)
 static double yarn_magnitude(rope_draft *draft, double factor)
 {
     double above = source_number(draft->files, NAMES("mscale", "rope.scaling.mscale"), 0, 0, 100);
-    double below = source_number(draft->files, NAMES("mscale_all_dim", "rope.scaling.mscale_all_dim"), 0, 0, 100);
+    double below = source_number(draft->files,
+                                 NAMES("mscale_all_dim", "rope.scaling.mscale_all_dim"), 0, 0, 100);
     double usual =
         above && below ? yarn_gain(factor, above) / yarn_gain(factor, below) : yarn_gain(factor, 1);
     check_yarn_attn_factor(draft, usual);

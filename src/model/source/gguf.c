@@ -121,9 +121,13 @@ static bool apply_overrides(source *files)
 
 bool gguf_source_open(source *files)
 {
+    return gguf_open(&files->gguf, files->path, files->error) && gguf_source_read(files);
+}
+
+bool gguf_source_read(source *files)
+{
     files->generation_path = files->settings_path = files->path;
-    if (!gguf_open(&files->gguf, files->path, files->error) || !apply_overrides(files) ||
-        !read_settings(files))
+    if (!apply_overrides(files) || !read_settings(files))
         return false;
     const char *type = json_member_string(files->settings, "general.type");
     files->is_adapter = type && strcmp(type, "adapter") == 0;
@@ -134,7 +138,7 @@ bool gguf_source_open(source *files)
         if (value && strcmp(value, companions[i].value) == 0)
             return source_fail(files, BATON_ERROR_UNSUPPORTED, "%s", companions[i].problem);
     }
-    if (files->gguf.tensors.count == 0)
+    if (files->gguf.tensors.count == 0 && !files->gguf.zeros)
         return source_fail(files, BATON_ERROR_MODEL, "holds no tensors, so it is not a model");
     files->architecture = json_member_string(files->settings, "general.architecture");
     if (!files->architecture)

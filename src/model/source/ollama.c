@@ -44,9 +44,12 @@ static const struct {
 
 /* It writes 0 or "" where a config has nothing, which none of these can mean. */
 static const char *const zero_when_unset[] = {
-    "attention.key_length",        "attention.value_length",
-    "rope.scaling.type",           "rope.scaling.factor",
-    "rope.scaling.yarn_beta_fast", "rope.scaling.yarn_beta_slow",
+    "attention.key_length",
+    "attention.value_length",
+    "rope.scaling.type",
+    "rope.scaling.factor",
+    "rope.scaling.yarn_beta_fast",
+    "rope.scaling.yarn_beta_slow",
     "rope.scaling.original_context_length",
 };
 

@@ -214,6 +214,8 @@ uint32_t source_layer_count(source *files, names key, uint32_t index, uint32_t f
     if (!json_object_is_type(list, json_type_array))
         return source_count(files, key, fallback, least, most);
     json_object *value = json_object_array_get_idx(list, index);
+    if (least == 0 && most == 1 && json_object_is_type(value, json_type_boolean))
+        return json_object_get_boolean(value);
     if (number_in_range(value, (number_range){least, most, true}))
         return (uint32_t)json_object_get_int64(value);
     source_fail(files, BATON_ERROR_MODEL, "%s has no integer from %u to %u for layer %u",

@@ -86,7 +86,7 @@ json_object *source_setting(const source *files, names key);
 /* Each gives `fallback` for an absent setting, and fails on a wrong type or range. A fallback
  * below `least` makes the setting required. A failure gives `least`. */
 uint32_t source_count(source *files, names key, uint32_t fallback, uint32_t least, uint32_t most);
-/* The setting may also be a list, with a number for each layer. */
+/* The setting may also be a list, with a number for each layer; from 0 to 1, a flag will do. */
 uint32_t source_layer_count(source *files, names key, uint32_t index, uint32_t fallback,
                             uint32_t least, uint32_t most);
 /* Whether a list of layers' numbers has this one. */
@@ -100,6 +100,8 @@ void source_expect(source *files, names key, double value, const char *feature);
 /* ---- For the two formats. Each leaves its failure in `files->error`. ---- */
 
 bool gguf_source_open(source *files);
+/* The rest of that, once `files->gguf` is open. */
+bool gguf_source_read(source *files);
 bool gguf_source_load(source *files);
 /* Opens and loads an mmproj file, whose `architecture` is the type of its projector. */
 bool projector_source_open(source *files, const char *path, baton_error *error);

@@ -96,9 +96,8 @@ const preset *preset_of_architecture(slice architecture)
     static const struct {
         const char *architecture;
         const char *preset;
-    } usual[] = {{"gptoss", "gpt-4o"},       {"lfm2", "lfm2"},
-                 {"lfm2moe", "lfm2"},        {"mistral3", "tekken"},
-                 {"nemotron_h", "pixtral"},  {"nemotron_h_moe", "pixtral"}};
+    } usual[] = {{"gptoss", "gpt-4o"},   {"lfm2", "lfm2"},          {"lfm2moe", "lfm2"},
+                 {"mistral3", "tekken"}, {"nemotron_h", "pixtral"}, {"nemotron_h_moe", "pixtral"}};
     for (size_t i = 0; i < COUNT_OF(usual); i++) {
         slice name = slice_of_string(usual[i].architecture);
         if (name.length == architecture.length &&

@@ -150,6 +150,15 @@ def test_choosing_a_quant(hub, pull, suffix, expected):
     assert hub.downloads() == [expected]
 
 
+@pytest.mark.parametrize(
+    "best", ["UD-Q4_K_XL", "IQ4_XS", "MXFP4_MOE", "NVFP4", "UD-Q6_K_XL", "Q8_0"]
+)
+def test_few_bits_come_before_floats(hub, pull, best):
+    names = [f"m-{quant}.gguf" for quant in {"BF16", "F16", "UD-IQ1_S", "Q8_0", best}]
+    hub.files = {name: name.encode() for name in names}
+    assert pull().name == f"m-{best}.gguf"
+
+
 def test_a_wrong_quant_lists_the_right_ones(hub, pull):
     hub.files = {name: b"x" for name in QUANTS}
     choices = "F16, BF16, IQ4_XS, Qwen3-0.6B-UD-Q4_K_M, Q4_K_M, Q4_0_4_4, q5_0"

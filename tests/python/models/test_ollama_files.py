@@ -1,9 +1,11 @@
 """What Ollama's own converter writes gives the logits that transformers does."""
 
+import gguf
 import pytest
 
 from support.models import family_logits, hybrid_logits, hybrid_models, ollama_converter
 from support.models import family_models as families
+from support.models import tiny_models as tiny
 from support.models.dense_logits import TOLERANCE
 
 # Ollama's converter has no defaults, and reads the keys of the published configs.
@@ -26,6 +28,9 @@ def convert(tmp_path_factory):
 @pytest.mark.parametrize("name", AS_PUBLISHED)
 def test_families(convert, tmp_path, name):
     model = convert(families.write_folder(tmp_path, name, dtype="BF16", **AS_PUBLISHED[name]))
+    for key, field in gguf.GGUFReader(model, "r+").fields.items():
+        if key.endswith("os_token_id"):  # For gpt-oss it writes the published vocabulary's.
+            field.parts[-1][0] = tiny.END_OF_TEXT
     assert family_logits.error_of(model, name, "reference") < TOLERANCE
 
 

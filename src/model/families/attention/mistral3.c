@@ -47,7 +47,8 @@ static void build_ministral3(builder *b)
     build_text(b);
 }
 
-/* llama.cpp's converter keeps only mscale_all_dim, under another name. The published mscale is 1. */
+/* llama.cpp's converter keeps only mscale_all_dim, under another name. The published mscale is 1.
+ */
 static void build_from_gguf(builder *b)
 {
     source *files = b->files;

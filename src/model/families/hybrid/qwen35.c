@@ -93,6 +93,9 @@ static void read_delta(hybrid *h)
 static bool layer_is_recurrent(source *files, uint32_t index)
 {
     json_object *types = source_setting(files, LAYER_TYPES);
+    names kv_heads = NAMES(NULL, "attention.head_count_kv"); /* Ollama lists them by layer. */
+    if (!types && json_object_is_type(source_setting(files, kv_heads), json_type_array))
+        return source_layer_count(files, kv_heads, index, 0, 0, BUILDER_MAX_HEADS) == 0;
     if (!types) {
         names key = NAMES("full_attention_interval", "full_attention_interval");
         return (index + 1) % source_count(files, key, 4, 1, UINT32_MAX) != 0;
