@@ -28,7 +28,7 @@ typedef struct {
     uint32_t value_size;
     bool heads_take_turns; /* Value head h has key head h % key_heads; else neighbours share one. */
     uint32_t taps;         /* At least 2. */
-    const weight *filters; /* A row for each tap, the oldest first. These three have float types. */
+    const weight *filters; /* A row for each tap, the oldest first. */
     const weight *decay_biases;
     const weight *rates;
     bool rates_are_logs; /* A rate is -exp of its number. */

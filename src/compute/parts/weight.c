@@ -76,19 +76,14 @@ static inline void gather_elements(const uint8_t *from, size_t stride, size_t co
         memcpy(to + i * size, from + i * stride, size);
 }
 
-/* Each element costs the decoding of its block. */
-static void gather_column(const weight *source, size_t column, size_t first_row, size_t count,
-                          uint8_t *floats)
+float weight_element(const weight *source, size_t row, size_t column)
 {
     size_t block = type_traits_of(source->type)->block_values;
-    for (size_t i = 0; i < count; i++) {
-        uint8_t spare[BLOCK_MAX_VALUES * sizeof(float)];
-        float values[BLOCK_MAX_VALUES];
-        const uint8_t *bytes =
-            weight_read(source, first_row + i, column / block * block, block, spare);
-        type_decode(source->type, bytes, values, block);
-        memcpy(floats + i * sizeof(float), &values[column % block], sizeof(float));
-    }
+    uint8_t spare[BLOCK_MAX_VALUES * sizeof(float)];
+    float values[BLOCK_MAX_VALUES];
+    type_decode(source->type, weight_read(source, row, column / block * block, block, spare),
+                values, block);
+    return values[column % block];
 }
 
 const uint8_t *weight_read(const weight *source, size_t row, size_t column, size_t count,
@@ -101,7 +96,9 @@ const uint8_t *weight_read(const weight *source, size_t row, size_t column, size
         return spare;
     }
     if (source->transpose) {
-        gather_column(source->transpose, row, column, count, spare);
+        for (size_t i = 0; i < count; i++)
+            memcpy(spare + i * sizeof(float),
+                   &(float){weight_element(source->transpose, column + i, row)}, sizeof(float));
         return spare;
     }
     size_t stride = source->column_stride;

@@ -45,6 +45,8 @@ size_t weight_file_bytes(const weight *source);
  * there, or else gathered into `spare`, which has room for `count` floats. */
 const uint8_t *weight_read(const weight *source, size_t row, size_t column, size_t count,
                            uint8_t *spare);
+/* At the cost of decoding its block, and without the offset. */
+float weight_element(const weight *source, size_t row, size_t column);
 /* A whole row as floats, with the offset added. */
 void weight_decode(const weight *source, size_t row, float *values);
 /* Drops the file's pages under rows that have been loaded, so that they are not in memory twice. */

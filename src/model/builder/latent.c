@@ -98,10 +98,10 @@ static value_id queries_of(builder *b, const latent_attention *latent)
     return builder_scratch(b, "query", latent->attend.heads * size);
 }
 
-project_op latent_emit_inputs(const decoder *d, const latent_attention *latent, value_id input,
-                              row_norm norm)
+project_op latent_emit_inputs(const decoder *d, const latent_attention *latent, row_norm norm)
 {
     builder *b = d->builder;
+    value_id input = d->input;
     value_id queries = queries_of(b, latent);
     project_op from = {.input = input, .norm = norm};
     project_op down = {.input = input, .norm = norm, .part_count = 2};
@@ -150,7 +150,7 @@ static void read_head_matrices(builder *b, const latent_attention *latent, proje
         builder_stack_rows(b, both, heads, latent->unturned_size, latent->value_size, 1);
 }
 
-void latent_emit_output(const decoder *d, const latent_attention *latent, value_id output)
+void latent_emit_output(const decoder *d, const latent_attention *latent)
 {
     builder *b = d->builder;
     attend_op attend = latent->attend;
@@ -168,6 +168,6 @@ void latent_emit_output(const decoder *d, const latent_attention *latent, value_
     builder_emit(b, (op){.kind = OP_PROJECT_HEADS, .project_heads = keys});
     builder_emit(b, (op){.kind = OP_ATTEND, .attend = attend});
     builder_emit(b, (op){.kind = OP_PROJECT_HEADS, .project_heads = values});
-    decoder_emit_projection(d, NAMES("self_attn.o_proj", "attn_output"), values.output, output,
+    decoder_emit_projection(d, NAMES("self_attn.o_proj", "attn_output"), values.output, d->output,
                             d->style.output_bias);
 }

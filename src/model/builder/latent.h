@@ -15,8 +15,7 @@ typedef struct {
 /* The settings, which all layers share. */
 latent_attention latent_read(const decoder *d);
 
-/* A block is these two in turn. The first makes the queries and the key from norm(input), and
+/* A block is these two in turn. The first makes the queries and the key from the normed input, and
  * returns a projection with no parts yet of what the queries came from. */
-project_op latent_emit_inputs(const decoder *d, const latent_attention *latent, value_id input,
-                              row_norm norm);
-void latent_emit_output(const decoder *d, const latent_attention *latent, value_id output);
+project_op latent_emit_inputs(const decoder *d, const latent_attention *latent, row_norm norm);
+void latent_emit_output(const decoder *d, const latent_attention *latent);

@@ -10,6 +10,7 @@ from support.models.dense_logits import TOLERANCE
 from support.models.family_logits import compute, error_of, typical_divergence
 from support.models.family_models import golden, write_folder, write_gguf
 from support.models.logits import DAMAGED, UNSUPPORTED, assert_refused
+from support.models.recipes.latent import GLM5_TEXT
 
 GLM = "glm4-moe-lite"
 HEAD_SIZES = {"attention.key_length": 40, "attention.value_length": 24}
@@ -80,6 +81,14 @@ def test_mtp_layers_are_left_out(tmp_path):
         (GLM, {"qk_rope_head_dim": 7}, DAMAGED, "cannot pair up 7"),
         (GLM, {"v_head_dim": 32}, DAMAGED, "kv_b_proj.weight is 224 x 64"),
         (GLM, {"model_type": "kimi_k2"}, UNSUPPORTED, '"kimi_k2"'),
+        *(
+            ("glm5", {"text_config": GLM5_TEXT | {key: value}}, UNSUPPORTED, key)
+            for key, value in [
+                ("indexer_types", ["full", "shared"]),
+                ("index_kpool_always_select_tail", False),
+                ("qk_rope_head_dim", 8),
+            ]
+        ),
         ("deepseek-v2", {"topk_method": "gready"}, UNSUPPORTED, "topk_method is gready"),
         ("deepseek-v2", {"norm_topk_prob": True}, UNSUPPORTED, "norm_topk_prob"),
     ],

@@ -23,14 +23,6 @@ static size_t scratch_floats(const tower *model, const op *current)
            layout.state_floats;
 }
 
-static double element(const weight *source, size_t row, size_t column)
-{
-    float value;
-    uint8_t spare[sizeof value];
-    type_decode(source->type, weight_read(source, row, column, 1, spare), &value, 1);
-    return value;
-}
-
 static void record_gather(const head_run *run, uint32_t row)
 {
     const delta_op *delta = run->op;
@@ -55,7 +47,8 @@ static void convolve(const head_run *run, float *recent)
             double sum = 0;
             for (uint32_t tap = 0; tap < taps; tap++) {
                 const float *input = tap + 1 < taps ? recent + tap * width : run->record;
-                sum += input[part->offset + i] * element(part->filters, tap, part->channel + i);
+                sum += input[part->offset + i] *
+                       (double)weight_element(part->filters, tap, part->channel + i);
             }
             run->mixed[part->offset + i] = (float)(sum / (1 + exp(-sum)));
         }
@@ -76,10 +69,10 @@ static double decay_of(const head_run *run, size_t key_element)
 {
     const delta_op *delta = run->op;
     size_t at = delta->decays_by_key ? key_element : 0;
-    double pace =
-        run->record[run->layout.input_floats + 1 + at] +
-        element(delta->decay_biases, 0, (size_t)run->head * delta_decay_count(delta) + at);
-    double rate = element(delta->rates, 0, run->head);
+    double pace = run->record[run->layout.input_floats + 1 + at] +
+                  (double)weight_element(delta->decay_biases, 0,
+                                         (size_t)run->head * delta_decay_count(delta) + at);
+    double rate = weight_element(delta->rates, 0, run->head);
     rate = delta->rates_are_logs ? -exp(rate) : rate;
     if (delta->least_decay != 0)
         return exp(delta->least_decay / (1 + exp(rate * pace)));

@@ -34,9 +34,9 @@ static void build(builder *b, bool is_v2)
     decoder_emit_input(&d, 0);
     for (uint32_t i = 0; i < d.layers && !files->failed; i++) {
         builder_begin_layer(b);
-        latent_emit_inputs(&d, &latent, VALUE_STREAM,
+        latent_emit_inputs(&d, &latent,
                            decoder_norm(&d, NAMES("input_layernorm", "attn_norm"), d.width));
-        latent_emit_output(&d, &latent, VALUE_STREAM);
+        latent_emit_output(&d, &latent);
         mixture_style mixture = layer_mixture(b, is_v2);
         if (builder_has_tensor(b, mixture.router))
             mixture_emit(&d, &mixture, decoder_norm(&d, DECODER_SECOND_NORM, d.width));
