@@ -121,6 +121,19 @@ const tower *windowed_encoder_tower(arena *memory, random_source *random, uint32
     return &self->model;
 }
 
+const tower *unfolding_encoder_tower(arena *memory, random_source *random)
+{
+    maker *self = maker_open(memory, random);
+    add_encoder(self, FEED_WHOLE, (kv_shape){HEADS, WIDTH / HEADS, WIDTH / HEADS}, 0);
+    unfold_op unfold = {{{VALUE_STREAM, 7, -2}, {VALUE_STREAM, 0, 0}, {VALUE_STREAM, 3, 1}},
+                        .channels = 9,
+                        .output = self->model.value_count++};
+    self->model.value_widths[unfold.output] = unfold.channels * UNFOLD_TAPS;
+    emit(self, &self->layers[1].ops, PASS_ANY, (op){.kind = OP_UNFOLD, .unfold = unfold});
+    emit(self, &self->layers[1].ops, PASS_ANY, project(self, unfold.output, VALUE_STREAM, 1));
+    return &self->model;
+}
+
 const tower *encoder_tower(arena *memory, random_source *random, tower_feed feed,
                            const pooling_kind *pooling)
 {

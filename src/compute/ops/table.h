@@ -20,6 +20,7 @@
 #include "compute/ops/route.h"
 #include "compute/ops/scan.h"
 #include "compute/ops/select.h"
+#include "compute/ops/unfold.h"
 
 #define OP_TABLE(ROW)                    \
     ROW(OP_EMBED, embed)                 \
@@ -39,4 +40,5 @@
     ROW(OP_DELTA, delta)                 \
     ROW(OP_CONVOLVE, convolve)           \
     ROW(OP_PROJECT_HEADS, project_heads) \
-    ROW(OP_CARRY, carry)
+    ROW(OP_CARRY, carry)                 \
+    ROW(OP_UNFOLD, unfold)

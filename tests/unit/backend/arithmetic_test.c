@@ -25,7 +25,7 @@ static const uint64_t pinned[] = {
     [OP_EXPAND] = 0x7e1b1b5945c5c0d0,        [OP_COMPRESS] = 0x0322064d6b499f91,
     [OP_SELECT] = 0x400fa46e2cea4996,        [OP_CARRY] = 0x082f0982acd4b140,
     [OP_PROJECT_HEADS] = 0xf33d477739aa6577, [WHOLE_TOWERS] = 0xbb7352d49a46f6ec,
-    [OP_SCAN] = 0x0e07d6a895180b1d,
+    [OP_SCAN] = 0x0e07d6a895180b1d,          [OP_UNFOLD] = 0x4973d2da19379321,
 };
 
 enum {
@@ -101,6 +101,8 @@ static value_id output_of(const op *item)
         return item->attend.output;
     case OP_ATTEND_WHOLE:
         return item->attend_whole.output;
+    case OP_UNFOLD:
+        return item->unfold.output;
     case OP_POOL:
         return item->pool.value;
     case OP_ROUTE:
@@ -229,6 +231,9 @@ static void attention_hash(scene *self)
     for (pooling_kind kind = POOLING_FIRST; kind <= POOLING_MAX; kind++)
         op_hash(self, (tower){.value_widths = {21}, .value_count = 1, .group_count = 1}, 0,
                 &(op){OP_POOL, .pool = {.kind = kind}});
+    unfold_op unfold = {{{0, 7, -1}, {1, 0, 0}, {0, 2, 2}}, .channels = 9, .output = 2};
+    op_hash(self, (tower){.value_widths = {21, 9, 27}, .value_count = 3, .group_count = 1}, 0,
+            &(op){OP_UNFOLD, .unfold = unfold});
     ops_hash(self, encoder_tower(&self->memory, &(random_source){2}, FEED_WHOLE, NULL));
     ops_hash(self, windowed_encoder_tower(&self->memory, &(random_source){2}, 9));
 }

@@ -138,6 +138,17 @@ static void whole_inputs_pool_alike(void **state)
     }
 }
 
+static void a_convolution_stays_within_its_input(void **state)
+{
+    (void)state;
+    scene self;
+    open_scene(&self, FEED_WHOLE, NULL);
+    self.model = *unfolding_encoder_tower(&self.memory, &self.random);
+    for (size_t device = 0; is_cpu(device); device++)
+        check_pooling(&self, backend_device(device));
+    arena_free(&self.memory);
+}
+
 static step *every_row_of(scene *self, size_t first, uint32_t count)
 {
     step *work = step_of(self, first, count, 0, 0);
@@ -271,6 +282,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(whole_inputs_pool_alike),
+        cmocka_unit_test(a_convolution_stays_within_its_input),
         cmocka_unit_test(a_window_bounds_attention_both_ways),
         cmocka_unit_test(decoders_attend_across_alike),
         cmocka_unit_test(rows_may_be_given_as_floats),

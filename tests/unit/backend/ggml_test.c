@@ -530,6 +530,15 @@ static void check_pooling(scene *self)
     }
 }
 
+static void check_unfolding(scene *self)
+{
+    scene_start(self, unfolding_encoder_tower(&self->memory, &self->random), HEAD_FOLLOWS,
+                FLOAT_TOLERANCE);
+    inputs_choose(self, true);
+    step_compare(self, HEAD_FOLLOWS);
+    scene_finish(self);
+}
+
 static void check_windowed_encoder(scene *self)
 {
     for (uint32_t has_bias = 0; has_bias < 2; has_bias++) {
@@ -675,6 +684,7 @@ static const test_case cases[] = {
     {"many states", check_many_states, false},
     {"convolutions", check_convolutions, false},
     {"pooling", check_pooling, false},
+    {"unfolding", check_unfolding, false},
     {"windowed encoder", check_windowed_encoder, false},
     {"encoder and decoder", check_encoder_and_decoder, false},
     {"needs", check_needs, true},
