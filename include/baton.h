@@ -279,9 +279,10 @@ typedef enum {
 } baton_sampler;
 
 typedef enum {
-    BATON_PURPOSE_GENERATE, /* baton_submit */
-    BATON_PURPOSE_EMBED,    /* baton_embed */
-    BATON_PURPOSE_RERANK,   /* baton_embed, with a query */
+    BATON_PURPOSE_GENERATE,   /* baton_submit */
+    BATON_PURPOSE_EMBED,      /* baton_embed */
+    BATON_PURPOSE_RERANK,     /* baton_embed, with a query */
+    BATON_PURPOSE_TRANSCRIBE, /* baton_transcribe */
 } baton_purpose;
 
 typedef struct {
@@ -814,6 +815,74 @@ BATON_API void baton_embed_params_init(const baton_engine *engine, baton_embed_p
  * ADMITTED and a last one. */
 BATON_API baton_status baton_embed(baton_engine *engine, const baton_embed_params *params,
                                    baton_request **request, baton_error *error);
+
+/* ---- Speech to text; see docs/audio.md ---- */
+
+typedef struct baton_transcription baton_transcription;
+
+/* baton_transcribe copies all that this points to, except the file. */
+typedef struct {
+    const void
+        *bytes; /* A WAV, MP3, FLAC or Ogg file. It must last until the transcription closes. */
+    size_t length;
+    const char *language; /* That which is spoken: "de" or "german". NULL detects it. */
+    const char *prompt;   /* Or NULL. Text whose spelling and style the transcript follows. */
+    bool translate;       /* Into English. */
+    bool timestamps;      /* Cut even a recording of one window into segments. */
+    float temperature;
+    /* If not 0, a window whose text loops or is unlikely is heard again at a temperature this much
+     * higher, up to 1; and one that seems silent gives no text. */
+    float temperature_step;
+    bool has_seed; /* Without a seed, one is drawn unless the temperature is 0. */
+    uint64_t seed;
+    const char *tenant; /* These two are as in baton_params. */
+    baton_monitor monitor;
+} baton_transcribe_params;
+
+typedef struct {
+    double start_s;
+    double end_s;
+    const char *text; /* Valid UTF-8, with any space that parts it from the segment before. */
+    size_t text_length;
+    baton_run tokens;      /* With its timestamps. */
+    double window_start_s; /* From here on, of the whole window that it was heard in. */
+    float temperature;
+    float mean_logprob;
+    float compression_ratio; /* Of the text, by zlib. Above 2.4, it probably repeats itself. */
+    float no_speech_probability;
+} baton_segment;
+
+typedef enum {
+    BATON_TRANSCRIPT_ADMITTED, /* From here on, no full queue or admission timeout fails it. */
+    BATON_TRANSCRIPT_SEGMENT,
+    BATON_TRANSCRIPT_COMPLETED, /* It ends with exactly one of these two. */
+    BATON_TRANSCRIPT_FAILED,
+} baton_transcript_event_kind;
+
+typedef struct {
+    baton_transcript_event_kind kind;
+    double duration_s;
+    const char *language;      /* Such as "de", or NULL until it has been detected... */
+    const char *language_name; /* ...and "german". Both last as long as the engine. */
+    baton_usage usage;         /* So far. A window of 30 s is 1,500 prompt tokens. */
+    const baton_error *error;  /* FAILED. */
+    baton_segment segment;     /* SEGMENT. */
+} baton_transcript_event;
+
+BATON_API void baton_transcribe_params_init(baton_transcribe_params *params);
+/* Reads through the whole file on the caller's thread, so a damaged one fails here. Then it queues
+ * the first window, as baton_submit would. One thread at a time may use the result. */
+BATON_API baton_status baton_transcribe(baton_engine *engine, const baton_transcribe_params *params,
+                                        baton_transcription **transcription, baton_error *error);
+/* As baton_next_event. It also prepares and queues each later window, so nothing advances unless it
+ * is called. */
+BATON_API const baton_transcript_event *baton_transcription_next(baton_transcription *transcription,
+                                                                 int timeout_ms);
+/* After a timeout there: a descriptor that polls readable when it is worth calling again, and is
+ * valid until then. */
+BATON_API int baton_transcription_descriptor(const baton_transcription *transcription);
+/* Cancels it if it has not ended, and frees it. Do this before the engine closes. */
+BATON_API void baton_transcription_close(baton_transcription *transcription);
 
 #ifdef __cplusplus
 }

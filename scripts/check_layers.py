@@ -15,10 +15,11 @@ ENGINE_AND_BELOW = """
     format
     text/json_schema text/tokenizer text/jinja/values text/jinja
     text/grammar/term text/grammar/tokens text/grammar/schema text/grammar/ebnf text/grammar
-    media
+    media media/audio
     compute/parts compute/ops compute
     model/source model/builder model/families
-    model/families/attention model/families/hybrid model/families/encoder model model/vision
+    model/families/attention model/families/hybrid model/families/encoder model/families/speech
+    model model/vision
     backend/host backend/reference/common backend/reference/ops backend/reference
     backend/cpu/kernels backend/cpu/avx2 backend/cpu/avxvnni backend/cpu/avx512 backend/cpu/neon
     backend/cpu/portable backend/cpu/common backend/cpu/ops backend/cpu backend
@@ -29,7 +30,7 @@ ENGINE_AND_BELOW = """
     exec exec/transport exec/stage exec/hosts exec/placement exec/pipeline
     propose
     engine/state engine/request engine/media engine/disk engine/speculation engine/loop
-    engine/setup engine
+    engine/setup engine engine/speech
 """.split()
 FOLDERS = (
     ENGINE_AND_BELOW
@@ -39,7 +40,7 @@ FOLDERS = (
     catalog
     server/http server/api/common/settings server/api/common/conversation server/api/common
     server/api/llama server/api/openai server/api/responses server/api/anthropic server/api/ollama
-    server/api/embeddings server/admin server
+    server/api/embeddings server/api/audio server/admin server
     bench
     cli/settings cli/commands cli
     programs/baton programs/worker programs/stage

@@ -122,7 +122,8 @@ static bool check_tokens(const step *work, const tower *model, baton_error *erro
     if (work->count.places != 0 && work->count.places != work->count.rows)
         return refuse(error, "only some of its rows have places");
     for (uint32_t i = 0; i < model->input.count; i++) {
-        if (!check_input(work, &model->input.ops[i], error))
+        const op *input = &model->input.ops[i];
+        if (work->count.spans > 0 && step_runs(work, input) && !check_input(work, input, error))
             return false;
     }
     return true;

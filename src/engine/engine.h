@@ -9,7 +9,8 @@
  *     loop/         the thread that runs the model
  *     setup/        from options to a config
  *
- * Each folder may include those above it, and none includes this. */
+ * Each folder may include those above it, and none includes this. speech/ is built on it: it turns
+ * a recording into requests. */
 #pragma once
 
 #include "engine/loop/loop.h"

@@ -300,20 +300,6 @@ static bool job_add(baton_request *request, job_spec spec, baton_error *error)
     return added;
 }
 
-static bool choices_open(baton_request *request, const baton_params *params, baton_error *error)
-{
-    size_t count = params->batch_count * params->choices;
-    request->times = calloc(params->batch_count, sizeof *request->times);
-    request->choices = calloc(count, sizeof *request->choices);
-    bool ok = request->times && request->choices;
-    while (ok && request->choice_count < count) {
-        request_choice *choice = &request->choices[request->choice_count++];
-        choice->matcher = stop_matcher_create(request->stops);
-        ok = choice->matcher != NULL;
-    }
-    return ok || error_no_memory(error);
-}
-
 static bool request_build(baton_engine *engine, baton_request *request, const baton_params *params,
                           baton_error *error)
 {
@@ -331,7 +317,7 @@ static bool request_build(baton_engine *engine, baton_request *request, const ba
             !job_add(request, spec, error))
             return false;
     }
-    return choices_open(request, params, error) && event_queue_open(&request->events, error);
+    return request_open_choices(request, params->batch_count, params->choices, error);
 }
 
 baton_status baton_submit(baton_engine *engine, const baton_params *params, baton_request **request,

@@ -222,7 +222,7 @@ static void refuse_others(source *files)
 
 bool generation_read(model *self, source *files)
 {
-    if (self->purpose != BATON_PURPOSE_GENERATE) {
+    if (!model_samples(self)) {
         json_object_put(files->generation);
         files->generation = NULL;
     }

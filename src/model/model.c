@@ -82,7 +82,7 @@ static void choose_templates(model *self, source *files, const char *replacement
 /* Embeddings are padded to a round size, and GGUF fills the vocabulary to match with unused ids. */
 static uint32_t count_usable_tokens(const model *self)
 {
-    bool has_logits = self->purpose == BATON_PURPOSE_GENERATE;
+    bool has_logits = model_samples(self);
     uint32_t rows = has_logits ? (uint32_t)tower_result_width(&self->tower)
                                : self->tower.input.ops->embed.table->rows;
     uint32_t count = MIN(rows, tokenizer_size(self->tokenizer));
@@ -110,14 +110,14 @@ static bool describe(model *self, source *files, const model_options *options)
     chosen->build(&b);
     if (!builder_finish(&b) || !unread_settings_check(files))
         return false;
-    if (options->pooling != BATON_POOLING_AUTO && self->purpose == BATON_PURPOSE_GENERATE)
+    if (options->pooling != BATON_POOLING_AUTO && model_samples(self))
         return source_fail(files, BATON_ERROR_UNSUPPORTED, "baton cannot pool a %s model's output",
                            self->family);
     self->files = files->tensors->files;
     self->texts = files->texts;
     self->tokenizer = files->tokenizer;
     self->prompts = files->embedding.prompts;
-    if (self->purpose != BATON_PURPOSE_GENERATE && files->embedding.max_tokens)
+    if (!model_samples(self) && files->embedding.max_tokens)
         self->trained_context = MIN(self->trained_context, files->embedding.max_tokens);
     self->vocabulary_size = count_usable_tokens(self);
     choose_templates(self, files, options->chat_template);

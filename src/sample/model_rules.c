@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "sample/transcript.h"
+
 static void ban(token_run tokens, float *scores, uint32_t size)
 {
     for (size_t i = 0; i < tokens.count; i++) {
@@ -22,9 +24,16 @@ static void ban_completion(token_run run, const sampler_history *history, float 
 }
 
 void model_rules_apply(const token_rules *rules, baton_run end_tokens,
-                       const sampler_history *history, float *scores, uint32_t size)
+                       const sampler_history *history, const float *logits, float *scores,
+                       uint32_t size)
 {
     size_t generated = history->count - history->prompt_count;
+    size_t opening = transcript_opening_length(&rules->transcript);
+    if (generated < opening) {
+        transcript_force(&rules->transcript, generated, logits, scores, size);
+        return;
+    }
+    generated -= opening;
     if (rules->second.count > 0 && history->count == 1) {
         for (uint32_t token = 0; token < size; token++)
             scores[token] = (baton_token)token == *rules->second.tokens ? scores[token] : -INFINITY;
@@ -40,4 +49,8 @@ void model_rules_apply(const token_rules *rules, baton_run end_tokens,
         ban_completion(
             (token_run){history->tokens + end - rules->unique_ngram, rules->unique_ngram}, history,
             scores, size);
+    if (rules->transcript.first_timestamp > 0)
+        transcript_keep_time(&rules->transcript,
+                             (baton_run){history->tokens + history->count - generated, generated},
+                             scores, size);
 }

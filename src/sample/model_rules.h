@@ -5,4 +5,5 @@
 
 /* Sets to -infinity the score of each token that may not come next. */
 void model_rules_apply(const token_rules *rules, baton_run end_tokens,
-                       const sampler_history *history, float *scores, uint32_t size);
+                       const sampler_history *history, const float *logits, float *scores,
+                       uint32_t size);

@@ -457,7 +457,7 @@ static void allowed_scores(const sampler *rules, bool with_rules, sampler_scratc
 {
     compute_scores(rules, scratch, logits, history);
     if (with_rules)
-        model_rules_apply(&rules->model_rules, rules->end_tokens, history, scratch->scores,
+        model_rules_apply(&rules->model_rules, rules->end_tokens, history, logits, scratch->scores,
                           rules->vocabulary_size);
     if (mask)
         row_mask(scratch->scores, rules->vocabulary_size, mask);
@@ -503,6 +503,11 @@ bool sampler_pick_allowed(const sampler *rules, sampler_scratch *scratch, const 
         scratch->scores[*token] = -INFINITY;
     } while (grammar_is_sound(syntax, error));
     return false;
+}
+
+const float *sampler_last_scores(const sampler_scratch *scratch)
+{
+    return scratch->scores;
 }
 
 uint32_t sampler_last_logprobs(const sampler_scratch *scratch, baton_token token, float *logprob,

@@ -57,6 +57,8 @@ bool sampler_pick(const sampler *rules, sampler_scratch *scratch, const float *l
 bool sampler_pick_allowed(const sampler *rules, sampler_scratch *scratch, const float *logits,
                           const sampler_history *history, grammar *syntax, grammar_cursor *cursor,
                           baton_token *token, baton_error *error);
+/* After a pick, the logits as biases, penalties and bans left them, before any temperature. */
+const float *sampler_last_scores(const sampler_scratch *scratch);
 /* After a pick, the logprobs of its draw. Returns how many of `top` it filled. */
 uint32_t sampler_last_logprobs(const sampler_scratch *scratch, baton_token token, float *logprob,
                                baton_logprob *top, uint32_t top_count);

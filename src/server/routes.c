@@ -13,6 +13,7 @@
 #include "server/admin/text_tools.h"
 #include "server/admin/topology.h"
 #include "server/api/anthropic/anthropic.h"
+#include "server/api/audio/audio.h"
 #include "server/api/common/body.h"
 #include "server/api/common/model_choice.h"
 #include "server/api/common/openai_error.h"
@@ -21,6 +22,7 @@
 #include "server/api/ollama/ollama.h"
 #include "server/api/openai/openai.h"
 #include "server/api/responses/responses.h"
+#include "server/http/multipart.h"
 #include "server/http/path.h"
 
 /* Rendering and tokenizing take up to about this many bytes for each one of a body, and this many
@@ -38,6 +40,7 @@ typedef struct {
     bool for_admins;
     bool shows_totals;
     bool may_lack_body;
+    bool takes_form; /* In place of JSON. */
     bool may_unload; /* Its body may ask for that alone. */
 } route;
 
@@ -57,6 +60,8 @@ static const route routes[] = {
     {"POST", "/v2/rerank", rerank_documents, .need = NEEDS_RERANKER},
     {"POST", "/api/embed", ollama_embed, .need = NEEDS_EMBEDDER},
     {"POST", "/api/embeddings", ollama_embeddings, .need = NEEDS_EMBEDDER},
+    {"POST", "/audio/transcriptions", audio_transcribe, NEEDS_TRANSCRIBER, .takes_form = true},
+    {"POST", "/audio/translations", audio_translate, NEEDS_TRANSCRIBER, .takes_form = true},
     {"GET", "/models", openai_list_models, .need = NEEDS_CATALOG},
     {"GET", "/models/sse", model_events_serve, .need = NEEDS_CATALOG},
     {"GET", "/models/*", openai_show_model, .need = NEEDS_CATALOG},
@@ -206,8 +211,22 @@ static bool mend_text(exchange *call, buffer *body)
     return true;
 }
 
+/* The file is used where it lies, so the exchange takes the body over. */
+static bool read_form(exchange *call, buffer *body)
+{
+    if (body->failed)
+        return error_no_memory(&call->error);
+    call->form = *body;
+    *body = (buffer){0};
+    call->kept_bytes = call->form.length;
+    return multipart_parse(call->body_type, slice_of(&call->form), &call->body.value, &call->upload,
+                           &call->error);
+}
+
 static bool read_body(exchange *call, const route *row, buffer *body)
 {
+    if (row->takes_form)
+        return read_form(call, body);
     if (path_match("/api/*", row->path) && !mend_text(call, body))
         return false;
     if (body->failed)
@@ -231,8 +250,8 @@ static uint64_t beyond_free(uint64_t bytes)
 static bool run_handler(exchange *call, const route *row, size_t body_bytes)
 {
     uint64_t tree_bytes = call->kept_bytes - MIN(call->kept_bytes, body_bytes);
-    call->work_bytes =
-        beyond_free(body_bytes) * WORK_FACTOR + beyond_free(tree_bytes) * JSON_COPIES;
+    call->work_bytes = beyond_free(body_bytes - call->upload.length) * WORK_FACTOR +
+                       beyond_free(tree_bytes) * JSON_COPIES;
     return reservation_resize(&call->memory, call->kept_bytes + call->work_bytes, &call->error) &&
            row->handler(call) && (!call->out.failed || error_no_memory(&call->error));
 }

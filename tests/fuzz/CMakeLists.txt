@@ -13,7 +13,8 @@ endfunction()
 # Only the code that reads input guides the fuzzer. Arithmetic keeps its speed, and code that
 # follows the clock is no distraction.
 collect_sources(readers format text media model chat catalog server)
-name_sources(others format/blocks format/codebooks format/types media/resize chat/stream
+name_sources(others format/blocks format/codebooks format/types media/resize media/audio/mel
+             chat/stream
              catalog/catalog catalog/histogram server/http/reply_sender server/admin/metrics)
 list(REMOVE_ITEM readers ${others})
 name_sources(more_readers base/base64 base/json_reader base/utf8 compute/step cache/disk_store

@@ -1,5 +1,6 @@
 /* An input is a line with a method, a path, and perhaps a Host, an Origin and an Authorization; and
- * then a body. The server's own routes answer it, from tiny models, and without a socket.
+ * then a body. The server's own routes answer it, from tiny models, and without a socket. A
+ * route that takes a form is told that its boundary is "an-edge".
  *
  * No input may get a 5xx, or a reply that is not well formed. */
 #include <stdio.h>
@@ -20,8 +21,8 @@ static catalog *models;
 
 void target_open(void)
 {
-    static const char *const names[] = {"chat-model", "marker-model", "vision-model",
-                                        "embedding-model", "rerank-model"};
+    static const char *const names[] = {"chat-model",      "marker-model", "vision-model",
+                                        "embedding-model", "rerank-model", "speech-model"};
     static path_text paths[COUNT_OF(names)];
     server_options_init(&options);
     require(!options.chat.fetches_images);
@@ -78,6 +79,7 @@ static void answer(const char *method, const char *path, buffer *body)
                      .totals = &totals,
                      .models = models,
                      .socket = -1,
+                     .body_type = "multipart/form-data; boundary=an-edge",
                      .body.error = &call.error,
                      .write_error = server_routes.find_error_writer(&options, path),
                      .status = HTTP_OK};

@@ -38,6 +38,7 @@ from support.models import (
     tiny_models,
     vision_models,
 )
+from support.speech import recordings, tiny_whispers, transcripts
 from support.text import (
     constraining,
     encoder_tokenizers,
@@ -225,6 +226,7 @@ def folder_models(work):
     yield from (family_models.write_folder(work / name, name) for name in family_models.RECIPES)
     yield from (hybrid_models.write_folder(work / name, name) for name in hybrid_models.VARIANTS)
     yield from (tiny_encoders.write_folder(work / "encoders" / name, name) for name in ENCODERS)
+    yield tiny_whispers.write_folder(work / "whisper")
     for kind in vision_models.KINDS:
         yield vision_models.write_folder(work / "vision" / kind, kind)
 
@@ -303,6 +305,17 @@ def image():
         yield vision_models.file_of(picture.convert(mode), "JPEG", exif=turned)
         yield vision_models.file_of(picture.convert(mode), "JPEG", progressive=True)
     yield from image_files.FILES.values()
+
+
+def audio():
+    samples = tiny_whispers.samples_of(0.25) / 32768
+    pairs = samples.reshape(-1, 2)[:300]
+    for coding in ["PCM_U8", "PCM_16", "PCM_24", "FLOAT", "ULAW", "IMA_ADPCM", "MS_ADPCM"]:
+        yield recordings.file_of(pairs, 4000, "WAV", coding)
+    yield from (recordings.file_of(pairs, 16000, name) for name in ["WAVEX", "RF64", "FLAC"])
+    yield recordings.file_of(samples[:2400], 8000, "WAV", "GSM610")
+    yield b"ID3\4\0\0\0\0\0\2ab" + recordings.file_of(samples, 16000, "MP3")
+    yield from (recordings.file_of(samples, 8000, "OGG", coding) for coding in ["VORBIS", "OPUS"])
 
 
 # ---- Replies and requests ----
@@ -465,6 +478,13 @@ def request():
         for number, body in enumerate([*bodies, *cases[::3]]):
             for stream in [False, True] if number < len(bodies) else [number % 2 == 0]:
                 yield f"POST {path}\n{compact(bodies[0] | body | {'stream': stream})}"
+    file = recordings.file_of(tiny_whispers.samples_of(0.02))
+    asked = [{"response_format": name} for name in ["text", "srt", "vtt", "verbose_json"]]
+    asked += [{"stream": "true", "prompt": "the"}, {"language": "de", "temperature": 1, "seed": 1}]
+    asked += [{"temperature_inc": 1, "timestamp_granularities[]": "segment"}]
+    for number, fields in enumerate(asked):
+        path = [transcripts.TRANSCRIBE, transcripts.TRANSLATE][number % 2]
+        yield f"POST {path}\n".encode() + transcripts.form(**fields, file=file)
     for path in "models models/chat-model api/tags api/ps props slots topology health".split():
         yield f"GET /{path} [::1]:80 https://a.example Bearer key\n"
     yield "HEAD /web/main.js localhost http://127.0.0.1:1\n"
@@ -541,6 +561,7 @@ def write_fixtures(folder):
     hybrid_models.write_folder(folder / "recurrent-model", "qwen35-odd")
     tiny_encoders.write_folder(folder / "embedding-model", "bert")
     tiny_encoders.write_folder(folder / "t5-model", "t5")
+    tiny_whispers.write_folder(folder / "speech-model")
     tiny_encoders.write_folder(folder / "rerank-model", "bert-rank")
     (folder / "picture.png").write_bytes(vision_models.file_of(vision_models.picture(9, 7)))
     tiny_models.write_json(folder / "tools.json", {"get": PARAMETERS, "run": FREE_TEXT})
@@ -586,6 +607,7 @@ TARGETS = {
         ["media"],
         "IHDR PLTE tRNS eXIf gAMA IDAT IEND Exif II* MM VP8X VP8L ALPH",
     ),
+    "audio": (audio, ["media/audio"], "data fact LIST ds64 Xing OpusHead OpusTags vorbis"),
     "reply": (
         reply,
         ["chat/formats", "chat/reply/arguments.c"],

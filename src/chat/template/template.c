@@ -46,7 +46,9 @@ bool chat_check_purpose(const baton_info *info, baton_error *error)
     if (info->purpose != BATON_PURPOSE_GENERATE)
         error_fill(error, BATON_ERROR_UNSUPPORTED, "model",
                    "The model %s %s, and cannot generate text.", info->name,
-                   info->purpose == BATON_PURPOSE_EMBED ? "makes embeddings" : "reranks documents");
+                   info->purpose == BATON_PURPOSE_EMBED    ? "makes embeddings"
+                   : info->purpose == BATON_PURPOSE_RERANK ? "reranks documents"
+                                                           : "transcribes speech");
     return info->purpose == BATON_PURPOSE_GENERATE;
 }
 

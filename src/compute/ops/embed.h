@@ -6,8 +6,9 @@
 typedef enum {
     EMBED_TOKEN,
     EMBED_POSITION,
-    EMBED_CONSTANT, /* Always 0. */
-    EMBED_PART,     /* 1 in the second text of a pair, and otherwise 0. */
+    EMBED_CONSTANT,         /* Always 0. */
+    EMBED_PART,             /* 1 in the second text of a pair, and otherwise 0. */
+    EMBED_DECODER_POSITION, /* Counted from the span's boundary. */
 } embed_index;
 
 /* output = table[first_row + index] * scale */
@@ -33,5 +34,7 @@ static inline size_t embed_table_row(const embed_op *embed, const step_row *plac
                                                     : 0;
     if (embed->index == EMBED_PART)
         index = place->span->boundary > 0 && place->position >= place->span->boundary;
+    if (embed->index == EMBED_DECODER_POSITION)
+        index = place->position - place->span->boundary;
     return embed->first_row + index;
 }

@@ -106,7 +106,7 @@ static bool samplers_open(engine_loop *loop, baton_error *error)
 static bool generation_open(engine_loop *loop, const baton_options *options, baton_error *error)
 {
     const engine_config *config = loop->config;
-    bool generates = config->info.purpose == BATON_PURPOSE_GENERATE;
+    bool generates = model_samples(config->model);
     if (generates && !samplers_open(loop, error))
         return false;
     /* The stages have settled the thread count by now. */

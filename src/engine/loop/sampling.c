@@ -25,6 +25,22 @@ static bool token_score(sampled_row *row, const sampler_scratch *scratch)
                             &event->logprob, row->top, event->top_count, &row->error);
 }
 
+/* A transcript's token is scored among those that its rules allow. The first row, which follows the
+ * start token, also says how likely the window is to hold no speech. */
+static bool transcript_score(sampled_row *row, const sampler_scratch *scratch)
+{
+    const engine_config *config = row->request->config;
+    thread_pool *threads = sampler_scratch_threads(scratch);
+    uint32_t size = config->vocabulary.size;
+    baton_event *event = &row->event;
+    event->top_count = row->history.count == row->history.prompt_count;
+    row->top->token = config->model->speech->no_speech;
+    return logprobs_compute(threads, sampler_last_scores(scratch), size, event->token,
+                            &event->logprob, NULL, 0, &row->error) &&
+           (event->top_count == 0 || logprobs_compute(threads, row->logits, size, row->top->token,
+                                                      &row->top->logprob, NULL, 0, &row->error));
+}
+
 void row_sample(sampled_row *row, sampler_scratch *scratch)
 {
     const baton_request *request = row->request;
@@ -39,7 +55,9 @@ void row_sample(sampled_row *row, sampler_scratch *scratch)
     }
     event->kind = BATON_EVENT_TOKEN;
     row->valid = token_pick(row, scratch);
-    if (row->valid && request->logprobs && request->sampled_logprobs)
+    if (row->valid && request->config->model->speech)
+        row->valid = transcript_score(row, scratch);
+    else if (row->valid && request->logprobs && request->sampled_logprobs)
         event->top_count = sampler_last_logprobs(scratch, event->token, &event->logprob, row->top,
                                                  request->top_logprobs);
     else if (row->valid && request->logprobs)

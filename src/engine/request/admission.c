@@ -35,7 +35,8 @@ void admission_run(engine_state *state, double now_ms)
 static bool queue_trim(engine_state *state, baton_request *newcomer, baton_error *error)
 {
     const scheduler *sched = &state->sched;
-    if (newcomer->admitted || sched->queued_count <= newcomer->config->options.queue_limit)
+    if (newcomer->admitted || newcomer->is_sequel ||
+        sched->queued_count <= newcomer->config->options.queue_limit)
         return true;
     baton_request *leaving = fair_share_surplus(sched)->owner;
     baton_error full;
@@ -94,7 +95,7 @@ double admission_expire(engine_state *state, double now_ms)
         const baton_request *request = item->owner;
         double deadline_ms = request->submitted_ms + request->config->options.admission_timeout_ms;
         next = item->next;
-        if (!job_is_queued(item))
+        if (!job_is_queued(item) || request->is_sequel)
             continue;
         if (deadline_ms > now_ms)
             return deadline_ms;

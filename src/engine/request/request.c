@@ -20,6 +20,21 @@ bool request_add_job(baton_request *request, job_spec spec, baton_error *error)
     return true;
 }
 
+bool request_open_choices(baton_request *request, size_t prompts, uint32_t choices,
+                          baton_error *error)
+{
+    size_t count = prompts * choices;
+    request->times = calloc(prompts, sizeof *request->times);
+    request->choices = calloc(count, sizeof *request->choices);
+    bool ok = request->times && request->choices;
+    while (ok && request->choice_count < count) {
+        request_choice *choice = &request->choices[request->choice_count++];
+        choice->matcher = stop_matcher_create(request->stops);
+        ok = choice->matcher != NULL;
+    }
+    return ok ? event_queue_open(&request->events, error) : error_no_memory(error);
+}
+
 void request_clear(baton_request *request)
 {
     for (uint32_t choice = 0; choice < request->choice_count; choice++)

@@ -57,6 +57,8 @@ struct baton_request {
     uint32_t top_logprobs;
     uint32_t min_tokens;
     bool reports_progress;
+    bool
+        is_sequel; /* It goes on with work that was admitted, so it waits for as long as it must. */
     prediction *prediction; /* Or NULL, as is the next. */
     char *session_id;
     struct request_images *images; /* NULL when it has none. */
@@ -110,6 +112,9 @@ static inline digest request_own_scope(const baton_request *request, uint32_t nu
 
 /* Adds a job, and numbers it. */
 bool request_add_job(baton_request *request, job_spec spec, baton_error *error);
+/* Makes it ready to generate, once it has its stops. */
+bool request_open_choices(baton_request *request, size_t prompts, uint32_t choices,
+                          baton_error *error);
 /* Frees all but the images of a request that the scheduler does not know, built in full or not. */
 void request_clear(baton_request *request);
 

@@ -28,7 +28,7 @@ static void step_sizes_choose(engine_config *config)
     const baton_options *options = &config->options;
     const model *source = config->model;
     scheduler_options *rules = &config->sizes;
-    bool generates = source->purpose == BATON_PURPOSE_GENERATE;
+    bool generates = model_samples(source);
     rules->slots = options->slots ? options->slots : generates ? DEFAULT_SLOTS : EMBEDDER_SLOTS;
     rules->step_outputs = step_outputs_choose(rules->slots, tower_result_width(&source->tower),
                                               system_available_memory());
@@ -45,7 +45,7 @@ static void sizes_fill(engine_config *config, tower_cost cost, double spare_byte
     const baton_options *options = &config->options;
     scheduler_options *rules = &config->sizes;
     const model *source = config->model;
-    bool generates = source->purpose == BATON_PURPOSE_GENERATE;
+    bool generates = model_samples(source);
     pools_choose(rules, source, options, spare_bytes);
     config->info = (baton_info){
         .name = source->name,
@@ -82,7 +82,7 @@ static void sizes_fill(engine_config *config, tower_cost cost, double spare_byte
     config->info.sampler_count = source->order.count;
     if (options->max_context > 0)
         config->info.context = MIN(config->info.context, options->max_context);
-    if (config->info.reads_images)
+    if (config->info.reads_images || source->speech)
         rules->given_width = (uint32_t)tower_stream_width(&source->tower);
     rules->longest_whole = source->tower.feed == FEED_CHUNKS ? 0 : config->info.context;
     rules->short_context = source->tower.short_context;
@@ -176,7 +176,9 @@ static bool sizes_choose(engine_config *config, const device_choice *devices, co
         memory_check(config, cost);
     }
     pools_warn(&config->sizes, &config->options);
-    return true;
+    return !source->speech || config->info.context == source->trained_context ||
+           error_invalid(error, "ctx-size", "%s needs %u tokens for a window of speech, and has %u",
+                         source->name, source->trained_context, config->info.context);
 }
 
 /* ---- The whole ---- */

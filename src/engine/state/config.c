@@ -19,8 +19,10 @@ bool config_check_files(const engine_config *config, baton_error *error)
 
 bool config_check_purpose(const engine_config *config, baton_purpose wanted, baton_error *error)
 {
-    static const char *const does[] = {"generates text", "makes embeddings", "reranks documents"};
-    static const char *const cannot[] = {"generate text", "make embeddings", "rerank documents"};
+    static const char *const does[] = {"generates text", "makes embeddings", "reranks documents",
+                                       "transcribes speech"};
+    static const char *const cannot[] = {"generate text", "make embeddings", "rerank documents",
+                                         "transcribe speech"};
     const baton_info *info = &config->info;
     if (info->purpose != wanted)
         error_fill(error, BATON_ERROR_UNSUPPORTED, "model", "The model %s %s, and cannot %s.",

@@ -298,6 +298,24 @@ bool builder_has_tensor(builder *b, names name)
     return find(b, name, "", false);
 }
 
+const weight *builder_convolution(builder *b, names name, uint32_t rows, uint32_t channels,
+                                  uint32_t taps)
+{
+    const tensor *found = find(b, name, ".weight", true);
+    if (found && (found->shape[1] != channels || found->shape[2] != rows)) {
+        source_fail(b->files, BATON_ERROR_MODEL,
+                    "tensor %s is not the %u x %u x %u of the settings", found->name, rows,
+                    channels, taps);
+        return NULL;
+    }
+    weight *used = use(b, found, rows * channels, taps, BATON_QUANT_NONE);
+    if (used) {
+        used->rows = rows;
+        used->columns = channels * taps;
+    }
+    return used;
+}
+
 static weight transpose(const builder *b, weight stored, uint32_t rows, uint32_t columns)
 {
     assert(!b->files->is_gguf);

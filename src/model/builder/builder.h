@@ -62,6 +62,9 @@ bool builder_adds_nothing(builder *b, names name, const weight *original);
  * multiply to `rows`. It is never quantised. */
 const weight *builder_tensor(builder *b, names name, uint32_t rows, uint32_t columns);
 bool builder_has_tensor(builder *b, names name);
+/* A convolution's kernels, as the matrix for what unfold_op gives. They are never quantised. */
+const weight *builder_convolution(builder *b, names name, uint32_t rows, uint32_t channels,
+                                  uint32_t taps);
 /* A matrix that is stored with a row for each input. */
 const weight *builder_transposed(builder *b, names name, uint32_t rows, uint32_t columns);
 /* A convolution's filters, stored with a row for each channel, as a row for each tap. The name is

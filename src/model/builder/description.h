@@ -8,6 +8,7 @@
 #include "base/sampling_settings.h"
 #include "compute/tower.h"
 #include "format/tensor_set.h"
+#include "model/builder/speech.h"
 #include "model/builder/token_rules.h"
 #include "model/source/embedding_config.h"
 #include "text/tokenizer/tokenizer.h"
@@ -48,7 +49,14 @@ typedef struct {
     rerank_question question;
     baton_token decoder_start; /* With FEED_ENCODER_FIRST: the token after the encoder's input. */
     digest texts; /* Of the settings and the tokenizer, where `files` do not hold them. */
+    const speech_description *speech; /* NULL unless it transcribes. */
 } model;
+
+/* Its head gives logits, from which tokens are sampled. */
+static inline bool model_samples(const model *self)
+{
+    return self->purpose == BATON_PURPOSE_GENERATE || self->purpose == BATON_PURPOSE_TRANSCRIBE;
+}
 
 /* It generates text and has no encoder, so a prefix has the same KV whatever follows it. */
 static inline bool model_is_decoder(const model *self)

@@ -43,3 +43,6 @@ FAMILY(mpnet)
 FAMILY(nomic_bert)
 FAMILY(modern_bert)
 FAMILY(t5)
+
+/* speech/: sound in, text out. */
+FAMILY(whisper)

@@ -307,6 +307,8 @@ static transfer *transfer_create(connection_context *context, struct MHD_Connect
         .call = {.options = &context->options,
                  .totals = &context->totals,
                  .socket = socket_of(connection),
+                 .body_type =
+                     MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Content-Type"),
                  .model_query =
                      MHD_lookup_connection_value(connection, MHD_GET_ARGUMENT_KIND, "model"),
                  .action_query =

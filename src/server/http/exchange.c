@@ -36,6 +36,7 @@ void exchange_end_work(exchange *call)
     call->request = (chat_request){0};
     json_object_put(call->body.value);
     call->body.value = NULL;
+    buffer_free(&call->form);
     reservation_set(&call->memory, call->out.length);
 }
 

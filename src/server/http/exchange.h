@@ -2,6 +2,7 @@
  * thread. Nothing here knows libmicrohttpd. */
 #pragma once
 
+#include "base/slice.h"
 #include "catalog/catalog.h"
 #include "chat/request.h"
 #include "server/http/access.h"
@@ -58,16 +59,19 @@ struct exchange {
     caller from;
     char model_in_path[EXCHANGE_NAME_BYTES]; /* Azure's deployment, or "". */
 
+    const char *body_type;    /* The Content-Type that came, or NULL. */
     const char *model_query;  /* The URL's "?model=", or NULL. */
     const char *action_query; /* Likewise. */
     bool is_unversioned;      /* Its path lacks /v1, as llama-server's own spelling does. */
     const char *path_tail;    /* What a route's '*' matched. */
     field body;               /* For a POST, an object. Its refusals go to `error`. */
-    reservation memory;       /* For the body, and then for these two. */
-    uint64_t kept_bytes;      /* Its JSON, prompts, stops, grammar, images and reply. */
-    uint64_t work_bytes;      /* For making its prompts. */
-    chat_request request;     /* Its arena lasts as long as the exchange. */
-    bool has_slot;            /* Its sequence is kept as this slot's; see slot_store.h. */
+    slice upload;             /* The file of a form, or NULL bytes. It lies in `form`. */
+    buffer form;
+    reservation memory;   /* For the body, and then for these two. */
+    uint64_t kept_bytes;  /* Its JSON, prompts, stops, grammar, images and reply. */
+    uint64_t work_bytes;  /* For making its prompts. */
+    chat_request request; /* Its arena lasts as long as the exchange. */
+    bool has_slot;        /* Its sequence is kept as this slot's; see slot_store.h. */
     uint32_t slot;
 
     unsigned status;

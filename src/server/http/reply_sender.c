@@ -50,7 +50,7 @@ static void advance(exchange *call, double heartbeat_due_ms)
         take_step(call, deadline_ms);
         if (call->replying && call->out.length == 0 && clock_ms() >= deadline_ms) {
             reply_sender->begun = true;
-            if (call->request.streamed)
+            if (call->request.streamed || call->content_type)
                 reply_sender->source->write_heartbeat(reply_sender->work);
             else
                 buffer_append_byte(&call->out, ' ');

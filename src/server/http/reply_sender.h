@@ -20,7 +20,8 @@ typedef struct {
     /* Waits for one event, for the client to hang up, or for the deadline, which is on clock_ms
      * and may be INFINITY. Appends to the exchange's `out` whatever should be sent now. */
     reply_progress (*await)(void *work, double deadline_ms);
-    /* These two are only for streams, and either may come before the first event. */
+    /* These two are for streams, and the first also for a whole reply that is not JSON. Either may
+     * come before the first event. */
     void (*write_heartbeat)(void *work);
     void (*write_stream_error)(void *work); /* Of the exchange's error. */
     void (*close)(void *work);              /* Cancels what is still running. */

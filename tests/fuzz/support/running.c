@@ -154,6 +154,20 @@ static void embed(baton_engine *engine, const baton_token *tokens, size_t count)
     finish(status, request, &error);
 }
 
+static void transcribe(baton_engine *engine)
+{
+    static const char file[] = "RIFF\x28\0\0\0WAVEfmt \x10\0\0\0\1\0\1\0\x80\x3e\0\0\0\x7d\0\0"
+                               "\2\0\x10\0data\4\0\0\0loud";
+    baton_transcribe_params params = {file, sizeof file - 1, .prompt = "ab", .timestamps = true};
+    baton_transcription *hearing;
+    require(baton_transcribe(engine, &params, &hearing, NULL) == BATON_OK);
+    for (const baton_transcript_event *event; (event = baton_transcription_next(hearing, -1));) {
+        if (event->kind == BATON_TRANSCRIPT_SEGMENT)
+            require(is_utf8(event->segment.text, event->segment.text_length));
+    }
+    baton_transcription_close(hearing);
+}
+
 void model_exercise(const char *path, const char *projector_path, random_source *random)
 {
     static const char text[] = "<s>the  sea, é潮\n<|im_end|>12";
@@ -176,6 +190,8 @@ void model_exercise(const char *path, const char *projector_path, random_source 
     size_t count = random_below(random, 16) ? 2 : 34;
     if (info->purpose == BATON_PURPOSE_GENERATE)
         generate(engine, prompt, count);
+    else if (info->purpose == BATON_PURPOSE_TRANSCRIBE)
+        transcribe(engine);
     else
         embed(engine, prompt, count);
     baton_close(engine);

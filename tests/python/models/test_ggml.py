@@ -19,6 +19,7 @@ from support.models import (
 )
 from support.paths import BUILD
 from support.serving import CHAT, COMPLETE, Server, user
+from support.speech import tiny_whispers, transcripts
 from support.staging import at_once, baton, needs_mpi, ready_stages, topology
 
 # The most that a token's logprob may differ from the reference backend's. ggml rounds to 16 bits
@@ -172,6 +173,13 @@ def test_encoders(tmp_path, variant):
 def test_encoder_decoders(tmp_path, variant):
     with serve(tiny_encoders.write_folder(tmp_path / "model", variant), "ggml-cpu") as server:
         t5_replies.assert_tiny(server, variant, tiny_encoders.PROMPTS[:2])
+        assert ran_wholly_on_ggml(server)
+
+
+@pytest.mark.parametrize("variant", tiny_whispers.VARIANTS)
+def test_whispers(tmp_path, variant):
+    with serve(tiny_whispers.write_folder(tmp_path / "model", variant), "ggml-cpu") as server:
+        transcripts.assert_tiny(server, variant, TOLERANCE)
         assert ran_wholly_on_ggml(server)
 
 

@@ -9,7 +9,8 @@ const char *model_purpose_name(baton_purpose purpose)
 {
     static const char *const names[] = {[BATON_PURPOSE_GENERATE] = "generate",
                                         [BATON_PURPOSE_EMBED] = "embed",
-                                        [BATON_PURPOSE_RERANK] = "rerank"};
+                                        [BATON_PURPOSE_RERANK] = "rerank",
+                                        [BATON_PURPOSE_TRANSCRIBE] = "transcribe"};
     return names[purpose];
 }
 

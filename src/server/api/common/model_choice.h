@@ -3,11 +3,12 @@
 
 #include "server/http/exchange.h"
 
-/* What a route needs. The first three take a model with that purpose. */
+/* What a route needs. The first four take a model with that purpose. */
 typedef enum {
     NEEDS_GENERATOR = BATON_PURPOSE_GENERATE,
     NEEDS_EMBEDDER = BATON_PURPOSE_EMBED,
     NEEDS_RERANKER = BATON_PURPOSE_RERANK,
+    NEEDS_TRANSCRIBER = BATON_PURPOSE_TRANSCRIBE,
     NEEDS_ANY_MODEL,
     NEEDS_FACTS,   /* Of any model. It loads one, but wakes none and keeps none awake. */
     NEEDS_A_LOOK,  /* At any model that is loaded. It loads none, and keeps none loaded. */

@@ -61,7 +61,7 @@ bool tei_info(exchange *call)
 {
     const baton_info *info = call->loaded->model.info;
     call->write_error = tei_write_error;
-    if (info->purpose == BATON_PURPOSE_GENERATE) {
+    if (info->purpose != BATON_PURPOSE_EMBED && info->purpose != BATON_PURPOSE_RERANK) {
         call->status = HTTP_NOT_FOUND;
         return error_invalid(&call->error, "model", "%s neither embeds nor reranks",
                              call->loaded->model_name);

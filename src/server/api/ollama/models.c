@@ -50,7 +50,7 @@ static void write_digest(const catalog_entry *entry, buffer *out)
 static void write_capabilities(const baton_info *info, const loaded_model *loaded, buffer *out)
 {
     json_open_array(out, "capabilities");
-    if (info->purpose != BATON_PURPOSE_RERANK)
+    if (info->purpose == BATON_PURPOSE_GENERATE || info->purpose == BATON_PURPOSE_EMBED)
         json_write_string(out, NULL,
                           info->purpose == BATON_PURPOSE_EMBED ? "embedding" : "completion");
     if (info->reads_images)

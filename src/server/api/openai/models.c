@@ -55,7 +55,8 @@ static void write_capabilities(catalog *models, buffer *out)
 {
     static const char *const purposes[] = {[BATON_PURPOSE_GENERATE] = "completion",
                                            [BATON_PURPOSE_EMBED] = "embedding",
-                                           [BATON_PURPOSE_RERANK] = "rerank"};
+                                           [BATON_PURPOSE_RERANK] = "rerank",
+                                           [BATON_PURPOSE_TRANSCRIBE] = "transcription"};
     const catalog_entry *entry;
     json_open_array(out, "models");
     for (size_t i = 0; (entry = catalog_at(models, i)); i++) {
