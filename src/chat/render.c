@@ -113,7 +113,7 @@ static bool run_template(rendering *self, attempt way)
         .explains = self->tools && (foreign || !shows_tools),
         .tools = shows_tools ? NULL : self->tools,
     };
-    if (plan.writes_calls && format->syntax != ARGUMENTS_JSON)
+    if (plan.writes_calls && format->syntax != ARGUMENTS_JSON && format->syntax != ARGUMENTS_PYTHON)
         plan.format = &model->generic_calls;
     self->template = template;
     self->calls = self->tools ? format : NULL;
@@ -187,9 +187,11 @@ static void find_start(rendering *self)
         return;
     reading->reasoning = frame;
     reading->reasoning_end = self->template->reasoning_end;
+    /* In some models, what closes reasoning closes every message. */
+    bool ends_message = frame->answer_close && ends_with(&self->prompt, frame->answer_close);
     if (ends_with(&self->prompt, frame->open))
         reading->start = READING_IN_REASONING;
-    else if (ends_with(&self->prompt, frame->close))
+    else if (ends_with(&self->prompt, frame->close) && !ends_message)
         reading->start = READING_REASONED;
 }
 

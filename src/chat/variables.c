@@ -6,8 +6,6 @@
 #include "base/json_reader.h"
 #include "base/numeric.h"
 
-#define EFFORT "reasoning_effort"
-
 /* The names that templates have for the switch. */
 static const char *const thinking_switches[] = {"enable_thinking", "thinking", NULL};
 
@@ -77,7 +75,7 @@ static bool set_effort(const chat_conversation *conversation, const effort_map *
                        chat_thinking thinking, json_object *defaults, baton_error *error)
 {
     json_object *variables = conversation->variables;
-    json_object *input = json_member(variables, EFFORT);
+    json_object *input = json_member(variables, EFFORT_INPUT);
     const char *effort = input ? json_object_get_string(input) : effort_of(conversation);
     if (input && !effort_map_refuses(efforts, effort))
         return true;
@@ -85,12 +83,19 @@ static bool set_effort(const chat_conversation *conversation, const effort_map *
     const char *least = effort_map_find(efforts, "none");
     if (thinking == CHAT_THINKING_OFF && least && effort_is_none(least))
         effort = least;
-    if (!effort && !(effort = json_member_string(defaults, EFFORT)))
-        return !json_member(defaults, EFFORT) ||
-               json_adopt(variables, EFFORT, json_object_get(json_member(defaults, EFFORT)), error);
+    if (!effort && !(effort = json_member_string(defaults, EFFORT_INPUT)))
+        return !json_member(defaults, EFFORT_INPUT) ||
+               json_adopt(variables, EFFORT_INPUT,
+                          json_object_get(json_member(defaults, EFFORT_INPUT)), error);
     effort = effort_map_find(efforts, effort);
-    json_object_object_del(variables, EFFORT);
-    return !effort || json_adopt(variables, EFFORT, json_object_new_string(effort), error);
+    json_object_object_del(variables, EFFORT_INPUT);
+    return !effort || json_adopt(variables, EFFORT_INPUT, json_object_new_string(effort), error);
+}
+
+static bool suggest_other_effort(json_object *variables, baton_error *error)
+{
+    json_object *effort = json_member(variables, EFFORT_INPUT);
+    return !effort || suggest(variables, EFFORT_OTHER_INPUT, json_object_get(effort), error);
 }
 
 static bool suggest_defaults(json_object *variables, json_object *defaults, baton_error *error)
@@ -100,7 +105,7 @@ static bool suggest_defaults(json_object *variables, json_object *defaults, bato
     struct json_object_iter at;
     json_object_object_foreachC(defaults, at)
     {
-        if (at.val && strcmp(at.key, EFFORT) != 0 &&
+        if (at.val && strcmp(at.key, EFFORT_INPUT) != 0 &&
             !suggest(variables, at.key, json_object_get(at.val), error))
             return false;
     }
@@ -149,6 +154,7 @@ bool variables_fill(chat_conversation *conversation, const chat_template *templa
     bool ok = chat_check_thinking_switch(variables, "chat_template_kwargs", error) &&
               suggest_thinking(conversation, *thinking, error) &&
               set_effort(conversation, &template->efforts, *thinking, defaults, error) &&
+              suggest_other_effort(variables, error) &&
               suggest_defaults(variables, defaults, error) && suggest_date(variables, error) &&
               (!template->needs_functions ||
                suggest(variables, "functions", json_object_new_string(""), error)) &&

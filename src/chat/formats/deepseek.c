@@ -23,10 +23,10 @@ const tool_format deepseek_v31_format = {
 
 #define DSML "\uFF5CDSML\uFF5C"
 #define INVOKE "\n<" DSML "invoke name=\"" NAME "\">\n"
-#define MARKUP(block)                                                                        \
-    .openings = {{"<" DSML block ">", INVOKE}}, .tail = "</" DSML "invoke>", .next = INVOKE, \
-    .close = "\n</" DSML block ">", .syntax = ARGUMENTS_TAGGED,                              \
-    .before_key = "<" DSML "parameter name=\"", .after_key = "\" string=\"false\">",         \
+#define MARKUP(block)                                                                    \
+    .openings = {{"<" DSML block ">", INVOKE}}, .tail = MAYBE("\n") "</" DSML "invoke>", \
+    .next = INVOKE, .close = "\n</" DSML block ">", .syntax = ARGUMENTS_TAGGED,          \
+    .before_key = "<" DSML "parameter name=\"", .after_key = "\" string=\"false\">",     \
     .after_string_key = "\" string=\"true\">", .after_value = "</" DSML "parameter>\n"
 
 const tool_format deepseek_v32_format = {.name = "deepseek-v3.2", MARKUP("function_calls")};

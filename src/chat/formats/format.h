@@ -12,7 +12,7 @@
 
 /* `head`, `tail`, `next` and `close` are patterns: text, with these slots in it. */
 #define GAP "\1"                   /* A little whitespace, or none. Never last. */
-#define NAME "\2"                  /* The tool's. */
+#define NAME "\2"                  /* The tool's, in each place. */
 #define ID "\3"                    /* Letters and digits, which are not kept. Never last. */
 #define MAYBE(part) "\4" part "\5" /* Starts with a character that cannot follow it. */
 
@@ -29,6 +29,7 @@ typedef enum {
     ARGUMENTS_JSON,
     ARGUMENTS_QUOTED, /* JSON with bare keys, and strings raw between two `quote`s. */
     ARGUMENTS_TAGGED, /* Each member between tags: a string raw, anything else as JSON. */
+    ARGUMENTS_PYTHON, /* Keyword arguments, whose values are literals. */
 } argument_syntax;
 
 #define MAX_OPENINGS 3
@@ -56,10 +57,12 @@ typedef struct {
     const char *after_string_key; /* NULL when only the schema tells a string from JSON. */
     const char *after_value;
     bool free_spacing; /* The models do not space their JSON as their templates do. */
+    bool sorts_keys;
     bool python_words; /* True, False and None are values too. */
 
     bool text_is_reasoning; /* Its templates have no other place for text beside a past call. */
     const char *clue;       /* Gives away a template that cannot render a call. May be NULL. */
+    bool keeps_results;     /* Such a template still has a role for results. */
 } tool_format;
 
 /* What surrounds reasoning and, in some models, the answer. All but the first three may be NULL. */
@@ -75,9 +78,9 @@ typedef struct {
 
 extern const tool_format command_format, deepseek_r1_format, deepseek_v31_format,
     deepseek_v32_format, deepseek_v4_format, function_gemma_format, gemma_format, generic_format,
-    glm_format, glm_lines_format, granite_format, harmony_format, hermes_format, kimi_format,
-    llama3_format, mistral_format, mistral_id_format, mistral_list_format, qwen_xml_format,
-    seed_format;
+    glm_format, glm_lines_format, granite_format, harmony_format, hermes_format, inkling_format,
+    kimi_format, lfm_format, muse_format, llama3_format, mistral_format, mistral_id_format,
+    mistral_list_format, qwen_xml_format, seed_format;
 
 /* In the order in which they are tried. Each ends with NULL, or a row of it. */
 extern const tool_format *const tool_formats[];

@@ -8,6 +8,7 @@ const tool_format gemma_format = {
     .next = "<|tool_call>call:" NAME,
     .syntax = ARGUMENTS_QUOTED,
     .quote = "<|\"|>",
+    .sorts_keys = true,
     .python_words = true,
     .text_is_reasoning = true,
 };
@@ -19,5 +20,6 @@ const tool_format function_gemma_format = {
     .next = "<start_function_call>call:" NAME,
     .syntax = ARGUMENTS_QUOTED,
     .quote = "<escape>",
+    .sorts_keys = true,
     .python_words = true,
 };

@@ -100,12 +100,46 @@ void tool_text_instructions(buffer *out, const tool_format *format, json_object 
                               "the results, answer in plain text.");
 }
 
+static void write_python(buffer *out, json_object *value)
+{
+    if (!value || json_object_is_type(value, json_type_boolean)) {
+        buffer_append_string(out, !value                           ? "None"
+                                  : json_object_get_boolean(value) ? "True"
+                                                                   : "False");
+    } else if (json_object_is_type(value, json_type_array)) {
+        buffer_append_byte(out, '[');
+        for (size_t i = 0; i < json_object_array_length(value); i++) {
+            buffer_append_string(out, i > 0 ? ", " : "");
+            write_python(out, json_object_array_get_idx(value, i));
+        }
+        buffer_append_byte(out, ']');
+    } else {
+        tool_text_json(out, value); /* The templates write an object as JSON too. */
+    }
+}
+
+static void write_arguments(buffer *out, const tool_format *format, json_object *arguments)
+{
+    if (format->syntax == ARGUMENTS_JSON || !json_object_is_type(arguments, json_type_object)) {
+        tool_text_json(out, arguments);
+        return;
+    }
+    const char *separator = "";
+    struct json_object_iter at;
+    json_object_object_foreachC(arguments, at)
+    {
+        buffer_printf(out, "%s%s=", separator, at.key);
+        write_python(out, at.val);
+        separator = ", ";
+    }
+}
+
 void tool_text_calls(buffer *out, const tool_format *format, json_object *calls)
 {
     for (size_t i = 0; i < json_object_array_length(calls); i++) {
         json_object *function = json_member(json_object_array_get_idx(calls, i), "function");
         write_head(out, format, json_member_string(function, "name"), i);
-        tool_text_json(out, json_member(function, "arguments"));
+        write_arguments(out, format, json_member(function, "arguments"));
         write_pattern(out, format->tail, "", i);
     }
     write_pattern(out, format->close, "", 0);

@@ -13,7 +13,9 @@ void arguments_start(arguments_reader *reader, const tool_format *format, json_o
     *reader = (arguments_reader){
         .format = format,
         .schema = schema,
-        .place = format->syntax == ARGUMENTS_TAGGED ? ARGUMENTS_AT_KEY : ARGUMENTS_AT_VALUE,
+        .place = format->syntax == ARGUMENTS_TAGGED || format->syntax == ARGUMENTS_PYTHON
+                     ? ARGUMENTS_AT_KEY
+                     : ARGUMENTS_AT_VALUE,
         .held = reader->held,
     };
 }
@@ -51,10 +53,12 @@ static match read_json(arguments_reader *reader, slice *text, buffer *out)
     return MATCH_MAYBE;
 }
 
+/* Python's, and JSON's. */
+static const char *const words[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
+
 /* A value that is no string, as JSON spells it. */
 static slice translate_word(const tool_format *format, slice word)
 {
-    static const char *const words[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
     for (size_t i = 0; i < COUNT_OF(words) && format->python_words; i++) {
         if (word.length == strlen(words[i][0]) && marked_starts(word, words[i][0]) == MATCH_YES)
             return (slice){words[i][1], strlen(words[i][1])};
@@ -240,6 +244,91 @@ static match read_tagged(arguments_reader *reader, slice *text, buffer *out)
     return MATCH_YES;
 }
 
+/* ---- Python. Each step is true when it has moved on. ---- */
+
+static bool read_keyword(arguments_reader *reader, slice *text, buffer *out)
+{
+    const char *end = "=";
+    size_t found, skipped = reader->members > 0 ? slice_span(*text, ",") : 0;
+    slice rest = slice_from(*text, skipped);
+    rest = slice_from(rest, MIN(slice_span(rest, " "), skipped));
+    slice key = {rest.bytes, marked_find(rest, &end, 1, &found)};
+    if (found > 0)
+        return false;
+    *text = slice_from(rest, key.length + strlen(end));
+    buffer_append_string(out, reader->members++ > 0 ? ", " : "{");
+    write_quoted(out, key);
+    buffer_append_string(out, ": ");
+    reader->place = ARGUMENTS_AT_VALUE;
+    return true;
+}
+
+/* JSON has the same escapes but for that of a single quote. */
+static bool read_character(arguments_reader *reader, slice *text, buffer *out)
+{
+    size_t length = text->bytes[0] == '\\' ? 2 : 1;
+    if (text->length < length)
+        return false;
+    char last = text->bytes[length - 1];
+    if (length == 1 && last == reader->quote) {
+        buffer_append_byte(out, '"');
+        reader->place = ARGUMENTS_AT_VALUE;
+    } else if (length == 2 && last != '\'') {
+        buffer_append(out, text->bytes, length);
+    } else if (last == '"' || (uint8_t)last < ' ') {
+        json_escape(out, &last, 1, false);
+    } else {
+        buffer_append_byte(out, last);
+    }
+    *text = slice_from(*text, length);
+    return true;
+}
+
+static bool read_literal(arguments_reader *reader, slice *text, buffer *out)
+{
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        match result = marked_starts(*text, words[i][0]);
+        if (result == MATCH_YES) {
+            buffer_append_string(out, words[i][1]);
+            *text = slice_from(*text, strlen(words[i][0]));
+        }
+        if (result != MATCH_NO)
+            return result == MATCH_YES;
+    }
+    char byte = text->bytes[0];
+    if (reader->depth == 0 && (byte == ',' || byte == ')')) {
+        reader->place = ARGUMENTS_AT_KEY;
+        return true;
+    }
+    if (byte == '"' || byte == '\'') {
+        reader->quote = byte;
+        reader->place = ARGUMENTS_IN_STRING;
+    }
+    reader->depth += byte == '[' || byte == '{';
+    reader->depth -= reader->depth > 0 && (byte == ']' || byte == '}');
+    buffer_append(out, byte == '\'' ? "\"" : text->bytes, 1);
+    *text = slice_from(*text, 1);
+    return true;
+}
+
+static match read_python(arguments_reader *reader, slice *text, buffer *out)
+{
+    static bool (*const steps[])(arguments_reader *, slice *, buffer *) = {
+        [ARGUMENTS_AT_KEY] = read_keyword,
+        [ARGUMENTS_AT_VALUE] = read_literal,
+        [ARGUMENTS_IN_STRING] = read_character,
+    };
+    while (text->length > 0) {
+        if (reader->place == ARGUMENTS_AT_KEY && text->bytes[0] == ')') {
+            buffer_append_string(out, reader->members > 0 ? "}" : "{}");
+            return MATCH_YES;
+        }
+        if (!steps[reader->place](reader, text, out))
+            break;
+    }
+    return MATCH_MAYBE;
+}
+
 match arguments_read(arguments_reader *reader, slice *text, buffer *out)
 {
     switch (reader->format->syntax) {
@@ -247,6 +336,8 @@ match arguments_read(arguments_reader *reader, slice *text, buffer *out)
         return read_quoted(reader, text, out);
     case ARGUMENTS_TAGGED:
         return read_tagged(reader, text, out);
+    case ARGUMENTS_PYTHON:
+        return read_python(reader, text, out);
     default:
         return read_json(reader, text, out);
     }

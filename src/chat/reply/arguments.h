@@ -17,6 +17,7 @@ typedef struct {
     json_object *schema;
     arguments_place place;
     size_t depth;   /* Of the brackets that are open. */
+    char quote;     /* Python: that of the string that is open. */
     bool escaped;   /* JSON: after a backslash. */
     size_t members; /* Tagged: so far. */
     unsigned types; /* Tagged: what the schema allows for this value. */

@@ -80,10 +80,11 @@ static void write_syntax(buffer *out, const tool_format *format)
         json_write_string(out, "comma", quoted ? "," : ", ");
         json_write_string(out, "colon", quoted ? ":" : ": ");
     }
+    if (format->sorts_keys)
+        json_write_bool(out, "sort_keys", true);
     if (quoted) {
         write_option(out, "quote", format->quote);
         json_write_bool(out, "bare_keys", true);
-        json_write_bool(out, "sort_keys", true);
     } else if (format->syntax == ARGUMENTS_TAGGED) {
         json_open_object(out, "tags");
         write_option(out, "before_key", format->before_key);
@@ -91,6 +92,12 @@ static void write_syntax(buffer *out, const tool_format *format)
         write_option(out, "after_string_key", format->after_string_key);
         write_option(out, "after_value", format->after_value);
         json_write_bool(out, "python", format->python_words);
+        json_close_object(out);
+    } else if (format->syntax == ARGUMENTS_PYTHON) {
+        json_open_object(out, "tags");
+        json_write_string(out, "after_key", "=");
+        json_write_string(out, "between", ", ");
+        json_write_bool(out, "literals", true);
         json_close_object(out);
     }
 }
@@ -143,6 +150,7 @@ static void write_shaped_text(buffer *out, const tool_format *format, const chat
             [ARGUMENTS_TAGGED] = {{format->before_key, "input", after_key},
                                   format->after_value,
                                   {0}},
+            [ARGUMENTS_PYTHON] = {{"input=\""}, NULL, {"\""}},
         },
       *frame = &frames[format->syntax];
     for (size_t i = 0; i < COUNT_OF(frame->before); i++)
@@ -174,8 +182,8 @@ static void write_call(buffer *out, const chat_reading *reading, const char *hea
     const char *after_name = write_pattern(out, head);
     for (size_t i = 0; i < reading->tool_count; i++) {
         buffer_append_string(out, i > 0 ? " | " : " ( ");
-        write_literal(out, (slice){reading->tools[i].name, strlen(reading->tools[i].name)});
-        write_pattern(out, after_name);
+        for (const char *rest = after_name; rest; rest = write_pattern(out, rest))
+            write_literal(out, slice_of_string(reading->tools[i].name));
         if (reading->tools[i].parameters)
             buffer_printf(out, " arguments-%zu", i);
         else

@@ -143,14 +143,17 @@ static bool step_start(reply_parser *parser, slice *text)
     for (size_t i = 0; i < COUNT_OF(ways); i++) {
         if (!ways[i].marker)
             continue;
-        match result = marked_starts(*text, ways[i].marker);
+        const char *marker = ways[i].marker + strspn(ways[i].marker, BLANKS);
+        match result = marked_starts(*text, marker);
         unsettled |= result == MATCH_MAYBE;
         if (result == MATCH_YES) {
-            move_past(parser, text, strlen(ways[i].marker), ways[i].place);
+            move_past(parser, text, strlen(marker), ways[i].place);
             parser->layout_lines = ways[i].place != PARSER_IN_TEXT ? SIZE_MAX : 0;
             return true;
         }
     }
+    if (unsettled) /* A trigger may be the start of one of those. */
+        return false;
     for (size_t i = 0; reading->calls && i < MAX_OPENINGS; i++) {
         parser->opening = &reading->calls->openings[i];
         match result = marked_starts(*text, parser->opening->trigger);
@@ -300,8 +303,10 @@ bool reply_parser_finish(reply_parser *parser)
     parser_place place = parser->place;
     bool may_be_answer =
         place == PARSER_AT_HEAD && parser->reading->shaped_answer && rest.bytes[0] == '{';
-    /* A frame's markers start with a token, and the rest of one is no text. */
-    bool in_marker = place == PARSER_AT_START && rest.bytes[0] == MARK_OPEN;
+    /* The start of a frame's marker is no text. */
+    const reasoning_format *frame = parser->reading->reasoning;
+    bool in_marker =
+        place == PARSER_AT_START && (rest.bytes[0] == MARK_OPEN || (frame && frame->answer_open));
     if (place == PARSER_IN_REASONING) {
         say(parser, CHAT_EVENT_REASONING, &rest, rest.length, "\n");
     } else if (place == PARSER_AT_START || place == PARSER_IN_TEXT || may_be_answer) {

@@ -216,7 +216,8 @@ static void link_result(builder *self, json_object *call)
 static void add_result(builder *self, json_object *result, json_object *call)
 {
     open_with_user(self);
-    if (self->plan->writes_calls || (!call && self->quirks->no_lone_results)) {
+    bool as_text = self->plan->writes_calls && !self->plan->format->keeps_results;
+    if (as_text || (!call && self->quirks->no_lone_results)) {
         if (!self->has_results)
             make_room_for_user(self, NULL);
         buffer_append_string(&self->text, self->text.length > 0 ? "\n" : "");
@@ -225,6 +226,8 @@ static void add_result(builder *self, json_object *result, json_object *call)
         return;
     }
     add_as_it_is(self, result);
+    if (self->plan->writes_calls) /* A call that is text has no id to link to. */
+        return;
     const char *id = history_text(result, "tool_call_id").bytes;
     if (call) {
         link_result(self, call);

@@ -6,6 +6,9 @@
 #include <stdint.h>
 
 #define EFFORT_LEVELS 8
+/* What templates call it. The second is Muse's. */
+#define EFFORT_INPUT "reasoning_effort"
+#define EFFORT_OTHER_INPUT "reasoning_strength"
 
 /* {0} suits a template that reads no effort. */
 typedef struct {

@@ -50,6 +50,7 @@ typedef struct {
     const char *content;   /* @: of a message with calls. */
     const char *arguments; /* # */
     json_object *inputs;   /* Further ones, or NULL. */
+    const char *effort_input;
     bool as_parts;
     bool needs_functions;
     bool needs_reasoning;
@@ -328,9 +329,9 @@ static bool forgets(probe *self, const template_quirks *quirks)
 static uint64_t render_effort(void *context, const char *effort)
 {
     probe *self = context;
-    json_object_object_del(self->inputs, "reasoning_effort");
+    json_object_object_del(self->inputs, self->effort_input);
     if (effort)
-        json_adopt(self->inputs, "reasoning_effort", json_object_new_string(effort), NULL);
+        json_adopt(self->inputs, self->effort_input, json_object_new_string(effort), NULL);
     const char *text = render(self, USER);
     return *text ? XXH3_64bits(text, self->output.text.length) | 1 : 0;
 }
@@ -338,7 +339,8 @@ static uint64_t render_effort(void *context, const char *effort)
 static void probe_efforts(probe *self, const char *source, effort_map *efforts)
 {
     static const char switches[] = "{\"enable_thinking\": true, \"thinking\": true}";
-    if (!strstr(source, "reasoning_effort") ||
+    self->effort_input = strstr(source, EFFORT_INPUT) ? EFFORT_INPUT : EFFORT_OTHER_INPUT;
+    if (!strstr(source, self->effort_input) ||
         !json_parse(switches, strlen(switches), &self->inputs, NULL))
         return;
     effort_map_make(efforts, source, render_effort, self);

@@ -18,6 +18,7 @@ static const struct {
     {.spelling = "<|eot_id|>"},
     {.spelling = "<|eom_id|>"},
     {.spelling = "<|eot|>"},
+    {.spelling = "<|content_model_end_sampling|>"},
     {.spelling = "<|return|>"},
     {.spelling = "<|call|>"},
     {"<|end|>", .unless = "<|return|>"}, /* gpt-oss ends a message with it, and goes on. */

@@ -9,6 +9,7 @@ import pytest
 
 from support.chat.rendered_calls import (
     NATIVE,
+    SINGLE_QUOTES,
     TEMPLATES,
     TEXT,
     TOOLS,
@@ -21,6 +22,8 @@ from support.serving import user
 from support.text.lark_grammars import EXAMPLES
 
 ONE_CALL = ("llama3", "harmony")
+# A string with a pattern must be spelt with JSON's escapes.
+ESCAPING = [template for template in NATIVE if template.name != SINGLE_QUOTES]
 PIECES = [
     "a",
     " ",
@@ -98,7 +101,7 @@ def shaped(name, syntax, definition):
     return {"type": "custom", "name": name, "format": shape}
 
 
-@each(NATIVE)
+@each(ESCAPING)
 def test_a_custom_tools_grammar_holds_under_the_formats_escaping(template, tmp_path):
     cases = {name: ("lark", *EXAMPLES[name]) for name in ("patch", "markup", "query")}
     cases["digits"] = ("regex", r'"\d+\\\n', ['"12\\\n'], ['"\\\n', '"1\\n'])
@@ -127,7 +130,7 @@ def test_a_raw_text_cannot_hold_the_tag_that_ends_it(template, tmp_path):
             assert allowed == (tag != closers.get(template.format)), reply
 
 
-@each(NATIVE)
+@each(ESCAPING)
 def test_openais_own_tools_are_called_in_every_format(template, tmp_path):
     ask = {"input": "Go", "reasoning": {"effort": "none"}}
     ask["tools"] = [{"type": "apply_patch"}, {"type": "function", "name": "now"}]
@@ -267,3 +270,52 @@ def test_a_tool_with_no_parameters_takes_no_arguments(template, tmp_path):
         for arguments in ({}, {"zone": "UTC"}):
             reply = rendered_reply(template, renderable(template, [("now", arguments)]))
             reader.hear(reply, not arguments, tools=[bare], enable_thinking=False)
+
+
+def test_pythons_own_spelling_of_arguments(tmp_path):
+    rng = random.Random(5)
+    tools = [tool("f", text=TEXT, more={"type": "array"}, unit={"enum": ["°C", 'a"b', "it's"]})]
+    with Reader(tmp_path, OWN["lfm"]) as reader:
+        for _ in range(40):
+            words = ["".join(rng.choices([*PIECES, ")", "=", "True"], k=6)) for _ in range(2)]
+            members = {"text": words[0], "more": [None, words[1], [False, 1e-7]], "unit": "°C"}
+            spelt = ", ".join(f"{key}={value!r}" for key, value in members.items())
+            reply = f"<|tool_call_start|>[f({spelt})]<|tool_call_end|>"
+            assert reader.hear(reply, tools=tools).calls == [("f", members)]
+
+
+@each([template for template in TEMPLATES if template.name in ("LFM2-8B-A1B", "LFM2.5-Instruct")])
+def test_a_template_that_hides_lfms_calls_gets_them_as_the_model_wrote_them(template, tmp_path):
+    arguments = {"port": 'a"b', "days": [None], "metric": True}
+    history = [
+        *user("Go"),
+        {"role": "assistant", "tool_calls": [call("tide", arguments, "call00000")]},
+        {"role": "tool", "tool_call_id": "call00000", "content": "High"},
+    ]
+    with Reader(tmp_path, template.source) as reader:
+        prompt = reader.prompt(history, tools=TOOLS)
+    assert r'<|tool_call_start|>[tide(port="a\"b", days=[None], metric=True)]' in prompt
+    assert "<|im_start|>tool\n" in prompt and "<tool_response>" not in prompt
+
+
+@pytest.mark.parametrize(
+    ("name", "reply"),
+    [
+        ("muse", " to=self<|message|>Hm.<|eom|><|start|>assistant to=user<|message|>to=go"),
+        (
+            "inkling",
+            "<|message_model|><|content_thinking|>Hm.<|end_message|>"
+            "<|message_model|><|content_text|>to=go<|end_message|>",
+        ),
+    ],
+)
+def test_an_answer_is_told_from_a_message_to_a_tool(name, reply, tmp_path):
+    template = next((template for template in TEMPLATES if template.format == name), None)
+    if not template:
+        pytest.skip("the template lies beside BATON_CONVERTER")
+    with Reader(tmp_path, template.source) as reader:
+        for tools in ({}, {"tools": [*TOOLS, tool("s"), tool("use")]}):
+            heard = reader.hear(reply, **tools)
+            assert (heard.reasoning, heard.text, heard.calls) == ("Hm.", "to=go", [])
+        prompt = reader.prompt(user("Go"), reasoning_effort="low")
+    assert "strength: low." in prompt or "level: 0.2" in prompt

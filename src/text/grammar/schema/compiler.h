@@ -17,6 +17,7 @@ typedef struct {
 
     /* The root object may be a run of tagged members instead. */
     bool tagged, python;
+    bool literals; /* Their values are Python's, with strings in quotes. */
     term before_key, after_key, after_string_key, after_value, between;
     term tagged_text;
     json_object *tagged_schema; /* Where only this tells a string from JSON; otherwise NULL. */

@@ -90,10 +90,34 @@ term characters_term(compiler *c, const value_case *own, spelling style)
     return term_is_live(store, term_both(store, constant, allowed)) ? constant : TERM_NOTHING;
 }
 
+/* In either kind of quotes. Any text may be spelt as Python has it, even with raw line breaks,
+ * which templates write; a string with demands on it keeps JSON's escapes. */
+static term python_string_term(compiler *c, const value_case *own)
+{
+#define ESCAPE "\\\\['\"\\\\bfnrt]"
+    static const char any_single[] = "(?:[^'\\\\\\x00-\\x08\\x0b-\\x1f]|" ESCAPE ")*";
+    static const char any_double[] = "(?:[^\"\\\\\\x00-\\x08\\x0b-\\x1f]|" ESCAPE ")*";
+    term_store *store = c->store;
+    term in_double = characters_term(c, own, SPELLING_JSON), in_single;
+    if (in_double == term_repeat(store, c->any_json_character, 0, UNBOUNDED)) {
+        in_single = noted_regex_term(c, any_single, SPELLING_UTF8);
+        in_double = term_or(store, in_double, noted_regex_term(c, any_double, SPELLING_UTF8));
+    } else {
+        term plain = noted_regex_term(c, "[^']*", SPELLING_UTF8);
+        in_single = term_prune(store, term_both(store, in_double, plain));
+    }
+    term single = term_string(store, "'");
+    return term_or(store, term_sequence(store, single, in_single, single),
+                   term_sequence(store, c->style.quote, in_double, c->style.quote));
+}
+
 static term string_term(compiler *c, const value_case *own)
 {
     const notation *style = &c->style;
     bool tagged = own->role == ROLE_TAGGED_MEMBER;
+    if (style->literals && (tagged || own->role == ROLE_VALUE))
+        return term_then(c->store, tagged ? style->after_key : TERM_EMPTY,
+                         python_string_term(c, own));
     term raw = tagged ? style->tagged_text : style->raw_text;
     term characters = characters_term(c, own, raw ? SPELLING_UTF8 : SPELLING_JSON);
     if (tagged)
@@ -212,11 +236,13 @@ term scalars_term(compiler *c, const value_case *own)
         {TYPE_NULL, "null", "None"}, {TYPE_TRUE, "true", "True"}, {TYPE_FALSE, "false", "False"}};
     term_store *store = c->store;
     bool tagged = own->role == ROLE_TAGGED_MEMBER;
+    bool is_python =
+        c->style.literals ? tagged || own->role == ROLE_VALUE : tagged && c->style.python;
     size_t from = store->stack_count;
     for (size_t i = 0; i < COUNT_OF(words); i++) {
         if (own->types & words[i].type)
             term_push(store, term_string(store, words[i].json));
-        if (own->types & words[i].type && tagged && c->style.python)
+        if (own->types & words[i].type && is_python)
             term_push(store, term_string(store, words[i].python));
     }
     if (own->types & TYPE_NUMBER)

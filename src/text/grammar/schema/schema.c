@@ -91,8 +91,11 @@ static void notation_read(compiler *c, const token_index *index, json_object *so
     style->after_key = option_term(c, index, tags, "after_key", TERM_EMPTY);
     style->after_string_key = option_term(c, index, tags, "after_string_key", style->after_key);
     style->after_value = option_term(c, index, tags, "after_value", TERM_EMPTY);
-    style->tagged_schema = json_member(tags, "after_string_key") ? NULL : source;
     style->between = option_term(c, index, tags, "between", TERM_EMPTY);
+    style->literals = option_is_set(tags, "literals");
+    if (style->literals)
+        return;
+    style->tagged_schema = json_member(tags, "after_string_key") ? NULL : source;
     style->tagged_text = marked_raw_term(store, index, option_text(tags, "after_value"));
 }
 

@@ -11,8 +11,10 @@ from support.text.jinja_engines import jinja2_render
 
 TEMPLATES = all_templates()
 # Jinja2 cannot render a call with these.
-NO_CALLS = ("Kimi-K2", "ibm-granite")
+NO_CALLS = ("Kimi-K2", "ibm-granite-granite-3", "LFM2-8B", "LFM2.5-Instruct")
 NATIVE = [t for t in TEMPLATES if t.format != "generic" and not t.name.startswith(NO_CALLS)]
+# It puts a string between them as it is, where a model must escape it.
+SINGLE_QUOTES = "LFM2.5-8B-A1B"
 TEXT = {"type": "string"}
 NESTED = {
     "type": "object",
@@ -36,12 +38,18 @@ def renderable(template, calls):
     return [*calls, ("now", {})][:2] if "R1-Distill-Llama" in template.name else calls
 
 
+def escaped(value):
+    return re.sub(r"['\\]", r"\\\g<0>", value) if isinstance(value, str) else value
+
+
 def rendered_reply(template, calls, reasoning=None):
     """What follows the prompt, up to the token that ends the turn; None if it has no reasoning."""
     thinks = reasoning is not None
     reply = {"role": "assistant", "content": None if "-r1" in template.name.lower() else ""}
     if "R1-Distill-Llama" in template.name:
         calls = [(name, json.dumps(arguments, ensure_ascii=False)) for name, arguments in calls]
+    if template.name == SINGLE_QUOTES:
+        calls = [(name, {k: escaped(v) for k, v in members.items()}) for name, members in calls]
     reply["tool_calls"] = [call(*pair, f"call0000{at}") for at, pair in enumerate(calls)]
     reply |= {"reasoning_content": reasoning, "thinking": reasoning} if thinks else {}
     inputs = {"tools": TOOLS, "bos_token": "", "eos_token": ENDS[0], "enable_thinking": thinks}

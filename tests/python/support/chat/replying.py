@@ -7,7 +7,7 @@ import subprocess
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from support.models import tiny_models
+from support.models import converter, tiny_models
 from support.paths import BUILD
 from support.serving import user
 
@@ -18,7 +18,10 @@ CORPUS_FORMATS = {
     "Cohere2MoE": "command",
     "CohereForAI-c4ai-command-r7b": "command",
     "GLM": "glm",
+    "HuggingFaceTB-SmolLM3": "generic",
     "Kimi-K2": "kimi",
+    "LFM2": "lfm",
+    "LFM3": "qwen-xml",
     "Mistral-Small-3.2": "mistral-id",
     "NVIDIA-Nemotron-3": "qwen-xml",
     "NousResearch-Hermes": "hermes",
@@ -30,15 +33,34 @@ CORPUS_FORMATS = {
     "deepseek-ai-DeepSeek-V3.2": "deepseek-v3.2",
     "deepseek-ai-DeepSeek-V4": "deepseek-v4",
     "google-gemma-4": "gemma",
-    "ibm-granite": "granite",
+    "ibm-granite-granite-3": "granite",
+    "ibm-granite-granite-4": "hermes",
     "llama-cpp-deepseek-r1": "deepseek-r1",
     "meta-llama": "llama3",
     "mistralai-Ministral": "mistral",
     "mistralai-Mistral-Nemo": "mistral-list",
     "moonshotai-Kimi": "kimi",
+    "muse-glimmer": "muse",
+    "thinkingmachines": "inkling",
     "openai-gpt-oss": "harmony",
     "unsloth-mistral-Devstral": "mistral",
 }
+
+
+# Of llama.cpp's own, which lie beside its converter, those of families that the corpus lacks.
+NEWER = [
+    *("HuggingFaceTB-SmolLM3-3B", "LFM2.5-8B-A1B", "LFM3"),
+    *("deepseek-ai-DeepSeek-V4-Flash-0731", "ibm-granite-granite-4.0", "muse-glimmer"),
+    "thinkingmachines-Inkling-2-Small",
+]
+
+
+def published_paths():
+    paths = sorted(Path(CORPUS, "templates").glob("*.jinja")) if CORPUS else []
+    if converter.is_present():
+        folder = Path(converter.script()).parent / "models" / "templates"
+        paths += [folder / f"{name}.jinja" for name in NEWER]
+    return paths
 
 
 def chat_template(call, before="", between="", after="", prompt="", thinks=False):
@@ -92,6 +114,13 @@ OWN = {
         "<start_function_call>call:{{ name }}{{ spell(arguments) }}<end_function_call>"
     ),
     "llama3": chat_template('{"name": "{{ name }}", "parameters": {{ arguments | tojson }}}'),
+    "lfm": chat_template(
+        "{{ name }}({% for key, value in arguments.items() %}{{ '' if loop.first else ', ' }}"
+        "{{ key }}={{ value if value is boolean else value | tojson }}{% endfor %})",
+        before="<|tool_call_start|>[",
+        between=", ",
+        after="]<|tool_call_end|>",
+    ),
     "generic": tiny_models.TEMPLATE,
 }
 
@@ -105,7 +134,7 @@ class Template:
 
 def all_templates():
     found = [Template(f"own-{name}", source, name) for name, source in OWN.items()]
-    for path in sorted(Path(CORPUS, "templates").glob("*.jinja")) if CORPUS else []:
+    for path in published_paths():
         names = [name for start, name in CORPUS_FORMATS.items() if path.stem.startswith(start)]
         found.append(Template(path.stem, path.read_text(), names[0] if names else "generic"))
     return found
@@ -118,6 +147,7 @@ MARKER = re.compile(
 ENDS = [
     *("<|im_end|>", "<|eot_id|>", "<|call|>", "<|return|>", "<|tool_response>", "<turn|>", "<sep>"),
     *("<｜end▁of▁sentence｜>", "<seed:eos>", "<|END_OF_TURN_TOKEN|>", "<|observation|>"),
+    *("<|eot|>", "<|end_of_text|>", "<|content_model_end_sampling|>"),
 ]
 
 
