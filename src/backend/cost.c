@@ -26,6 +26,34 @@ void cost_add_ops(tower_cost *cost, op_list list)
     }
 }
 
+static bool list_uses(op_list list, const weight *matrices)
+{
+    for (const op *item = list.ops; item < list.ops + list.count; item++) {
+        weight_use uses[OP_MAX_WEIGHTS];
+        for (uint32_t i = 0, count = op_list_weights(item, uses); i < count; i++) {
+            if (uses[i].items == matrices)
+                return true;
+        }
+    }
+    return false;
+}
+
+tower_cost cost_of_repeats(const tower *model, uint32_t first, uint32_t number)
+{
+    const layer *own = &model->layers[number];
+    tower_cost cost = {0};
+    if (own->repeats == 0 || number < first + own->repeats)
+        return cost;
+    for (const op *item = own->ops.ops; item < own->ops.ops + own->ops.count; item++) {
+        weight_use uses[OP_MAX_WEIGHTS];
+        for (uint32_t i = 0, count = op_list_weights(item, uses); i < count; i++) {
+            if (uses[i].role == ROLE_MATRIX && list_uses((own - own->repeats)->ops, uses[i].items))
+                cost_add_matrices(&cost, uses[i]);
+        }
+    }
+    return cost;
+}
+
 tower_cost tower_measure(const tower *model)
 {
     tower_cost cost = {0};
@@ -33,6 +61,9 @@ tower_cost tower_measure(const tower *model)
     for (uint32_t i = 0; i < model->layer_count; i++) {
         cost_add_ops(&cost, model->layers[i].ops);
         cost_add_ops(&head, model->layers[i].guess_ops);
+        tower_cost repeated = cost_of_repeats(model, 0, i);
+        cost.weight_bytes -= repeated.weight_bytes;
+        cost.file_bytes -= repeated.file_bytes;
     }
     cost_add_ops(&head, model->head);
     cost.weight_bytes += head.weight_bytes;

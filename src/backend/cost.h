@@ -14,5 +14,7 @@ typedef struct {
 
 /* Adds the cost of one layer's ops, or the head's. */
 void cost_add_ops(tower_cost *cost, op_list list);
+/* What a layer of a loop need not load again, in a range of layers from `first` on. */
+tower_cost cost_of_repeats(const tower *model, uint32_t first, uint32_t number);
 /* The bytes are those of the layers and the head. The work is that of the layers alone. */
 tower_cost tower_measure(const tower *model);

@@ -104,6 +104,7 @@ struct backend {
     bool weights_in_place; /* It reads the matrices from their files, whether or not asked to. */
 
     /* `input` holds the stream for every row, or is NULL when the range starts at layer 0.
+     * Between layers, a row has the side streams behind the stream.
      * `output` gets the logits of each output row in order; or the stream for every row, when
      * the range stops short of the last layer; or the stream for each output row, when it stops
      * before the head. */

@@ -25,6 +25,14 @@ void tower_describe(const tower *model, buffer *out)
     ops_describe(model->head, out);
 }
 
+size_t tower_cut_width(const tower *model, uint32_t next_layer)
+{
+    size_t width = 0;
+    for (value_id value = 0; value < tower_cut_values(model, next_layer); value++)
+        width += model->value_widths[value];
+    return width;
+}
+
 static uint32_t group_of_kind(const tower *model, state_kind kind)
 {
     uint32_t group = 0;

@@ -33,6 +33,7 @@ typedef struct {
     uint32_t group; /* That of its keys and values. */
     bool may_end_stage;
     op_list guess_ops; /* What runs in a step of guesses, in place of `ops`. */
+    uint32_t repeats;  /* In a loop: how many layers before it is the one whose weights it runs. */
 } layer;
 
 /* How a sequence's tokens may be dealt into spans. */
@@ -58,6 +59,9 @@ typedef struct {
     /* With long RoPE, a sequence of more tokens than this is long: all its positions are turned
      * otherwise, so it has no state in common with a short one. 0 when none is. */
     uint32_t short_context;
+    /* So many values after the stream pass from layer to layer too, and so from stage to stage. The
+     * input ops write them all, and the head reads none. */
+    uint32_t side_streams;
 } tower;
 
 static inline bool length_is_long(uint32_t short_context, uint32_t length)
@@ -73,7 +77,7 @@ static inline digest scope_at_length(digest scope, uint32_t short_context, uint3
                                                  : scope;
 }
 
-/* The floats in one row of what passes between stages, and of what the head gives. */
+/* The floats in one row of what the head takes, and of what it gives. */
 static inline size_t tower_stream_width(const tower *model)
 {
     return model->value_widths[VALUE_STREAM];
@@ -82,6 +86,15 @@ static inline size_t tower_stream_width(const tower *model)
 static inline size_t tower_result_width(const tower *model)
 {
     return model->value_widths[model->result];
+}
+
+/* The floats in one row of what passes to this layer, or with `layer_count` to the head. */
+size_t tower_cut_width(const tower *model, uint32_t next_layer);
+
+/* They are the first values, side by side. */
+static inline uint32_t tower_cut_values(const tower *model, uint32_t next_layer)
+{
+    return 1 + (next_layer < model->layer_count ? model->side_streams : 0);
 }
 
 /* Whether a stage may end just before this layer. */

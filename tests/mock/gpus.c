@@ -181,8 +181,10 @@ static bool assess(const char *name, const backend_options *options, device_need
     if (most_pages > 0 && options->limits.pages > most_pages)
         return error_set(error, BATON_ERROR_UNSUPPORTED, "%s has no buffer so large", name);
     tower_cost cost = {0};
-    for (uint32_t i = options->first_layer; i < options->end_layer; i++)
+    for (uint32_t i = options->first_layer; i < options->end_layer; i++) {
         cost_add_ops(&cost, options->tower->layers[i].ops);
+        cost.file_bytes -= cost_of_repeats(options->tower, options->first_layer, i).file_bytes;
+    }
     if (backend_holds_head(options))
         cost_add_ops(&cost, options->tower->head);
     *needs = (device_needs){.weight_bytes = (uint64_t)cost.file_bytes, .work_bytes = WORK_BYTES};

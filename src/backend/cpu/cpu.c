@@ -71,10 +71,20 @@ static void run_ops(cpu_backend *self, op_list list)
     }
 }
 
-static void stream_read(workspace *space, const float *input, size_t width)
+static void streams_read(workspace *space, uint32_t count, const float *input)
 {
-    for (size_t row = 0; row < space->rows; row++)
-        memcpy(workspace_row(space, VALUE_STREAM, row), input + row * width, width * sizeof *input);
+    for (size_t row = 0; row < space->rows; row++) {
+        for (value_id value = 0; value < count; input += space->widths[value++])
+            memcpy(workspace_row(space, value, row), input, space->widths[value] * sizeof *input);
+    }
+}
+
+static void streams_write(const workspace *space, uint32_t count, float *output)
+{
+    for (size_t row = 0; row < space->rows; row++) {
+        for (value_id value = 0; value < count; output += space->widths[value++])
+            memcpy(output, workspace_row(space, value, row), space->widths[value] * sizeof *output);
+    }
 }
 
 static void head_finish(cpu_backend *self, float *output)
@@ -91,7 +101,7 @@ static bool run_head(backend *interface, uint32_t rows, const float *input, floa
     (void)error;
     cpu_backend *self = (cpu_backend *)interface;
     self->space.rows = rows;
-    stream_read(&self->space, input, tower_stream_width(self->options.tower));
+    streams_read(&self->space, 1, input);
     head_finish(self, output);
     return true;
 }
@@ -104,7 +114,6 @@ static bool run(backend *interface, const step *work, const float *input, float 
     const tower *model = self->options.tower;
     if (!step_check(work, model, self->options.limits, error))
         return false;
-    size_t width = model->value_widths[VALUE_STREAM];
     space->rows = work->count.rows;
     space->work = work;
     self->turns.rotation = NULL;
@@ -117,7 +126,7 @@ static bool run(backend *interface, const step *work, const float *input, float 
     if (self->options.first_layer == 0 && model->input.count > 0)
         run_ops(self, model->input);
     else
-        stream_read(space, input, width);
+        streams_read(space, tower_cut_values(model, self->options.first_layer), input);
     for (space->layer = self->options.first_layer; space->layer < self->options.end_layer;
          space->layer++)
         run_ops(self, step_layer_ops(work, &model->layers[space->layer]));
@@ -127,9 +136,7 @@ static bool run(backend *interface, const step *work, const float *input, float 
         head_finish(self, output);
         return true;
     }
-    for (size_t row = 0; row < space->rows; row++)
-        memcpy(output + row * width, workspace_row(space, VALUE_STREAM, row),
-               width * sizeof *output);
+    streams_write(space, tower_cut_values(model, self->options.end_layer), output);
     return true;
 }
 

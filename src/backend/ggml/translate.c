@@ -2,7 +2,7 @@
 
 #include "backend/ggml/common/registry.h"
 
-#define END_TENSORS (8 + TOWER_MAX_VALUES)
+#define END_TENSORS (8 + 4 * TOWER_MAX_VALUES)
 
 #define DECLARE(kind, name) extern const op_translator name##_translator;
 #define LIST(kind, name) [kind] = &name##_translator,
@@ -74,6 +74,25 @@ static void write_stream(const batch *work, const graph_input *input, void *byte
     memcpy(bytes, work->input, ggml_nbytes(input->tensor));
 }
 
+static void streams_read(translation *self, uint32_t next_layer)
+{
+    const tower *model = self->work->options->tower;
+    node *all = input_of(self, (graph_input){.write = write_stream}, GGML_TYPE_F32,
+                         tower_cut_width(model, next_layer), self->work->row_count);
+    uint32_t count = tower_cut_values(model, next_layer);
+    for (size_t value = 0, first = 0; value < count; first += model->value_widths[value++])
+        self->values[value] =
+            count > 1 ? columns_slice(self, all, first, model->value_widths[value]) : all;
+}
+
+static node *streams_joined(translation *self)
+{
+    node *all = self->values[VALUE_STREAM];
+    for (value_id value = 1; value <= self->work->options->tower->side_streams; value++)
+        all = ggml_concat(self->context, all, self->values[value], 0);
+    return all;
+}
+
 static void write_output_rows(const batch *work, const graph_input *input, void *bytes)
 {
     (void)input;
@@ -126,9 +145,7 @@ static node *range_translate(translation *self)
     if (work->work && options->first_layer == 0 && model->input.count > 0)
         ops_translate(self, model->input);
     else
-        self->values[VALUE_STREAM] =
-            input_of(self, (graph_input){.write = write_stream}, GGML_TYPE_F32,
-                     tower_stream_width(model), work->row_count);
+        streams_read(self, work->work ? options->first_layer : model->layer_count);
     op_list tail = {NULL, 0};
     for (uint32_t i = options->first_layer; work->work && i < options->end_layer; i++) {
         op_list list = step_layer_ops(work->work, &model->layers[i]);
@@ -138,7 +155,7 @@ static node *range_translate(translation *self)
         ops_translate(self, list);
     }
     if (work->work && options->end_layer < model->layer_count)
-        return self->values[VALUE_STREAM];
+        return streams_joined(self);
     if (work->output_count == 0)
         return NULL;
     keep_output_rows(self);

@@ -53,6 +53,27 @@ static bool run_head(backend *interface, uint32_t rows, const float *input, floa
     return true;
 }
 
+static void streams_read(reference *self, uint32_t rows, const float *input)
+{
+    const tower *model = self->options.tower;
+    uint32_t count = tower_cut_values(model, self->options.first_layer);
+    for (uint32_t row = 0; row < rows; row++) {
+        for (value_id value = 0; value < count; input += model->value_widths[value++])
+            memcpy(value_row(self, value, row), input, model->value_widths[value] * sizeof *input);
+    }
+}
+
+static void streams_write(const reference *self, uint32_t rows, float *output)
+{
+    const tower *model = self->options.tower;
+    uint32_t count = tower_cut_values(model, self->options.end_layer);
+    for (uint32_t row = 0; row < rows; row++) {
+        for (value_id value = 0; value < count; output += model->value_widths[value++])
+            memcpy(output, value_row(self, value, row),
+                   model->value_widths[value] * sizeof *output);
+    }
+}
+
 static bool run(backend *interface, const step *work, const float *input, float *output,
                 baton_error *error)
 {
@@ -69,12 +90,12 @@ static bool run(backend *interface, const step *work, const float *input, float 
     if (self->options.first_layer == 0 && model->input.count > 0)
         run_ops(self, model->input, rows);
     else
-        memcpy(self->values[VALUE_STREAM], input, rows * row_bytes);
+        streams_read(self, rows, input);
     for (self->layer = self->options.first_layer; self->layer < self->options.end_layer;
          self->layer++)
         run_ops(self, step_layer_ops(work, &model->layers[self->layer]), rows);
     if (self->options.end_layer < model->layer_count) {
-        memcpy(output, self->values[VALUE_STREAM], rows * row_bytes);
+        streams_write(self, rows, output);
         return true;
     }
 

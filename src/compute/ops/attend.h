@@ -13,6 +13,13 @@ typedef enum {
     ATTEND_STORE,   /* Only stores. */
 } attend_mode;
 
+/* Added to a causal score: the head's shares times the table's column for the key's distance, or
+ * nothing beyond its last column. */
+typedef struct {
+    const weight *table; /* In a float type; NULL for none. */
+    value_id shares;     /* For each head, one for each row of the table. */
+} query_bias;
+
 /* Norms each head, turns queries and keys, stores keys and values in the layer's state, and
  * attends causally through what is stored. `query`, `key` and `value` are overwritten, and none is
  * the output. */
@@ -33,6 +40,9 @@ typedef struct {
     row_norm value_norm;
     float score_cap;     /* Scores go through ACTIVATION_SOFT_CAP with this limit; 0 for none. */
     const weight *sinks; /* For each head, the score of one more position whose value is zero. */
+    bool has_row_sinks;  /* Each row has its own instead, in this value. */
+    value_id row_sinks;
+    query_bias query_bias; /* Not with `bias`. */
     /* It has no keys or values of its own, and attends through those of `kv_layer`: an earlier
      * layer of the same stage, group and shape. */
     bool shares_kv;

@@ -18,6 +18,7 @@ static const op_field fields[] = {
     STACK_FIELD(down.matrices, count, chosen),
     POINTER_FIELD(ROLE_FLOATS, down.biases),
     ACTIVATION_FIELDS(activation),
+    NUMBER_FIELD(up_cap),
     NUMBER_FIELD(output),
     NUMBER_FIELD(accumulate),
 };

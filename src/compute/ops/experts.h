@@ -22,6 +22,7 @@ typedef struct {
     expert_stack up;
     expert_stack down;
     activation activation;
+    float up_cap; /* The up product goes through ACTIVATION_SOFT_CAP with this limit; 0 for none. */
     value_id output;
     bool accumulate;
 } experts_op;

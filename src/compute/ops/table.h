@@ -3,8 +3,10 @@
 #pragma once
 
 #include "compute/ops/attend.h"
+#include "compute/ops/attend_depth.h"
 #include "compute/ops/attend_whole.h"
 #include "compute/ops/carry.h"
+#include "compute/ops/clip.h"
 #include "compute/ops/collapse.h"
 #include "compute/ops/combine.h"
 #include "compute/ops/compress.h"
@@ -33,6 +35,8 @@
     ROW(OP_SELECT, select)               \
     ROW(OP_ATTEND, attend)               \
     ROW(OP_ATTEND_WHOLE, attend_whole)   \
+    ROW(OP_ATTEND_DEPTH, attend_depth)   \
+    ROW(OP_CLIP, clip)                   \
     ROW(OP_POOL, pool)                   \
     ROW(OP_ROUTE, route)                 \
     ROW(OP_EXPERTS, experts)             \

@@ -10,8 +10,8 @@
 /* Names an activation: one vector of floats for each row of a step. */
 typedef uint32_t value_id;
 
-/* The residual stream. It is the only value that a layer hands to the next, so it is all that
- * crosses from one stage to another. */
+/* The residual stream. With a tower's side streams, it is all that a layer hands to the next, and
+ * so all that crosses from one stage to another. */
 #define VALUE_STREAM 0
 
 typedef enum {

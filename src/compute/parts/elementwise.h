@@ -34,9 +34,16 @@ typedef enum {
     ACTIVATION_CLAMPED_SWISH,
     /* silu(min(x, limit)). What it gates is first clamped to within the limit of zero. */
     ACTIVATION_CLAMPED_SILU,
+    ACTIVATION_SITU, /* limit * tanh(x / limit) * sigmoid(x) */
 } activation_kind;
 
 typedef struct {
     activation_kind kind;
     float limit;
 } activation;
+
+/* A limit of 0 is none. */
+static inline activation soft_cap(float limit)
+{
+    return (activation){limit != 0 ? ACTIVATION_SOFT_CAP : ACTIVATION_NONE, limit};
+}

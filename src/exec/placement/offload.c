@@ -48,6 +48,23 @@ static double work_bytes(const offload_request *request, const offload_target *t
     return most;
 }
 
+/* Of the layers from `first` to `end`, in a stage from `start` on. A device has its own sizes, so
+ * what it holds already is taken off as a share. */
+static part_needs part_less_repeats(part_needs part, const tower *shape, uint32_t start,
+                                    uint32_t first, uint32_t end)
+{
+    tower_cost all = {0};
+    double repeated = 0;
+    for (uint32_t i = first; i < end; i++) {
+        cost_add_ops(&all, shape->layers[i].ops);
+        repeated += cost_of_repeats(shape, start, i).weight_bytes;
+    }
+    if (repeated > 0)
+        part.needs.weight_bytes =
+            (uint64_t)ceil((double)part.needs.weight_bytes * (1 - repeated / all.weight_bytes));
+    return part;
+}
+
 double offload_spare_bytes(const offload_request *request, step_limits pools)
 {
     double spare = 0;
@@ -55,9 +72,10 @@ double offload_spare_bytes(const offload_request *request, step_limits pools)
         spare += request->targets[i].memory_bytes - work_bytes(request, &request->targets[i]);
     uint32_t head = request->whole->tower->layer_count;
     for (uint32_t i = 0; request->target_count > 0 && i <= head; i++) {
-        const part_needs *part = &request->targets[0].parts[i];
-        if (!part->lack[0] && (i < request->most_layers || i == head))
-            spare -= part_bytes(part, pools);
+        part_needs part = part_less_repeats(request->targets[0].parts[i], request->whole->tower, 0,
+                                            i, MIN(i + 1, head));
+        if (!part.lack[0] && (i < request->most_layers || i == head))
+            spare -= part_bytes(&part, pools);
     }
     return spare;
 }
@@ -87,6 +105,20 @@ static bool continues(const filling *task, uint32_t owner)
     return task->layout->count > 0 && task->owners[task->layout->count - 1] == owner;
 }
 
+/* The layers from `first` to `end`, or the head, less the weights that their stage has already. */
+static part_needs part_for(const filling *task, uint32_t owner, uint32_t first, uint32_t end)
+{
+    const backend_options *whole = task->request->whole;
+    uint32_t number = first == end ? whole->tower->layer_count : end - 1;
+    part_needs part = owner == OFFLOAD_CPU ? cpu_part(whole, first, end)
+                                           : task->request->targets[owner].parts[number];
+    if (continues(task, owner)) {
+        uint32_t start = task->layout->stages[task->layout->count - 1].first_layer;
+        part = part_less_repeats(part, whole->tower, start, first, end);
+    }
+    return part;
+}
+
 static bool has_room(const filling *task, uint32_t owner, double bytes)
 {
     const offload_target *target = &task->request->targets[owner];
@@ -108,9 +140,7 @@ static void part_give(filling *task, uint32_t owner, uint32_t first, uint32_t en
         if (owner != OFFLOAD_CPU)
             task->stage_counts[owner]++;
     }
-    uint32_t number = first == end ? whole->tower->layer_count : end - 1;
-    part_needs part = owner == OFFLOAD_CPU ? cpu_part(whole, first, end)
-                                           : task->request->targets[owner].parts[number];
+    part_needs part = part_for(task, owner, first, end);
     baton_stage *place = &layout->stages[layout->count - 1];
     place->end_layer = end;
     place->weight_bytes += part.needs.weight_bytes;
@@ -136,7 +166,8 @@ static uint32_t layers_choose(filling *task, uint32_t first, uint32_t end, char 
     }
     for (uint32_t owner = task->current; owner < request->target_count; owner++) {
         const offload_target *target = &request->targets[owner];
-        const part_needs *part = &target->parts[end - 1];
+        part_needs needs = part_for(task, owner, first, end);
+        const part_needs *part = &needs;
         if (part->lack[0]) {
             snprintf(reason, size, "%s", part->lack);
         } else if (request->whole->limits.pages > part->most_pages) {

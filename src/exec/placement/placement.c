@@ -27,7 +27,8 @@ typedef struct {
     placement *result;
     const backend_options *whole;
     uint32_t layer_count;
-    load *before; /* By layer, and one more: the sum of those before it. */
+    load *before;           /* By layer, and one more: the sum of those before it. */
+    double *repeated_bytes; /* By layer: of the weights that it shares with an earlier pass. */
     load head;
     double sampling;
     double shared;   /* The part of the head that the last stage has. */
@@ -64,6 +65,7 @@ static void costs_find(problem *task)
     for (uint32_t i = 0; i < shape->layer_count; i++) {
         load own = load_of(shape->layers[i].ops, shape->layers[i].guess_ops);
         load sum = task->before[i];
+        task->repeated_bytes[i] = cost_of_repeats(shape, 0, i).weight_bytes;
         task->before[i + 1] =
             (load){sum.work + own.work, sum.weight_bytes + own.weight_bytes,
                    sum.kv_bytes + layer_kv_bytes(task->whole, task->result->pools, i)};
@@ -79,10 +81,14 @@ static load stage_load(const problem *task, uint32_t stage, uint32_t first, uint
     double head = stage == 0                         ? 1 - task->shared
                   : stage + 1 == task->result->count ? task->shared
                                                      : 0;
+    double weight_bytes = to->weight_bytes - from->weight_bytes;
+    for (uint32_t i = first; i < end; i++) {
+        if (i >= first + task->whole->tower->layers[i].repeats)
+            weight_bytes -= task->repeated_bytes[i];
+    }
     double decoding = head * task->head.work + (stage == 0 ? task->sampling : 0);
     return (load){to->work - from->work + DECODED_SHARE * decoding,
-                  to->weight_bytes - from->weight_bytes + head * task->head.weight_bytes,
-                  to->kv_bytes - from->kv_bytes};
+                  weight_bytes + head * task->head.weight_bytes, to->kv_bytes - from->kv_bytes};
 }
 
 static double bytes_needed(const problem *task, load part, double kv_share)
@@ -286,11 +292,14 @@ bool placement_make(placement *self, const backend_options *whole, const char *r
                     .whole = whole,
                     .layer_count = whole->tower->layer_count,
                     .before = calloc(ends, sizeof *task.before),
+                    .repeated_bytes = calloc(ends, sizeof *task.repeated_bytes),
                     .best = calloc(self->count * ends, sizeof *task.best),
                     .first = calloc(self->count * ends, sizeof *task.first)};
-    bool ok = task.before && task.best && task.first ? problem_solve(&task, ranges, error)
-                                                     : error_no_memory(error);
+    bool ok = task.before && task.repeated_bytes && task.best && task.first
+                  ? problem_solve(&task, ranges, error)
+                  : error_no_memory(error);
     free(task.before);
+    free(task.repeated_bytes);
     free(task.best);
     free(task.first);
     return ok;

@@ -214,7 +214,7 @@ static bool layers_run(layer_range *self, const message *item, message **reply, 
     wire_step out;
     if (!step_read(self, item, &in, error))
         return false;
-    size_t width = tower_stream_width(self->options.tower);
+    size_t width = tower_cut_width(self->options.tower, self->options.first_layer);
     uint32_t outputs = step_outputs(in.work);
     uint64_t imported = moves_bytes(self, &in, true);
     bool has_layers = self->options.end_layer > self->options.first_layer;
@@ -226,7 +226,9 @@ static bool layers_run(layer_range *self, const message *item, message **reply, 
     size.import_bytes -= imported;
     size.export_bytes += moves_bytes(self, &in, false);
     uint32_t rows_out = is_last(self) ? outputs : has_layers ? in.work->count.rows : 0;
-    size.floats = is_alone(self) ? result_floats(self, &in) : rows_out * width;
+    size.floats = is_alone(self)
+                      ? result_floats(self, &in)
+                      : rows_out * tower_cut_width(self->options.tower, self->options.end_layer);
     message_kind kind = is_alone(self)  ? MESSAGE_RESULT
                         : is_last(self) ? MESSAGE_RETURN
                                         : MESSAGE_STEP;

@@ -115,7 +115,7 @@ static const tensor *find(builder *b, names name, const char *suffix, bool requi
     const char *prefix = b->files->is_gguf ? "" : b->folder_prefix;
     if (b->in_layer)
         snprintf(full, sizeof full, "%s%s.%u.%s%s", prefix, source_name(b->files, b->layer_prefix),
-                 b->model->tower.layer_count, stem, suffix);
+                 b->model->tower.layer_count - b->repeated_layers, stem, suffix);
     else
         snprintf(full, sizeof full, "%s%s%s", prefix, stem, suffix);
     const tensor *found = tensor_set_find(b->files->tensors, full);
@@ -466,4 +466,10 @@ void builder_end_layer(builder *b, state_group kv)
         ended.group = find_group(built, kv);
     b->layers[built->layer_count++] = ended;
     b->in_layer = false;
+}
+
+void builder_mark_repeat(builder *b, uint32_t distance)
+{
+    b->layers[b->model->tower.layer_count - 1].repeats = distance;
+    b->repeated_layers++;
 }

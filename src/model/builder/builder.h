@@ -26,7 +26,8 @@ typedef struct {
     names layer_prefix;
     const char *scratch_roles[TOWER_MAX_VALUES]; /* By value; NULL for one that is not scratch. */
     layer *layers;
-    bool in_layer; /* Tensor names are then those of layer `model->tower.layer_count`. */
+    bool in_layer;            /* Tensor names are then those of the files' next layer. */
+    uint32_t repeated_layers; /* Of the tower so far. They have no number in the files. */
     op ops[BUILDER_MAX_OPS];
     uint32_t op_count;
 } builder;
@@ -120,3 +121,5 @@ void builder_begin_layer(builder *b);
 /* `kv` says how long its keys and values last, if it has any; layers that agree share a group.
  * Recurrent state gets its group from the ops that declare it. */
 void builder_end_layer(builder *b, state_group kv);
+/* The layer that has just ended ran the weights of the one `distance` before it. */
+void builder_mark_repeat(builder *b, uint32_t distance);

@@ -38,7 +38,7 @@ void decoder_check_class(source *files)
                     class);
 }
 
-static void read_settings(decoder *d)
+void decoder_read_settings(decoder *d)
 {
     builder *b = d->builder;
     source *files = b->files;
@@ -92,7 +92,7 @@ static void find_language_model(decoder *d)
 bool decoder_open(decoder *d, builder *b, const decoder_style *style)
 {
     *d = (decoder){.builder = b, .style = *style, .final_norm = {"norm", "output_norm"}};
-    read_settings(d);
+    decoder_read_settings(d);
     find_language_model(d);
     builder_value(b, d->width);
     d->table = builder_token_matrix(b, TABLE, d->width);
@@ -413,10 +413,9 @@ void decoder_emit_head(decoder *d, float logit_cap)
         return;
     }
     built->result = builder_value(b, d->table->rows);
-    projection logits = {
-        .matrix = decoder_head_matrix(b, d->head_prefix, d->table),
-        .output = built->result,
-        .activation = {logit_cap != 0 ? ACTIVATION_SOFT_CAP : ACTIVATION_NONE, logit_cap}};
+    projection logits = {.matrix = decoder_head_matrix(b, d->head_prefix, d->table),
+                         .output = built->result,
+                         .activation = soft_cap(logit_cap)};
     project_op head = {.input = d->input,
                        .norm = decoder_norm(d, d->final_norm, d->width),
                        .part_count = 1,

@@ -19,7 +19,7 @@ typedef struct {
     bool gains_from_zero; /* A folder stores each norm's gain less one. */
     bool sinks;
     bool gated_attention; /* Sigmoids of one more product multiply what was attended. */
-    bool is_two_way; /* An encoder: a row sees both ways, and half of a window each way. */
+    bool is_two_way;      /* An encoder: a row sees both ways, and half of a window each way. */
     uint32_t window; /* The positions that a sliding layer attends. 0 means that none slides. */
     /* Unless the settings list each layer's type, those from this one on slide... */
     uint32_t first_sliding_layer;
@@ -62,6 +62,8 @@ bool decoder_open(decoder *d, builder *b, const decoder_style *style);
 void decoder_skip_mtp(decoder *d);
 /* All the rest of decoder_build, with this attention in every layer. */
 void decoder_emit_layers(decoder *d, attend_op attend);
+/* The settings alone, for a family whose tensors have other names. */
+void decoder_read_settings(decoder *d);
 /* Refuses a config whose class does something other than generate text. */
 void decoder_check_class(source *files);
 /* `scale` is as in embed_op. */

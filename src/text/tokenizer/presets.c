@@ -41,6 +41,7 @@ static const preset presets[] = {
     {"stablelm2 megrez", .patterns = {BY_WORD(SPLIT_DIGIT)}},
     {"tekken pixtral", {BY_CASE("", SPLIT_DIGIT)}, .whole_words = true, .add_bos = true},
     {"gpt-4o llama4", .patterns = {BY_CASE(CONTRACTION "?", THREE_DIGITS)}},
+    {"inkling2", {BY_CASE(CONTRACTION "?", THREE_DIGITS)}, .whole_words = true},
     {"gpt-2 phi-2 roberta-bpe", .patterns = {SPLIT_GPT2}},
     {"mpt olmo modern-bert", {SPLIT_GPT2}, .nfc = true},
     {"smollm starcoder refact command-r minerva-7b", .patterns = {SPLIT_DIGIT, SPLIT_GPT2}},

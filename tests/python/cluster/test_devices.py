@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support.models import tiny_models
+from support.models import family_models, tiny_models
 from support.paths import BUILD
 from support.serving import COMPLETE, Server, wait_for
 from support.staging import (
@@ -444,3 +444,13 @@ def test_saved_pages_are_restored_only_to_the_same_layout(model, expected, gpus,
         gpus.have({})
         wait_for(lambda: layout(wait_for_state(server, "ready")["stages"]) == WHOLE)
         assert restored(server) and not restored(server, 1)
+
+
+def test_a_gpu_needs_room_for_looped_layers_only_once(gpus, tmp_path):
+    model = family_models.write_folder(tmp_path / "looped", "inkling")
+    flags = [*POOL, "--quant", "none"]
+    size = (model / "model.safetensors").stat().st_size
+    ample = gpus.have({}).plan(model, *flags)[0]
+    assert 0.8 * size < ample["weight_bytes"] < size
+    gpus.have(free(WORK + size + ample["kv_bytes"]))
+    assert layout(gpus.plan(model, *flags)) == [("A0", 0, 15)]

@@ -38,7 +38,7 @@ static void activations_are_accurate_everywhere(void **state)
         float size = i / 2 < COUNT_OF(extremes) ? extremes[i / 2] : (float)(i - 16) / 150;
         inputs[i] = i % 2 ? -size : size;
     }
-    for (activation_kind kind = ACTIVATION_SILU; kind <= ACTIVATION_CLAMPED_SILU; kind++) {
+    for (activation_kind kind = ACTIVATION_SILU; kind <= ACTIVATION_SITU; kind++) {
         float expected[WIDTH];
         float actual[WIDTH];
         activate("reference", (activation){kind, 3}, inputs, expected);

@@ -6,6 +6,7 @@
 
 #include "base/numeric.h"
 #include "support/convolving_tower.h"
+#include "support/depth_tower.h"
 #include "support/encoder_tower.h"
 #include "support/latent_tower.h"
 #include "support/mixture_tower.h"
@@ -16,6 +17,7 @@
 #define WHOLE_TOWERS OP_KIND_COUNT
 
 static const uint64_t pinned[] = {
+    [OP_ATTEND_DEPTH] = 0x815a763d1fa62834,  [OP_CLIP] = 0x2e6948d5e5e49bf7,
     [OP_EMBED] = 0x37388f79ac822c38,         [OP_PROJECT] = 0x1c54f823d3e9b58c,
     [OP_GATED] = 0x08d84e516cb00439,         [OP_COMBINE] = 0x963ef2fd506fae16,
     [OP_ATTEND] = 0x4e50ef48242e9e51,        [OP_ATTEND_WHOLE] = 0x20ef8219538a6dbb,
@@ -103,6 +105,10 @@ static value_id output_of(const op *item)
         return item->attend_whole.output;
     case OP_UNFOLD:
         return item->unfold.output;
+    case OP_ATTEND_DEPTH:
+        return item->attend_depth.queries[0].output;
+    case OP_CLIP:
+        return item->clip.value;
     case OP_POOL:
         return item->pool.value;
     case OP_ROUTE:
@@ -219,6 +225,15 @@ static void scan_hash(scene *self)
     op_hash(self, *model, model->layers[0].group, &model->layers[0].ops.ops[3]);
 }
 
+/* The whole tower has the biases and sinks of each query, and goes into the hash of its clips. */
+static void depth_hash(scene *self)
+{
+    tower_shape shape = {40, 32, 4, 2, 20, VOCABULARY, 70, false, FLOATS};
+    const tower *model = depth_tower(&self->memory, &(random_source){2}, shape);
+    kind_hash(self, model, OP_ATTEND_DEPTH);
+    tower_hash(self, model, LENGTH, &self->hashes[OP_CLIP]);
+}
+
 static void attention_hash(scene *self)
 {
     tower_shape shape = {24, 16, 2, 1, 40, VOCABULARY, 70, true, FLOATS};
@@ -266,6 +281,7 @@ static bool device_matches(const char *device)
     weight_types_hash(&self);
     activations_hash(&self);
     scan_hash(&self);
+    depth_hash(&self);
     attention_hash(&self);
     latents_hash(&self);
     sparse_hash(&self);

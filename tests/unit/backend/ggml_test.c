@@ -11,6 +11,7 @@
 #include "backend/module.h"
 #include "base/numeric.h"
 #include "support/convolving_tower.h"
+#include "support/depth_tower.h"
 #include "support/encoder_tower.h"
 #include "support/latent_tower.h"
 #include "support/mixture_tower.h"
@@ -179,7 +180,7 @@ static float *stage_run(scene *self, backend *stage, const step *work, uint32_t 
                         const float *input)
 {
     const tower *model = self->whole.tower;
-    size_t width = MAX(tower_stream_width(model), tower_result_width(model));
+    size_t width = MAX(tower_cut_width(model, 0), tower_result_width(model));
     float *output = take(self, (work ? work->count.rows : head_rows) * width, sizeof(float));
     baton_error error = {0};
     if (!(work ? stage->run(stage, work, input, output, &error)
@@ -495,6 +496,13 @@ static void check_many_states(scene *self)
                  FLOAT_TOLERANCE);
 }
 
+static void check_depth(scene *self)
+{
+    tower_shape shape = {32, 48, 4, 2, 32, 40, 21, FLOATS};
+    chunks_check(self, depth_tower(&self->memory, &self->random, shape), HEAD_APART,
+                 FLOAT_TOLERANCE);
+}
+
 static void check_convolutions(scene *self)
 {
     tower_shape shape = {32, 48, 4, 2, 32, 40, FLOATS};
@@ -682,6 +690,7 @@ static const test_case cases[] = {
     {"scan", check_scan, false},
     {"decays by key", check_decays_by_key, false},
     {"many states", check_many_states, false},
+    {"depth", check_depth, false},
     {"convolutions", check_convolutions, false},
     {"pooling", check_pooling, false},
     {"unfolding", check_unfolding, false},

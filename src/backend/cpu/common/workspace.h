@@ -101,6 +101,12 @@ static inline void add_floats(float *restrict to, const float *restrict from, si
         to[i] += from[i];
 }
 
+static inline void weigh_floats(float *restrict to, const float *restrict by, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        to[i] *= by[i];
+}
+
 /* A scale of 0 is none. */
 static inline void scale_floats(float *values, float scale, size_t count)
 {

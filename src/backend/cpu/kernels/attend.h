@@ -109,6 +109,27 @@ static void add_biases(const segment_job *job, uint32_t query, float *restrict s
         scores[at] += biases[reach];
 }
 
+/* The table runs the other way, from the nearest position. */
+static void add_query_biases(const segment_job *job, const segment_query *query,
+                             float *restrict scores)
+{
+    loaded_table table = job->bias_table;
+    ptrdiff_t last = (ptrdiff_t)query->end - 1;
+    ptrdiff_t nearest = -(last + query->distance);
+    ptrdiff_t count = MIN((ptrdiff_t)(query->end - query->first), table.columns - nearest);
+    float sums[SEGMENT_TOKENS];
+    for (ptrdiff_t at = 0; at < count; at += LANES) {
+        const float *column = table.values + nearest + at;
+        vfloat sum = {0};
+        for (size_t row = 0; row < table.rows; row++)
+            sum = vfloat_fma(vfloat_load(column + row * table.columns),
+                             vfloat_splat(query->shares[row]), sum);
+        vfloat_store(sums + at, sum);
+    }
+    for (ptrdiff_t at = 0; at < count; at++)
+        scores[last - at] += sums[at];
+}
+
 static void softmax(segment_state *state, uint32_t query)
 {
     float *weights = state->weights[query];
@@ -119,6 +140,8 @@ static void softmax(segment_state *state, uint32_t query)
                  end - first);
     if (state->job->queries[query].biases)
         add_biases(state->job, query, weights);
+    if (state->job->bias_table.values)
+        add_query_biases(state->job, &state->job->queries[query], weights);
     for (uint32_t at = first; at < state->job->queries[query].first; at++)
         weights[at] = -INFINITY;
     for (uint32_t at = state->job->queries[query].end; at < end; at++)

@@ -23,6 +23,22 @@ INLINE float mean_of(bool squares, const float *input, uint32_t count)
     return sum / (float)count;
 }
 
+static float dot_floats(const float *a, const float *b, size_t count)
+{
+    vfloat sums[SUM_VECTORS] = {0};
+    size_t whole = count / SUM_LANES * SUM_LANES;
+    for (size_t at = 0; at < whole; at += SUM_LANES) {
+        UNROLLED
+        for (size_t part = 0; part < SUM_VECTORS; part++)
+            sums[part] = vfloat_fma(vfloat_load(a + at + part * LANES),
+                                    vfloat_load(b + at + part * LANES), sums[part]);
+    }
+    float sum = lanes_sum(sums);
+    for (size_t at = whole; at < count; at++)
+        sum += a[at] * b[at];
+    return sum;
+}
+
 static void normalise(const loaded_norm *norm, const float *input, uint32_t count, float *output)
 {
     const float *gain = norm->gain;
@@ -91,6 +107,8 @@ INLINE vfloat vfloat_activate(activation function, vfloat x)
         return vfloat_damp(vfloat_splat(1), x);
     case ACTIVATION_SOFT_CAP:
         return function.limit * vfloat_tanh(x * (1 / function.limit));
+    case ACTIVATION_SITU:
+        return vfloat_damp(function.limit * vfloat_tanh(x * (1 / function.limit)), x);
     case ACTIVATION_CLAMPED_SWISH:
         x = vfloat_at_most(x, function.limit);
         return vfloat_damp(x, (float)CLAMPED_SWISH_SLOPE * x);

@@ -54,7 +54,15 @@ typedef struct {
     float *partial;
     const float *biases; /* As position_bias_of gives them. */
     int32_t distance;    /* From its own position to the segment's start. */
+    const float *shares; /* Of the job's `bias_table`, if it has one. */
 } segment_query;
+
+/* That of a query_bias, as floats. */
+typedef struct {
+    const float *values; /* Or NULL. */
+    uint32_t rows;
+    uint32_t columns;
+} loaded_table;
 
 /* Some queries against one KV head over one segment. */
 typedef struct {
@@ -69,6 +77,7 @@ typedef struct {
     bool fetches;
     const uint8_t *next_pages[SEGMENT_PAGES];
     uint32_t bias_reach;
+    loaded_table bias_table;
     uint32_t count;
     segment_query queries[SEGMENT_MAX_QUERIES];
 } segment_job;
@@ -137,6 +146,7 @@ typedef struct {
     /* values = function(values), and values *= function(gates): whole numbers of panel rows. */
     void (*activate)(activation function, float *values, size_t count);
     void (*gate)(activation function, const float *gates, float *values, size_t count);
+    float (*dot)(const float *a, const float *b, size_t count);
     void (*attend)(const segment_job *job);
     /* Adds a later partial result to an earlier one. */
     void (*merge)(float *earlier, const float *later, uint32_t padded_size);

@@ -40,6 +40,6 @@ TENSOR_TYPES(DEFINE_FLOAT_KERNELS, DEFINE_BLOCK_KERNELS, NO_ROW, NO_ROW, NO_ROW)
     {                                                                                              \
         .panel_rows = PANEL_ROWS,                                                                  \
         .products = {TENSOR_TYPES(FLOAT_ROW, BLOCK_ROW, SHARED_ROW, NO_ROW, NO_ROW)},              \
-        .normalise = normalise, .activate = activate, .gate = gate_values,                         \
+        .normalise = normalise, .activate = activate, .gate = gate_values, .dot = dot_floats,      \
         .attend = attend_segment, .merge = merge_partials, .delta = delta_scan, .scan = scan_head, \
     }

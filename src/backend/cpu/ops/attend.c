@@ -34,6 +34,7 @@ typedef struct {
     loaded_norm key_norm;
     loaded_norm value_norm;
     const float *sinks;
+    loaded_table bias_table;
     size_t partial_floats;
     prerequisite *stores; /* By KV head. */
     tile_list tiles;
@@ -226,7 +227,8 @@ static void attend_rows(const head_tile *task, uint32_t segment, uint32_t first,
                        .score_cap = attend->score_cap,
                        .values_apart = task->values,
                        .fetches = true,
-                       .bias_reach = attend->bias.reach};
+                       .bias_reach = attend->bias.reach,
+                       .bias_table = plan->bias_table};
     if (rows[first].gathers)
         segment_gather(&(gathering){plan->space, attend, rows[first].row,
                                     plan->state_offset + task->kv_head * plan->stored.bytes,
@@ -238,6 +240,7 @@ static void attend_rows(const head_tile *task, uint32_t segment, uint32_t first,
     partials += (size_t)first * plan->team_heads * plan->partial_floats;
     for (const tile_row *row = rows + first; row < rows + end; row++) {
         const float *queries = workspace_row(plan->space, attend->query, row->row);
+        const float *shares = workspace_row(plan->space, attend->query_bias.shares, row->row);
         for (size_t head = task->first_head; head < task->first_head + plan->team_heads; head++) {
             job.queries[job.count++] =
                 (segment_query){.values = queries + head * attend_query_stride(attend),
@@ -245,7 +248,8 @@ static void attend_rows(const head_tile *task, uint32_t segment, uint32_t first,
                                 .end = MIN(row->seen.end - start, SEGMENT_TOKENS),
                                 .partial = partials,
                                 .biases = position_bias_of(&attend->bias, head),
-                                .distance = (int32_t)start - (int32_t)(row->seen.end - 1)};
+                                .distance = (int32_t)start - (int32_t)(row->seen.end - 1),
+                                .shares = shares + head * plan->bias_table.rows};
             partials += plan->partial_floats;
             if (job.count < job_queries)
                 continue;
@@ -284,7 +288,9 @@ static void head_write(const attention_plan *plan, uint32_t row, size_t head,
     const attend_op *attend = plan->op;
     size_t size = attend->value_size;
     float *restrict output = workspace_row(plan->space, attend->output, row) + head * size;
-    float sink = plan->sinks ? exp_f32(plan->sinks[head] - total[PARTIAL_HIGHEST]) : 0;
+    const float *sinks =
+        attend->has_row_sinks ? workspace_row(plan->space, attend->row_sinks, row) : plan->sinks;
+    float sink = sinks ? exp_f32(sinks[head] - total[PARTIAL_HIGHEST]) : 0;
     float inverse = 1 / (total[PARTIAL_TOTAL] + sink);
     for (size_t i = 0; i < size; i++)
         output[i] = total[PARTIAL_VALUES + i] * inverse;
@@ -379,6 +385,13 @@ static scratch_size scratch(const workspace *space, const op *current, uint32_t 
                               2 * queries * partial_floats(attend->value_size) * sizeof(float)};
 }
 
+static loaded_table table_load(const workspace *space, const weight *table)
+{
+    return table ? (loaded_table){weight_set_vector(&space->weights, table), table->rows,
+                                  table->columns}
+                 : (loaded_table){0};
+}
+
 static attention_plan plan_start(const workspace *space, const op *current)
 {
     const attend_op *attend = &current->attend;
@@ -397,6 +410,7 @@ static attention_plan plan_start(const workspace *space, const op *current)
                             .key_norm = norm_load(space, attend->key_norm),
                             .value_norm = norm_load(space, attend->value_norm),
                             .sinks = weight_set_vector(&space->weights, attend->sinks),
+                            .bias_table = table_load(space, attend->query_bias.table),
                             .partial_floats = partial_floats(attend->value_size),
                             .stores = (prerequisite *)space->shared};
 }

@@ -31,12 +31,6 @@ typedef struct {
     size_t count;
 } strip_task;
 
-static void multiply_floats(float *restrict to, const float *restrict by, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        to[i] *= by[i];
-}
-
 static void add_products(float *restrict sums, const float *restrict inputs,
                          const float *restrict filters, size_t count)
 {
@@ -59,7 +53,7 @@ static void input_gather(const strip_task *task, recurrent_place place, float *i
     memcpy(input, strip_of(task, convolve->input, place.row), task->count * sizeof *input);
     memset(input + task->count, 0, (CONVOLVE_STRIP - task->count) * sizeof *input);
     if (convolve->gates_input)
-        multiply_floats(input, strip_of(task, convolve->input_gate, place.row), task->count);
+        weigh_floats(input, strip_of(task, convolve->input_gate, place.row), task->count);
     if (place.record)
         memcpy(place.record, input, sizeof(strip));
 }
@@ -98,7 +92,7 @@ static void output_write(const strip_task *task, uint32_t row, size_t newest)
         add_floats(sums, call->bias + task->first, count);
     call->space->kernels->activate(convolve->activation, sums, round_up(count, PANEL_MAX_ROWS));
     if (convolve->gates_output)
-        multiply_floats(sums, strip_of(task, convolve->output_gate, row), count);
+        weigh_floats(sums, strip_of(task, convolve->output_gate, row), count);
     scale_floats(sums, convolve->scale, count);
     if (convolve->accumulate)
         add_floats(strip_of(task, convolve->output, row), sums, count);

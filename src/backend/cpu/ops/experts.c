@@ -178,6 +178,7 @@ static void multiply_up(void *context, uint32_t task, uint32_t worker)
     size_t floats = width * group.count * part->tokens;
     float *sums = workspace_private(space, worker);
     product_multiply(space, &plan->up, plan->for_up, *part, group, worker, sums);
+    space->kernels->activate(soft_cap(plan->op->up_cap), sums, floats);
     product_multiply(space, &plan->gate, plan->for_gate, *part, group, worker, sums + floats);
     space->kernels->gate(plan->op->activation, sums + floats, sums, floats);
     for (size_t i = 0; i < group.count; i++) {

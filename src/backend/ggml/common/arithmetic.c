@@ -37,6 +37,9 @@ node *activated(struct ggml_context *context, activation function, node *x)
     case ACTIVATION_SOFT_CAP:
         x = ggml_tanh(context, ggml_scale(context, x, 1 / function.limit));
         return ggml_scale(context, x, function.limit);
+    case ACTIVATION_SITU:
+        return ggml_mul(context, activated(context, soft_cap(function.limit), x),
+                        ggml_sigmoid(context, x));
     case ACTIVATION_CLAMPED_SWISH:
         x = ggml_scale(context, x, (float)CLAMPED_SWISH_SLOPE);
         x = ggml_clamp(context, x, -INFINITY, (float)CLAMPED_SWISH_SLOPE * function.limit);

@@ -54,6 +54,24 @@ static void write_biases(const void *subject, uint32_t heads, float *values)
         values[i] = bias->values[i % heads * distances + i / heads];
 }
 
+/* A row for each distance, as number_bias_rows counts them: from the first beyond the table. */
+static void write_bias_table(const void *subject, uint32_t distances, float *values)
+{
+    const weight *table = subject;
+    memset(values, 0, table->rows * sizeof *values);
+    for (size_t i = 0; i < (size_t)distances * table->rows; i++) {
+        uint8_t spare[sizeof(float)];
+        type_decode(table->type, weight_read(table, i % table->rows, i / table->rows, 1, spare),
+                    values + (distances - i / table->rows) * table->rows + i % table->rows, 1);
+    }
+}
+
+static void write_zeros(const void *subject, uint32_t count, float *values)
+{
+    (void)subject;
+    memset(values, 0, count * sizeof *values);
+}
+
 /* A page is `detail` pieces. The last page fills up the block's cells. */
 static void write_pieces(const batch *work, const graph_input *input, void *bytes)
 {
@@ -140,6 +158,22 @@ static node *slice_biases(translation *self, const attention *call, size_t first
     return ggml_cont(context, ggml_permute(context, found, 2, 0, 1, 3));
 }
 
+/* Each row's shares give it a table of its own to look up in. */
+static node *slice_query_biases(translation *self, const attention *call, size_t first,
+                                size_t count)
+{
+    struct ggml_context *context = self->context;
+    const weight *source = call->bias_table;
+    node *table = weights_constant(self->weights, write_bias_table, source, source->columns,
+                                   source->rows, (size_t)source->columns + 1);
+    node *shares =
+        heads_split(self, rows_slice(self, call->bias_shares, first, count), call->heads);
+    node *tables = with_float_sums(ggml_mul_mat(context, table, shares));
+    node *found = ggml_get_rows(context, ggml_cont(context, ggml_transpose(context, tables)),
+                                rows_slice(self, call->bias_rows, first, count));
+    return ggml_cont(context, ggml_permute(context, found, 2, 0, 1, 3));
+}
+
 /* Here the keys are [size, cells, heads], and the values [cells, size, heads]. */
 static node *attend_slice(translation *self, void *argument, uint32_t index)
 {
@@ -154,11 +188,19 @@ static node *attend_slice(translation *self, void *argument, uint32_t index)
         scores = ggml_tanh(context, ggml_scale(context, scores, scale / call->score_cap));
         scale = call->score_cap;
     }
-    if (call->bias_rows) {
+    if (call->bias_rows || call->row_sinks) {
         scores = ggml_scale(context, scores, scale);
-        scores = ggml_add(context, scores, slice_biases(self, call, first, count));
         scale = 1;
     }
+    if (call->bias_rows)
+        scores = ggml_add(
+            context, scores,
+            (call->bias_table ? slice_query_biases : slice_biases)(self, call, first, count));
+    if (call->row_sinks) /* The scores are measured from the row's sink, which makes that 0. */
+        scores = ggml_sub(
+            context, scores,
+            ggml_cont(context,
+                      by_head(self, rows_slice(self, call->row_sinks, first, count), call->heads)));
     node *mask = call->mask ? rows_slice(self, call->mask, first, count) : NULL;
     node *shares = ggml_soft_max_ext(context, scores, mask, scale, 0);
     ggml_soft_max_add_sinks(shares, call->sinks);
@@ -234,11 +276,18 @@ static node *attend_block(translation *self, void *argument, uint32_t index)
         entries_append(self, &call, index);
     else if (call.selection.chosen)
         call.mask = mask_narrowed(self, call.mask, call.selection, index);
-    if (call.bias->values) {
-        graph_input wanted = {write_bias_rows, .number = index, .detail = call.bias->reach};
+    if (call.bias_table)
+        call.bias_shares = rows_slice(self, call.bias_shares, block->first_row, block->rows);
+    if (call.row_sinks) {
+        call.row_sinks = rows_slice(self, call.row_sinks, block->first_row, block->rows);
+        call.sinks = weights_constant(self->weights, write_zeros, NULL, call.heads, call.heads, 1);
+    }
+    if (call.bias->values || call.bias_table) {
+        uint32_t reach = call.bias_table ? call.bias_table->columns : call.bias->reach;
+        graph_input wanted = {write_bias_rows, .number = index, .detail = reach};
         call.bias_rows = input_of(self, wanted, GGML_TYPE_I32, block->cells, block->rows);
     }
-    node *output = call.bias_rows ? NULL : attend_fused(self, &call);
+    node *output = call.bias_rows || call.row_sinks ? NULL : attend_fused(self, &call);
     return output ? output : attend_plainly(self, call);
 }
 

@@ -14,6 +14,9 @@ typedef struct {
     float scale;
     float score_cap;
     node *sinks;
+    node *row_sinks;
+    const weight *bias_table; /* These two are a query_bias. */
+    node *bias_shares;
     const position_bias *bias;
     selection selection;
     node *entries; /* Their pool, or NULL. */

@@ -158,6 +158,9 @@ static void translate(translation *self, const op *current)
         .scale = attend->scale,
         .score_cap = attend->score_cap,
         .sinks = weights_floats(self->weights, attend->sinks),
+        .row_sinks = attend->has_row_sinks ? self->values[attend->row_sinks] : NULL,
+        .bias_table = attend->query_bias.table,
+        .bias_shares = attend->query_bias.table ? self->values[attend->query_bias.shares] : NULL,
         .bias = &attend->bias,
         .selection = attend->selection,
         .entry_ratio = attend->entry_ratio};

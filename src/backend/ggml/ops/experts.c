@@ -35,6 +35,7 @@ static void translate(translation *self, const op *current)
         heads_split(self, normalised(self, experts->norm, self->values[experts->input]), 1);
     node *gate = stack_product(self, experts, experts->gate, input, ids);
     node *up = stack_product(self, experts, experts->up, input, ids);
+    up = activated(context, soft_cap(experts->up_cap), up);
     node *hidden = gate_applied(context, experts->activation, gate, up);
     node *each = stack_product(self, experts, experts->down, hidden, ids);
     each = ggml_mul(context, each, shares);

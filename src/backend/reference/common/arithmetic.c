@@ -46,6 +46,8 @@ double reference_activate(activation function, double x)
         return 1 / (1 + exp(-x));
     case ACTIVATION_SOFT_CAP:
         return function.limit * tanh(x / function.limit);
+    case ACTIVATION_SITU:
+        return function.limit * tanh(x / function.limit) / (1 + exp(-x));
     case ACTIVATION_CLAMPED_SWISH:
         x = x > function.limit ? function.limit : x;
         return x / (1 + exp(-CLAMPED_SWISH_SLOPE * x));
@@ -81,12 +83,13 @@ double reference_multiply(reference *self, matrix_choice by, const float *input,
 }
 
 void reference_multiply_gated(reference *self, matrix_choice gate, matrix_choice up,
-                              activation function, float *output)
+                              activation function, float up_cap, float *output)
 {
     for (uint32_t i = 0; i < gate.matrices->rows; i++) {
         double opening = reference_multiply(self, gate, self->normed, i);
+        double value = reference_multiply(self, up, self->normed, i);
         output[i] =
-            (float)apply_gate(function, opening, reference_multiply(self, up, self->normed, i));
+            (float)apply_gate(function, opening, reference_activate(soft_cap(up_cap), value));
     }
 }
 

@@ -25,9 +25,9 @@ typedef struct {
 
 /* One output of matrix * input + bias. */
 double reference_multiply(reference *self, matrix_choice by, const float *input, uint32_t output);
-/* output = function(gate * self->normed) . (up * self->normed) */
+/* output = function(gate * self->normed) . soft_cap(up * self->normed) */
 void reference_multiply_gated(reference *self, matrix_choice gate, matrix_choice up,
-                              activation function, float *output);
+                              activation function, float up_cap, float *output);
 
 /* A scale of 0 is none. */
 static inline double scaled(double value, float scale)

@@ -134,6 +134,18 @@ static const float *key_seen(reference *self, const op *current, uint32_t row, u
     return self->hidden;
 }
 
+static double bias_at(const reference *self, const attend_op *attend, uint32_t row, size_t head,
+                      uint32_t key)
+{
+    uint32_t position = self->rows[row].position;
+    const weight *table = attend->query_bias.table;
+    double sum = position_bias_at(&attend->bias, head, position, key);
+    for (size_t i = 0; table && position - key < table->columns && i < table->rows; i++)
+        sum += value_row(self, attend->query_bias.shares, row)[head * table->rows + i] *
+               self->scratch[i * table->columns + position - key];
+    return sum;
+}
+
 static void attend_head(reference *self, const op *current, uint32_t row, uint32_t head)
 {
     const attend_op *attend = &current->attend;
@@ -151,14 +163,16 @@ static void attend_head(reference *self, const op *current, uint32_t row, uint32
     for (uint32_t at = seen.first; at < end; at++)
         highest = fmax(highest,
                        score(attend, query, key_seen(self, current, row, kv_head, seen.end, at)) +
-                           position_bias_at(&attend->bias, head, place.position, at));
+                           bias_at(self, attend, row, head, at));
     if (attend->sinks)
         weight_decode(attend->sinks, 0, self->weights);
     double total = attend->sinks ? exp(self->weights[head] - highest) : 0;
+    if (attend->has_row_sinks)
+        total = exp(value_row(self, attend->row_sinks, row)[head] - highest);
     memset(self->sums, 0, size * sizeof *self->sums);
     for (uint32_t at = seen.first; at < end; at++) {
         const float *stored = key_seen(self, current, row, kv_head, seen.end, at);
-        double bias = position_bias_at(&attend->bias, head, place.position, at);
+        double bias = bias_at(self, attend, row, head, at);
         double share = exp(score(attend, query, stored) + bias - highest);
         total += share;
         const float *value = attend->is_latent ? stored : stored + attend->key_size;
@@ -175,11 +189,23 @@ static void attend_head(reference *self, const op *current, uint32_t row, uint32
     }
 }
 
+/* For the table of a query_bias. */
+static size_t scratch_floats(const tower *model, const op *current)
+{
+    (void)model;
+    const weight *table = current->attend.query_bias.table;
+    return table ? (size_t)table->rows * table->columns : 0;
+}
+
 static void run_row(reference *self, const op *current, uint32_t row)
 {
+    const weight *table = current->attend.query_bias.table;
+    for (size_t i = 0; table && i < table->rows; i++)
+        weight_decode(table, i, self->scratch + i * table->columns);
     for (uint32_t head = 0; current->attend.mode != ATTEND_STORE && head < current->attend.heads;
          head++)
         attend_head(self, current, row, head);
 }
 
-const reference_op reference_attend = {prepare_row, .run_row = run_row};
+const reference_op reference_attend = {prepare_row, .run_row = run_row,
+                                       .scratch_floats = scratch_floats};

@@ -15,7 +15,7 @@ static void run_row(reference *self, const op *current, uint32_t row)
         reference_multiply_gated(
             self, (matrix_choice){experts->gate.matrices, experts->gate.biases, expert},
             (matrix_choice){experts->up.matrices, experts->up.biases, expert}, experts->activation,
-            self->hidden);
+            experts->up_cap, self->hidden);
         matrix_choice down = {experts->down.matrices, experts->down.biases, expert};
         for (uint32_t i = 0; i < width; i++)
             self->sums[i] += shares[rank] * reference_multiply(self, down, self->hidden, i);
