@@ -226,8 +226,8 @@ typedef struct {
     uint32_t max_context; /* The most tokens that one request may hold. 0 sets no limit. */
 
     /* Images; see docs/images.md. */
-    const char *projector_path;    /* The mmproj file that goes with a GGUF model, or NULL. */
-    uint32_t image_max_tokens;     /* A larger image is shrunk to this many. 0 chooses. */
+    const char *projector_path; /* An mmproj file, or NULL for what the model's own files have. */
+    uint32_t image_max_tokens;  /* A larger image is shrunk to this many. 0 chooses. */
     uint32_t image_max_megapixels; /* A larger one is refused. */
 
     int64_t gpu_layers; /* The most layers that go to GPUs. -1 is as many as fit. */
@@ -320,6 +320,10 @@ typedef struct {
     baton_pooling pooling;   /* As in the options. */
     baton_sampler samplers[BATON_MAX_SAMPLERS]; /* Their order, if the model's files give one. */
     size_t sampler_count;
+    /* With `reads_images`: what a chat template writes for an image, and the one token of that text
+     * which the image's own replace. In some models that is `image_token`. */
+    const char *image_text;
+    baton_token image_marker;
 } baton_info;
 
 typedef struct {
@@ -557,7 +561,7 @@ typedef struct {
     bool low_detail; /* Shrink it to one tile, or to the area of 512 x 512 pixels. */
 } baton_image;
 
-/* The tokens to put where a chat template writes one `image_token`. It reads only the file's
+/* The tokens to put where a chat template writes one `image_marker`. It reads only the file's
  * header. Free `*tokens` with baton_free. */
 BATON_API baton_status baton_tokenize_image(const baton_engine *engine, const baton_image *image,
                                             baton_token **tokens, size_t *count,

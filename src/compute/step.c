@@ -117,7 +117,7 @@ static bool check_input(const step *work, const op *input, baton_error *error)
 /* A table in a layer has a row for every token that those of the input ops have. */
 static bool check_tokens(const step *work, const tower *model, baton_error *error)
 {
-    if (count_given(work) * tower_stream_width(model) != work->count.given_floats)
+    if (count_given(work) * tower_given_width(model) != work->count.given_floats)
         return refuse(error, "a token is outside the vocabulary, and its row is not given");
     if (work->count.places != 0 && work->count.places != work->count.rows)
         return refuse(error, "only some of its rows have places");
@@ -156,6 +156,15 @@ layer_op step_last_op_on_all_rows(const step *work, const tower *model, uint32_t
     return (layer_op){0};
 }
 
+/* Of one span's rows. */
+static void find_given_ends(step_row *rows, uint32_t count)
+{
+    for (uint32_t at = count, end = 0; at-- > 0;) {
+        end = !rows[at].given ? 0 : MAX(end, rows[at].position + 1);
+        rows[at].given_end = end;
+    }
+}
+
 uint32_t step_list_rows(const step *work, step_row *rows)
 {
     uint32_t outputs = 0;
@@ -176,6 +185,7 @@ uint32_t step_list_rows(const step *work, step_row *rows)
                                   .given = token < 0 ? given : NULL};
             given += token < 0 ? given_width : 0;
         }
+        find_given_ends(rows + at - span->rows, span->rows);
         outputs += span->outputs;
     }
     return outputs;

@@ -81,3 +81,15 @@ size_t tower_state_number(const tower *model, uint32_t layer_number, const op *i
     op_state state = op_state_of(item, model->value_widths);
     return state_number(state.is_shared ? state.owner : layer_number, item->state);
 }
+
+bool tower_joins_given_rows(const tower *model)
+{
+    for (uint32_t i = 0; i < model->layer_count; i++) {
+        op_list list = model->layers[i].ops;
+        for (const op *item = list.ops; item < list.ops + list.count; item++) {
+            if (item->kind == OP_ATTEND && item->attend.mode == ATTEND_GIVEN_TOGETHER)
+                return true;
+        }
+    }
+    return false;
+}

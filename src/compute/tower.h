@@ -62,6 +62,7 @@ typedef struct {
     /* So many values after the stream pass from layer to layer too, and so from stage to stage. The
      * input ops write them all, and the head reads none. */
     uint32_t side_streams;
+    uint32_t more_given_parts; /* A given row has these after its first; see embed_op. */
 } tower;
 
 static inline bool length_is_long(uint32_t short_context, uint32_t length)
@@ -81,6 +82,11 @@ static inline digest scope_at_length(digest scope, uint32_t short_context, uint3
 static inline size_t tower_stream_width(const tower *model)
 {
     return model->value_widths[VALUE_STREAM];
+}
+
+static inline size_t tower_given_width(const tower *model)
+{
+    return tower_stream_width(model) * (1 + model->more_given_parts);
 }
 
 static inline size_t tower_result_width(const tower *model)
@@ -109,6 +115,9 @@ static inline bool tower_guesses(const tower *model)
 {
     return model->layers[model->layer_count - 1].guess_ops.count > 0;
 }
+
+/* Whether a layer has ATTEND_GIVEN_TOGETHER, so that no span may end inside a run of given rows. */
+bool tower_joins_given_rows(const tower *model);
 
 /* Appends all that decides its results, apart from the bytes of its weights. */
 void tower_describe(const tower *model, buffer *out);

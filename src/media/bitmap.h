@@ -29,6 +29,7 @@ bool bitmap_decode(const image_file *file, bitmap *out, baton_error *error);
 bool bitmap_check(const image_file *file, baton_error *error);
 
 typedef enum {
+    FILTER_BILINEAR,
     FILTER_BICUBIC,
     FILTER_LANCZOS,
 } resize_filter;

@@ -17,7 +17,8 @@ static uint32_t cell_side(const image_rules *rules)
 
 uint32_t layout_most_rows(const image_rules *rules)
 {
-    uint32_t pixels = rules->kind == CUT_TILES ? rules->tile * rules->tile : rules->most_pixels;
+    bool has_tiles = rules->kind == CUT_TILES || rules->kind == CUT_SQUARE;
+    uint32_t pixels = has_tiles ? rules->tile * rules->tile : rules->most_pixels;
     return pixels / cell_side(rules) / cell_side(rules);
 }
 
@@ -79,6 +80,24 @@ static image_layout choose_whole(const image_rules *rules, const bitmap *picture
     return (image_layout){1, 1, 1, (uint32_t)across, (uint32_t)down};
 }
 
+static image_layout choose_square(const image_rules *rules, const bitmap *picture)
+{
+    (void)picture;
+    uint32_t cells = rules->tile / cell_side(rules);
+    return (image_layout){1, 1, 1, cells, cells};
+}
+
+/* A picture too thin for one cell gets one all the same, and is as long as is allowed. */
+static image_layout choose_fill(const image_rules *rules, const bitmap *picture)
+{
+    double side = cell_side(rules), width = picture->width, height = picture->height;
+    uint32_t most = layout_most_rows(rules);
+    double grow = sqrt(most * side * side / (height * width));
+    uint32_t across = (uint32_t)floor(grow * width / side);
+    uint32_t down = (uint32_t)floor(grow * height / side);
+    return (image_layout){1, 1, 1, MIN(MAX(across, 1), most), MIN(MAX(down, 1), most)};
+}
+
 bool layout_choose(const image_rules *rules, const bitmap *picture, image_layout *layout,
                    baton_error *error)
 {
@@ -88,7 +107,12 @@ bool layout_choose(const image_rules *rules, const bitmap *picture, image_layout
                              "the image is %u x %u pixels, and this model takes none with one side "
                              "over %d times the other",
                              width, height, MOST_ASPECT);
-    *layout = (rules->kind == CUT_TILES ? choose_tiles : choose_whole)(rules, picture);
+    static image_layout (*const choosers[])(const image_rules *,
+                                            const bitmap *) = {[CUT_TILES] = choose_tiles,
+                                                               [CUT_WHOLE] = choose_whole,
+                                                               [CUT_SQUARE] = choose_square,
+                                                               [CUT_FILL] = choose_fill};
+    *layout = choosers[rules->kind](rules, picture);
     return true;
 }
 
@@ -101,8 +125,9 @@ bool image_prepare(const image_rules *rules, const image_layout *layout, const b
     uint32_t height = layout->cells_down * cell_side(rules);
     *out = (prepared_image){{layout->tiles_across * width, layout->tiles_down * height, NULL},
                             {width, height, NULL}};
-    if (rules->kind == CUT_WHOLE)
-        return bitmap_resize(picture, FILTER_BICUBIC, &out->tiles, monitor, error);
+    if (rules->kind != CUT_TILES)
+        return bitmap_resize(picture, rules->kind == CUT_SQUARE ? FILTER_BILINEAR : FILTER_BICUBIC,
+                             &out->tiles, monitor, error);
     bitmap first = first_size(rules, picture);
     bool ok = bitmap_resize(picture, FILTER_LANCZOS, &first, monitor, error) &&
               bitmap_resize(&first, FILTER_LANCZOS, &out->tiles, monitor, error) &&
@@ -141,8 +166,11 @@ void image_read_patches(const image_rules *rules, const image_layout *layout,
             for (size_t at = 0; at < side * side; at++) {
                 size_t x = left + place.x * side + at % side, y = top + place.y * side + at / side;
                 float level = source->pixels[(y * source->width + x) * BITMAP_CHANNELS + channel];
-                *patches++ = (level / 255 - rules->means[channel]) / rules->deviations[channel];
+                size_t index = rules->channels_last ? at * BITMAP_CHANNELS + channel
+                                                    : channel * side * side + at;
+                patches[index] = (level / 255 - rules->means[channel]) / rules->deviations[channel];
             }
         }
+        patches += side * side * BITMAP_CHANNELS;
     }
 }

@@ -7,8 +7,10 @@
 #include "media/bitmap.h"
 
 typedef enum {
-    CUT_TILES, /* Square tiles and then, if they are several, the whole in one more. */
-    CUT_WHOLE, /* One piece, of about the picture's own shape and size. */
+    CUT_TILES,  /* Square tiles and then, if they are several, the whole in one more. */
+    CUT_WHOLE,  /* One piece, of about the picture's own shape and size. */
+    CUT_SQUARE, /* One tile, whatever the picture's shape. */
+    CUT_FILL,   /* One piece of about its shape, as large as `most_pixels` allows. */
 } cut_kind;
 
 /* It has no padding, so its bytes may be hashed. */
@@ -16,10 +18,11 @@ typedef struct {
     cut_kind kind;
     uint32_t patch; /* A side, in pixels. */
     uint32_t merge;
-    uint32_t tile; /* These two are for CUT_TILES... */
+    uint32_t tile; /* These two are for the kinds with tiles... */
     uint32_t longest_edge;
-    uint32_t least_pixels; /* ...and these for CUT_WHOLE. */
+    uint32_t least_pixels; /* ...and these for the others. */
     uint32_t most_pixels;
+    uint32_t channels_last; /* Not 0 if a patch goes by row, then column, then channel. */
     float means[BITMAP_CHANNELS];
     float deviations[BITMAP_CHANNELS];
 } image_rules;
@@ -63,6 +66,7 @@ typedef struct {
 /* Patches are numbered cell after cell, and by rows both among the cells and within each. */
 patch_place layout_patch_place(const image_rules *rules, const image_layout *layout,
                                uint32_t patch);
-/* Writes each of the piece's patches as normalised floats: by channel, then row, then column. */
+/* Writes each of the piece's patches as normalised floats: by channel, then row, then column,
+ * unless the rules say otherwise. */
 void image_read_patches(const image_rules *rules, const image_layout *layout,
                         const prepared_image *image, uint32_t piece, float *patches);

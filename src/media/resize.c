@@ -12,6 +12,11 @@ enum {
     FRACTION_BITS = 22
 };
 
+static double bilinear(double x)
+{
+    return MAX(1 - fabs(x), 0);
+}
+
 static double bicubic(double x)
 {
     x = fabs(x);
@@ -33,7 +38,9 @@ static double lanczos(double x)
 static const struct {
     double (*weigh)(double distance);
     double reach;
-} filters[] = {[FILTER_BICUBIC] = {bicubic, 2}, [FILTER_LANCZOS] = {lanczos, 3}};
+} filters[] = {[FILTER_BILINEAR] = {bilinear, 1},
+               [FILTER_BICUBIC] = {bicubic, 2},
+               [FILTER_LANCZOS] = {lanczos, 3}};
 
 /* What one position of the result is made of. */
 typedef struct {

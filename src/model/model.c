@@ -7,6 +7,7 @@
 #include "model/builder/embedder.h"
 #include "model/family_table.h"
 #include "model/generation.h"
+#include "model/source/ollama.h"
 #include "model/source/unread.h"
 
 #define CACHE_PREFIX "models--"
@@ -100,6 +101,8 @@ static bool describe(model *self, source *files, const model_options *options)
     if (!chosen || !source_load(files) || !builder_start(&b, files, self, options->quant))
         return false;
     b.mtp = options->mtp;
+    for (size_t i = 0; files->is_gguf && i < files->tensors->count; i++)
+        b.ignored[i] = ollama_is_companion(files->tensors->items[i].name);
     self->name = choose_name(files);
     self->family = chosen->name;
     self->format = files->is_gguf ? "gguf" : "safetensors";

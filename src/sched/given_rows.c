@@ -24,6 +24,20 @@ void given_demand(given_runs runs, uint32_t position)
         runs.items[i].source->wanted |= is_lacking(&runs.items[i], position);
 }
 
+uint32_t given_fit_span(given_runs runs, uint32_t position, uint32_t rows, bool may_grow)
+{
+    uint32_t end = position + rows;
+    for (uint32_t i = 0; rows > 0 && i < runs.count; i++) {
+        const given_run *run = &runs.items[i];
+        if (end <= run->position || end >= run->position + run->rows)
+            continue;
+        if (run->position > position)
+            return run->position - position;
+        return may_grow ? run->position + run->rows - position : 0;
+    }
+    return rows;
+}
+
 static position_range overlap(const given_run *run, const step_span *span)
 {
     uint32_t first = MAX(run->position, span->position);

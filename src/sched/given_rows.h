@@ -30,6 +30,9 @@ typedef struct {
 bool given_are_ready(given_runs runs, uint32_t position);
 /* Makes what is not there wanted. */
 void given_demand(given_runs runs, uint32_t position);
+/* For a span that may not end inside a run: its rows up to that run. If the span starts in the run,
+ * that is none, or with `may_grow` the rest of the run. */
+uint32_t given_fit_span(given_runs runs, uint32_t position, uint32_t rows, bool may_grow);
 /* How many of the span's rows are given. */
 uint32_t given_count_rows(given_runs runs, const step_span *span);
 /* Copies those rows, and returns where they end. */

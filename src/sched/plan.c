@@ -15,12 +15,18 @@ uint32_t scheduler_most_slots(const scheduler_options *options)
                : BATON_MAX_SLOTS;
 }
 
+/* The last prompt that a step takes may overrun the policy by a run that has to stay whole. */
+static uint32_t most_prompt_rows(const scheduler_options *options)
+{
+    return chunk_policy_largest(&options->chunks) + options->longest_joined_run;
+}
+
 /* A sequence holds a window and a span, and a page more at each end. */
 step_limits scheduler_pools(const scheduler_options *options, uint32_t slots)
 {
     const checkpoint_options *kept = &options->checkpoints;
     step_limits pools = {.pages = divide_up(options->budget, PAGE_TOKENS)};
-    uint64_t rows = chunk_policy_largest(&options->chunks) + 2 * options->step_outputs;
+    uint64_t rows = most_prompt_rows(options) + 2 * options->step_outputs;
     uint64_t held = kept->window_reach + divide_up(rows, PAGE_TOKENS) + 2;
     if (kept->window_reach > 0)
         pools.window_pages =
@@ -34,7 +40,7 @@ step_limits scheduler_pools(const scheduler_options *options, uint32_t slots)
 step_limits scheduler_limits(const scheduler_options *options)
 {
     step_limits limits = scheduler_pools(options, scheduler_most_slots(options));
-    limits.rows = chunk_policy_largest(&options->chunks) + options->step_outputs;
+    limits.rows = most_prompt_rows(options) + options->step_outputs;
     if (options->longest_whole > 0)
         limits.rows = MAX(limits.rows, MAX(options->longest_whole, ENCODER_STEP_ROWS));
     limits.outputs = options->step_outputs;
@@ -208,6 +214,14 @@ static bool given_await(scheduler *sched, const sequence *seq, uint32_t position
     return true;
 }
 
+static uint32_t runs_keep_whole(const scheduler *sched, const sequence *seq, uint32_t position,
+                                uint32_t rows, bool may_grow)
+{
+    return sched->options.longest_joined_run > 0
+               ? given_fit_span(seq->parent->spec.given, position, rows, may_grow)
+               : rows;
+}
+
 static uint32_t prompt_rows(const builder *build, const sequence *seq, uint32_t position)
 {
     if (given_await(build->sched, seq, position))
@@ -215,7 +229,8 @@ static uint32_t prompt_rows(const builder *build, const sequence *seq, uint32_t 
     uint32_t rows = chunk_policy_rows(&build->sched->options.chunks, &seq->chunks,
                                       &build->batch->load, position, seq->known - position);
     uint32_t without_output = seq->wanted > position ? seq->wanted - position : 0;
-    return MIN(rows, without_output + build->outputs_left);
+    rows = MIN(rows, without_output + build->outputs_left);
+    return runs_keep_whole(build->sched, seq, position, rows, true);
 }
 
 static void copies_add(builder *build, pool_kind pool, page_id from, page_id to)
@@ -256,6 +271,7 @@ static uint32_t prompt_resume(builder *build, sequence *seq)
     scheduler *sched = build->sched;
     uint32_t position = resume_position(sched, seq);
     uint32_t rows = resume_rows(sched, seq, position, prompt_rows(build, seq, position));
+    rows = runs_keep_whole(sched, seq, position, rows, false);
     if (rows == 0 || resume_should_wait(sched, seq, position))
         return 0;
     if (position > seq->computed) {

@@ -33,6 +33,8 @@ typedef struct {
     uint32_t longest_whole; /* The most that any job has as `whole`. */
     uint32_t short_context; /* As in the tower. */
     uint32_t given_width;   /* The floats in a given row. 0 if no job has any. */
+    /* If not 0, no span may end inside a run of given rows, and none is longer than this. */
+    uint32_t longest_joined_run;
 } scheduler_options;
 
 typedef struct {

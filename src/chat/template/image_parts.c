@@ -39,21 +39,49 @@ static bool add_part(json_object *parts, const char *text, size_t length, baton_
                        jinja_trust_spans(json_object_new_string_len(text, (int)length)), error));
 }
 
+/* Notes the image whose mark starts at `mark`, and moves `*text` past it. */
+static bool meet(chat_images *images, const char *mark, slice *text, baton_error *error)
+{
+    char *end;
+    size_t number = strtoul(mark + 1, &end, 10);
+    if (*end != IMAGE_MARK || number >= images->count || images->met == images->count)
+        return error_invalid(error, "messages", "'messages' holds text that is not UTF-8");
+    images->order[images->met++] = number;
+    *text = slice_from(*text, (size_t)(end + 1 - text->bytes));
+    return true;
+}
+
 static bool split(chat_images *images, slice text, json_object *parts, baton_error *error)
 {
     for (const char *mark; (mark = memchr(text.bytes, IMAGE_MARK, text.length));) {
-        char *end;
-        size_t before = (size_t)(mark - text.bytes), number = strtoul(mark + 1, &end, 10);
-        if (*end != IMAGE_MARK || number >= images->count || images->met == images->count)
-            return error_invalid(error, "messages", "'messages' holds text that is not UTF-8");
-        if ((before > 0 && !add_part(parts, text.bytes, before, error)) ||
+        slice before = {text.bytes, (size_t)(mark - text.bytes)};
+        if (!meet(images, mark, &text, error) ||
+            (before.length > 0 && !add_part(parts, before.bytes, before.length, error)) ||
             !add_part(parts, NULL, 0, error))
             return false;
-        images->order[images->met++] = number;
-        text = slice_from(text, (size_t)(end + 1 - text.bytes));
     }
     return (text.length == 0 && json_object_array_length(parts) > 0) ||
            add_part(parts, text.bytes, text.length, error);
+}
+
+/* Writes each image's text into the message, as the template would have. */
+static bool spell_images(chat_images *images, json_object *message, baton_error *error)
+{
+    json_object *content = json_member(message, "content");
+    slice text = {json_object_get_string(content), (size_t)json_object_get_string_len(content)};
+    if (!content || !memchr(text.bytes, IMAGE_MARK, text.length))
+        return true;
+    buffer spelt = {0};
+    bool ok = true;
+    for (const char *mark; ok && (mark = memchr(text.bytes, IMAGE_MARK, text.length));) {
+        buffer_append(&spelt, text.bytes, (size_t)(mark - text.bytes));
+        buffer_printf(&spelt, "\xFF%s\xFE", images->text);
+        ok = meet(images, mark, &text, error);
+    }
+    buffer_append(&spelt, text.bytes, text.length);
+    ok = ok && json_adopt(message, "content", jinja_trust_spans(json_string_of(&spelt)), error);
+    buffer_free(&spelt);
+    return ok;
 }
 
 static bool is_blind(const template_quirks *quirks, json_object *message)
@@ -99,6 +127,8 @@ bool chat_images_show(chat_images *images, json_object *messages, const template
     for (size_t i = 0; ok && i < json_object_array_length(messages); i++) {
         json_object *message = json_object_array_get_idx(messages, i);
         ok = images->count == 0 || !is_blind(quirks, message) || note_images(message, error);
+        ok = ok && (images->count == 0 || !quirks->images_as_text ||
+                    spell_images(images, message, error));
         json_object *content = json_object_get(json_member(message, "content"));
         slice text = {json_object_get_string(content), (size_t)json_object_get_string_len(content)};
         if (ok && content && (always || memchr(text.bytes, IMAGE_MARK, text.length))) {

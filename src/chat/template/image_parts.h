@@ -23,6 +23,7 @@ typedef struct {
     size_t offered; /* Those too that could not be read. */
     size_t *order;  /* As the template has met them. */
     size_t met;
+    const char *text; /* What stands for one where the template takes only text. */
 } chat_images;
 
 void chat_images_free(chat_images *images);

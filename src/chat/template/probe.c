@@ -292,6 +292,14 @@ static const char *find_least_text(probe *self)
     return NULL;
 }
 
+static bool shows_image(probe *self, const char *chat_without, const char *chat_with)
+{
+    size_t without = strlen(render(self, chat_without));
+    const char *with = render(self, chat_with);
+    return strlen(with) > without && !strstr(with, "'type': 'image'") &&
+           !strstr(with, "\"type\": \"image\"");
+}
+
 static void probe_images(probe *self, template_quirks *quirks)
 {
     static const char *const trials[][3] = {
@@ -301,12 +309,10 @@ static void probe_images(probe *self, template_quirks *quirks)
         {"tool", USER "," LONE_CALL "," SHOWING("tool','tool_call_id':'xCallId01", ""),
          USER "," LONE_CALL "," SHOWING("tool','tool_call_id':'xCallId01", IMAGE)},
     };
-    for (size_t i = 0; i < COUNT_OF(trials); i++) {
-        size_t without = strlen(render(self, trials[i][1]));
-        const char *with = render(self, trials[i][2]);
-        bool prints_part = strstr(with, "'type': 'image'") || strstr(with, "\"type\": \"image\"");
-        quirks->blind_roles[i] = strlen(with) <= without || prints_part ? trials[i][0] : NULL;
-    }
+    quirks->images_as_text = !shows_image(self, SHOWING("user", ""), SHOWING("user", IMAGE));
+    for (size_t i = 0; i < COUNT_OF(trials); i++)
+        quirks->blind_roles[i] =
+            shows_image(self, trials[i][1], trials[i][2]) ? NULL : trials[i][0];
 }
 
 /* Only in conversations that can reach it, given its other quirks. */

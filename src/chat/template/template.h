@@ -32,6 +32,7 @@ typedef struct {
     bool full_tools;            /* Each needs a description and parameters. */
     bool null_beside_calls;     /* Any other content displaces them, or becomes a turn. */
     bool only_parts;            /* It loses content that is a string, and not a list of parts. */
+    bool images_as_text;        /* It shows no image that is a part, even in a user's message. */
     const char *reasoning_key;  /* Its name for `reasoning_content`, or NULL. */
     const char *least_text;     /* What it takes for a message with no text; NULL is "". */
     const char *blind_roles[3]; /* It shows no image in their messages. Any may be NULL. */

@@ -11,6 +11,9 @@ typedef enum {
     ATTEND_DECODER, /* Causal, from the boundary. */
     ATTEND_CROSS,   /* Stores nothing, and sees all below the boundary. */
     ATTEND_STORE,   /* Only stores. */
+    /* Causal, but a given row also sees the rest of its run, as the rows of an image do. Its span
+     * reaches that far, though it may start anywhere. */
+    ATTEND_GIVEN_TOGETHER,
 } attend_mode;
 
 /* Added to a causal score: the head's shares times the table's column for the key's distance, or
@@ -134,9 +137,10 @@ static inline position_range attend_range(attend_mode mode, const state_group *g
 {
     if (mode == ATTEND_CROSS)
         return (position_range){0, place->span->boundary};
+    uint32_t end = MAX(place->position + 1, mode == ATTEND_GIVEN_TOGETHER ? place->given_end : 0);
     return (position_range){mode == ATTEND_DECODER ? place->span->boundary
                                                    : group_first_visible(group, place->position),
-                            place->position + 1};
+                            end};
 }
 
 static inline kv_shape attend_kv_shape(const attend_op *attend)

@@ -9,6 +9,12 @@ typedef enum {
     JOIN_MULTIPLY,
 } join_kind;
 
+typedef struct {
+    bool apply;
+    float least;
+    float most;
+} value_bounds;
+
 /* output = join(activation(norm(input)), operand) * scale, element by element. Any of the three
  * values may be the same one. */
 typedef struct {
@@ -22,4 +28,5 @@ typedef struct {
     /* If not 0, the input is this many equal parts, each normed by itself. The gain is as wide as
      * all of them, and there is no bias. */
     uint32_t norm_parts;
+    value_bounds bounds; /* Applied last. */
 } combine_op;

@@ -5,9 +5,22 @@
 #define OP_STRUCT embed_op
 
 static const op_field fields[] = {
-    POINTER_FIELD(ROLE_TABLE, table), NUMBER_FIELD(output), NUMBER_FIELD(index),
-    NUMBER_FIELD(first_row),          NUMBER_FIELD(scale),  NUMBER_FIELD(accumulate),
+    POINTER_FIELD(ROLE_TABLE, table), NUMBER_FIELD(output),      NUMBER_FIELD(index),
+    NUMBER_FIELD(first_row),          NUMBER_FIELD(scale),       NUMBER_FIELD(accumulate),
+    NUMBER_FIELD(given_part),         NUMBER_FIELD(given_scale),
 };
+
+float embed_find(const embed_op *embed, const step_row *place, size_t width, float *values)
+{
+    const float *given = embed_given(embed, place, width);
+    if (given)
+        memcpy(values, given, width * sizeof *values);
+    else if (embed->table)
+        weight_decode(embed->table, embed_table_row(embed, place), values);
+    else
+        memset(values, 0, width * sizeof *values);
+    return given ? embed->given_scale : embed->scale;
+}
 
 static const char *refuse_row(const void *item, const step_row *row)
 {

@@ -13,18 +13,30 @@ typedef enum {
 
 /* output = table[first_row + index] * scale */
 typedef struct {
-    const weight *table;
+    const weight *table; /* May be NULL, for zeros, in an op that adds a `given_part`. */
     value_id output;
     embed_index index;
     uint32_t first_row;
     float scale;     /* 0 for none. */
     bool accumulate; /* Add to the output. */
+    /* If not 0, a given row takes this part of itself, counting from 1, in place of a row of the
+     * table. The parts are as wide as the stream. */
+    uint32_t given_part;
+    float given_scale; /* For that, in place of `scale`. */
 } embed_op;
 
-/* What the op gives the row in place of a row of its table, or NULL. */
-static inline const float *embed_given(const embed_op *embed, const step_row *place)
+/* What the op takes for the row in place of a row of its table, or NULL. The op that looks tokens
+ * up for the stream takes a given row's first part without being told, and never adds it. */
+static inline const float *embed_given(const embed_op *embed, const step_row *place, size_t width)
 {
+    if (embed->given_part > 0 && place->given)
+        return place->given + (embed->given_part - 1) * width;
     return embed->output == VALUE_STREAM && embed->index == EMBED_TOKEN ? place->given : NULL;
+}
+
+static inline bool embed_adds(const embed_op *embed, const float *given)
+{
+    return embed->accumulate && (!given || embed->given_part > 0);
 }
 
 static inline size_t embed_table_row(const embed_op *embed, const step_row *place)
@@ -38,3 +50,6 @@ static inline size_t embed_table_row(const embed_op *embed, const step_row *plac
         index = place->position - place->span->boundary;
     return embed->first_row + index;
 }
+
+/* Writes the given part or the table's row, and returns the scale that is still to be applied. */
+float embed_find(const embed_op *embed, const step_row *place, size_t width, float *values);

@@ -35,10 +35,15 @@ static inline void turn_pairs(const float *restrict cosines, const float *restri
 void rope_apply(const rope *rotation, const float *cosines, const float *sines, float *head)
 {
     head += rotation->skipped;
-    if (rotation->pairing == ROPE_HALVES)
-        turn_pairs(cosines, sines, rotation->pairs, head, head + rotation->pairs, 1);
-    else
-        turn_pairs(cosines, sines, rotation->pairs, head, head + 1, 2);
+    size_t pairs = rotation->pairs, half = pairs / 2;
+    if (rotation->pairing == ROPE_HALVES) {
+        turn_pairs(cosines, sines, pairs, head, head + pairs, 1);
+    } else if (rotation->pairing == ROPE_NEIGHBOURS) {
+        turn_pairs(cosines, sines, pairs, head, head + 1, 2);
+    } else {
+        turn_pairs(cosines, sines, half, head, head + half, 1);
+        turn_pairs(cosines + half, sines + half, half, head + pairs, head + pairs + half, 1);
+    }
 }
 
 /* A pair that is taken in the other order turns the other way. */

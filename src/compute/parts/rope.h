@@ -6,6 +6,7 @@
 typedef enum {
     ROPE_HALVES,     /* Element i turns with element i + pairs. */
     ROPE_NEIGHBOURS, /* Element 2i turns with element 2i + 1. */
+    ROPE_QUARTERS,   /* As ROPE_HALVES, within each half. The pairs are even in number. */
 } rope_pairing;
 
 /* Every kind of RoPE scaling comes down to these numbers. */
@@ -29,5 +30,5 @@ void rope_turns(const rope *rotation, uint32_t position, float *cosines, float *
 void rope_turns_by_axis(const rope *rotation, const uint32_t positions[ROPE_AXES], float *cosines,
                         float *sines);
 void rope_apply(const rope *rotation, const float *cosines, const float *sines, float *head);
-/* By the opposite angles. */
+/* By the opposite angles. Not with ROPE_QUARTERS. */
 void rope_apply_back(const rope *rotation, const float *cosines, const float *sines, float *head);

@@ -78,4 +78,5 @@ typedef struct {
     baton_token token;
     step_place place;
     const float *given; /* Or NULL. */
+    uint32_t given_end; /* The position after its span's run of given rows that it is in, or 0. */
 } step_row;

@@ -9,8 +9,10 @@ struct image_encoder {
     const vision *source;
     const atomic_bool *abandon;
     backend *patches;
-    backend *body;
-    backend *merger;
+    /* For each tap, the layers up to it and its merger; and last, the rest of the body and the
+     * usual merger. */
+    backend *layers[VISION_MAX_TAPS + 1];
+    backend *mergers[VISION_MAX_TAPS + 1];
 };
 
 static bool is_wanted(const image_encoder *self, baton_error *error)
@@ -18,15 +20,24 @@ static bool is_wanted(const image_encoder *self, baton_error *error)
     return !*self->abandon || error_abandoned(error);
 }
 
-static backend *tower_open(const tower *part, uint32_t rows, const char *device, uint32_t threads,
-                           const atomic_bool *abandon, baton_error *error)
+typedef struct {
+    uint32_t first;
+    uint32_t end;
+} layer_range;
+
+static layer_range part_layers(const vision *source, uint32_t part)
 {
-    backend_options options = {.tower = part,
-                               .end_layer = part->layer_count,
-                               .head = part->layer_count > 0 ? HEAD_FOLLOWS : HEAD_APART,
-                               .limits = {.rows = rows, .outputs = rows, .pages = 1},
-                               .threads = threads,
-                               .abandon = abandon};
+    return (layer_range){part > 0 ? source->taps[part - 1].end_layer : 0,
+                         part < source->tap_count ? source->taps[part].end_layer
+                                                  : source->body.layer_count};
+}
+
+/* `options` has what all the backends share. */
+static backend *part_open(backend_options options, const tower *part, uint32_t rows,
+                          const char *device, baton_error *error)
+{
+    options.tower = part;
+    options.limits = (step_limits){.rows = rows, .outputs = rows, .pages = 1};
     return backend_open(device, &options, error);
 }
 
@@ -42,23 +53,39 @@ image_encoder *image_encoder_open(const vision *source, const char *device, uint
     uint32_t patches = cells * source->rules.merge * source->rules.merge;
     self->source = source;
     self->abandon = abandon;
-    if ((self->patches = tower_open(&source->patches, patches, device, threads, abandon, error)) &&
-        (self->body = tower_open(&source->body, patches, device, threads, abandon, error)) &&
-        (self->merger = tower_open(&source->merger, cells, device, threads, abandon, error)) &&
-        is_wanted(self, error))
+    backend_options head = {.head = HEAD_APART, .threads = threads, .abandon = abandon};
+    self->patches = part_open(head, &source->patches, patches, device, error);
+    bool ok = self->patches;
+    for (uint32_t part = 0; ok && part <= source->tap_count; part++) {
+        bool is_tap = part < source->tap_count;
+        backend_options range = head;
+        range.first_layer = part_layers(source, part).first;
+        range.end_layer = part_layers(source, part).end;
+        range.head = is_tap ? HEAD_ELSEWHERE : HEAD_APART;
+        const tower *merger = is_tap ? &source->taps[part].merger : &source->merger;
+        ok = (self->layers[part] = part_open(range, &source->body, patches, device, error)) &&
+             (self->mergers[part] = part_open(head, merger, cells, device, error));
+    }
+    if (ok && is_wanted(self, error))
         return self;
     image_encoder_close(self);
     return NULL;
+}
+
+static void part_close(backend *part)
+{
+    if (part)
+        part->close(part);
 }
 
 void image_encoder_close(image_encoder *self)
 {
     if (!self)
         return;
-    backend *const parts[] = {self->patches, self->body, self->merger};
-    for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        if (parts[i])
-            parts[i]->close(parts[i]);
+    part_close(self->patches);
+    for (size_t i = 0; i < COUNT_OF(self->layers); i++) {
+        part_close(self->layers[i]);
+        part_close(self->mergers[i]);
     }
     free(self);
 }
@@ -93,6 +120,38 @@ static void position_add(const vision *source, const image_layout *layout, patch
     }
 }
 
+/* `spare` has room for a row. */
+static void axes_add(const vision *source, patch_place place, float *spare, float *row)
+{
+    const uint32_t indexes[] = {place.x, place.y};
+    for (size_t axis = 0; axis < COUNT_OF(indexes); axis++) {
+        weight_decode(source->axis_positions[axis], indexes[axis], spare);
+        for (size_t i = 0; i < tower_stream_width(&source->body); i++)
+            row[i] += spare[i];
+    }
+}
+
+/* Each cell's patches become one row, at the start of `rows`. */
+static void cells_pool(const vision *source, size_t cells, float *rows)
+{
+    const cell_pooling *pooling = &source->pooling;
+    size_t width = tower_stream_width(&source->body);
+    size_t members = (size_t)source->rules.merge * source->rules.merge;
+    for (size_t cell = 0; cell < cells; cell++) {
+        float *sums =
+            memmove(rows + cell * width, rows + cell * members * width, width * sizeof *rows);
+        for (size_t member = 1; member < members; member++) {
+            for (size_t i = 0; i < width; i++)
+                sums[i] += rows[(cell * members + member) * width + i];
+        }
+        for (size_t i = 0; i < width; i++) {
+            sums[i] *= pooling->scale / (float)members;
+            if (pooling->gains)
+                sums[i] = (sums[i] - pooling->biases[i]) * pooling->gains[i];
+        }
+    }
+}
+
 /* One span, whose pages hold nothing. NULL when memory runs out. */
 static step *step_make(uint32_t rows)
 {
@@ -106,22 +165,56 @@ static step *step_make(uint32_t rows)
     return work;
 }
 
-/* `spare` holds the pixels at first. */
-static bool towers_run(image_encoder *self, const image_layout *layout, step *work, float *spare,
-                       float *stream, float *rows, baton_error *error)
+/* The buffers of one piece. */
+typedef struct {
+    const image_layout *layout;
+    step *work;
+    float *spare;  /* It holds the pixels at first. */
+    float *stream; /* Of the body. */
+    float *merged; /* What one merger gives. */
+    float *rows;
+} piece_run;
+
+static bool patches_embed(image_encoder *self, const piece_run *run, baton_error *error)
 {
     const vision *source = self->source;
-    if (!self->patches->run_head(self->patches, work->count.rows, spare, stream, error) ||
-        !is_wanted(self, error))
+    if (!self->patches->run_head(self->patches, run->work->count.rows, run->spare, run->stream,
+                                 error))
         return false;
-    for (uint32_t i = 0; i < work->count.rows; i++) {
-        patch_place place = layout_patch_place(&source->rules, layout, i);
-        step_places(work)[i] = (step_place){{0, place.y, place.x}};
-        position_add(source, layout, place, stream + i * tower_stream_width(&source->body));
+    for (uint32_t i = 0; i < run->work->count.rows; i++) {
+        patch_place place = layout_patch_place(&source->rules, run->layout, i);
+        float *row = run->stream + i * tower_stream_width(&source->body);
+        step_places(run->work)[i] = (step_place){{0, place.y, place.x}};
+        if (source->positions)
+            position_add(source, run->layout, place, row);
+        else
+            axes_add(source, place, run->spare, row);
     }
-    return self->body->run(self->body, work, stream, spare, error) &&
-           self->merger->run_head(self->merger, layout_piece_rows(layout), spare, rows, error) &&
-           is_wanted(self, error);
+    return is_wanted(self, error);
+}
+
+/* The usual merger gives the first part of each row, and the taps give the others. */
+static bool part_run(image_encoder *self, uint32_t part, const piece_run *run, baton_error *error)
+{
+    const vision *source = self->source;
+    backend *layers = self->layers[part], *merger = self->mergers[part];
+    uint32_t cells = layout_piece_rows(run->layout);
+    bool is_tap = part < source->tap_count;
+    layer_range range = part_layers(source, part);
+    if ((range.first < range.end &&
+         !layers->run(layers, run->work, run->stream, run->stream, error)) ||
+        (!is_tap &&
+         !layers->run_head(layers, run->work->count.rows, run->stream, run->spare, error)))
+        return false;
+    if (source->pooling.scale != 0)
+        cells_pool(source, cells, run->spare);
+    if (!merger->run_head(merger, cells, is_tap ? run->stream : run->spare, run->merged, error))
+        return false;
+    size_t width = tower_result_width(&source->merger);
+    for (size_t cell = 0; cell < cells; cell++)
+        memcpy(run->rows + cell * vision_row_floats(source) + (is_tap ? part + 1 : 0) * width,
+               run->merged + cell * width, width * sizeof(float));
+    return is_wanted(self, error);
 }
 
 float *image_encoder_run(image_encoder *self, const image_layout *layout,
@@ -130,19 +223,25 @@ float *image_encoder_run(image_encoder *self, const image_layout *layout,
     const vision *source = self->source;
     size_t cells = layout_piece_rows(layout), width = tower_stream_width(&source->body);
     size_t patches = cells * source->rules.merge * source->rules.merge;
-    step *work = step_make((uint32_t)patches);
-    float *spare =
-        calloc(patches * MAX(width, tower_stream_width(&source->patches)), sizeof(float));
-    float *stream = calloc(patches * width, sizeof(float));
-    float *rows = calloc(cells * tower_result_width(&source->merger), sizeof(float));
-    bool ok = (work && spare && stream && rows) || error_no_memory(error);
+    piece_run run = {
+        .layout = layout,
+        .work = step_make((uint32_t)patches),
+        .spare = calloc(patches * MAX(width, tower_stream_width(&source->patches)), sizeof(float)),
+        .stream = calloc(patches * width, sizeof(float)),
+        .merged = calloc(cells * tower_result_width(&source->merger), sizeof(float)),
+        .rows = calloc(cells * vision_row_floats(source), sizeof(float))};
+    bool ok =
+        (run.work && run.spare && run.stream && run.merged && run.rows) || error_no_memory(error);
     if (ok)
-        image_read_patches(&source->rules, layout, image, piece, spare);
-    ok = ok && towers_run(self, layout, work, spare, stream, rows, error);
-    free(work);
-    free(spare);
-    free(stream);
+        image_read_patches(&source->rules, layout, image, piece, run.spare);
+    ok = ok && patches_embed(self, &run, error);
+    for (uint32_t part = 0; ok && part <= source->tap_count; part++)
+        ok = part_run(self, part, &run, error);
+    free(run.work);
+    free(run.spare);
+    free(run.stream);
+    free(run.merged);
     if (!ok)
-        free(rows);
-    return ok ? rows : NULL;
+        free(run.rows);
+    return ok ? run.rows : NULL;
 }

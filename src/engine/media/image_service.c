@@ -191,7 +191,7 @@ cached_image *image_service_hold(image_service *self, const image_header *image,
         (!known && !image_check(&self->checker, &image->file, image->size, error)))
         return NULL;
     cached_image *item = cached_image_create(key, &image->file, &image->rules, image->layout,
-                                             tower_result_width(&self->config->vision->merger));
+                                             vision_row_floats(self->config->vision));
     state = state_lock(self->lock);
     item = item ? image_cache_hold(&self->cache, item) : NULL;
     state_unlock(state);

@@ -47,6 +47,9 @@ bool request_images_add(baton_request *request, image_service *service, const im
         return true;
     if (!files->items || files->count > spec->prompt_count)
         return refuse_prompt(error);
+    if (spec->scores_prompt && config->sizes.longest_joined_run > 0)
+        return error_invalid(error, "images",
+                             "this model gives no vector for each token of an image");
     given_prompt prompt;
     if (!given_prompt_open(&prompt, spec, config->info.image_token, files->count,
                            &request->job_memory) ||

@@ -32,6 +32,8 @@ static void step_sizes_choose(engine_config *config)
     rules->slots = options->slots ? options->slots : generates ? DEFAULT_SLOTS : EMBEDDER_SLOTS;
     rules->step_outputs = step_outputs_choose(rules->slots, tower_result_width(&source->tower),
                                               system_available_memory());
+    if (config->vision && tower_joins_given_rows(&source->tower))
+        rules->longest_joined_run = layout_most_rows(&config->vision->rules);
     /* Every row of an input is then an output, and all are in one step. */
     if (options->pooling == BATON_POOLING_NONE && source->tower.feed == FEED_WHOLE)
         rules->step_outputs = MAX(rules->step_outputs, source->trained_context);
@@ -77,13 +79,15 @@ static void sizes_fill(engine_config *config, tower_cost cost, double spare_byte
         .active_share = cost.row_bytes / cost.weight_bytes,
         .reads_images = config->vision != NULL,
         .image_token = config->vision ? config->vision->placeholder : -1,
+        .image_marker = config->vision ? config->vision->marker : -1,
+        .image_text = config->vision ? config->vision->text : NULL,
     };
     memcpy(config->info.samplers, source->order.steps, sizeof source->order.steps);
     config->info.sampler_count = source->order.count;
     if (options->max_context > 0)
         config->info.context = MIN(config->info.context, options->max_context);
     if (config->info.reads_images || source->speech)
-        rules->given_width = (uint32_t)tower_stream_width(&source->tower);
+        rules->given_width = (uint32_t)tower_given_width(&source->tower);
     rules->longest_whole = source->tower.feed == FEED_CHUNKS ? 0 : config->info.context;
     rules->short_context = source->tower.short_context;
     rules->chunks.position_work = ATTENTION_COST * cost.position_products / cost.row_products;

@@ -7,7 +7,6 @@
 
 #include "base/numeric.h"
 #include "base/os/file_map.h"
-#include "model/source/ollama.h"
 
 #define MAX_NAME_BYTES 128
 
@@ -41,8 +40,7 @@ bool builder_finish(builder *b)
     for (size_t i = 0; i < tensors->count; i++) {
         const weight *used = &b->weights[i];
         const char *name = tensors->items[i].name;
-        bool is_ignored = b->ignored[i] || (b->files->is_gguf && ollama_is_companion(name));
-        if (!used->name && !is_ignored && fnmatch(DERIVED_TENSORS, name, 0) != 0)
+        if (!used->name && !b->ignored[i] && fnmatch(DERIVED_TENSORS, name, 0) != 0)
             return source_fail(b->files, BATON_ERROR_UNSUPPORTED,
                                "the model has a tensor %s, which baton's %s does not use", name,
                                b->model->family);
@@ -314,6 +312,11 @@ const weight *builder_convolution(builder *b, names name, uint32_t rows, uint32_
         used->columns = channels * taps;
     }
     return used;
+}
+
+const tensor *builder_peek(builder *b, names name)
+{
+    return find(b, name, "", false);
 }
 
 static weight transpose(const builder *b, weight stored, uint32_t rows, uint32_t columns)

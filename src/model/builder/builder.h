@@ -66,6 +66,8 @@ bool builder_has_tensor(builder *b, names name);
 /* A convolution's kernels, as the matrix for what unfold_op gives. They are never quantised. */
 const weight *builder_convolution(builder *b, names name, uint32_t rows, uint32_t channels,
                                   uint32_t taps);
+/* For its shape, where no setting gives that. It does not count as used. NULL if it is absent. */
+const tensor *builder_peek(builder *b, names name);
 /* A matrix that is stored with a row for each input. */
 const weight *builder_transposed(builder *b, names name, uint32_t rows, uint32_t columns);
 /* A convolution's filters, stored with a row for each channel, as a row for each tap. The name is

@@ -160,6 +160,13 @@ static const weight *read_one_by_one(builder *b, const mixture_style *style, siz
     return stack;
 }
 
+static stack_layout layout_of(builder *b, const mixture_style *style, const char *name,
+                              uint32_t columns)
+{
+    const tensor *found = style->may_be_transposed ? builder_peek(b, NAMES(name, NULL)) : NULL;
+    return found && found->shape[0] != columns ? STACK_TRANSPOSED : STACK_PLAIN;
+}
+
 void mixture_read_experts(const decoder *d, const mixture_style *style, experts_op *experts)
 {
     builder *b = d->builder;
@@ -170,8 +177,9 @@ void mixture_read_experts(const decoder *d, const mixture_style *style, experts_
     snprintf(gate_up, sizeof gate_up, "%s.gate_up_proj", style->experts);
     snprintf(down, sizeof down, "%s.down_proj", style->experts);
     if (builder_has_tensor(b, NAMES(gate_up, FUSED_IN_GGUF))) {
-        const weight *both = builder_stack(b, NAMES(gate_up, FUSED_IN_GGUF), STACK_PLAIN, count,
-                                           2 * hidden, d->width);
+        const weight *both =
+            builder_stack(b, NAMES(gate_up, FUSED_IN_GGUF), layout_of(b, style, gate_up, d->width),
+                          count, 2 * hidden, d->width);
         experts->gate.matrices = builder_stack_rows(b, both, count, 0, hidden, 1);
         experts->up.matrices = builder_stack_rows(b, both, count, hidden, hidden, 1);
     } else if (b->files->is_gguf) {
@@ -186,7 +194,8 @@ void mixture_read_experts(const decoder *d, const mixture_style *style, experts_
         return;
     }
     experts->down.matrices =
-        builder_stack(b, NAMES(down, "ffn_down_exps.weight"), STACK_PLAIN, count, d->width, hidden);
+        builder_stack(b, NAMES(down, "ffn_down_exps.weight"), layout_of(b, style, down, hidden),
+                      count, d->width, hidden);
 }
 
 /* The settings give its width, or how many experts' worth it is. */

@@ -374,3 +374,30 @@ void rope_refuse_layer_types(source *files)
             files, BATON_ERROR_UNSUPPORTED,
             "rope_parameters differ by layer type, which baton does not run in this family");
 }
+
+/* Time, height and width take turns, and time also has the pairs beyond the others' sections. */
+const rope *rope_add_sections(builder *b, const rope *plain)
+{
+    source *files = b->files;
+    json_object *sections = source_setting(files, ROPE_SECTIONS);
+    rope *sectioned = source_need(files, arena_alloc(&files->memory, 1, sizeof *sectioned));
+    uint8_t *axes = source_need(files, arena_alloc(&files->memory, MAX_HEAD_SIZE / 2, 1));
+    if (!files->failed && plain->when_long)
+        source_fail(files, BATON_ERROR_UNSUPPORTED, "baton does not run long RoPE in this family");
+    if (files->failed)
+        return NULL;
+    for (uint8_t axis = 1; axis < ROPE_AXES; axis++) {
+        json_object *size = json_object_is_type(sections, json_type_array)
+                                ? json_object_array_get_idx(sections, axis)
+                                : NULL;
+        if (!number_in_range(size, (number_range){0, MAX_HEAD_SIZE, true}))
+            source_fail(files, BATON_ERROR_MODEL, "%s must list three numbers of pairs",
+                        source_name(files, ROPE_SECTIONS));
+        uint32_t end = files->failed ? 0 : ROPE_AXES * (uint32_t)json_object_get_int(size);
+        for (uint32_t pair = axis; pair < MIN(end, plain->pairs); pair += ROPE_AXES)
+            axes[pair] = axis;
+    }
+    *sectioned = *plain;
+    sectioned->axes = axes;
+    return sectioned;
+}

@@ -3,6 +3,8 @@
 
 #include "model/builder/builder.h"
 
+#define ROPE_SECTIONS NAMES("mrope_section", "rope.dimension_sections")
+
 /* `head_size` is even. Settings that turn only the start of a head are refused unless
  * `may_be_partial`. The model's trained context must be set first, and may be changed. */
 const rope *rope_build(builder *b, uint32_t head_size, rope_pairing pairing, bool may_be_partial);
@@ -12,3 +14,5 @@ const rope *rope_build_latent(builder *b, uint32_t size, rope_pairing pairing, d
 const rope *rope_build_sliding(builder *b, uint32_t head_size, rope_pairing pairing);
 /* For the other families. */
 void rope_refuse_layer_types(source *files);
+/* A copy whose pairs turn by a row's time, height or width, as ROPE_SECTIONS shares them out. */
+const rope *rope_add_sections(builder *b, const rope *plain);

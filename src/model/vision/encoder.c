@@ -7,16 +7,30 @@
 #include "base/numeric.h"
 
 #define ROPE_BASE 10000
-#define MAX_WIDTH 16384
+
+const encoder_style siglip_style = {
+    .layers = "encoder.layers",
+    .layer_count = "num_hidden_layers",
+    .head_count = "num_attention_heads",
+    .usual_heads = 16,
+    .patches = "embeddings.patch_embedding",
+    .frames = 1,
+    .positions = "embeddings.position_embedding",
+    .norms = {"layer_norm1", "layer_norm2"},
+    .mixed = "self_attn.out_proj",
+    .up = "mlp.fc1",
+    .down = "mlp.fc2",
+    .last_norm = "post_layernorm",
+};
 
 static void *allocate(builder *b, size_t count, size_t item_size)
 {
     return source_need(b->files, arena_alloc(&b->files->memory, count, item_size));
 }
 
-/* A whole tensor of any shape as floats, in the source's memory. */
-static float *read_floats(builder *b, names stem, const char *suffix, size_t count)
+float *encoder_read_floats(vision_builder *v, names stem, const char *suffix, size_t count)
 {
+    builder *b = &v->builder;
     char name[128];
     snprintf(name, sizeof name, "%s%s%s", b->files->is_gguf ? "" : b->folder_prefix,
              source_name(b->files, stem), suffix);
@@ -34,8 +48,28 @@ static float *read_floats(builder *b, names stem, const char *suffix, size_t cou
     return values;
 }
 
-value_id encoder_project(vision_builder *v, value_id input, names name, uint32_t width, bool biased,
-                         activation_kind kind)
+const weight *encoder_matrix_of(vision_builder *v, const float *values, uint32_t rows,
+                                uint32_t columns)
+{
+    weight *matrix = allocate(&v->builder, 1, sizeof *matrix);
+    if (matrix)
+        *matrix = (weight){.name = "decoded",
+                           .data = values,
+                           .type = TYPE_F32,
+                           .run_type = TYPE_F32,
+                           .rows = rows,
+                           .columns = columns};
+    return matrix;
+}
+
+void encoder_spell_rows(const image_layout *layout, const char *placeholder, buffer *out)
+{
+    for (uint32_t i = 0; i < layout_piece_rows(layout); i++)
+        buffer_append_string(out, placeholder);
+}
+
+value_id encoder_project(vision_builder *v, value_id input, row_norm norm, names name,
+                         uint32_t width, bool biased, activation_kind kind)
 {
     builder *b = &v->builder;
     projection part = {.matrix =
@@ -43,8 +77,9 @@ value_id encoder_project(vision_builder *v, value_id input, names name, uint32_t
                        .bias = builder_bias(b, name, width, biased),
                        .output = builder_value(b, width),
                        .activation = {.kind = kind}};
-    builder_emit(
-        b, (op){.kind = OP_PROJECT, .project = {.input = input, .part_count = 1, .parts = {part}}});
+    builder_emit(b,
+                 (op){.kind = OP_PROJECT,
+                      .project = {.input = input, .norm = norm, .part_count = 1, .parts = {part}}});
     return part.output;
 }
 
@@ -61,15 +96,16 @@ void encoder_take_tower(vision_builder *v, value_id result, tower *place)
 
 /* ---- Patches ---- */
 
-/* A still picture is every frame, so the frames' weights add up. A folder has the frames within
- * each channel, and an mmproj file has a tensor for each of two. */
+/* A still picture is every frame, so the frames' weights add up. An mmproj file has a tensor for
+ * each of two, and the other forms have the frames within each channel. */
 static const float *read_patch_weights(vision_builder *v, names name, size_t frames, size_t area)
 {
     builder *b = &v->builder;
     size_t count = (size_t)v->width * BITMAP_CHANNELS * area;
-    bool apart = b->files->is_gguf;
-    float *sums = read_floats(b, name, ".weight", apart ? count : count * frames);
-    const float *second = apart && frames > 1 ? read_floats(b, name, ".weight.1", count) : NULL;
+    bool apart = builder_has_tensor(b, NAMES(NULL, "v.patch_embd.weight.1"));
+    float *sums = encoder_read_floats(v, name, ".weight", apart ? count : count * frames);
+    const float *second =
+        apart && frames > 1 ? encoder_read_floats(v, name, ".weight.1", count) : NULL;
     for (size_t i = 0; !b->files->failed && frames > 1 && i < count; i++) {
         size_t at = i / area * frames * area + i % area;
         sums[i] = apart ? sums[i] + second[i] : sums[at] + sums[at + area];
@@ -82,29 +118,24 @@ static void build_patches(vision_builder *v, const encoder_style *style)
     builder *b = &v->builder;
     names name = NAMES(style->patches, "v.patch_embd");
     uint32_t area = v->target->rules.patch * v->target->rules.patch;
-    weight *matrix = allocate(b, 1, sizeof *matrix);
-    if (!matrix)
-        return;
-    *matrix = (weight){.name = "patches",
-                       .data = read_patch_weights(v, name, style->frames, area),
-                       .type = TYPE_F32,
-                       .run_type = TYPE_F32,
-                       .rows = v->width,
-                       .columns = BITMAP_CHANNELS * area};
-    builder_value(b, matrix->columns);
+    const weight *matrix = encoder_matrix_of(v, read_patch_weights(v, name, style->frames, area),
+                                             v->width, BITMAP_CHANNELS * area);
+    builder_value(b, BITMAP_CHANNELS * area);
     projection part = {matrix, builder_bias(b, name, v->width, true),
                        .output = builder_value(b, v->width)};
     builder_emit(b, (op){.kind = OP_PROJECT, .project = {.part_count = 1, .parts = {part}}});
     encoder_take_tower(v, part.output, &v->target->patches);
     size_t side = v->target->position_side;
-    v->target->positions = read_floats(b, NAMES(style->positions, "v.position_embd"), ".weight",
-                                       side * side * v->width);
+    v->target->positions = encoder_read_floats(v, NAMES(style->positions, "v.position_embd"),
+                                               ".weight", side * side * v->width);
 }
 
 /* ---- The body ---- */
 
-static const rope *make_rope(builder *b, uint32_t head_size)
+const rope *encoder_rope(vision_builder *v, uint32_t head_size, rope_pairing pairing, double base,
+                         uint8_t first_axis)
 {
+    builder *b = &v->builder;
     uint32_t pairs = head_size / 2, half = pairs / 2;
     rope *made = allocate(b, 1, sizeof *made);
     float *frequencies = allocate(b, pairs + 1, sizeof *frequencies);
@@ -114,17 +145,24 @@ static const rope *make_rope(builder *b, uint32_t head_size)
     if (b->files->failed)
         return NULL;
     for (uint32_t pair = 0; pair < pairs; pair++) {
-        frequencies[pair] = (float)pow_f64(ROPE_BASE, -(double)(pair % half) / half);
-        axes[pair] = pair < half ? 1 : 2;
+        frequencies[pair] = (float)pow_f64(base, -(double)(pair % half) / half);
+        axes[pair] = pair < half ? first_axis : AXIS_ROW + AXIS_COLUMN - first_axis;
     }
-    *made = (rope){ROPE_HALVES, pairs, frequencies, .magnitude = 1, .axes = axes};
+    *made = (rope){pairing, pairs, frequencies, .magnitude = 1, .axes = axes};
     return made;
+}
+
+row_norm encoder_layer_norm(vision_builder *v, names name, uint32_t size)
+{
+    return (row_norm){.kind = NORM_LAYER,
+                      .epsilon = v->epsilon,
+                      .gain = builder_vector(&v->builder, name, size),
+                      .bias = builder_bias(&v->builder, name, size, true)};
 }
 
 static row_norm read_norm(vision_builder *v, names name)
 {
-    return (row_norm){NORM_LAYER, v->epsilon, builder_vector(&v->builder, name, v->width),
-                      builder_bias(&v->builder, name, v->width, true)};
+    return encoder_layer_norm(v, name, v->width);
 }
 
 static projection read_projection(builder *b, names name, value_id input, value_id output)
@@ -151,10 +189,11 @@ static void emit_attention(vision_builder *v, const encoder_style *style, attend
         .part_count = 3,
         .parts = {{.output = attend.query}, {.output = attend.key}, {.output = attend.value}}};
     names fused = NAMES(style->fused, "attn_qkv");
-    if (style->fused)
+    bool is_fused = style->fused && (!b->files->is_gguf || builder_has(b, fused));
+    if (is_fused)
         builder_share_out(b, builder_matrix(b, fused, 3 * v->width, v->width),
                           builder_bias(b, fused, 3 * v->width, true), &project);
-    for (size_t i = 0; !style->fused && i < COUNT_OF(apart); i++)
+    for (size_t i = 0; !is_fused && i < COUNT_OF(apart); i++)
         project.parts[i] = read_projection(b, apart[i], VALUE_STREAM, project.parts[i].output);
     builder_emit(b, (op){.kind = OP_PROJECT, .project = project});
     builder_emit(b, (op){.kind = OP_ATTEND_WHOLE, .attend_whole = attend});
@@ -184,8 +223,9 @@ static void build_body(vision_builder *v, const encoder_style *style)
                                    files->is_gguf ? 0 : 12, 1, BUILDER_MAX_LAYERS);
     uint32_t heads = source_count(files, NAMES(style->head_count, "vision.attention.head_count"),
                                   style->usual_heads, 1, BUILDER_MAX_HEADS);
-    uint32_t hidden_width = source_count(
-        files, NAMES("intermediate_size", "vision.feed_forward_length"), 3072, 1, 4 * MAX_WIDTH);
+    uint32_t hidden_width =
+        source_count(files, NAMES("intermediate_size", "vision.feed_forward_length"), 3072, 1,
+                     4 * VISION_MAX_WIDTH);
     if (v->width % heads != 0 || v->width / heads > MAX_HEAD_SIZE)
         source_fail(files, BATON_ERROR_MODEL, "%u vision heads do not suit a width of %u", heads,
                     v->width);
@@ -201,7 +241,8 @@ static void build_body(vision_builder *v, const encoder_style *style)
     attend.value = builder_value(b, v->width);
     attend.output = builder_value(b, v->width);
     attend.scale = 1 / sqrtf((float)attend.key_size);
-    attend.rope = style->turns ? make_rope(b, attend.key_size) : NULL;
+    attend.rope =
+        style->turns ? encoder_rope(v, attend.key_size, ROPE_HALVES, ROPE_BASE, AXIS_ROW) : NULL;
     value_id hidden = builder_value(b, hidden_width);
     for (uint32_t i = 0; i < layers && !files->failed; i++) {
         builder_begin_layer(b);
@@ -220,8 +261,8 @@ void encoder_build(vision_builder *v, const encoder_style *style)
     builder *b = &v->builder;
     b->folder_prefix = style->prefix;
     b->layer_prefix = NAMES(style->layers, "v.blk");
-    v->width =
-        source_count(b->files, NAMES("hidden_size", "vision.embedding_length"), 1152, 1, MAX_WIDTH);
+    v->width = source_count(b->files, NAMES("hidden_size", "vision.embedding_length"), 1152, 1,
+                            VISION_MAX_WIDTH);
     v->epsilon = (float)source_number(
         b->files, NAMES("layer_norm_eps", "vision.attention.layer_norm_epsilon"), 1e-6, 1e-30, 1);
     build_patches(v, style);

@@ -7,22 +7,6 @@
 #define MOST_EDGE 4096
 #define MOST_TILES_ACROSS 6 /* The vocabulary names no more rows or columns. */
 
-static const encoder_style style = {
-    .prefix = "model.vision_model.",
-    .layers = "encoder.layers",
-    .layer_count = "num_hidden_layers",
-    .head_count = "num_attention_heads",
-    .usual_heads = 16,
-    .patches = "embeddings.patch_embedding",
-    .frames = 1,
-    .positions = "embeddings.position_embedding",
-    .norms = {"layer_norm1", "layer_norm2"},
-    .mixed = "self_attn.out_proj",
-    .up = "mlp.fc1",
-    .down = "mlp.fc2",
-    .last_norm = "post_layernorm",
-};
-
 static void read_rules(vision_builder *v)
 {
     source *files = v->builder.files;
@@ -56,18 +40,15 @@ static void build(vision_builder *v)
     read_rules(v);
     if (b->files->failed)
         return;
+    encoder_style style = siglip_style;
+    style.prefix = "model.vision_model.";
     encoder_build(v, &style);
     b->folder_prefix = "model.connector.";
     value_id cell = builder_value(b, v->width * v->target->rules.merge * v->target->rules.merge);
-    value_id rows = encoder_project(v, cell, NAMES("modality_projection.proj", "mm.model.fc"),
-                                    v->language_width, false, ACTIVATION_NONE);
+    value_id rows =
+        encoder_project(v, cell, (row_norm){0}, NAMES("modality_projection.proj", "mm.model.fc"),
+                        v->language_width, false, ACTIVATION_NONE);
     encoder_take_tower(v, rows, &v->target->merger);
-}
-
-static void spell_rows(const image_layout *layout, buffer *out)
-{
-    for (uint32_t i = 0; i < layout_piece_rows(layout); i++)
-        buffer_append_string(out, PLACEHOLDER);
 }
 
 static void spell(const image_layout *layout, buffer *out)
@@ -75,14 +56,25 @@ static void spell(const image_layout *layout, buffer *out)
     for (uint32_t row = 1; layout->pieces > 1 && row <= layout->tiles_down; row++) {
         for (uint32_t column = 1; column <= layout->tiles_across; column++) {
             buffer_printf(out, BORDER "<row_%u_col_%u>", row, column);
-            spell_rows(layout, out);
+            encoder_spell_rows(layout, PLACEHOLDER, out);
         }
         buffer_append_string(out, row < layout->tiles_down ? "\n" : "\n\n");
     }
     buffer_append_string(out, BORDER "<global-img>");
-    spell_rows(layout, out);
+    encoder_spell_rows(layout, PLACEHOLDER, out);
     buffer_append_string(out, BORDER);
 }
 
 const vision_kind smolvlm_vision = {
-    {"idefics3", "smolvlm"}, "idefics3", PLACEHOLDER, "llama", BORDER, .resample = 1, build, spell};
+    .model_types = {"idefics3", "smolvlm"},
+    .projector_type = "idefics3",
+    .architectures = "llama",
+    .telltale = BORDER,
+    .text = PLACEHOLDER,
+    .marker = PLACEHOLDER,
+    .placeholder = PLACEHOLDER,
+    .resample = 1,
+    .normalises = true,
+    .build = build,
+    .spell = spell,
+};

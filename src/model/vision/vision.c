@@ -1,4 +1,4 @@
-/* Finds a model's vision tower, in its folder or in an mmproj file, as a source of its own. */
+/* Finds a model's vision tower, in its own files or in an mmproj file, as a source of its own. */
 #include <fnmatch.h>
 #include <stdlib.h>
 
@@ -7,11 +7,13 @@
 #include "base/numeric.h"
 #include "format/safetensors.h"
 #include "model/vision/encoder.h"
+#include "model/vision/ollama.h"
 #include "model/vision/projector.h"
 
 #define MAX_PATCH 64
 
-static const vision_kind *const kinds[] = {&smolvlm_vision, &qwen35_vision};
+static const vision_kind *const kinds[] = {&smolvlm_vision, &qwen_vision, &gemma3_vision,
+                                           &gemma4_vision, &gemma4_unified_vision};
 
 typedef struct {
     vision vision; /* First, so that the two have one address. */
@@ -47,11 +49,15 @@ static void lift_processor(source *files, const char *name, const char *key)
 /* Replaces the language model's settings by the vision tower's and its processor's. */
 static bool folder_load(source *files)
 {
-    json_object *whole = files->settings, *merge = json_member(whole, "scale_factor");
+    static const char *const of_the_whole[] = {"scale_factor", "mm_tokens_per_image"};
+    json_object *whole = files->settings, *own = json_member(whole, "vision_config");
     files->settings = source_need(files, json_object_new_object());
     if (files->settings) {
-        source_set(files, "scale_factor", json_object_get(merge));
-        lift(files, json_member(whole, "vision_config"));
+        for (size_t i = 0; i < COUNT_OF(of_the_whole); i++)
+            source_set(files, of_the_whole[i],
+                       json_object_get(json_member(whole, of_the_whole[i])));
+        lift(files, own);
+        lift(files, json_member(own, "rope_parameters"));
         lift_processor(files, "preprocessor_config.json", NULL);
         lift_processor(files, "processor_config.json", "image_processor");
     }
@@ -75,20 +81,24 @@ static void read_channels(source *files, names key, double least, float *values)
 
 static void check_processing(source *files, const vision_kind *kind)
 {
-    static const char *const steps[] = {"do_resize", "do_rescale", "do_normalize"};
+    static const char *const steps[] = {"do_resize", "do_rescale"};
     for (size_t i = 0; i < COUNT_OF(steps); i++)
         source_expect(files, NAMES(steps[i], NULL), true, "images without that step");
+    source_expect(files, NAMES("do_normalize", NULL), kind->normalises, "that for this model");
     source_expect(files, NAMES("rescale_factor", NULL), 1 / 255.0, "another scale than 1/255");
     source_expect(files, NAMES("resample", NULL), kind->resample, "another filter for this model");
     source_expect(files, NAMES(NULL, "use_silu"), false, "SiLU in a vision tower");
 }
 
-static const vision_kind *kind_find(const source *files)
+/* By a config's model_type, an mmproj file's type, or a GGUF model's architecture. */
+static const vision_kind *kind_find(const source *files, bool is_projector)
 {
     for (size_t i = 0; files->architecture && i < COUNT_OF(kinds); i++) {
         for (size_t type = 0; type < COUNT_OF(kinds[i]->model_types); type++) {
-            if (strcmp(files->architecture, files->is_gguf ? kinds[i]->projector_type
-                                                           : kinds[i]->model_types[type]) == 0)
+            const char *pattern = is_projector     ? kinds[i]->projector_type
+                                  : files->is_gguf ? kinds[i]->architectures
+                                                   : kinds[i]->model_types[type];
+            if (pattern && fnmatch(pattern, files->architecture, 0) == 0)
                 return kinds[i];
         }
     }
@@ -109,25 +119,33 @@ static bool has_sectioned_rope(const tower *language)
     return false;
 }
 
+static baton_token find_token(source *files, const model *language, const char *spelling)
+{
+    baton_token token = tokenizer_find(language->tokenizer, spelling, strlen(spelling));
+    if ((uint32_t)token >= language->vocabulary_size)
+        source_fail(files, BATON_ERROR_MODEL, "needs the token %s, which %s does not have",
+                    spelling, language->name);
+    return token;
+}
+
 static bool describe(opened_vision *self, const vision_options *options, const model *language)
 {
     source *files = &self->files;
     vision *target = &self->vision;
-    const char *spelling = self->kind->placeholder;
     model draft = {.family = "vision tower"};
     vision_builder v = {.target = target,
                         .most_rows = options->most_rows,
+                        .language_parts = 1 + language->tower.more_given_parts,
                         .language_width = (uint32_t)tower_stream_width(&language->tower)};
     v.language_width = source_count(files, NAMES(NULL, "vision.projection_dim"), v.language_width,
                                     1, BUILDER_MAX_WIDTH);
-    target->placeholder = tokenizer_find(language->tokenizer, spelling, strlen(spelling));
     if (v.language_width != tower_stream_width(&language->tower) ||
         language->tower.feed == FEED_ENCODER_FIRST || language->purpose == BATON_PURPOSE_RERANK)
         return source_fail(files, BATON_ERROR_MODEL, "is the projector of another model than %s",
                            language->name);
-    if ((uint32_t)target->placeholder >= language->vocabulary_size)
-        return source_fail(files, BATON_ERROR_MODEL, "needs the token %s, which %s does not have",
-                           spelling, language->name);
+    target->text = self->kind->text;
+    target->marker = find_token(files, language, self->kind->marker);
+    target->placeholder = find_token(files, language, self->kind->placeholder);
     target->rules.patch =
         source_count(files, NAMES("patch_size", "vision.patch_size"), 16, 1, MAX_PATCH);
     read_channels(files, NAMES("image_mean", "vision.image_mean"), -1000, target->rules.means);
@@ -138,7 +156,8 @@ static bool describe(opened_vision *self, const vision_options *options, const m
         return false;
     self->kind->build(&v);
     target->files = files->tensors->files;
-    if (target->rows_form_grid != has_sectioned_rope(&language->tower))
+    if (target->rows_form_grid != has_sectioned_rope(&language->tower) ||
+        1 + target->tap_count != v.language_parts)
         source_fail(files, BATON_ERROR_MODEL, "is the projector of another family than %s",
                     language->family);
     return files->is_gguf ? builder_finish(&v.builder) : !files->failed;
@@ -150,26 +169,29 @@ static bool open_projector(opened_vision *self, const vision_options *options,
     source *files = &self->files;
     if (!projector_source_open(files, options->projector_path, error))
         return false;
-    self->kind = kind_find(files);
+    self->kind = kind_find(files, true);
     return self->kind ? describe(self, options, language)
                       : source_fail(files, BATON_ERROR_UNSUPPORTED,
                                     "its projector is \"%.80s\", and baton runs those of SmolVLM "
-                                    "(idefics3) and Qwen3.5 (qwen3vl_merger)",
+                                    "(idefics3), Qwen3-VL and Qwen3.5 (qwen3vl_merger), and Gemma "
+                                    "(gemma3, gemma4v, gemma4uv)",
                                     files->architecture);
 }
 
-static bool open_folder(opened_vision *self, const vision_options *options, const model *language)
+static bool open_own(opened_vision *self, const vision_options *options, const model *language)
 {
     source *files = &self->files;
     baton_error error = {0};
-    if (!source_open(files, options->model_path, &error) || files->is_gguf)
+    if (!source_open(files, options->model_path, &error))
         return false;
-    self->kind = kind_find(files);
-    if (!self->kind || !json_member(files->settings, "vision_config"))
+    self->kind = kind_find(files, false);
+    if (!self->kind || (!files->is_gguf && !json_member(files->settings, "vision_config")))
         return false;
-    if (folder_load(files) && describe(self, options, language))
+    if ((files->is_gguf ? ollama_keep_vision(files) : folder_load(files)) &&
+        describe(self, options, language))
         return true;
-    log_line(LOG_WARNING, "%s will read no images: %s", language->name, error.message);
+    if (error.status != BATON_OK)
+        log_line(LOG_WARNING, "%s will read no images: %s", language->name, error.message);
     return false;
 }
 
@@ -181,7 +203,7 @@ bool vision_open(const vision_options *options, const model *language, vision **
     if (!self)
         return error_no_memory(error);
     if (options->projector_path ? open_projector(self, options, language, error)
-                                : open_folder(self, options, language))
+                                : open_own(self, options, language))
         *opened = &self->vision;
     else
         vision_close(&self->vision);
@@ -230,6 +252,8 @@ digest vision_identify(const vision *self)
     buffer shape = {0};
     tower_describe(&self->body, &shape);
     tower_describe(&self->merger, &shape);
+    for (uint32_t i = 0; i < self->tap_count; i++)
+        buffer_printf(&shape, "tap %u", self->taps[i].end_layer);
     name = digest_extend(name, buffer_string(&shape), shape.length);
     buffer_free(&shape);
     /* A folder's weights are in the language model's files, which the disk cache hashes. */

@@ -102,7 +102,7 @@ def test_gguf_with_the_converters_projector_matches_transformers(tmp_path, kind)
     ("kind", "settings", "words"),
     [
         ("qwen35", {}, "needs the token <|image_pad|>"),
-        ("smolvlm", {"clip.projector_type": "gemma3"}, 'its projector is "gemma3"'),
+        ("smolvlm", {"clip.projector_type": "pixtral"}, 'its projector is "pixtral"'),
         ("smolvlm", {"clip.vision.projection_dim": 96}, "projector of another model"),
         ("smolvlm", {"clip.vision.patch_size": 5}, "do not suit its patches"),
         ("smolvlm", {"clip.vision.block_count": 3}, "no tensor v.blk.2"),

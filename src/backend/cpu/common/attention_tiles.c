@@ -80,8 +80,8 @@ tile_list tiles_list(const workspace *space, const attend_op *attend, uint32_t g
     /* Spans are joined only so far as to leave a task for every thread. */
     uint32_t most = tiles_most_rows(attend);
     uint32_t most_joined = (uint32_t)MIN(most, tasks / thread_pool_size(space->threads));
-    if (attend->mode != ATTEND_CAUSAL || state->kind != STATE_PAGED ||
-        space->work->count.spans == 1)
+    bool sees_from_start = attend->mode == ATTEND_CAUSAL || attend->mode == ATTEND_GIVEN_TOGETHER;
+    if (!sees_from_start || state->kind != STATE_PAGED || space->work->count.spans == 1)
         most_joined = 0;
     if (most_joined > 1)
         qsort(rows, count, sizeof *rows, compare_rows);

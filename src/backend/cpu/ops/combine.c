@@ -19,6 +19,14 @@ static inline void join_floats(join_kind join, float *restrict values, const flo
         values[i] *= operand[i * stride];
 }
 
+static void bound_floats(value_bounds bounds, float *restrict values, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        float raised = values[i] < bounds.least ? bounds.least : values[i];
+        values[i] = raised > bounds.most ? bounds.most : raised;
+    }
+}
+
 static void parts_normalise(const combine_call *call, const float *input, size_t width,
                             float *values)
 {
@@ -51,6 +59,8 @@ static void combine_row(const void *context, uint32_t row, uint32_t worker)
     for (size_t i = 0; combine->join != JOIN_NONE && parts < width && i < parts; i++)
         join_floats(combine->join, values + i * (width / parts), operand + i, 0, width / parts);
     scale_floats(values, combine->scale, width);
+    if (combine->bounds.apply)
+        bound_floats(combine->bounds, values, width);
     memcpy(workspace_row(space, combine->output, row), values, width * sizeof *values);
 }
 

@@ -16,15 +16,13 @@ static void embed_row(const void *context, uint32_t row, uint32_t worker)
     const embed_op *embed = call->op;
     size_t width = space->widths[embed->output];
     float *output = workspace_row(space, embed->output, row);
-    const float *given = embed_given(embed, &space->places[row]);
-    if (given) {
-        memcpy(output, given, width * sizeof *output);
+    const step_row *place = &space->places[row];
+    if (!embed->table && !place->given)
         return;
-    }
-    float *found = embed->accumulate ? workspace_private(space, worker) : output;
-    weight_decode(embed->table, embed_table_row(embed, &space->places[row]), found);
-    scale_floats(found, embed->scale, width);
-    if (embed->accumulate)
+    bool adds = embed_adds(embed, embed_given(embed, place, width));
+    float *found = adds ? workspace_private(space, worker) : output;
+    scale_floats(found, embed_find(embed, place, width, found), width);
+    if (adds)
         add_floats(output, found, width);
 }
 
@@ -36,7 +34,8 @@ static scratch_size scratch(const workspace *space, const op *current, uint32_t 
 
 static void run(const workspace *space, const op *current)
 {
-    rows_run(space, TASK_ROWS, embed_row, &(embed_call){space, &current->embed});
+    if (current->embed.table || space->work->count.given_floats > 0)
+        rows_run(space, TASK_ROWS, embed_row, &(embed_call){space, &current->embed});
 }
 
 const cpu_op cpu_embed = {scratch, run};

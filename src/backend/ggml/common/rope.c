@@ -69,6 +69,8 @@ node *turned(translation *self, const rope *rotation, node *heads)
 {
     if (!rotation || rotation->pairs == 0)
         return heads;
+    if (rotation->pairing == ROPE_QUARTERS)
+        self->refusal = "RoPE within each half of a head";
     if (!rotation->when_long)
         return rows_turned(self, rotation, ALL_ROWS, heads);
     heads = rows_turned(self, rotation, SHORT_ROWS, heads);

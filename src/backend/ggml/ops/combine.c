@@ -31,8 +31,12 @@ static void translate(translation *self, const op *current)
     x = activated(self->context, combine->activation, x);
     if (combine->join != JOIN_NONE)
         x = joined(self, combine->join, x, self->values[combine->operand]);
-    self->values[combine->output] =
-        combine->scale != 0 ? ggml_scale(self->context, x, combine->scale) : x;
+    if (combine->scale != 0)
+        x = ggml_scale(self->context, x, combine->scale);
+    if (combine->bounds.apply) /* On a copy, since it works in place. */
+        x = ggml_clamp(self->context, ggml_cont(self->context, x), combine->bounds.least,
+                       combine->bounds.most);
+    self->values[combine->output] = x;
 }
 
 const op_translator combine_translator = {.translate = translate};

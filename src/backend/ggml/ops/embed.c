@@ -4,16 +4,12 @@
 static void write_embedding(const batch *work, const graph_input *input, void *bytes)
 {
     const embed_op *embed = input->subject;
-    size_t width = embed->table->columns;
+    size_t width = work->options->tower->value_widths[embed->output];
     for (uint32_t i = 0; i < work->row_count; i++) {
         float *row = (float *)bytes + i * width;
-        const float *given = embed_given(embed, &work->rows[i]);
-        if (given)
-            memcpy(row, given, width * sizeof *row);
-        else
-            weight_decode(embed->table, embed_table_row(embed, &work->rows[i]), row);
-        for (size_t at = 0; !given && embed->scale != 0 && at < width; at++)
-            row[at] *= embed->scale;
+        float scale = embed_find(embed, &work->rows[i], width, row);
+        for (size_t at = 0; scale != 0 && at < width; at++)
+            row[at] *= scale;
     }
 }
 
@@ -24,7 +20,8 @@ static const embed_op *first_alike(const graph *made, const embed_op *embed)
         const embed_op *other = made->inputs[i].subject;
         if (made->inputs[i].write == write_embedding && other->table == embed->table &&
             other->index == embed->index && other->first_row == embed->first_row &&
-            other->scale == embed->scale && other->output == embed->output)
+            other->scale == embed->scale && other->output == embed->output &&
+            other->given_part == embed->given_part && other->given_scale == embed->given_scale)
             return other;
     }
     return embed;
@@ -34,11 +31,12 @@ static void translate(translation *self, const op *current)
 {
     const embed_op *embed = &current->embed;
     if (embed->accumulate && embed->output == VALUE_STREAM && embed->index == EMBED_TOKEN &&
-        self->work->work->count.given_floats > 0)
+        embed->given_part == 0 && self->work->work->count.given_floats > 0)
         self->refusal = "given rows where tokens are added to the stream";
     graph_input wanted = {write_embedding, .subject = first_alike(self->made, embed)};
     node *rows =
-        input_of(self, wanted, GGML_TYPE_F32, embed->table->columns, self->work->row_count);
+        input_of(self, wanted, GGML_TYPE_F32,
+                 self->work->options->tower->value_widths[embed->output], self->work->row_count);
     if (self->kept_rows)
         rows = ggml_get_rows(self->context, rows, self->kept_rows);
     value_write(self, embed->output, rows, embed->accumulate);

@@ -29,7 +29,10 @@ static void run_row(reference *self, const op *current, uint32_t row)
             double other = operand[i / (widths[combine->output] / widths[combine->operand])];
             value = combine->join == JOIN_ADD ? value + other : value * other;
         }
-        value_row(self, combine->output, row)[i] = (float)scaled(value, combine->scale);
+        value = scaled(value, combine->scale);
+        if (combine->bounds.apply)
+            value = MIN(MAX(value, combine->bounds.least), combine->bounds.most);
+        value_row(self, combine->output, row)[i] = (float)value;
     }
 }
 

@@ -147,6 +147,7 @@ static bool emit_gemma3(decoder *d, builder *b, bool is_two_way)
     if (!is_two_way && is_from_ollama(b->files))
         mend_ollama_settings(d);
     attend_op full = read_attention(d, 62);
+    full.mode = ATTEND_GIVEN_TOGETHER;
     attend_op sliding = full;
     sliding.rope = rope_build_sliding(b, full.key_size, ROPE_HALVES);
     emit_layers(d, full, sliding);

@@ -20,6 +20,7 @@ typedef struct {
     decoder blocks;
     value_id branch;
     uint32_t first_sharer;
+    bool joins_images; /* In its sliding layers, the rows of an image all see each other. */
     /* By whether a layer slides. */
     attend_op attention[2];
     uint32_t kv_layer[2];
@@ -131,6 +132,7 @@ static void emit_attention(gemma4 *self, uint32_t index)
     if (!self->attention[slides].heads)
         self->attention[slides] = read_attention(&self->blocks, index, slides);
     attend_op attend = self->attention[slides];
+    attend.mode = slides && self->joins_images ? ATTEND_GIVEN_TOGETHER : ATTEND_CAUSAL;
     if (index < self->first_sharer)
         self->kv_layer[slides] = index;
     else
@@ -221,14 +223,18 @@ static void read_own_embeddings(gemma4 *self)
 
 /* Each layer starts again from the token, so that nothing but the stream crosses between stages.
  * The model scales the token's row by sqrt(width) and its product by the inverse: both are left
- * out. */
+ * out, so only an image's row, which comes unscaled, needs the second. Its token is <pad>. */
 static value_id emit_own_embedding(const gemma4 *self, uint32_t index)
 {
     const decoder *d = &self->blocks;
     builder *b = d->builder;
     uint32_t width = self->own_width;
     value_id own = builder_scratch(b, "own", width);
-    builder_emit(b, (op){.kind = OP_EMBED, .embed = {.table = d->table, .output = self->branch}});
+    embed_op start = {.table = d->table,
+                      .output = self->branch,
+                      .given_part = 1,
+                      .given_scale = 1 / sqrtf((float)d->width)};
+    builder_emit(b, (op){.kind = OP_EMBED, .embed = start});
     projection part = {.matrix = builder_rows(b, self->own_matrix, index * width, width, 1),
                        .output = own};
     builder_emit(b, (op){.kind = OP_PROJECT,
@@ -300,6 +306,11 @@ static void build_gemma4(builder *b)
     names sharers = NAMES("num_kv_shared_layers", "attention.shared_kv_layers");
     self.first_sharer = d->layers - source_count(b->files, sharers, 0, 0, d->layers);
     read_own_embeddings(&self);
+    /* GGUF does not say, and it is so in the models whose layers have no embeddings of their own.
+     */
+    const char *reach = json_object_get_string(
+        source_setting(b->files, NAMES("use_bidirectional_attention", NULL)));
+    self.joins_images = b->files->is_gguf ? !self.own_width : reach && strcmp(reach, "vision") == 0;
     for (uint32_t i = 0; i < d->layers && !b->files->failed; i++) {
         builder_begin_layer(b);
         emit_layer(&self, i);
@@ -327,6 +338,7 @@ const family gemma4_unified_family = {
     .architecture = {"gemma4_unified", NULL},
     .other_model_types = {"gemma4_unified_text"},
     .config_defaults =
-        "{" GEMMA4_DEFAULTS ", \"sliding_window\": 1024, \"max_position_embeddings\": 262144}",
+        "{" GEMMA4_DEFAULTS ", \"sliding_window\": 1024, \"max_position_embeddings\": 262144,"
+        " \"use_bidirectional_attention\": \"vision\"}",
     .build = build_gemma4,
 };

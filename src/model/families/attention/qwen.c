@@ -1,10 +1,12 @@
 /* Qwen2 and 2.5, with biases on Q, K and V; and Qwen3, which norms query and key heads instead,
- * and may have experts or rerank. */
+ * and may have experts or rerank. Qwen3-VL turns its heads by a row's place in a picture, and its
+ * first layers each add more of an image's features. */
 #include <strings.h>
 
 #include "model/builder/embedder.h"
 #include "model/builder/mixture.h"
 #include "model/builder/reranker.h"
+#include "model/builder/rope.h"
 #include "model/families/family.h"
 
 /* Configs name a window even when they do not use it. In GGUF, only listed layers slide. */
@@ -67,6 +69,7 @@ static void build_qwen3(builder *b)
 static void emit_experts(decoder *d)
 {
     mixture_style style = usual_mixture;
+    style.may_be_transposed = true; /* In Qwen3-VL. */
     style.renormalise =
         source_flag(d->builder->files, NAMES("norm_topk_prob", "expert_weights_norm"), true);
     if (builder_has_tensor(d->builder, style.router))
@@ -81,6 +84,42 @@ static void build_qwen3_moe(builder *b)
     style.first_sliding_layer = b->files->is_gguf ? style.first_sliding_layer : 0;
     style.emit_mixture = emit_experts;
     decoder_build(b, &style);
+}
+
+/* Ollama's first files have only the list of the tower's layers that the features come from. */
+static uint32_t count_image_features(source *files, uint32_t layers)
+{
+    static const char key[] = "deepstack_visual_indexes";
+    json_object *list = files->is_gguf
+                            ? source_setting(files, NAMES(NULL, "vision.deepstack_visual_indexes"))
+                            : json_member(source_setting(files, NAMES("vision_config", NULL)), key);
+    size_t listed = list || files->is_gguf ? json_item_count(list) : 3;
+    return source_count(files, NAMES(NULL, "n_deepstack_layers"), (uint32_t)MIN(listed, layers), 0,
+                        layers);
+}
+
+static void build_qwen3_vl(builder *b)
+{
+    decoder d;
+    decoder_style style = read_qwen3_style(b);
+    if (!decoder_open(&d, b, &style))
+        return;
+    rope_refuse_layer_types(b->files);
+    attend_op attend = decoder_read_attention(&d);
+    attend.rope = rope_add_sections(b, attend.rope);
+    uint32_t features = count_image_features(b->files, d.layers);
+    b->model->tower.more_given_parts = features;
+    decoder_emit_input(&d, 0);
+    for (uint32_t i = 0; i < d.layers && !b->files->failed; i++) {
+        builder_begin_layer(b);
+        decoder_emit_attention(&d, attend, VALUE_STREAM);
+        emit_experts(&d);
+        if (i < features)
+            builder_emit(
+                b, (op){.kind = OP_EMBED, .embed = {.accumulate = true, .given_part = i + 2}});
+        builder_end_layer(b, decoder_layer_state(&d, i));
+    }
+    decoder_emit_head(&d, 0);
 }
 
 #define QWEN_DEFAULTS                                                                            \
@@ -108,4 +147,24 @@ const family qwen3_moe_family = {
                        " \"sliding_window\": 4096, \"num_experts_per_tok\": 8,"
                        " \"moe_intermediate_size\": 768, \"norm_topk_prob\": false}",
     .build = build_qwen3_moe,
+};
+
+#define VL_DEFAULTS \
+    "\"max_position_embeddings\": 128000, \"rope_theta\": 500000, \"mrope_section\": [24, 20, 20]"
+#define VL_GGUF_DEFAULTS "{\"rope.dimension_sections\": [24, 20, 20]}"
+
+const family qwen3_vl_family = {
+    .name = "qwen3vl",
+    .architecture = {"qwen3_vl", "qwen3vl"},
+    .config_defaults = "{" VL_DEFAULTS ", \"head_dim\": 128}",
+    .gguf_defaults = VL_GGUF_DEFAULTS,
+    .build = build_qwen3_vl,
+};
+
+const family qwen3_vl_moe_family = {
+    .name = "qwen3vlmoe",
+    .architecture = {"qwen3_vl_moe", "qwen3vlmoe"},
+    .config_defaults = "{" VL_DEFAULTS ", \"num_experts_per_tok\": 4}",
+    .gguf_defaults = VL_GGUF_DEFAULTS,
+    .build = build_qwen3_vl,
 };

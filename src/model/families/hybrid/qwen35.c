@@ -3,10 +3,10 @@
 #include <stdio.h>
 
 #include "model/builder/mixture.h"
+#include "model/builder/rope.h"
 #include "model/families/family.h"
 
 #define LAYER_TYPES NAMES("layer_types", "attention.recurrent_layers")
-#define SECTIONS NAMES("mrope_section", "rope.dimension_sections")
 #define FINAL_NORM NAMES("norm", "output_norm")
 #define MTP_JOIN NAMES("fc", "nextn.eh_proj")
 
@@ -19,38 +19,11 @@ typedef struct {
 
 /* ---- Settings ---- */
 
-/* Time, height and width take turns, and time also has the pairs beyond the others' sections. */
-static const rope *rope_section(builder *b, const rope *plain)
-{
-    source *files = b->files;
-    json_object *sections = source_setting(files, SECTIONS);
-    rope *sectioned = source_need(files, arena_alloc(&files->memory, 1, sizeof *sectioned));
-    uint8_t *axes = source_need(files, arena_alloc(&files->memory, MAX_HEAD_SIZE / 2, 1));
-    if (!files->failed && plain->when_long)
-        source_fail(files, BATON_ERROR_UNSUPPORTED, "baton does not run long RoPE in this family");
-    if (files->failed)
-        return NULL;
-    for (uint8_t axis = 1; axis < ROPE_AXES; axis++) {
-        json_object *size = json_object_is_type(sections, json_type_array)
-                                ? json_object_array_get_idx(sections, axis)
-                                : NULL;
-        if (!number_in_range(size, (number_range){0, MAX_HEAD_SIZE, true}))
-            source_fail(files, BATON_ERROR_MODEL, "%s must list three numbers of pairs",
-                        source_name(files, SECTIONS));
-        uint32_t end = files->failed ? 0 : ROPE_AXES * (uint32_t)json_object_get_int(size);
-        for (uint32_t pair = axis; pair < MIN(end, plain->pairs); pair += ROPE_AXES)
-            axes[pair] = axis;
-    }
-    *sectioned = *plain;
-    sectioned->axes = axes;
-    return sectioned;
-}
-
 static void read_attention(hybrid *h)
 {
     builder *b = h->blocks.builder;
     h->attend = decoder_read_attention(&h->blocks);
-    h->attend.rope = rope_section(b, h->attend.rope);
+    h->attend.rope = rope_add_sections(b, h->attend.rope);
     h->attend.gated = true;
     h->attend.query =
         builder_scratch(b, "query", h->attend.heads * (uint32_t)attend_query_stride(&h->attend));

@@ -38,7 +38,7 @@ static bool append_part(field part, chat_conversation *holder, buffer *text)
     }
     size_t length;
     const chat_model *model = holder->model;
-    const char *token = baton_token_bytes(model->engine, model->info->image_token, &length);
+    const char *token = baton_token_bytes(model->engine, model->info->image_marker, &length);
     buffer_append(text, token, length);
     return true;
 }

@@ -54,7 +54,7 @@ static size_t replace_markers(const chat_model *model, field string, buffer *out
 {
     const char *at = json_object_get_string(string.value), *end = at + field_length(string);
     size_t count = 0, length, marker_length = strlen(LLAMA_MEDIA_MARKER);
-    const char *token = baton_token_bytes(model->engine, model->info->image_token, &length);
+    const char *token = baton_token_bytes(model->engine, model->info->image_marker, &length);
     for (const char *marker;
          (marker = bytes_find(at, (size_t)(end - at), LLAMA_MEDIA_MARKER, marker_length));
          count++) {

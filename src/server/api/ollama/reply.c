@@ -80,8 +80,10 @@ static void write_context(const reply *self, buffer *out)
     json_open_array(out, "context");
     /* Tokens cannot bring an image back, so its rows are left out. */
     for (size_t i = 0; i < request->prompts[0].count; i++) {
-        if (request->prompts[0].tokens[i] != request->model->info->image_token)
-            json_write_integer(out, NULL, request->prompts[0].tokens[i]);
+        baton_token token = request->prompts[0].tokens[i];
+        if (token != request->model->info->image_token &&
+            token != request->model->info->image_marker)
+            json_write_integer(out, NULL, token);
     }
     json_write_raw(out, NULL, &self->tokens);
     if (self->finish == BATON_FINISH_END_TOKEN && end >= 0)

@@ -51,10 +51,10 @@ def worker():
     )
 
 
-def convert_tiny(folder, options, pre_tokenizer=None):
-    """A model with the vocabulary of tiny_models, or with its own if that is said to be split as
-    `pre_tokenizer`. The file is kept in the build folder."""
-    vocabulary = pre_tokenizer or tiny.gguf_tokenizer(len(tiny.TOKENS))
+def convert_tiny(folder, options, vocabulary=None):
+    """`vocabulary` has the tokenizer's keys, by default those of tiny_models; or it names the
+    pre-tokenizer of the folder's own. The file is kept in the build folder."""
+    vocabulary = vocabulary or tiny.gguf_tokenizer(len(tiny.TOKENS))
     job = {"options": options, "vocabulary": vocabulary}
     hashed = hashlib.sha256(json.dumps(job).encode())
     for file in (WORKER, Path(script()), *sorted(filter(Path.is_file, Path(folder).rglob("*")))):

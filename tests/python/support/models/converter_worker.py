@@ -17,7 +17,8 @@ FUSIONS = {"fuse_qkv": "ATTN_QKV", "fuse_gate_up_exps": "FFN_GATE_UP_EXP"}
 
 
 def convert(folder, path, options, vocabulary):
-    """The option "fused" stands for every fusion that the architecture has."""
+    """The option "fused" stands for every fusion that the architecture has, and "mmproj" asks for
+    the projector in place of the model."""
 
     def write_vocabulary(converter):
         """The converter knows only published vocabularies, so it is handed ours."""
@@ -28,7 +29,8 @@ def convert(folder, path, options, vocabulary):
                 converter.gguf_writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
 
     config = json.loads((Path(folder) / "config.json").read_text())
-    base = importlib.import_module("conversion").get_model_class(config["architectures"][0])
+    classes = importlib.import_module("conversion")
+    base = classes.get_model_class(config["architectures"][0], options.pop("mmproj", False))
     # Some classes collect a job's findings in a list of their own, which the next would inherit.
     members = {key: [] for key, value in vars(base).items() if type(value) is list and not value}
     base = type(base.__name__, (base,), members | {"model_arch": base.model_arch})
