@@ -15,6 +15,8 @@ static const op_field fields[] = {
     NUMBER_FIELD(key_size),
     NUMBER_FIELD(value_size),
     NUMBER_FIELD(heads_take_turns),
+    NUMBER_FIELD(mixed_by_key_head),
+    NUMBER_FIELD(decays_by_key_head),
     NUMBER_FIELD(taps),
     POINTER_FIELD(ROLE_FLOATS, filters),
     POINTER_FIELD(ROLE_FLOATS, decay_biases),
@@ -30,6 +32,15 @@ static const op_field fields[] = {
     NUMBER_FIELD(gate_is_sigmoid),
 };
 
+/* Where a value head starts in a `mixed` that goes by key head. */
+static size_t value_column(const delta_op *delta, size_t head)
+{
+    size_t sharers = delta->value_heads / delta->key_heads;
+    size_t keys = 2 * (size_t)delta->key_size;
+    return head / sharers * (keys + 2 * sharers * delta->value_size) + keys +
+           head % sharers * delta->value_size;
+}
+
 void delta_parts(const delta_op *delta, uint32_t head, delta_part parts[DELTA_PARTS])
 {
     delta_layout layout = delta_layout_of(delta);
@@ -37,14 +48,41 @@ void delta_parts(const delta_op *delta, uint32_t head, delta_part parts[DELTA_PA
     size_t keys = apart ? 0 : (size_t)delta->key_heads * delta->key_size;
     size_t key_head = delta->heads_take_turns ? head % delta->key_heads
                                               : head / (delta->value_heads / delta->key_heads);
-    parts[0] =
-        (delta_part){delta->mixed, delta->filters, key_head * delta->key_size, 0, delta->key_size};
+    size_t size = delta->key_size;
+    size_t query = key_head * size;
+    size_t value = 2 * keys + (size_t)head * delta->value_size;
+    parts[0] = (delta_part){delta->mixed, delta->filters, query, query, 0, size};
     parts[1] = (delta_part){apart ? delta->keys : delta->mixed,
-                            apart ? delta->key_filters : delta->filters, keys + parts[0].channel,
-                            layout.key_floats, delta->key_size};
-    parts[2] = (delta_part){
-        apart ? delta->values : delta->mixed, apart ? delta->value_filters : delta->filters,
-        2 * keys + (size_t)head * delta->value_size, 2 * layout.key_floats, delta->value_size};
+                            apart ? delta->key_filters : delta->filters,
+                            keys + query,
+                            keys + query,
+                            layout.key_floats,
+                            size};
+    parts[2] = (delta_part){apart ? delta->values : delta->mixed,
+                            apart ? delta->value_filters : delta->filters,
+                            value,
+                            value,
+                            2 * layout.key_floats,
+                            delta->value_size};
+    if (!delta->mixed_by_key_head)
+        return;
+    parts[1].column = value_column(delta, key_head * delta->value_heads / delta->key_heads) - size;
+    parts[0].column = parts[1].column - size;
+    parts[2].column = value_column(delta, head);
+}
+
+delta_starts delta_starts_of(const delta_op *delta, uint32_t head)
+{
+    size_t sharers = delta->value_heads / delta->key_heads;
+    delta_starts columns = {head, head * delta_decay_count(delta),
+                            (size_t)head * delta->value_size};
+    if (delta->decays_by_key_head) {
+        columns.strengths += head / sharers * sharers;
+        columns.decays = columns.strengths + sharers;
+    }
+    if (delta->mixed_by_key_head)
+        columns.gate = value_column(delta, head) + sharers * delta->value_size;
+    return columns;
 }
 
 static op_cost cost(const void *item)

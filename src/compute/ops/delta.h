@@ -27,6 +27,12 @@ typedef struct {
     uint32_t key_size;
     uint32_t value_size;
     bool heads_take_turns; /* Value head h has key head h % key_heads; else neighbours share one. */
+    /* `mixed` is also `gate`, and has for each key head: its query | its key | its value heads |
+     * their gates. The filters keep the usual order. */
+    bool mixed_by_key_head;
+    /* `strengths` is also `decays`, and has for each key head: its value heads' strengths | their
+     * decays. With either of these, heads do not take turns. */
+    bool decays_by_key_head;
     uint32_t taps;         /* At least 2. */
     const weight *filters; /* A row for each tap, the oldest first. */
     const weight *decay_biases;
@@ -88,6 +94,7 @@ static inline delta_layout delta_layout_of(const delta_op *delta)
 typedef struct {
     value_id value;
     const weight *filters;
+    size_t column;
     size_t channel;
     size_t offset;
     size_t size;
@@ -96,3 +103,12 @@ typedef struct {
 #define DELTA_PARTS 3
 
 void delta_parts(const delta_op *delta, uint32_t head, delta_part parts[DELTA_PARTS]);
+
+/* Where a head's numbers start in the values of these names. */
+typedef struct {
+    size_t strengths;
+    size_t decays;
+    size_t gate;
+} delta_starts;
+
+delta_starts delta_starts_of(const delta_op *delta, uint32_t head);

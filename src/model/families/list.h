@@ -29,6 +29,7 @@ FAMILY(glm4_moe_lite)
 /* hybrid/: some layers keep a recurrent state. */
 FAMILY(qwen35)
 FAMILY(qwen35_moe)
+FAMILY(qwen3_next)
 FAMILY(glm5)
 FAMILY(lfm2)
 FAMILY(lfm2_moe)

@@ -23,6 +23,7 @@ typedef struct {
     uint32_t first_row;
     uint32_t head;
     delta_part parts[DELTA_PARTS];
+    delta_starts columns;
     float rate;
     float *inputs; /* The state's recent ones, and then the run's. */
     float *gates;
@@ -66,12 +67,12 @@ static void input_gather(head_task *task, recurrent_place place, uint32_t index)
         size_t row = task->first_row + place.row;
         for (const delta_part *part = task->parts; part < task->parts + DELTA_PARTS; part++) {
             const float *mixed = workspace_row(call->space, part->value, row);
-            memcpy(input + part->offset, mixed + part->channel, part->size * sizeof *input);
+            memcpy(input + part->offset, mixed + part->column, part->size * sizeof *input);
             memset(input + part->offset + part->size, 0,
                    (round_up(part->size, DELTA_PADDING) - part->size) * sizeof *input);
         }
-        strength = workspace_row(call->space, call->op->strengths, row)[task->head];
-        decays = workspace_row(call->space, call->op->decays, row) + task->head * decay_count;
+        strength = workspace_row(call->space, call->op->strengths, row)[task->columns.strengths];
+        decays = workspace_row(call->space, call->op->decays, row) + task->columns.decays;
     }
     if (place.record) {
         memcpy(place.record, input, width * sizeof *input);
@@ -92,7 +93,7 @@ static void output_write(const head_task *task, size_t row, uint32_t index)
     const workspace *space = call->space;
     size_t size = call->op->value_size;
     float *result = task->job.results + index * call->layout.value_floats;
-    memcpy(task->gates, workspace_row(space, call->op->gate, row) + task->head * size,
+    memcpy(task->gates, workspace_row(space, call->op->gate, row) + task->columns.gate,
            size * sizeof(float));
     space->kernels->normalise(&call->norm, result, (uint32_t)size, result);
     space->kernels->gate(delta_gate_function(call->op), task->gates, result,
@@ -166,6 +167,7 @@ static float *task_prepare(head_task *task, float *memory)
     task->gates = task->job.results + RUN_POSITIONS * layout->value_floats;
     memset(task->gates, 0, layout->value_floats * sizeof(float));
     delta_parts(call->op, task->head, task->parts);
+    task->columns = delta_starts_of(call->op, task->head);
     filters_gather(task, filters);
     float rate = call->rates[task->head];
     task->rate = call->op->rates_are_logs ? -exp_f32(rate) : rate;

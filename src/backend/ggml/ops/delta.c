@@ -52,17 +52,53 @@ static void write_rates(const void *subject, uint32_t heads, float *values)
         values[head] = -expf(values[head]);
 }
 
+/* The same columns of each key head's part of the value. */
+static node *key_head_columns(translation *self, const delta_op *delta, value_id value,
+                              size_t first, size_t count)
+{
+    node *heads = heads_split(self, self->values[value], delta->key_heads);
+    return heads_merge(self, columns_slice(self, heads, first, count), count);
+}
+
+/* The step's rows, as the tape has them. */
+static node *inputs_joined(translation *self, const delta_op *delta)
+{
+    struct ggml_context *context = self->context;
+    size_t sharers = delta->value_heads / delta->key_heads;
+    node *strengths = self->values[delta->strengths];
+    node *decays = self->values[delta->decays];
+    if (delta->decays_by_key_head) {
+        strengths = key_head_columns(self, delta, delta->strengths, 0, sharers);
+        decays = key_head_columns(self, delta, delta->decays, sharers, sharers);
+    }
+    node *mixed = self->values[delta->mixed];
+    if (delta->key_filters)
+        mixed = ggml_concat(context, ggml_concat(context, mixed, self->values[delta->keys], 0),
+                            self->values[delta->values], 0);
+    if (delta->mixed_by_key_head) {
+        size_t size = delta->key_size;
+        node *keys = ggml_concat(context, key_head_columns(self, delta, delta->mixed, 0, size),
+                                 key_head_columns(self, delta, delta->mixed, size, size), 0);
+        node *values =
+            key_head_columns(self, delta, delta->mixed, 2 * size, sharers * delta->value_size);
+        mixed = ggml_concat(context, keys, values, 0);
+    }
+    return ggml_concat(context, mixed, ggml_concat(context, strengths, decays, 0), 0);
+}
+
+static node *gates_of(translation *self, const delta_op *delta)
+{
+    if (!delta->mixed_by_key_head)
+        return self->values[delta->gate];
+    return key_head_columns(self, delta, delta->gate, delta_starts_of(delta, 0).gate,
+                            (size_t)delta->value_heads / delta->key_heads * delta->value_size);
+}
+
 /* A row for each place. */
 static node *convolved(translation *self, const delta_op *delta, node *tape)
 {
     struct ggml_context *context = self->context;
-    node *gates =
-        ggml_concat(context, self->values[delta->strengths], self->values[delta->decays], 0);
-    node *rows = self->values[delta->mixed];
-    if (delta->key_filters)
-        rows = ggml_concat(context, ggml_concat(context, rows, self->values[delta->keys], 0),
-                           self->values[delta->values], 0);
-    rows = ggml_concat(context, rows, gates, 0);
+    node *rows = inputs_joined(self, delta);
     uint32_t history = delta->taps - 1;
     uint32_t width = (uint32_t)rows->ne[0];
     node *taps = looked_up(self, tape_advance(self, tape, rows, history), LIST_WINDOWS, history);
@@ -166,7 +202,7 @@ static void translate(translation *self, const op *current)
     output = heads_merge(self, heads_split(self, output, delta->value_heads), delta->value_size);
     output = normalised(self, delta->norm, heads_split(self, output, delta->value_heads));
     self->values[delta->output] =
-        gate_applied(self->context, delta_gate_function(delta), self->values[delta->gate],
+        gate_applied(self->context, delta_gate_function(delta), gates_of(self, delta),
                      heads_merge(self, output, delta->value_size));
 }
 

@@ -28,13 +28,13 @@ static void record_gather(const head_run *run, uint32_t row)
     const delta_op *delta = run->op;
     memset(run->record, 0, run->layout.record_floats * sizeof(float));
     for (const delta_part *part = run->parts; part < run->parts + DELTA_PARTS; part++)
-        memcpy(run->record + part->offset,
-               value_row(run->backend, part->value, row) + part->channel,
+        memcpy(run->record + part->offset, value_row(run->backend, part->value, row) + part->column,
                part->size * sizeof(float));
     float *gates = run->record + run->layout.input_floats;
-    gates[0] = value_row(run->backend, delta->strengths, row)[run->head];
+    delta_starts columns = delta_starts_of(delta, run->head);
+    gates[0] = value_row(run->backend, delta->strengths, row)[columns.strengths];
     size_t count = delta_decay_count(delta);
-    memcpy(gates + 1, value_row(run->backend, delta->decays, row) + run->head * count,
+    memcpy(gates + 1, value_row(run->backend, delta->decays, row) + columns.decays,
            count * sizeof(float));
 }
 
@@ -113,7 +113,8 @@ static void output_write(const head_run *run, uint32_t row)
 {
     const delta_op *delta = run->op;
     size_t at = (size_t)run->head * delta->value_size;
-    const float *gate = value_row(run->backend, delta->gate, row) + at;
+    const float *gate =
+        value_row(run->backend, delta->gate, row) + delta_starts_of(delta, run->head).gate;
     float *output = value_row(run->backend, delta->output, row) + at;
     reference_normalise(run->backend, delta->norm, run->result, run->result, delta->value_size);
     for (size_t i = 0; i < delta->value_size; i++)

@@ -1,5 +1,6 @@
 /* Qwen3.5, dense or with experts. Most layers are gated delta nets, and the rest gated attention.
- * Its multi-token prediction head is one more attention layer after them. */
+ * Its multi-token prediction head is one more attention layer after them. Qwen3-Next came
+ * before it, reads no images, and orders the delta net's inputs otherwise. */
 #include <stdio.h>
 
 #include "model/builder/mixture.h"
@@ -10,9 +11,15 @@
 #define FINAL_NORM NAMES("norm", "output_norm")
 #define MTP_JOIN NAMES("fc", "nextn.eh_proj")
 
+typedef enum {
+    QWEN35,
+    QWEN35_MOE,
+    QWEN3_NEXT
+} generation;
+
 typedef struct {
     decoder blocks;
-    bool has_experts;
+    generation kind;
     attend_op attend; /* All that the layers of each kind have in common. */
     delta_op delta;
 } hybrid;
@@ -23,7 +30,8 @@ static void read_attention(hybrid *h)
 {
     builder *b = h->blocks.builder;
     h->attend = decoder_read_attention(&h->blocks);
-    h->attend.rope = rope_add_sections(b, h->attend.rope);
+    if (h->kind != QWEN3_NEXT)
+        h->attend.rope = rope_add_sections(b, h->attend.rope);
     h->attend.gated = true;
     h->attend.query =
         builder_scratch(b, "query", h->attend.heads * (uint32_t)attend_query_stride(&h->attend));
@@ -52,7 +60,7 @@ static void read_delta(hybrid *h)
     if (delta->value_heads % delta->key_heads != 0)
         source_fail(files, BATON_ERROR_MODEL, "%u linear key heads do not divide %u value heads",
                     delta->key_heads, delta->value_heads);
-    delta->heads_take_turns = files->is_gguf;
+    delta->heads_take_turns = files->is_gguf && h->kind != QWEN3_NEXT;
     delta->rates_are_logs = !files->is_gguf;
     uint32_t values = delta->value_heads * delta->value_size;
     delta->mixed = builder_scratch(b, "mixed", 2 * delta->key_heads * delta->key_size + values);
@@ -107,6 +115,18 @@ static void emit_pair(const hybrid *h, row_norm norm, const names parts[2], cons
     builder_emit(b, (op){.kind = OP_PROJECT, .project = pair});
 }
 
+/* Two values from one matrix, whose rows go by key head. Both become the same value. */
+static void emit_by_key_head(const hybrid *h, row_norm norm, names name, value_id *first,
+                             value_id *second)
+{
+    builder *b = h->blocks.builder;
+    const uint32_t *widths = b->model->tower.value_widths;
+    *first = *second = builder_scratch(b, name.gguf, widths[*first] + widths[*second]);
+    project_op both = {.input = VALUE_STREAM, .norm = norm, .part_count = 1};
+    both.parts[0] = decoder_projection(&h->blocks, name, VALUE_STREAM, *first, false);
+    builder_emit(b, (op){.kind = OP_PROJECT, .project = both});
+}
+
 static const weight *read_floats(builder *b, names name, uint32_t rows, uint32_t columns)
 {
     const weight *found = builder_tensor(b, name, rows, columns);
@@ -126,10 +146,21 @@ static void emit_delta(const hybrid *h)
     builder *b = d->builder;
     delta_op delta = h->delta;
     row_norm norm = decoder_norm(d, NAMES("input_layernorm", "attn_norm"), d->width);
-    emit_pair(h, norm, inputs, "attn_qkv_gate", delta.mixed, delta.gate);
-    emit_pair(h, norm, gates, "ssm_beta_alpha", delta.strengths, delta.decays);
+    /* Later GGUF files of Qwen3-Next have the first of these split in two. */
+    names all_inputs = NAMES("linear_attn.in_proj_qkvz", "ssm_in");
+    delta.mixed_by_key_head = h->kind == QWEN3_NEXT && builder_has(b, all_inputs);
+    delta.decays_by_key_head = h->kind == QWEN3_NEXT;
+    if (delta.mixed_by_key_head)
+        emit_by_key_head(h, norm, all_inputs, &delta.mixed, &delta.gate);
+    else
+        emit_pair(h, norm, inputs, "attn_qkv_gate", delta.mixed, delta.gate);
+    if (delta.decays_by_key_head)
+        emit_by_key_head(h, norm, NAMES("linear_attn.in_proj_ba", "ssm_ba"), &delta.strengths,
+                         &delta.decays);
+    else
+        emit_pair(h, norm, gates, "ssm_beta_alpha", delta.strengths, delta.decays);
     delta.filters = builder_filters(b, NAMES("linear_attn.conv1d.weight", "ssm_conv1d.weight"),
-                                    b->model->tower.value_widths[delta.mixed], delta.taps);
+                                    b->model->tower.value_widths[h->delta.mixed], delta.taps);
     delta.decay_biases =
         read_floats(b, NAMES("linear_attn.dt_bias", "ssm_dt.bias"), 1, delta.value_heads);
     delta.rates = read_floats(b, NAMES("linear_attn.A_log", "ssm_a"), 1, delta.value_heads);
@@ -148,8 +179,11 @@ static void emit_feed_forward(const hybrid *h)
     row_norm norm =
         decoder_norm(d, NAMES("post_attention_layernorm", "post_attention_norm"), d->width);
     names width = NAMES("intermediate_size", "feed_forward_length");
-    if (h->has_experts)
-        mixture_emit(d, &usual_mixture, norm);
+    mixture_style style = usual_mixture;
+    style.reads_routing = h->kind == QWEN3_NEXT;
+    if (h->kind == QWEN3_NEXT ? builder_has_tensor(d->builder, style.router)
+                              : h->kind == QWEN35_MOE)
+        mixture_emit(d, &style, norm);
     else
         decoder_emit_feed_forward(
             d, norm, source_count(d->builder->files, width, 0, 1, BUILDER_MAX_WIDTH), VALUE_STREAM);
@@ -280,13 +314,13 @@ static void mtp_ignore(builder *b, uint32_t first_layer, uint32_t end_layer)
 
 /* ---- The tower ---- */
 
-static void build(builder *b, bool has_experts)
+static void build(builder *b, generation kind)
 {
     source *files = b->files;
     decoder_style style = {
         .pairing = ROPE_HALVES, .partial_rope = true, .head_norms = true, .gains_from_zero = true};
     style.qkv_bias = style.output_bias = source_flag(files, NAMES("attention_bias", NULL), false);
-    hybrid h = {.has_experts = has_experts};
+    hybrid h = {.kind = kind};
     decoder *d = &h.blocks;
     if (!decoder_open(d, b, &style))
         return;
@@ -312,12 +346,17 @@ static void build(builder *b, bool has_experts)
 
 static void build_dense(builder *b)
 {
-    build(b, false);
+    build(b, QWEN35);
 }
 
 static void build_experts(builder *b)
 {
-    build(b, true);
+    build(b, QWEN35_MOE);
+}
+
+static void build_next(builder *b)
+{
+    build(b, QWEN3_NEXT);
 }
 
 #define QWEN35_DEFAULTS                                                                            \
@@ -342,4 +381,13 @@ const family qwen35_moe_family = {
                        " \"num_experts_per_tok\": 8, \"moe_intermediate_size\": 512,"
                        " \"shared_expert_intermediate_size\": 512}",
     .build = build_experts,
+};
+
+const family qwen3_next_family = {
+    .name = "qwen3next",
+    .architecture = {"qwen3_next", "qwen3next"},
+    .config_defaults = "{" QWEN35_DEFAULTS ", \"num_key_value_heads\": 2, \"num_experts\": 512,"
+                       " \"num_experts_per_tok\": 10, \"moe_intermediate_size\": 512,"
+                       " \"shared_expert_intermediate_size\": 512}",
+    .build = build_next,
 };
