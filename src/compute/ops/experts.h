@@ -18,7 +18,7 @@ typedef struct {
     value_id shares;
     uint32_t count;
     uint32_t chosen;
-    expert_stack gate;
+    expert_stack gate; /* With no matrices, the activation is of the up product. */
     expert_stack up;
     expert_stack down;
     activation activation;

@@ -35,6 +35,7 @@ typedef enum {
     /* silu(min(x, limit)). What it gates is first clamped to within the limit of zero. */
     ACTIVATION_CLAMPED_SILU,
     ACTIVATION_SITU, /* limit * tanh(x / limit) * sigmoid(x) */
+    ACTIVATION_RELU_SQUARED,
 } activation_kind;
 
 typedef struct {

@@ -64,7 +64,7 @@ activation builder_activation(builder *b, names key, const char *fallback)
         {"silu", ACTIVATION_SILU},           {"swish", ACTIVATION_SILU},
         {"gelu", ACTIVATION_GELU},           {"gelu_new", ACTIVATION_GELU_TANH},
         {"gelu_fast", ACTIVATION_GELU_TANH}, {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
-        {"relu", ACTIVATION_RELU},
+        {"relu", ACTIVATION_RELU},           {"relu2", ACTIVATION_RELU_SQUARED},
     };
     const char *name = source_string(b->files, key, fallback);
     for (size_t i = 0; i < COUNT_OF(known); i++) {
@@ -72,8 +72,8 @@ activation builder_activation(builder *b, names key, const char *fallback)
             return (activation){.kind = known[i].kind};
     }
     source_fail(b->files, BATON_ERROR_UNSUPPORTED,
-                "%s is %.40s, and baton runs silu, relu and the gelus", source_name(b->files, key),
-                name);
+                "%s is %.40s, and baton runs silu, relu, relu2 and the gelus",
+                source_name(b->files, key), name);
     return (activation){.kind = ACTIVATION_NONE};
 }
 

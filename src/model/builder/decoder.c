@@ -10,7 +10,6 @@
 #include "model/builder/rope.h"
 
 #define LAYER_TYPES NAMES("layer_types", "attention.sliding_window_pattern")
-#define TABLE NAMES("embed_tokens", "token_embd")
 #define FUSED_QKV NAMES("self_attn.qkv_proj", "attn_qkv")
 
 /* ---- Settings ---- */
@@ -62,6 +61,11 @@ void decoder_read_settings(decoder *d)
         files, NAMES("rms_norm_eps", "attention.layer_norm_rms_epsilon"), 1e-6, 1e-30, 1);
 }
 
+static names table_name(const decoder *d)
+{
+    return NAMES(d->style.table ? d->style.table : "embed_tokens", "token_embd");
+}
+
 /* The last row stands for a folder that has none of them, so that the error has the usual name. */
 static void find_language_model(decoder *d)
 {
@@ -73,6 +77,7 @@ static void find_language_model(decoder *d)
         {"model.language_model.", "", true},
         {"model.text_model.", "", true},
         {"language_model.model.", "language_model.", true},
+        {"backbone.", "", false},
         {"", "", false},
         {"model.", "", false},
     };
@@ -81,7 +86,7 @@ static void find_language_model(decoder *d)
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         b->folder_prefix = places[i].body;
         d->head_prefix = places[i].head;
-        if (b->files->is_gguf || !builder_has(b, TABLE))
+        if (b->files->is_gguf || !builder_has(b, table_name(d)))
             continue;
         if (places[i].has_company)
             builder_ignore_outside(b, places[i].body);
@@ -95,7 +100,7 @@ bool decoder_open(decoder *d, builder *b, const decoder_style *style)
     decoder_read_settings(d);
     find_language_model(d);
     builder_value(b, d->width);
-    d->table = builder_token_matrix(b, TABLE, d->width);
+    d->table = builder_token_matrix(b, table_name(d), d->width);
     return d->table;
 }
 

@@ -198,6 +198,26 @@ void mixture_read_experts(const decoder *d, const mixture_style *style, experts_
                       count, d->width, hidden);
 }
 
+static const weight *read_part(builder *b, const mixture_style *style, size_t part,
+                               const char *in_gguf, uint32_t count, uint32_t rows, uint32_t columns)
+{
+    char stacked[MAX_STEM_BYTES];
+    snprintf(stacked, sizeof stacked, "%s.%s", style->experts, style->parts[part]);
+    return b->files->is_gguf || builder_has_tensor(b, NAMES(stacked, NULL))
+               ? builder_stack(b, NAMES(stacked, in_gguf), STACK_PLAIN, count, rows, columns)
+               : read_one_by_one(b, style, part, count, rows, columns);
+}
+
+void mixture_read_ungated(const decoder *d, const mixture_style *style, experts_op *experts)
+{
+    builder *b = d->builder;
+    uint32_t count = experts->count;
+    uint32_t hidden = mixture_hidden_width(d, style);
+    uint32_t width = b->model->tower.value_widths[experts->input];
+    experts->up.matrices = read_part(b, style, 1, "ffn_up_exps.weight", count, hidden, width);
+    experts->down.matrices = read_part(b, style, 2, "ffn_down_exps.weight", count, width, hidden);
+}
+
 /* The settings give its width, or how many experts' worth it is. */
 static uint32_t shared_width(const decoder *d, const mixture_style *style)
 {

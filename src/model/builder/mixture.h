@@ -39,6 +39,8 @@ mixture_ops mixture_emit_router(const decoder *d, const mixture_style *style, ro
 void mixture_emit_ops(const decoder *d, mixture_ops ops);
 uint32_t mixture_hidden_width(const decoder *d, const mixture_style *style);
 void mixture_read_experts(const decoder *d, const mixture_style *style, experts_op *experts);
+/* The same for experts with no gate, which are as wide as the op's input. */
+void mixture_read_ungated(const decoder *d, const mixture_style *style, experts_op *experts);
 
 /* The whole block. If the layer has a shared expert, every row also goes through that. */
 void mixture_emit(const decoder *d, const mixture_style *style, row_norm norm);

@@ -38,6 +38,8 @@ FAMILY(inkling2_loop)
 FAMILY(granite)
 FAMILY(granite_moe)
 FAMILY(granite_hybrid)
+FAMILY(nemotron_h)
+FAMILY(nemotron_h_moe)
 
 /* encoder/: inputs are read both ways. */
 FAMILY(bert)

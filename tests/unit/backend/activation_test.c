@@ -38,7 +38,7 @@ static void activations_are_accurate_everywhere(void **state)
         float size = i / 2 < COUNT_OF(extremes) ? extremes[i / 2] : (float)(i - 16) / 150;
         inputs[i] = i % 2 ? -size : size;
     }
-    for (activation_kind kind = ACTIVATION_SILU; kind <= ACTIVATION_SITU; kind++) {
+    for (activation_kind kind = ACTIVATION_SILU; kind <= ACTIVATION_RELU_SQUARED; kind++) {
         float expected[WIDTH];
         float actual[WIDTH];
         activate("reference", (activation){kind, 3}, inputs, expected);
@@ -46,7 +46,8 @@ static void activations_are_accurate_everywhere(void **state)
             activate(backend_device(index), (activation){kind, 3}, inputs, actual);
             assert_true(isnan(actual[0]));
             for (size_t i = 2; i < WIDTH; i++) {
-                if (!(fabsf(actual[i] - expected[i]) <= 1e-6 * fmaxf(1, fabsf(expected[i]))))
+                if (actual[i] != expected[i] &&
+                    !(fabsf(actual[i] - expected[i]) <= 1e-6 * fmaxf(1, fabsf(expected[i]))))
                     fail_msg("%s: activation %d of %g is %.9g, not %.9g", backend_device(index),
                              kind, inputs[i], actual[i], expected[i]);
             }

@@ -101,6 +101,8 @@ INLINE vfloat vfloat_activate(activation function, vfloat x)
                            (float)(2 * GELU_TANH_SLOPE) * x * (1 + (float)GELU_TANH_CUBE * x * x));
     case ACTIVATION_RELU:
         return vfloat_select(x < 0, (vfloat){0}, x);
+    case ACTIVATION_RELU_SQUARED:
+        return vfloat_select(x < 0, (vfloat){0}, x * x);
     case ACTIVATION_TANH:
         return vfloat_tanh(x);
     case ACTIVATION_SIGMOID:

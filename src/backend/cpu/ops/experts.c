@@ -23,7 +23,7 @@ typedef struct {
     const workspace *space;
     const experts_op *op;
     loaded_norm norm;
-    matrix_product gate;
+    matrix_product gate; /* Without a gate, the same as `up`. */
     matrix_product up;
     matrix_product down;
     uint32_t rows;
@@ -57,11 +57,12 @@ static void *take(experts_plan *plan, size_t count, size_t size)
 static void make_plan(experts_plan *plan, const workspace *space, const experts_op *experts,
                       uint32_t rows)
 {
+    expert_stack gate = experts->gate.matrices ? experts->gate : experts->up;
     *plan =
         (experts_plan){.space = space,
                        .op = experts,
                        .norm = norm_load(space, experts->norm),
-                       .gate = product_load(space, experts->gate.matrices, experts->gate.biases),
+                       .gate = product_load(space, gate.matrices, gate.biases),
                        .up = product_load(space, experts->up.matrices, experts->up.biases),
                        .down = product_load(space, experts->down.matrices, experts->down.biases),
                        .rows = rows,
@@ -179,8 +180,12 @@ static void multiply_up(void *context, uint32_t task, uint32_t worker)
     float *sums = workspace_private(space, worker);
     product_multiply(space, &plan->up, plan->for_up, *part, group, worker, sums);
     space->kernels->activate(soft_cap(plan->op->up_cap), sums, floats);
-    product_multiply(space, &plan->gate, plan->for_gate, *part, group, worker, sums + floats);
-    space->kernels->gate(plan->op->activation, sums + floats, sums, floats);
+    if (plan->op->gate.matrices) {
+        product_multiply(space, &plan->gate, plan->for_gate, *part, group, worker, sums + floats);
+        space->kernels->gate(plan->op->activation, sums + floats, sums, floats);
+    } else {
+        space->kernels->activate(plan->op->activation, sums, floats);
+    }
     for (size_t i = 0; i < group.count; i++) {
         float *hidden = plan->hidden + part->first * plan->hidden_stride +
                         (group.first + i * group.step) * width;

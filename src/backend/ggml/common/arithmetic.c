@@ -30,6 +30,8 @@ node *activated(struct ggml_context *context, activation function, node *x)
         return ggml_gelu(context, x);
     case ACTIVATION_RELU:
         return ggml_relu(context, x);
+    case ACTIVATION_RELU_SQUARED:
+        return ggml_sqr(context, ggml_relu(context, x));
     case ACTIVATION_TANH:
         return ggml_tanh(context, x);
     case ACTIVATION_SIGMOID:

@@ -33,10 +33,12 @@ static void translate(translation *self, const op *current)
     run_now(self, shares); /* Straight after the choice, with which GPUs fuse it. */
     node *input =
         heads_split(self, normalised(self, experts->norm, self->values[experts->input]), 1);
-    node *gate = stack_product(self, experts, experts->gate, input, ids);
+    node *gate =
+        experts->gate.matrices ? stack_product(self, experts, experts->gate, input, ids) : NULL;
     node *up = stack_product(self, experts, experts->up, input, ids);
     up = activated(context, soft_cap(experts->up_cap), up);
-    node *hidden = gate_applied(context, experts->activation, gate, up);
+    node *hidden = gate ? gate_applied(context, experts->activation, gate, up)
+                        : activated(context, experts->activation, up);
     node *each = stack_product(self, experts, experts->down, hidden, ids);
     each = ggml_mul(context, each, shares);
     value_write(self, experts->output, heads_sum(self, each), experts->accumulate);

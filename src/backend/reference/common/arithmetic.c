@@ -40,6 +40,8 @@ double reference_activate(activation function, double x)
         return x * (1 + tanh(GELU_TANH_SLOPE * (x + GELU_TANH_CUBE * x * x * x))) / 2;
     case ACTIVATION_RELU:
         return x < 0 ? 0 : x;
+    case ACTIVATION_RELU_SQUARED:
+        return x < 0 ? 0 : x * x;
     case ACTIVATION_TANH:
         return tanh(x);
     case ACTIVATION_SIGMOID:
@@ -85,11 +87,13 @@ double reference_multiply(reference *self, matrix_choice by, const float *input,
 void reference_multiply_gated(reference *self, matrix_choice gate, matrix_choice up,
                               activation function, float up_cap, float *output)
 {
-    for (uint32_t i = 0; i < gate.matrices->rows; i++) {
-        double opening = reference_multiply(self, gate, self->normed, i);
-        double value = reference_multiply(self, up, self->normed, i);
-        output[i] =
-            (float)apply_gate(function, opening, reference_activate(soft_cap(up_cap), value));
+    for (uint32_t i = 0; i < up.matrices->rows; i++) {
+        double value =
+            reference_activate(soft_cap(up_cap), reference_multiply(self, up, self->normed, i));
+        output[i] = (float)(gate.matrices
+                                ? apply_gate(function,
+                                             reference_multiply(self, gate, self->normed, i), value)
+                                : reference_activate(function, value));
     }
 }
 

@@ -25,7 +25,8 @@ typedef struct {
 
 /* One output of matrix * input + bias. */
 double reference_multiply(reference *self, matrix_choice by, const float *input, uint32_t output);
-/* output = function(gate * self->normed) . soft_cap(up * self->normed) */
+/* output = function(gate * self->normed) . soft_cap(up * self->normed), or with no gate, the
+ * function of the latter. */
 void reference_multiply_gated(reference *self, matrix_choice gate, matrix_choice up,
                               activation function, float up_cap, float *output);
 

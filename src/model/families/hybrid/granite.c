@@ -1,7 +1,9 @@
-/* Granite 3 and 4: Llama with four multipliers, and perhaps with experts beside a shared one. */
+/* Granite 3 and 4: Llama with four multipliers, and perhaps with experts beside a shared one. Most
+ * layers of the hybrids have Mamba-2 in place of attention, and the rest then have no RoPE. */
 #include "model/builder/mixture.h"
 #include "model/builder/rope.h"
 #include "model/families/family.h"
+#include "model/families/hybrid/mamba.h"
 
 #define KV_HEADS NAMES("num_key_value_heads", "attention.head_count_kv")
 #define SHARED_INPUT NAMES("shared_mlp.input_linear", NULL)
@@ -14,6 +16,7 @@ typedef struct {
     uint32_t head_size;
     float attention_scale; /* 0 for the usual one. */
     const rope *rope;
+    mamba_block mamba; /* If any layer has one. */
 } granite;
 
 /* ---- Settings ---- */
@@ -50,6 +53,53 @@ static void read_attention(granite *g)
             rope_build(b, g->head_size, files->is_gguf ? ROPE_NEIGHBOURS : ROPE_HALVES, false);
     else
         source_setting(files, NAMES(NULL, "rope.dimension_count"));
+}
+
+/* GGUF gives such a layer no KV heads. */
+static bool layer_has_mamba(const granite *g, uint32_t index)
+{
+    source *files = g->blocks.builder->files;
+    if (!g->is_hybrid)
+        return false;
+    if (files->is_gguf)
+        return source_layer_count(files, KV_HEADS, index, g->heads, 0, BUILDER_MAX_HEADS) == 0;
+    json_object *types = source_setting(files, NAMES("layer_types", NULL));
+    const char *type = json_object_is_type(types, json_type_array)
+                           ? json_object_get_string(json_object_array_get_idx(types, index))
+                           : NULL;
+    if (!types || (type && (strcmp(type, "mamba") == 0 || strcmp(type, "linear_attention") == 0)))
+        return true;
+    if (!type || (strcmp(type, "attention") != 0 && strcmp(type, "full_attention") != 0))
+        source_fail(files, BATON_ERROR_UNSUPPORTED,
+                    "layer_types gives layer %u neither mamba nor attention", index);
+    return false;
+}
+
+/* By default, a config's heads together are some times as wide as the stream. */
+static void fill_in_head_size(const decoder *d, const mamba_keys *keys)
+{
+    source *files = d->builder->files;
+    json_object *size = source_setting(files, NAMES(keys->head_size, NULL));
+    if (files->is_gguf || (size && strcmp(json_object_get_string(size), "auto") != 0))
+        return;
+    int64_t times = source_count(files, NAMES("mamba_expand", NULL), 2, 1, 64);
+    int64_t heads = source_count(files, NAMES(keys->heads, NULL), 0, 1, BUILDER_MAX_HEADS);
+    source_set(files, keys->head_size, json_object_new_int64(times * d->width / heads));
+}
+
+static void read_mamba(granite *g)
+{
+    static const mamba_keys keys = {"mamba_n_heads",   "mamba_d_head", "mamba_n_groups",
+                                    "mamba_d_state",   "mamba_d_conv", "mamba_conv_bias",
+                                    "mamba_proj_bias", "hidden_act"};
+    mamba_skip_settings(g->blocks.builder->files);
+    for (uint32_t i = 0; i < g->blocks.layers; i++) {
+        if (!layer_has_mamba(g, i))
+            continue;
+        fill_in_head_size(&g->blocks, &keys);
+        g->mamba = mamba_read(&g->blocks, &keys);
+        return;
+    }
 }
 
 /* ---- Layers ---- */
@@ -137,7 +187,7 @@ static void emit_head(decoder *d)
     double divisor = read_multiplier(b->files, NAMES("logits_scaling", "logit_scale"), 1);
     d->stream_is_normed = b->files->embedding.summary == SUMMARY_NONE;
     combine_op scaled = {.input = VALUE_STREAM,
-                         .norm = decoder_norm(d, NAMES("norm", "output_norm"), d->width),
+                         .norm = decoder_norm(d, d->final_norm, d->width),
                          .scale = (float)(1 / divisor),
                          .output = VALUE_STREAM};
     if (d->stream_is_normed)
@@ -169,15 +219,16 @@ static void build(builder *b, bool is_hybrid)
         source_count(files, NAMES("num_local_experts", "expert_count"), 0, 0, MAX_EXPERTS);
     rope_refuse_layer_types(files);
     read_attention(&g);
-    /* The converter writes these for Granite 4 even where no layer has a use for them. */
-    static const char *const unused[] = {"ssm.conv_kernel", "ssm.state_size", "ssm.group_count",
-                                         "ssm.inner_size", "ssm.time_step_rank"};
-    for (size_t i = 0; i < COUNT_OF(unused); i++)
-        source_setting(files, NAMES(NULL, unused[i]));
+    read_mamba(&g);
     emit_input(d);
     for (uint32_t i = 0; i < d->layers && !files->failed; i++) {
         builder_begin_layer(b);
-        emit_attention(&g, source_layer_count(files, KV_HEADS, i, g.heads, 1, BUILDER_MAX_HEADS));
+        if (layer_has_mamba(&g, i))
+            mamba_emit(d, &g.mamba, "mamba",
+                       decoder_norm(d, NAMES("input_layernorm", "attn_norm"), d->width));
+        else
+            emit_attention(&g,
+                           source_layer_count(files, KV_HEADS, i, g.heads, 1, BUILDER_MAX_HEADS));
         emit_feed_forward(&g);
         builder_end_layer(b, (state_group){STATE_PAGED, 0});
     }
@@ -214,8 +265,10 @@ const family granite_moe_family = {
 
 const family granite_hybrid_family = {
     .name = "granite",
-    .architecture = {"granitemoehybrid", NULL},
+    .architecture = {"granitemoehybrid", "granitehybrid"},
     .config_defaults =
-        "{" GRANITE_DEFAULTS ", " EXPERT_DEFAULTS ", \"shared_intermediate_size\": 1024}",
+        "{" GRANITE_DEFAULTS ", " EXPERT_DEFAULTS ", \"shared_intermediate_size\": 1024,"
+        " \"mamba_n_heads\": 128, \"mamba_n_groups\": 1, \"mamba_d_state\": 256, \"mamba_d_conv\": "
+        "4}",
     .build = build_hybrid,
 };

@@ -1,4 +1,5 @@
 from support.models.recipes import DECODER
+from support.models.recipes.nemotron import lengthen_memory
 
 GRANITE = DECODER | {
     "rope_theta": 500.0,
@@ -8,6 +9,7 @@ GRANITE = DECODER | {
     "attention_multiplier": 0.2,
     "logits_scaling": 1.25,
 }
+EXPERTS = {"intermediate_size": 32, "num_local_experts": 4, "num_experts_per_tok": 2}
 
 RECIPES = {
     "granite": GRANITE
@@ -19,11 +21,22 @@ RECIPES = {
         "slips": [{"rms_norm_eps": 0.05 * 0.4**2}],
     },
     "granite-experts": GRANITE
+    | EXPERTS
+    | {"architectures": ["GraniteMoeForCausalLM"], "model_type": "granitemoe"},
+    "granite-hybrid": GRANITE
+    | EXPERTS
     | {
-        "architectures": ["GraniteMoeForCausalLM"],
-        "model_type": "granitemoe",
-        "intermediate_size": 32,
-        "num_local_experts": 4,
-        "num_experts_per_tok": 2,
+        "architectures": ["GraniteMoeHybridForCausalLM"],
+        "model_type": "granitemoehybrid",
+        "layer_types": ["mamba", "attention"],
+        "position_embedding_type": "nope",
+        "shared_intermediate_size": 64,
+        "mamba_n_heads": 2,
+        "mamba_n_groups": 1,
+        "mamba_d_state": 16,
+        "mamba_d_conv": 4,
+        "mamba_expand": 2,
+        "adjust": lengthen_memory,
+        "slips": [{"position_embedding_type": "rope"}],
     },
 }
