@@ -32,7 +32,7 @@ typedef struct {
 } op;
 
 typedef struct {
-    const weight *items; /* An array of one shape and type. */
+    const weight *items; /* An array of one shape and type, or a table's shards. */
     uint32_t count;
     uint32_t count_used; /* By one row. */
     field_role role;

@@ -183,6 +183,9 @@ uint32_t step_list_rows(const step *work, step_row *rows)
                                   .token = plain_token(token),
                                   .place = work->count.places ? step_places(work)[at] : plain,
                                   .given = token < 0 ? given : NULL};
+            for (uint32_t age = 1; age <= SPAN_HISTORY; age++)
+                rows[at].earlier[age - 1] = plain_token(age <= row ? step_tokens(work)[at - age]
+                                                                   : span->earlier[age - row - 1]);
             given += token < 0 ? given_width : 0;
         }
         find_given_ends(rows + at - span->rows, span->rows);

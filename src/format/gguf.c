@@ -226,7 +226,7 @@ static bool read_tensor(reader *in, tensor *item, uint64_t *start, uint64_t *end
     if (!type_from_gguf(type, &item->type))
         return error_set(in->error, BATON_ERROR_UNSUPPORTED, "tensor %s has the unknown type %u",
                          item->name, type);
-    if (!type_traits_of(item->type))
+    if (!type_traits_of(item->type) && item->type != TYPE_I32) /* Tables of experts are I32. */
         return error_set(in->error, BATON_ERROR_UNSUPPORTED,
                          "tensor %s has type %s, which baton does not run; choose another "
                          "quantisation, such as Q4_K_M or Q8_0",

@@ -111,7 +111,7 @@ static void step_build(drafter *self, step_counts count)
                             .is_long = length_is_long(short_context, subject->count)};
         for (uint32_t group = 0; group < TOWER_MAX_GROUPS; group++)
             span->tables[group] = table;
-        span++;
+        span_note_earlier(span++, path->tokens);
         for (uint32_t end = path->count + item->rows; path->count < end; path->count++) {
             if (path->count < subject->count)
                 path->tokens[path->count] = subject->tokens[path->count];

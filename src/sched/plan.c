@@ -380,8 +380,9 @@ static void step_complete(const builder *build)
     memcpy(step_copies(work), build->batch->copies, work->count.copies * sizeof(step_copy));
     baton_token *tokens = step_tokens(work);
     for (uint32_t i = 0; i < work->count.spans; i++) {
-        const step_span *span = &step_spans(work)[i];
+        step_span *span = &step_spans(work)[i];
         const sequence *seq = build->sched->slots[span->sequence].holder;
+        span_note_earlier(span, seq->tokens);
         memcpy(tokens, seq->tokens + span->position, span->rows * sizeof *tokens);
         tokens += span->rows;
     }

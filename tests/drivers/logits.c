@@ -111,6 +111,7 @@ static void fill_step(step *work, const baton_token *tokens, uint32_t position, 
     uint32_t pages = (uint32_t)divide_up(position + rows, PAGE_TOKENS);
     work->count = (step_counts){.spans = 1, .rows = rows, .pages = pages};
     *step_spans(work) = (step_span){.position = position, .rows = rows, .outputs = rows};
+    span_note_earlier(step_spans(work), tokens);
     memcpy(step_tokens(work), tokens + position, rows * sizeof *tokens);
     for (page_id page = 0; page < pages; page++)
         step_pages(work)[page] = page;

@@ -295,6 +295,7 @@ step *make_step(arena *memory, const test_span *spans, uint32_t count)
         size_t pages = divide_up(span.position + span.rows, PAGE_TOKENS);
         step_spans(work)[i] =
             (step_span){i, span.position, span.rows, span.outputs, .tables = {page, page, page}};
+        span_note_earlier(&step_spans(work)[i], span.tokens);
         memcpy(step_tokens(work) + row, span.tokens + span.position,
                span.rows * sizeof(baton_token));
         memcpy(step_pages(work) + page, span.pages, pages * sizeof(page_id));

@@ -18,6 +18,7 @@ static const op_field fields[] = {
     POINTER_FIELD(ROLE_FLOATS, scales),
     NUMBER_FIELD(ids),
     NUMBER_FIELD(shares),
+    NUMBER_FIELD(ids_are_given),
 };
 
 const op_declaration route_declaration = {fields, .field_count = COUNT_OF(fields)};

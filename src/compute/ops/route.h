@@ -33,6 +33,8 @@ typedef struct {
      * that takes ids may read them. */
     value_id ids;
     value_id shares;
+    /* Nothing is chosen: an OP_EMBED has left different experts' numbers in `ids`. */
+    bool ids_are_given;
 } route_op;
 
 /* How many of a group's experts decide how good it is. */

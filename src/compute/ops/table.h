@@ -16,6 +16,7 @@
 #include "compute/ops/expand.h"
 #include "compute/ops/experts.h"
 #include "compute/ops/gated.h"
+#include "compute/ops/ngram.h"
 #include "compute/ops/pool.h"
 #include "compute/ops/project.h"
 #include "compute/ops/project_heads.h"
@@ -33,6 +34,7 @@
     ROW(OP_EXPAND, expand)               \
     ROW(OP_COMPRESS, compress)           \
     ROW(OP_SELECT, select)               \
+    ROW(OP_NGRAM, ngram)                 \
     ROW(OP_ATTEND, attend)               \
     ROW(OP_ATTEND_WHOLE, attend_whole)   \
     ROW(OP_ATTEND_DEPTH, attend_depth)   \

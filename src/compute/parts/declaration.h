@@ -27,7 +27,7 @@ typedef enum {
  * reading the KV that another has saved; op_test fails otherwise. */
 typedef struct {
     field_role role;
-    bool is_stack; /* An array of matrices. */
+    bool is_stack; /* An array of matrices, or of a table's shards. */
     size_t offset;
     size_t size;
     /* Of a stack: the offsets of its length, and of how many one row uses. */
@@ -45,6 +45,9 @@ typedef struct {
 #define STACK_FIELD(member, count, used)                             \
     {ROLE_MATRIX, true, offsetof(OP_STRUCT, member), sizeof(void *), \
      offsetof(OP_STRUCT, count), offsetof(OP_STRUCT, used)}
+#define SHARDS_FIELD(member, count)                                 \
+    {ROLE_TABLE, true, offsetof(OP_STRUCT, member), sizeof(void *), \
+     offsetof(OP_STRUCT, count), offsetof(OP_STRUCT, count)}
 #define NORM_FIELDS(member)                                  \
     NUMBER_FIELD(member.kind), NUMBER_FIELD(member.epsilon), \
     POINTER_FIELD(ROLE_FLOATS, member.gain), POINTER_FIELD(ROLE_FLOATS, member.bias)

@@ -31,6 +31,9 @@ static inline uint32_t group_first_visible(const state_group *group, uint32_t po
 /* The most guessed rows in a span of a tower with recurrent state. */
 #define RECURRENT_MAX_GUESSES 15
 
+/* How many of the tokens before its own an op may read of a row. */
+#define SPAN_HISTORY 3
+
 typedef uint32_t page_id;
 
 /* Consecutive positions of one sequence. Every span's keys and values are stored before any
@@ -59,7 +62,17 @@ typedef struct {
     uint32_t boundary;
 
     uint32_t is_long; /* Not 0 if its sequence has outgrown the tower's `short_context`. */
+
+    /* The tokens before its first row, the nearest first, as far as the sequence has any. */
+    baton_token earlier[SPAN_HISTORY];
 } step_span;
+
+/* `tokens` are the whole sequence's. */
+static inline void span_note_earlier(step_span *span, const baton_token *tokens)
+{
+    for (uint32_t age = 1; age <= SPAN_HISTORY && age <= span->position; age++)
+        span->earlier[age - 1] = tokens[span->position - age];
+}
 
 static inline const rope *span_rope(const step_span *span, const rope *rotation)
 {
@@ -76,6 +89,7 @@ typedef struct {
     uint32_t position;
     bool is_output;
     baton_token token;
+    baton_token earlier[SPAN_HISTORY]; /* As its span has them for its first row. */
     step_place place;
     const float *given; /* Or NULL. */
     uint32_t given_end; /* The position after its span's run of given rows that it is in, or 0. */

@@ -8,7 +8,7 @@
 #include "exec/transport/link.h"
 
 /* Raise it with any change to a frame or to wire.h. Numbers are in the hosts' byte order. */
-#define WIRE_VERSION 2
+#define WIRE_VERSION 3
 #define WIRE_MAGIC 0x6e746162U
 #define WIRE_MAX_BYTES (UINT64_C(1) << 32)
 

@@ -261,6 +261,34 @@ const weight *builder_token_matrix(builder *b, names name, uint32_t columns)
     return use(b, found, rows, columns, b->quant == BATON_QUANT_Q4_0 ? BATON_QUANT_Q8_0 : b->quant);
 }
 
+const weight *builder_table(builder *b, names name, uint32_t columns)
+{
+    const tensor *found = find(b, name, ".weight", true);
+    uint32_t rows = found ? (uint32_t)MAX(1, MIN(found->shape[1], UINT32_MAX)) : 0;
+    return use(b, found, rows, columns, BATON_QUANT_NONE);
+}
+
+bool builder_integers(builder *b, names name, uint32_t rows, uint32_t columns, int64_t *values)
+{
+    const tensor *found = find(b, name, "", true);
+    if (!found || !check_shape(b, found, rows, columns))
+        return false;
+    if (found->type != TYPE_I32 && found->type != TYPE_I64)
+        return source_fail(b->files, BATON_ERROR_MODEL, "tensor %s is %s, and must be I32 or I64",
+                           found->name, type_name(found->type));
+    for (size_t i = 0; i < (size_t)rows * columns; i++) {
+        int32_t narrow;
+        if (found->type == TYPE_I64) {
+            memcpy(&values[i], (const uint8_t *)found->data + i * sizeof *values, sizeof *values);
+        } else {
+            memcpy(&narrow, (const uint8_t *)found->data + i * sizeof narrow, sizeof narrow);
+            values[i] = narrow;
+        }
+    }
+    b->ignored[index_of(b, found)] = true;
+    return true;
+}
+
 bool builder_constants(builder *b, names name, float *values, uint32_t count)
 {
     const tensor *found = find(b, name, ".weight", true);

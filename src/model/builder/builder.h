@@ -54,6 +54,10 @@ const weight *builder_bias(builder *b, names name, uint32_t size, bool configure
 /* A matrix with a row for each token, however many it has. These lose the most from coarse
  * quantisation, so they never go below Q8_0. */
 const weight *builder_token_matrix(builder *b, names name, uint32_t columns);
+/* A table of any length, of which a step reads only a few rows. It is never quantised. */
+const weight *builder_table(builder *b, names name, uint32_t columns);
+/* A tensor of I32 or I64, named as for builder_tensor. `values` has room for all of it. */
+bool builder_integers(builder *b, names name, uint32_t rows, uint32_t columns, int64_t *values);
 /* Reads a vector that shapes the tower but is no part of it. */
 bool builder_constants(builder *b, names name, float *values, uint32_t count);
 /* Whether the tensor is absent, or is a copy of `original` and so need not be loaded. */
@@ -109,6 +113,10 @@ void builder_share_out(builder *b, const weight *matrix, const weight *bias, pro
  * blocks. */
 const weight *builder_columns(builder *b, const weight *whole, uint32_t first, uint32_t count,
                               uint32_t step);
+
+/* F32 zeros, for the caller to fill through `*values`, which is NULL after a failure. */
+const weight *builder_derive(builder *b, const char *name, uint32_t rows, uint32_t columns,
+                             float **values);
 
 /* ---- The tower ---- */
 

@@ -395,6 +395,8 @@ const weight *decoder_head_matrix(builder *b, const char *folder_prefix, const w
     names name = NAMES("lm_head", "output");
     const char *body_prefix = b->folder_prefix;
     b->folder_prefix = folder_prefix;
+    if (builder_has(b, NAMES("head", NULL)) && !builder_has(b, name))
+        name.folder = "head";
     bool tied = source_flag(b->files, NAMES("tie_word_embeddings", NULL), b->files->is_gguf) &&
                 builder_adds_nothing(b, name, table);
     const weight *matrix = tied ? table : builder_token_matrix(b, name, table->columns);

@@ -1,6 +1,7 @@
 #include "model/builder/mixture.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/numeric.h"
 
@@ -103,6 +104,31 @@ static route_op read_route(builder *b, const mixture_style *style)
     return route;
 }
 
+/* As floats, for an OP_EMBED. */
+static const weight *read_token_routes(const decoder *d, names name, const route_op *route)
+{
+    builder *b = d->builder;
+    size_t count = (size_t)d->table->rows * route->chosen;
+    int64_t *experts =
+        b->files->failed ? NULL : source_need(b->files, calloc(count, sizeof *experts));
+    if (experts)
+        builder_integers(b, name, d->table->rows, route->chosen, experts);
+    float *values;
+    const weight *table = builder_derive(b, "token routes", d->table->rows, route->chosen, &values);
+    for (size_t i = 0; experts && values && i < count && !b->files->failed; i++) {
+        bool is_valid = experts[i] >= 0 && experts[i] < route->count;
+        for (size_t other = i - i % route->chosen; other < i; other++)
+            is_valid &= experts[other] != experts[i];
+        if (!is_valid)
+            source_fail(b->files, BATON_ERROR_MODEL,
+                        "%s does not give token %zu different experts below %u",
+                        source_name(b->files, name), i / route->chosen, route->count);
+        values[i] = (float)experts[i];
+    }
+    free(experts);
+    return table;
+}
+
 /* The router is never quantised on load: a small error there changes which experts run. */
 mixture_ops mixture_emit_router(const decoder *d, const mixture_style *style, row_norm norm,
                                 names bias)
@@ -113,6 +139,12 @@ mixture_ops mixture_emit_router(const decoder *d, const mixture_style *style, ro
     route.scores = builder_scratch(b, "scores", route.count);
     route.ids = builder_scratch(b, "expert ids", route.chosen);
     route.shares = builder_scratch(b, "expert shares", route.chosen);
+    route.ids_are_given = source_name(files, style->token_routes) != NULL;
+    if (route.ids_are_given) {
+        embed_op ids = {.table = read_token_routes(d, style->token_routes, &route),
+                        .output = route.ids};
+        builder_emit(b, (op){.kind = OP_EMBED, .embed = ids});
+    }
     projection scores = {.matrix = builder_tensor(b, style->router, route.count, d->width),
                          .output = route.scores};
     if (source_name(files, bias))

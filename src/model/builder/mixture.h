@@ -15,9 +15,10 @@ typedef struct {
     float epsilon;
     /* The settings may change the first two, and give groups and a scale. */
     bool reads_routing;
-    names choice_bias;      /* With its ending. It is used if it is there. */
-    const char *shared;     /* What a folder's shared expert lies under. */
-    bool shared_is_gated;   /* The sigmoid of one more score is its share. */
+    names choice_bias;    /* With its ending. It is used if it is there. */
+    names token_routes;   /* If it is named, this tensor of integers gives each token's experts. */
+    const char *shared;   /* What a folder's shared expert lies under. */
+    bool shared_is_gated; /* The sigmoid of one more score is its share. */
     bool may_be_transposed; /* A folder's stacks have a row for each input, if their shape says so.
                              */
 } mixture_style;

@@ -21,6 +21,15 @@ uint32_t streams_open(decoder *d, names key)
     return count;
 }
 
+combine_op streams_norm(const decoder *d, names gain, value_id input, value_id output)
+{
+    uint32_t width = (uint32_t)tower_stream_width(&d->builder->model->tower);
+    return (combine_op){.input = input,
+                        .norm = decoder_norm(d, gain, width),
+                        .output = output,
+                        .norm_parts = width / d->width};
+}
+
 static const weight *read_part(builder *b, const char *block, const char *part, uint32_t rows,
                                uint32_t columns)
 {
@@ -28,6 +37,8 @@ static const weight *read_part(builder *b, const char *block, const char *part, 
     snprintf(name, sizeof name, "hc_%s_%s%s", block, part, b->files->is_gguf ? ".weight" : "");
     if (b->files->is_gguf && !b->in_layer)
         snprintf(name, sizeof name, "output_hc_%s.weight", part);
+    else if (!b->in_layer && builder_has_tensor(b, NAMES("hc_head.hc_fn", NULL)))
+        snprintf(name, sizeof name, "hc_head.hc_%s", part);
     return builder_tensor(b, NAMES(name, name), rows, columns);
 }
 

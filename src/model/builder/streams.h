@@ -8,6 +8,9 @@
  * emits the input ops, which start each with the token's embedding. Returns that number. */
 uint32_t streams_open(decoder *d, names key);
 
+/* An op that norms each stream of a value by itself, with one gain for them all. */
+combine_op streams_norm(const decoder *d, names gain, value_id input, value_id output);
+
 /* ---- Manifold-constrained hyper-connections, under DeepSeek-V4's names ---- */
 
 /* Emits the collapse before a block, which is "attn" or "ffn", and returns the op to emit after

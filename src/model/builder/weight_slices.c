@@ -91,3 +91,24 @@ const weight *builder_filters(builder *b, names name, uint32_t channels, uint32_
     by_tap->column_stride = type_bytes(stored->type, taps);
     return by_tap;
 }
+
+const weight *builder_derive(builder *b, const char *name, uint32_t rows, uint32_t columns,
+                             float **values)
+{
+    source *files = b->files;
+    *values = NULL;
+    weight *made =
+        files->failed ? NULL : source_need(files, arena_alloc(&files->memory, 1, sizeof *made));
+    if (made)
+        *values = source_need(files,
+                              arena_alloc(&files->memory, (size_t)rows * columns, sizeof **values));
+    if (!*values)
+        return NULL;
+    *made = (weight){.name = name,
+                     .data = *values,
+                     .type = TYPE_F32,
+                     .run_type = TYPE_F32,
+                     .rows = rows,
+                     .columns = columns};
+    return made;
+}

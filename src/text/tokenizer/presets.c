@@ -54,7 +54,7 @@ static const preset presets[] = {
           "\\s?[!-/"
           ":-~\\x{FF01}-\\x{FF0F}\\x{FF1A}-\\x{FF5E}\\x{2018}-\\x{201F}\\x{3000}-\\x{3002}]+",
           "\\s+$", "[\\x{800}-\\x{9FA5}\\x{AC00}-\\x{D7FF}]+", "\\p{N}+"}},
-    {"deepseek-v3",
+    {"deepseek-v3 joyai-llm",
      .patterns = {THREE_DIGITS, "[\\x{4E00}-\\x{9FA5}\\x{3040}-\\x{30FF}]+", DEEPSEEK_V3}},
 };
 

@@ -17,17 +17,18 @@
 #define WHOLE_TOWERS OP_KIND_COUNT
 
 static const uint64_t pinned[] = {
-    [OP_ATTEND_DEPTH] = 0x815a763d1fa62834,  [OP_CLIP] = 0x2e6948d5e5e49bf7,
-    [OP_EMBED] = 0x37388f79ac822c38,         [OP_PROJECT] = 0x1c54f823d3e9b58c,
-    [OP_GATED] = 0x08d84e516cb00439,         [OP_COMBINE] = 0x963ef2fd506fae16,
-    [OP_ATTEND] = 0x4e50ef48242e9e51,        [OP_ATTEND_WHOLE] = 0x20ef8219538a6dbb,
-    [OP_POOL] = 0x7cac066766008ef5,          [OP_ROUTE] = 0x4dc869779915b0a2,
-    [OP_EXPERTS] = 0x5b7eb808f605c903,       [OP_DELTA] = 0x81f7ef76d31bb24c,
-    [OP_CONVOLVE] = 0xe4dc52870f2a79a9,      [OP_COLLAPSE] = 0x71e0c67c6e9e48cc,
-    [OP_EXPAND] = 0x7e1b1b5945c5c0d0,        [OP_COMPRESS] = 0x0322064d6b499f91,
-    [OP_SELECT] = 0x400fa46e2cea4996,        [OP_CARRY] = 0x082f0982acd4b140,
-    [OP_PROJECT_HEADS] = 0xf33d477739aa6577, [WHOLE_TOWERS] = 0xbb7352d49a46f6ec,
-    [OP_SCAN] = 0x0e07d6a895180b1d,          [OP_UNFOLD] = 0x4973d2da19379321,
+    [OP_NGRAM] = 0xdac1fbac22b5eb37,        [OP_EMBED] = 0x37388f79ac822c38,
+    [OP_PROJECT] = 0x1c54f823d3e9b58c,      [OP_GATED] = 0x08d84e516cb00439,
+    [OP_COMBINE] = 0x963ef2fd506fae16,      [OP_ATTEND] = 0x4e50ef48242e9e51,
+    [OP_ATTEND_WHOLE] = 0x20ef8219538a6dbb, [OP_POOL] = 0x7cac066766008ef5,
+    [OP_ROUTE] = 0x4dc869779915b0a2,        [OP_EXPERTS] = 0x5b7eb808f605c903,
+    [OP_DELTA] = 0x81f7ef76d31bb24c,        [OP_CONVOLVE] = 0xe4dc52870f2a79a9,
+    [OP_COLLAPSE] = 0x71e0c67c6e9e48cc,     [OP_EXPAND] = 0x7e1b1b5945c5c0d0,
+    [OP_COMPRESS] = 0x0322064d6b499f91,     [OP_SELECT] = 0x400fa46e2cea4996,
+    [OP_CARRY] = 0x082f0982acd4b140,        [OP_PROJECT_HEADS] = 0xf33d477739aa6577,
+    [WHOLE_TOWERS] = 0xbb7352d49a46f6ec,    [OP_SCAN] = 0x0e07d6a895180b1d,
+    [OP_ATTEND_DEPTH] = 0x815a763d1fa62834, [OP_CLIP] = 0x2e6948d5e5e49bf7,
+    [OP_UNFOLD] = 0x4973d2da19379321,
 };
 
 enum {
@@ -131,6 +132,8 @@ static value_id output_of(const op *item)
         return item->expand.output;
     case OP_COMPRESS:
         return item->compress.output;
+    case OP_NGRAM:
+        return item->ngram.output;
     case OP_SELECT:
     case OP_KIND_COUNT:
         break;
@@ -275,6 +278,21 @@ static void sparse_hash(scene *self)
     tower_hash(self, shape, LENGTH, &self->hashes[OP_SELECT]);
 }
 
+static void ngram_hash(scene *self)
+{
+    ngram_op ngram = {.shards =
+                          random_weight(&self->memory, &(random_source){2}, TYPE_Q8_0, 60, 32, 1),
+                      .shard_count = 1,
+                      .length = 3,
+                      .heads = 4,
+                      .separator = 7,
+                      .multipliers = {0x1234567890b, 0xfedcba98761, 0x55555555557},
+                      .sizes = {11, 13, 17, 19},
+                      .scale = 0.7f};
+    op_hash(self, (tower){.value_widths = {128}, .value_count = 1, .group_count = 1}, 0,
+            &(op){.kind = OP_NGRAM, .ngram = ngram});
+}
+
 static bool device_matches(const char *device)
 {
     scene self = {.device = device};
@@ -285,6 +303,7 @@ static bool device_matches(const char *device)
     attention_hash(&self);
     latents_hash(&self);
     sparse_hash(&self);
+    ngram_hash(&self);
     tower_shape shape = {32, 32, 2, 1, 16, VOCABULARY, 0, true, {TYPE_Q8_0, TYPE_F16, TYPE_MXFP4}};
     ops_hash(&self, mixture_tower(&self.memory, 1, shape, 3, false));
     delta_op delta = {

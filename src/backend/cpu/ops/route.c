@@ -96,7 +96,10 @@ static void route_row(const void *context, uint32_t row, uint32_t worker)
         own.merits[i] = own.affinities[i] + (call->bias ? call->bias[i] : 0);
     if (route->groups > 1)
         exclude_groups(route, own);
-    choose_best(own.merits, route->count, route->chosen, own.best);
+    if (!route->ids_are_given)
+        choose_best(own.merits, route->count, route->chosen, own.best);
+    for (uint32_t i = 0; route->ids_are_given && i < route->chosen; i++)
+        own.best[i] = (uint32_t)workspace_row(call->space, route->ids, row)[i];
     float *shares = workspace_row(call->space, route->shares, row);
     find_shares(route, own, shares);
     for (uint32_t i = 0; i < route->chosen; i++) {

@@ -66,7 +66,8 @@ static void translate(translation *self, const op *current)
         merits = ggml_add(context, merits, weights_floats(self->weights, route->bias));
     if (route->groups > 1)
         merits = without_excluded_groups(context, route, merits);
-    node *ids = ggml_argsort_top_k(context, merits, (int)route->chosen);
+    node *ids = route->ids_are_given ? ggml_cast(context, self->values[route->ids], GGML_TYPE_I32)
+                                     : ggml_argsort_top_k(context, merits, (int)route->chosen);
     self->values[route->shares] = shares_of(self, route, affinities, ids);
     self->values[route->ids] = ids;
 }

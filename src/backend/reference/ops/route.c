@@ -56,14 +56,14 @@ static void run_row(reference *self, const op *current, uint32_t row)
     if (route->groups > 1)
         exclude_groups(route, merits);
     float *ids = value_row(self, route->ids, row);
-    double total = route->epsilon;
-    for (uint32_t expert = 0; expert < route->count; expert++) {
+    for (uint32_t expert = 0; !route->ids_are_given && expert < route->count; expert++) {
         uint32_t rank = rank_of(merits, route->count, expert);
-        if (rank >= route->chosen)
-            continue;
-        ids[rank] = (float)expert;
-        total += affinity_of(route, scores, expert);
+        if (rank < route->chosen)
+            ids[rank] = (float)expert;
     }
+    double total = route->epsilon;
+    for (uint32_t rank = 0; rank < route->chosen; rank++)
+        total += affinity_of(route, scores, (uint32_t)ids[rank]);
     if (route->scales)
         weight_decode(route->scales, 0, self->weights);
     for (uint32_t rank = 0; rank < route->chosen; rank++) {

@@ -1,6 +1,8 @@
 /* Qwen3.5, dense or with experts. Most layers are gated delta nets, and the rest gated attention.
  * Its multi-token prediction head is one more attention layer after them. Qwen3-Next came
  * before it, reads no images, and orders the delta net's inputs otherwise. */
+#include "model/families/hybrid/qwen35.h"
+
 #include <stdio.h>
 
 #include "model/builder/mixture.h"
@@ -11,22 +13,9 @@
 #define FINAL_NORM NAMES("norm", "output_norm")
 #define MTP_JOIN NAMES("fc", "nextn.eh_proj")
 
-typedef enum {
-    QWEN35,
-    QWEN35_MOE,
-    QWEN3_NEXT
-} generation;
-
-typedef struct {
-    decoder blocks;
-    generation kind;
-    attend_op attend; /* All that the layers of each kind have in common. */
-    delta_op delta;
-} hybrid;
-
 /* ---- Settings ---- */
 
-static void read_attention(hybrid *h)
+static void read_attention(qwen_hybrid *h)
 {
     builder *b = h->blocks.builder;
     h->attend = decoder_read_attention(&h->blocks);
@@ -37,7 +26,7 @@ static void read_attention(hybrid *h)
         builder_scratch(b, "query", h->attend.heads * (uint32_t)attend_query_stride(&h->attend));
 }
 
-static void read_delta(hybrid *h)
+static void read_delta(qwen_hybrid *h)
 {
     builder *b = h->blocks.builder;
     source *files = b->files;
@@ -71,7 +60,7 @@ static void read_delta(hybrid *h)
 }
 
 /* A config lists the layers' types by name, and a GGUF file whether each is recurrent. */
-static bool layer_is_recurrent(source *files, uint32_t index)
+bool qwen35_layer_is_recurrent(source *files, uint32_t index)
 {
     json_object *types = source_setting(files, LAYER_TYPES);
     names kv_heads = NAMES(NULL, "attention.head_count_kv"); /* Ollama lists them by layer. */
@@ -95,12 +84,12 @@ static bool layer_is_recurrent(source *files, uint32_t index)
 
 /* ---- Layers ---- */
 
-static void emit_pair(const hybrid *h, row_norm norm, const names parts[2], const char *fused,
+static void emit_pair(const qwen_hybrid *h, row_norm norm, const names parts[2], const char *fused,
                       value_id first, value_id second)
 {
     builder *b = h->blocks.builder;
     const uint32_t *widths = b->model->tower.value_widths;
-    project_op pair = {.input = VALUE_STREAM,
+    project_op pair = {.input = h->blocks.input,
                        .norm = norm,
                        .part_count = 2,
                        .parts = {{.output = first}, {.output = second}}};
@@ -109,21 +98,21 @@ static void emit_pair(const hybrid *h, row_norm norm, const names parts[2], cons
         builder_share_out(b, builder_matrix(b, NAMES(NULL, fused), rows, h->blocks.width), NULL,
                           &pair);
     } else {
-        pair.parts[0] = decoder_projection(&h->blocks, parts[0], VALUE_STREAM, first, false);
-        pair.parts[1] = decoder_projection(&h->blocks, parts[1], VALUE_STREAM, second, false);
+        pair.parts[0] = decoder_projection(&h->blocks, parts[0], h->blocks.input, first, false);
+        pair.parts[1] = decoder_projection(&h->blocks, parts[1], h->blocks.input, second, false);
     }
     builder_emit(b, (op){.kind = OP_PROJECT, .project = pair});
 }
 
 /* Two values from one matrix, whose rows go by key head. Both become the same value. */
-static void emit_by_key_head(const hybrid *h, row_norm norm, names name, value_id *first,
+static void emit_by_key_head(const qwen_hybrid *h, row_norm norm, names name, value_id *first,
                              value_id *second)
 {
     builder *b = h->blocks.builder;
     const uint32_t *widths = b->model->tower.value_widths;
     *first = *second = builder_scratch(b, name.gguf, widths[*first] + widths[*second]);
-    project_op both = {.input = VALUE_STREAM, .norm = norm, .part_count = 1};
-    both.parts[0] = decoder_projection(&h->blocks, name, VALUE_STREAM, *first, false);
+    project_op both = {.input = h->blocks.input, .norm = norm, .part_count = 1};
+    both.parts[0] = decoder_projection(&h->blocks, name, h->blocks.input, *first, false);
     builder_emit(b, (op){.kind = OP_PROJECT, .project = both});
 }
 
@@ -136,7 +125,7 @@ static const weight *read_floats(builder *b, names name, uint32_t rows, uint32_t
     return found;
 }
 
-static void emit_delta(const hybrid *h)
+void qwen35_emit_delta(const qwen_hybrid *h, row_norm norm)
 {
     static const names inputs[] = {{"linear_attn.in_proj_qkv", "attn_qkv"},
                                    {"linear_attn.in_proj_z", "attn_gate"}};
@@ -145,7 +134,6 @@ static void emit_delta(const hybrid *h)
     const decoder *d = &h->blocks;
     builder *b = d->builder;
     delta_op delta = h->delta;
-    row_norm norm = decoder_norm(d, NAMES("input_layernorm", "attn_norm"), d->width);
     /* Later GGUF files of Qwen3-Next have the first of these split in two. */
     names all_inputs = NAMES("linear_attn.in_proj_qkvz", "ssm_in");
     delta.mixed_by_key_head = h->kind == QWEN3_NEXT && builder_has(b, all_inputs);
@@ -169,11 +157,11 @@ static void emit_delta(const hybrid *h)
         NORM_RMS, d->epsilon,
         .gain = builder_vector(b, NAMES("linear_attn.norm", "ssm_norm"), delta.value_size)};
     builder_emit(b, (op){.kind = OP_DELTA, .delta = delta});
-    decoder_emit_projection(d, NAMES("linear_attn.out_proj", "ssm_out"), delta.output, VALUE_STREAM,
+    decoder_emit_projection(d, NAMES("linear_attn.out_proj", "ssm_out"), delta.output, d->output,
                             false);
 }
 
-static void emit_feed_forward(const hybrid *h)
+static void emit_feed_forward(const qwen_hybrid *h)
 {
     const decoder *d = &h->blocks;
     row_norm norm =
@@ -255,7 +243,7 @@ static void emit_storing(builder *b, op qkv, op attend, value_id input)
 
 /* Both kinds of step leave the stream normed, each by its own gains, so the tower's head has no
  * norm. */
-static void emit_mtp(const hybrid *h, row_norm final_norm)
+static void emit_mtp(const qwen_hybrid *h, row_norm final_norm)
 {
     const decoder *d = &h->blocks;
     builder *b = d->builder;
@@ -286,7 +274,7 @@ static void emit_mtp(const hybrid *h, row_norm final_norm)
 }
 
 /* Whether the tower got one. */
-static bool mtp_add(const hybrid *h)
+static bool mtp_add(const qwen_hybrid *h)
 {
     builder *b = h->blocks.builder;
     const char *body_prefix = b->folder_prefix;
@@ -314,27 +302,36 @@ static void mtp_ignore(builder *b, uint32_t first_layer, uint32_t end_layer)
 
 /* ---- The tower ---- */
 
-static void build(builder *b, generation kind)
+bool qwen35_open(qwen_hybrid *h, builder *b)
 {
     source *files = b->files;
     decoder_style style = {
         .pairing = ROPE_HALVES, .partial_rope = true, .head_norms = true, .gains_from_zero = true};
     style.qkv_bias = style.output_bias = source_flag(files, NAMES("attention_bias", NULL), false);
-    hybrid h = {.kind = kind};
-    decoder *d = &h.blocks;
+    decoder *d = &h->blocks;
     if (!decoder_open(d, b, &style))
-        return;
+        return false;
     uint32_t blocks = d->layers;
     d->layers -= source_count(files, NAMES(NULL, "nextn_predict_layers"), 0, 0, blocks - 1);
     mtp_ignore(b, d->layers, blocks);
-    read_attention(&h);
-    read_delta(&h);
+    read_attention(h);
+    read_delta(h);
+    return true;
+}
+
+static void build(builder *b, qwen_generation kind)
+{
+    source *files = b->files;
+    qwen_hybrid h = {.kind = kind};
+    decoder *d = &h.blocks;
+    if (!qwen35_open(&h, b))
+        return;
     decoder_emit_input(d, 0);
     for (uint32_t i = 0; i < d->layers && !files->failed; i++) {
-        bool recurrent = layer_is_recurrent(files, i);
+        bool recurrent = qwen35_layer_is_recurrent(files, i);
         builder_begin_layer(b);
         if (recurrent)
-            emit_delta(&h);
+            qwen35_emit_delta(&h, decoder_norm(d, NAMES("input_layernorm", "attn_norm"), d->width));
         else
             decoder_emit_attention(d, h.attend, VALUE_STREAM);
         emit_feed_forward(&h);
@@ -358,12 +355,6 @@ static void build_next(builder *b)
 {
     build(b, QWEN3_NEXT);
 }
-
-#define QWEN35_DEFAULTS                                                                            \
-    "\"max_position_embeddings\": 32768, \"head_dim\": 256, \"partial_rotary_factor\": 0.25,"      \
-    " \"mrope_section\": [11, 11, 10], \"linear_conv_kernel_dim\": 4,"                             \
-    " \"linear_key_head_dim\": 128, \"linear_value_head_dim\": 128, \"linear_num_key_heads\": 16," \
-    " \"linear_num_value_heads\": 32"
 
 const family qwen35_family = {
     .name = "qwen35",

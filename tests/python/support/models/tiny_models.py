@@ -374,6 +374,8 @@ def add_metadata(writer, metadata):
     for key, value in metadata.items():
         if type(value) is int and value >= 0:
             writer.add_uint32(key, value)
+        elif type(value) is list and any(type(item) is int and item >> 31 > 0 for item in value):
+            writer.add_key_value(key, value, gguf.GGUFValueType.ARRAY, gguf.GGUFValueType.UINT64)
         elif value is not None:
             writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
 
