@@ -165,6 +165,21 @@ static void find_given_ends(step_row *rows, uint32_t count)
     }
 }
 
+/* `nth` counts within the row's span, whose rows before it are listed already. */
+static void find_earlier(const step *work, step_row *row, uint32_t nth)
+{
+    for (uint32_t age = 1; age <= SPAN_HISTORY; age++) {
+        if (age <= nth) {
+            row->earlier[age - 1] = (row - age)->token;
+            row->earlier_places[age - 1] = (row - age)->place;
+            continue;
+        }
+        row->earlier[age - 1] = plain_token(row->span->earlier[age - nth - 1]);
+        row->earlier_places[age - 1] = work->count.places ? row->span->earlier_places[age - nth - 1]
+                                                          : plain_place(row->position - age);
+    }
+}
+
 uint32_t step_list_rows(const step *work, step_row *rows)
 {
     uint32_t outputs = 0;
@@ -176,16 +191,14 @@ uint32_t step_list_rows(const step *work, step_row *rows)
         for (uint32_t row = 0; row < span->rows; row++, at++) {
             baton_token token = step_tokens(work)[at];
             uint32_t position = span->position + row;
-            step_place plain = {{position, position, position}};
             rows[at] = (step_row){.span = span,
                                   .position = position,
                                   .is_output = row >= span->rows - span->outputs,
                                   .token = plain_token(token),
-                                  .place = work->count.places ? step_places(work)[at] : plain,
+                                  .place = work->count.places ? step_places(work)[at]
+                                                              : plain_place(position),
                                   .given = token < 0 ? given : NULL};
-            for (uint32_t age = 1; age <= SPAN_HISTORY; age++)
-                rows[at].earlier[age - 1] = plain_token(age <= row ? step_tokens(work)[at - age]
-                                                                   : span->earlier[age - row - 1]);
+            find_earlier(work, &rows[at], row);
             given += token < 0 ? given_width : 0;
         }
         find_given_ends(rows + at - span->rows, span->rows);

@@ -62,6 +62,7 @@ typedef struct {
     /* So many values after the stream pass from layer to layer too, and so from stage to stage. The
      * input ops write them all, and the head reads none. */
     uint32_t side_streams;
+    uint32_t embedding_width;  /* Where the stream is several embeddings wide; else 0. */
     uint32_t more_given_parts; /* A given row has these after its first; see embed_op. */
 } tower;
 
@@ -84,9 +85,14 @@ static inline size_t tower_stream_width(const tower *model)
     return model->value_widths[VALUE_STREAM];
 }
 
+static inline size_t tower_embedding_width(const tower *model)
+{
+    return model->embedding_width ? model->embedding_width : tower_stream_width(model);
+}
+
 static inline size_t tower_given_width(const tower *model)
 {
-    return tower_stream_width(model) * (1 + model->more_given_parts);
+    return tower_embedding_width(model) * (1 + model->more_given_parts);
 }
 
 static inline size_t tower_result_width(const tower *model)

@@ -365,7 +365,10 @@ static void given_add(const scheduler *sched, step *work)
     }
     step_place *place = step_places(work);
     float *given = step_given(work);
-    for (const step_span *span = spans; span < end; span++) {
+    for (step_span *span = step_spans(work); span < end; span++) {
+        for (uint32_t age = 1; age <= MIN(SPAN_HISTORY, span->position); age++)
+            span->earlier_places[age - 1] =
+                given_place_of(span_given(sched, span), span->position - age);
         given = given_copy_rows(span_given(sched, span), span, width, given);
         for (uint32_t row = 0; work->count.places > 0 && row < span->rows; row++)
             *place++ = given_place_of(span_given(sched, span), span->position + row);

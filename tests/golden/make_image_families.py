@@ -31,7 +31,7 @@ def saved_shapes(name, folder):
     if name == "gemma3":
         shapes = {key.replace("_tower.", "_tower.vision_model."): n for key, n in shapes.items()}
     text = config.text_config
-    for key in [key for key in shapes if "experts." in key]:
+    for key in [key for key in shapes if "experts." in key and name.startswith("qwen3")]:
         sizes = text.hidden_size, text.moe_intermediate_size
         shapes[key] = (shapes[key][0], *((sizes[0], 2 * sizes[1]) if "up" in key else sizes[::-1]))
     return family_models.fold_shapes(shapes)

@@ -20,7 +20,7 @@ typedef struct {
     float scale;     /* 0 for none. */
     bool accumulate; /* Add to the output. */
     /* If not 0, a given row takes this part of itself, counting from 1, in place of a row of the
-     * table. The parts are as wide as the stream. */
+     * table. The parts are as wide as an embedding. */
     uint32_t given_part;
     float given_scale; /* For that, in place of `scale`. */
 } embed_op;

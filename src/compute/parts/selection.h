@@ -30,6 +30,16 @@ static inline bool ends_group(uint32_t ratio, uint32_t position)
     return (position + 1) % ratio == 0;
 }
 
+/* What RoPE turns a row's group by: the place of its first position. Groups of more than
+ * SPAN_HISTORY + 1 cannot be among rows with places of their own. */
+static inline step_place group_place(const step_row *row, uint32_t ratio)
+{
+    uint32_t age = row->position % ratio;
+    return age == 0              ? row->place
+           : age <= SPAN_HISTORY ? row->earlier_places[age - 1]
+                                 : plain_place(row->position - age);
+}
+
 /* Whether the row has to leave some out. */
 static inline bool selection_is_partial(selection by, uint32_t position)
 {

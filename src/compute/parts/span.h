@@ -31,10 +31,20 @@ static inline uint32_t group_first_visible(const state_group *group, uint32_t po
 /* The most guessed rows in a span of a tower with recurrent state. */
 #define RECURRENT_MAX_GUESSES 15
 
-/* How many of the tokens before its own an op may read of a row. */
+/* Of how many positions before a row an op may read the tokens and places. */
 #define SPAN_HISTORY 3
 
 typedef uint32_t page_id;
+
+/* What RoPE turns a row by, on each axis. */
+typedef struct {
+    uint32_t axes[ROPE_AXES];
+} step_place;
+
+static inline step_place plain_place(uint32_t position)
+{
+    return (step_place){{position, position, position}};
+}
 
 /* Consecutive positions of one sequence. Every span's keys and values are stored before any
  * row attends, so a span may read what another span of the same step writes. */
@@ -65,6 +75,7 @@ typedef struct {
 
     /* The tokens before its first row, the nearest first, as far as the sequence has any. */
     baton_token earlier[SPAN_HISTORY];
+    step_place earlier_places[SPAN_HISTORY]; /* Theirs, if the step has places. */
 } step_span;
 
 /* `tokens` are the whole sequence's. */
@@ -79,11 +90,6 @@ static inline const rope *span_rope(const step_span *span, const rope *rotation)
     return span->is_long && rotation->when_long ? rotation->when_long : rotation;
 }
 
-/* What RoPE turns a row by, on each axis. */
-typedef struct {
-    uint32_t axes[ROPE_AXES];
-} step_place;
-
 typedef struct {
     const step_span *span;
     uint32_t position;
@@ -91,6 +97,7 @@ typedef struct {
     baton_token token;
     baton_token earlier[SPAN_HISTORY]; /* As its span has them for its first row. */
     step_place place;
+    step_place earlier_places[SPAN_HISTORY];
     const float *given; /* Or NULL. */
     uint32_t given_end; /* The position after its span's run of given rows that it is in, or 0. */
 } step_row;

@@ -12,10 +12,12 @@ uint32_t streams_open(decoder *d, names key)
         source_fail(b->files, BATON_ERROR_UNSUPPORTED,
                     "baton makes no embeddings from several residual streams");
     b->model->tower.value_widths[VALUE_STREAM] = count * d->width;
+    b->model->tower.embedding_width = d->width;
     d->input = builder_scratch(b, "block input", d->width);
     d->output = builder_scratch(b, "block output", d->width);
     expand_op copy = {.input = d->input, .output = VALUE_STREAM, .kind = EXPAND_COPIED};
-    builder_emit(b, (op){.kind = OP_EMBED, .embed = {.table = d->table, .output = d->input}});
+    builder_emit(b, (op){.kind = OP_EMBED,
+                         .embed = {.table = d->table, .output = d->input, .given_part = 1}});
     builder_emit(b, (op){.kind = OP_EXPAND, .expand = copy});
     b->model->tower.input = builder_take_ops(b);
     return count;

@@ -26,7 +26,7 @@ typedef struct {
 } vision_builder;
 
 typedef struct {
-    const char *model_types[4]; /* In config.json. */
+    const char *model_types[7]; /* In config.json. */
     const char *projector_type; /* In an mmproj file. */
     const char *architectures;  /* A shell pattern for its language model's, in GGUF... */
     const char *telltale;       /* ...and a token that others of that architecture lack. */

@@ -119,6 +119,19 @@ static bool has_sectioned_rope(const tower *language)
     return false;
 }
 
+/* See group_place. */
+static bool has_long_groups(const tower *language)
+{
+    for (uint32_t i = 0; i < language->layer_count; i++) {
+        op_list list = language->layers[i].ops;
+        for (const op *item = list.ops; item < list.ops + list.count; item++) {
+            if (item->kind == OP_SELECT && item->select.output.ratio > SPAN_HISTORY + 1)
+                return true;
+        }
+    }
+    return false;
+}
+
 static baton_token find_token(source *files, const model *language, const char *spelling)
 {
     baton_token token = tokenizer_find(language->tokenizer, spelling, strlen(spelling));
@@ -136,13 +149,18 @@ static bool describe(opened_vision *self, const vision_options *options, const m
     vision_builder v = {.target = target,
                         .most_rows = options->most_rows,
                         .language_parts = 1 + language->tower.more_given_parts,
-                        .language_width = (uint32_t)tower_stream_width(&language->tower)};
+                        .language_width = (uint32_t)tower_embedding_width(&language->tower)};
     v.language_width = source_count(files, NAMES(NULL, "vision.projection_dim"), v.language_width,
                                     1, BUILDER_MAX_WIDTH);
-    if (v.language_width != tower_stream_width(&language->tower) ||
+    if (v.language_width != tower_embedding_width(&language->tower) ||
         language->tower.feed == FEED_ENCODER_FIRST || language->purpose == BATON_PURPOSE_RERANK)
         return source_fail(files, BATON_ERROR_MODEL, "is the projector of another model than %s",
                            language->name);
+    if (has_long_groups(&language->tower))
+        return source_fail(
+            files, BATON_ERROR_UNSUPPORTED,
+            "its indexer pools more than %d positions, and baton gives no images to those",
+            SPAN_HISTORY + 1);
     target->text = self->kind->text;
     target->marker = find_token(files, language, self->kind->marker);
     target->placeholder = find_token(files, language, self->kind->placeholder);

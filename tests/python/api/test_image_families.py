@@ -71,7 +71,7 @@ def test_the_converters_files(folders, name):
 
 
 @pytest.mark.skipif(not (BUILD / "baton-ggml.so").exists(), reason="ggml is not installed")
-@pytest.mark.parametrize("name", ["qwen3vl", "gemma3", "gemma4-small"])
+@pytest.mark.parametrize("name", ["qwen3vl", "qwen4exp", "gemma3", "gemma4-small"])
 def test_on_ggml(folders, name):
     with Server(folders[name], *EXACT, "--device", "ggml-cpu", "-c", 512) as server:
         check_answers(server, name, slice(1, 2), 0.05)
@@ -112,7 +112,7 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("name", ["qwen3vl", "gemma3", "gemma4"])
+@pytest.mark.parametrize("name", ["qwen3vl", "qwen4exp", "gemma3", "gemma4"])
 def test_the_bits_do_not_depend_on_how_it_is_run(folders, name):
     """A request's choices advance together, so two that outgrow the pool always bring a pause."""
     more = {"ignore_eos": True}

@@ -50,13 +50,13 @@ static inline void head_turn_back(const workspace *space, const rope *rotation, 
     rope_apply_back(rotation, cosines, cosines + rotation->pairs, head);
 }
 
-/* As at a position that is no row's. */
-static inline void head_turn_to(const rope *rotation, uint32_t position, float *head)
+/* As at a place that may be no row's. */
+static inline void head_turn_to(const rope *rotation, step_place place, float *head)
 {
     if (!rotation)
         return;
     float cosines[MAX_HEAD_SIZE / 2];
     float sines[MAX_HEAD_SIZE / 2];
-    rope_turns(rotation, position, cosines, sines);
+    rope_turns_by_axis(rotation, place.axes, cosines, sines);
     rope_apply(rotation, cosines, sines, head);
 }

@@ -157,7 +157,7 @@ static void store_entry(const void *context, uint32_t row, uint32_t worker)
         return;
     float *key = workspace_row(space, attend->key, row);
     normalise_head(plan, &plan->key_norm, key, attend->key_size);
-    head_turn_to(attend->rope, place->position + 1 - attend->entry_ratio, key);
+    head_turn_to(attend->rope, group_place(place, attend->entry_ratio), key);
     if (kv_is_rotated(plan->layout.key_type))
         hadamard_rotate(key, attend->key_size);
     entry_place own = entry_place_of(attend->entry_ratio, place->position / attend->entry_ratio);

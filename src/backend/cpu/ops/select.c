@@ -69,7 +69,7 @@ static void prepare_row(const void *context, uint32_t row, uint32_t worker)
         return;
     float *key = workspace_row(plan->space, select->key, row);
     normalise_head(plan, &plan->key_norm, key);
-    head_turn_to(select->rope, place->position + 1 - ratio, key);
+    head_turn_to(select->rope, group_place(place, ratio), key);
     uint16_t *stored = entry_start(plan, place->span, place->position / ratio);
     for (size_t i = 0, slots = entries_in_page(ratio); i < select->size; i++)
         stored[i * slots] = float_to_half(float_saturate_as_half(key[i]));

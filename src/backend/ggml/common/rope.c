@@ -33,7 +33,7 @@ static void write_places(const batch *work, const graph_input *input, void *byte
 static void write_group_starts(const batch *work, const graph_input *input, void *bytes)
 {
     for (uint32_t i = 0; i < work->row_count; i++)
-        ((uint32_t *)bytes)[i] = work->rows[i].position / input->detail * input->detail;
+        ((uint32_t *)bytes)[i] = group_place(&work->rows[i], input->detail).axes[input->number];
 }
 
 static node *pairs_turned(translation *self, const rope *rotation, uint32_t axis, node *places,
@@ -51,16 +51,17 @@ static node *pairs_turned(translation *self, const rope *rotation, uint32_t axis
                    : rest;
 }
 
-/* Where the axes may differ, each turns its own pairs and leaves the others. */
-static node *rows_turned(translation *self, const rope *rotation, uint32_t rows, node *heads)
+/* Where the axes may differ, each turns its own pairs and leaves the others. `wanted` writes the
+ * places on the axis of its number. */
+static node *rows_turned(translation *self, const rope *rotation, graph_input wanted,
+                         float magnitude, node *heads)
 {
     bool by_axis = rotation->axes && self->work->work->count.places > 0;
     for (uint32_t axis = 0; axis < (by_axis ? ROPE_AXES : 1); axis++) {
-        node *places = input_of(self, (graph_input){write_places, .number = axis, .detail = rows},
-                                GGML_TYPE_I32, self->work->row_count, 1);
-        float magnitude = axis == 0 && rows != LONG_ROWS ? rotation->magnitude : 1;
-        heads =
-            pairs_turned(self, rotation, by_axis ? axis : ANY_AXIS, places, 1, magnitude, heads);
+        wanted.number = axis;
+        node *places = input_of(self, wanted, GGML_TYPE_I32, self->work->row_count, 1);
+        heads = pairs_turned(self, rotation, by_axis ? axis : ANY_AXIS, places, 1,
+                             axis == 0 ? magnitude : 1, heads);
     }
     return heads;
 }
@@ -72,18 +73,20 @@ node *turned(translation *self, const rope *rotation, node *heads)
     if (rotation->pairing == ROPE_QUARTERS)
         self->refusal = "RoPE within each half of a head";
     if (!rotation->when_long)
-        return rows_turned(self, rotation, ALL_ROWS, heads);
-    heads = rows_turned(self, rotation, SHORT_ROWS, heads);
-    return rows_turned(self, rotation->when_long, LONG_ROWS, heads);
+        return rows_turned(self, rotation, (graph_input){write_places, .detail = ALL_ROWS},
+                           rotation->magnitude, heads);
+    heads = rows_turned(self, rotation, (graph_input){write_places, .detail = SHORT_ROWS},
+                        rotation->magnitude, heads);
+    return rows_turned(self, rotation->when_long, (graph_input){write_places, .detail = LONG_ROWS},
+                       1, heads);
 }
 
 node *turned_to_group(translation *self, const rope *rotation, uint32_t ratio, node *heads)
 {
     if (!rotation || rotation->pairs == 0)
         return heads;
-    node *starts = input_of(self, (graph_input){write_group_starts, .detail = ratio}, GGML_TYPE_I32,
-                            self->work->row_count, 1);
-    return pairs_turned(self, rotation, ANY_AXIS, starts, 1, rotation->magnitude, heads);
+    return rows_turned(self, rotation, (graph_input){write_group_starts, .detail = ratio},
+                       rotation->magnitude, heads);
 }
 
 node *turned_back(translation *self, const rope *rotation, node *heads)

@@ -66,8 +66,8 @@ static void store_entry(reference *self, const op *current, uint32_t row)
     if (!ends_group(attend->entry_ratio, place.position))
         return;
     if (attend->rope)
-        rope_turns(attend->rope, place.position + 1 - attend->entry_ratio, self->cosines,
-                   self->sines);
+        rope_turns_by_axis(attend->rope, group_place(&place, attend->entry_ratio).axes,
+                           self->cosines, self->sines);
     float *key = value_row(self, attend->key, row);
     prepare_head(self, attend, attend->key_norm, key);
     uint16_t *stored = stored_entry(self, attend, reference_state(self, current), place.span,

@@ -31,9 +31,8 @@ static void prepare_row(reference *self, const op *current, uint32_t row)
                      value_row(self, select->query, row) + head * select->size);
     if (!ends_group(ratio, own->position))
         return;
-    uint32_t first = own->position + 1 - ratio;
     float *key = value_row(self, select->key, row);
-    prepare_head(self, select, select->key_norm, (step_place){{first, first, first}}, key);
+    prepare_head(self, select, select->key_norm, group_place(own, ratio), key);
     uint16_t *stored = stored_entry(self, current, own->span, own->position / ratio);
     for (size_t i = 0; i < select->size; i++)
         stored[i] = float_to_half(float_saturate_as_half(key[i]));

@@ -14,6 +14,7 @@ import numpy as np
 
 from support.models import converter, family_models, vision_models
 from support.models import tiny_models as tiny
+from support.models.recipes import qwen4
 from support.paths import GOLDEN_FOLDER
 
 RECORD = GOLDEN_FOLDER / "image_families.json"
@@ -103,6 +104,13 @@ RECIPES = {
         | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 96},
         "vision_config": QWEN["vision_config"] | {"deepstack_visual_indexes": [2]},
     },
+    "qwen4exp": QWEN
+    | {
+        "architectures": ["Qwen4ExpForConditionalGeneration"],
+        "model_type": "qwen4_exp",
+        "text_config": family_models.config_of("qwen4-exp") | {"architectures": None},
+        "vision_config": {k: v for k, v in QWEN["vision_config"].items() if "deepstack" not in k},
+    },
     "gemma3": {
         "architectures": ["Gemma3ForConditionalGeneration"],
         "model_type": "gemma3",
@@ -137,7 +145,8 @@ RECIPES = {
 
 
 def family_of(name):
-    return next(key for key in MARKS if RECIPES[name]["model_type"].startswith(key))
+    kind = RECIPES[name]["model_type"].replace("qwen4_exp", "qwen3_vl")
+    return next(key for key in MARKS if kind.startswith(key))
 
 
 def template_of(name):
@@ -174,7 +183,8 @@ def make_tensor(model_type, name, shape):
         size = 1 + tiny.hashed(name, 0, 1)[0] % np.uint64(16) / 16
         return np.array(-size if name.endswith("_min") else size, np.float32)
     if "language_model" in name or "lm_head" in name:
-        return family_models.make_tensor(model_type, name, shape, 0)
+        values = family_models.make_tensor(model_type, name, shape, 0)
+        return qwen4.adjust(name, values) if model_type == "qwen4_exp" else values
     if len(shape) > 3:
         return tiny.random_tensor(name, 0, shape, 1 / math.sqrt(math.prod(shape[1:])))
     if re.search("pos(ition)?_embed", name):
