@@ -16,14 +16,18 @@ ENGINE_AND_BELOW = """
     text/json_schema text/tokenizer text/jinja/values text/jinja
     text/grammar/term text/grammar/tokens text/grammar/schema text/grammar/ebnf text/grammar
     media media/audio
-    compute/parts compute/ops compute
+    compute/parts compute/ops/streams compute/ops/sparse compute/ops compute
     model/source model/builder model/families
     model/families/attention model/families/hybrid model/families/encoder model/families/speech
     model model/vision
-    backend/host backend/reference/common backend/reference/ops backend/reference
+    backend/host backend/reference/common
+    backend/reference/ops/streams backend/reference/ops/sparse
+    backend/reference/ops backend/reference
     backend/cpu/kernels backend/cpu/avx2 backend/cpu/avxvnni backend/cpu/avx512 backend/cpu/neon
-    backend/cpu/portable backend/cpu/common backend/cpu/ops backend/cpu backend
-    backend/ggml/common backend/ggml/ops backend/ggml
+    backend/cpu/portable backend/cpu/common backend/cpu/ops/streams backend/cpu/ops/sparse
+    backend/cpu/ops backend/cpu backend
+    backend/ggml/common backend/ggml/ops/streams backend/ggml/ops/sparse
+    backend/ggml/ops backend/ggml
     cache
     sched
     sample

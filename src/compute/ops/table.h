@@ -1,5 +1,6 @@
 /* Every kind of op. A row NAME stands for the struct NAME_op and its NAME_declaration, which are in
- * this folder, and for a file in each backend's ops/. The build fails until all of them exist. */
+ * this folder or below, and for a file in each backend's ops/. The build fails until all of them
+ * exist. */
 #pragma once
 
 #include "compute/ops/attend.h"
@@ -7,13 +8,10 @@
 #include "compute/ops/attend_whole.h"
 #include "compute/ops/carry.h"
 #include "compute/ops/clip.h"
-#include "compute/ops/collapse.h"
 #include "compute/ops/combine.h"
-#include "compute/ops/compress.h"
 #include "compute/ops/convolve.h"
 #include "compute/ops/delta.h"
 #include "compute/ops/embed.h"
-#include "compute/ops/expand.h"
 #include "compute/ops/experts.h"
 #include "compute/ops/gated.h"
 #include "compute/ops/ngram.h"
@@ -22,7 +20,10 @@
 #include "compute/ops/project_heads.h"
 #include "compute/ops/route.h"
 #include "compute/ops/scan.h"
-#include "compute/ops/select.h"
+#include "compute/ops/sparse/compress.h"
+#include "compute/ops/sparse/select.h"
+#include "compute/ops/streams/collapse.h"
+#include "compute/ops/streams/expand.h"
 #include "compute/ops/unfold.h"
 
 #define OP_TABLE(ROW)                    \

@@ -17,8 +17,10 @@ typedef struct {
     uint32_t chosen; /* 0 where there is no selection. */
 } selection;
 
-#define SELECTION_FIELDS(member) /* NOLINT(bugprone-macro-parentheses) */ \
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define SELECTION_FIELDS(member) \
     NUMBER_FIELD(member.value), NUMBER_FIELD(member.ratio), NUMBER_FIELD(member.chosen)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline uint32_t entries_seen(uint32_t ratio, uint32_t position)
 {

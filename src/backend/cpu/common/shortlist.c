@@ -3,7 +3,7 @@
 /* The one that has `rank` better ones, by quickselect. No two are equal. */
 static candidate candidate_at_rank(candidate *items, size_t count, size_t rank)
 {
-    for (;;) {
+    while (count > 1) {
         size_t place = mix64(count) % count;
         candidate pivot = items[place];
         items[place] = items[--count];
@@ -24,6 +24,7 @@ static candidate candidate_at_rank(candidate *items, size_t count, size_t rank)
             rank -= better + 1;
         }
     }
+    return items[0];
 }
 
 void shortlist_cut(shortlist *list)

@@ -96,9 +96,9 @@ static node *mask_of(translation *self, input_writer *write, uint32_t ratio, uin
                     block_slots(block, ratio), block->rows);
 }
 
-node *entries_mask(translation *self, uint32_t ratio, uint32_t block)
+node *entries_mask(translation *self, uint32_t ratio, uint32_t index)
 {
-    return mask_of(self, write_complete, ratio, block);
+    return mask_of(self, write_complete, ratio, index);
 }
 
 node *selection_mask(translation *self, selection by, uint32_t index)

@@ -21,8 +21,9 @@ page_part entries_declare(device_state *state, entry_shape shape);
 /* Stores those of the rows that end a group. */
 void entries_store(translation *self, node *pool, uint32_t ratio, node *rows);
 
-/* These two are [slots, rows] of that block: 0 for an entry that the row sees, else -infinity... */
-node *entries_mask(translation *self, uint32_t ratio, uint32_t block);
+/* These two are [slots, rows] of the block with that index: 0 for an entry that the row sees, else
+ * -infinity... */
+node *entries_mask(translation *self, uint32_t ratio, uint32_t index);
 /* ...and 0 for a group that it has selected, or its own unfinished one. Some that it does not see
  * may be among them. */
-node *selection_mask(translation *self, selection by, uint32_t block);
+node *selection_mask(translation *self, selection by, uint32_t index);

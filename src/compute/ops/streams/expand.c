@@ -1,4 +1,4 @@
-#include "compute/ops/expand.h"
+#include "compute/ops/streams/expand.h"
 
 #include "base/numeric.h"
 

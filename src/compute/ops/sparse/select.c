@@ -1,4 +1,4 @@
-#include "compute/ops/select.h"
+#include "compute/ops/sparse/select.h"
 
 #define OP_STRUCT select_op
 

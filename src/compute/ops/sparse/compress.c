@@ -1,4 +1,4 @@
-#include "compute/ops/compress.h"
+#include "compute/ops/sparse/compress.h"
 
 #define OP_STRUCT compress_op
 

@@ -1,4 +1,4 @@
-#include "compute/ops/collapse.h"
+#include "compute/ops/streams/collapse.h"
 
 #include "base/numeric.h"
 
