@@ -17,6 +17,7 @@ import numpy as np
 Kind = gguf.GGMLQuantizationType
 DELTA_KEY_HEADS, DELTA_SIZE, DELTA_TAPS = 16, 128, 4
 CONVOLUTION_TAPS = 3
+MAMBA_HEAD_SIZE, MAMBA_STATE_SIZE, MAMBA_TAPS = 64, 128, 4
 PATTERN_BYTES = 16 << 20  # A larger tensor repeats itself.
 
 
@@ -48,7 +49,8 @@ class Shape:
     full_every: int = 1
     latent: Latent | None = None
     delta_heads: int = 0  # With these, the layers that are not full are gated delta nets.
-    attending: tuple[int, ...] = ()  # If any are listed, the other layers are short convolutions.
+    attending: tuple[int, ...] = ()  # If any are listed, the other layers are short convolutions...
+    mamba_heads: int = 0  # ...or with these, Mamba-2.
 
     def convolves(self, layer: int) -> bool:
         return bool(self.attending) and layer not in self.attending
@@ -69,6 +71,11 @@ SHAPES = {
     ),
     "lfm2-1.2b": Shape(
         "lfm2", "Q4_K_M", 16, 2048, 8192, 32, 8, 64, 65536, True, attending=(2, 5, 8, 10, 12, 14)
+    ),
+    "granite-4.0-h-1b": replace(
+        Shape("granitehybrid", "Q4_K_M", 40, 1536, 4096, 12, 4, 128, 100352, True),
+        attending=(5, 15, 25, 35),
+        mamba_heads=48,
     ),
     "gpt-oss-20b": Shape(
         "gpt-oss", "MXFP4", 24, 2880, 2880, 64, 8, 64, 201088, False, 32, 4, 128, 2
@@ -120,6 +127,29 @@ def convolution_tensors(shape: Shape, usual: Kind) -> Iterator[Tensor]:
     yield Tensor("shortconv.out_proj.weight", (shape.width, shape.width), usual, 0.1)
 
 
+def mamba_tensors(shape: Shape, usual: Kind) -> Iterator[Tensor]:
+    heads = shape.mamba_heads
+    inner = heads * MAMBA_HEAD_SIZE
+    channels = inner + 2 * MAMBA_STATE_SIZE
+    yield Tensor("ssm_in.weight", (inner + channels + heads, shape.width), usual)
+    yield Tensor("ssm_conv1d.weight", (channels, MAMBA_TAPS))
+    yield Tensor("ssm_conv1d.bias", (channels,))
+    yield Tensor("ssm_dt.bias", (heads,))
+    yield Tensor("ssm_a", (heads, 1))
+    yield Tensor("ssm_d", (heads, 1))
+    yield Tensor("ssm_norm.weight", (1, inner))
+    yield Tensor("ssm_out.weight", (shape.width, inner), usual, 0.1)
+
+
+def add_mamba_settings(writer: gguf.GGUFWriter, shape: Shape) -> None:
+    writer.add_ssm_conv_kernel(MAMBA_TAPS)
+    writer.add_ssm_state_size(MAMBA_STATE_SIZE)
+    writer.add_ssm_group_count(1)
+    writer.add_ssm_time_step_rank(shape.mamba_heads)
+    writer.add_ssm_inner_size(shape.mamba_heads * MAMBA_HEAD_SIZE)
+    writer.add_rope_scaling_finetuned(False)  # Granite's way to say that it has no RoPE.
+
+
 def layer_tensors(shape: Shape, layer: int) -> Iterator[Tensor]:
     """What goes back to the stream is small, so that tokens stay distinct and spread over the
     experts."""
@@ -153,6 +183,8 @@ def layer_tensors(shape: Shape, layer: int) -> Iterator[Tensor]:
     yield from (Tensor(f"{name}.weight", (width,)) for name in norms)
     if is_oss:
         yield Tensor("attn_sinks.weight", (shape.heads,))
+    elif shape.mamba_heads:
+        yield from [] if attends else mamba_tensors(shape, usual)
     elif attends:
         yield from (Tensor(f"attn_{part}_norm.weight", (shape.head_size,)) for part in "qk")
     elif shape.convolves(layer):
@@ -266,7 +298,9 @@ def write(shape: Shape, path: Path) -> None:
     writer.add_rope_freq_base(1e6)
     if shape.window:
         writer.add_sliding_window(shape.window)
-    if shape.attending:
+    if shape.mamba_heads:
+        add_mamba_settings(writer, shape)
+    elif shape.attending:
         writer.add_shortconv_l_cache(CONVOLUTION_TAPS)
     if shape.experts:
         writer.add_expert_count(shape.experts)
