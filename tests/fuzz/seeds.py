@@ -33,6 +33,7 @@ from support.models import (
     converter,
     family_models,
     hybrid_models,
+    image_families,
     image_files,
     tiny_encoders,
     tiny_models,
@@ -229,6 +230,8 @@ def folder_models(work):
     yield tiny_whispers.write_folder(work / "whisper")
     for kind in vision_models.KINDS:
         yield vision_models.write_folder(work / "vision" / kind, kind)
+    for name in image_families.RECIPES:
+        yield image_families.write_folder(work / "vision" / f"family-{name}", name)
 
 
 def safetensors():

@@ -24,8 +24,9 @@ typedef struct {
     uint32_t window; /* The positions that a sliding layer attends. 0 means that none slides. */
     /* Unless the settings list each layer's type, those from this one on slide... */
     uint32_t first_sliding_layer;
-    uint32_t full_every;         /* ...but for the last of every so many, if this is not 0. */
-    bool last_is_full;           /* Whatever the settings say. */
+    uint32_t full_every; /* ...but for the last of every so many, if this is not 0. */
+    bool last_is_full;   /* Whatever the settings say. */
+    bool may_rerank;     /* Its logits are the plain product of its last norm and its head. */
     const char *rerank_template; /* As in reranker.h, for files that have none. May be NULL. */
     /* For decoder_build, in place of the dense feed-forward block. May be NULL. */
     void (*emit_mixture)(decoder *d);

@@ -155,6 +155,9 @@ static answer_rows read_answers(const decoder *d)
 void reranker_end_decoder(const decoder *d, row_norm norm)
 {
     builder *b = d->builder;
+    if (!d->style.may_rerank)
+        source_fail(b->files, BATON_ERROR_UNSUPPORTED,
+                    "is a decoder that reranks, which baton runs only in Qwen's families");
     read_question(d);
     answer_rows answers = read_answers(d);
     const baton_token rows[] = {answers.yes, answers.no};

@@ -187,6 +187,8 @@ def test_decoders_that_cannot_rerank(tmp_path):
     assert "outside the vocabulary" in refusal(folder)
     (folder / "chat_template.jinja").write_text("{{ 'document' }}")
     assert "no template for a query and a document" in refusal(folder)
+    llama = tiny_models.write_folder(tmp_path / "llama")
+    assert "only in Qwen's families" in refusal(llama, "--pooling", "rank")
     assert "classifies into 2 labels" in refusal(make_classifier(folder, ["bad", "good"]))
 
 

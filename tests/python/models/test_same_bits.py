@@ -11,7 +11,14 @@ import shlex
 import pytest
 
 from support import image_requests
-from support.models import family_models, hybrid_models, tiny_encoders, tiny_models, vision_models
+from support.models import (
+    family_models,
+    hybrid_models,
+    image_families,
+    tiny_encoders,
+    tiny_models,
+    vision_models,
+)
 from support.serving import COMPLETE, Server
 from support.staging import baton, complete, request
 
@@ -94,6 +101,15 @@ def test_images(others, tmp_path, kind):
         return image_requests.scores(image_requests.ask(server, image_requests.question(*files)))
 
     assert_same(others, ask, vision_models.write_folder(tmp_path / "model", kind))
+
+
+@pytest.mark.parametrize("name", ["qwen3vl", "gemma3", "gemma4-small"])
+def test_images_of_other_families(others, tmp_path, name):
+    def ask(server):
+        chat = image_requests.question(image_requests.FIRST)
+        return image_requests.scores(image_requests.ask(server, chat, 1))
+
+    assert_same(others, ask, image_families.write_folder(tmp_path / "model", name))
 
 
 def test_saved_state_moves_between_them(others, tmp_path):

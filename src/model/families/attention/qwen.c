@@ -13,7 +13,7 @@
 static decoder_style read_qwen_style(builder *b)
 {
     source *files = b->files;
-    decoder_style style = {.pairing = ROPE_HALVES};
+    decoder_style style = {.pairing = ROPE_HALVES, .may_rerank = true};
     if (source_flag(files, NAMES("use_sliding_window", NULL), files->is_gguf))
         style.window = decoder_read_window(b);
     style.first_sliding_layer =
