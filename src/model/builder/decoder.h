@@ -18,7 +18,7 @@ typedef struct {
     bool head_norms;      /* Each query and key head is normed. */
     bool gains_from_zero; /* A folder stores each norm's gain less one. */
     bool sinks;
-    const char *table; /* A folder's name for the embeddings, if it is not the usual one. */
+    const char *table;    /* A folder's name for the embeddings, if it is not the usual one. */
     bool gated_attention; /* Sigmoids of one more product multiply what was attended. */
     bool is_two_way;      /* An encoder: a row sees both ways, and half of a window each way. */
     uint32_t window; /* The positions that a sliding layer attends. 0 means that none slides. */
