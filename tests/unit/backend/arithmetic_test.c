@@ -25,7 +25,7 @@ static const uint64_t pinned[] = {
     [OP_DELTA] = 0x81f7ef76d31bb24c,        [OP_CONVOLVE] = 0xe4dc52870f2a79a9,
     [OP_COLLAPSE] = 0x71e0c67c6e9e48cc,     [OP_EXPAND] = 0x7e1b1b5945c5c0d0,
     [OP_COMPRESS] = 0x0322064d6b499f91,     [OP_SELECT] = 0x400fa46e2cea4996,
-    [OP_CARRY] = 0x082f0982acd4b140,        [OP_PROJECT_HEADS] = 0xf33d477739aa6577,
+    [OP_CARRY] = 0x082f0982acd4b140,        [OP_PROJECT_HEADS] = 0x6878ea04172601aa,
     [WHOLE_TOWERS] = 0xbb7352d49a46f6ec,    [OP_SCAN] = 0x0e07d6a895180b1d,
     [OP_ATTEND_DEPTH] = 0x815a763d1fa62834, [OP_CLIP] = 0x2e6948d5e5e49bf7,
     [OP_UNFOLD] = 0x4973d2da19379321,
@@ -256,7 +256,8 @@ static void attention_hash(scene *self)
     ops_hash(self, windowed_encoder_tower(&self->memory, &(random_source){2}, 9));
 }
 
-/* The attention goes into the same hash as the products on either side of it. */
+/* The attention goes into the same hash as the products on either side of it, and so does the delta
+ * net that GLM has between such layers. */
 static void latents_hash(scene *self)
 {
     tower_shape shape = {32, 32, 2, 1, 40, VOCABULARY, 0, true, {TYPE_Q8_0, TYPE_F16, TYPE_Q4_0}};
@@ -266,6 +267,12 @@ static void latents_hash(scene *self)
                    &self->hashes[OP_PROJECT_HEADS]);
     }
     self->key_type = KV_F16;
+    delta_op delta = {
+        .key_heads = 2, .value_heads = 2, .key_size = 20, .value_size = 72, .taps = 4};
+    delta.decays_by_key = delta.gate_is_sigmoid = true;
+    delta.least_decay = -0.5f;
+    tower_hash(self, recurrent_tower(&self->memory, &(random_source){2}, shape, delta), FEW_ROWS,
+               &self->hashes[OP_PROJECT_HEADS]);
 }
 
 /* A selection is no row of numbers, so its hash is that of the whole tower. */
