@@ -6,6 +6,8 @@
 #include "model/builder/rope.h"
 
 #define FUSED_MATRICES NAMES("self_attn.kv_b_proj", "attn_kv_b")
+#define KEY_MATRICES NAMES("self_attn.embed_q.weight", "attn_k_b.weight")
+#define VALUE_MATRICES NAMES("self_attn.unembed_out.weight", "attn_v_b.weight")
 
 /* ---- Settings ---- */
 
@@ -127,18 +129,18 @@ project_op latent_emit_inputs(const decoder *d, const latent_attention *latent, 
     return from;
 }
 
-/* One matrix gives each head's keys and then its values. Newer GGUF files have the two apart, and
- * the first already transposed. */
+/* One matrix gives each head's keys and then its values. Newer GGUF files and MLX's folders have
+ * the two apart, and the first already transposed. */
 static void read_head_matrices(builder *b, const latent_attention *latent, project_heads_op *keys,
                                project_heads_op *values)
 {
     uint32_t heads = latent->attend.heads;
     uint32_t rank = latent->attend.value_size;
-    if (b->files->is_gguf && !builder_has(b, FUSED_MATRICES)) {
-        keys->matrices = builder_stack(b, NAMES(NULL, "attn_k_b.weight"), STACK_PLAIN, heads, rank,
-                                       latent->unturned_size);
-        values->matrices = builder_stack(b, NAMES(NULL, "attn_v_b.weight"), STACK_PLAIN, heads,
-                                         latent->value_size, rank);
+    if (b->files->is_gguf ? !builder_has(b, FUSED_MATRICES) : builder_has_tensor(b, KEY_MATRICES)) {
+        keys->matrices =
+            builder_stack(b, KEY_MATRICES, STACK_PLAIN, heads, rank, latent->unturned_size);
+        values->matrices =
+            builder_stack(b, VALUE_MATRICES, STACK_PLAIN, heads, latent->value_size, rank);
         return;
     }
     uint32_t rows = latent->unturned_size + latent->value_size;

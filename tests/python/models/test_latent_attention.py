@@ -47,6 +47,17 @@ def test_a_folder_is_quantised_as_the_converter_would(tmp_path):
     assert 1e-6 < typical_divergence(compute(tmp_path, GLM), rounded) < 0.01
 
 
+def test_the_matrices_as_mlx_saves_them(tmp_path):
+    weights, split = families.make_weights(GLM, golden(GLM)["shapes"]), families.gguf_tensors(GLM)
+    for layer in range(2):
+        stem = f"model.layers.{layer}.self_attn"
+        del weights[f"{stem}.kv_b_proj.weight"]
+        weights[f"{stem}.embed_q.weight"] = split[f"blk.{layer}.attn_k_b.weight"]
+        weights[f"{stem}.unembed_out.weight"] = split[f"blk.{layer}.attn_v_b.weight"]
+    model = families.write_files(tmp_path, families.config_of(GLM), weights)
+    assert error_of(model, GLM) < TOLERANCE
+
+
 def test_the_file_from_ollama(tmp_path):
     """It has its own architecture, and the two pairs of head sizes the other way round."""
     settings = {
