@@ -176,28 +176,6 @@ static void emit_sparse(const decoder *d, latent_attention latent, select_op sel
 
 /* ---- The tower ---- */
 
-/* GGUF has a limit for each layer's experts, and one for its other feed-forward block. */
-static activation read_activation(source *files, uint32_t index)
-{
-    static const names keys[] = {{"swiglu_limit", "swiglu_clamp_exp"},
-                                 {"swiglu_limit", "swiglu_clamp_shexp"}};
-    double limits[COUNT_OF(keys)] = {0};
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        json_object *limit = source_setting(files, keys[i]);
-        if (json_object_is_type(limit, json_type_array))
-            limit = json_object_array_get_idx(limit, index);
-        if (limit && !number_in_range(limit, (number_range){1e-3, 1e9, false}))
-            source_fail(files, BATON_ERROR_MODEL, "%s must be a positive number",
-                        source_name(files, keys[i]));
-        limits[i] = limit ? json_object_get_double(limit) : limits[0];
-    }
-    if (limits[0] != limits[1])
-        source_fail(files, BATON_ERROR_UNSUPPORTED, "%s differs from %s", keys[1].gguf,
-                    keys[0].gguf);
-    return (activation){limits[0] != 0 ? ACTIVATION_CLAMPED_SILU : ACTIVATION_SILU,
-                        (float)limits[0]};
-}
-
 static void emit_feed_forward(decoder *d)
 {
     builder *b = d->builder;
@@ -220,9 +198,6 @@ static void build(builder *b)
     decoder d;
     if (!decoder_open(&d, b, &(decoder_style){0}))
         return;
-    if (d.activation.kind != ACTIVATION_SILU)
-        source_fail(files, BATON_ERROR_UNSUPPORTED,
-                    "hidden_act is not silu, the only one that baton runs in a delta net");
     decoder_skip_mtp(&d);
     /* The layers that have a router say this again. */
     source_setting(files, NAMES(NULL, "leading_dense_block_count"));
@@ -241,7 +216,7 @@ static void build(builder *b)
             emit_sparse(&d, latent, select, norm);
         }
         builder_emit(b, expand);
-        d.activation = read_activation(files, i);
+        d.activation = builder_clamped_silu(b);
         emit_feed_forward(&d);
         builder_end_layer(b, (state_group){STATE_PAGED, 0});
     }
