@@ -2,14 +2,12 @@
 
 #include <math.h>
 #include <pthread.h>
-#include <sndfile.h>
 #include <soxr.h>
 #include <stdlib.h>
 
 #include "base/numeric.h"
+#include "media/audio/decoder.h"
 
-#define BLOCK_VALUES 16384
-#define MOST_CHANNELS 32
 #define LOWEST_RATE 4000
 #define HIGHEST_RATE 384000
 #define LOUDEST_SAMPLE 1e9f /* Full scale is 1. This keeps a spectrum's squares finite. */
@@ -23,16 +21,12 @@ enum {
 };
 
 struct audio_reader {
-    const uint8_t *bytes;
-    sf_count_t length;
-    sf_count_t at;
-    SNDFILE *file;
-    SF_INFO layout;
+    decoder *source;
     soxr_t resampler; /* NULL if the file has the rate that is wanted. */
     bool ended;
     size_t block_at; /* The block's samples from here to `block_end` have yet to be used. */
     size_t block_end;
-    float block[BLOCK_VALUES];
+    float block[DECODER_BLOCK_VALUES];
 };
 
 /* ---- Containers ---- */
@@ -41,28 +35,28 @@ typedef struct {
     const char *name;
     size_t offset;
     const char *mark;
-    bool is_read;
+    decoder_opener *open; /* NULL if it is not read. */
 } container;
 
 /* The first match counts. */
 static const container containers[] = {
-    {"AVI", 8, "AVI ", false},
-    {"WAV", 0, "RIFF", true},
-    {"WAV", 0, "RIFX", true},
-    {"WAV", 0, "RF64", true},
-    {"FLAC", 0, "fLaC", true},
-    {"Ogg with FLAC", 29, "FLAC", false},
-    {"Ogg with Speex", 28, "Speex", false},
-    {"Ogg", 0, "OggS", true},
-    {"M4A or MP4", 4, "ftyp", false},
-    {"WebM or Matroska", 0, "\x1a\x45\xdf\xa3", false},
-    {"AAC", 0, "\xff\xf1", false},
-    {"AAC", 0, "\xff\xf9", false},
-    {"MP3", 0, "\xff", true},
-    {"AIFF", 8, "AIF", false},
-    {"AMR", 0, "#!AMR", false},
-    {"CAF", 0, "caff", false},
-    {"WMA", 0, "\x30\x26\xb2\x75", false},
+    {"AVI", 8, "AVI ", NULL},
+    {"WAV", 0, "RIFF", sndfile_decoder_open},
+    {"WAV", 0, "RIFX", sndfile_decoder_open},
+    {"WAV", 0, "RF64", sndfile_decoder_open},
+    {"FLAC", 0, "fLaC", sndfile_decoder_open},
+    {"Ogg with FLAC", 29, "FLAC", NULL},
+    {"Ogg with Speex", 28, "Speex", NULL},
+    {"Ogg", 0, "OggS", sndfile_decoder_open},
+    {"M4A or MP4", 4, "ftyp", NULL},
+    {"WebM or Matroska", 0, "\x1a\x45\xdf\xa3", NULL},
+    {"AAC", 0, "\xff\xf1", NULL},
+    {"AAC", 0, "\xff\xf9", NULL},
+    {"MP3", 0, "\xff", mp3_decoder_open},
+    {"AIFF", 8, "AIF", NULL},
+    {"AMR", 0, "#!AMR", NULL},
+    {"CAF", 0, "caff", NULL},
+    {"WMA", 0, "\x30\x26\xb2\x75", NULL},
 };
 
 /* What comes before the audio: ID3 tags, and the zeros that some programs leave after them. */
@@ -88,86 +82,46 @@ static const container *container_find(const uint8_t *bytes, size_t length, bato
         size_t size = strlen(kind->mark);
         if (length < kind->offset + size || memcmp(bytes + kind->offset, kind->mark, size) != 0)
             continue;
-        if (!kind->is_read)
+        if (!kind->open)
             error_fill(error, BATON_ERROR_UNSUPPORTED, "file",
                        "the audio is %s, and " FORMATS_READ
                        "; convert it, as with `ffmpeg -i FILE audio.flac`",
                        kind->name);
-        return kind->is_read ? kind : NULL;
+        return kind->open ? kind : NULL;
     }
     error_fill(error, BATON_ERROR_INVALID, "file", "the file is %s; " FORMATS_READ,
                length == 0 ? "empty" : "in no audio format that is known");
     return NULL;
 }
 
-/* ---- The bytes, as libsndfile's file ---- */
-
-static sf_count_t bytes_length(void *context)
-{
-    return ((audio_reader *)context)->length;
-}
-
-static sf_count_t bytes_tell(void *context)
-{
-    return ((audio_reader *)context)->at;
-}
-
-static sf_count_t bytes_seek(sf_count_t offset, int origin, void *context)
-{
-    audio_reader *self = context;
-    sf_count_t from = origin == SF_SEEK_SET ? 0 : origin == SF_SEEK_CUR ? self->at : self->length;
-    if (offset < -from || offset > SF_COUNT_MAX - from)
-        return -1;
-    self->at = from + offset;
-    return self->at;
-}
-
-static sf_count_t bytes_read(void *to, sf_count_t wanted, void *context)
-{
-    audio_reader *self = context;
-    sf_count_t count = MIN(wanted, self->length - self->at);
-    if (count <= 0)
-        return 0;
-    memcpy(to, self->bytes + self->at, (size_t)count);
-    self->at += count;
-    return count;
-}
-
 /* ---- Opening ---- */
 
-static bool file_open(audio_reader *self, const container *kind, baton_error *error)
+static bool layout_check(const decoder *source, baton_error *error)
 {
-    SF_VIRTUAL_IO calls = {
-        .get_filelen = bytes_length, .seek = bytes_seek, .read = bytes_read, .tell = bytes_tell};
-    self->file = sf_open_virtual(&calls, SFM_READ, &self->layout, self);
-    if (!self->file)
-        return error_invalid(error, "file", "the %s file is damaged, or of a kind not read: %s",
-                             kind->name, sf_strerror(NULL));
-    int rate = self->layout.samplerate, channels = self->layout.channels;
+    int rate = source->rate, channels = source->channels;
     if (rate < LOWEST_RATE || rate > HIGHEST_RATE)
         return error_invalid(error, "file",
                              "the audio has %d samples a second, and baton reads %d to %d", rate,
                              LOWEST_RATE, HIGHEST_RATE);
-    return (channels >= 1 && channels <= MOST_CHANNELS) ||
+    return (channels >= 1 && channels <= DECODER_MOST_CHANNELS) ||
            error_invalid(error, "file", "the audio has %d channels, and baton reads up to %d",
-                         channels, MOST_CHANNELS);
+                         channels, DECODER_MOST_CHANNELS);
 }
 
 static bool resampler_open(audio_reader *self, uint32_t rate, baton_error *error)
 {
-    if ((uint32_t)self->layout.samplerate == rate)
+    if ((uint32_t)self->source->rate == rate)
         return true;
     soxr_quality_spec_t quality = soxr_quality_spec(SOXR_HQ, 0);
     soxr_runtime_spec_t one_thread = soxr_runtime_spec(1);
     soxr_error_t fault = NULL;
-    self->resampler =
-        soxr_create(self->layout.samplerate, rate, 1, &fault, NULL, &quality, &one_thread);
+    self->resampler = soxr_create(self->source->rate, rate, 1, &fault, NULL, &quality, &one_thread);
     return !fault || error_set(error, BATON_ERROR_MEMORY, "resampling the audio: %s", fault);
 }
 
 audio_reader *audio_reader_open(const void *bytes, size_t length, uint32_t rate, baton_error *error)
 {
-    /* Both libraries write to globals as they open. */
+    /* The libraries write to globals as they open. */
     static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
     size_t tag_bytes = tags_measure(bytes, length);
     const uint8_t *start = (const uint8_t *)bytes + tag_bytes;
@@ -179,10 +133,10 @@ audio_reader *audio_reader_open(const void *bytes, size_t length, uint32_t rate,
         error_no_memory(error);
         return NULL;
     }
-    self->bytes = start;
-    self->length = (sf_count_t)(length - tag_bytes);
     pthread_mutex_lock(&opening);
-    bool ok = file_open(self, kind, error) && resampler_open(self, rate, error);
+    self->source = kind->open(start, length - tag_bytes, kind->name, error);
+    bool ok =
+        self->source && layout_check(self->source, error) && resampler_open(self, rate, error);
     pthread_mutex_unlock(&opening);
     if (ok)
         return self;
@@ -196,8 +150,8 @@ void audio_reader_close(audio_reader *self)
         return;
     if (self->resampler)
         soxr_delete(self->resampler);
-    if (self->file)
-        sf_close(self->file);
+    if (self->source)
+        self->source->close(self->source);
     free(self);
 }
 
@@ -206,15 +160,11 @@ void audio_reader_close(audio_reader *self)
 /* Decodes the next block, and leaves the mean of its channels. */
 static bool block_fill(audio_reader *self, baton_error *error)
 {
-    size_t channels = (size_t)self->layout.channels;
-    sf_count_t frames =
-        sf_readf_float(self->file, self->block, (sf_count_t)(BLOCK_VALUES / channels));
-    if (sf_error(self->file) != SF_ERR_NO_ERROR)
-        return error_invalid(error, "file", "the audio is damaged near byte %lld: %s",
-                             (long long)MIN(self->at, self->length), sf_strerror(self->file));
-    self->ended = frames <= 0;
+    size_t channels = (size_t)self->source->channels;
+    if (!self->source->read(self->source, self->block, &self->block_end, error))
+        return false;
     self->block_at = 0;
-    self->block_end = self->ended ? 0 : (size_t)frames;
+    self->ended = self->block_end == 0;
     for (size_t frame = 0; frame < self->block_end; frame++) {
         float sum = 0;
         for (size_t channel = 0; channel < channels; channel++)

@@ -233,6 +233,15 @@ def test_speech_survives_lossy_codings_and_other_rates():
             assert reply["duration"] == pytest.approx(len(samples) / 22050, abs=0.01)
 
 
+def test_all_of_an_mp3_is_heard_whatever_its_first_frame_says(server):
+    """Its bit rate falls, so its size and its first frame suggest a much shorter file."""
+    whole = file_of(np.concatenate([samples_of(0.5), np.zeros(88000, np.int16)]), container="MP3")
+    without_length = whole[whole.index(whole[:2], 40) :]
+    assert hear(server, whole)["duration"] == 6
+    assert hear(server, without_length)["duration"] == pytest.approx(6, abs=0.2)
+    assert hear(server, whole + TAG + whole)["duration"] == pytest.approx(12, abs=0.3)
+
+
 def test_a_sound_shorter_than_a_frame(server):
     assert hear(server, file_of(samples_of(1)[:3]))["duration"] == 3 / RATE
 
@@ -248,6 +257,12 @@ FLAC = file_of(samples_of(3), container="FLAC")
         (b"\xff\xf1" + bytes(99), "is AAC"),
         (file_of(samples_of(1), container="AIFF"), "is AIFF"),
         (TAG + file_of(samples_of(1), container="AU"), "no audio format"),
+        (file_of(samples_of(1), container="OGG") * 2, "several streams"),
+        (
+            b"".join(file_of(samples_of(1), rate, "MP3") for rate in [RATE, 8000]),
+            "changes its rate",
+        ),
+        (b"\xff\xd8" + bytes(99), "has no frame"),
         (b"", "is empty"),
         (b"Some words.", "no audio format"),
         (SOUND[:30], "the WAV file is damaged"),
