@@ -51,7 +51,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET json-c libpcre2-8 libutf8proc
                   libcrypto libxxhash libjpeg libpng libwebp libwebpdemux hwloc>=2.4
-                  sndfile libmpg123 soxr zlib)
+                  sndfile libmpg123 vorbisfile soxr zlib)
 find_package(GIF 5.1 REQUIRED) # Only Debian's has a file for pkg-config.
 pkg_check_modules(FRONT_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd libcurl libedit zlib libzstd)
 

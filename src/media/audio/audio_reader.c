@@ -14,6 +14,7 @@
 #define FORMATS_READ "baton reads WAV, MP3, FLAC and Ogg with Vorbis or Opus"
 
 enum {
+    OGG_CODING_AT = 28,
     TAG_FLAGS_AT = 5,
     TAG_SIZE_AT = 6,
     TAG_HEADER_BYTES = 10,
@@ -45,9 +46,11 @@ static const container containers[] = {
     {"WAV", 0, "RIFX", sndfile_decoder_open},
     {"WAV", 0, "RF64", sndfile_decoder_open},
     {"FLAC", 0, "fLaC", sndfile_decoder_open},
-    {"Ogg with FLAC", 29, "FLAC", NULL},
-    {"Ogg with Speex", 28, "Speex", NULL},
-    {"Ogg", 0, "OggS", sndfile_decoder_open},
+    {"Ogg with FLAC", OGG_CODING_AT, "\177FLAC", NULL},
+    {"Ogg with Speex", OGG_CODING_AT, "Speex", NULL},
+    {"Ogg Vorbis", OGG_CODING_AT, "\1vorbis", vorbis_decoder_open},
+    {"Ogg Opus", OGG_CODING_AT, "OpusHead", sndfile_decoder_open},
+    {"Ogg with another coding", 0, "OggS", NULL},
     {"M4A or MP4", 4, "ftyp", NULL},
     {"WebM or Matroska", 0, "\x1a\x45\xdf\xa3", NULL},
     {"AAC", 0, "\xff\xf1", NULL},
@@ -81,6 +84,8 @@ static const container *container_find(const uint8_t *bytes, size_t length, bato
     for (const container *kind = containers; kind < containers + COUNT_OF(containers); kind++) {
         size_t size = strlen(kind->mark);
         if (length < kind->offset + size || memcmp(bytes + kind->offset, kind->mark, size) != 0)
+            continue;
+        if (kind->offset == OGG_CODING_AT && memcmp(bytes, "OggS", 4) != 0)
             continue;
         if (!kind->open)
             error_fill(error, BATON_ERROR_UNSUPPORTED, "file",

@@ -23,4 +23,5 @@ typedef decoder *decoder_opener(const uint8_t *bytes, size_t length, const char 
                                 baton_error *error);
 
 decoder_opener mp3_decoder_open;
-decoder_opener sndfile_decoder_open; /* WAV, FLAC and Ogg. */
+decoder_opener sndfile_decoder_open; /* WAV, FLAC and Opus. */
+decoder_opener vorbis_decoder_open;

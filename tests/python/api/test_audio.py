@@ -257,7 +257,8 @@ FLAC = file_of(samples_of(3), container="FLAC")
         (b"\xff\xf1" + bytes(99), "is AAC"),
         (file_of(samples_of(1), container="AIFF"), "is AIFF"),
         (TAG + file_of(samples_of(1), container="AU"), "no audio format"),
-        (file_of(samples_of(1), container="OGG") * 2, "several streams"),
+        (file_of(samples_of(1), RATE, "OGG", "OPUS") * 2, "several streams"),
+        (file_of(samples_of(1), RATE, "OGG", "VORBIS")[:200], "headers are damaged"),
         (
             b"".join(file_of(samples_of(1), rate, "MP3") for rate in [RATE, 8000]),
             "changes its rate",
