@@ -81,12 +81,11 @@ static void read_table(const decoder *d, ngram_op *ngram, uint64_t rows)
 {
     builder *b = d->builder;
     source *files = b->files;
-    uint32_t columns = files->is_gguf
-                           ? source_count(files, NAMES(NULL, "embedding_length_per_layer_input"), 0,
-                                          1, BUILDER_MAX_WIDTH / ngram->heads)
-                           : source_count(files, NAMES("ple_embed_dim", NULL), d->width,
-                                          ngram->heads, BUILDER_MAX_WIDTH) /
-                                 ngram->heads;
+    uint32_t heads = MAX(ngram->heads, 1);
+    uint32_t width =
+        source_count(files, NAMES("ple_embed_dim", NULL), d->width, heads, BUILDER_MAX_WIDTH);
+    uint32_t columns = source_count(files, NAMES(NULL, "embedding_length_per_layer_input"),
+                                    width / heads, 1, BUILDER_MAX_WIDTH / heads);
     bool is_whole = files->is_gguf || builder_has(b, NAMES(TABLE_STEM, NULL));
     ngram->shard_count =
         is_whole ? 1 : source_count(files, NAMES("split_ngram_parts", NULL), 512, 1, MAX_SHARDS);

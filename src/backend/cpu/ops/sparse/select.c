@@ -83,16 +83,22 @@ typedef struct {
     float *sums;
     uint16_t *panel;
     candidate *lists; /* A shortlist's room for each row, and one more to spare. */
-    size_t bytes;
 } task_memory;
+
+/* Where those start after the first, and where they end. */
+typedef struct {
+    size_t sums;
+    size_t panel;
+    size_t lists;
+    size_t bytes;
+} task_layout;
 
 static uint32_t most_tile_rows(const select_op *select)
 {
     return MIN(MAX(BAND_TOKENS / select->heads, 1), TILE_MAX_ROWS);
 }
 
-/* With no `start`, this only finds its size. */
-static task_memory task_memory_at(const workspace *space, const select_op *select, void *start)
+static task_layout task_layout_of(const workspace *space, const select_op *select)
 {
     size_t rows = most_tile_rows(select);
     size_t tokens = rows * select->heads;
@@ -102,10 +108,15 @@ static task_memory task_memory_at(const workspace *space, const select_op *selec
     size_t panel = sums + tokens * PANEL_MAX_ROWS * sizeof(float);
     size_t lists = panel + sizeof(uint16_t) * select->size * PANEL_MAX_ROWS;
     size_t bytes = lists + (rows + 1) * shortlist_room(select->output.chosen) * sizeof(candidate);
-    uint8_t *at = start;
-    return at ? (task_memory){at, (float *)(at + sums), (uint16_t *)(at + panel),
-                              (candidate *)(at + lists), bytes}
-              : (task_memory){.bytes = bytes};
+    return (task_layout){sums, panel, lists, bytes};
+}
+
+static task_memory task_memory_of(const select_plan *plan, uint32_t worker)
+{
+    task_layout layout = task_layout_of(plan->space, plan->op);
+    uint8_t *start = (uint8_t *)workspace_private(plan->space, worker);
+    return (task_memory){start, (float *)(start + layout.sums), (uint16_t *)(start + layout.panel),
+                         (candidate *)(start + layout.lists)};
 }
 
 static shortlist shortlist_in(const select_plan *plan, const task_memory *memory, size_t row)
@@ -186,7 +197,7 @@ static void score_part(void *context, uint32_t index, uint32_t worker)
     size_t number = index / plan->parts;
     uint32_t part = index % plan->parts;
     row_tile tile = plan->tiles[number];
-    task_memory memory = task_memory_at(space, select, workspace_private(space, worker));
+    task_memory memory = task_memory_of(plan, worker);
     shortlist lists[TILE_MAX_ROWS];
     for (uint32_t i = 0; i < tile.count; i++)
         lists[i] = shortlist_in(plan, &memory, i);
@@ -225,8 +236,7 @@ static void merge_parts(void *context, uint32_t index, uint32_t worker)
     row_tile tile = plan->tiles[index / plan->tile_rows];
     if (index % plan->tile_rows >= tile.count)
         return;
-    task_memory memory =
-        task_memory_at(plan->space, plan->op, workspace_private(plan->space, worker));
+    task_memory memory = task_memory_of(plan, worker);
     shortlist list = shortlist_in(plan, &memory, 0);
     for (size_t at = (size_t)index * plan->parts; at < (size_t)(index + 1) * plan->parts; at++) {
         for (uint32_t i = 0; i < plan->counts[at]; i++)
@@ -254,7 +264,7 @@ static scratch_size scratch(const workspace *space, const op *current, uint32_t 
     const select_op *select = &current->select;
     size_t list_bytes = select->output.chosen * sizeof(candidate) + sizeof(uint32_t);
     return (scratch_size){most_partial_lists(space, select) * list_bytes + rows * sizeof(row_tile),
-                          task_memory_at(space, select, NULL).bytes};
+                          task_layout_of(space, select).bytes};
 }
 
 static void plan_tiles(select_plan *plan)
