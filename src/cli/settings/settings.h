@@ -9,7 +9,7 @@
 #include "bench/workloads.h"
 #include "server/server.h"
 
-#define DEFAULT_MODEL "HuggingFaceTB/SmolLM2-360M-Instruct"
+#define DEFAULT_MODEL "ibm-granite/granite-4.0-350m"
 
 /* Which commands take a flag. */
 typedef enum {

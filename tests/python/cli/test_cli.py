@@ -94,7 +94,7 @@ def test_failures_at_start_up(tiny_model, arguments, message):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        ([], "HuggingFaceTB/SmolLM2-360M-Instruct (HF_HUB_OFFLINE is set)"),
+        ([], "ibm-granite/granite-4.0-350m (HF_HUB_OFFLINE is set)"),
         (["models/absent.gguf"], "models/absent.gguf: No such file"),
         (["./absent"], "./absent: No such file"),
     ],

@@ -11,6 +11,7 @@ from support.models.dense_logits import TOLERANCE
 # Ollama's converter has no defaults, and reads the keys of the published configs.
 AS_PUBLISHED = {
     "gemma4": {},
+    "glm4-moe-lite": {},
     "gpt-oss-mxfp4": {"experts_per_token": 2, "initial_context_length": 64},
     "lfm2": {"layer_types": ["conv", "full_attention", "conv"]},
     "lfm2-moe": {"rope_theta": 1e6},
