@@ -17,6 +17,9 @@ AS_PUBLISHED = {
     "lfm2-moe": {"rope_theta": 1e6},
     "ministral": {},
     "mistral-small": {},
+    "nemotron-experts": {},
+    "nemotron-latent": {},
+    "qwen3-next": {},
 }
 
 
