@@ -105,6 +105,7 @@ typedef struct {
     size_t at;
     tensor_set *tensors;
     gguf_file *header_only; /* Or NULL. */
+    uint64_t whole_bytes;   /* With that. */
     baton_error *error;
 } reader;
 
@@ -255,13 +256,15 @@ static bool read_tensors(reader *in, size_t count, size_t alignment)
         data_bytes = MAX(data_bytes, end);
     }
     size_t data_at = round_up(in->at, alignment);
+    uint64_t size = in->header_only ? in->whole_bytes : in->map->size;
+    if (count && data_at + data_bytes > size)
+        return tensor_file_cut_off(size, data_at + data_bytes, in->error);
     const uint8_t *data = in->map->bytes + MIN(data_at, in->map->size);
     if (in->header_only) {
         in->header_only->zero_bytes = data_bytes;
         if (!(data = in->header_only->zeros = pages_reserve(data_bytes)))
             return error_no_memory(in->error);
-    } else if (count && data_at + data_bytes > in->map->size)
-        return tensor_file_cut_off(in->map->size, data_at + data_bytes, in->error);
+    }
     in->at = records_at;
     for (size_t i = 0; i < count; i++) {
         if (!read_tensor(in, &item, &start, &end))
@@ -380,12 +383,13 @@ bool gguf_open(gguf_file *file, const char *path, baton_error *error)
     return ok;
 }
 
-bool gguf_open_header(gguf_file *file, const char *path, baton_error *error)
+bool gguf_open_header(gguf_file *file, const char *path, uint64_t whole_bytes, baton_error *error)
 {
     *file = (gguf_file){0};
     reader in = {.map = tensor_set_map(&file->tensors, path, error),
                  .tensors = &file->tensors,
                  .header_only = file,
+                 .whole_bytes = whole_bytes,
                  .error = error};
     bool ok = in.map && ((read_file(&in, file) && tensor_set_seal(&file->tensors, error)) ||
                          error_context(error, "%s", path));

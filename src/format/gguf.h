@@ -43,8 +43,9 @@ typedef struct {
 /* `path` is a whole file, or the first part of a split one. Errors name the file. After a failure
  * there is nothing to close. */
 bool gguf_open(gguf_file *file, const char *path, baton_error *error);
-/* The same of one part, of which only the start may be there. Its tensors hold zeros. */
-bool gguf_open_header(gguf_file *file, const char *path, baton_error *error);
+/* The same of one part of `whole_bytes`, of which only the start may be there. Its tensors hold
+ * zeros. */
+bool gguf_open_header(gguf_file *file, const char *path, uint64_t whole_bytes, baton_error *error);
 void gguf_close(gguf_file *file);
 /* Before anything reads it: sets each value of a list of KEY=TYPE:VALUE, which may be NULL. */
 bool gguf_override(gguf_file *file, const char *overrides, baton_error *error);

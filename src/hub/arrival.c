@@ -12,7 +12,7 @@ bool arrival_check(arrival *file, uint64_t length, baton_error *error)
 {
     if (length < FIRST_LOOK_BYTES || length < file->next_look)
         return true;
-    header_verdict verdict = model_check_header(file->path, file->name, error);
+    header_verdict verdict = model_check_header(file->path, file->most_bytes, file->name, error);
     bool waits = verdict == HEADER_INCOMPLETE && length < LARGEST_HEADER_BYTES;
     file->next_look = waits ? 2 * length : UINT64_MAX;
     if (verdict == HEADER_REFUSED)

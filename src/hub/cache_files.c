@@ -145,7 +145,7 @@ static bool receive(const cached_repo *repo, const hub_file *file, const char *p
     buffer url = {0};
     buffer_printf(&url, "%s/resolve/%s/", repo->url, repo->commit);
     hub_append_escaped(&url, file->path, "/");
-    arrival model = {.path = partial, .name = file->path};
+    arrival model = {.path = partial, .name = file->path, .most_bytes = file->size};
     bool is_model = fnmatch("*.gguf", file->path, 0) == 0 && !quants_is_side_file(file->path);
     progress bar;
     progress_start(&bar, file->path, have, file->size);

@@ -395,7 +395,7 @@ bool hub_get_file(hub_client *client, const char *url, int descriptor, uint64_t 
     transfer job = {.client = client,
                     .descriptor = descriptor,
                     .bar = bar,
-                    .model = model,
+                    .model = client->settings->skips_headers ? NULL : model,
                     .length = have,
                     .limit = file->size,
                     .validator = file->validator[0] ? file->validator : NULL,

@@ -393,6 +393,7 @@ bool hub_fetch(const char *text, const hub_fetch_options *fetching, hub_model *f
     hub_settings settings;
     bool ok = hub_settings_read(&settings, &memory, error) &&
               cache_files_locate(&job.repo, name.repository, &settings, &memory, error);
+    settings.skips_headers = fetching->is_altered;
     if (fetching->offline)
         settings.offline = "--offline";
     if (ok && settings.offline)

@@ -33,7 +33,8 @@ typedef struct {
     hub_part part;
     baton_quant quant; /* It applies when the name gives none. */
     hub_fetch_mode mode;
-    bool offline; /* As HF_HUB_OFFLINE. */
+    bool offline;    /* As HF_HUB_OFFLINE. */
+    bool is_altered; /* Flags will change its settings, so its header cannot tell if it runs. */
 } hub_fetch_options;
 
 /* `name` is in a form of name.h's. */

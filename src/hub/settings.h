@@ -11,6 +11,7 @@ typedef struct {
     const char *token_path;
     const char *ca_file; /* These three may be NULL. */
     const char *ca_folder;
+    bool skips_headers;  /* It takes a GGUF file whatever its header says. */
     const char *offline; /* The variable that forbids the network. */
 } hub_settings;
 

@@ -144,7 +144,8 @@ static bool file_receive(hub_client *client, const char *url, const char *path, 
         return false;
     uint64_t have = disk_size(partial), room = disk_free_space(partial);
     uint64_t size = remote.size == REMOTE_SIZE_UNKNOWN ? 0 : remote.size;
-    arrival model = {.path = partial, .name = strrchr(path, '/') + 1};
+    arrival model = {
+        .path = partial, .name = strrchr(path, '/') + 1, .most_bytes = size ? size : have + room};
     progress bar;
     progress_start(&bar, strrchr(path, '/') + 1, have, size);
     bool ok = size - MIN(have, size) <= room ||
@@ -193,6 +194,7 @@ bool url_model_fetch(const char *url, const hub_fetch_options *fetching, hub_mod
     *found = (hub_model){.quant = fetching->quant};
     bool ok =
         download_locate(&job, url, error) && file_locate(job.folder, job.base, found->path, error);
+    job.settings.skips_headers = fetching->is_altered;
     const char *offline = fetching->offline ? "--offline" : job.settings.offline;
     for (uint32_t i = 1; ok && i <= quants_part_count(job.base); i++) {
         buffer_truncate(&part, 0);

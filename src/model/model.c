@@ -155,12 +155,15 @@ bool model_check_folder(const char *path, baton_error *error)
 
 /* Zeros for weights and missing parts make a model seem damaged, but never one that baton does not
  * run, so only that counts. A later part has nothing to judge but its tensors' types. */
-header_verdict model_check_header(const char *path, const char *name, baton_error *error)
+header_verdict model_check_header(const char *path, uint64_t whole_bytes, const char *name,
+                                  baton_error *error)
 {
     baton_error problem = {0};
     source files = {.is_gguf = true, .path = name, .error = &problem};
-    bool is_read = gguf_open_header(&files.gguf, path, &problem);
-    if (is_read && gguf_source_read(&files) && !files.is_adapter)
+    bool is_read = gguf_open_header(&files.gguf, path, whole_bytes, &problem);
+    bool is_projector =
+        is_read && gguf_text_is(gguf_find(&files.gguf, "general.architecture"), 0, "clip");
+    if (is_read && !is_projector && gguf_source_read(&files) && !files.is_adapter)
         describe(&(model){0}, &files, &(model_options){0});
     source_close(&files);
     if (problem.status != BATON_ERROR_UNSUPPORTED)

@@ -27,6 +27,7 @@ typedef enum {
 
 /* Judges, from its start alone, a GGUF file that is arriving at `path`. A refusal is what
  * model_open would give for the whole, with `name` for the file. */
-header_verdict model_check_header(const char *path, const char *name, baton_error *error);
+header_verdict model_check_header(const char *path, uint64_t whole_bytes, const char *name,
+                                  baton_error *error);
 /* Close its backends first. NULL is allowed. */
 void model_close(model *self);

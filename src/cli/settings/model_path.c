@@ -9,8 +9,12 @@
 
 hub_fetch_options model_fetch_options(const cli_settings *settings, hub_fetch_mode mode)
 {
-    return (hub_fetch_options){settings->no_projector ? HUB_WEIGHTS : HUB_MODEL,
-                               settings->engine.quant, mode, settings->offline};
+    return (hub_fetch_options){.part = settings->no_projector ? HUB_WEIGHTS : HUB_MODEL,
+                               .quant = settings->engine.quant,
+                               .mode = mode,
+                               .offline = settings->offline,
+                               .is_altered = settings->overrides.count > 0 ||
+                                             settings->engine.pooling != BATON_POOLING_AUTO};
 }
 
 bool model_is_elsewhere(const char *name)

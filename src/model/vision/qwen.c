@@ -137,7 +137,7 @@ const vision_kind qwen_vision = {
     .model_types = {"qwen3_5", "qwen3_5_moe", "qwen3_vl", "qwen3_vl_moe", "qwen4_exp", "qwen4",
                     "qwen4_moe"},
     .projector_type = "qwen3vl_merger",
-    .architectures = "qwen3[5v]*",
+    .architectures = "qwen[34][5ve]*",
     .telltale = PLACEHOLDER,
     .text = "<|vision_start|>" PLACEHOLDER "<|vision_end|>",
     .marker = PLACEHOLDER,

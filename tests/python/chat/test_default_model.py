@@ -8,6 +8,7 @@ from support.command import baton
 from support.serving import CHAT, Server, user
 from support.skips import download
 
+WEATHER = {"city": "Oslo", "temperature_c": -7, "conditions": "heavy snow"}
 TOOLS = [
     tool("get_weather", city={"type": "string"}),
     tool("set_timer", minutes={"type": "number"}),
@@ -28,5 +29,5 @@ def test_it_calls_a_tool_and_uses_the_result():
         (call,) = calling["tool_calls"]
         assert call["function"]["name"] == "get_weather"
         assert json.loads(call["function"]["arguments"]) == {"city": "Oslo"}
-        result = {"role": "tool", "tool_call_id": call["id"], "content": '{"sky": "snow"}'}
+        result = {"role": "tool", "tool_call_id": call["id"], "content": json.dumps(WEATHER)}
         assert "snow" in say([*question, calling, result])["content"].lower()

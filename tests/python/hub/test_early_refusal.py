@@ -9,6 +9,7 @@ from support.mock_hub import REPO, MockHub
 from support.models import family_models as families
 from support.models import tiny_models as tiny
 from support.paths import BUILD
+from support.serving import Server
 
 NAME = "tiny-Q4_K_M.gguf"
 SENT_BYTES = 150_000
@@ -67,3 +68,21 @@ def test_no_family_is_refused_for_want_of_its_weights(hub, tmp_path):
         hub.files = {NAME: families.converted(name).read_bytes()}
         done = pull(hub, tmp_path / name)
         assert done.returncode == 0, done.stderr
+
+
+def test_an_override_may_make_it_run(hub, tmp_path):
+    metadata = {"phi3.attention.clamp_kqv": 8.0}
+    hub.files = {NAME: families.write_gguf(tmp_path / NAME, "phi3", metadata=metadata).read_bytes()}
+    environment = {"HOME": str(tmp_path), "HF_ENDPOINT": hub.url}
+    with Server(REPO, "--override-kv", "phi3.attention.clamp_kqv=float:0", env=environment):
+        assert hub.downloads() == [NAME]
+
+
+@pytest.mark.parametrize("architecture", ["clip", "rwkv7"])
+def test_a_projector_and_a_header_that_outgrows_its_file_are_not_judged(
+    hub, tmp_path, architecture
+):
+    metadata = {"general.architecture": architecture}
+    content = families.write_gguf(tmp_path / NAME, "phi3", metadata=metadata).read_bytes()
+    hub.files = {NAME: content if architecture == "clip" else content[:SENT_BYTES]}
+    assert pull(hub, tmp_path, f"{hub.cdn_url}/{NAME}").returncode == 0

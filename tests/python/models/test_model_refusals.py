@@ -53,7 +53,7 @@ def test_paths_that_are_no_model(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "status", "cause"),
     [
-        ({"model_type": "mamba"}, UNSUPPORTED, '"mamba", and baton runs llama, mistral, qwen2'),
+        ({"model_type": "mamba"}, UNSUPPORTED, '"mamba", and baton runs llama, mistral, mixtral'),
         ({"model_type": None}, DAMAGED, "model_type"),
         ({"architectures": ["LlamaForSequenceClassification"]}, UNSUPPORTED, "Classification"),
         ({"hidden_act": "mish"}, UNSUPPORTED, "mish"),

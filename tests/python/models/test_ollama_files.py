@@ -18,8 +18,7 @@ AS_PUBLISHED = {
     "ministral": {},
     "mistral-small": {},
     "nemotron-experts": {},
-    "nemotron-latent": {},
-    "qwen3-next": {},
+    "nemotron-latent": {"num_hidden_layers": 3, "hybrid_override_pattern": "M*E"},
 }
 
 

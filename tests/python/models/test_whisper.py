@@ -103,6 +103,16 @@ def edit(folder, name, change):
     path.write_text(json.dumps(change(json.loads(path.read_text()))))
 
 
+@pytest.mark.parametrize(("code", "language"), [("es", "spanish"), ("zh", "chinese")])
+def test_an_older_fine_tune_forces_its_language(tmp_path, code, language):
+    folder = tiny_whispers.write_folder(tmp_path / "model")
+    added = json.loads((folder / "tokenizer.json").read_text())["added_tokens"]
+    forced = [[1, token["id"]] for token in added if token["content"] == f"<|{code}|>"]
+    edit(folder, "config.json", lambda config: config | {"forced_decoder_ids": forced})
+    with Server(folder) as server:
+        assert hear(server, tiny_whispers.sound(1.9, 4))["language"] == language
+
+
 def without_tokens(pattern):
     return lambda value: (
         value

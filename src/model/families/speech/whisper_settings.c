@@ -75,14 +75,32 @@ static void read_languages(source *files, uint32_t logits, speech_description *s
     }
 }
 
+/* Older fine-tunes name their language only as the token that is forced first. */
+static const spoken_language *forced_language(source *files, const speech_description *speech)
+{
+    json_object *pairs = json_member(files->generation, "forced_decoder_ids");
+    pairs = pairs ? pairs : source_setting(files, NAMES("forced_decoder_ids", NULL));
+    json_object *first =
+        json_object_is_type(pairs, json_type_array) ? json_object_array_get_idx(pairs, 0) : NULL;
+    json_object *token =
+        json_object_is_type(first, json_type_array) ? json_object_array_get_idx(first, 1) : NULL;
+    if (!token || !speech->language_tokens || json_member(files->generation, "task"))
+        return NULL;
+    for (uint32_t i = 0; i < speech->language_count; i++) {
+        if (speech->language_tokens[i] == json_object_get_int(token))
+            return &speech->languages[i];
+    }
+    return NULL;
+}
+
 static void read_decoding(source *files, speech_description *speech)
 {
     static const char *const unapplied[] = {"condition_on_prev_tokens", "no_speech_threshold",
                                             "logprob_threshold", "compression_ratio_threshold"};
     const char *path = files->generation_path;
     json_object *language = json_member(files->generation, "language");
-    if (language)
-        speech->default_language = language_find(speech, json_object_get_string(language));
+    speech->default_language = language ? language_find(speech, json_object_get_string(language))
+                                        : forced_language(files, speech);
     if (language && !speech->default_language)
         refuse(files, path, "language", language, "which the model does not know");
     json_object *latest = json_member(files->generation, "max_initial_timestamp_index");
