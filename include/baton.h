@@ -160,6 +160,9 @@ typedef enum {
 #define BATON_MAX_SLOTS 1024
 #define BATON_MAX_STAGES 64
 #define BATON_MAX_TENANT 64 /* Bytes in a tenant's name. */
+#define BATON_MAX_ADAPTERS 64
+#define BATON_MAX_MIXED_ADAPTERS 8 /* In one request, not counting those with a scale of 0. */
+#define BATON_MAX_ADAPTER_SCALE 1000
 
 typedef struct baton_topology baton_topology;
 
@@ -237,6 +240,11 @@ typedef struct {
     /* Values in place of a GGUF file's own, or NULL: "llama.context_length=int:8192,KEY=bool:true".
      * The other types are float and str. */
     const char *metadata_overrides;
+
+    /* LoRA adapters, each a PEFT folder or a GGUF file; see docs/models.md. An adapter's id is its
+     * place here. It applies only to the requests that name it. */
+    const char *const *adapter_paths;
+    size_t adapter_count;
 } baton_options;
 
 typedef struct {
@@ -324,6 +332,7 @@ typedef struct {
      * which the image's own replace. In some models that is `image_token`. */
     const char *image_text;
     baton_token image_marker;
+    uint32_t adapter_count;
 } baton_info;
 
 typedef struct {
@@ -584,6 +593,11 @@ typedef struct {
     float bias; /* Added to the logit. -INFINITY bans the token. */
 } baton_bias;
 
+typedef struct {
+    uint32_t id;
+    float scale; /* Multiplies the adapter's own. 1 runs it as it was trained, and 0 not at all. */
+} baton_adapter_use;
+
 /* A string, or a run of tokens when `bytes` is NULL. */
 typedef struct {
     const char *bytes;
@@ -652,6 +666,9 @@ typedef struct {
     uint32_t min_tokens;   /* Neither an end token nor a stop ends a choice within this many. */
     bool sampled_logprobs; /* Logprobs are those of the draw, among what the samplers leave. */
     bool reports_progress; /* It gets PROGRESS events, and its TOKEN events have `usage`. */
+    /* Their effects are added up. KV is shared only between requests with the same ones. */
+    const baton_adapter_use *adapters;
+    size_t adapter_count;
 } baton_params;
 
 typedef struct {
@@ -741,7 +758,7 @@ BATON_API baton_status baton_submit(baton_engine *engine, const baton_params *pa
 BATON_API baton_status baton_check_image(baton_engine *engine, const baton_image *image,
                                          const baton_params *params, baton_error *error);
 /* Drops from memory the cached KV of one prompt, as far back as no other sequence goes on from it.
- * It reads the prompt, images, tenant, salt, session and monitor of `params`. */
+ * It reads the prompt, images, adapters, tenant, salt, session and monitor of `params`. */
 BATON_API baton_status baton_forget(baton_engine *engine, const baton_params *params,
                                     baton_error *error);
 /* Waits up to `timeout_ms` (-1: for ever). NULL on a timeout, and after the last event. The
@@ -809,6 +826,8 @@ typedef struct {
     baton_input_size *sizes; /* If not NULL, baton_embed fills in one for each input. */
     /* What a reranker that is a decoder is to judge by. NULL is `prompt`, or the model's own. */
     const char *instruction;
+    const baton_adapter_use *adapters; /* As in baton_params. */
+    size_t adapter_count;
 } baton_embed_params;
 
 /* Those that the model's files name. They last as long as the engine. */
@@ -841,6 +860,8 @@ typedef struct {
     uint64_t seed;
     const char *tenant; /* These two are as in baton_params. */
     baton_monitor monitor;
+    const baton_adapter_use *adapters; /* Likewise. */
+    size_t adapter_count;
 } baton_transcribe_params;
 
 typedef struct {

@@ -2,11 +2,23 @@
 
 #include "backend/devices.h"
 
+/* At most: the CPU may round them to 16 bits. */
+static double terms_bytes(const weight *matrix)
+{
+    double bytes = 0;
+    for (uint32_t adapter = 0; adapter < weight_adapter_count(matrix); adapter++) {
+        low_rank term = weight_term(matrix, TERM_OF_MATRIX, adapter);
+        if (low_rank_size(&term) > 0)
+            bytes += (double)(weight_file_bytes(&term.down) + weight_file_bytes(&term.up));
+    }
+    return bytes;
+}
+
 static void cost_add_matrices(tower_cost *cost, weight_use use)
 {
     const weight *matrix = use.items;
     double bytes = (double)backend_matrix_bytes(matrix);
-    cost->weight_bytes += use.count * bytes;
+    cost->weight_bytes += use.count * bytes + terms_bytes(matrix);
     cost->file_bytes += use.count * (double)weight_file_bytes(matrix);
     cost->row_bytes += use.count_used * bytes;
     cost->row_products += (double)use.count_used * matrix->rows * matrix->columns;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -102,4 +103,12 @@ bool file_write_all(int descriptor, const void *bytes, size_t size)
         done += MAX(count, 0);
     }
     return true;
+}
+
+char *path_make_absolute(arena *memory, const char *path)
+{
+    char folder[PATH_MAX];
+    if (path[0] == '/' || !getcwd(folder, sizeof folder))
+        return arena_printf(memory, "%s", path);
+    return arena_printf(memory, "%s/%s", folder, path);
 }

@@ -3,6 +3,7 @@
 
 #include <sys/stat.h>
 
+#include "base/arena.h"
 #include "base/buffer.h"
 
 /* A descriptor to read from, or -1. */
@@ -20,3 +21,6 @@ bool file_write_all(int descriptor, const void *bytes, size_t size);
 /* Both follow symbolic links. */
 bool file_exists(const char *path);
 bool file_is_folder(const char *path);
+/* Links are not resolved: a file in the Hugging Face cache finds its other parts by its name. NULL
+ * without memory. */
+char *path_make_absolute(arena *memory, const char *path);

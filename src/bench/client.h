@@ -7,12 +7,13 @@
 
 #define BENCH_MOST_STREAMS BATON_MAX_SLOTS
 
-/* One request. Its caller sets the first four fields, zeroes the rest and frees `arrivals_ms`. */
+/* One request. Its caller sets the first five fields, zeroes the rest and frees `arrivals_ms`. */
 typedef struct {
     uint32_t prompt_count;
     uint32_t max_tokens;
     float temperature;
-    const char *schema; /* A JSON Schema for the reply, or NULL. */
+    const char *schema;        /* A JSON Schema for the reply, or NULL. */
+    baton_adapter_use adapter; /* None with a scale of 0. */
 
     void *handle; /* The client's own. */
     double sent_ms;
@@ -41,6 +42,7 @@ struct bench_client {
 
     char description[512];
     uint32_t vocabulary_size; /* Prompts may hold any token below this. */
+    uint32_t adapter_count;   /* 0 for a server. */
     double weight_bytes;      /* These two are 0 for a server, whose memory may not be ours. */
     double kv_bytes_per_token;
 };

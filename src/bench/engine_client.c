@@ -28,6 +28,8 @@ static bool engine_start(bench_client *client, bench_stream *stream, const baton
         params.grammar =
             (baton_grammar){BATON_GRAMMAR_JSON_SCHEMA, stream->schema, strlen(stream->schema)};
     params.ignore_eos = true;
+    params.adapters = &stream->adapter;
+    params.adapter_count = stream->adapter.scale != 0;
     baton_request *request;
     stream->sent_ms = clock_ms();
     if (baton_submit(engine, &params, &request, error) != BATON_OK)
@@ -111,6 +113,7 @@ bench_client *engine_client_open(const baton_options *options, baton_error *erro
         .close = engine_close,
         .status = engine_status,
         .vocabulary_size = info->vocabulary_size,
+        .adapter_count = info->adapter_count,
         .weight_bytes = (double)info->weight_bytes * info->active_share,
         .kv_bytes_per_token = (double)info->kv_bytes / info->kv_tokens,
     };

@@ -26,6 +26,7 @@ static const struct {
     [FIGURE_WALL_TIME] = {"wall time", "s", false},
     [FIGURE_COMPUTED] = {"computed", "tokens", false},
     [FIGURE_FREE_DECODE] = {"free decode", "tok/s", true},
+    [FIGURE_PLAIN_DECODE] = {"plain decode", "tok/s", true},
     [FIGURE_SPEED_KEPT] = {"speed kept", "%", true},
     [FIGURE_BARRIERS] = {"barriers", "a step", false},
     [FIGURE_SERIAL_TIME] = {"serial time", "us/step", false},

@@ -31,8 +31,9 @@ typedef struct {
     bench_stream *streams;
     size_t stream_count;
     double bytes_per_second; /* The latest from the memory workload, or 0. */
-    float temperature;       /* These two are for the streams that start next. */
+    float temperature;       /* These three are for the streams that start next. */
     const char *schema;
+    bool adapts; /* They take the model's adapters in turn. */
 } session;
 
 /* ---- Requests ---- */
@@ -57,6 +58,9 @@ static bool stream_start(session *self, uint32_t kept, uint32_t fresh, uint32_t 
                              .max_tokens = max_tokens,
                              .temperature = self->temperature,
                              .schema = self->schema};
+    if (self->adapts)
+        stream->adapter = (baton_adapter_use){
+            (uint32_t)(stream - self->streams) % self->client->adapter_count, 1};
     return self->client->start(self->client, stream, self->prompt, self->error);
 }
 
@@ -326,6 +330,28 @@ static bool run_schema_sampled(session *self, uint32_t count)
     return schema_compare(self, count, 1);
 }
 
+/* Replies without and with adapters in turn; which go first changes with each run. */
+static bool run_adapters(session *self, uint32_t count)
+{
+    if (self->client->adapter_count == 0)
+        return error_invalid(self->error, "workloads", "needs a model with --lora");
+    double rates[2] = {NAN, NAN};
+    bool ok = true;
+    for (uint32_t turn = 0; ok && turn < 2; turn++) {
+        self->adapts = (turn + self->run) % 2;
+        ok = replies_await(self, count);
+        rates[self->adapts] = ok ? timing_decode_rate(self->streams, count) : NAN;
+        streams_drop(self);
+    }
+    self->adapts = false;
+    if (!ok)
+        return false;
+    record(self, FIGURE_PLAIN_DECODE, rates[0]);
+    record(self, FIGURE_DECODE, rates[1]);
+    record(self, FIGURE_SPEED_KEPT, 100 * rates[1] / rates[0]);
+    return true;
+}
+
 /* Over the steps from the last stream's first token to the first stream's end, which only decode.
  */
 static bool serial_measure(session *self, uint32_t count, float temperature)
@@ -384,6 +410,7 @@ static const struct workload {
     {"pause", run_pause, 2048, LONGEST_PROMPT, 2},
     {"schema", run_schema, 1, BENCH_MOST_STREAMS, 0},
     {"schema-sampled", run_schema_sampled, 1, BENCH_MOST_STREAMS, 0},
+    {"adapters", run_adapters, 8, BENCH_MOST_STREAMS, 0},
     {"serial", run_serial, 1, BENCH_MOST_STREAMS, 0},
     {"serial-sampled", run_serial_sampled, 1, BENCH_MOST_STREAMS, 0},
 };

@@ -39,6 +39,7 @@ struct member {
     bool leaving;   /* It serves those who hold it, and takes no more. */
     bool dismissed; /* It is to be unloaded once nobody holds it. */
     uint32_t holders;
+    adapter_scales scales;
     double used_ms;
     double read_ms;  /* When it was last seen to have a holder that is not waiting for a reader. */
     waiter sleepers; /* Stands in the queue for holders that want it awake, when `wanted` is set. */
@@ -339,6 +340,51 @@ void catalog_dismiss(catalog_entry *entry)
     pthread_mutex_unlock(&item->owner->lock);
 }
 
+/* ---- Adapters ---- */
+
+static adapter_scales *scales_of(catalog_entry *entry)
+{
+    member *item = (member *)entry;
+    return entry->source->is_twin ? &item->owner->members[0].scales : &item->scales;
+}
+
+adapter_scales catalog_scales(catalog_entry *entry)
+{
+    catalog *self = ((member *)entry)->owner;
+    if (entry->source->adapters.count == 0)
+        return (adapter_scales){{0}};
+    pthread_mutex_lock(&self->lock);
+    adapter_scales scales = *scales_of(entry);
+    pthread_mutex_unlock(&self->lock);
+    return scales;
+}
+
+void catalog_set_scales(catalog_entry *entry, const adapter_scales *scales)
+{
+    catalog *self = ((member *)entry)->owner;
+    pthread_mutex_lock(&self->lock);
+    *scales_of(entry) = *scales;
+    pthread_mutex_unlock(&self->lock);
+}
+
+/* Only the first model's adapters can have names. */
+static bool adapter_names_check(catalog *self, baton_error *error)
+{
+    adapter_list adapters = self->members[0].entry.source->adapters;
+    for (size_t id = 0; id < adapters.count; id++) {
+        const char *name = adapters.items[id].name;
+        self->has_several |= name != NULL;
+        for (const member *item = self->members; name && item < self->members + self->listed;
+             item++) {
+            if (model_names_match(item->entry.name, name) ||
+                listed_model_has_alias(item->entry.source, name))
+                return error_invalid(error, "lora",
+                                     "an adapter and a model are both named '%.200s'", name);
+        }
+    }
+    return true;
+}
+
 /* ---- The list ---- */
 
 bool catalog_has_several(const catalog *self)
@@ -364,7 +410,8 @@ catalog_entry *catalog_find(const catalog *self, const char *name)
             return catalog_at(self, i);
     }
     for (size_t i = 0; i < self->listed; i++) {
-        if (listed_model_has_alias(self->members[i].entry.source, name))
+        const listed_model *source = self->members[i].entry.source;
+        if (listed_model_has_alias(source, name) || adapter_list_find(source->adapters, name))
             return catalog_at(self, i);
     }
     catalog_entry *found = NULL;
@@ -412,7 +459,10 @@ static bool catalog_fill(catalog *self, const model_list *models, baton_error *e
         item->entry.name =
             item->entry.source->name ? item->entry.source->name : item->entry.info->name;
         item->entry.listed_at = time(NULL);
+        item->scales = adapter_list_scales(item->entry.source->adapters);
     }
+    if (!adapter_names_check(self, error))
+        return false;
     return pthread_create(&self->keeper, NULL, keeper_loop, self) == 0 ||
            error_set(error, BATON_ERROR_INTERNAL, "cannot start a thread");
 }

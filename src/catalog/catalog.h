@@ -38,15 +38,20 @@ void catalog_drain(catalog *self, double grace_ms);
 void catalog_close(catalog *self);
 bool catalog_is_draining(catalog *self);
 
-/* Also when all but one were left out: the one must not answer for them. */
+/* Also when all but one were left out, or an adapter has a name: one must not answer for another.
+ */
 bool catalog_has_several(const catalog *self);
 /* The twin that embeds for this one, or else NULL. No list or name leads to it. */
 catalog_entry *catalog_twin(const catalog *self, const catalog_entry *entry);
 /* NULL past the last. */
 catalog_entry *catalog_at(const catalog *self, size_t index);
-/* By a name or an alias, as model_names_match compares them, or else by its origin if that fits
- * one model best. NULL when there is none. */
+/* By a name, an alias or an adapter's name, as model_names_match compares them, or else by its
+ * origin if that fits one model best. NULL when there is none. */
 catalog_entry *catalog_find(const catalog *self, const char *name);
+
+/* Those of a request that chooses no adapter. They outlast unloading, and a twin shares them. */
+adapter_scales catalog_scales(catalog_entry *entry);
+void catalog_set_scales(catalog_entry *entry, const adapter_scales *scales);
 
 /* Holds the model, loading it first if need be. It gives up with BATON_ERROR_BUSY after the
  * admission timeout, or when the peer of the socket `client` hangs up. */

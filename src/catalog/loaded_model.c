@@ -32,6 +32,18 @@ static void describe(const baton_info *info, const baton_options *options, const
         log_line(LOG_INFO, "disk     off");
 }
 
+static void describe_adapters(adapter_list adapters, const adapter_scales *scales)
+{
+    for (size_t id = 0; id < adapters.count; id++) {
+        const listed_adapter *item = &adapters.items[id];
+        log_line(LOG_INFO, "adapter  %zu: %s, for %s%s", id, item->label,
+                 item->name            ? "requests whose model is "
+                 : scales->of[id] != 0 ? "every request"
+                                       : "requests that list it in 'lora'",
+                 item->name ? item->name : "");
+    }
+}
+
 static baton_sampling sampling_choose(baton_sampling own, const sampling_defaults *chosen)
 {
     for (sampling_number which = 0; which < SAMPLING_NUMBER_COUNT; which++) {
@@ -75,7 +87,8 @@ bool loaded_model_open(loaded_model *loaded, const listed_model *source,
 {
     double start_ms = clock_ms();
     baton_engine *engine;
-    if (!chat_options_check(&options->chat, error) ||
+    adapter_scales scales = adapter_list_scales(source->adapters);
+    if (!chat_options_check(&options->chat, error) || !adapter_scales_check(&scales, error) ||
         baton_open(&source->options, &engine, error) != BATON_OK)
         return false;
     const baton_info *info = baton_get_info(engine);
@@ -92,6 +105,7 @@ bool loaded_model_open(loaded_model *loaded, const listed_model *source,
         .stop_count = options->stop_count ? options->stop_count : file->stop_count,
         .model_name = source->name ? source->name : info->name,
         .loaded_at = time(NULL)};
+    loaded->adapter_count = adapter_scales_list(&scales, loaded->adapters);
     chat_model_open(&loaded->model, engine);
     loaded->infill = infill_find_markers(&loaded->model);
     loaded->model.options = options->chat;
@@ -102,6 +116,7 @@ bool loaded_model_open(loaded_model *loaded, const listed_model *source,
         return false;
     }
     describe(info, &source->options, loaded->model_name, clock_ms() - start_ms);
+    describe_adapters(source->adapters, &scales);
     if (info->purpose == BATON_PURPOSE_GENERATE && loaded->model.plain.compiled)
         log_line(LOG_INFO, "tool calls are in the %s format",
                  chat_model_calls(&loaded->model)->name);
@@ -133,6 +148,8 @@ void loaded_model_init_request(const loaded_model *loaded, chat_request *request
     request->params.bias_count = chosen->bias_count;
     request->params.sampling = loaded->sampling;
     request->params.max_tokens = loaded->max_tokens;
+    request->params.adapters = loaded->adapters;
+    request->params.adapter_count = loaded->adapter_count;
     request->params.stops = loaded->stops;
     request->params.stop_count = loaded->stop_count;
     request->params.has_seed = loaded->seed >= 0;

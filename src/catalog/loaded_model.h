@@ -15,6 +15,8 @@ typedef struct {
     int64_t max_tokens;       /* Likewise; -1 is no limit. */
     const baton_stop *stops;
     size_t stop_count;
+    baton_adapter_use adapters[BATON_MAX_MIXED_ADAPTERS]; /* Those that apply from the start. */
+    size_t adapter_count;
     const char *model_name;
     int64_t loaded_at; /* Unix time. */
     digest defaults;   /* These two are for system_fingerprint.c. */

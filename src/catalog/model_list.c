@@ -190,12 +190,14 @@ bool model_list_add_embedder(model_list *models, baton_error *error)
     baton_free(info);
     if (!generates)
         return true;
-    listed_model twin = {.name = first->name, .is_twin = true};
+    listed_model twin = {.name = first->name, .adapters = first->adapters, .is_twin = true};
     baton_options *options = &twin.options;
     baton_options_init(options);
     options->model_path = first->options.model_path;
     options->projector_path = first->options.projector_path;
     options->metadata_overrides = first->options.metadata_overrides;
+    options->adapter_paths = first->options.adapter_paths;
+    options->adapter_count = first->options.adapter_count;
     options->image_max_tokens = first->options.image_max_tokens;
     options->image_max_megapixels = first->options.image_max_megapixels;
     options->threads = first->options.threads;

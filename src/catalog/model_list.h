@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/text_list.h"
+#include "catalog/adapter_list.h"
 #include "hub/modelfile.h"
 
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
     text_list aliases;  /* Names that it answers to as well. */
     text_list tags;
     baton_options options;
+    adapter_list adapters;
     modelfile modelfile; /* Defaults that come before the model's own. */
     bool optional;       /* If it cannot be served, it is left out with a warning. */
     bool is_twin;        /* See model_list_add_embedder. */

@@ -31,6 +31,7 @@ static void append_defaults(const baton_params *params, buffer *out)
     APPEND(out, params->ignore_eos);
     append_list(out, params->samplers, params->sampler_count * sizeof *params->samplers);
     append_list(out, params->biases, params->bias_count * sizeof *params->biases);
+    append_list(out, params->adapters, params->adapter_count * sizeof *params->adapters);
     APPEND(out, params->dry_breaker_count);
     for (size_t i = 0; i < params->dry_breaker_count; i++)
         append_text(out, params->dry_breakers[i]);

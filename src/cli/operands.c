@@ -78,6 +78,7 @@ static bool check_first_model(const cli_settings *settings, baton_error *error)
         {"chat-template-file", settings->chat_template_file || engine->chat_template},
         {"pooling", engine->pooling != BATON_POOLING_AUTO},
         {"mmproj", engine->projector_path},
+        {"lora", engine->adapter_count > 0},
         {"hosts", engine->hosts},
         {"hostfile", engine->hostfile},
     };

@@ -5,6 +5,7 @@
 
 #include "base/numeric.h"
 #include "cli/operands.h"
+#include "cli/settings/adapter_flags.h"
 #include "cli/settings/environment.h"
 #include "cli/settings/flag.h"
 
@@ -120,7 +121,8 @@ static bool take_flag(unsigned audience, char ***arguments, cli_settings *settin
     if (value && own && fnmatch("*-key", own->name, 0) == 0 &&
         !(value = flag_conceal(value, &settings->memory)))
         return error_no_memory(error);
-    return compat ? compat_apply(compat, spelling, value, settings, error)
+    return compat ? compat_apply(compat, spelling, value, settings, error) &&
+                        adapter_flags_take_more(spelling, arguments, settings, error)
                   : flag_assign(own, value, settings, error);
 }
 

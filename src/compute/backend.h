@@ -110,9 +110,10 @@ struct backend {
      * before the head. */
     bool (*run)(backend *self, const step *work, const float *input, float *output,
                 baton_error *error);
-    /* With HEAD_APART: from the stream of that many output rows to their logits. */
-    bool (*run_head)(backend *self, uint32_t rows, const float *input, float *output,
-                     baton_error *error);
+    /* With HEAD_APART: from the stream of that many output rows to their logits. `origin` is the
+     * checked step whose outputs they are, or NULL to run them without adapters. */
+    bool (*run_head)(backend *self, const step *origin, uint32_t rows, const float *input,
+                     float *output, baton_error *error);
 
     /* One page of one group, over this backend's layers: `page_bytes[group]` bytes, which only
      * a backend with the same arithmetic and options can read back. */

@@ -74,6 +74,8 @@ static bool check_spans(const step *work, const tower *model, step_limits limits
             return refuse(error, "it mixes guesses with other rows");
         if (!feed_allows(model->feed, work, span))
             return refuse(error, "an encoder's input is not whole, or is mixed with other rows");
+        if (!mix_is_sound(&span->adapters, model->adapter_count))
+            return refuse(error, "a span's adapters are out of range");
         if (!check_state(work, span, model, limits, error))
             return false;
         rows += span->rows;
@@ -205,4 +207,17 @@ uint32_t step_list_rows(const step *work, step_row *rows)
         outputs += span->outputs;
     }
     return outputs;
+}
+
+void step_list_outputs(const step *work, uint32_t count, step_row *rows)
+{
+    static const step_span plain;
+    uint32_t at = 0;
+    for (uint32_t i = 0; work && i < work->count.spans; i++) {
+        const step_span *span = &step_spans(work)[i];
+        for (uint32_t row = 0; row < span->outputs && at < count; row++)
+            rows[at++] = (step_row){.span = span, .is_output = true};
+    }
+    while (at < count)
+        rows[at++] = (step_row){.span = &plain, .is_output = true};
 }

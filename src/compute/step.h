@@ -78,6 +78,20 @@ static inline uint32_t step_outputs(const step *work)
     return outputs;
 }
 
+_Static_assert(BATON_MAX_ADAPTERS <= 64, "a set of adapters is 64 bits");
+
+/* A bit for each adapter that some span of a checked step has. */
+static inline uint64_t step_adapters(const step *work)
+{
+    uint64_t found = 0;
+    for (uint32_t i = 0; i < work->count.spans; i++) {
+        const adapter_mix *mix = &step_spans(work)[i].adapters;
+        for (uint32_t item = 0; item < mix->count; item++)
+            found |= UINT64_C(1) << mix->items[item].id;
+    }
+    return found;
+}
+
 typedef struct {
     uint32_t rows;
     uint32_t outputs;
@@ -123,3 +137,6 @@ bool step_check(const step *work, const tower *model, step_limits limits, baton_
 
 /* Describes each of the step's rows, and returns how many are outputs. */
 uint32_t step_list_rows(const step *work, step_row *rows);
+/* For a head that runs apart: gives each of `count` output rows its span, and nothing else. With
+ * no step, that is a span without adapters. */
+void step_list_outputs(const step *work, uint32_t count, step_row *rows);

@@ -64,6 +64,10 @@ typedef struct {
     uint32_t side_streams;
     uint32_t embedding_width;  /* Where the stream is several embeddings wide; else 0. */
     uint32_t more_given_parts; /* A given row has these after its first; see embed_op. */
+    /* By id: a hash of all that the adapter adds. tower_describe leaves these out, since they
+     * change nothing for a span without them. */
+    const digest *adapters;
+    uint32_t adapter_count;
 } tower;
 
 static inline bool length_is_long(uint32_t short_context, uint32_t length)

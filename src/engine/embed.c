@@ -5,6 +5,7 @@
 #include "base/numeric.h"
 #include "engine/engine.h"
 #include "engine/media/request_images.h"
+#include "engine/request/adapters.h"
 #include "engine/request/question.h"
 
 const baton_input_prompt *baton_input_prompts(const baton_engine *engine, size_t *count)
@@ -165,6 +166,7 @@ static bool job_add(batch_builder *build, uint32_t number, token_run body, baton
     baton_request *request = build->request;
     image_list files = {given->images, given->image_count, params->monitor,
                         request_own_scope(request, 0)};
+    adapters_apply(request, &spec);
     return request_images_add(request, build->images, &files, &spec, error) &&
            request_add_job(request, spec, error);
 }
@@ -218,6 +220,8 @@ static bool request_build(baton_request *request, image_service *images,
 {
     const baton_info *info = &request->config->info;
     if (!params_check(request->config, params, error) ||
+        !adapters_read(request->config, params->adapters, params->adapter_count, &request->adapters,
+                       error) ||
         !monitor_allows(params->monitor, params->input_count * (sizeof(job) + sizeof(sequence)),
                         error))
         return false;

@@ -7,6 +7,7 @@
 #include "base/os/entropy.h"
 #include "engine/engine.h"
 #include "engine/media/request_images.h"
+#include "engine/request/adapters.h"
 
 void baton_params_init(const baton_engine *engine, baton_params *params)
 {
@@ -195,7 +196,9 @@ static bool request_prepare(baton_request *request, shared_token_index *tokens,
                             const baton_params *params, baton_error *error)
 {
     const engine_config *config = request->config;
-    if (!hints_copy(request, params, error))
+    if (!adapters_read(request->config, params->adapters, params->adapter_count, &request->adapters,
+                       error) ||
+        !hints_copy(request, params, error))
         return false;
     request->reports_progress = params->reports_progress;
     request->logprobs = params->logprobs;
@@ -212,12 +215,14 @@ static bool request_prepare(baton_request *request, shared_token_index *tokens,
                                                 config->model->tokenizer, tokens, error);
 }
 
-static bool images_add(baton_request *request, image_service *images, const baton_params *params,
-                       job_spec *spec, baton_error *error)
+/* Adapters do not change an image's rows, so those are cached in the scope without them. */
+static bool spec_complete(baton_request *request, image_service *images, const baton_params *params,
+                          job_spec *spec, baton_error *error)
 {
     if (params->image_count > 0 && params->prompt_logprobs)
         return error_invalid(error, "echo", "a prompt with images has no logprobs");
     image_list files = {params->images, params->image_count, params->monitor, spec->scope};
+    adapters_apply(request, spec);
     return request_images_add(request, images, &files, spec, error);
 }
 
@@ -225,7 +230,7 @@ static bool fit_measure(baton_engine *engine, baton_request *trial, const baton_
                         baton_fit_report *report, baton_error *error)
 {
     job_spec spec = spec_make(trial, params, 0);
-    if (!images_add(trial, engine->images, params, &spec, error))
+    if (!spec_complete(trial, engine->images, params, &spec, error))
         return false;
     engine_state *state = state_lock(engine->lock);
     tenant *sender = tenant_hold(state, params->tenant);
@@ -264,7 +269,7 @@ static bool prompt_forget(baton_engine *engine, baton_request *trial, const bato
                           baton_error *error)
 {
     job_spec spec = spec_make(trial, params, 0);
-    if (!images_add(trial, engine->images, params, &spec, error))
+    if (!spec_complete(trial, engine->images, params, &spec, error))
         return false;
     engine_state *state = state_lock(engine->lock);
     scheduler_forget(&state->sched, &spec);
@@ -279,6 +284,8 @@ baton_status baton_forget(baton_engine *engine, const baton_params *params, bato
     baton_run only;
     baton_params batched = params_as_batch(params, &only);
     bool ok = params_check(&engine->config, &batched, &cause) &&
+              adapters_read(trial.config, params->adapters, params->adapter_count, &trial.adapters,
+                            &cause) &&
               prompts_fit(&engine->config, &batched, &cause) &&
               (has_encoder(&engine->config) || prompt_forget(engine, &trial, &batched, &cause));
     request_images_free(&trial);
@@ -313,7 +320,7 @@ static bool request_build(baton_engine *engine, baton_request *request, const ba
         uint64_t bytes =
             spec.choices * (sizeof(sequence) + spec.prompt_count * sizeof(baton_token));
         if (!monitor_allows(params->monitor, bytes, error) ||
-            !images_add(request, engine->images, params, &spec, error) ||
+            !spec_complete(request, engine->images, params, &spec, error) ||
             !job_add(request, spec, error))
             return false;
     }

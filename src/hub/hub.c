@@ -157,9 +157,9 @@ static bool refuse_quant(const plan *job, bool has_safetensors, baton_error *err
     quants_list(job->listing, &choices);
     for (size_t i = BATON_QUANT_NONE; has_safetensors && hub_quant_names[i]; i++)
         buffer_printf(&choices, "%s%s", choices.length ? ", " : "", hub_quant_names[i]);
-    if (choices.length == 0 && listing_find(job->listing, "adapter_config.json", NULL))
+    if (choices.length == 0 && listing_find(job->listing, ADAPTER_CONFIG_FILE, NULL))
         error_set(error, BATON_ERROR_UNSUPPORTED,
-                  "it is a LoRA adapter, which baton does not apply; merge it into its base model");
+                  "it is a LoRA adapter; give it with --lora, beside its base model");
     else if (choices.length == 0)
         error_set(error, BATON_ERROR_UNSUPPORTED, "it has no GGUF model and no " WEIGHTS_FILE);
     else
@@ -183,9 +183,27 @@ static bool plan_projector(plan *job, const char *named, baton_error *error)
     return plan_gguf(job, job->gguf, error);
 }
 
+/* PEFT's files come before a GGUF file that is not asked for, which may be a merged model. */
+static bool plan_adapter(plan *job, baton_error *error)
+{
+    if (!job->quant && listing_find(job->listing, ADAPTER_CONFIG_FILE, NULL)) {
+        job->gguf = NULL;
+        job->memory_ratio = 1;
+        return cache_files_path(&job->repo, "", job->found->path, error) &&
+               plan_add(job, ADAPTER_CONFIG_FILE, error) &&
+               plan_add(job, ADAPTER_WEIGHTS_FILE, error);
+    }
+    return job->gguf ? plan_gguf(job, job->gguf, error)
+                     : error_set(error, BATON_ERROR_UNSUPPORTED,
+                                 "it has no " ADAPTER_CONFIG_FILE ", nor one GGUF file that the "
+                                 "name picks; after the name, put a colon and the adapter's file");
+}
+
 static bool plan_files(plan *job, baton_error *error)
 {
     job->gguf = quants_choose(job->listing, job->quant);
+    if (job->part == HUB_ADAPTER)
+        return plan_adapter(job, error);
     if (job->part == HUB_PROJECTOR)
         return plan_projector(job, job->gguf, error);
     if (job->gguf)
@@ -329,7 +347,9 @@ static holding complete(plan job, const hub_listing *listing, baton_error *probl
     if (ok) {
         problem->status = BATON_OK;
         edits_mention(&job);
-        held = job.gguf ? projector_add(&job, problem) : companions_judge(&job, problem);
+        held = job.part == HUB_ADAPTER ? HOLDS_ALL
+               : job.gguf              ? projector_add(&job, problem)
+                                       : companions_judge(&job, problem);
     }
     free(job.files);
     return held;

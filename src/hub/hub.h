@@ -27,6 +27,7 @@ typedef enum {
     HUB_MODEL, /* With its projector, if it has one. */
     HUB_WEIGHTS,
     HUB_PROJECTOR,
+    HUB_ADAPTER,
 } hub_part;
 
 typedef struct {

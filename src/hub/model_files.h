@@ -6,6 +6,8 @@
 #define CONFIG_FILE "config.json"
 #define MODULES_FILE "modules.json"
 #define WEIGHTS_FILE "model.safetensors"
+#define ADAPTER_CONFIG_FILE "adapter_config.json"
+#define ADAPTER_WEIGHTS_FILE "adapter_model.safetensors"
 #define INDEX_FILE "model.safetensors.index.json"
 #define TOKENIZER_FILE "tokenizer.json"
 #define VOCABULARY_FILE "vocab.txt"

@@ -19,6 +19,7 @@ typedef enum {
 typedef struct {
     const char *template; /* Each of these two may be NULL. */
     const char *renderer; /* Code in Ollama that takes the template's place. */
+    const char *adapter;  /* The path of a LoRA adapter, or NULL. */
     chat_preamble preamble;
     const baton_stop *stops;
     size_t stop_count;
@@ -44,5 +45,3 @@ baton_sampling modelfile_sampling(const modelfile *file, baton_sampling otherwis
 bool modelfile_is_text(const char *text);
 /* `text` is UTF-8. FROM is skipped, since the model is named elsewhere. */
 bool modelfile_read_text(modelfile *file, const char *text, arena *memory, baton_error *error);
-
-#define MODELFILE_ADAPTER_REFUSAL "it has a LoRA adapter (ADAPTER); merge that first"

@@ -204,8 +204,6 @@ static bool read_instruction(reader *self)
     instruction kind = instruction_at(self->at);
     if (kind == SAYS_NO_INSTRUCTION)
         return error_set(self->error, BATON_ERROR_MODEL, "it is no instruction of a Modelfile");
-    if (kind == SAYS_ADAPTER)
-        return error_set(self->error, BATON_ERROR_UNSUPPORTED, MODELFILE_ADAPTER_REFUSAL);
     self->at = skip_name(self->at);
     const char *name = kind == SAYS_PARAMETER || kind == SAYS_MESSAGE ? read_word(self) : "";
     if (name && strcmp(name, "stop") == 0 && is_miswritten_stop(self->at))
@@ -224,6 +222,9 @@ static bool read_instruction(reader *self)
         return true;
     case SAYS_SYSTEM:
         file->preamble.system = *value ? value : file->preamble.system;
+        return true;
+    case SAYS_ADAPTER:
+        file->adapter = value;
         return true;
     case SAYS_RENDERER:
         file->renderer = value;

@@ -147,8 +147,8 @@ static bool weights_find(const manifest *item, char path[PATH_MAX], char *projec
     size_t count;
     json_object *layers = json_member(content, "layers"), *weights;
     bool ok;
-    if (find_item(layers, "mediaType", LAYER "adapter", &count))
-        ok = error_set(error, BATON_ERROR_UNSUPPORTED, MODELFILE_ADAPTER_REFUSAL);
+    if (find_item(layers, "mediaType", LAYER "adapter", &count) && count > 1)
+        ok = error_set(error, BATON_ERROR_UNSUPPORTED, "it has more than one LoRA adapter");
     else if (!(weights = find_item(layers, "mediaType", LAYER "model", &count)) || count > 1)
         ok = error_set(error, BATON_ERROR_UNSUPPORTED, "its weights are not one GGUF file");
     else
@@ -203,6 +203,11 @@ static bool layer_apply(const manifest *item, const json_object *layer, const ch
         {LAYER "messages", .read = modelfile_read_messages},
         {"config", .read = config_read},
     };
+    if (type && strcmp(type, LAYER "adapter") == 0) {
+        char path[PATH_MAX];
+        return blob_path(item, layer, path, error) &&
+               text_keep(path, &file->adapter, memory, error);
+    }
     for (size_t i = 0; type && i < COUNT_OF(kinds); i++) {
         if (strcmp(type, kinds[i].type) != 0)
             continue;

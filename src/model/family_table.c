@@ -31,8 +31,8 @@ static const family *find_family(source *files)
     }
     if (files->is_adapter)
         source_fail(files, BATON_ERROR_UNSUPPORTED,
-                    "is a LoRA adapter, which baton does not apply; merge it into its base model, "
-                    "which must be one of %s",
+                    "is a LoRA adapter; give it with --lora, beside its base model, which must be "
+                    "one of %s",
                     buffer_string(&known));
     else if (!chosen)
         source_fail(files, BATON_ERROR_UNSUPPORTED,
@@ -50,4 +50,14 @@ const family *family_choose(source *files)
     const char *defaults =
         source_name(files, NAMES(chosen->config_defaults, chosen->gguf_defaults));
     return !defaults || source_add_defaults(files, defaults) ? chosen : NULL;
+}
+
+bool family_covers(const family *chosen, const char *architecture)
+{
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        const char *name = families[i]->architecture.gguf;
+        if (name && strcmp(name, architecture) == 0 && strcmp(families[i]->name, chosen->name) == 0)
+            return true;
+    }
+    return false;
 }

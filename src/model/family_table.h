@@ -5,3 +5,5 @@
 
 /* Also gives the settings their defaults. NULL, naming what baton runs, if there is none. */
 const family *family_choose(source *files);
+/* Whether GGUF files of that architecture run as a family of the same name. */
+bool family_covers(const family *chosen, const char *architecture);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/numeric.h"
+#include "model/builder/adapters.h"
 #include "model/builder/embedder.h"
 #include "model/family_table.h"
 #include "model/generation.h"
@@ -92,13 +93,61 @@ static uint32_t count_usable_tokens(const model *self)
     return count;
 }
 
+/* ---- Adapters ---- */
+
+static bool architecture_check(const adapter_file *adapter, const family *chosen,
+                               baton_error *error)
+{
+    return !adapter->is_gguf || family_covers(chosen, adapter->base) ||
+           error_set(
+               error, BATON_ERROR_MODEL,
+               "%s: is for another model: its architecture is \"%.80s\", but this model's is %s",
+               adapter->path, adapter->base, chosen->name);
+}
+
+static bool adapters_open(model *self, source *files, const family *chosen,
+                          const model_options *options)
+{
+    uint32_t count = options->adapter_count;
+    if (count == 0)
+        return true;
+    adapter_file *adapters = arena_alloc(&files->memory, count, sizeof *adapters);
+    digest *contents = arena_alloc(&files->memory, count, sizeof *contents);
+    if (!adapters || !contents)
+        return error_no_memory(files->error);
+    self->adapters = adapters;
+    self->tower.adapters = contents;
+    size_t path_bytes = 0;
+    for (uint32_t id = 0; id < count; id++) {
+        self->tower.adapter_count++;
+        if (!adapter_open(&adapters[id], options->adapter_paths[id], files->error) ||
+            !architecture_check(&adapters[id], chosen, files->error))
+            return false;
+        contents[id] = adapters[id].content;
+        path_bytes += strlen(adapters[id].path) + 1;
+    }
+    return path_bytes <= MODEL_ADAPTER_PATH_BYTES ||
+           error_set(files->error, BATON_ERROR_UNSUPPORTED,
+                     "the adapters' paths may have %d bytes in all", MODEL_ADAPTER_PATH_BYTES);
+}
+
+bool model_check_files(const model *self, baton_error *error)
+{
+    for (uint32_t id = 0; id < self->tower.adapter_count; id++) {
+        if (!mapped_files_check(self->adapters[id].tensors->files, error))
+            return false;
+    }
+    return mapped_files_check(self->files, error);
+}
+
 /* ---- Opening ---- */
 
 static bool describe(model *self, source *files, const model_options *options)
 {
     builder b;
     const family *chosen = family_choose(files);
-    if (!chosen || !source_load(files) || !builder_start(&b, files, self, options->quant))
+    if (!chosen || !source_load(files) || !adapters_open(self, files, chosen, options) ||
+        !builder_start(&b, files, self, options->quant))
         return false;
     b.mtp = options->mtp;
     for (size_t i = 0; files->is_gguf && i < files->tensors->count; i++)
@@ -111,7 +160,7 @@ static bool describe(model *self, source *files, const model_options *options)
     if (files->embedding.summary != SUMMARY_NONE)
         embedder_keep_precision(&b);
     chosen->build(&b);
-    if (!builder_finish(&b) || !unread_settings_check(files))
+    if (!builder_finish(&b) || !unread_settings_check(files) || !builder_check_adapters(&b))
         return false;
     if (options->pooling != BATON_POOLING_AUTO && model_samples(self))
         return source_fail(files, BATON_ERROR_UNSUPPORTED, "baton cannot pool a %s model's output",
@@ -178,6 +227,8 @@ void model_close(model *self)
 {
     if (!self)
         return;
+    for (uint32_t id = 0; id < self->tower.adapter_count; id++)
+        adapter_close((adapter_file *)&self->adapters[id]);
     source_close(&((opened_model *)self)->files);
     free(self);
 }

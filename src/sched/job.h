@@ -43,7 +43,8 @@ typedef struct {
     uint32_t number;          /* For its owner, which may have several jobs. */
     given_runs given;         /* Borrowed. The prompt's last token is in none. */
     prefix_names given_names; /* Of the inputs that those rows are made from. */
-    slot_share *tenant; /* Borrowed, and the same along a chain. NULL is the scheduler's own. */
+    slot_share *tenant;   /* Borrowed, and the same along a chain. NULL is the scheduler's own. */
+    adapter_mix adapters; /* The scope must be theirs alone. */
 } job_spec;
 
 typedef enum {

@@ -170,6 +170,7 @@ static void span_add(builder *build, sequence *seq, uint32_t rows)
                       .rows = rows,
                       .outputs = end > first_output ? end - first_output : 0,
                       .boundary = seq->parent->spec.boundary,
+                      .adapters = seq->parent->spec.adapters,
                       .is_long = length_is_long(sched->options.short_context, seq->known)};
     /* A draft's position counts as written only once the draft is accepted. */
     prefix_tree_write(&sched->cache, &seq->pages, seq->tokens, seq->computed, MIN(end, seq->known));
@@ -467,6 +468,7 @@ void scheduler_plan_guesses(scheduler *sched, plan *batch, const guess_row *rows
             .outputs = 1,
             .accepted =
                 sched->options.checkpoints.recurrent ? seq->computed - seq->resume.settled : 0,
+            .adapters = seq->parent->spec.adapters,
             .guess = rows[i].number};
     }
     step_complete(&(builder){sched, batch, .count = {.spans = count, .rows = count}});

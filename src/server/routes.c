@@ -14,6 +14,7 @@
 #include "server/admin/topology.h"
 #include "server/api/anthropic/anthropic.h"
 #include "server/api/audio/audio.h"
+#include "server/api/common/adapter_choice.h"
 #include "server/api/common/body.h"
 #include "server/api/common/model_choice.h"
 #include "server/api/common/openai_error.h"
@@ -41,6 +42,7 @@ typedef struct {
     bool shows_totals;
     bool may_lack_body;
     bool takes_form; /* In place of JSON. */
+    bool takes_list; /* Its body is an array. */
     bool may_unload; /* Its body may ask for that alone. */
 } route;
 
@@ -79,6 +81,9 @@ static const route routes[] = {
     {"POST", "/completion", llama_completion, .need = NEEDS_GENERATOR},
     {"POST", "/infill", llama_infill, .need = NEEDS_GENERATOR},
     {"GET", "/props", llama_properties, .need = NEEDS_FACTS},
+    {"GET", "/lora-adapters", llama_list_adapters, .need = NEEDS_CATALOG},
+    {"POST", "/lora-adapters", llama_set_adapters, .need = NEEDS_CATALOG, .for_admins = true,
+     .takes_list = true},
     {"GET", "/", ollama_greet, .need = NEEDS_NOTHING},
     {"GET", "/", page_serve, .need = NEEDS_NOTHING},
     {"GET", "/web/*", page_serve, .need = NEEDS_NOTHING},
@@ -130,7 +135,7 @@ static error_writer *find_error_writer(const server_options *options, const char
         {"/messages", anthropic_write_error}, {"/messages/*", anthropic_write_error},
         {"/api/*", ollama_write_error},       {"/completion", llama_write_error},
         {"/infill", llama_write_error},       {"/props", llama_write_error},
-        {"/slots/*", llama_write_error},
+        {"/slots/*", llama_write_error},      {"/lora-adapters", llama_write_error},
     };
     path = path_within(options, path, (char[EXCHANGE_NAME_BYTES]){0});
     for (size_t i = 0; i < COUNT_OF(protocols); i++) {
@@ -237,6 +242,9 @@ static bool read_body(exchange *call, const route *row, buffer *body)
         return false;
     buffer_free(body);
     reservation_set(&call->memory, call->kept_bytes);
+    if (row->takes_list)
+        return field_is(call->body, json_type_array) ||
+               error_invalid(&call->error, NULL, "the body must be a JSON array");
     return field_is(call->body, json_type_object)
                ? body_normalize(call)
                : error_invalid(&call->error, NULL, "the body must be a JSON object");
@@ -292,6 +300,8 @@ static bool run_route(exchange *call, const route *row, buffer *body)
         loaded_model_init_request(call->loaded, &call->request);
         call->request.params.tenant = call->sender.tenant;
         call->request.params.monitor = (baton_monitor){exchange_allows, call};
+        if (!adapters_choose(call))
+            return false;
     }
     return run_handler(call, row, body_bytes);
 }

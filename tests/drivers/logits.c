@@ -1,6 +1,6 @@
 /* Opens a model and runs one sequence through a backend, with no engine in between.
  *
- *     logits MODEL DEVICE auto|none|q8_0|q4_0 [TEMPLATE] < token ids as int32
+ *     logits [--lora ADAPTER]... MODEL DEVICE auto|none|q8_0|q4_0 [TEMPLATE] < token ids as int32
  *
  * Writes a line of JSON that describes the model, then a row of float32 logits for each token.
  * A failure is "STATUS: message" on standard error, and exit status 2. */
@@ -134,6 +134,9 @@ static bool run(const tower *built, const char *device, const baton_token *token
     for (uint32_t position = 0; ok && position < count; position += CHUNK_ROWS) {
         fill_step(work, tokens, position, MIN(CHUNK_ROWS, count - position));
         step_spans(work)->is_long = length_is_long(built->short_context, count);
+        for (uint32_t id = 0; id < built->adapter_count; id++)
+            step_spans(work)->adapters.items[id] = (baton_adapter_use){id, 1};
+        step_spans(work)->adapters.count = built->adapter_count;
         ok = step_check(work, built, limits, error) &&
              runner->run(runner, work, NULL, logits, error);
         if (ok)
@@ -151,11 +154,18 @@ int main(int argc, char **argv)
                                          [BATON_QUANT_NONE] = "none",
                                          [BATON_QUANT_Q8_0] = "q8_0",
                                          [BATON_QUANT_Q4_0] = "q4_0"};
+    const char *adapters[BATON_MAX_MIXED_ADAPTERS];
+    uint32_t adapter_count = 0;
+    for (; argc > 2 && strcmp(argv[1], "--lora") == 0 && adapter_count < COUNT_OF(adapters);
+         argc -= 2, argv += 2)
+        adapters[adapter_count++] = argv[2];
     size_t quant = 0;
     while (argc >= 4 && quant < COUNT_OF(quants) && strcmp(quants[quant], argv[3]) != 0)
         quant++;
     if (argc < 4 || quant == COUNT_OF(quants)) {
-        fputs("usage: logits MODEL DEVICE auto|none|q8_0|q4_0 [TEMPLATE] < ids\n", stderr);
+        fputs(
+            "usage: logits [--lora ADAPTER]... MODEL DEVICE auto|none|q8_0|q4_0 [TEMPLATE] < ids\n",
+            stderr);
         return EXIT_FAILURE;
     }
     static baton_token tokens[MAX_TOKENS];
@@ -163,7 +173,9 @@ int main(int argc, char **argv)
 
     baton_error error = {0};
     model *opened =
-        model_open(&(model_options){argv[1], (baton_quant)quant, .chat_template = argv[4]}, &error);
+        model_open(&(model_options){argv[1], (baton_quant)quant, .chat_template = argv[4],
+                                    .adapter_paths = adapters, .adapter_count = adapter_count},
+                   &error);
     if (opened)
         describe(opened);
     bool ok = opened && (count == 0 || run(&opened->tower, argv[2], tokens, count, &error));

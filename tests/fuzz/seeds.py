@@ -21,6 +21,7 @@ from unittest import mock
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
 
 import gguf
+import numpy as np
 import tokenizers
 from chat.test_template_files import READABLE, UNREADABLE
 from hub.test_modelfile import TEXT as MODELFILE
@@ -30,6 +31,7 @@ from text.test_grammar_lark import EXAMPLES, random_grammar
 
 from support.chat import go_templates, replying
 from support.models import (
+    adapters,
     converter,
     family_models,
     hybrid_models,
@@ -212,6 +214,27 @@ def gguf_seeds():
             yield bundle({path.name: describe_gguf(path) for path in [model, projector]})
         tiny_models.write_gguf(work / "split" / "model.gguf", split=True, num_hidden_layers=1)
         yield bundle({path.name: describe_gguf(path) for path in sorted(work.glob("split/*"))})
+
+
+def adapter():
+    """Bytes 0, 1 and 2 pick the models."""
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        llama = adapters.shapes_of(tiny_models.write_folder(work / "llama", num_hidden_layers=1))
+        hybrid = adapters.shapes_of(hybrid_models.write_folder(work / "hybrid", "qwen35-odd"))
+        hybrid = {module: shape for module, shape in hybrid.items() if ".layers.0." in module}
+        saved = {f"{adapters.PREFIX}lm_head.base_layer.weight": np.ones(llama["lm_head"])}
+        folders = [
+            adapters.Adapter(llama).write_folder(work / "plain"),
+            adapters.Adapter(llama, **adapters.PATTERNS).write_folder(work / "patterns", "BF16"),
+            adapters.Adapter(llama).write_folder(work / "saved", tensors=saved),
+        ]
+        for model in (b"\0", b"\1"):
+            yield from (model + describe_folder(folder) for folder in folders)
+            for dtype in ("F16", "Q8_0"):
+                path = adapters.Adapter(llama, r=32).write_gguf(work / "a.gguf", dtype=dtype)
+                yield model + bundle({"adapter.gguf": describe_gguf(path)})
+        yield b"\2" + describe_folder(adapters.Adapter(hybrid).write_folder(work / "delta"))
 
 
 def folder_models(work):
@@ -560,6 +583,8 @@ def write_chat_models(folder):
 
 def write_fixtures(folder):
     write_chat_models(folder)
+    tiny_models.write_folder(folder / "adapted-model", num_hidden_layers=1)
+    tiny_models.write_gguf(folder / "adapted-model.gguf", num_hidden_layers=1)
     constraining.write_model(folder / "grammar-model")
     hybrid_models.write_folder(folder / "recurrent-model", "qwen35-odd")
     tiny_encoders.write_folder(folder / "embedding-model", "bert")
@@ -604,6 +629,7 @@ TARGETS = {
     ),
     "gguf": (gguf_seeds, ["model", "text/tokenizer/from_gguf.c"], ""),
     "safetensors": (safetensors, ["model", "format/safetensors.c"], ""),
+    "adapter": (adapter, ["model/source/adapter.c", "model/source/peft_config.c"], REGEX),
     "tokenizer": (tokenizer, ["text/tokenizer"], f"▁ Ġ ## <0x41> {REGEX}"),
     "image": (
         image,

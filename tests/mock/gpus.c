@@ -95,11 +95,11 @@ static bool run(backend *base, const step *work, const float *input, float *outp
            self->inner->run(self->inner, work, input, output, error);
 }
 
-static bool run_head(backend *base, uint32_t rows, const float *input, float *output,
-                     baton_error *error)
+static bool run_head(backend *base, const step *origin, uint32_t rows, const float *input,
+                     float *output, baton_error *error)
 {
     backend *inner = ((mock_backend *)base)->inner;
-    return inner->run_head(inner, rows, input, output, error);
+    return inner->run_head(inner, origin, rows, input, output, error);
 }
 
 static void scramble(uint8_t *to, const uint8_t *from, size_t count)

@@ -95,12 +95,14 @@ static void head_finish(cpu_backend *self, float *output)
     run_ops(self, model->head);
 }
 
-static bool run_head(backend *interface, uint32_t rows, const float *input, float *output,
-                     baton_error *error)
+static bool run_head(backend *interface, const step *origin, uint32_t rows, const float *input,
+                     float *output, baton_error *error)
 {
     (void)error;
     cpu_backend *self = (cpu_backend *)interface;
     self->space.rows = rows;
+    self->space.has_adapters = origin && step_adapters(origin);
+    step_list_outputs(origin, rows, self->rows);
     streams_read(&self->space, 1, input);
     head_finish(self, output);
     return true;
@@ -116,6 +118,7 @@ static bool run(backend *interface, const step *work, const float *input, float 
         return false;
     space->rows = work->count.rows;
     space->work = work;
+    space->has_adapters = step_adapters(work) != 0;
     self->turns.rotation = NULL;
     bool last = self->options.end_layer == model->layer_count;
     self->last_on_all_rows =
@@ -205,7 +208,9 @@ static bool load(cpu_backend *self, baton_error *error)
         !(backend_visit_ops(&self->options, add_weights, space) || error_no_memory(error)) ||
         !weight_set_load(&space->weights, space->kernels->panel_rows,
                          self->options.weights_in_place, space->threads, self->options.abandon,
-                         error))
+                         error) ||
+        !term_set_load(&space->terms, &space->weights, space->kernels->panel_rows, &self->options,
+                       error))
         return false;
     backend_visit_ops(&self->options, add_scratch, space);
     share_out_memory(self);
@@ -222,6 +227,7 @@ static void close_cpu(backend *interface)
     if (!self->options.pool)
         thread_pool_close(self->space.threads);
     weight_set_free(&self->space.weights);
+    term_set_free(&self->space.terms);
     page_store_close(&self->host.store);
     pages_free(self->memory, self->memory_bytes);
     free(self);
@@ -250,7 +256,7 @@ backend *cpu_open(const cpu_kernels *kernels, const char *description,
         close_cpu(&self->host.interface);
         return NULL;
     }
-    self->host.interface.weight_bytes = self->space.weights.bytes;
+    self->host.interface.weight_bytes = self->space.weights.bytes + self->space.terms.bytes;
     self->host.interface.weights_in_place = options->weights_in_place;
     host_backend_share_pages(&self->host);
     return &self->host.interface;

@@ -65,7 +65,7 @@ static step_span span_of(probe shape, const backend_options *options)
     return span;
 }
 
-bool probe_plan(batch *work, size_t index, buffer *memory)
+static bool steps_plan(batch *work, size_t index, buffer *memory)
 {
     const backend_options *options = work->options;
     const tower *model = options->tower;
@@ -75,9 +75,9 @@ bool probe_plan(batch *work, size_t index, buffer *memory)
     shape.outputs = MIN(MIN(shape.outputs, shape.rows), most_outputs);
     shape.spans = MIN(MIN(shape.spans, MAX(options->limits.rows, 1) / shape.rows), most_outputs);
     if (!probe_applies(shape.kind, options))
-        return batch_plan_head(work, 0, NULL);
+        return batch_plan_head(work, NULL, 0, NULL);
     if (shape.kind == PROBE_HEAD)
-        return batch_plan_head(work, shape.outputs, NULL);
+        return batch_plan_head(work, NULL, shape.outputs, NULL);
 
     step_span span = span_of(shape, options);
     uint32_t length = (uint32_t)divide_up((size_t)span.position + span.rows, PAGE_TOKENS) + 1;
@@ -102,4 +102,14 @@ bool probe_plan(batch *work, size_t index, buffer *memory)
     for (uint32_t i = 0; i < shape.spans; i++)
         step_spans(made)[i] = span;
     return batch_plan(work, made, NULL);
+}
+
+bool probe_plan(batch *work, size_t index, buffer *memory)
+{
+    uint32_t adapters = work->options->tower->adapter_count;
+    if (!steps_plan(work, index, memory))
+        return false;
+    if (adapters > 0)
+        batch_add_adapters(work, UINT64_MAX >> (64 - adapters));
+    return !work->shape.failed;
 }

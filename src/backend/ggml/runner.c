@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "backend/ggml/common/low_rank.h"
 #include "backend/ggml/common/registry.h"
 #include "backend/ggml/probes.h"
 #include "backend/ggml/translate.h"
@@ -146,12 +147,13 @@ static bool run(backend *interface, const step *work, const float *input, float 
            batch_run(self, output, error);
 }
 
-static bool run_head(backend *interface, uint32_t rows, const float *input, float *output,
-                     baton_error *error)
+static bool run_head(backend *interface, const step *origin, uint32_t rows, const float *input,
+                     float *output, baton_error *error)
 {
     runner *self = (runner *)interface;
-    return rows == 0 || ((batch_plan_head(&self->work, rows, input) || error_no_memory(error)) &&
-                         batch_run(self, output, error));
+    return rows == 0 ||
+           ((batch_plan_head(&self->work, origin, rows, input) || error_no_memory(error)) &&
+            batch_run(self, output, error));
 }
 
 static void export_page(backend *interface, uint32_t group, page_id page, void *bytes)
@@ -199,7 +201,7 @@ static size_t most_weights(const backend_options *options)
     size_t ops = (size_t)model->input.count + model->head.count;
     for (uint32_t i = options->first_layer; i < options->end_layer; i++)
         ops += (size_t)model->layers[i].ops.count + model->layers[i].guess_ops.count;
-    return ops * OP_MAX_WEIGHTS;
+    return ops * (OP_MAX_WEIGHTS + (size_t)TERM_CONSTANTS * model->adapter_count);
 }
 
 static bool probe_measure(runner *self, size_t index, baton_error *error)

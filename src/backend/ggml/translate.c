@@ -1,5 +1,6 @@
 #include "backend/ggml/translate.h"
 
+#include "backend/ggml/common/low_rank.h"
 #include "backend/ggml/common/registry.h"
 
 #define END_TENSORS (8 + 4 * TOWER_MAX_VALUES)
@@ -43,9 +44,9 @@ bool batch_plan(batch *work, const step *source, const float *input)
     return !work->shape.failed;
 }
 
-bool batch_plan_head(batch *work, uint32_t rows, const float *input)
+bool batch_plan_head(batch *work, const step *origin, uint32_t rows, const float *input)
 {
-    batch_start_head(work, rows, input);
+    batch_start_head(work, origin, rows, input);
     return !work->shape.failed;
 }
 
@@ -55,6 +56,8 @@ static size_t most_tensors(const batch *work, op_list list)
     for (const op *current = list.ops; current < list.ops + list.count; current++) {
         const op_translator *kind = translators[current->kind];
         count += OP_TENSORS + (kind->more_tensors ? kind->more_tensors(work, current) : 0);
+        if (op_declaration_of(current->kind)->applies_adapters)
+            count += (size_t)TERM_TENSORS * (size_t)__builtin_popcountll(work->adapters);
     }
     return count;
 }

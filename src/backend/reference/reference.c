@@ -40,8 +40,8 @@ static void run_ops(reference *self, op_list list, uint32_t rows)
     }
 }
 
-static bool run_head(backend *interface, uint32_t rows, const float *input, float *output,
-                     baton_error *error)
+static bool run_head(backend *interface, const step *origin, uint32_t rows, const float *input,
+                     float *output, baton_error *error)
 {
     (void)error;
     reference *self = (reference *)interface;
@@ -49,6 +49,7 @@ static bool run_head(backend *interface, uint32_t rows, const float *input, floa
     memmove(self->values[VALUE_STREAM], input, rows * tower_stream_width(model) * sizeof *input);
     self->values[model->result] = output;
     self->work = NULL;
+    step_list_outputs(origin, rows, self->rows);
     run_ops(self, model->head, rows);
     return true;
 }
@@ -108,7 +109,7 @@ static bool run(backend *interface, const step *work, const float *input, float 
         self->rows[outputs++] = self->rows[row];
     }
     if (self->options.head == HEAD_FOLLOWS)
-        return run_head(interface, outputs, self->values[VALUE_STREAM], output, error);
+        return run_head(interface, work, outputs, self->values[VALUE_STREAM], output, error);
     memcpy(output, self->values[VALUE_STREAM], outputs * row_bytes);
     return true;
 }
@@ -161,10 +162,13 @@ static bool allocate(reference *self)
     self->cosines = arena_alloc(&self->memory, widest, sizeof(float));
     self->sines = arena_alloc(&self->memory, widest, sizeof(float));
     self->sums = arena_alloc(&self->memory, widest, sizeof(double));
+    self->terms[0] = arena_alloc(&self->memory, widest, sizeof(double));
+    self->terms[1] = arena_alloc(&self->memory, widest, sizeof(double));
     self->encoded = arena_alloc(&self->memory, widest, sizeof(float));
     self->scratch = arena_alloc(&self->memory, needs.scratch_floats, sizeof(float));
     return self->scratch && self->rows && self->normed && self->weights && self->hidden &&
-           self->cosines && self->sines && self->sums && self->encoded;
+           self->cosines && self->sines && self->sums && self->terms[0] && self->terms[1] &&
+           self->encoded;
 }
 
 backend *reference_open(const backend_options *options, baton_error *error)

@@ -60,6 +60,13 @@ static bool load(const cli_settings *settings, loaded_model *loaded, arena *memo
     listed_model item;
     if (!model_args_first(settings, &item, memory, error))
         return false;
+    /* No request names a model here, so every adapter applies. */
+    listed_adapter adapters[BATON_MAX_ADAPTERS];
+    for (size_t id = 0; id < item.adapters.count; id++) {
+        adapters[id] = item.adapters.items[id];
+        adapters[id].name = NULL;
+    }
+    item.adapters.items = adapters;
     if (!settings->verbose)
         log_set_level(LOG_WARNING);
     sigset_t interrupt, before;

@@ -4,7 +4,6 @@
 #define LLAMA COMPAT_PREFIX
 #define ALL_LAYERS "auto=-1 all=-1 -2=-1"
 #define OWN_ROPE "RoPE is as the model's files say; change it there"
-#define MERGE "merge the adapter into the model first"
 #define NO_FAKES "baton verifies every guess; use 'baton bench'"
 #define NO_AGENT "baton runs no tools itself; give them to the client"
 #define NO_SPEECH "baton makes no speech; use another server for that"
@@ -227,11 +226,14 @@ const compat_flag compat_flags[] = {
     IGNORED("--keep --mirostat-lr --mirostat-ent --adaptive-decay "
             "--video-fps --video-timestamp-interval --video-ffmpeg-dir", NULL, COMPAT_VALUE),
     IGNORED("--props", LLAMA "ENDPOINT_PROPS", COMPAT_SWITCH),
-    IGNORED("--allow-unauthenticated-tools --ui-mcp-proxy-allow-private-urls "
-            "--lora-init-without-apply", NULL, COMPAT_SWITCH),
+    IGNORED("--allow-unauthenticated-tools --ui-mcp-proxy-allow-private-urls", NULL, COMPAT_SWITCH),
+
+    /* Adapters. All are loaded at the start, and any may share a step. */
+    ALIAS("--lora-scaled --lora-modules", NULL, "lora"),
+    IGNORED("--enable-lora", NULL, COMPAT_SWITCH),
+    IGNORED("--max-loras --max-cpu-loras --max-lora-rank", NULL, COMPAT_VALUE),
 
     /* What would change the output. */
-    REFUSED("--lora --lora-scaled --enable-lora --lora-modules", NULL, MERGE),
     REFUSED("--control-vector --control-vector-scaled --control-vector-layer-range", NULL,
             "steer the model with a system message"),
     REFUSED("--rope-scaling", LLAMA "ROPE_SCALING_TYPE", OWN_ROPE),

@@ -10,6 +10,26 @@
 #include "hub/quants.h"
 #include "hub/settings.h"
 
+/* Those of the flags, and then the Modelfile's, which is part of the model. */
+static bool adapters_list(const cli_settings *settings, found_models *found, listed_model *item,
+                          arena *memory, baton_error *error)
+{
+    size_t *count = &item->options.adapter_count;
+    listed_adapter *adapters = arena_alloc(memory, *count + 1, sizeof *adapters);
+    if (!adapters)
+        return error_no_memory(error);
+    memcpy(adapters, settings->adapters, *count * sizeof *adapters);
+    if (item->modelfile.adapter) {
+        if (*count == BATON_MAX_ADAPTERS)
+            return error_invalid(error, "lora", "a model can have at most %d adapters",
+                                 BATON_MAX_ADAPTERS);
+        adapters[*count] = (listed_adapter){.label = "ADAPTER", .scale = 1};
+        found->adapter_paths[(*count)++] = item->modelfile.adapter;
+    }
+    item->adapters = (adapter_list){adapters, *count};
+    return true;
+}
+
 /* `word` is MODEL or NAME=MODEL. */
 static bool resolve(const cli_settings *settings, const char *word, bool is_first,
                     listed_model *item, arena *memory, baton_error *error)
@@ -24,7 +44,8 @@ static bool resolve(const cli_settings *settings, const char *word, bool is_firs
     if (!model_find(settings, item->origin, HUB_MISSING, found, &item->options, error))
         return false;
     item->name = item->name ? item->name : found->name;
-    return template_choice_settle(settings, found->name, is_first, item, memory, error);
+    return template_choice_settle(settings, found->name, is_first, item, memory, error) &&
+           adapters_list(settings, found, item, memory, error);
 }
 
 bool model_args_first(const cli_settings *settings, listed_model *item, arena *memory,
@@ -54,6 +75,7 @@ static bool offer_another(const cli_settings *settings, const char *word, bool o
     options->projector_path = options->metadata_overrides = NULL;
     options->pooling = BATON_POOLING_AUTO;
     options->stages = 0;
+    options->adapter_count = 0;
     if (options->spec && strcmp(options->spec, "off") != 0)
         options->spec = NULL;
     return resolve(settings, word, false, &item, memory, error) &&

@@ -61,6 +61,29 @@ static bool name_resolve(const char **name, hub_fetch_options *fetching, hub_mod
     return true;
 }
 
+bool model_find_adapters(const cli_settings *settings, hub_fetch_mode mode, found_models *found,
+                         baton_options *options, baton_error *error)
+{
+    hub_fetch_options fetching = model_fetch_options(settings, mode);
+    fetching.part = HUB_ADAPTER;
+    size_t used = 0;
+    for (size_t id = 0; id < options->adapter_count; id++) {
+        const char *name = found->adapter_paths[id] = options->adapter_paths[id];
+        hub_model fetched;
+        if (file_exists(name) || (!hub_is_name(name) && !hub_is_url(name)))
+            continue;
+        if (!model_download(name, &fetching, &fetched, error))
+            return false;
+        size_t size = strlen(fetched.path) + 1;
+        if (size > sizeof found->downloaded_paths - used)
+            return error_invalid(error, "lora", "the adapters' paths are too long");
+        found->adapter_paths[id] = memcpy(found->downloaded_paths + used, fetched.path, size);
+        used += size;
+    }
+    options->adapter_paths = found->adapter_paths;
+    return true;
+}
+
 bool model_find(const cli_settings *settings, const char *name, hub_fetch_mode mode,
                 found_models *found, baton_options *options, baton_error *error)
 {
@@ -74,7 +97,8 @@ bool model_find(const cli_settings *settings, const char *name, hub_fetch_mode m
     options->model_path = name;
     found->name = NULL;
     found->loaded.projector_path[0] = 0;
-    if (!name_resolve(&options->model_path, &fetching, &found->loaded, &found->name, error) ||
+    if (!model_find_adapters(settings, mode, found, options, error) ||
+        !name_resolve(&options->model_path, &fetching, &found->loaded, &found->name, error) ||
         !name_resolve(&options->projector_path, &projector, &found->projector, &unused, error) ||
         !name_resolve(&options->draft_model_path, &draft, &found->draft, &unused, error))
         return false;

@@ -9,12 +9,18 @@ typedef struct {
     hub_model loaded;
     hub_model draft;
     hub_model projector;
-    const char *name; /* What to call it when its path does not say, or NULL. */
+    const char *adapter_paths[BATON_MAX_ADAPTERS];
+    char downloaded_paths[4 * PATH_MAX]; /* Of the adapters from the Hub, one after another. */
+    const char *name;                    /* What to call it when its path does not say, or NULL. */
 } found_models;
 
-/* Finds any draft model and projector too. `options` then points into `name` or `found`. */
+/* Finds any draft model, projector and adapters too. `options` then points into `name` or `found`.
+ */
 bool model_find(const cli_settings *settings, const char *name, hub_fetch_mode mode,
                 found_models *found, baton_options *options, baton_error *error);
+/* That part of it alone. */
+bool model_find_adapters(const cli_settings *settings, hub_fetch_mode mode, found_models *found,
+                         baton_options *options, baton_error *error);
 /* Whether it is a URL, and none of the Hub's. */
 bool model_is_elsewhere(const char *name);
 /* For a name on the Hub or a URL. */

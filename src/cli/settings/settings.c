@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/numeric.h"
+#include "cli/settings/adapter_flags.h"
 #include "cli/settings/model_path.h"
 #include "cli/settings/reply_flags.h"
 #include "cli/settings/sampling_flags.h"
@@ -54,8 +55,9 @@ bool settings_settle(cli_settings *settings, baton_error *error)
                                &settings->system_message, &settings->memory, error))
         return false;
     settle_batch(settings);
-    return settle_overrides(settings, error) && model_settle_word(settings, error) &&
-           reply_flags_settle(settings, error) && sampling_flags_settle(settings, error);
+    return settle_overrides(settings, error) && adapter_flags_settle(settings, error) &&
+           model_settle_word(settings, error) && reply_flags_settle(settings, error) &&
+           sampling_flags_settle(settings, error);
 }
 
 void settings_free(cli_settings *settings)

@@ -63,6 +63,9 @@ typedef struct {
     uint32_t max_tokens;
     uint32_t batch_size;
     text_list overrides;
+    text_list adapter_words;
+    bool adapters_start_off;
+    const listed_adapter *adapters; /* What those say, beside the engine's paths. */
     text_list stops;
     text_list dry_breakers;
     text_list biases;

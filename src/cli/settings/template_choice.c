@@ -31,6 +31,18 @@ static bool read_text(const cli_settings *settings, const buffer *text, modelfil
                   chat_template_check(file->template, settings->http.chat.variables, error));
 }
 
+/* As in Ollama, a relative path starts from the Modelfile's folder. */
+static bool adapter_locate(const char *modelfile_path, modelfile *file, arena *memory,
+                           baton_error *error)
+{
+    const char *slash = modelfile_path ? strrchr(modelfile_path, '/') : NULL;
+    if (!slash || !file->adapter || file->adapter[0] == '/')
+        return true;
+    file->adapter = arena_printf(memory, "%.*s/%s", (int)(slash - modelfile_path), modelfile_path,
+                                 file->adapter);
+    return file->adapter || error_no_memory(error);
+}
+
 bool template_choice_read_flags(const cli_settings *settings, modelfile *file, arena *memory,
                                 baton_error *error)
 {
@@ -38,11 +50,13 @@ bool template_choice_read_flags(const cli_settings *settings, modelfile *file, a
     if (!path && !settings->chat_template)
         return true;
     buffer text = {0};
+    const char *stored_adapter = file->adapter;
     if (!path)
         buffer_append_string(&text, settings->chat_template);
     bool ok = (!path || file_read_text(path, &text, error)) &&
               (read_text(settings, &text, file, memory, error) ||
-               error_context(error, "%s", path ? path : "--chat-template"));
+               error_context(error, "%s", path ? path : "--chat-template")) &&
+              (file->adapter == stored_adapter || adapter_locate(path, file, memory, error));
     buffer_free(&text);
     return ok || error_invalid(error, path ? "chat-template-file" : NULL, "%s", error->message);
 }

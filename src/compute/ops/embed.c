@@ -19,6 +19,9 @@ float embed_find(const embed_op *embed, const step_row *place, size_t width, flo
         weight_decode(embed->table, embed_table_row(embed, place), values);
     else
         memset(values, 0, width * sizeof *values);
+    if (!given && embed->table)
+        table_add_terms(embed->table, embed_table_row(embed, place), &place->span->adapters,
+                        values);
     return given ? embed->given_scale : embed->scale;
 }
 
@@ -32,4 +35,4 @@ static const char *refuse_row(const void *item, const step_row *row)
 }
 
 const op_declaration embed_declaration = {fields, .field_count = COUNT_OF(fields),
-                                          .refuse_row = refuse_row};
+                                          .applies_adapters = true, .refuse_row = refuse_row};

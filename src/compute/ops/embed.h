@@ -51,5 +51,6 @@ static inline size_t embed_table_row(const embed_op *embed, const step_row *plac
     return embed->first_row + index;
 }
 
-/* Writes the given part or the table's row, and returns the scale that is still to be applied. */
+/* Writes the given part, or the table's row with its adapters' terms. Returns the scale that is
+ * still to be applied. */
 float embed_find(const embed_op *embed, const step_row *place, size_t width, float *values);

@@ -15,4 +15,5 @@ static const op_field fields[] = {
     ACTIVATION_FIELDS(activation),
 };
 
-const op_declaration gated_declaration = {fields, .field_count = COUNT_OF(fields)};
+const op_declaration gated_declaration = {fields, .field_count = COUNT_OF(fields),
+                                          .applies_adapters = true};

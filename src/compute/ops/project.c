@@ -13,4 +13,5 @@ static const op_field fields[] = {
     PART_FIELDS(0),      PART_FIELDS(1),    PART_FIELDS(2),
 };
 
-const op_declaration project_declaration = {fields, .field_count = COUNT_OF(fields)};
+const op_declaration project_declaration = {fields, .field_count = COUNT_OF(fields),
+                                            .applies_adapters = true};

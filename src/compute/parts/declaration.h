@@ -93,7 +93,8 @@ typedef struct {
 typedef struct {
     const op_field *fields;
     size_t field_count;
-    bool joins_rows; /* A row's result depends on the others of its span, through no state. */
+    bool joins_rows;       /* A row's result depends on the others of its span, through no state. */
+    bool applies_adapters; /* To its matrices and tables. No other op may have adapted ones. */
     op_cost (*cost)(const void *item);
     op_state (*state)(const void *item, const uint32_t *value_widths);
     /* Among a tower's input ops: why it cannot take this row, or NULL. */

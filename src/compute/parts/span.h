@@ -1,7 +1,7 @@
 /* What an op knows of the rows that it is given: their sequences, and where their state is. */
 #pragma once
 
-#include "baton.h"
+#include "compute/parts/low_rank.h"
 #include "compute/parts/rope.h"
 
 #define TOWER_MAX_GROUPS 4
@@ -76,6 +76,8 @@ typedef struct {
     /* The tokens before its first row, the nearest first, as far as the sequence has any. */
     baton_token earlier[SPAN_HISTORY];
     step_place earlier_places[SPAN_HISTORY]; /* Theirs, if the step has places. */
+
+    adapter_mix adapters;
 } step_span;
 
 /* `tokens` are the whole sequence's. */

@@ -21,11 +21,17 @@ static size_t stored_row(const weight *source, size_t row)
     return source->first_row + row * source->row_step;
 }
 
+static index_stride stride_within(index_stride outer, uint32_t first, uint32_t step)
+{
+    return (index_stride){outer.first + first * outer.step, outer.step * step};
+}
+
 weight weight_rows(const weight *whole, uint32_t first, uint32_t count, uint32_t step)
 {
     assert(count == 0 || first + (count - 1) * step < whole->rows);
     weight view = *whole;
     view.rows = count;
+    view.term_rows = stride_within(whole->term_rows, first, step);
     if (whole->stored) {
         view.first_row = (uint32_t)stored_row(whole, first);
         view.row_step *= step;
@@ -41,6 +47,7 @@ weight weight_columns(const weight *whole, uint32_t first, uint32_t count, uint3
     assert(first + (count - 1) * step < whole->columns && !whole->column_stride);
     weight view = weight_rows(whole, 0, whole->rows, 1);
     view.columns = count;
+    view.term_columns = stride_within(whole->term_columns, first, step);
     if (whole->stored) {
         view.first_column += first;
     } else {

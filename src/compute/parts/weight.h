@@ -3,6 +3,14 @@
 
 #include "format/storage.h"
 
+typedef struct weight_terms weight_terms;
+
+/* Which of a whole's rows, or columns, a view has. */
+typedef struct {
+    uint32_t first;
+    uint32_t step;
+} index_stride;
+
 /* A matrix with one row for each output, or a vector as a single row. Ops that name the same
  * weight share one copy of it in the backend. */
 typedef struct weight {
@@ -29,6 +37,11 @@ typedef struct weight {
 
     /* Added to each element; some norms store their gain less one. Not in products. */
     float offset;
+
+    /* What adapters add to the whole that this is a view of, or NULL; see low_rank.h. */
+    const weight_terms *terms;
+    index_stride term_rows;
+    index_stride term_columns;
 } weight;
 
 /* A view of `count` rows, `step` apart. */

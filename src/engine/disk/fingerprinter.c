@@ -43,6 +43,8 @@ static void settings_describe(const engine_config *config, const char *page_form
                   build_name, ARITHMETIC_VERSION, page_format, info->weight_type, info->key_type,
                   info->value_type);
     buffer_printf(text, "context %u\n", info->context);
+    const tower *shape = &config->model->tower;
+    buffer_append(text, shape->adapters, shape->adapter_count * sizeof *shape->adapters);
     if (!config->vision)
         return;
     uint64_t max_pixels = config_max_pixels(config);

@@ -178,8 +178,8 @@ typedef struct {
 static bool patches_embed(image_encoder *self, const piece_run *run, baton_error *error)
 {
     const vision *source = self->source;
-    if (!self->patches->run_head(self->patches, run->work->count.rows, run->spare, run->stream,
-                                 error))
+    if (!self->patches->run_head(self->patches, NULL, run->work->count.rows, run->spare,
+                                 run->stream, error))
         return false;
     for (uint32_t i = 0; i < run->work->count.rows; i++) {
         patch_place place = layout_patch_place(&source->rules, run->layout, i);
@@ -204,11 +204,12 @@ static bool part_run(image_encoder *self, uint32_t part, const piece_run *run, b
     if ((range.first < range.end &&
          !layers->run(layers, run->work, run->stream, run->stream, error)) ||
         (!is_tap &&
-         !layers->run_head(layers, run->work->count.rows, run->stream, run->spare, error)))
+         !layers->run_head(layers, NULL, run->work->count.rows, run->stream, run->spare, error)))
         return false;
     if (source->pooling.scale != 0)
         cells_pool(source, cells, run->spare);
-    if (!merger->run_head(merger, cells, is_tap ? run->stream : run->spare, run->merged, error))
+    if (!merger->run_head(merger, NULL, cells, is_tap ? run->stream : run->spare, run->merged,
+                          error))
         return false;
     size_t width = tower_result_width(&source->merger);
     for (size_t cell = 0; cell < cells; cell++)

@@ -50,6 +50,7 @@ struct baton_request {
     arena job_memory;            /* For what they borrow. */
     embedding_batch *embeddings; /* NULL when it generates. */
     uint32_t choice_count;       /* Over all its prompts. */
+    adapter_mix adapters;
     sampler *sampler;
     stop_set *stops;
     bool logprobs;

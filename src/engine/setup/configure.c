@@ -77,6 +77,7 @@ static void sizes_fill(engine_config *config, tower_cost cost, double spare_byte
         .pooling = options->pooling,
         .dimensions = generates ? 0 : (uint32_t)tower_result_width(&source->tower),
         .active_share = cost.row_bytes / cost.weight_bytes,
+        .adapter_count = source->tower.adapter_count,
         .reads_images = config->vision != NULL,
         .image_token = config->vision ? config->vision->placeholder : -1,
         .image_marker = config->vision ? config->vision->marker : -1,
@@ -190,9 +191,14 @@ static bool sizes_choose(engine_config *config, const device_choice *devices, co
 static bool files_open(engine_config *config, baton_error *error)
 {
     const baton_options *options = &config->options;
-    model_options files = {options->model_path,    options->quant,
-                           options->chat_template, sources_want_mtp(options),
-                           options->pooling,       options->metadata_overrides};
+    model_options files = {.path = options->model_path,
+                           .quant = options->quant,
+                           .chat_template = options->chat_template,
+                           .mtp = sources_want_mtp(options),
+                           .pooling = options->pooling,
+                           .overrides = options->metadata_overrides,
+                           .adapter_paths = options->adapter_paths,
+                           .adapter_count = (uint32_t)options->adapter_count};
     vision_options vision_files = {options->model_path, options->projector_path, options->quant,
                                    options->image_max_tokens};
     vision *opened = NULL;

@@ -56,6 +56,13 @@ bool options_check(const baton_options *options, baton_error *error)
     if (options->metadata_overrides && strlen(options->metadata_overrides) >= MODEL_OVERRIDE_BYTES)
         return error_invalid(error, "override-kv", "may have %d bytes in all",
                              MODEL_OVERRIDE_BYTES - 1);
+    if (options->adapter_count > BATON_MAX_ADAPTERS)
+        return error_invalid(error, "lora", "a model can have at most %d adapters",
+                             BATON_MAX_ADAPTERS);
+    for (size_t i = 0; i < options->adapter_count; i++) {
+        if (!options->adapter_paths || !options->adapter_paths[i])
+            return error_invalid(error, "lora", "adapter %zu has no path", i);
+    }
     for (size_t i = 0; i < COUNT_OF(ranges); i++) {
         if (!(ranges[i].value >= ranges[i].least && ranges[i].value <= ranges[i].most))
             return error_invalid(error, ranges[i].flag, "--%s must be from %.0f to %.0f",

@@ -11,6 +11,7 @@
 #include "base/os/entropy.h"
 #include "base/slice.h"
 #include "base/utf8.h"
+#include "engine/request/adapters.h"
 #include "engine/speech/segments.h"
 #include "engine/speech/window.h"
 #include "media/audio/spectrogram.h"
@@ -407,6 +408,8 @@ baton_status baton_transcribe(baton_engine *engine, const baton_transcribe_param
     *self = (baton_transcription){.engine = engine, .speech = engine->config.model->speech};
     bool ok = config_check_purpose(&engine->config, BATON_PURPOSE_TRANSCRIBE, &self->error) &&
               tenant_name_check(params->tenant, &self->error) &&
+              adapters_read(&engine->config, params->adapters, params->adapter_count,
+                            &self->window.adapters, &self->error) &&
               language_choose(self, params, &self->error) &&
               sampling_choose(self, params, &self->error) &&
               prompt_read(self, params, &self->error) && sound_open(self, params, &self->error) &&

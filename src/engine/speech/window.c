@@ -64,6 +64,7 @@ static bool job_add(baton_request *request, const window_spec *window, baton_err
                      .keep = RETAIN_NONE,
                      .whole = rows,
                      .boundary = rows,
+                     .adapters = window->adapters,
                      .given = {window->rows, 1}};
     return request_add_job(request, spec, error);
 }

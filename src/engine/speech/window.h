@@ -14,6 +14,7 @@ typedef struct {
     float temperature;
     uint64_t seed;
     const char *tenant;
+    adapter_mix adapters;
 } window_spec;
 
 /* The first event with a token has the chance of no speech in its `top`. `*opening` gets how many

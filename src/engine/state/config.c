@@ -13,7 +13,7 @@ backend_options config_backend_options(const engine_config *config)
 
 bool config_check_files(const engine_config *config, baton_error *error)
 {
-    return mapped_files_check(config->model->files, error) &&
+    return model_check_files(config->model, error) &&
            (!config->vision || mapped_files_check(config->vision->files, error));
 }
 

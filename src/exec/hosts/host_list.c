@@ -214,15 +214,6 @@ static bool entries_order(host_list *self, baton_error *error)
 
 /* ---- The whole ---- */
 
-/* Links are not resolved: a file in the Hugging Face cache finds its other parts by its name. */
-static const char *path_make_absolute(arena *memory, const char *path)
-{
-    char folder[PATH_MAX];
-    if (path[0] == '/' || !getcwd(folder, sizeof folder))
-        return arena_printf(memory, "%s", path);
-    return arena_printf(memory, "%s/%s", folder, path);
-}
-
 static bool entries_add(host_list *self, const baton_options *options, const device_choice *devices,
                         baton_error *error)
 {

@@ -31,7 +31,7 @@ static bool speed_time(backend *device, double bytes, double *speed, baton_error
     bool ok = values || error_no_memory(error);
     double until_ms = clock_ms() + MEASURE_MS;
     for (double start_ms; ok && (start_ms = clock_ms()) < until_ms;) {
-        ok = device->run_head(device, ROWS, values, values + (size_t)ROWS * INPUTS, error);
+        ok = device->run_head(device, NULL, ROWS, values, values + (size_t)ROWS * INPUTS, error);
         *speed = fmax(*speed, bytes / (clock_ms() - start_ms) / 1e6);
     }
     free(values);

@@ -53,14 +53,14 @@ double gpus_spare_bytes(const cluster *self)
 
 /* ---- Finding them ---- */
 
-static bool question_fill(cluster *self, const baton_options *options, uint32_t most_pages,
-                          baton_error *error)
+static bool question_fill(cluster *self, const baton_options *options, const model *source,
+                          uint32_t most_pages, baton_error *error)
 {
     host_list *hosts = &self->hosts;
     device_question *question = &hosts->question;
     *question = (device_question){.limits = self->whole.limits,
                                   .most_pages = most_pages,
-                                  .reading = wire_model_make(options, self->whole.tower)};
+                                  .reading = wire_model_make(options, source)};
     hosts->part_count = self->whole.tower->layer_count + 1;
     size_t length = snprintf(question->model_path, sizeof question->model_path, "%s",
                              hosts->hosts[0].model_path);
@@ -74,7 +74,7 @@ bool gpus_enlist(cluster *self, const baton_options *options, const model *sourc
 {
     host_list *hosts = &self->hosts;
     const device_choice *choice = &hosts->question.choice;
-    if (!question_fill(self, options, most_pages, error))
+    if (!question_fill(self, options, source, most_pages, error))
         return false;
     if (!gpu_query_run(&hosts->gpus, &hosts->question, hosts->part_count, error)) {
         if (!choice->automatic)

@@ -36,7 +36,7 @@ static bool setup_send(cluster *self, baton_error *error)
                      .shape = identity_of_shape(self->whole.tower),
                      .stamps = identity_of_files(self->source->files),
                      .limits = self->whole.limits,
-                     .reading = wire_model_make(&self->options, self->whole.tower),
+                     .reading = wire_model_make(&self->options, self->source),
                      .weights_in_place = self->whole.weights_in_place || layout->weights_in_place,
                      .shared_logits = layout->shared_logits,
                      .stage_count = layout->count};

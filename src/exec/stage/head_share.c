@@ -6,6 +6,14 @@ bool head_can_be_shared(const tower *shape)
 {
     if (shape->head.count < 1 || shape->head.count > HEAD_MAX_OPS)
         return false;
+    /* The last stage runs its part without the step, which says who has which adapter. */
+    for (const op *item = shape->head.ops; item < shape->head.ops + shape->head.count; item++) {
+        weight_use uses[OP_MAX_WEIGHTS];
+        for (uint32_t i = 0, count = op_list_weights(item, uses); i < count; i++) {
+            if (weight_is_adapted(uses[i].items, TERM_OF_MATRIX))
+                return false;
+        }
+    }
     const op *last = &shape->head.ops[shape->head.count - 1];
     if (last->kind != OP_PROJECT || last->project.part_count != 1)
         return false;

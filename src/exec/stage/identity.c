@@ -12,6 +12,7 @@ digest identity_of_shape(const tower *shape)
 {
     buffer text = {0};
     tower_describe(shape, &text);
+    buffer_append(&text, shape->adapters, shape->adapter_count * sizeof *shape->adapters);
     digest result = digest_extend(digest_start("stage shape"), buffer_string(&text), text.length);
     buffer_free(&text);
     return result;

@@ -5,7 +5,7 @@
 #include "base/digest.h"
 #include "model/model.h"
 
-/* Of all that decides the results, apart from the bytes of the weights. */
+/* Of all that decides the results, apart from the bytes of the base model's weights. */
 digest identity_of_shape(const tower *shape);
 digest identity_of_files(const mapped_file *files);
 

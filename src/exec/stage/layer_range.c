@@ -28,8 +28,8 @@ static bool setup_suits(const layer_range *self, const wire_setup *setup, baton_
     const stage_order *order = &setup->orders[self->stage];
     if (!digest_equals(identity_of_shape(shape), setup->shape))
         return error_set(error, BATON_ERROR_MODEL,
-                         "%s is not the front end's model: its shape or its types differ",
-                         order->model_path);
+                         "%s is not the front end's model: its shape or its types differ%s",
+                         order->model_path, shape->adapter_count ? ", or an adapter does" : "");
     bool share_is_legal = head_can_be_shared(shape) && setup->stage_count > 1 &&
                           setup->shared_logits < tower_result_width(shape);
     bool cuts_are_legal = setup->orders[setup->stage_count - 1].end_layer == shape->layer_count;
@@ -243,7 +243,7 @@ static bool layers_run(layer_range *self, const message *item, message **reply, 
         !device->run(device, in.work, has_input ? in.floats : NULL,
                      is_alone(self) ? logits_of(self, &out) : out.floats, error))
         return false;
-    if (!mapped_files_check(self->source->files, error))
+    if (!model_check_files(self->source, error))
         return false;
     out.times[self->stage].compute_ms = clock_ms() - start_ms;
     if (!is_last(self) || self->shared_logits == 0 || outputs == 0)
@@ -276,10 +276,10 @@ static bool share_make(layer_range *self, const message *rows, message **reply, 
         return error_no_memory(error);
     wire_share *share = message_body(*reply);
     double start_ms = clock_ms();
-    bool ran = self->device->run_head(self->device, (uint32_t)outputs, message_body(rows),
+    bool ran = self->device->run_head(self->device, NULL, (uint32_t)outputs, message_body(rows),
                                       share_logits(self, share, self->kept_slot), error);
     share->compute_ms = clock_ms() - start_ms;
-    return ran && mapped_files_check(self->source->files, error);
+    return ran && model_check_files(self->source, error);
 }
 
 /* Our parts of the rows lie packed at the start. Spreads them out, and adds the other parts. */
@@ -308,8 +308,8 @@ static bool head_run(layer_range *self, const message *item, message **reply, ba
     if (!*reply)
         return error_no_memory(error);
     double start_ms = clock_ms();
-    if (outputs > 0 &&
-        !self->device->run_head(self->device, outputs, in.floats, logits_of(self, &out), error))
+    if (outputs > 0 && !self->device->run_head(self->device, in.work, outputs, in.floats,
+                                               logits_of(self, &out), error))
         return false;
     out.times[0].compute_ms += clock_ms() - start_ms;
     if (self->shared_logits > 0 && outputs > 0) {

@@ -22,13 +22,17 @@ static const void *refused(baton_error *error, const char *reason)
     return NULL;
 }
 
-wire_model wire_model_make(const baton_options *options, const tower *shape)
+wire_model wire_model_make(const baton_options *options, const model *source)
 {
     wire_model reading = {.quant = options->quant,
-                          .mtp = tower_guesses(shape),
+                          .mtp = tower_guesses(&source->tower),
                           .pooling = options->pooling,
                           .key_type = options->key_type,
-                          .value_type = options->value_type};
+                          .value_type = options->value_type,
+                          .adapter_count = source->tower.adapter_count};
+    char *next = reading.adapter_paths;
+    for (uint32_t i = 0; i < reading.adapter_count; i++)
+        next = stpcpy(next, source->adapters[i].path) + 1;
     if (options->metadata_overrides)
         snprintf(reading.overrides, sizeof reading.overrides, "%s", options->metadata_overrides);
     return reading;
@@ -36,11 +40,24 @@ wire_model wire_model_make(const baton_options *options, const tower *shape)
 
 model *wire_model_open(const wire_model *reading, const char *path, baton_error *error)
 {
+    const char *adapters[BATON_MAX_ADAPTERS];
+    const char *next = reading->adapter_paths;
+    for (uint32_t i = 0; i < reading->adapter_count; i++) {
+        size_t left = sizeof reading->adapter_paths - (size_t)(next - reading->adapter_paths);
+        if (i == BATON_MAX_ADAPTERS || !memchr(next, '\0', left)) {
+            wire_refuse(error, "its adapters are out of range");
+            return NULL;
+        }
+        adapters[i] = next;
+        next += strlen(next) + 1;
+    }
     model_options files = {.path = path,
                            .quant = (baton_quant)reading->quant,
                            .mtp = reading->mtp,
                            .pooling = (baton_pooling)reading->pooling,
-                           .overrides = reading->overrides};
+                           .overrides = reading->overrides,
+                           .adapter_paths = adapters,
+                           .adapter_count = reading->adapter_count};
     return model_open(&files, error);
 }
 

@@ -22,10 +22,12 @@ typedef struct {
     uint32_t pooling;
     uint32_t key_type;
     uint32_t value_type;
+    uint32_t adapter_count;
     char overrides[MODEL_OVERRIDE_BYTES];
+    char adapter_paths[MODEL_ADAPTER_PATH_BYTES]; /* Each ends in a NUL. */
 } wire_model;
 
-wire_model wire_model_make(const baton_options *options, const tower *shape);
+wire_model wire_model_make(const baton_options *options, const model *source);
 model *wire_model_open(const wire_model *reading, const char *path, baton_error *error);
 
 /* The first stage may have no layers, and then holds only the head. */

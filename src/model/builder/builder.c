@@ -7,6 +7,7 @@
 
 #include "base/numeric.h"
 #include "base/os/file_map.h"
+#include "model/builder/adapters.h"
 
 #define MAX_NAME_BYTES 128
 
@@ -242,7 +243,7 @@ const weight *builder_vector(builder *b, names name, uint32_t size)
 
 const weight *builder_matrix(builder *b, names name, uint32_t rows, uint32_t columns)
 {
-    return use_matrix(b, name, ".weight", rows, columns);
+    return builder_adapt(b, name, use_matrix(b, name, ".weight", rows, columns));
 }
 
 const weight *builder_bias(builder *b, names name, uint32_t size, bool configured)
@@ -258,7 +259,8 @@ const weight *builder_token_matrix(builder *b, names name, uint32_t columns)
     if (!found)
         return NULL;
     uint32_t rows = (uint32_t)MAX(1, MIN(found->shape[1], BUILDER_MAX_WIDTH));
-    return use(b, found, rows, columns, b->quant == BATON_QUANT_Q4_0 ? BATON_QUANT_Q8_0 : b->quant);
+    baton_quant quant = b->quant == BATON_QUANT_Q4_0 ? BATON_QUANT_Q8_0 : b->quant;
+    return builder_adapt(b, name, use(b, found, rows, columns, quant));
 }
 
 const weight *builder_table(builder *b, names name, uint32_t columns)
@@ -299,7 +301,7 @@ bool builder_constants(builder *b, names name, float *values, uint32_t count)
     return true;
 }
 
-bool builder_adds_nothing(builder *b, names name, const weight *original)
+static bool is_absent_or_copy(builder *b, names name, const weight *original)
 {
     const tensor *found = find(b, name, ".weight", false);
     if (!found)
@@ -314,9 +316,17 @@ bool builder_adds_nothing(builder *b, names name, const weight *original)
     return true;
 }
 
+bool builder_adds_nothing(builder *b, names name, const weight *original)
+{
+    bool is_tied = is_absent_or_copy(b, name, original);
+    if (is_tied)
+        builder_adapt_tied(b, name, original);
+    return is_tied;
+}
+
 const weight *builder_tensor(builder *b, names name, uint32_t rows, uint32_t columns)
 {
-    return use(b, find(b, name, "", true), rows, columns, BATON_QUANT_NONE);
+    return builder_adapt(b, name, use(b, find(b, name, "", true), rows, columns, BATON_QUANT_NONE));
 }
 
 bool builder_has_tensor(builder *b, names name)
@@ -365,7 +375,7 @@ const weight *builder_transposed(builder *b, names name, uint32_t rows, uint32_t
     weight *used = use(b, find(b, name, ".weight", true), stored_rows, stored_columns, b->quant);
     if (used)
         *used = transpose(b, *used, rows, columns);
-    return used;
+    return builder_adapt(b, name, used);
 }
 
 const weight *builder_stack(builder *b, names name, stack_layout layout, uint32_t count,
@@ -448,6 +458,12 @@ void builder_emit(builder *b, op next)
 {
     assert(b->op_count < BUILDER_MAX_OPS);
     b->ops[b->op_count++] = next;
+}
+
+const op *builder_last_op(const builder *b)
+{
+    assert(b->op_count > 0);
+    return &b->ops[b->op_count - 1];
 }
 
 op_list builder_take_ops(builder *b)

@@ -60,7 +60,8 @@ const weight *builder_table(builder *b, names name, uint32_t columns);
 bool builder_integers(builder *b, names name, uint32_t rows, uint32_t columns, int64_t *values);
 /* Reads a vector that shapes the tower but is no part of it. */
 bool builder_constants(builder *b, names name, float *values, uint32_t count);
-/* Whether the tensor is absent, or is a copy of `original` and so need not be loaded. */
+/* Whether the tensor is absent, or is a copy of `original` and so need not be loaded. What
+ * adapters have for its matrix then goes to `original`. */
 bool builder_adds_nothing(builder *b, names name, const weight *original);
 
 /* By its name with the ending that it has, if any. The last dimension is `columns`, and the others
@@ -125,6 +126,8 @@ value_id builder_value(builder *b, uint32_t width);
 /* The same value whenever the role and width are the same. */
 value_id builder_scratch(builder *b, const char *role, uint32_t width);
 void builder_emit(builder *b, op next);
+/* The one that was emitted last, since the last list. */
+const op *builder_last_op(const builder *b);
 /* The ops that were emitted since the last list. */
 op_list builder_take_ops(builder *b);
 void builder_begin_layer(builder *b);

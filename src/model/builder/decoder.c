@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/numeric.h"
+#include "model/builder/adapters.h"
 #include "model/builder/embedder.h"
 #include "model/builder/reranker.h"
 #include "model/builder/rope.h"
@@ -97,6 +98,8 @@ static void find_language_model(decoder *d)
 bool decoder_open(decoder *d, builder *b, const decoder_style *style)
 {
     *d = (decoder){.builder = b, .style = *style, .final_norm = {"norm", "output_norm"}};
+    if (style->gguf_pairs_rows)
+        d->style.pairing = b->files->is_gguf ? ROPE_NEIGHBOURS : ROPE_HALVES;
     decoder_read_settings(d);
     find_language_model(d);
     builder_value(b, d->width);
@@ -254,6 +257,8 @@ static void read_qkv(const decoder *d, project_op *qkv)
     if (is_fused) {
         const weight *matrix = builder_matrix(b, FUSED_QKV, rows, d->width);
         builder_share_out(b, matrix, builder_bias(b, FUSED_QKV, rows, d->style.qkv_bias), qkv);
+        for (uint32_t i = 0; i < qkv->part_count; i++)
+            builder_adapt(b, separate[i], qkv->parts[i].matrix);
     }
 }
 
@@ -267,6 +272,9 @@ void decoder_emit_qkv(const decoder *d, const attend_op *attend, row_norm norm)
                                                      : 3,
         .parts = {{.output = attend->query}, {.output = attend->key}, {.output = attend->value}}};
     read_qkv(d, &qkv);
+    for (uint32_t i = 0; d->style.gguf_pairs_rows && i < 2; i++)
+        builder_reorder_terms(d->builder, qkv.parts[i].matrix,
+                              (gguf_reorder){.outer = 2, .inner = attend->key_size / 2, .run = 1});
     builder_emit(d->builder, (op){.kind = OP_PROJECT, .project = qkv});
 }
 

@@ -10,6 +10,9 @@ typedef struct decoder decoder;
 
 typedef struct {
     rope_pairing pairing;
+    /* In place of that: a folder pairs the halves of a head, and the converter to GGUF reorders the
+     * rows of Q and K so that each pair is adjacent. */
+    bool gguf_pairs_rows;
     bool partial_rope; /* The settings may have RoPE turn only the start of each head. */
     bool qkv_bias;     /* What the config says; see builder_bias. */
     bool output_bias;

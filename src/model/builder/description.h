@@ -10,6 +10,7 @@
 #include "format/tensor_set.h"
 #include "model/builder/speech.h"
 #include "model/builder/token_rules.h"
+#include "model/source/adapter.h"
 #include "model/source/embedding_config.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -24,9 +25,10 @@ typedef struct {
 
 typedef struct {
     tower tower;
-    const mapped_file *files;   /* They hold every weight of the tower, under its name. */
-    const tokenizer *tokenizer; /* Knows the end tokens of all the files, and the markers. */
-    const char *name;           /* "owner/repo" for a path in the Hugging Face cache. */
+    const mapped_file *files;     /* They hold every weight of the tower, under its name. */
+    const adapter_file *adapters; /* As many as the tower says. Their terms are in its weights. */
+    const tokenizer *tokenizer;   /* Knows the end tokens of all the files, and the markers. */
+    const char *name;             /* "owner/repo" for a path in the Hugging Face cache. */
     const char *family;
     const char *format;
     const char *chat_template; /* NULL when there is none. */

@@ -33,7 +33,7 @@ static void write_changes(watch *self)
         json_open_object(out, "data");
         json_write_string(out, "status", state);
         if (strcmp(state, "loaded") == 0)
-            openai_write_model(out, "info", entry);
+            openai_write_model(out, "info", entry, entry->name);
         json_close_object(out);
         json_close_object(out);
         buffer_append_string(out, "\n\n");

@@ -52,6 +52,8 @@ struct exchange {
     /* On a route that takes a model: the one that was chosen, which the exchange holds. */
     catalog_entry *entry;
     const loaded_model *loaded;
+    const listed_adapter *adapter; /* The one that was named as the model, or NULL. */
+    baton_adapter_use adapters[BATON_MAX_MIXED_ADAPTERS]; /* For `request`. */
     bool only_looks;
     caller_identity sender;
     int socket;
@@ -64,7 +66,7 @@ struct exchange {
     const char *action_query; /* Likewise. */
     bool is_unversioned;      /* Its path lacks /v1, as llama-server's own spelling does. */
     const char *path_tail;    /* What a route's '*' matched. */
-    field body;               /* For a POST, an object. Its refusals go to `error`. */
+    field body;               /* For a POST, its JSON.  Its refusals go to `error`. */
     slice upload;             /* The file of a form, or NULL bytes. It lies in `form`. */
     buffer form;
     reservation memory;   /* For the body, and then for these two. */
@@ -89,6 +91,12 @@ struct exchange {
     baton_usage usage;             /* For the log, once a generation has completed. */
     bool routine;                  /* A probe, whose success is not worth a log line. */
 };
+
+/* What a reply calls its model. */
+static inline const char *exchange_model_name(const exchange *call)
+{
+    return call->adapter ? call->adapter->name : call->entry->name;
+}
 
 /* Writes the reply into `out`, or returns false with `error` filled. A handler sets `status` only
  * when the error's own status does not imply it. */

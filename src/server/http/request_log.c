@@ -48,7 +48,7 @@ void request_log(const request_label *label, const exchange *call, unsigned stat
     json_write_integer(&details, "status", status);
     json_write_number(&details, "duration_ms", duration_ms);
     if (call->entry)
-        json_write_string(&details, "model", call->entry->name);
+        json_write_string(&details, "model", exchange_model_name(call));
     if (call->usage.prompt_tokens > 0)
         write_usage(&details, &call->usage);
     json_close_object(&details);

@@ -140,7 +140,7 @@ def test_overflow_has_both_counts(tiny_server, stream):
         (LLAMA, {"prompt": [1, None]}, "'prompt[1]'"),
         (LLAMA, {"prompt": [1, 10**6]}, "'prompt[1]'"),
         (LLAMA, {"prompt": "x", "logit_bias": [[-1, 1]]}, "'logit_bias[0][0]'"),
-        (LLAMA, {"prompt": "x", "lora": [{"id": 0}]}, "'lora' is not supported"),
+        (LLAMA, {"prompt": "x", "lora": [{"id": 0}]}, "this model has none"),
         (LLAMA, {"prompt": "x", "grammar": "root ::= missing"}, "missing"),
         (LLAMA, {"prompt": "x", "grammar": "x", "json_schema": PORT}, "combined"),
         (COMPLETE, {"prompt": "x", "suffix": "y"}, "before 'suffix': it has no tokens"),

@@ -72,7 +72,6 @@ UNREADABLE = {
     'FROM x\n\nTEMPLATE """{{ .Prompt }}': "line 3: no line ends with the closing quote",
     '// Mine\n{"chat_template": "{{ messages[0].content }}"}': "is not valid JSON",
     'Mine\nFROM x\nTEMPLATE "{{ .Prompt }}"': "line 1: it is no instruction",
-    "FROM x\nADAPTER ./lora": "ADAPTER",
     "FROM x\nPARAMETER mirostat 2": "PARAMETER mirostat is not supported",
     "FROM x\nTEMPERATURE 1": "line 2: it is no instruction",
     "# Mine\nARG x\nFROM x\nTEMPLATE U: {{ .Prompt }}": "line 2: it is no instruction",

@@ -181,7 +181,7 @@ def test_server_defaults_sample_as_the_requests_fields_do(tiny_model, tiny_serve
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--lora", "x"], "--lora is not supported: merge"),
+        (["--control-vector", "x"], "--control-vector is not supported: steer"),
         (["--mirostat", "2"], "--mirostat is not supported: baton lacks"),
         (["--no-reasoning-preserve"], "in --chat-template-kwargs"),
         (["--spec-type", "ngram-mod,draft-eagle3"], "no 'draft-eagle3'"),

@@ -75,7 +75,7 @@ def test_ollamas_models_are_used_in_place(machine):
 def test_ollamas_models_that_cannot_be_used(machine):
     escaping = {"layers": [{"mediaType": LAYER + "model", "digest": "sha256:../../tiny.gguf"}]}
     for name, manifest, message in [
-        ("tuned", machine.layers("model", "adapter"), "LoRA adapter"),
+        ("tuned", machine.layers("model", "adapter", "adapter"), "more than one LoRA adapter"),
         ("tensors", machine.layers("tensor"), "not one GGUF file"),
         ("escaping", escaping, "digest is malformed"),
         ("odd", [], "odd/latest"),

@@ -184,7 +184,7 @@ static float *stage_run(scene *self, backend *stage, const step *work, uint32_t 
     float *output = take(self, (work ? work->count.rows : head_rows) * width, sizeof(float));
     baton_error error = {0};
     if (!(work ? stage->run(stage, work, input, output, &error)
-               : stage->run_head(stage, head_rows, input, output, &error)))
+               : stage->run_head(stage, NULL, head_rows, input, output, &error)))
         fail_msg("%s", error.message);
     return output;
 }

@@ -286,7 +286,9 @@ static void a_damaged_setup_is_refused_or_harmless(void **state)
     random_source random = {4};
     message *whole = setup_make();
     size_t overrides = offsetof(wire_setup, reading.overrides);
-    baton_range unread = {overrides + 1, overrides + MODEL_OVERRIDE_BYTES}; /* After their NUL. */
+    /* After their NUL, and the paths of the adapters that it does not have. */
+    baton_range unread = {overrides + 1,
+                          overrides + MODEL_OVERRIDE_BYTES + MODEL_ADAPTER_PATH_BYTES};
     uint32_t refusals = 0;
     for (int trial = 0; trial < 100; trial++) {
         layer_range range = {.stage = trial % 2, .stage_count = 2, .pool = &pool};

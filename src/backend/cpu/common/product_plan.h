@@ -2,13 +2,14 @@
  * them, and all their panels are shared out among the threads in one loop. */
 #pragma once
 
-#include "backend/cpu/common/matrix_product.h"
+#include "backend/cpu/common/term_product.h"
 
 /* A product, and where in the scratch the activations lie that were prepared for its type. */
 typedef struct {
     matrix_product by;
     size_t prepared;
     bool prepares; /* No earlier product has the same type. */
+    term_product adapted;
 } placed_product;
 
 /* output = activation(main), or with a gate, activation(gate) . main */
@@ -35,6 +36,8 @@ typedef struct {
     uint32_t groups;
     size_t private_bytes; /* Of the products. */
     size_t prepared_bytes;
+    size_t reduced_floats; /* For each token, of the adapters' terms. */
+    uint32_t slices;       /* Of one token's reduction for one product. 0 if none is needed. */
 } product_plan;
 
 /* The plan points into itself, so it must stay where it is. */

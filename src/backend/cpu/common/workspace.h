@@ -1,7 +1,7 @@
 /* What the CPU backend's ops share while a step runs. cpu.c owns it. */
 #pragma once
 
-#include "backend/cpu/common/weights.h"
+#include "backend/cpu/common/term_set.h"
 #include "backend/host/page_store.h"
 
 typedef struct {
@@ -20,6 +20,7 @@ typedef struct {
     const cpu_kernels *kernels;
     thread_pool *threads;
     weight_set weights;
+    term_set terms;
     const page_store *store;
     value_rows values[TOWER_MAX_VALUES];
     const uint32_t *widths; /* By value. */
@@ -32,6 +33,7 @@ typedef struct {
     /* The rows that are not outputs are dropped after this op, so it need only store their state.
      * Until then, the rows are all of the step's. */
     bool outputs_only;
+    bool has_adapters;  /* Some row of the step has. */
     uint64_t op_number; /* Grows with each op that runs. */
 
     uint8_t *shared; /* Scratch for the op that is running... */

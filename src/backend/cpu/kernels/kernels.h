@@ -138,6 +138,10 @@ typedef struct {
     float steps[SCAN_RUN]; /* With their bias. They are overwritten. */
 } scan_job;
 
+/* An adapter's factors are padded to multiples of these. */
+#define RANK_STEP 4
+#define DOWN_COLUMN_STEP 16
+
 typedef struct {
     uint32_t panel_rows;
     product_kernel products[TYPE_LIMIT];
@@ -147,6 +151,11 @@ typedef struct {
     void (*activate)(activation function, float *values, size_t count);
     void (*gate)(activation function, const float *gates, float *values, size_t count);
     float (*dot)(const float *a, const float *b, size_t count);
+    /* reduced = scale * down * input, for RANK_STEP ranks; sums += up * reduced, for a panel. */
+    void (*reduce)(tensor_type type, const uint8_t *down, const float *input, uint32_t columns,
+                   float scale, float *reduced);
+    void (*expand)(tensor_type type, const uint8_t *up, const float *reduced, uint32_t ranks,
+                   float *sums);
     void (*attend)(const segment_job *job);
     /* Adds a later partial result to an earlier one. */
     void (*merge)(float *earlier, const float *later, uint32_t padded_size);

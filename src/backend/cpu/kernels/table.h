@@ -5,6 +5,7 @@
 #include "backend/cpu/kernels/block_product.h"
 #include "backend/cpu/kernels/delta.h"
 #include "backend/cpu/kernels/elementwise.h"
+#include "backend/cpu/kernels/low_rank.h"
 #include "backend/cpu/kernels/scan.h"
 
 #define DEFINE_FLOAT_KERNELS(name, ...)                                                          \
@@ -36,10 +37,11 @@ TENSOR_TYPES(DEFINE_FLOAT_KERNELS, DEFINE_BLOCK_KERNELS, NO_ROW, NO_ROW, NO_ROW)
 #define BLOCK_ROW(name, id, ...) [id] = KERNELS_OF(name)
 #define SHARED_ROW(name, id, values, bytes, splitter, coded_as) [id] = KERNELS_OF(coded_as)
 
-#define KERNEL_TABLE                                                                               \
-    {                                                                                              \
-        .panel_rows = PANEL_ROWS,                                                                  \
-        .products = {TENSOR_TYPES(FLOAT_ROW, BLOCK_ROW, SHARED_ROW, NO_ROW, NO_ROW)},              \
-        .normalise = normalise, .activate = activate, .gate = gate_values, .dot = dot_floats,      \
-        .attend = attend_segment, .merge = merge_partials, .delta = delta_scan, .scan = scan_head, \
+#define KERNEL_TABLE                                                                          \
+    {                                                                                         \
+        .panel_rows = PANEL_ROWS,                                                             \
+        .products = {TENSOR_TYPES(FLOAT_ROW, BLOCK_ROW, SHARED_ROW, NO_ROW, NO_ROW)},         \
+        .normalise = normalise, .activate = activate, .gate = gate_values, .dot = dot_floats, \
+        .reduce = low_rank_reduce, .expand = low_rank_expand, .attend = attend_segment,       \
+        .merge = merge_partials, .delta = delta_scan, .scan = scan_head,                      \
     }

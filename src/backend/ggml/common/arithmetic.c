@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "backend/ggml/common/low_rank.h"
+
 #define FUSED_SWISH_LIMIT 7 /* Fused with a product, CUDA's uses this whatever it is given. */
 
 node *normalised(translation *self, row_norm norm, node *input)
@@ -81,5 +83,6 @@ node *gate_applied(struct ggml_context *context, activation function, node *gate
 node *product(translation *self, const weight *matrix, const weight *bias, node *input)
 {
     node *output = ggml_mul_mat(self->context, weights_matrices(self->weights, matrix, 1), input);
+    output = terms_added(self, matrix, input, output);
     return bias ? ggml_add(self->context, output, weights_floats(self->weights, bias)) : output;
 }

@@ -216,10 +216,17 @@ void batch_add_to_shape(batch *self, uint32_t number)
     SHAPE_ADD(self, number);
 }
 
+void batch_add_adapters(batch *self, uint64_t adapters)
+{
+    self->adapters |= adapters;
+    SHAPE_ADD(self, (uint32_t)adapters, (uint32_t)(adapters >> 32));
+}
+
 static void batch_clear(batch *self, const step *work, const float *input, uint32_t rows)
 {
     self->work = work;
     self->input = input;
+    self->adapters = 0;
     self->row_count = self->output_count = rows;
     self->block_count = self->page_count = self->run_count = 0;
     if (self->shape.failed)
@@ -236,9 +243,12 @@ void batch_start(batch *self, const step *work, const float *input)
         self->options->tower->feed == FEED_ENCODER_FIRST && step_spans(work)->position == 0;
     SHAPE_ADD(self, self->output_count, step_is_guess(work), encodes, work->count.places > 0,
               work->count.given_floats > 0);
+    batch_add_adapters(self, step_adapters(work));
 }
 
-void batch_start_head(batch *self, uint32_t rows, const float *input)
+void batch_start_head(batch *self, const step *origin, uint32_t rows, const float *input)
 {
     batch_clear(self, NULL, input, rows);
+    step_list_outputs(origin, rows, self->rows);
+    batch_add_adapters(self, origin ? step_adapters(origin) : 0);
 }

@@ -51,6 +51,7 @@ typedef struct {
     step_row *rows;
     uint32_t row_count;
     uint32_t output_count;
+    uint64_t adapters; /* A bit for each that the graph applies. */
 
     attention_block *blocks; /* A pattern's lie together, and cover all the rows. */
     size_t block_count;
@@ -73,7 +74,9 @@ void batch_close(batch *self);
 /* The batch borrows both arguments. Each op then adds what it needs, with the three functions
  * below. If memory runs out in any of these, the shape has `failed`. */
 void batch_start(batch *self, const step *work, const float *input);
-void batch_start_head(batch *self, uint32_t rows, const float *input);
+void batch_start_head(batch *self, const step *origin, uint32_t rows, const float *input);
+/* Has the graph apply these adapters too, whether or not a row has them. */
+void batch_add_adapters(batch *self, uint64_t adapters);
 
 void batch_add_blocks(batch *self, attention_pattern pattern);
 void batch_add_runs(batch *self);

@@ -60,13 +60,32 @@ double reference_activate(activation function, double x)
     return x;
 }
 
-static double apply_gate(activation function, double gate, double value)
+double reference_gate(activation function, double gate, double value)
 {
     if (function.kind == ACTIVATION_CLAMPED_SWISH || function.kind == ACTIVATION_CLAMPED_SILU)
         value = fabs(value) > function.limit ? copysign(function.limit, value) : value;
     if (function.kind == ACTIVATION_CLAMPED_SWISH)
         value += 1;
     return reference_activate(function, gate) * value;
+}
+
+void reference_matrix_terms(reference *self, const weight *matrix, uint32_t row, double *terms)
+{
+    const adapter_mix *mix = &self->rows[row].span->adapters;
+    memset(terms, 0, matrix->rows * sizeof *terms);
+    for (const baton_adapter_use *use = mix->items; use < mix->items + mix->count; use++) {
+        low_rank term = weight_term(matrix, TERM_OF_MATRIX, use->id);
+        float reduced[LOW_RANK_MAX];
+        for (uint32_t i = 0; i < term.down.rows; i++) {
+            weight_decode(&term.down, i, self->weights);
+            reduced[i] = (float)dot_product(self->weights, self->normed, matrix->columns);
+        }
+        for (uint32_t i = 0; i < term.up.rows; i++) {
+            float up[LOW_RANK_MAX];
+            weight_decode(&term.up, i, up);
+            terms[i] += dot_product(up, reduced, term.down.rows) * term.scale * use->scale;
+        }
+    }
 }
 
 double reference_multiply(reference *self, matrix_choice by, const float *input, uint32_t output)
@@ -90,10 +109,11 @@ void reference_multiply_gated(reference *self, matrix_choice gate, matrix_choice
     for (uint32_t i = 0; i < up.matrices->rows; i++) {
         double value =
             reference_activate(soft_cap(up_cap), reference_multiply(self, up, self->normed, i));
-        output[i] = (float)(gate.matrices
-                                ? apply_gate(function,
-                                             reference_multiply(self, gate, self->normed, i), value)
-                                : reference_activate(function, value));
+        output[i] =
+            (float)(gate.matrices
+                        ? reference_gate(function, reference_multiply(self, gate, self->normed, i),
+                                         value)
+                        : reference_activate(function, value));
     }
 }
 

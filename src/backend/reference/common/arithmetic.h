@@ -11,6 +11,11 @@ void reference_normalise(reference *self, row_norm norm, const float *input, flo
 /* Leaves the row in self->normed. */
 void reference_read_input(reference *self, row_norm norm, value_id input, uint32_t row);
 double reference_activate(activation function, double x);
+/* function(gate) . value */
+double reference_gate(activation function, double gate, double value);
+
+/* What the row's adapters add to each output of matrix * self->normed. */
+void reference_matrix_terms(reference *self, const weight *matrix, uint32_t row, double *terms);
 
 /* With its part's scale, and its bias. */
 double reference_stream_score(reference *self, const stream_scores *scores, uint32_t row,

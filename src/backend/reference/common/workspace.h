@@ -19,6 +19,7 @@ typedef struct {
     float *cosines;
     float *sines;
     double *sums;
+    double *terms[2]; /* What adapters add to an op's products. */
     uint8_t *encoded;
     float *scratch; /* The running op's. */
 } reference;

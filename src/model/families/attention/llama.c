@@ -61,8 +61,7 @@ static void build_llama(builder *b)
         source_add_defaults(b->files, "{\"attention.sliding_window\": 4096}");
     bool attention_bias = source_flag(b->files, NAMES("attention_bias", NULL), false);
     decoder_style style = {
-        /* The converter to GGUF reorders the rows of Q and K so that each pair is adjacent. */
-        .pairing = is_gguf ? ROPE_NEIGHBOURS : ROPE_HALVES,
+        .gguf_pairs_rows = true,
         .qkv_bias = attention_bias,
         .output_bias = attention_bias,
         .mlp_bias = source_flag(b->files, NAMES("mlp_bias", NULL), false),
@@ -76,13 +75,14 @@ static void build_llama(builder *b)
 
 static void build_mistral(builder *b)
 {
-    decoder_build(b, &(decoder_style){.pairing = ROPE_HALVES, .window = decoder_read_window(b)});
+    decoder_build(b, &(decoder_style){.gguf_pairs_rows = true, .window = decoder_read_window(b)});
 }
 
 static void build_mixtral(builder *b)
 {
-    decoder_build(b,
-                  &(decoder_style){.window = decoder_read_window(b), .emit_mixture = emit_experts});
+    decoder_build(b, &(decoder_style){.gguf_pairs_rows = true,
+                                      .window = decoder_read_window(b),
+                                      .emit_mixture = emit_experts});
 }
 
 const family llama_family = {

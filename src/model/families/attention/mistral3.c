@@ -24,8 +24,7 @@ static query_growth read_growth(source *files)
 static void build_text(builder *b)
 {
     decoder d;
-    decoder_style style = {.pairing = b->files->is_gguf ? ROPE_NEIGHBOURS : ROPE_HALVES,
-                           .window = decoder_read_window(b)};
+    decoder_style style = {.gguf_pairs_rows = true, .window = decoder_read_window(b)};
     if (!decoder_open(&d, b, &style))
         return;
     rope_refuse_layer_types(b->files);

@@ -65,7 +65,7 @@ static void emit_head(decoder *d)
 static void build_muse_glimmer(builder *b)
 {
     source *files = b->files;
-    decoder_style style = {.pairing = files->is_gguf ? ROPE_NEIGHBOURS : ROPE_HALVES,
+    decoder_style style = {.gguf_pairs_rows = true,
                            .qkv_bias = source_flag(files, NAMES("attention_bias", NULL), false),
                            .head_norms = files->is_gguf,
                            .gains_from_zero = true,

@@ -14,7 +14,7 @@ static bool layer_turns(source *files, uint32_t index)
 static void build_smollm3(builder *b)
 {
     source *files = b->files;
-    decoder_style style = {.pairing = files->is_gguf ? ROPE_NEIGHBOURS : ROPE_HALVES,
+    decoder_style style = {.gguf_pairs_rows = true,
                            .qkv_bias = source_flag(files, NAMES("attention_bias", NULL), false),
                            .mlp_bias = source_flag(files, NAMES("mlp_bias", NULL), false)};
     style.output_bias = style.qkv_bias;

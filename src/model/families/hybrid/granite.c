@@ -1,5 +1,6 @@
 /* Granite 3 and 4: Llama with four multipliers, and perhaps with experts beside a shared one. Most
  * layers of the hybrids have Mamba-2 in place of attention, and the rest then have no RoPE. */
+#include "model/builder/adapters.h"
 #include "model/builder/mixture.h"
 #include "model/builder/rope.h"
 #include "model/families/family.h"
@@ -49,8 +50,7 @@ static void read_attention(granite *g)
         (float)read_multiplier(files, NAMES("attention_multiplier", "attention.scale"), 0);
     /* The converter to GGUF reorders the rows of Q and K so that each pair is adjacent. */
     if (uses_rope(g))
-        g->rope =
-            rope_build(b, g->head_size, files->is_gguf ? ROPE_NEIGHBOURS : ROPE_HALVES, false);
+        g->rope = rope_build(b, g->head_size, g->blocks.style.pairing, false);
     else
         source_setting(files, NAMES(NULL, "rope.dimension_count"));
 }
@@ -113,20 +113,30 @@ static void emit_attention(const granite *g, uint32_t kv_heads)
     decoder_emit_attention(&g->blocks, attend, VALUE_STREAM);
 }
 
-/* The first half of the block that every row goes through. Granite 4's folders fuse its matrices.
- */
+static const feed_forward_names shared = {{NULL, "ffn_gate_shexp"},
+                                          {NULL, "ffn_up_shexp"},
+                                          {"shared_mlp.output_linear", "ffn_down_shexp"}};
+
+/* The first half of the block that every row goes through. Granite 4's folders fuse its matrices,
+ * and the converter parts them. */
 static value_id emit_shared(const decoder *d, const feed_forward_names *parts, row_norm norm)
 {
     builder *b = d->builder;
-    names key = NAMES("shared_intermediate_size", "expert_shared_feed_forward_length");
+    names key =
+        NAMES("shared_intermediate_size",
+              parts == &shared ? "expert_shared_feed_forward_length" : "feed_forward_length");
     uint32_t width = source_count(b->files, key, 0, 1, BUILDER_MAX_WIDTH);
-    if (b->files->is_gguf)
-        return decoder_emit_gated(d, parts, norm, width);
+    if (b->files->is_gguf) {
+        value_id hidden = decoder_emit_gated(d, parts, norm, width);
+        builder_adapt_part(b, SHARED_INPUT, 0, 2, builder_last_op(b)->gated.gate);
+        builder_adapt_part(b, SHARED_INPUT, 1, 2, builder_last_op(b)->gated.up);
+        return hidden;
+    }
     const weight *both = builder_matrix(b, SHARED_INPUT, 2 * width, d->width);
     gated_op gated = {.input = VALUE_STREAM,
                       .norm = norm,
-                      .gate = builder_rows(b, both, 0, width, 1),
-                      .up = builder_rows(b, both, width, width, 1),
+                      .gate = builder_adapt(b, parts->gate, builder_rows(b, both, 0, width, 1)),
+                      .up = builder_adapt(b, parts->up, builder_rows(b, both, width, width, 1)),
                       .output = builder_scratch(b, "hidden", width),
                       .activation = d->activation};
     builder_emit(b, (op){.kind = OP_GATED, .gated = gated});
@@ -140,8 +150,9 @@ static void emit_experts(const decoder *d, row_norm norm)
     names inputs = NAMES("block_sparse_moe.input_linear.weight", NULL);
     bool is_published = builder_has_tensor(b, inputs);
     mixture_style style = usual_mixture;
-    style.router.folder =
-        is_published ? "block_sparse_moe.router.layer.weight" : "block_sparse_moe.router.weight";
+    style.router.folder = is_published || b->files->is_gguf /* For adapters. */
+                              ? "block_sparse_moe.router.layer.weight"
+                              : "block_sparse_moe.router.weight";
     style.experts = "block_sparse_moe.experts";
     style.hidden_width = NAMES("intermediate_size", "feed_forward_length");
     mixture_ops ops = mixture_emit_router(d, &style, norm, NAMES(NULL, NULL));
@@ -160,23 +171,30 @@ static void emit_experts(const decoder *d, row_norm norm)
     mixture_emit_ops(d, ops);
 }
 
+/* Without experts, the converter gives Granite 4's shared block the names of Granite 3's dense one.
+ */
 static void emit_feed_forward(granite *g)
 {
-    static const feed_forward_names shared = {{NULL, "ffn_gate_shexp"},
-                                              {NULL, "ffn_up_shexp"},
-                                              {"shared_mlp.output_linear", "ffn_down_shexp"}};
+    static const feed_forward_names dense = {
+        {"mlp.gate_proj", "ffn_gate"}, {"mlp.up_proj", "ffn_up"}, {"mlp.down_proj", "ffn_down"}};
     decoder *d = &g->blocks;
-    bool has_shared = builder_has(d->builder, shared.down);
-    if (!has_shared && !g->has_experts) {
+    builder *b = d->builder;
+    bool has_shared = builder_has(b, shared.down);
+    if (!has_shared && !g->has_experts && !b->files->is_gguf) {
         decoder_emit_dense(d);
         return;
     }
+    bool is_dense = !g->has_experts && !(b->files->is_gguf && has_shared);
+    const feed_forward_names *parts = is_dense ? &dense : &shared;
     row_norm norm = decoder_norm(d, DECODER_SECOND_NORM, d->width);
-    value_id hidden = has_shared ? emit_shared(d, &shared, norm) : 0;
+    value_id hidden = has_shared || is_dense ? emit_shared(d, parts, norm) : 0;
     if (g->has_experts)
         emit_experts(d, norm);
-    if (has_shared)
-        decoder_emit_projection(d, shared.down, hidden, VALUE_STREAM, false);
+    if (!has_shared && !is_dense)
+        return;
+    decoder_emit_projection(d, NAMES(shared.down.folder, parts->down.gguf), hidden, VALUE_STREAM,
+                            false);
+    builder_adapt(b, parts->down, builder_last_op(b)->project.parts[0].matrix);
 }
 
 /* ---- The tower ---- */
@@ -209,7 +227,8 @@ static void emit_input(decoder *d)
 static void build(builder *b, bool is_hybrid)
 {
     source *files = b->files;
-    decoder_style style = {.mlp_bias = source_flag(files, NAMES("mlp_bias", NULL), false)};
+    decoder_style style = {.gguf_pairs_rows = true,
+                           .mlp_bias = source_flag(files, NAMES("mlp_bias", NULL), false)};
     style.qkv_bias = style.output_bias = source_flag(files, NAMES("attention_bias", NULL), false);
     granite g = {.is_hybrid = is_hybrid};
     decoder *d = &g.blocks;

@@ -1,5 +1,6 @@
 /* Nemotron-H and Nemotron 3. Each layer is a single block: Mamba-2, attention with no positions, an
  * ungated feed-forward block, or a mixture of those, whose experts may work in a narrower space. */
+#include "model/builder/adapters.h"
 #include "model/builder/mixture.h"
 #include "model/families/family.h"
 #include "model/families/hybrid/mamba.h"
@@ -87,16 +88,23 @@ static void emit_attention(const decoder *d, uint32_t index, row_norm norm)
         source_count(files, NAMES("head_dim", "attention.key_length"), 0, 2, MAX_HEAD_SIZE);
     attend_op attend = decoder_shape_attention(d, heads, kv_heads, size);
     project_op qkv = {.input = VALUE_STREAM, .norm = norm, .part_count = 3};
+    static const names parts[] = {
+        {"mixer.q_proj", "attn_q"}, {"mixer.k_proj", "attn_k"}, {"mixer.v_proj", "attn_v"}};
     if (files->is_gguf) {
         decoder_emit_qkv(d, &attend, norm);
+        for (size_t i = 0; i < COUNT_OF(parts); i++)
+            builder_adapt(d->builder, parts[i],
+                          builder_last_op(d->builder)->project.parts[i].matrix);
     } else {
-        static const char *const parts[] = {"mixer.q_proj", "mixer.k_proj", "mixer.v_proj"};
         const value_id outputs[] = {attend.query, attend.key, attend.value};
         for (size_t i = 0; i < COUNT_OF(parts); i++)
-            qkv.parts[i] =
-                decoder_projection(d, NAMES(parts[i], NULL), VALUE_STREAM, outputs[i], false);
+            qkv.parts[i] = decoder_projection(d, parts[i], VALUE_STREAM, outputs[i], false);
         builder_emit(d->builder, (op){.kind = OP_PROJECT, .project = qkv});
     }
+    /* The converter reorders the rows of Q and K as for Llama, though nothing turns them. */
+    for (size_t i = 0; i < 2; i++)
+        builder_reorder_terms(d->builder, builder_last_op(d->builder)->project.parts[i].matrix,
+                              (gguf_reorder){.outer = 2, .inner = size / 2, .run = 1});
     builder_emit(d->builder, (op){.kind = OP_ATTEND, .attend = attend});
     decoder_emit_projection(d, NAMES("mixer.o_proj", "attn_output"), attend.output, VALUE_STREAM,
                             false);

@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 
+#include "model/builder/adapters.h"
 #include "model/builder/mixture.h"
 #include "model/builder/rope.h"
 #include "model/families/family.h"
@@ -84,8 +85,17 @@ bool qwen35_layer_is_recurrent(source *files, uint32_t index)
 
 /* ---- Layers ---- */
 
+/* What the converter does to value heads of that size, so that they take turns. It leaves those of
+ * Qwen3-Next as they are. */
+static gguf_reorder heads_dealt_out(const qwen_hybrid *h, uint32_t size)
+{
+    uint32_t groups = h->kind == QWEN3_NEXT ? 1 : h->delta.key_heads;
+    return (gguf_reorder){.outer = groups, .inner = h->delta.value_heads / groups, .run = size};
+}
+
+/* Both matrices end in `head_rows` for each value head. */
 static void emit_pair(const qwen_hybrid *h, row_norm norm, const names parts[2], const char *fused,
-                      value_id first, value_id second)
+                      value_id first, value_id second, uint32_t head_rows)
 {
     builder *b = h->blocks.builder;
     const uint32_t *widths = b->model->tower.value_widths;
@@ -97,9 +107,16 @@ static void emit_pair(const qwen_hybrid *h, row_norm norm, const names parts[2],
         uint32_t rows = widths[first] + widths[second];
         builder_share_out(b, builder_matrix(b, NAMES(NULL, fused), rows, h->blocks.width), NULL,
                           &pair);
+        builder_adapt(b, parts[0], pair.parts[0].matrix);
+        builder_adapt(b, parts[1], pair.parts[1].matrix);
     } else {
         pair.parts[0] = decoder_projection(&h->blocks, parts[0], h->blocks.input, first, false);
         pair.parts[1] = decoder_projection(&h->blocks, parts[1], h->blocks.input, second, false);
+    }
+    for (const projection *part = pair.parts; part < pair.parts + 2; part++) {
+        gguf_reorder move = heads_dealt_out(h, head_rows);
+        move.first = widths[part->output] - h->delta.value_heads * head_rows;
+        builder_reorder_terms(b, part->matrix, move);
     }
     builder_emit(b, (op){.kind = OP_PROJECT, .project = pair});
 }
@@ -141,12 +158,12 @@ void qwen35_emit_delta(const qwen_hybrid *h, row_norm norm)
     if (delta.mixed_by_key_head)
         emit_by_key_head(h, norm, all_inputs, &delta.mixed, &delta.gate);
     else
-        emit_pair(h, norm, inputs, "attn_qkv_gate", delta.mixed, delta.gate);
+        emit_pair(h, norm, inputs, "attn_qkv_gate", delta.mixed, delta.gate, delta.value_size);
     if (delta.decays_by_key_head)
         emit_by_key_head(h, norm, NAMES("linear_attn.in_proj_ba", "ssm_ba"), &delta.strengths,
                          &delta.decays);
     else
-        emit_pair(h, norm, gates, "ssm_beta_alpha", delta.strengths, delta.decays);
+        emit_pair(h, norm, gates, "ssm_beta_alpha", delta.strengths, delta.decays, 1);
     delta.filters = builder_filters(b, NAMES("linear_attn.conv1d.weight", "ssm_conv1d.weight"),
                                     b->model->tower.value_widths[h->delta.mixed], delta.taps);
     delta.decay_biases =
@@ -159,6 +176,9 @@ void qwen35_emit_delta(const qwen_hybrid *h, row_norm norm)
     builder_emit(b, (op){.kind = OP_DELTA, .delta = delta});
     decoder_emit_projection(d, NAMES("linear_attn.out_proj", "ssm_out"), delta.output, d->output,
                             false);
+    gguf_reorder move = heads_dealt_out(h, delta.value_size);
+    move.of_columns = true;
+    builder_reorder_terms(b, builder_last_op(b)->project.parts[0].matrix, move);
 }
 
 static void emit_feed_forward(const qwen_hybrid *h)

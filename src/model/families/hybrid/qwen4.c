@@ -3,6 +3,7 @@
  */
 #include <stdio.h>
 
+#include "model/builder/adapters.h"
 #include "model/builder/indexer.h"
 #include "model/builder/mixture.h"
 #include "model/builder/streams.h"
@@ -24,15 +25,16 @@ enum {
 
 typedef struct {
     names module;
-    char stem[MAX_STEM_BYTES];
+    char folder[MAX_STEM_BYTES];
+    char gguf[MAX_STEM_BYTES];
 } mixer_names;
 
 /* It lasts until the next call. */
-static names part_of(const builder *b, mixer_names *mixer, names part)
+static names part_of(mixer_names *mixer, names part)
 {
-    snprintf(mixer->stem, sizeof mixer->stem, "%s%s", source_name(b->files, mixer->module),
-             source_name(b->files, part));
-    return NAMES(mixer->stem, mixer->stem);
+    snprintf(mixer->folder, sizeof mixer->folder, "%s%s", mixer->module.folder, part.folder);
+    snprintf(mixer->gguf, sizeof mixer->gguf, "%s%s", mixer->module.gguf, part.gguf);
+    return NAMES(mixer->folder, mixer->gguf);
 }
 
 /* Emits the block's input, and returns the op that adds its result, which the last mixer lacks.
@@ -46,7 +48,7 @@ static op emit_mixer(const decoder *d, names module, bool adds)
                                  BUILDER_MAX_WIDTH);
     value_id normed = builder_scratch(b, "normed streams", width);
     combine_op norm =
-        streams_norm(d, part_of(b, &mixer, NAMES(".hc_norm", "_norm")), VALUE_STREAM, normed);
+        streams_norm(d, part_of(&mixer, NAMES(".hc_norm", "_norm")), VALUE_STREAM, normed);
     norm.scale = 1 / (float)norm.norm_parts;
     builder_emit(b, (op){.kind = OP_COMBINE, .combine = norm});
 
@@ -55,24 +57,26 @@ static op emit_mixer(const decoder *d, names module, bool adds)
     value_id outputs[] = {builder_scratch(b, "low rank", rank),
                           builder_scratch(b, "stream shares", norm.norm_parts)};
     names fused = NAMES(".down_inject", "_down_inject");
-    bool is_fused = b->files->is_gguf && adds && builder_has(b, part_of(b, &mixer, fused));
+    bool is_fused = b->files->is_gguf && adds && builder_has(b, part_of(&mixer, fused));
     project_op down = {.input = normed, .part_count = adds ? 2 : 1};
     for (uint32_t i = 0; i < down.part_count; i++) {
         down.parts[i].output = outputs[i];
         if (!is_fused)
             down.parts[i] =
-                decoder_projection(d, part_of(b, &mixer, parts[i]), normed, outputs[i], false);
+                decoder_projection(d, part_of(&mixer, parts[i]), normed, outputs[i], false);
         down.parts[i].activation.kind = i == 0 ? ACTIVATION_SILU : ACTIVATION_SIGMOID;
     }
     if (is_fused)
-        builder_share_out(
-            b, builder_matrix(b, part_of(b, &mixer, fused), rank + norm.norm_parts, width), NULL,
-            &down);
+        builder_share_out(b,
+                          builder_matrix(b, part_of(&mixer, fused), rank + norm.norm_parts, width),
+                          NULL, &down);
+    for (uint32_t i = 0; is_fused && i < down.part_count; i++)
+        builder_adapt(b, part_of(&mixer, parts[i]), down.parts[i].matrix);
     builder_emit(b, (op){.kind = OP_PROJECT, .project = down});
 
     value_id gates = builder_scratch(b, "stream gates", width);
     project_op up = {.input = outputs[0], .part_count = 1};
-    up.parts[0] = decoder_projection(d, part_of(b, &mixer, NAMES(".input_mix_weight_up", "_up")),
+    up.parts[0] = decoder_projection(d, part_of(&mixer, NAMES(".input_mix_weight_up", "_up")),
                                      up.input, gates, false);
     up.parts[0].activation.kind = ACTIVATION_SIGMOID;
     builder_emit(b, (op){.kind = OP_PROJECT, .project = up});

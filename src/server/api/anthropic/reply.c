@@ -188,7 +188,7 @@ static void write_message(const reply *self, const char *key, const chat_event *
     json_write_string(out, "id", self->id.text);
     json_write_string(out, "type", "message");
     json_write_string(out, "role", "assistant");
-    json_write_string(out, "model", self->call->loaded->model_name);
+    json_write_string(out, "model", exchange_model_name(self->call));
     json_open_array(out, "content");
     for (size_t i = 0; i < self->gathered.count; i++)
         write_block(self, NULL, &self->gathered.items[i], out);

@@ -77,6 +77,8 @@ static bool params_read(exchange *call, baton_transcribe_params *params)
     params->length = call->upload.length;
     params->tenant = call->sender.tenant;
     params->monitor = call->request.params.monitor;
+    params->adapters = call->request.params.adapters;
+    params->adapter_count = call->request.params.adapter_count;
     params->has_seed = seed.value || call->request.params.has_seed;
     params->seed = call->request.params.seed;
     return (field_is_word(language, "auto") ||

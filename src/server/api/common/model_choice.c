@@ -14,14 +14,29 @@ const char *model_purpose_name(baton_purpose purpose)
     return names[purpose];
 }
 
+bool model_walk_next(model_walk *walk)
+{
+    while (walk->entry && walk->next_adapter < walk->entry->source->adapters.count) {
+        walk->name = walk->entry->source->adapters.items[walk->next_adapter++].name;
+        if (walk->name)
+            return true;
+    }
+    walk->entry = catalog_at(walk->models, walk->next_entry++);
+    walk->name = walk->entry ? walk->entry->name : NULL;
+    walk->next_adapter = 0;
+    return walk->entry != NULL;
+}
+
 catalog_entry *model_by_name(exchange *call, const char *name)
 {
     catalog_entry *entry = catalog_find(call->models, name);
-    if (entry)
+    if (entry) {
+        call->adapter = adapter_list_find(entry->source->adapters, name);
         return entry;
+    }
     buffer names = {0};
-    for (size_t i = 0; (entry = catalog_at(call->models, i)); i++)
-        buffer_printf(&names, "%s'%s'", i ? ", " : "", entry->name);
+    for (model_walk walk = {.models = call->models}; model_walk_next(&walk);)
+        buffer_printf(&names, "%s'%s'", names.length ? ", " : "", walk.name);
     call->status = HTTP_NOT_FOUND;
     error_fill(&call->error, BATON_ERROR_INVALID, "model",
                "there is no model '%.200s', and no request starts a download; there is %s", name,

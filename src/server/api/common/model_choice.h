@@ -24,6 +24,20 @@ bool model_choose(exchange *call, route_need need);
 bool model_allows_ids(const exchange *call, field ids);
 /* Also refuses them under any name that is not the chosen model's. */
 bool model_owns_ids(const exchange *call, field ids);
-/* The model of exactly this name, or else NULL and a 404 that lists the names. */
+/* The model of exactly this name, which may set the exchange's `adapter`; or else NULL and a 404
+ * that lists the names. */
 catalog_entry *model_by_name(exchange *call, const char *name);
+
+/* Goes through all that a request can name: each model, and then its adapters that have names.
+ * Start with only `models` set. */
+typedef struct {
+    catalog *models;
+    catalog_entry *entry;
+    const char *name; /* The entry's own pointer, unless it is an adapter's. */
+    size_t next_entry;
+    size_t next_adapter;
+} model_walk;
+
+bool model_walk_next(model_walk *walk);
+
 const char *model_purpose_name(baton_purpose purpose);

@@ -60,6 +60,9 @@ void slot_file_write(const chat_request *request, baton_run more, buffer *out)
         put_number(out, prompt->images[i].low_detail);
         put_bytes(out, prompt->images[i].bytes, prompt->images[i].length);
     }
+    if (request->model->info->adapter_count > 0)
+        put_bytes(out, request->params.adapters,
+                  request->params.adapter_count * sizeof(baton_adapter_use));
     digest checksum = checksum_of(buffer_string(out), out->length);
     buffer_append(out, &checksum, sizeof checksum);
 }
@@ -146,6 +149,20 @@ static bool take_images(reader *in, const chat_model *model, chat_prompt *prompt
     return true;
 }
 
+/* An id that this model lacks is left out: the tokens are still worth restoring. */
+static void take_adapters(reader *in, chat_request *request)
+{
+    size_t length;
+    baton_adapter_use *uses = take_bytes(in, &length);
+    in->failed |= length % sizeof *uses != 0;
+    request->params.adapters = uses;
+    request->params.adapter_count = 0;
+    for (size_t i = 0; !in->failed && i < length / sizeof *uses; i++) {
+        if (uses[i].id < request->model->info->adapter_count)
+            uses[request->params.adapter_count++] = uses[i];
+    }
+}
+
 bool slot_file_read(const buffer *bytes, chat_request *request, baton_error *error)
 {
     reader in = {buffer_string(bytes), bytes->length, .memory = &request->memory};
@@ -161,6 +178,8 @@ bool slot_file_read(const buffer *bytes, chat_request *request, baton_error *err
     chat_prompt found = {0};
     if (!take_images(&in, request->model, &found, error))
         return false;
+    if (in.left > 0)
+        take_adapters(&in, request);
     if (in.failed || in.left > 0 || length % sizeof(baton_token) != 0)
         return refuse_damage(error);
     if (run.count >= request->model->info->context)

@@ -6,6 +6,7 @@
  *     digest of the tokens' text
  *     salt, session, tokens     each after its length in bytes
  *     the number of images, and for each whether it has low detail, and its file after its length
+ *     if the model has adapters, the id and scale of each that applied, after their length
  *     digest of all the above
  */
 #pragma once
@@ -14,6 +15,7 @@
 
 /* Of the request's first prompt and `more` tokens after it; with no prompt, an empty sequence. */
 void slot_file_write(const chat_request *request, baton_run more, buffer *out);
-/* Gives a request that has no prompt the sequence as one, unless that is empty, with its salt and
- * session. BATON_ERROR_INVALID blames the bytes, in words that follow a file's name. */
+/* Gives a request that has no prompt the sequence as one, unless that is empty, with its salt,
+ * session and adapters. BATON_ERROR_INVALID blames the bytes, in words that follow a file's name.
+ */
 bool slot_file_read(const buffer *bytes, chat_request *request, baton_error *error);

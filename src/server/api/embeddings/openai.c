@@ -20,7 +20,7 @@ static bool write_list(const embed_batch *batch, buffer *out)
         json_close_object(out);
     }
     json_close_array(out);
-    json_write_string(out, "model", batch->call->loaded->model_name);
+    json_write_string(out, "model", exchange_model_name(batch->call));
     batch_write_usage(batch, out);
     batch_write_cuts(batch, out);
     json_close_object(out);

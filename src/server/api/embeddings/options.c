@@ -189,6 +189,8 @@ static embed_batch *start(exchange *call, batch_defaults defaults)
     baton_embed_params_init(call->loaded->model.engine, &batch->params);
     batch->params.tenant = call->request.params.tenant;
     batch->params.monitor = call->request.params.monitor;
+    batch->params.adapters = call->request.params.adapters;
+    batch->params.adapter_count = call->request.params.adapter_count;
     bool ok = settings_refuse(&call->body, unsupported, COUNT_OF(unsupported)) &&
               read_cutting(batch, defaults.cuts) && read_norm(batch, defaults.norm) &&
               read_prompt(batch) &&

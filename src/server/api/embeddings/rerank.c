@@ -99,7 +99,7 @@ static bool write_ranking(const embed_batch *batch, buffer *out)
                          json_object_object_get_ex(body, "truncation", NULL);
     json_open_object(out, NULL);
     json_write_string(out, "object", "list");
-    json_write_string(out, "model", batch->call->loaded->model_name);
+    json_write_string(out, "model", exchange_model_name(batch->call));
     if (!write_results(batch, (result_keys){"results", "relevance_score", NULL}, out) ||
         (may_be_voyage &&
          !write_results(batch, (result_keys){"data", "relevance_score", "document"}, out)))

@@ -10,6 +10,8 @@ route_handler llama_completion;
 route_handler llama_infill;
 route_handler llama_properties;
 route_handler llama_slot_action;
+route_handler llama_list_adapters;
+route_handler llama_set_adapters;
 error_writer llama_write_error;
 
 /* Each reads the exchange's body into its request, prompts and all. */

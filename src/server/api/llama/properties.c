@@ -33,6 +33,14 @@ void llama_write_settings(const char *key, const chat_request *request, buffer *
     json_write_bool(out, "ignore_eos", params->ignore_eos);
     json_write_integer(out, "n_probs", params->top_logprobs);
     json_write_bool(out, "post_sampling_probs", params->sampled_logprobs);
+    json_open_array(out, "lora");
+    for (size_t i = 0; i < params->adapter_count; i++) {
+        json_open_object(out, NULL);
+        json_write_integer(out, "id", params->adapters[i].id);
+        json_write_number(out, "scale", params->adapters[i].scale);
+        json_close_object(out);
+    }
+    json_close_array(out);
     json_write_bool(out, "stream", request->streamed);
     json_write_bool(out, "timings_per_token", request->shows_timings);
     json_close_object(out);

@@ -40,7 +40,7 @@ static const char *stop_type(const choice *ended)
 static void write_ending(const exchange *call, const choice *ended, const chat_prompt *prompt,
                          const chat_event *done, buffer *out)
 {
-    json_write_string(out, "model", call->loaded->model_name);
+    json_write_string(out, "model", exchange_model_name(call));
     reply_write_prompt(out, &call->request, prompt);
     json_write_bool(out, "has_new_line", ended->has_new_line);
     json_write_bool(out, "truncated", false);

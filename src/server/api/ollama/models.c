@@ -16,14 +16,14 @@
 /* No time is fixed for unloading. Ollama too says so with a distant date. */
 #define NEVER "2262-01-01T00:00:00Z"
 
-static void write_details(const baton_info *info, buffer *out)
+static void write_details(const baton_info *info, const char *parent, buffer *out)
 {
     char size[32];
     double millions = (double)info->parameters / 1e6;
     snprintf(size, sizeof size, millions < 1000 ? "%.2fM" : "%.1fB",
              millions < 1000 ? millions : millions / 1e3);
     json_open_object(out, "details");
-    json_write_string(out, "parent_model", "");
+    json_write_string(out, "parent_model", parent);
     json_write_string(out, "format", info->format);
     json_write_string(out, "family", info->family);
     json_open_array(out, "families");
@@ -35,11 +35,10 @@ static void write_details(const baton_info *info, buffer *out)
 }
 
 /* Clients use it as a key. It is made from what describes the model, not from its weights. */
-static void write_digest(const catalog_entry *entry, buffer *out)
+static void write_digest(const baton_info *info, const char *name, buffer *out)
 {
-    const baton_info *info = entry->info;
     const uint64_t sizes[] = {info->parameters, info->weight_bytes};
-    digest hash = digest_extend(digest_start(entry->name), sizes, sizeof sizes);
+    digest hash = digest_extend(digest_start(name), sizes, sizeof sizes);
     char text[2 * sizeof hash.bytes + 1];
     for (size_t i = 0; i < sizeof hash.bytes; i++)
         snprintf(text + 2 * i, 3, "%02x", hash.bytes[i]);
@@ -64,18 +63,19 @@ static void write_capabilities(const baton_info *info, const loaded_model *loade
     json_close_array(out);
 }
 
-static void write_listed(const catalog_entry *entry, const loaded_model *loaded, bool as_running,
+static void write_listed(const model_walk *at, const loaded_model *loaded, bool as_running,
                          buffer *out)
 {
+    const catalog_entry *entry = at->entry;
     const baton_info *info = as_running && loaded ? loaded->model.info : entry->info;
     json_open_object(out, NULL);
-    json_write_string(out, "name", entry->name);
-    json_write_string(out, "model", entry->name);
+    json_write_string(out, "name", at->name);
+    json_write_string(out, "model", at->name);
     reply_write_date(out, "modified_at", entry->listed_at * SECOND_NS);
     json_write_integer(out, "size",
                        (int64_t)(info->weight_bytes + (as_running ? info->kv_bytes : 0)));
-    write_digest(entry, out);
-    write_details(info, out);
+    write_digest(entry->info, at->name, out);
+    write_details(info, at->name == entry->name ? "" : entry->name, out);
     write_capabilities(info, loaded, out);
     if (as_running) {
         json_write_string(out, "expires_at", NEVER);
@@ -89,11 +89,11 @@ static bool list(exchange *call, bool as_running)
 {
     json_open_object(&call->out, NULL);
     json_open_array(&call->out, "models");
-    catalog_entry *entry;
-    for (size_t i = 0; (entry = catalog_at(call->models, i)); i++) {
+    for (model_walk walk = {.models = call->models}; model_walk_next(&walk);) {
+        catalog_entry *entry = walk.entry;
         const loaded_model *loaded = catalog_peek(entry);
         if (!as_running || (loaded && !catalog_is_sleeping(entry)))
-            write_listed(entry, loaded, as_running, &call->out);
+            write_listed(&walk, loaded, as_running, &call->out);
         if (loaded)
             catalog_release(entry, false);
     }
@@ -223,7 +223,7 @@ bool ollama_show_model(exchange *call)
     buffer template = template_shown(loaded);
     write_buffer(out, "template", &template);
     write_preamble(&loaded->model.options.preamble, out);
-    write_details(loaded->model.info, out);
+    write_details(loaded->model.info, call->adapter ? loaded->model_name : "", out);
     write_model_info(loaded, out);
     write_capabilities(loaded->model.info, loaded, out);
     reply_write_date(out, "modified_at", loaded->loaded_at * SECOND_NS);

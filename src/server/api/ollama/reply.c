@@ -44,7 +44,7 @@ static void write_text(buffer *out, const char *key, buffer *text)
 static void open_line(reply *self, bool done, buffer *out)
 {
     json_open_object(out, NULL);
-    json_write_string(out, "model", self->call->entry->name);
+    json_write_string(out, "model", exchange_model_name(self->call));
     reply_write_date(out, "created_at", clock_date_ns());
     if (self->is_chat) {
         json_open_object(out, "message");

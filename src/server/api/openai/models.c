@@ -6,10 +6,10 @@
 #include "server/api/common/reply_json.h"
 #include "server/api/openai/openai.h"
 
-static void write_anthropic_members(buffer *out, const catalog_entry *entry)
+static void write_anthropic_members(buffer *out, const catalog_entry *entry, const char *name)
 {
     json_write_string(out, "type", "model");
-    json_write_string(out, "display_name", entry->name);
+    json_write_string(out, "display_name", name);
     reply_write_date(out, "created_at", entry->listed_at * SECOND_NS);
     json_write_string(out, "lifecycle", "active");
     json_write_integer(out, "max_input_tokens", entry->info->context);
@@ -24,18 +24,20 @@ static void write_texts(buffer *out, const char *key, const text_list *texts)
     json_close_array(out);
 }
 
-void openai_write_model(buffer *out, const char *key, const catalog_entry *entry)
+void openai_write_model(buffer *out, const char *key, const catalog_entry *entry, const char *name)
 {
     const baton_info *info = entry->info;
     json_open_object(out, key);
-    json_write_string(out, "id", entry->name);
-    write_texts(out, "aliases", &entry->source->aliases);
+    json_write_string(out, "id", name);
+    write_texts(out, "aliases", name == entry->name ? &entry->source->aliases : &(text_list){0});
+    if (name != entry->name)
+        json_write_string(out, "parent", entry->name);
     write_texts(out, "tags", &entry->source->tags);
     json_write_string(out, "object", "model");
     json_write_integer(out, "created", entry->listed_at);
     json_write_string(out, "owned_by", "baton");
     json_write_integer(out, "max_model_len", info->context);
-    write_anthropic_members(out, entry);
+    write_anthropic_members(out, entry, name);
     json_open_object(out, "meta");
     json_write_string(out, "purpose", model_purpose_name(info->purpose));
     json_write_integer(out, "n_ctx", info->context);
@@ -57,12 +59,12 @@ static void write_capabilities(catalog *models, buffer *out)
                                            [BATON_PURPOSE_EMBED] = "embedding",
                                            [BATON_PURPOSE_RERANK] = "rerank",
                                            [BATON_PURPOSE_TRANSCRIBE] = "transcription"};
-    const catalog_entry *entry;
     json_open_array(out, "models");
-    for (size_t i = 0; (entry = catalog_at(models, i)); i++) {
+    for (model_walk walk = {.models = models}; model_walk_next(&walk);) {
+        const catalog_entry *entry = walk.entry;
         json_open_object(out, NULL);
-        json_write_string(out, "name", entry->name);
-        json_write_string(out, "model", entry->name);
+        json_write_string(out, "name", walk.name);
+        json_write_string(out, "model", walk.name);
         json_open_array(out, "capabilities");
         json_write_string(out, NULL, purposes[entry->info->purpose]);
         if (entry->info->reads_images)
@@ -75,17 +77,17 @@ static void write_capabilities(catalog *models, buffer *out)
 
 bool openai_list_models(exchange *call)
 {
-    size_t count = 0;
+    const char *last = NULL;
     json_open_object(&call->out, NULL);
     json_write_string(&call->out, "object", "list");
     json_open_array(&call->out, "data");
-    for (const catalog_entry *entry; (entry = catalog_at(call->models, count)); count++)
-        openai_write_model(&call->out, NULL, entry);
+    for (model_walk walk = {.models = call->models}; model_walk_next(&walk); last = walk.name)
+        openai_write_model(&call->out, NULL, walk.entry, walk.name);
     json_close_array(&call->out);
     write_capabilities(call->models, &call->out);
     json_write_bool(&call->out, "has_more", false);
     json_write_string(&call->out, "first_id", catalog_at(call->models, 0)->name);
-    json_write_string(&call->out, "last_id", catalog_at(call->models, count - 1)->name);
+    json_write_string(&call->out, "last_id", last);
     json_close_object(&call->out);
     return true;
 }
@@ -94,6 +96,7 @@ bool openai_show_model(exchange *call)
 {
     const catalog_entry *entry = model_by_name(call, call->path_tail);
     if (entry)
-        openai_write_model(&call->out, NULL, entry);
+        openai_write_model(&call->out, NULL, entry,
+                           call->adapter ? call->adapter->name : entry->name);
     return entry != NULL;
 }

@@ -30,4 +30,5 @@ bool openai_uses_functions(const field *body);
 bool openai_read_prediction(field prediction, chat_request *request);
 
 /* An item of /v1/models. `key` may be NULL. */
-void openai_write_model(buffer *out, const char *key, const catalog_entry *entry);
+/* `name` is the entry's own pointer, or an adapter's name. */
+void openai_write_model(buffer *out, const char *key, const catalog_entry *entry, const char *name);

@@ -172,7 +172,7 @@ static void write_object(reply *self, size_t first, size_t count, const chat_eve
     json_write_string(out, "id", self->id.text);
     json_write_string(out, "object", streamed ? self->shape->chunk_object : self->shape->object);
     json_write_integer(out, "created", self->created);
-    json_write_string(out, "model", self->call->loaded->model_name);
+    json_write_string(out, "model", exchange_model_name(self->call));
     write_fingerprint(self, out);
     if (self->shape->has_one_prompt)
         write_prompt_scores(self->choices, out);

@@ -222,7 +222,7 @@ static void open_response(const reply *self, const char *key, const char *status
     json_write_string(out, "object", "response");
     json_write_integer(out, "created_at", self->created);
     json_write_string(out, "status", status);
-    json_write_string(out, "model", self->call->loaded->model_name);
+    json_write_string(out, "model", exchange_model_name(self->call));
     json_open_array(out, "output");
     for (size_t i = 0; i < self->gathered.count; i++)
         write_item(self, NULL, &self->gathered.items[i], out);

@@ -20,10 +20,11 @@ class Refused(Exception):
         self.status = int(status)
 
 
-def call(model, tokens, device, quant, *template):
+def call(model, tokens, device, quant, *template, adapters=()):
     """Raises Refused for an orderly failure, and AssertionError for any other."""
+    flags = [word for path in adapters for word in ("--lora", path)]
     done = subprocess.run(
-        [DRIVER, model, device, quant, *template],
+        [DRIVER, *flags, model, device, quant, *template],
         input=np.array(tokens, np.int32).tobytes(),
         capture_output=True,
         timeout=900,
@@ -41,8 +42,8 @@ def describe(model, quant="auto", *template):
     return call(model, [], "reference", quant, *template)[0]
 
 
-def compute(model, tokens, device="cpu", quant="none"):
-    return call(model, tokens, device, quant)[1]
+def compute(model, tokens, device="cpu", quant="none", adapters=()):
+    return call(model, tokens, device, quant, adapters=adapters)[1]
 
 
 def log_softmax(logits):

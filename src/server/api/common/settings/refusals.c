@@ -39,8 +39,9 @@ static const struct {
     {.row = {"watermarking", "false", ""}},
     {.row = {"watermark", "false", ""}},
     {.row = {"vllm_xargs", "{}", ""}},
-    {.row = {"lora", "[]", ""}},
-    {.row = {"lora_path", "[]", ""}},
+    {.row = {"lora", "[]", "; name the adapter as the model"},
+     .honoured_by = API_OPENAI | API_RESPONSES | API_ANTHROPIC | API_LLAMA},
+    {.row = {"lora_path", "[]", "; name an adapter of --lora as the model"}},
 
     /* Penalties and bans. Servers differ on whether a range of 0 is all or nothing. */
     {.row = {"rep_pen_range", "0", SEE("repeat_last_n")}, .twin = "repeat_last_n"},
