@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import gguf
 import numpy as np
@@ -18,6 +19,18 @@ Kind = gguf.GGMLQuantizationType
 DELTA_KEY_HEADS, DELTA_SIZE, DELTA_TAPS = 16, 128, 4
 CONVOLUTION_TAPS = 3
 MAMBA_HEAD_SIZE, MAMBA_STATE_SIZE, MAMBA_TAPS = 64, 128, 4
+# The gguf package does not know all of these: each one's number, and its block's values and bytes.
+LOW_BITS = {
+    "Q1_0": (41, 128, 18),
+    "Q2_0": (42, 64, 18),
+    "PQ2_0": (142, 128, 34),
+    "PTQ1_0": (143, 128, 28),
+    "TQ1_0": (34, 256, 54),
+    "TQ2_0": (35, 256, 66),
+}
+BLOCKS: dict[int, tuple[int, int]] = {**gguf.GGML_QUANT_SIZES} | {
+    number: (values, size) for number, values, size in LOW_BITS.values()
+}
 PATTERN_BYTES = 16 << 20  # A larger tensor repeats itself.
 
 
@@ -51,6 +64,12 @@ class Shape:
     delta_heads: int = 0  # With these, the layers that are not full are gated delta nets.
     attending: tuple[int, ...] = ()  # If any are listed, the other layers are short convolutions...
     mamba_heads: int = 0  # ...or with these, Mamba-2.
+    rotation: int = 0  # The size of the blocks that its matrices are rotated in, as Bonsai's are.
+
+    @property
+    def kind(self) -> int:
+        name = self.quant.removesuffix("_M")
+        return LOW_BITS[name][0] if name in LOW_BITS else Kind.__members__[name]
 
     def convolves(self, layer: int) -> bool:
         return bool(self.attending) and layer not in self.attending
@@ -86,33 +105,39 @@ SHAPES = {
         latent=Latent(512, 768, 64, 10240),
     ),
 }
+SHAPES["bonsai2-4b"] = replace(SHAPES["qwen3.5-4b"], quant="Q2_0", rotation=512)
 
 # Where a block has F16 numbers, and their values for weights with a deviation of about 1.
-SCALES = {
+SCALES: dict[int, dict[int, float]] = {
     Kind.Q4_0: {0: 0.22},
     Kind.Q5_0: {0: 0.108},
     Kind.Q8_0: {0: 0.0135},
     Kind.Q4_K: {0: 0.004, 2: 0.03},
     Kind.Q6_K: {208: 0.00073},
-}
+} | {number: {size - 2 if "TQ" in name else 0: 1} for name, (number, _, size) in LOW_BITS.items()}
 
 
 @dataclass(frozen=True)
 class Tensor:
     name: str
     shape: tuple[int, ...]
-    kind: Kind = Kind.F32
+    kind: int = Kind.F32
     gain: float = 1  # Of a matrix's output over its input.
 
     @property
     def byte_shape(self) -> tuple[int, ...]:
-        return tuple(gguf.quant_shape_to_byte_shape(self.shape, self.kind))
+        values, size = BLOCKS[self.kind]
+        return (*self.shape[:-1], self.shape[-1] // values * size)
 
 
-def delta_tensors(shape: Shape, usual: Kind, sensitive: Kind) -> Iterator[Tensor]:
+def delta_tensors(shape: Shape, usual: int, sensitive: int) -> Iterator[Tensor]:
     values = shape.delta_heads * DELTA_SIZE
     channels = 2 * DELTA_KEY_HEADS * DELTA_SIZE + values
-    yield Tensor("attn_qkv_gate.weight", (channels + values, shape.width), sensitive)
+    if shape.rotation:
+        yield Tensor("attn_qkv.weight", (channels, shape.width), usual)
+        yield Tensor("attn_gate.weight", (values, shape.width), usual)
+    else:
+        yield Tensor("attn_qkv_gate.weight", (channels + values, shape.width), sensitive)
     yield Tensor("ssm_beta_alpha.weight", (2 * shape.delta_heads, shape.width), Kind.Q8_0)
     yield Tensor("ssm_conv1d.weight", (channels, DELTA_TAPS))
     yield Tensor("ssm_dt.bias", (shape.delta_heads,))
@@ -121,13 +146,13 @@ def delta_tensors(shape: Shape, usual: Kind, sensitive: Kind) -> Iterator[Tensor
     yield Tensor("ssm_out.weight", (shape.width, values), usual, 0.1)
 
 
-def convolution_tensors(shape: Shape, usual: Kind) -> Iterator[Tensor]:
+def convolution_tensors(shape: Shape, usual: int) -> Iterator[Tensor]:
     yield Tensor("shortconv.in_proj.weight", (3 * shape.width, shape.width), usual)
     yield Tensor("shortconv.conv.weight", (shape.width, CONVOLUTION_TAPS))
     yield Tensor("shortconv.out_proj.weight", (shape.width, shape.width), usual, 0.1)
 
 
-def mamba_tensors(shape: Shape, usual: Kind) -> Iterator[Tensor]:
+def mamba_tensors(shape: Shape, usual: int) -> Iterator[Tensor]:
     heads = shape.mamba_heads
     inner = heads * MAMBA_HEAD_SIZE
     channels = inner + 2 * MAMBA_STATE_SIZE
@@ -155,7 +180,7 @@ def layer_tensors(shape: Shape, layer: int) -> Iterator[Tensor]:
     experts."""
     width, hidden, is_oss = shape.width, shape.hidden, shape.architecture == "gpt-oss"
     queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
-    usual = Kind.__members__[shape.quant.removesuffix("_M")]
+    usual = shape.kind
     # Q4_K_M keeps two matrices at six bits in half of the layers.
     sensitive = Kind.Q6_K if shape.quant == "Q4_K_M" and layer % 2 == 0 else usual
     attention = Kind.Q8_0 if is_oss else usual
@@ -233,8 +258,10 @@ def add_latent_settings(writer: gguf.GGUFWriter, shape: Shape, latent: Latent) -
 
 def tensors(shape: Shape) -> Iterator[Tensor]:
     table = (shape.vocabulary, shape.width)
-    head = Kind.Q6_K if shape.width % 256 == 0 else Kind.Q8_0
+    head: int = Kind.Q6_K if shape.width % 256 == 0 else Kind.Q8_0
     embedding = head if shape.tied or head == Kind.Q8_0 else Kind.Q4_K
+    if shape.quant in LOW_BITS:
+        embedding = head = shape.kind
     yield Tensor("token_embd.weight", table, embedding, math.sqrt(shape.width))
     final_norm = "token_embd_norm" if shape.architecture == "lfm2" else "output_norm"
     yield Tensor(f"{final_norm}.weight", (shape.width,))
@@ -256,7 +283,7 @@ def fill(tensor: Tensor, chance: np.random.Generator) -> np.ndarray:
         if tensor.name.endswith("ssm_a"):  # Rates of decay.
             values = -np.abs(values)
         return values.astype(np.float32).view(np.uint8)
-    block_bytes = gguf.GGML_QUANT_SIZES[tensor.kind][1]
+    block_bytes = BLOCKS[tensor.kind][1]
     count = min(math.prod(tensor.byte_shape), PATTERN_BYTES) // block_bytes
     blocks = chance.integers(0, 256, (count, block_bytes), np.uint8)
     if tensor.kind == Kind.MXFP4:
@@ -278,6 +305,29 @@ def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
     writer.add_token_merges(["a b"])
     writer.add_bos_token_id(size - 1)
     writer.add_eos_token_id(size - 1)
+
+
+def add_rotation(writer: gguf.GGUFWriter, shape: Shape) -> None:
+    rotated = [tensor for tensor in tensors(shape) if tensor.kind == shape.kind]
+    widths = sorted({tensor.shape[-1] for tensor in rotated})
+    settings: dict[str, object] = {
+        "version": 2 if shape.tied else 1,
+        "tied_output": shape.tied,
+        "block_size": shape.rotation,
+        "transform": "normalized-sylvester-walsh-hadamard",
+        "axis": "input-last-dimension",
+        "gdn_v_grouped": True,
+        "sign_mode": "explicit",
+        "sign_widths": widths,
+        "sign_values": np.random.default_rng(0).choice([-1, 1], sum(widths)).tolist(),
+        "weight_names": [tensor.name for tensor in rotated if tensor.name != "token_embd.weight"],
+        "inverse_weight_names": ["token_embd.weight"],
+    }
+    for key, value in settings.items():
+        kind = (
+            gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+        )
+        writer.add_key_value(f"prism.hadamard.{key}", value, kind)
 
 
 def write(shape: Shape, path: Path) -> None:
@@ -315,12 +365,13 @@ def write(shape: Shape, path: Path) -> None:
         writer.add_ssm_inner_size(shape.delta_heads * DELTA_SIZE)
         writer.add_rope_dimension_count(shape.head_size // 4)
         writer.add_rope_dimension_sections([11, 11, 10, 0])
+    if shape.rotation:
+        add_rotation(writer, shape)
     add_vocabulary(writer, shape.vocabulary)
     for tensor in tensors(shape):
         size = math.prod(tensor.byte_shape)
-        writer.add_tensor_info(
-            tensor.name, tensor.byte_shape, np.dtype(np.uint8), size, tensor.kind
-        )
+        kind = cast(Kind, tensor.kind)
+        writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.int8), size, kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
@@ -355,10 +406,13 @@ def main() -> None:
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("path", type=Path, nargs="?")
     parser.add_argument("--layers", type=int, help="fewer than the model has, for a smaller file")
+    parser.add_argument("--quant", choices=LOW_BITS, help="for every matrix, in place of its own")
     parser.add_argument("--context", type=int, default=8192, help="[%(default)s]")
     arguments = parser.parse_args()
     shape = SHAPES[arguments.shape]
-    shape = replace(shape, layers=arguments.layers or shape.layers)
+    shape = replace(
+        shape, layers=arguments.layers or shape.layers, quant=arguments.quant or shape.quant
+    )
     print(describe(shape, arguments.context))
     if arguments.path:
         write(shape, arguments.path)

@@ -3,8 +3,8 @@
  */
 #pragma once
 
-/* Makes the compiler forget what it knows of a pointer. */
-#define OPAQUE(pointer) __asm__ volatile("" : "+r"(pointer))
+/* Makes the compiler forget what it knows of a pointer or an integer. */
+#define OPAQUE(variable) __asm__ volatile("" : "+r"(variable))
 
 #ifdef BATON_UNSPECIALISED
 #define INLINE static inline

@@ -102,6 +102,8 @@ static void weight_describe(const weight *source, buffer *out)
 {
     buffer_printf(out, "%s %u %u %u %u %a", source->name, source->type, source->run_type,
                   source->rows, source->columns, source->offset);
+    if (source->basis)
+        buffer_printf(out, " basis %u", source->basis->block);
 }
 
 static void rope_describe(const rope *rotation, buffer *out)

@@ -31,14 +31,20 @@ INLINE void spread_fields(const uint8_t *restrict bytes, int bits, int stride, i
     }
 }
 
+/* Bit i of the byte becomes bit `at` of byte i. */
+INLINE uint64_t bits_as_bytes(uint8_t byte, int at)
+{
+    uint64_t one_bit_a_byte = byte * IN_EACH_BYTE & 0x8040201008040201U;
+    return ((one_bit_a_byte + 0x7F * IN_EACH_BYTE) >> 7 & IN_EACH_BYTE) << at;
+}
+
 /* Bit i of four bytes is the fifth bit of code i. */
 static void add_fifth_bits(const uint8_t *bytes, uint8_t *codes)
 {
     for (int i = 0; i < 4; i++) {
         uint64_t eight;
         memcpy(&eight, codes + 8 * i, sizeof eight);
-        uint64_t one_bit_a_byte = bytes[i] * IN_EACH_BYTE & 0x8040201008040201U;
-        eight |= (one_bit_a_byte + 0x7F * IN_EACH_BYTE) >> 3 & 0x10 * IN_EACH_BYTE;
+        eight |= bits_as_bytes(bytes[i], 4);
         memcpy(codes + 8 * i, &eight, sizeof eight);
     }
 }
@@ -157,6 +163,112 @@ void split_iq4_xs(const uint8_t *block, block_parts *parts)
         parts->group_scales[group] = (int8_t)(scales[group] - 32);
     spread_fields(block + 8, 4, 16, 256, 0, parts->codes);
 }
+
+/* ---- One and two bits ---- */
+
+void split_q1_0(const uint8_t *block, block_parts *parts)
+{
+    parts->scale = read_u16(block);
+    for (int i = 0; i < 16; i++) {
+        uint64_t eight = bits_as_bytes(block[2 + i], 1);
+        memcpy(parts->codes + 8 * i, &eight, sizeof eight);
+    }
+}
+
+/* Four neighbours share a byte. */
+INLINE void split_two_bits(const uint8_t *restrict block, int count, block_parts *restrict parts)
+{
+    parts->scale = read_u16(block);
+    for (int i = 0; i < count / 4; i++) {
+        uint32_t halves = block[2 + i] | (uint32_t)block[2 + i] << 12;
+        uint32_t four = (halves | halves << 6) & 0x03030303;
+        memcpy(parts->codes + 4 * i, &four, sizeof four);
+    }
+}
+
+void split_q2_0(const uint8_t *block, block_parts *parts)
+{
+    split_two_bits(block, 64, parts);
+}
+
+void split_pq2_0(const uint8_t *block, block_parts *parts)
+{
+    split_two_bits(block, 128, parts);
+}
+
+void split_tq2_0(const uint8_t *block, block_parts *parts)
+{
+    spread_fields(block, 2, 32, 256, 0, parts->codes);
+    parts->scale = read_u16(block + 64);
+}
+
+/* Each of `stride` bytes is a fraction of 256, and its first digits in base three are codes that
+ * lie `stride` apart. Returns the end of those. */
+INLINE uint8_t *spread_digits(const uint8_t *restrict bytes, int stride, int digits,
+                              uint8_t *restrict codes)
+{
+    for (int digit = 0, power = 1; digit < digits; digit++, power *= 3) {
+        for (int i = 0; i < stride; i++)
+            *codes++ = (uint8_t)((uint8_t)(bytes[i] * power) * 3 >> 8);
+    }
+    return codes;
+}
+
+INLINE void split_ternary(const uint8_t *block, int count, block_parts *parts)
+{
+    int unit = count / 64;
+    uint8_t *codes = spread_digits(block, 8 * unit, 5, parts->codes);
+    codes = spread_digits(block + 8 * unit, 4 * unit, 5, codes);
+    spread_digits(block + 12 * unit, unit, 4, codes);
+    parts->scale = read_u16(block + 13 * unit);
+}
+
+void split_tq1_0(const uint8_t *block, block_parts *parts)
+{
+    split_ternary(block, 256, parts);
+}
+
+void split_ptq1_0(const uint8_t *block, block_parts *parts)
+{
+    split_ternary(block, 128, parts);
+}
+
+/* ---- Groups with floats of their own ---- */
+
+/* As in ggml, a scale has no sign, and NaN counts as zero. */
+void split_nvfp4(const uint8_t *block, block_parts *parts)
+{
+    for (int group = 0; group < 4; group++)
+        parts->group_scales[group] =
+            (int8_t)((block[group] & 0x7F) == 0x7F ? 0 : block[group] & 0x7F);
+    spread_fields(block + 4, 4, 8, 64, 0, parts->codes);
+}
+
+static void split_integers(const uint8_t *restrict block, int bits, int count,
+                           block_parts *restrict parts)
+{
+    parts->scale = read_u16(block);
+    memcpy(&parts->f32_minimum, block + 2, sizeof(float));
+    for (int i = 0; i < count; i++)
+        parts->codes[i] = block[INTEGER_HEADER_BYTES + i] & (uint8_t)((1 << bits) - 1);
+}
+
+#define INTEGER_SPLITTER(bits, count)                                        \
+    void split_int##bits##_##count(const uint8_t *block, block_parts *parts) \
+    {                                                                        \
+        split_integers(block, bits, count, parts);                           \
+    }
+#define INTEGER_SPLITTERS(bits) \
+    INTEGER_SPLITTER(bits, 32) INTEGER_SPLITTER(bits, 64) INTEGER_SPLITTER(bits, 128)
+
+INTEGER_SPLITTERS(2)
+INTEGER_SPLITTERS(3)
+INTEGER_SPLITTERS(4)
+INTEGER_SPLITTERS(5)
+INTEGER_SPLITTERS(6)
+INTEGER_SPLITTERS(8)
+
+/* ---- Quantising ---- */
 
 /* Compares bits, which vectorises, and which lets a NaN win and so reach the scale. */
 static float largest_magnitude(const float *values)

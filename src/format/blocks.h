@@ -14,6 +14,7 @@
 struct block_parts {
     uint16_t scale; /* F16, or BF16 where the coding says so. */
     uint16_t minimum;
+    float f32_minimum; /* In its place, where the coding says so. */
     int8_t group_scales[BLOCK_MAX_GROUPS];
     int8_t group_minimums[BLOCK_MAX_GROUPS];
     uint8_t codes[BLOCK_MAX_VALUES];
@@ -21,17 +22,21 @@ struct block_parts {
 
 /* How a type's parts make values. A row of type_list.h gives the fields from the second on. */
 typedef struct {
-    /* The kernels' block: 256 values if groups have scales, and otherwise a single group of 32. A
-     * larger block of a file is then several of these, with the same scale. */
+    /* The kernels' block, which has 256 values if groups have whole numbers for scales. A larger
+     * block of a file is several of these. */
     int values;
     int group_values; /* 16 or 32. */
-    int code_bits;
-    int group_bits; /* For a group's scale or minimum: none, 4 or 6 unsigned, or 8 signed. */
-    int offset;     /* level(code) = ((levels ? levels[code] : code) - offset) * unit */
+    int code_bits;    /* A code of one bit is 0 or 2. */
+    int group_bits;   /* For a group's scale or minimum: none, 4 or 6 unsigned, or 8 signed. */
+    int offset;       /* level(code) = ((levels ? levels[code] : code) - offset) * unit */
     const uint8_t *levels;
     int fraction_bits; /* unit = 2^-fraction_bits */
     bool has_minimum;
     bool scale_is_bf16;
+    bool minimum_is_f32;
+    bool scales_are_e4m3; /* The block has no scale, and those of its groups are such floats. */
+    bool is_ternary;      /* No code is above 2, so five fit in a byte. */
+    bool size_varies;     /* Types with smaller blocks share its kernels. */
 } block_coding;
 
 /* What a step of one level is worth, at scale 1. */
@@ -44,19 +49,25 @@ INLINE float block_unit(block_coding coding)
 INLINE block_coding block_coding_of(tensor_type type)
 {
 #define SHARED_CASE(name, id, values, bytes, splitter, coded_as) \
+    most_values = type == TYPE_##name ? (values) : most_values;  \
     type = type == TYPE_##name ? TYPE_##coded_as : type;
-#define OWN_CASE(name, id, values, bytes, splitter, encoder, group_values, code_bits, group_bits, \
-                 ...)                                                                             \
-    case TYPE_##name:                                                                             \
-        return (block_coding){(group_bits) ? BLOCK_MAX_VALUES : 32, group_values, code_bits,      \
-                              group_bits, __VA_ARGS__};
+#define OWN_CASE(name, id, values, bytes, splitter, encoder, ...) \
+    case TYPE_##name:                                             \
+        coding = (block_coding){values, __VA_ARGS__};             \
+        break;
 
+    block_coding coding = {.values = 1};
+    int most_values = BLOCK_MAX_VALUES;
     TENSOR_TYPES(NO_ROW, NO_ROW, SHARED_CASE, NO_ROW, NO_ROW)
     switch (type) {
         TENSOR_TYPES(NO_ROW, OWN_CASE, NO_ROW, NO_ROW, NO_ROW)
     default:
-        return (block_coding){.values = 1};
+        break;
     }
+    if (coding.scales_are_e4m3)
+        most_values = 2 * coding.group_values; /* The two fill the place of a scale. */
+    coding.values = coding.values < most_values ? coding.values : most_values;
+    return coding;
 #undef SHARED_CASE
 #undef OWN_CASE
 }

@@ -107,6 +107,7 @@ typedef struct {
     gguf_file *header_only; /* Or NULL. */
     uint64_t whole_bytes;   /* With that. */
     baton_error *error;
+    bool has_early_q2_0;
 } reader;
 
 #define damaged(in, ...) error_set((in)->error, BATON_ERROR_MODEL, __VA_ARGS__)
@@ -232,6 +233,8 @@ static bool read_tensor(reader *in, tensor *item, uint64_t *start, uint64_t *end
                          "tensor %s has type %s, which baton does not run; choose another "
                          "quantisation, such as Q4_K_M or Q8_0",
                          item->name, type_name(item->type));
+    if (item->type == TYPE_Q2_0 && in->has_early_q2_0)
+        item->type = TYPE_PQ2_0;
     uint64_t bytes;
     if (!tensor_measure(item, &bytes, in->error))
         return false;
@@ -239,6 +242,36 @@ static bool read_tensor(reader *in, tensor *item, uint64_t *start, uint64_t *end
         return damaged(in, "tensor %s has an impossible offset", item->name);
     *end = *start + bytes;
     return true;
+}
+
+/* The first Bonsai files give Q2_0's number to blocks that are now PQ2_0's, and only the room that
+ * their tensors have tells them apart. Files list tensors in the order of their data, so a tensor's
+ * room ends where the next starts. A small one may fit both ways, and then goes with the others. */
+static bool find_q2_0_layout(reader *in, size_t count, size_t alignment)
+{
+    size_t records_at = in->at;
+    uint64_t early_end = 0, end = 0;
+    bool is_early = false, is_usual = false;
+    for (size_t i = 0; i <= count; i++) {
+        tensor item = {0};
+        uint64_t start = in->map->size - MIN(round_up(in->at, alignment), in->map->size);
+        uint64_t next_end = 0;
+        if (i < count && !read_tensor(in, &item, &start, &next_end))
+            return false;
+        bool fits_early = early_end <= start && start <= round_up(early_end, alignment);
+        is_early |= fits_early && start < end;
+        is_usual |= !fits_early && start >= end && end > 0 && i < count;
+        end = item.type == TYPE_Q2_0 ? next_end : 0;
+        early_end =
+            end ? start + (end - start) / type_bytes(TYPE_Q2_0, 128) * type_bytes(TYPE_PQ2_0, 128)
+                : 0;
+    }
+    in->at = records_at;
+    in->has_early_q2_0 = is_early;
+    return !is_early || !is_usual ||
+           damaged(
+               in,
+               "is damaged: some of its Q2_0 tensors have blocks of 64 values, and some of 128");
 }
 
 /* The data starts after the last record, so the records are read twice: to find and check the
@@ -308,7 +341,8 @@ static bool read_file(reader *in, gguf_file *metadata)
     gguf_integer(gguf_find(metadata, "general.alignment"), 0, &alignment);
     if (alignment < 1 || alignment > UINT32_MAX)
         return damaged(in, "is damaged: general.alignment is %" PRId64, alignment);
-    return read_tensors(in, tensor_count, (size_t)alignment);
+    return find_q2_0_layout(in, tensor_count, (size_t)alignment) &&
+           read_tensors(in, tensor_count, (size_t)alignment);
 }
 
 /* Adds the file's tensors to `tensors`, and leaves its keys in `metadata`. */

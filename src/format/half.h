@@ -1,4 +1,4 @@
-/* The two 16-bit float formats. No branches, so loops over these vectorise. */
+/* The float formats of 16 and 8 bits. No branches, so loops over these vectorise. */
 #pragma once
 
 #include "base/numeric.h"
@@ -36,4 +36,17 @@ static inline float float_saturate_as_half(float value)
 static inline float float_from_bf16(uint16_t bits)
 {
     return float_from_bits((uint32_t)bits << 16);
+}
+
+/* It has no infinities. A byte with all seven low bits set is NaN. */
+static inline float float_from_e4m3(uint8_t byte)
+{
+    uint32_t fields = (byte & 0x7FU) == 0x7F ? 0x7E00 : (byte & 0x7FU) << 7;
+    return float_from_half((uint16_t)(fields | (byte & 0x80U) << 8)) * 256;
+}
+
+/* An exponent alone. */
+static inline float float_from_e8m0(uint8_t byte)
+{
+    return float_from_bits((uint32_t)byte << 23 | (byte == 0 || byte == 0xFF ? 1U << 22 : 0));
 }

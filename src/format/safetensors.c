@@ -73,8 +73,7 @@ static bool read_entry(json_object *record, entry *out, baton_error *error)
     set_shape(item, shape, dimensions);
     if (!type_from_safetensors(dtype, &item->type))
         return error_set(error, BATON_ERROR_UNSUPPORTED,
-                         "tensor %s has dtype %s, and baton reads F32, F16 and BF16", item->name,
-                         dtype);
+                         "tensor %s has dtype %s, which baton does not read", item->name, dtype);
     if (!tensor_measure(item, &bytes, error))
         return false;
     return out->range[0] + bytes == out->range[1] ||

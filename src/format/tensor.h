@@ -12,3 +12,8 @@ typedef struct {
     uint64_t shape[TENSOR_MAX_DIMENSIONS]; /* Fastest first; unused ones are 1. */
     const void *data;                      /* Inside a mapped file, and perhaps not aligned. */
 } tensor;
+
+static inline uint64_t tensor_values(const tensor *item)
+{
+    return item->shape[0] * item->shape[1] * item->shape[2] * item->shape[3];
+}

@@ -20,11 +20,26 @@
 /* Stands for the kinds of row that a reader has no use for. */
 #define NO_ROW(...)
 
+/* The groups of integers that GPTQ, AWQ and MLX keep, such as INT4_128. No file holds these blocks:
+ * a weight_storage assembles them from an F16 scale, an F32 minimum and a byte for each code. */
+#define INTEGER_HEADER_BYTES 6
+#define INTEGER_TYPE_ID(bits, values) (BEYOND_GGUF + 8 + 3 * (bits) + (values) / 64)
+
 /* clang-format off */
+#define INTEGER_TYPES(BLOCK, SHARED, bits, group_values, offset)                                   \
+    BLOCK(INT##bits##_128, INTEGER_TYPE_ID(bits, 128), 128, INTEGER_HEADER_BYTES + 128,            \
+          split_int##bits##_128, NULL, group_values, bits, 0, offset, .has_minimum = true,         \
+          .minimum_is_f32 = true, .size_varies = true)                                             \
+    SHARED(INT##bits##_64, INTEGER_TYPE_ID(bits, 64), 64, INTEGER_HEADER_BYTES + 64,               \
+           split_int##bits##_64, INT##bits##_128)                                                  \
+    SHARED(INT##bits##_32, INTEGER_TYPE_ID(bits, 32), 32, INTEGER_HEADER_BYTES + 32,               \
+           split_int##bits##_32, INT##bits##_128)
+
 #define TENSOR_TYPES(FLOAT, BLOCK, SHARED, RAW, REFUSED)                                           \
     FLOAT(F32,   0, 4, decode_f32)                                                                 \
     FLOAT(F16,   1, 2, decode_f16)                                                                 \
     FLOAT(BF16, 30, 2, decode_bf16)                                                                \
+    FLOAT(F8_E4M3, 43, 1, decode_e4m3)                                                             \
                                                                                                    \
     BLOCK(Q4_0,      2,  32,  18, split_q4_0, encode_q4_0, 32, 4, 0, .offset = 8)                  \
     BLOCK(Q4_1,      3,  32,  20, split_q4_1,    NULL, 32, 4, 0, .has_minimum = true)              \
@@ -52,6 +67,22 @@
     SHARED(IQ2_XXS, 16, 256,  66, split_iq2_xxs, IQ2_S)                                            \
     SHARED(IQ1_M,   29, 256,  56, split_iq1_m,   IQ1_S)                                            \
                                                                                                    \
+    BLOCK(Q1_0,     41, 128,  18, split_q1_0,    NULL, 32, 1, 0, .offset = 1)                      \
+    BLOCK(PQ2_0,   142, 128,  34, split_pq2_0,   NULL, 32, 2, 0, 1, .size_varies = true)           \
+    BLOCK(PTQ1_0,  143, 128,  28, split_ptq1_0,  NULL, 32, 2, 0, 1, .is_ternary = true)            \
+    BLOCK(NVFP4,    40,  64,  36, split_nvfp4,   NULL, 16, 4, 0, 16, fp4_levels,                   \
+          .fraction_bits = 1, .scales_are_e4m3 = true)                                             \
+    SHARED(Q2_0,    42,  64,  18, split_q2_0,    PQ2_0)                                            \
+    SHARED(TQ2_0,   35, 256,  66, split_tq2_0,   PQ2_0)                                            \
+    SHARED(TQ1_0,   34, 256,  54, split_tq1_0,   PTQ1_0)                                           \
+                                                                                                   \
+    INTEGER_TYPES(BLOCK, SHARED, 2, 32, 0)                                                         \
+    INTEGER_TYPES(BLOCK, SHARED, 3, 32, 0)                                                         \
+    INTEGER_TYPES(BLOCK, SHARED, 4, 32, 0)                                                         \
+    INTEGER_TYPES(BLOCK, SHARED, 5, 32, 0)                                                         \
+    INTEGER_TYPES(BLOCK, SHARED, 6, 16, 32)                                                        \
+    INTEGER_TYPES(BLOCK, SHARED, 8, 32, 128)                                                       \
+                                                                                                   \
     RAW(I8,   24, 1)                                                                               \
     RAW(I16,  25, 2)                                                                               \
     RAW(I32,  26, 4)                                                                               \
@@ -62,18 +93,13 @@
     RAW(U32,  BEYOND_GGUF + 2, 4)                                                                  \
     RAW(U64,  BEYOND_GGUF + 3, 8)                                                                  \
     RAW(BOOL, BEYOND_GGUF + 4, 1)                                                                  \
+    RAW(F8_E8M0, BEYOND_GGUF + 5, 1)                                                               \
                                                                                                    \
     REFUSED(Q8_1,      9)                                                                          \
     REFUSED(Q8_K,     15)                                                                          \
     REFUSED(Q4_0_4_4, 31)                                                                          \
     REFUSED(Q4_0_4_8, 32)                                                                          \
-    REFUSED(Q4_0_8_8, 33)                                                                          \
-    REFUSED(TQ1_0,    34)                                                                          \
-    REFUSED(TQ2_0,    35)                                                                          \
-    REFUSED(NVFP4,    40)                                                                          \
-    REFUSED(Q1_0,     41)                                                                          \
-    REFUSED(Q2_0,     42)                                                                          \
-    REFUSED(F8_E4M3,  43)
+    REFUSED(Q4_0_8_8, 33)
 
 /* ---- The codings' levels ---- */
 

@@ -26,6 +26,12 @@ static void decode_bf16(const uint8_t *restrict bytes, float *restrict values, s
     }
 }
 
+static void decode_e4m3(const uint8_t *restrict bytes, float *restrict values, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        values[i] = float_from_e4m3(bytes[i]);
+}
+
 #define FLOAT_ROW(type, id, bytes, decoder) [id] = {#type, 1, bytes, .decode = (decoder)},
 #define BLOCK_ROW(type, id, values, bytes, splitter, encoder, ...) \
     [id] = {#type, values, bytes, .split = (splitter), .encode = (encoder)},
@@ -44,10 +50,10 @@ static const type_traits types[] = {
 #define CHECK_CODING(type, id, values, bytes, splitter, encoder, group_values, code_bits,     \
                      group_bits, ...)                                                         \
     CHECK_SIZE(type, id, values, bytes)                                                       \
-    _Static_assert((code_bits) >= 2 && (code_bits) <= 8 && (code_bits) != 7,                  \
-                   #type ": a code must have 2 to 6 bits, or 8");                             \
-    _Static_assert((group_values) == 32 || ((group_values) == 16 && (group_bits) != 0),       \
-                   #type ": a group must have 32 values, or 16 and a scale");                 \
+    _Static_assert((code_bits) >= 1 && (code_bits) <= 8 && (code_bits) != 7,                  \
+                   #type ": a code must have 1 to 6 bits, or 8");                             \
+    _Static_assert((group_values) == 32 || (group_values) == 16,                              \
+                   #type ": a group must have 16 or 32 values");                              \
     _Static_assert((group_bits) == 0 || ((values) == BLOCK_MAX_VALUES && (group_bits) >= 4 && \
                                          (group_bits) <= 8 && (group_bits) % 2 == 0),         \
                    #type ": groups' scales must have 4, 6 or 8 bits, in a block of 256 values");
@@ -95,8 +101,11 @@ static void join_parts(const block_coding *coding, const block_parts *parts, int
     for (int group = 0; group * coding->group_values < count; group++) {
         float group_scale = coding->group_bits ? (float)parts->group_scales[group] : 1;
         float group_minimum = coding->group_bits ? (float)parts->group_minimums[group] : 1;
+        if (coding->scales_are_e4m3)
+            scale = float_from_e4m3((uint8_t)parts->group_scales[group]);
         float step = scale * block_unit(*coding) * group_scale;
-        float minimum = float_from_half(parts->minimum) * group_minimum;
+        float minimum = coding->minimum_is_f32 ? parts->f32_minimum
+                                               : float_from_half(parts->minimum) * group_minimum;
         for (int i = group * coding->group_values; i < (group + 1) * coding->group_values; i++) {
             int level = coding->levels ? coding->levels[parts->codes[i]] : parts->codes[i];
             values[i] = step * (float)(level - coding->offset) - minimum;

@@ -5,6 +5,7 @@
 
 #include "base/numeric.h"
 #include "model/builder/adapters.h"
+#include "model/builder/bases.h"
 #include "model/builder/embedder.h"
 #include "model/family_table.h"
 #include "model/generation.h"
@@ -160,6 +161,7 @@ static bool describe(model *self, source *files, const model_options *options)
     if (files->embedding.summary != SUMMARY_NONE)
         embedder_keep_precision(&b);
     chosen->build(&b);
+    bases_apply(&b);
     if (!builder_finish(&b) || !unread_settings_check(files) || !builder_check_adapters(&b))
         return false;
     if (options->pooling != BATON_POOLING_AUTO && model_samples(self))

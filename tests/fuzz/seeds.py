@@ -37,6 +37,8 @@ from support.models import (
     hybrid_models,
     image_families,
     image_files,
+    low_bit_models,
+    quantised_models,
     tiny_encoders,
     tiny_models,
     vision_models,
@@ -196,8 +198,26 @@ def gguf_models(work):
             yield family_models.write_gguf(path, name)
     for variant in hybrid_models.VARIANTS:
         yield hybrid_models.write_gguf(path, variant)
+    if converter.is_present():
+        yield converter.convert_tiny(low_bit_models.write_rotated(work / "rotated"), {})
+        yield low_bit_models.write_pair(work, "NVFP4", "mixtral")[0]
     for variant in ["bert", "xlm-roberta", "bert-rank", "xlm-roberta-rank", "flan-t5"]:
         yield tiny_encoders.write_gguf(tiny_encoders.write_folder(work / variant, variant), variant)
+
+
+def low_bit_seeds(work):
+    """The gguf package cannot read all these types. The layout of type 42 shows only in a real
+    header's offsets."""
+    plain = describe_gguf(low_bit_models.write_pair(work, "Q1_0")[1])
+    for kind, (number, values) in low_bit_models.KINDS.items():
+        tensors = {
+            name: [number if "ffn" in name and shape[1:] and shape[0] % values == 0 else 0, *shape]
+            for name, (_, *shape) in plain["tensors"].items()
+        }
+        yield bundle({"model.gguf": plain | {"tensors": tensors | {"output.scale": [0, 1]}}})
+        if number == 42:
+            start = low_bit_models.write_pair(work, kind)[0].read_bytes()[: 8 * 1024 + 1]
+            yield bundle({"model.gguf": start})
 
 
 def gguf_seeds():
@@ -208,6 +228,7 @@ def gguf_seeds():
             if number % 8 == 0:
                 header = path.read_bytes()[: gguf.GGUFReader(path).data_offset]
                 yield bundle({"model.gguf": header + b"\0"})
+        yield from low_bit_seeds(work)
         for kind in vision_models.KINDS:
             model = vision_models.write_gguf(work / "model.gguf", kind)
             projector = vision_models.write_projector(work / "mmproj.gguf", kind)
@@ -249,6 +270,13 @@ def folder_models(work):
     yield folder
     yield from (family_models.write_folder(work / name, name) for name in family_models.RECIPES)
     yield from (hybrid_models.write_folder(work / name, name) for name in hybrid_models.VARIANTS)
+    for kind in quantised_models.FORMATS:
+        yield quantised_models.write_pair(work / kind, kind)[0]
+    for name in ["gpt-oss", "gemma4-experts", "qwen35moe"]:
+        config, weights = quantised_models.plain_model(name)
+        weights = quantised_models.as_mlx(config, weights)
+        yield quantised_models.write_pair(work / "mlx" / name, "mlx-4-32", config, weights)[0]
+    yield low_bit_models.write_rotated(work / "rotated")
     yield from (tiny_encoders.write_folder(work / "encoders" / name, name) for name in ENCODERS)
     yield tiny_whispers.write_folder(work / "whisper")
     for kind in vision_models.KINDS:

@@ -47,6 +47,14 @@ static void write_floats(random_source *random, tensor_type type, float size, ui
         memcpy(block, &(uint16_t){(uint16_t)(bits >> 16)}, 2);
     } else if (type == TYPE_F16) {
         write_half(block, value);
+    } else if (type == TYPE_F8_E4M3) {
+        *block = (uint8_t)(float_to_half(value / 256) >> 7 & 0x7F) | (value < 0 ? 0x80 : 0);
+    } else if (block_coding_of(type).minimum_is_f32) {
+        block_coding coding = block_coding_of(type);
+        float middle = (float)(1 << coding.code_bits) / 2;
+        float minimum = size / middle * (middle - (float)coding.offset) + value / 4;
+        write_half(block, (size + value / 4) / middle);
+        memcpy(block + 2, &minimum, sizeof minimum);
     } else {
         require(pinned[type].spread != 0);
         float scale = (size + value / 4) / pinned[type].spread;
@@ -61,8 +69,9 @@ typedef struct {
 } any_block;
 
 /* The bits of a block that reach its scale or its minimum. */
-static any_block float_mask(const type_traits *traits)
+static any_block float_mask(tensor_type type)
 {
+    const type_traits *traits = type_traits_of(type);
     any_block mask = {0};
     block_parts of_zeros = {0};
     traits->split(mask.bytes, &of_zeros);
@@ -71,7 +80,11 @@ static any_block float_mask(const type_traits *traits)
         block_parts parts = {0};
         probe.bytes[bit / 8] = (uint8_t)(1 << bit % 8);
         traits->split(probe.bytes, &parts);
-        if (parts.scale != of_zeros.scale || parts.minimum != of_zeros.minimum)
+        bool is_group_float =
+            block_coding_of(type).scales_are_e4m3 &&
+            memcmp(parts.group_scales, of_zeros.group_scales, sizeof parts.group_scales) != 0;
+        if (parts.scale != of_zeros.scale || parts.minimum != of_zeros.minimum ||
+            float_to_bits(parts.f32_minimum) != 0 || is_group_float)
             mask.bytes[bit / 8] |= probe.bytes[bit / 8];
     }
     return mask;
@@ -103,7 +116,7 @@ static void copy_floats(random_source *random, tensor_type type, float size, uin
                         size_t bytes)
 {
     const type_traits *traits = type_traits_of(type);
-    any_block mask = float_mask(traits);
+    any_block mask = float_mask(type);
     any_block samples[4];
     for (size_t i = 0; i < COUNT_OF(samples); i++)
         samples[i] = block_of_size(random, type, size);
@@ -121,7 +134,7 @@ weight *random_weight(arena *memory, random_source *random, tensor_type type, ui
     size_t bytes = type_bytes(type, (size_t)rows * columns);
     uint8_t *data = (uint8_t *)take(memory, bytes + 1, 1) + 1;
     fill_bytes(random, data, bytes);
-    if (traits->split && pinned[type].spread == 0) {
+    if (traits->split && pinned[type].spread == 0 && !block_coding_of(type).minimum_is_f32) {
         copy_floats(random, type, size, data, bytes);
     } else {
         for (size_t at = 0; at < bytes; at += traits->block_bytes)
@@ -132,10 +145,29 @@ weight *random_weight(arena *memory, random_source *random, tensor_type type, ui
     return made;
 }
 
+const input_basis *random_basis(arena *memory, random_source *random, uint32_t width,
+                                uint32_t block)
+{
+    float *order = take(memory, width, sizeof *order);
+    float *signs = take(memory, width, sizeof *signs);
+    for (uint32_t i = 0; i < width; i++) {
+        uint32_t other = (uint32_t)random_below(random, i + 1);
+        order[i] = order[other];
+        order[other] = (float)i;
+        signs[i] = random_below(random, 2) ? 1 : -1;
+    }
+    weight *vectors = take(memory, 2, sizeof *vectors);
+    vectors[0] = (weight){"order", order, false, TYPE_F32, TYPE_F32, 1, .columns = width};
+    vectors[1] = (weight){"signs", signs, false, TYPE_F32, TYPE_F32, 1, .columns = width};
+    input_basis *made = take(memory, 1, sizeof *made);
+    *made = (input_basis){&vectors[0], &vectors[1], block};
+    return made;
+}
+
 void flatten_rows(weight *matrix)
 {
     const type_traits *traits = type_traits_of(matrix->type);
-    any_block mask = float_mask(traits);
+    any_block mask = float_mask(matrix->type);
     size_t row_bytes = type_bytes(matrix->type, matrix->columns);
     uint8_t *data = (uint8_t *)matrix->data;
     for (size_t at = 0; at < matrix->rows * row_bytes; at++)

@@ -9,6 +9,9 @@
  * odd address, as it may in a file. */
 weight *random_weight(arena *memory, random_source *random, tensor_type type, uint32_t rows,
                       uint32_t columns, float size);
+/* With an order and signs. */
+const input_basis *random_basis(arena *memory, random_source *random, uint32_t width,
+                                uint32_t block);
 
 /* Sets every byte of each quantised row to the row's number, apart from its blocks' floats. */
 void flatten_rows(weight *matrix);

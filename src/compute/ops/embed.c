@@ -16,7 +16,7 @@ float embed_find(const embed_op *embed, const step_row *place, size_t width, flo
     if (given)
         memcpy(values, given, width * sizeof *values);
     else if (embed->table)
-        weight_decode(embed->table, embed_table_row(embed, place), values);
+        weight_look_up(embed->table, embed_table_row(embed, place), values);
     else
         memset(values, 0, width * sizeof *values);
     if (!given && embed->table)

@@ -6,6 +6,7 @@
 #include "compute/ops/attend.h"
 #include "compute/ops/attend_depth.h"
 #include "compute/ops/attend_whole.h"
+#include "compute/ops/basis.h"
 #include "compute/ops/carry.h"
 #include "compute/ops/clip.h"
 #include "compute/ops/combine.h"
@@ -30,6 +31,7 @@
     ROW(OP_EMBED, embed)                 \
     ROW(OP_PROJECT, project)             \
     ROW(OP_GATED, gated)                 \
+    ROW(OP_BASIS, basis)                 \
     ROW(OP_COMBINE, combine)             \
     ROW(OP_COLLAPSE, collapse)           \
     ROW(OP_EXPAND, expand)               \

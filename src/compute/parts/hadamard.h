@@ -9,6 +9,12 @@ static inline size_t hadamard_block(size_t size)
     return size & -size;
 }
 
+/* An element of Sylvester's matrix. */
+static inline int hadamard_sign(unsigned row, unsigned column)
+{
+    return __builtin_parity(row & column) ? -1 : 1;
+}
+
 /* Multiplies each block by Sylvester's Hadamard matrix, scaled to keep lengths. Doing it again
  * undoes it. */
 void hadamard_rotate(float *vector, size_t size);

@@ -5,6 +5,7 @@
 
 #include "base/numeric.h"
 #include "base/os/file_map.h"
+#include "compute/parts/hadamard.h"
 
 static size_t row_stride_of(const weight *source)
 {
@@ -90,7 +91,7 @@ float weight_element(const weight *source, size_t row, size_t column)
     float values[BLOCK_MAX_VALUES];
     type_decode(source->type, weight_read(source, row, column / block * block, block, spare),
                 values, block);
-    return values[column % block];
+    return values[column % block] * (source->scale != 0 ? source->scale : 1);
 }
 
 const uint8_t *weight_read(const weight *source, size_t row, size_t column, size_t count,
@@ -98,8 +99,8 @@ const uint8_t *weight_read(const weight *source, size_t row, size_t column, size
 {
     const stored_matrix *stored = source->stored;
     if (stored) {
-        stored->storage->assemble(stored, stored_row(source, row), source->first_column + column,
-                                  count, spare);
+        stored->storage->layout->assemble(stored, stored_row(source, row),
+                                          source->first_column + column, count, spare);
         return spare;
     }
     if (source->transpose) {
@@ -130,8 +131,42 @@ void weight_decode(const weight *source, size_t row, float *values)
         size_t count = MIN(source->columns - at, BLOCK_MAX_VALUES);
         type_decode(source->type, weight_read(source, row, at, count, spare), values + at, count);
     }
+    for (size_t i = 0; source->scale != 0 && i < source->columns; i++)
+        values[i] *= source->scale;
     for (size_t i = 0; source->offset != 0 && i < source->columns; i++)
         values[i] += source->offset;
+}
+
+static void flip_signs(const input_basis *basis, float *restrict values, size_t width)
+{
+    const float *signs = basis_floats(basis->signs);
+    for (size_t i = 0; signs && i < width; i++)
+        values[i] *= signs[i];
+}
+
+static void rotate_blocks(const input_basis *basis, float *values, size_t width)
+{
+    for (size_t at = 0; basis->block > 1 && at < width; at += basis->block)
+        hadamard_rotate(values + at, basis->block);
+}
+
+void basis_apply(const input_basis *basis, const float *restrict input, float *restrict output,
+                 size_t width)
+{
+    const float *order = basis_floats(basis->order);
+    for (size_t i = 0; i < width; i++)
+        output[i] = input[order ? (size_t)(int32_t)order[i] : i];
+    flip_signs(basis, output, width);
+    rotate_blocks(basis, output, width);
+}
+
+void weight_look_up(const weight *table, size_t row, float *values)
+{
+    weight_decode(table, row, values);
+    if (!table->basis)
+        return;
+    rotate_blocks(table->basis, values, table->columns);
+    flip_signs(table->basis, values, table->columns);
 }
 
 void weight_forget_rows(const weight *source, uint32_t first, uint32_t end)

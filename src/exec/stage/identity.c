@@ -29,7 +29,9 @@ digest identity_of_files(const mapped_file *files)
 static uint64_t weight_hash(const weight *source)
 {
     uint8_t spare[STRIP_VALUES * sizeof(float)];
-    uint64_t hash = 0;
+    uint64_t hash = float_to_bits(source->scale);
+    if (source->basis && source->basis->signs)
+        hash ^= weight_hash(source->basis->signs);
     uint32_t first_resident = 0;
     for (uint32_t row = 0; row < source->rows; row++) {
         for (size_t at = 0; at < source->columns; at += STRIP_VALUES) {

@@ -223,6 +223,36 @@ void builder_reorder_terms(builder *b, const weight *target, gguf_reorder move)
     }
 }
 
+/* ---- Into a matrix's basis ---- */
+
+/* A basis keeps angles, so a row of the factor changes to it just as an input does. */
+static void factor_rebase(builder *b, weight *factor, const input_basis *basis)
+{
+    size_t width = factor->columns;
+    float *rows = source_need(
+        b->files, arena_alloc(&b->files->memory, (factor->rows + 1) * width, sizeof *rows));
+    if (!rows)
+        return;
+    float *spare = rows + factor->rows * width;
+    for (size_t row = 0; row < factor->rows; row++) {
+        weight_decode(factor, row, spare);
+        basis_apply(basis, spare, rows + row * width, width);
+    }
+    *factor = (weight){
+        factor->name,  rows, false, TYPE_F32, TYPE_F32, factor->rows, .columns = factor->columns,
+        .basis = basis};
+}
+
+void builder_rebase_terms(builder *b, const weight *target)
+{
+    weight_terms *own = target->terms ? terms_own(b, target) : NULL;
+    for (uint32_t id = 0; own && id < own->count; id++) {
+        weight *down = &own->items[id][TERM_OF_MATRIX].down;
+        if (down->rows > 0 && !down->basis)
+            factor_rebase(b, down, target->basis);
+    }
+}
+
 /* ---- Checking ---- */
 
 static bool stride_fits(index_stride stride, uint32_t count, uint32_t whole)

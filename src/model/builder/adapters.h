@@ -28,6 +28,8 @@ typedef struct {
 
 /* Makes the same move in the terms of adapters whose format is not the model's. */
 void builder_reorder_terms(builder *b, const weight *target, gguf_reorder move);
+/* Makes the terms of a matrix that has a basis take their input in it too. */
+void builder_rebase_terms(builder *b, const weight *target);
 
 /* Once the tower is whole: refuses an adapter with anything that no op applies. */
 bool builder_check_adapters(builder *b);

@@ -8,6 +8,7 @@
 #include "base/numeric.h"
 #include "base/os/file_map.h"
 #include "model/builder/adapters.h"
+#include "model/builder/quantised.h"
 
 #define MAX_NAME_BYTES 128
 
@@ -19,6 +20,23 @@ static void *allocate(builder *b, size_t count, size_t item_size)
     return source_need(b->files, arena_alloc(&b->files->memory, count, item_size));
 }
 
+/* MLX has a convolution's one input channel last. */
+static bool is_mlx_filter(const tensor *item)
+{
+    return item->dimension_count == 3 && item->shape[0] == 1 && item->shape[1] > 1;
+}
+
+/* MLX adds the one to a delta net model's gains as it converts, and itself tells by the filters. */
+static bool has_whole_gains(const source *files)
+{
+    for (size_t i = 0; i < files->tensors->count; i++) {
+        const tensor *item = &files->tensors->items[i];
+        if (is_mlx_filter(item) && strstr(item->name, ".linear_attn.conv1d."))
+            return true;
+    }
+    return files->is_gguf;
+}
+
 bool builder_start(builder *b, source *files, model *target, baton_quant quant)
 {
     *b = (builder){.files = files,
@@ -26,6 +44,7 @@ bool builder_start(builder *b, source *files, model *target, baton_quant quant)
                    .folder_prefix = "",
                    .layer_prefix = {"model.layers", "blk"}};
     b->quant = files->is_gguf ? BATON_QUANT_NONE : quant;
+    b->has_whole_gains = has_whole_gains(files);
     b->weights = allocate(b, files->tensors->count, sizeof *b->weights);
     b->ignored = allocate(b, files->tensors->count, sizeof *b->ignored);
     b->layers = allocate(b, BUILDER_MAX_LAYERS, sizeof *b->layers);
@@ -41,7 +60,8 @@ bool builder_finish(builder *b)
     for (size_t i = 0; i < tensors->count; i++) {
         const weight *used = &b->weights[i];
         const char *name = tensors->items[i].name;
-        if (!used->name && !b->ignored[i] && fnmatch(DERIVED_TENSORS, name, 0) != 0)
+        if (!used->name && !b->ignored[i] && fnmatch(DERIVED_TENSORS, name, 0) != 0 &&
+            !quantised_is_unneeded(b, name))
             return source_fail(b->files, BATON_ERROR_UNSUPPORTED,
                                "the model has a tensor %s, which baton's %s does not use", name,
                                b->model->family);
@@ -105,18 +125,25 @@ activation builder_clamped_silu(builder *b)
 
 /* ---- Weights ---- */
 
-static const tensor *find(builder *b, names name, const char *suffix, bool required)
+/* False if this format has no such name. */
+static bool spell(const builder *b, names name, const char *suffix, char full[MAX_NAME_BYTES])
 {
     const char *stem = source_name(b->files, name);
-    if (!stem)
-        return NULL;
-    char full[MAX_NAME_BYTES];
     const char *prefix = b->files->is_gguf ? "" : b->folder_prefix;
-    if (b->in_layer)
-        snprintf(full, sizeof full, "%s%s.%u.%s%s", prefix, source_name(b->files, b->layer_prefix),
+    if (stem && b->in_layer)
+        snprintf(full, MAX_NAME_BYTES, "%s%s.%u.%s%s", prefix,
+                 source_name(b->files, b->layer_prefix),
                  b->model->tower.layer_count - b->repeated_layers, stem, suffix);
-    else
-        snprintf(full, sizeof full, "%s%s%s", prefix, stem, suffix);
+    else if (stem)
+        snprintf(full, MAX_NAME_BYTES, "%s%s%s", prefix, stem, suffix);
+    return stem;
+}
+
+static const tensor *find(builder *b, names name, const char *suffix, bool required)
+{
+    char full[MAX_NAME_BYTES];
+    if (!spell(b, name, suffix, full))
+        return NULL;
     const tensor *found = tensor_set_find(b->files->tensors, full);
     if (!found && required)
         source_fail(b->files, BATON_ERROR_MODEL, "the model has no tensor %s", full);
@@ -130,8 +157,8 @@ static size_t index_of(const builder *b, const tensor *found)
 
 static bool has_shape(const tensor *found, uint32_t rows, uint32_t columns)
 {
-    return found->shape[0] == columns &&
-           found->shape[1] * found->shape[2] * found->shape[3] == rows;
+    return found->shape[is_mlx_filter(found) && columns > 1] == columns &&
+           tensor_values(found) == (uint64_t)rows * columns;
 }
 
 static bool check_shape(builder *b, const tensor *found, uint32_t rows, uint32_t columns)
@@ -149,10 +176,14 @@ static bool check_shape(builder *b, const tensor *found, uint32_t rows, uint32_t
 
 static bool check_numbers(builder *b, const tensor *found)
 {
+    if (found->type == TYPE_F8_E4M3 && b->files->quant_method)
+        return source_fail(b->files, BATON_ERROR_MODEL, "tensor %s is F8_E4M3, and has no scales",
+                           found->name);
     return type_traits_of(found->type) ||
            source_fail(b->files, BATON_ERROR_UNSUPPORTED,
-                       "tensor %s is %s, and baton runs weights in F32, F16 and BF16", found->name,
-                       type_name(found->type));
+                       "tensor %s is %s, and baton runs integers only beside the scales of a "
+                       "quantisation that it knows",
+                       found->name, type_name(found->type));
 }
 
 static tensor_type choose_run_type(tensor_type type, uint32_t columns, baton_quant quant)
@@ -178,62 +209,38 @@ static weight *use(builder *b, const tensor *found, uint32_t rows, uint32_t colu
     return used;
 }
 
-/* The storage that a folder keeps this matrix in, if any. A part that is called as a plain matrix
- * would be, with `ending`, does not tell. */
-static const weight_storage *find_storage(builder *b, names name, const char *ending)
+static bool find_stored(const builder *b, names name, const char *ending, stored_matrix *found)
 {
-    const weight_storage *storage = NULL;
-    while (!b->files->is_gguf && (storage = storage_next(b->files->quant_method, storage))) {
-        for (uint32_t i = 0; i < storage->part_count; i++) {
-            const char *suffix = storage->parts[i].suffix;
-            if (strcmp(suffix, ending) != 0 && find(b, name, suffix, false))
-                return storage;
-        }
-    }
-    return NULL;
+    char full[MAX_NAME_BYTES];
+    return !b->files->is_gguf && spell(b, name, ending, full) &&
+           stored_matrix_find(found, b->files->tensors, b->files->quant_method, full);
 }
 
-static weight *use_stored(builder *b, names name, const weight_storage *storage, uint32_t rows,
-                          uint32_t columns)
+/* Without its scale. */
+static weight *use_matrix(builder *b, names name, const char *ending, uint32_t rows,
+                          uint32_t columns, baton_quant quant)
 {
-    stored_matrix *stored = allocate(b, 1, sizeof *stored);
-    if (!stored)
-        return NULL;
-    *stored = (stored_matrix){.storage = storage, .rows = rows, .columns = columns};
-    for (uint32_t i = 0; i < storage->part_count; i++) {
-        stored->parts[i] = find(b, name, storage->parts[i].suffix, true);
-        if (!stored->parts[i])
-            return NULL;
-        b->ignored[index_of(b, stored->parts[i])] = true;
-    }
-    baton_error fault;
-    if (!stored_matrix_check(stored, &fault)) {
-        source_fail(b->files, fault.status, "%s", fault.message);
-        return NULL;
-    }
-    weight *used = &b->weights[index_of(b, stored->parts[0])];
-    *used = (weight){.name = stored->parts[0]->name,
-                     .mapped = true,
-                     .type = storage->type,
-                     .run_type = storage->type,
-                     .rows = rows,
-                     .columns = columns,
-                     .stored = stored,
-                     .row_step = 1};
+    stored_matrix stored;
+    if (!find_stored(b, name, ending, &stored))
+        return use(b, find(b, name, ending, true), rows, columns, quant);
+    weight *used = quantised_use_stored(b, &stored, rows, columns);
+    /* These floats have been quantised once, and coarse rounding would add to that. */
+    if (used && used->type == TYPE_F32 && quant != BATON_QUANT_NONE)
+        used->run_type = choose_run_type(used->type, columns, BATON_QUANT_Q8_0);
     return used;
 }
 
-static weight *use_matrix(builder *b, names name, const char *ending, uint32_t rows,
-                          uint32_t columns)
+static const weight *use_scaled(builder *b, names name, uint32_t rows, uint32_t columns,
+                                baton_quant quant)
 {
-    const weight_storage *storage = find_storage(b, name, ending);
-    return storage ? use_stored(b, name, storage, rows, columns)
-                   : use(b, find(b, name, ending, true), rows, columns, b->quant);
+    weight *used = use_matrix(b, name, ".weight", rows, columns, quant);
+    quantised_apply_scales(b, used, 1);
+    return builder_adapt(b, name, used);
 }
 
 bool builder_has(builder *b, names name)
 {
-    return find(b, name, ".weight", false) || find_storage(b, name, ".weight");
+    return find(b, name, ".weight", false) || find_stored(b, name, ".weight", &(stored_matrix){0});
 }
 
 const weight *builder_vector(builder *b, names name, uint32_t size)
@@ -243,7 +250,7 @@ const weight *builder_vector(builder *b, names name, uint32_t size)
 
 const weight *builder_matrix(builder *b, names name, uint32_t rows, uint32_t columns)
 {
-    return builder_adapt(b, name, use_matrix(b, name, ".weight", rows, columns));
+    return use_scaled(b, name, rows, columns, b->quant);
 }
 
 const weight *builder_bias(builder *b, names name, uint32_t size, bool configured)
@@ -255,12 +262,13 @@ const weight *builder_bias(builder *b, names name, uint32_t size, bool configure
 
 const weight *builder_token_matrix(builder *b, names name, uint32_t columns)
 {
-    const tensor *found = find(b, name, ".weight", true);
-    if (!found)
-        return NULL;
-    uint32_t rows = (uint32_t)MAX(1, MIN(found->shape[1], BUILDER_MAX_WIDTH));
-    baton_quant quant = b->quant == BATON_QUANT_Q4_0 ? BATON_QUANT_Q8_0 : b->quant;
-    return builder_adapt(b, name, use(b, found, rows, columns, quant));
+    stored_matrix stored;
+    const tensor *found = find(b, name, ".weight", false);
+    uint64_t rows = find_stored(b, name, ".weight", &stored) ? stored_matrix_rows(&stored)
+                    : found                                  ? found->shape[1]
+                                                             : 0;
+    return use_scaled(b, name, (uint32_t)MAX(1, MIN(rows, BUILDER_MAX_WIDTH)), columns,
+                      b->quant == BATON_QUANT_Q4_0 ? BATON_QUANT_Q8_0 : b->quant);
 }
 
 const weight *builder_table(builder *b, names name, uint32_t columns)
@@ -305,8 +313,9 @@ static bool is_absent_or_copy(builder *b, names name, const weight *original)
 {
     const tensor *found = find(b, name, ".weight", false);
     if (!found)
-        return true;
-    if (found->type != original->type || !has_shape(found, original->rows, original->columns))
+        return !builder_has(b, name);
+    if (original->stored || found->type != original->type ||
+        !has_shape(found, original->rows, original->columns))
         return false;
     size_t bytes = type_bytes(found->type, (size_t)original->rows * original->columns);
     if (memcmp(found->data, original->data, bytes) != 0)
@@ -329,9 +338,17 @@ const weight *builder_tensor(builder *b, names name, uint32_t rows, uint32_t col
     return builder_adapt(b, name, use(b, find(b, name, "", true), rows, columns, BATON_QUANT_NONE));
 }
 
+const weight *builder_router(builder *b, names name, uint32_t rows, uint32_t columns)
+{
+    weight *used = use_matrix(b, name, "", rows, columns, BATON_QUANT_NONE);
+    if (used && used->stored)
+        quantised_apply_scales(b, used, 1);
+    return builder_adapt(b, name, used);
+}
+
 bool builder_has_tensor(builder *b, names name)
 {
-    return find(b, name, "", false);
+    return find(b, name, "", false) || find_stored(b, name, "", &(stored_matrix){0});
 }
 
 const weight *builder_convolution(builder *b, names name, uint32_t rows, uint32_t channels,
@@ -388,7 +405,7 @@ const weight *builder_stack(builder *b, names name, stack_layout layout, uint32_
                     rows);
     weight *whole = layout == STACK_TRANSPOSED
                         ? use(b, find(b, name, "", true), all_rows, rows, b->quant)
-                        : use_matrix(b, name, "", all_rows, columns);
+                        : use_matrix(b, name, "", all_rows, columns, b->quant);
     weight *members = whole && !b->files->failed ? allocate(b, count, sizeof *members) : NULL;
     for (uint32_t i = 0; members && i < count; i++) {
         weight member = weight_rows(whole, i * stored_rows, stored_rows, 1);
@@ -396,13 +413,14 @@ const weight *builder_stack(builder *b, names name, stack_layout layout, uint32_
     }
     if (members)
         whole->run_type = members->run_type;
+    quantised_apply_scales(b, members, count);
     return members;
 }
 
 const weight *builder_gain_from_zero(builder *b, names name, uint32_t size)
 {
     weight *used = use(b, find(b, name, ".weight", true), 1, size, BATON_QUANT_NONE);
-    if (used && !b->files->is_gguf)
+    if (used && !b->has_whole_gains)
         used->offset = 1;
     return used;
 }

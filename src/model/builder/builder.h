@@ -17,9 +17,11 @@ typedef struct {
     source *files;
     model *model;
     baton_quant quant;
-    bool mtp;        /* As in model_options. */
-    weight *weights; /* By tensor of the source. One with no `name` has not been used. */
-    bool *ignored;   /* By tensor: known not to need a weight. */
+    bool mtp;             /* As in model_options. */
+    weight *weights;      /* By tensor of the source. One with no `name` has not been used. */
+    bool *ignored;        /* By tensor: known not to need a weight. */
+    bool has_whole_gains; /* It stores none of them less one. */
+    bool has_stored;      /* Some matrix is kept in several tensors. */
     /* A folder's tensor is called PREFIX NAME, or in a layer PREFIX LAYERS.N.NAME. A family may
      * change these at any time; they start as "" and {"model.layers", "blk"}. */
     const char *folder_prefix;
@@ -65,8 +67,11 @@ bool builder_constants(builder *b, names name, float *values, uint32_t count);
 bool builder_adds_nothing(builder *b, names name, const weight *original);
 
 /* By its name with the ending that it has, if any. The last dimension is `columns`, and the others
- * multiply to `rows`. It is never quantised. */
+ * multiply to `rows`. It is never quantised on load. */
 const weight *builder_tensor(builder *b, names name, uint32_t rows, uint32_t columns);
+/* The same for a matrix that may be kept in a weight_storage. */
+const weight *builder_router(builder *b, names name, uint32_t rows, uint32_t columns);
+/* Whether there is either. */
 bool builder_has_tensor(builder *b, names name);
 /* A convolution's kernels, as the matrix for what unfold_op gives. They are never quantised. */
 const weight *builder_convolution(builder *b, names name, uint32_t rows, uint32_t channels,
@@ -78,7 +83,7 @@ const weight *builder_transposed(builder *b, names name, uint32_t rows, uint32_t
 /* A convolution's filters, stored with a row for each channel, as a row for each tap. The name is
  * as for builder_tensor. */
 const weight *builder_filters(builder *b, names name, uint32_t channels, uint32_t taps);
-/* A vector that a folder stores less one, and GGUF as it is. */
+/* A vector that a folder stores less one, and GGUF and MLX's delta nets as it is. */
 const weight *builder_gain_from_zero(builder *b, names name, uint32_t size);
 /* Tensors whose whole names match this shell pattern need not be used. */
 void builder_ignore(builder *b, const char *pattern);

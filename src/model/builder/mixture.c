@@ -145,7 +145,7 @@ mixture_ops mixture_emit_router(const decoder *d, const mixture_style *style, ro
                         .output = route.ids};
         builder_emit(b, (op){.kind = OP_EMBED, .embed = ids});
     }
-    projection scores = {.matrix = builder_tensor(b, style->router, route.count, d->width),
+    projection scores = {.matrix = builder_router(b, style->router, route.count, d->width),
                          .output = route.scores};
     if (source_name(files, bias))
         scores.bias = builder_tensor(b, bias, 1, route.count);
@@ -199,11 +199,40 @@ static stack_layout layout_of(builder *b, const mixture_style *style, const char
     return found && found->shape[0] != columns ? STACK_TRANSPOSED : STACK_PLAIN;
 }
 
+/* MLX stacks each part, in a module that takes the place of the experts', lies in it, or is it. */
+static bool read_mlx_stacks(const decoder *d, const mixture_style *style, experts_op *experts,
+                            uint32_t hidden)
+{
+    static const char *const parts[] = {"gate_proj", "up_proj", "down_proj"};
+    static const char *const modules[] = {"switch_mlp.", ".switch_glu.", "."};
+    expert_stack *stacks[] = {&experts->gate, &experts->up, &experts->down};
+    const char *dot = strrchr(style->experts, '.');
+    for (size_t i = 0; i < COUNT_OF(modules); i++) {
+        size_t kept = i > 0 ? strlen(style->experts) : dot ? (size_t)(dot + 1 - style->experts) : 0;
+        char found[COUNT_OF(parts)][MAX_STEM_BYTES];
+        for (size_t part = 0; part < COUNT_OF(parts); part++)
+            snprintf(found[part], sizeof found[part], "%.*s%s%s.weight", (int)kept, style->experts,
+                     modules[i], parts[part]);
+        if (!builder_has_tensor(d->builder, NAMES(found[0], NULL)))
+            continue;
+        for (size_t part = 0; part < COUNT_OF(parts); part++) {
+            bool is_down = stacks[part] == &experts->down;
+            stacks[part]->matrices =
+                builder_stack(d->builder, NAMES(found[part], NULL), STACK_PLAIN, experts->count,
+                              is_down ? d->width : hidden, is_down ? hidden : d->width);
+        }
+        return true;
+    }
+    return false;
+}
+
 void mixture_read_experts(const decoder *d, const mixture_style *style, experts_op *experts)
 {
     builder *b = d->builder;
     uint32_t count = experts->count;
     uint32_t hidden = mixture_hidden_width(d, style);
+    if (read_mlx_stacks(d, style, experts, hidden))
+        return;
     char gate_up[MAX_STEM_BYTES];
     char down[MAX_STEM_BYTES];
     snprintf(gate_up, sizeof gate_up, "%s.gate_up_proj", style->experts);
@@ -265,7 +294,7 @@ static void emit_shared_gate(const decoder *d, row_norm norm, value_id hidden)
 {
     builder *b = d->builder;
     names name = NAMES("mlp.shared_expert_gate.weight", "ffn_gate_inp_shexp.weight");
-    projection share = {.matrix = builder_tensor(b, name, 1, d->width),
+    projection share = {.matrix = builder_router(b, name, 1, d->width),
                         .output = builder_scratch(b, "share", 1),
                         .activation = {.kind = ACTIVATION_SIGMOID}};
     project_op score = {.input = d->input, .norm = norm, .part_count = 1, .parts = {share}};

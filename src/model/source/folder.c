@@ -9,7 +9,6 @@
 #include "base/numeric.h"
 #include "base/os/pages.h"
 #include "format/safetensors.h"
-#include "format/storage.h"
 #include "model/source/source.h"
 
 /* Without memory, the source fails and the path is one that does not exist. */
@@ -125,19 +124,6 @@ bool folder_source_open(source *files)
         return source_fail(files, BATON_ERROR_MODEL, "has no model_type");
     files->architecture = source_need(files, arena_copy(&files->memory, type, strlen(type)));
     return !files->failed && lift_text_settings(files);
-}
-
-bool folder_source_check(source *files)
-{
-    json_object *scheme = json_member(files->settings, "quantization_config");
-    const char *method = json_member_string(scheme, "quant_method");
-    const weight_storage *storage = method ? storage_next(method, NULL) : NULL;
-    files->quant_method = storage ? storage->method : NULL;
-    bool is_read = !scheme || storage;
-    return is_read || source_fail(files, BATON_ERROR_UNSUPPORTED,
-                                  "has a quantization_config (%s), which baton does not run; get "
-                                  "the unquantised model or a GGUF",
-                                  method ? method : "no quant_method");
 }
 
 /* ---- Text ---- */

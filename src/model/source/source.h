@@ -28,7 +28,8 @@ typedef struct {
     json_object *unread;       /* Those that may bear on the maths, until they are asked for. */
     json_object *generation;   /* Holds the sampling defaults. May be NULL. */
     const char *generation_path;
-    const char *quant_method; /* Of a folder's quantization_config. NULL if it has none. */
+    /* Of a folder's quantization_config, or NULL. For GPTQ it is the format: gptq or gptq_v2. */
+    const char *quant_method;
 
     /* These wait for source_load, so that a model we do not run is refused for that reason. */
     const tensor_set *tensors;

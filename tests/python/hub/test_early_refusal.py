@@ -7,6 +7,7 @@ import pytest
 
 from support.mock_hub import REPO, MockHub
 from support.models import family_models as families
+from support.models import low_bit_models
 from support.models import tiny_models as tiny
 from support.paths import BUILD
 from support.serving import Server
@@ -68,6 +69,13 @@ def test_no_family_is_refused_for_want_of_its_weights(hub, tmp_path):
         hub.files = {NAME: families.converted(name).read_bytes()}
         done = pull(hub, tmp_path / name)
         assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("kind", ["NVFP4", "early"])
+def test_nor_is_a_type_with_scales_or_two_layouts(hub, tmp_path, kind):
+    hub.files = {NAME: low_bit_models.write_pair(tmp_path, kind)[0].read_bytes()}
+    done = pull(hub, tmp_path)
+    assert done.returncode == 0, done.stderr
 
 
 def test_an_override_may_make_it_run(hub, tmp_path):

@@ -250,7 +250,7 @@ def test_split_files_in_a_folder(hub, pull):
     ("config", "message"),
     [
         ({"model_type": "unheard-of"}, 'its architecture is "unheard-of"'),
-        ({"model_type": "llama", "quantization_config": {"quant_method": "awq"}}, "awq"),
+        ({"model_type": "llama", "quantization_config": {"quant_method": "hqq"}}, "hqq"),
     ],
 )
 def test_an_unsupported_model(hub, pull, config, message):

@@ -5,8 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from support.models import adapters, hybrid_models, logits
+from support.models import adapters, converter, hybrid_models, logits, low_bit_models
 from support.models import family_models as families
+from support.models import quantised_models as quantised
 from support.models import tiny_models as tiny
 from support.models.adapters import PREFIX, TOKENS, Adapter, shapes_of
 from support.models.dense_logits import TOLERANCE
@@ -57,6 +58,13 @@ def test_either_format_goes_with_either(tmp_path, name, models):
         assert np.array_equal(compute(model, forms[0]), compute(model, forms[1]))
 
 
+def test_a_rotated_model_takes_an_adapter_of_the_plain_one(tmp_path):
+    adapter = adapters.write_case("qwen35", tmp_path / "plain")[1].write_folder(tmp_path / "a")
+    folder = low_bit_models.write_rotated(tmp_path / "rotated")
+    for model in (folder, converter.convert_tiny(folder, {})):
+        assert error_of("qwen35", model, adapter) < TOLERANCE
+
+
 def test_a_real_model_matches_peft(tmp_path, real_model):
     record = GOLDEN["real"]
     folder = adapters.for_real_model(real_model).write_folder(tmp_path)
@@ -98,6 +106,15 @@ def test_the_parts_of_a_fused_matrix_keep_their_names(tmp_path):
     fused = tiny.write_gguf(tmp_path / "m.gguf", tensors=changes)
     assert error_of("llama", fused, adapter.write_folder(tmp_path / "a")) < TOLERANCE
     assert error_of("llama", fused, adapter.write_gguf(tmp_path / "a.gguf")) < TOLERANCE
+
+
+@pytest.mark.parametrize("kind", ["gptq-4-act-order", "nvfp4-modelopt"])
+def test_a_quantised_folder_takes_an_adapter(tmp_path, kind):
+    model, floats = quantised.write_pair(tmp_path, kind)
+    adapter = Adapter(shapes_of(floats)).write_folder(tmp_path / "a")
+    expected = compute(floats, adapter)
+    bound = typical_divergence(expected, compute(floats)) / 100
+    assert typical_divergence(expected, compute(model, adapter)) < bound
 
 
 def test_several_adapters_add_up(tmp_path):

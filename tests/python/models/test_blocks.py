@@ -29,12 +29,19 @@ def test_every_type_of_the_package_is_known_by_its_name(listed):
 
 
 def test_random_blocks_decode_to_the_same_floats(listed):
-    kinds = [Kind(number) for number, _, use in listed if use != "refuses"]
-    assert len(kinds) >= 23
+    """test_low_bits.py has the types that the package does not decode."""
+    others = {"Q1_0", "Q2_0", "PQ2_0", "PTQ1_0", "F8_E4M3"}
+    kinds = [
+        Kind(number) for number, name, use in listed if use != "refuses" and name not in others
+    ]
+    assert len(kinds) >= 26
     for kind in kinds:
         size = gguf.GGML_QUANT_SIZES[kind][1]
         random = np.random.default_rng(kind.value)
         blocks = random.integers(0, 256, (1, 4096 * size), dtype=np.uint8)
+        if kind == Kind.NVFP4:  # The package reads the NaN with a sign as 480.
+            scales = blocks.reshape(-1, size)[:, :4]
+            scales[scales == 0xFF] = 0x7F
         with np.errstate(all="ignore"):
             expected = gguf.dequantize(blocks, kind).ravel()
         actual = np.frombuffer(convert("decode", kind, blocks), np.float32)

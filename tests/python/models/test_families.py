@@ -54,9 +54,9 @@ def test_any_matrix_may_be_kept_in_several_tensors(tmp_path):
     floats = families.make_weights(name, golden(name)["shapes"])
     parts = dict(floats)
     for key in [key for key in floats if re.search(r"(qkv|gate_up)_proj", key)]:
-        stem, shape = key.removesuffix(".weight"), parts.pop(key).shape
-        parts |= families.as_mxfp4(stem, (1, *shape[::-1]), 0)
-        blocks = families.mxfp4_blocks(parts[f"{stem}_blocks"], parts[f"{stem}_scales"])
+        shape = parts.pop(key).shape
+        parts |= families.as_mxfp4(key, (1, *shape[::-1]), 0)
+        blocks = families.mxfp4_blocks(parts[f"{key}_blocks"], parts[f"{key}_scales"])
         floats[key] = gguf.dequantize(blocks[0], gguf.GGMLQuantizationType.MXFP4)
     assert len(parts) > len(floats)
     config = families.config_of(name)
@@ -64,8 +64,8 @@ def test_any_matrix_may_be_kept_in_several_tensors(tmp_path):
     model = families.write_files(tmp_path / "parts", config, parts)
     np.testing.assert_array_equal(compute(model, name, "reference"), expected)
 
-    del parts["model.layers.1.self_attn.qkv_proj_scales"]
-    with pytest.raises(Refused, match="no tensor model.layers.1.self_attn.qkv_proj_scales"):
+    del parts["model.layers.1.self_attn.qkv_proj.weight_scales"]
+    with pytest.raises(Refused, match="no tensor model.layers.1.self_attn.qkv_proj.weight_scales"):
         compute(families.write_files(tmp_path / "lacking", config, parts), name)
 
 
@@ -204,7 +204,7 @@ def test_company_guesses_stages_and_caches_change_no_bit(tmp_path, name):
         ("mixtral", {"num_experts_per_tok": 5}, DAMAGED, "from 1 to 4"),
         ("mixtral", {"num_local_experts": 3}, DAMAGED, "gate.weight is 4 x 64"),
         ("gpt-oss", {"swiglu_alpha": 2}, UNSUPPORTED, "swiglu_alpha"),
-        ("gpt-oss-mxfp4", {"intermediate_size": 64}, DAMAGED, "bytes of MXFP4"),
+        ("gpt-oss-mxfp4", {"intermediate_size": 64}, DAMAGED, "blocks does not fit"),
         ("phi3-long", {"partial_rotary_factor": 1}, DAMAGED, "not a list of 8 numbers"),
         ("gpt2", {"n_head": 5}, DAMAGED, "5 heads"),
         ("gpt2", {"architectures": ["GPT2ForTokenClassification"]}, UNSUPPORTED, "Classification"),

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 
 from support.models import (
+    converter,
     dense_logits,
     family_logits,
     hybrid_logits,
     hybrid_models,
     logits,
+    low_bit_models,
+    quantised_models,
     tiny_models,
 )
 from support.models import family_models as families
@@ -74,3 +77,26 @@ def test_weights_that_are_quantised_on_load(tmp_path, quant):
     exact = logits.compute(model, tokens)
     ours, theirs = (logits.compute(model, tokens, device, quant) for device in ("cpu", DEVICE))
     assert logits.divergence(ours, theirs) < min(logits.divergence(exact, theirs), 2e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "recipe"),
+    [
+        *((kind, None) for kind in low_bit_models.KINDS),
+        ("NVFP4", "mixtral"),
+        *((kind, None) for kind in ["gptq-3", "mlx-mixed", "int8", "fp8-blocks", "nvfp4-packed"]),
+    ],
+)
+def test_types_that_ggml_has_or_that_are_converted(tmp_path, kind, recipe):
+    if kind in low_bit_models.KINDS:
+        model, floats = low_bit_models.write_pair(tmp_path, kind, recipe)
+    else:
+        model, floats = quantised_models.write_pair(tmp_path, kind)
+    tokens = tiny_models.random_tokens(20)
+    exact, near = logits.compute(floats, tokens), logits.compute(model, tokens, DEVICE, "auto")
+    assert family_logits.typical_divergence(exact, near) < 0.01
+
+
+def test_a_rotated_model(tmp_path):
+    model = converter.convert_tiny(low_bit_models.write_rotated(tmp_path), {})
+    assert hybrid_logits.error_of(model, "qwen35", DEVICE) < TOLERANCE

@@ -57,7 +57,7 @@ def test_paths_that_are_no_model(tmp_path):
         ({"model_type": None}, DAMAGED, "model_type"),
         ({"architectures": ["LlamaForSequenceClassification"]}, UNSUPPORTED, "Classification"),
         ({"hidden_act": "mish"}, UNSUPPORTED, "mish"),
-        ({"quantization_config": {"quant_method": "awq"}}, UNSUPPORTED, "awq"),
+        ({"quantization_config": {"quant_method": "hqq"}}, UNSUPPORTED, "hqq"),
         ({"rope_scaling": {"rope_type": "dynamic"}}, UNSUPPORTED, "dynamic"),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, UNSUPPORTED, "partial_rotary"),
         ({"layer_types": ["linear_attention"] * 2}, UNSUPPORTED, "layer_types"),
@@ -149,7 +149,7 @@ def nested(depth):
         (header([], [record([8], offset=4)]), DAMAGED, "not aligned"),
         (header([], [record([1] * 5)]), DAMAGED, "5 dimensions"),
         (header([], [record([48], kind=8)]), DAMAGED, "Q8_0 cannot hold"),
-        (header([], [record([256], kind=34)]), UNSUPPORTED, "TQ1_0"),
+        (header([], [record([256], kind=31)]), UNSUPPORTED, "Q4_0_4_4"),
         (header([], [record([256], kind=999)]), UNSUPPORTED, "unknown type 999"),
         (header([], [record([1024])]), DAMAGED, "its tensors need 4160 bytes"),
     ],
@@ -167,7 +167,7 @@ def entry(start, end, **changes):
 @pytest.mark.parametrize(
     ("entries", "status", "cause"),
     [
-        ([entry(0, 8, dtype="F8_E4M3")], UNSUPPORTED, "F8_E4M3"),
+        ([entry(0, 8, dtype="F8_E5M2")], UNSUPPORTED, "F8_E5M2"),
         ([entry(0, 8, shape=[-2])], DAMAGED, "no valid"),
         ([entry(0, 0, shape=[2**32, 2**32])], DAMAGED, "impossible size"),
         ([entry(0, 12)], DAMAGED, "do not fit"),

@@ -214,7 +214,6 @@ def test_a_linear_factor_under_both_names_counts_once(tmp_path):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("prism.hadamard.version", 1),
         ("prism.hadamard.weight_names", ["blk.0.attn_q.weight"]),
         ("prism.hadamard.sign_values", [1, -1] * 4000),
         ("llama.attention.max_alibi_bias", 8.0),

@@ -14,6 +14,7 @@
 #include "support/sparse_tower.h"
 
 #define PINNED_VERSION 2
+#define PINNED_LATER_TYPES 0x73542da716e19362
 #define WHOLE_TOWERS OP_KIND_COUNT
 
 static const uint64_t pinned[] = {
@@ -28,7 +29,7 @@ static const uint64_t pinned[] = {
     [OP_CARRY] = 0x082f0982acd4b140,        [OP_PROJECT_HEADS] = 0x6878ea04172601aa,
     [WHOLE_TOWERS] = 0xbb7352d49a46f6ec,    [OP_SCAN] = 0x0e07d6a895180b1d,
     [OP_ATTEND_DEPTH] = 0x815a763d1fa62834, [OP_CLIP] = 0x2e6948d5e5e49bf7,
-    [OP_UNFOLD] = 0x4973d2da19379321,
+    [OP_UNFOLD] = 0x4973d2da19379321,       [OP_BASIS] = 0xca2d5c94996da6b2,
 };
 
 enum {
@@ -98,6 +99,8 @@ static value_id output_of(const op *item)
         return item->project.parts[0].output;
     case OP_GATED:
         return item->gated.output;
+    case OP_BASIS:
+        return item->basis.output;
     case OP_COMBINE:
         return item->combine.output;
     case OP_ATTEND:
@@ -184,6 +187,25 @@ static void kind_hash(scene *self, const tower *shape, op_kind kind)
     }
 }
 
+/* These are apart from OP_PROJECT's, so that a new type changes no earlier hash. */
+static uint64_t later_types_hash(scene *self)
+{
+    static const tensor_type types[] = {TYPE_F8_E4M3,  TYPE_Q1_0,    TYPE_Q2_0,     TYPE_PQ2_0,
+                                        TYPE_PTQ1_0,   TYPE_TQ1_0,   TYPE_TQ2_0,    TYPE_NVFP4,
+                                        TYPE_INT2_128, TYPE_INT3_64, TYPE_INT4_128, TYPE_INT4_32,
+                                        TYPE_INT5_64,  TYPE_INT6_64, TYPE_INT8_64};
+    scene own = {.device = self->device};
+    tower shape = {.value_widths = {512, 37}, .value_count = 2, .group_count = 1};
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        weight *matrix = random_weight(&own.memory, &(random_source){i}, types[i], 37, 512, 1);
+        matrix->scale = i % 2 ? 0.3f : 0;
+        op_hash(&own, shape, 0,
+                &(op){OP_PROJECT, .project = {.part_count = 1, .parts = {{matrix, .output = 1}}}});
+    }
+    arena_free(&own.memory);
+    return own.hashes[OP_PROJECT];
+}
+
 static void weight_types_hash(scene *self)
 {
     static const tensor_type types[] = {
@@ -201,6 +223,16 @@ static void weight_types_hash(scene *self)
                 &(op){OP_PROJECT, .project = {.part_count = 1, .parts = {{matrix, .output = 1}}}});
         op_hash(self, shape, 0,
                 &(op){OP_EMBED, .embed = {matrix, .scale = 1.3f, .accumulate = i % 2}});
+    }
+}
+
+static void bases_hash(scene *self)
+{
+    tower shape = {.value_widths = {96, 96}, .value_count = 2, .group_count = 1};
+    for (uint32_t block = 1; block <= 32; block *= 2) {
+        input_basis basis = *random_basis(&self->memory, &(random_source){block}, 96, block);
+        op_hash(self, shape, 0,
+                &(op){OP_BASIS, .basis = {0, {NORM_RMS, .epsilon = 1e-5f}, basis, 1}});
     }
 }
 
@@ -304,6 +336,7 @@ static bool device_matches(const char *device)
 {
     scene self = {.device = device};
     weight_types_hash(&self);
+    bases_hash(&self);
     activations_hash(&self);
     scan_hash(&self);
     depth_hash(&self);
@@ -319,7 +352,11 @@ static bool device_matches(const char *device)
     kind_hash(&self, convolving_tower(&self.memory, &(random_source){2}, shape), OP_CONVOLVE);
     arena_free(&self.memory);
 
-    bool same = true;
+    uint64_t later_types = later_types_hash(&self);
+    bool same = later_types == PINNED_LATER_TYPES;
+    if (!same)
+        print_message("%s: PINNED_LATER_TYPES 0x%016llx\n", device,
+                      (unsigned long long)later_types);
     for (size_t kind = 0; kind <= WHOLE_TOWERS; kind++) {
         assert_true(self.hashes[kind] != 0); /* Some tower must have each kind. */
         if (self.hashes[kind] == pinned[kind])

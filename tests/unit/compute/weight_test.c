@@ -1,5 +1,5 @@
 /* Views of a matrix that is kept in several tensors, for each storage. What its blocks mean is
- * checked against transformers, in test_families.py. */
+ * checked against the programs that write them, in test_quantised.py. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -13,32 +13,94 @@ enum {
     COLUMNS = 3 * BLOCK_MAX_VALUES
 };
 
+#define MOST_PARTS 4
+
 typedef struct {
-    tensor parts[STORAGE_MAX_PARTS];
-    size_t sizes[STORAGE_MAX_PARTS];
+    const char *name;
+    tensor_type type;
+    uint64_t rows;
+    uint64_t columns;
+} part_shape;
+
+/* One of each layout and packing, with the parts of the matrix m.weight. */
+static const struct {
+    const char *method;
+    tensor_type type;
+    part_shape parts[MOST_PARTS];
+} kinds[] = {
+    {NULL,
+     TYPE_MXFP4,
+     {{"m.weight_blocks", TYPE_U8, ROWS, COLUMNS / 2},
+      {"m.weight_scales", TYPE_U8, ROWS, COLUMNS / 32}}},
+    {NULL,
+     TYPE_NVFP4,
+     {{"m.weight", TYPE_U32, ROWS, COLUMNS / 8}, {"m.scales", TYPE_U8, ROWS, COLUMNS / 16}}},
+    {NULL,
+     TYPE_F32,
+     {{"m.weight", TYPE_F8_E4M3, ROWS, COLUMNS},
+      {"m.weight_scale_inv", TYPE_F16, ROWS / 128, COLUMNS / 128}}},
+    {NULL,
+     TYPE_INT3_64,
+     {{"m.weight", TYPE_U32, ROWS, COLUMNS * 3 / 32},
+      {"m.scales", TYPE_F16, ROWS, COLUMNS / 64},
+      {"m.biases", TYPE_F16, ROWS, COLUMNS / 64}}},
+    {NULL,
+     TYPE_INT8_128,
+     {{"m.weight", TYPE_I8, ROWS, COLUMNS}, {"m.weight_scale", TYPE_F16, ROWS, 1}}},
+    {NULL,
+     TYPE_INT4_32,
+     {{"m.weight_packed", TYPE_I32, ROWS, COLUMNS / 8},
+      {"m.weight_scale", TYPE_F16, ROWS, COLUMNS / 32},
+      {"m.weight_zero_point", TYPE_I32, ROWS / 8, COLUMNS / 32}}},
+    {"gptq",
+     TYPE_INT2_128,
+     {{"m.qweight", TYPE_I32, COLUMNS / 16, ROWS},
+      {"m.scales", TYPE_F16, COLUMNS / 128, ROWS},
+      {"m.qzeros", TYPE_I32, COLUMNS / 128, ROWS / 16}}},
+    {"awq",
+     TYPE_INT4_64,
+     {{"m.qweight", TYPE_I32, COLUMNS, ROWS / 8},
+      {"m.scales", TYPE_F16, COLUMNS / 64, ROWS},
+      {"m.qzeros", TYPE_I32, COLUMNS / 64, ROWS / 8}}},
+};
+
+typedef struct {
+    tensor_set tensors;
+    tensor *parts;
+    size_t sizes[MOST_PARTS];
+    const char *method;
     stored_matrix stored;
     weight whole;
 } sample;
 
-static void sample_open(sample *self, const weight_storage *storage)
+static bool sample_measure(sample *self, baton_error *error)
+{
+    require(stored_matrix_find(&self->stored, &self->tensors, self->method, "m.weight"));
+    return stored_matrix_measure(&self->stored, ROWS, COLUMNS, error);
+}
+
+/* Its bytes are never zero, and make finite floats. */
+static void sample_open(sample *self, const part_shape *shapes)
 {
     random_source random = {1};
-    self->stored = (stored_matrix){.storage = storage, .rows = ROWS, .columns = COLUMNS};
-    for (uint32_t i = 0; i < storage->part_count; i++) {
-        const storage_part *part = &storage->parts[i];
-        size_t rows = divide_up(ROWS, part->tile_rows);
-        size_t columns = divide_up(COLUMNS, part->tile_columns);
-        self->sizes[i] = type_bytes(part->type, rows * columns);
+    for (const part_shape *part = shapes; part < shapes + MOST_PARTS && part->name; part++) {
+        tensor added = {part->name, part->type, 2, .shape = {part->columns, part->rows, 1, 1}};
+        require(tensor_set_add(&self->tensors, &added, NULL));
+    }
+    require(tensor_set_seal(&self->tensors, NULL));
+    self->parts = self->tensors.items;
+    for (size_t i = 0; i < self->tensors.count; i++) {
+        self->sizes[i] = type_bytes(self->parts[i].type, tensor_values(&self->parts[i]));
         uint8_t *bytes = pages_reserve(self->sizes[i]);
         require(bytes);
         for (size_t at = 0; at < self->sizes[i]; at++)
-            bytes[at] = (uint8_t)(1 + random_below(&random, 255));
-        self->parts[i] = (tensor){part->suffix, part->type, 2, {columns, rows, 1, 1}, bytes};
-        self->stored.parts[i] = &self->parts[i];
+            bytes[at] = (uint8_t)(1 + random_below(&random, 100));
+        self->parts[i].data = bytes;
     }
+    require(sample_measure(self, NULL));
     self->whole = (weight){.name = "whole",
-                           .type = storage->type,
-                           .run_type = storage->type,
+                           .type = self->stored.type,
+                           .run_type = self->stored.type,
                            .rows = ROWS,
                            .columns = COLUMNS,
                            .stored = &self->stored,
@@ -47,13 +109,14 @@ static void sample_open(sample *self, const weight_storage *storage)
 
 static void check_each_storage(void (*check)(sample *self, uint32_t part_count))
 {
-    assert_non_null(storage_next(NULL, NULL));
-    for (const weight_storage *storage = NULL; (storage = storage_next(NULL, storage));) {
-        sample self = {0};
-        sample_open(&self, storage);
-        check(&self, storage->part_count);
-        for (uint32_t i = 0; i < storage->part_count; i++)
+    for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
+        sample self = {.method = kinds[kind].method};
+        sample_open(&self, kinds[kind].parts);
+        assert_int_equal(self.whole.type, kinds[kind].type);
+        check(&self, (uint32_t)self.tensors.count);
+        for (size_t i = 0; i < self.tensors.count; i++)
             pages_free((void *)self.parts[i].data, self.sizes[i]);
+        tensor_set_close(&self.tensors);
     }
 }
 
@@ -84,19 +147,24 @@ static void views_of_views_read_their_own_values(void **state)
     check_each_storage(check_views);
 }
 
+/* Codes of another type are no storage's. */
 static void check_refusals(sample *self, uint32_t part_count)
 {
     baton_error error;
-    assert_true(stored_matrix_check(&self->stored, &error));
     for (tensor *part = self->parts; part < self->parts + part_count; part++) {
         tensor good = *part;
         part->shape[0]--;
-        assert_false(stored_matrix_check(&self->stored, &error));
+        assert_false(sample_measure(self, &error));
         assert_contains(error.message, part->name);
         *part = good;
         part->type = TYPE_BOOL;
-        assert_false(stored_matrix_check(&self->stored, &error));
-        assert_contains(error.message, part->name);
+        if (part == self->stored.parts[STORED_CODES]) {
+            assert_false(
+                stored_matrix_find(&self->stored, &self->tensors, self->method, "m.weight"));
+        } else {
+            assert_false(sample_measure(self, &error));
+            assert_contains(error.message, part->name);
+        }
         *part = good;
     }
 }

@@ -102,6 +102,8 @@ void product_multiply(const workspace *space, const matrix_product *product,
     panel_group panels = find_panels(space, product, part.member, group, worker);
     product->kernel->multiply(&panels, product->columns,
                               prepared + part.first * product->token_bytes, part.tokens, sums);
+    scale_floats(sums, product->matrix->source[part.member].scale,
+                 group.count * part.tokens * width);
     for (size_t i = 0; product->bias && i < group.count; i++) {
         const float *bias = product->bias + (size_t)part.member * product->rows +
                             (group.first + i * group.step) * width;

@@ -5,148 +5,11 @@
  * block. That is why tiles of any size give the same bits. */
 #pragma once
 
+#include "backend/cpu/kernels/block_inputs.h"
 #include "backend/cpu/kernels/float_product.h"
 
 #define BLOCK_TILE_TOKENS 4
 #define WORD_BYTES ((size_t)PANEL_ROWS * 4)
-
-/* ---- How a coding's sums are kept in range ---- */
-
-/* Levels that need a whole byte would overflow narrow sums, so each pair of products is widened at
- * once. Even a pair would overflow, if its two activations were large and had one sign. Then the
- * second is negated and its code flipped, since (255 - code) * -value = code * value - 255 * value,
- * and the seed makes up the rest. A quad is flipped in one of four ways. */
-INLINE bool is_widened(block_coding coding)
-{
-    return DOT_IS_NARROW && coding.offset == 128;
-}
-
-#define QUAD_FLIPS 4
-typedef vint run_codes[RUN_QUADS][SIDES];
-/* A chunk counts flips in these, so that they are offsets. */
-#define FLIP_UNIT ((int)sizeof(run_codes))
-
-/* Where the dot product takes signed codes, such levels go as they are. */
-INLINE bool codes_are_signed(block_coding coding)
-{
-    return DOT_TAKES_SIGNED_CODES && coding.offset == 128;
-}
-
-/* The offset that is still in the codes when they are multiplied, and that seeds cancel. */
-INLINE int seeded_offset(block_coding coding)
-{
-    return codes_are_signed(coding) ? 0 : coding.offset;
-}
-
-/* The quads in one sum. A narrow sum holds sixteen products of up to 16 * 127, or eight of up to
- * 32 * 127. */
-INLINE int piece_quads(block_coding coding)
-{
-    bool large = DOT_IS_NARROW && coding.code_bits == 5 && coding.offset == 0;
-    return large ? 4 : coding.group_values / 4;
-}
-
-/* ---- Preparing activations ---- */
-
-INLINE size_t chunk_bytes(block_coding coding)
-{
-    return is_widened(coding) ? sizeof(quantised_chunk) : offsetof(quantised_chunk, flips);
-}
-
-INLINE const quantised_chunk *chunk_at(block_coding coding, const quantised_chunk *chunks,
-                                       size_t index)
-{
-    return (const void *)((const uint8_t *)chunks + index * chunk_bytes(coding));
-}
-
-/* Returns the scale. A NaN or an infinity reaches it, and so every output. */
-INLINE float quantise(const float *restrict values, int count, int8_t *restrict codes)
-{
-    int32_t largest_bits = 0;
-    ROLLED
-    for (int i = 0; i < count; i++) {
-        int32_t magnitude = (int32_t)(float_to_bits(values[i]) & 0x7FFFFFFF);
-        largest_bits = MAX(largest_bits, magnitude);
-    }
-    float largest = float_from_bits((uint32_t)largest_bits);
-    float inverse = largest > 1e-30f ? 127 / largest : 0;
-    ROLLED
-    for (int i = 0; i < count; i++)
-        codes[i] = (int8_t)float_to_bits(values[i] * inverse + EXP_ROUNDER);
-    return largest / 127;
-}
-
-/* In every lane, `code` times the sum of a group's values. */
-INLINE vint sum_group(block_coding coding, const int8_t *values, int code)
-{
-    vint sums[SIDES] = {0};
-    UNROLLED
-    for (int at = 0; at < coding.group_values; at += 4)
-        dot_add(sums, (vint[]){vint_of_bytes(code), vint_of_bytes(code)}, vint_splat(values + at));
-    return sums[0];
-}
-
-/* Also finds the seeds. No such coding has minimums. */
-INLINE void flip_values(block_coding coding, uint32_t count, quantised_chunk *chunk)
-{
-    int32_t seeds[CHUNK_VALUES / 4];
-    for (size_t at = 0; at < count; at += sizeof(vint)) {
-        vushort pairs = (vushort)vint_load(chunk->values + at);
-        vshort first = (vshort)(pairs << 8) >> 8;
-        vshort second = (vshort)pairs >> 8;
-        vshort flips = (first + second > 128) | (first + second < -128);
-        vshort flipped = (first & 0xFF) | (vshort)((vushort)((second ^ flips) - flips) << 8);
-        memcpy(chunk->values + at, &flipped, sizeof flipped);
-        vint sums = pair_dot_add((vint){0}, (vint)(first + second), (vint)((vshort){0} - 128));
-        sums = pair_dot_add(sums, (vint)second, (vint)(flips & 255));
-        memcpy(seeds + at / 4, &sums, sizeof sums);
-        vint kinds = ((vint)flips & FLIP_UNIT) | (vint_shift((vint)flips, 16) & 2 * FLIP_UNIT);
-        vlane_shorts narrow = __builtin_convertvector(kinds, vlane_shorts);
-        memcpy(chunk->flips + at / 4, &narrow, sizeof narrow);
-    }
-    size_t quads = (size_t)coding.group_values / 4;
-    for (size_t group = 0; group < count / 4 / quads; group++) {
-        chunk->seeds[group] = 0;
-        for (size_t quad = 0; quad < quads; quad++)
-            chunk->seeds[group] += seeds[group * quads + quad];
-    }
-}
-
-/* What the codes are xored with. */
-INLINE vint flip_mask(size_t flip)
-{
-    static const uint32_t masks[QUAD_FLIPS][FLIP_UNIT / 4] = {
-        {0}, {0xFF00}, {0xFF000000}, {0xFF00FF00}};
-    return vint_splat((const char *)masks + flip);
-}
-
-INLINE void prepare_blocks(block_coding coding, const float *values, uint32_t count,
-                           quantised_chunk *chunk)
-{
-    for (int at = 0; at < (int)count; at += coding.values)
-        chunk->scales[at / RUN_VALUES] =
-            quantise(values + at, coding.values, chunk->values + at) * block_unit(coding);
-    if (is_widened(coding)) {
-        flip_values(coding, count, chunk);
-        return;
-    }
-    int8_t negated[CHUNK_VALUES];
-    for (uint32_t i = 0; seeded_offset(coding) && i < count; i++)
-        negated[i] = (int8_t)-chunk->values[i];
-    for (int group = 0; group < (int)count / coding.group_values; group++) {
-        int at = group * coding.group_values;
-        if (seeded_offset(coding))
-            chunk->seeds[group] = sum_group(coding, negated + at, seeded_offset(coding))[0];
-        if (!coding.has_minimum)
-            continue;
-        int32_t sum = dot_scale(sum_group(coding, chunk->values + at, 1),
-                                dot_factors(vint_of_bytes(1), 0, false))[0];
-        if (coding.group_bits)
-            chunk->group_sums[(group & ~3) | (group & 1) << 1 | (group & 2) >> 1] = (int16_t)sum;
-        else
-            chunk->run_sums[group] = (float)sum;
-    }
-}
 
 /* ---- Reading a panel; the layout is in panel.h ---- */
 
@@ -163,6 +26,8 @@ INLINE vint load_field(const uint8_t *words, int word, int shift, int mask)
 INLINE vint load_quad(const uint8_t *words, int bits, int quad, int side)
 {
     words += (size_t)side * sizeof(vint);
+    if (bits == 1)
+        return load_field(words, 0, quad - 1, 2);
     if (bits == 6 && quad % 4 < 3)
         return load_field(words, quad / 4 * 3 + quad % 4, 0, 0x3F);
     if (bits == 6)
@@ -175,17 +40,25 @@ INLINE vint load_quad(const uint8_t *words, int bits, int quad, int side)
                             : low | load_field(words, low_bits, quad - low_bits, 1 << low_bits);
 }
 
-/* The first block of a chunk is at `panel`. */
-INLINE const uint8_t *run_block(block_coding coding, const uint8_t *panel, size_t run)
+INLINE size_t block_runs(block_coding coding)
 {
-    return panel + (coding.group_bits ? 0 : run * panel_block_bytes(coding) * PANEL_ROWS);
+    return (size_t)coding.values / RUN_VALUES;
 }
 
-INLINE const uint8_t *run_words(block_coding coding, const uint8_t *panel, size_t run)
+INLINE const uint8_t *next_block(block_coding coding, const uint8_t *block)
 {
-    size_t earlier_words = coding.group_bits ? run * (size_t)coding.code_bits : 0;
-    return run_block(coding, panel, run) + panel_codes_offset(coding) * PANEL_ROWS +
-           earlier_words * WORD_BYTES;
+    return block + panel_block_bytes(coding) * PANEL_ROWS;
+}
+
+/* Those of the block's first run. */
+INLINE const uint8_t *block_words(block_coding coding, const uint8_t *block)
+{
+    return block + panel_codes_offset(coding) * PANEL_ROWS;
+}
+
+INLINE const uint8_t *run_words(block_coding coding, const uint8_t *block, size_t run_in_block)
+{
+    return block_words(coding, block) + run_in_block * (size_t)coding.code_bits * WORD_BYTES;
 }
 
 INLINE vint load_codes(block_coding coding, const uint8_t *words, int quad, int side)
@@ -199,8 +72,21 @@ INLINE vint load_codes(block_coding coding, const uint8_t *words, int quad, int 
 /* `number` is 0 for the scales and 1 for the minimums. */
 INLINE vfloat load_block_numbers(block_coding coding, const uint8_t *block, int number, int side)
 {
+    if (number == 1 && coding.minimum_is_f32)
+        return (vfloat)vint_load(block + PANEL_ROWS * 2 + (size_t)side * sizeof(vint));
     const uint8_t *from = block + (size_t)(number * SIDES + side) * LANES * 2;
     return coding.scale_is_bf16 ? vfloat_load_bf16(from) : vfloat_load_f16(from);
+}
+
+/* The same 16 bits of each row, as they are, in the upper half of its lane. */
+INLINE vint load_block_bits(const uint8_t *block, int number, int side)
+{
+    return (vint)vfloat_load_bf16(block + (size_t)(number * SIDES + side) * LANES * 2);
+}
+
+INLINE vfloat load_group_scales(const uint8_t *block, int group, int side)
+{
+    return e4m3_widen(vint_shift(load_block_bits(block, 0, side), 8 * group - 4) & INT32_MAX);
 }
 
 /* What is unpacked from a chunk once, for all its tokens. */
@@ -245,27 +131,69 @@ INLINE size_t group_of(block_coding coding, size_t run, int quad)
            (size_t)(quad * 4 / coding.group_values);
 }
 
+/* It shifts, since a block's size need not be a constant. */
 INLINE size_t panel_chunk_bytes(block_coding coding)
 {
-    return CHUNK_VALUES / (size_t)coding.values * panel_block_bytes(coding) * PANEL_ROWS;
+    return CHUNK_VALUES * PANEL_ROWS * panel_block_bytes(coding) >>
+           __builtin_ctz((unsigned)coding.values);
 }
 
-INLINE void unpack_codes(block_coding coding, const uint8_t *panel, size_t runs,
+INLINE void unpack_run(block_coding coding, const uint8_t *words, run_codes *to)
+{
+    UNROLLED
+    for (int i = 0; i < RUN_QUADS * SIDES; i++) {
+        vint codes = load_codes(coding, words, i / SIDES, i % SIDES);
+        to[0][i / SIDES][i % SIDES] = codes;
+        UNROLLED
+        for (size_t flip = 1; flip < QUAD_FLIPS; flip++) {
+            if (is_widened(coding))
+                to[flip][i / SIDES][i % SIDES] = codes ^ flip_mask(flip * FLIP_UNIT);
+        }
+    }
+}
+
+/* A fraction's first digit tells which third it lies in, and tripling it brings up the next. */
+INLINE void unpack_ternary(block_coding coding, const uint8_t *block, run_codes *runs)
+{
+    typedef int8_t vchar __attribute__((vector_size(sizeof(vint))));
+    typedef uint8_t vuchar __attribute__((vector_size(sizeof(vint))));
+    vint(*quads)[SIDES] = (void *)runs;
+    const uint8_t *words = block_words(coding, block);
+    ROLLED
+    for (int word = 0; word < TERNARY_WORDS; word++, quads += TERNARY_DIGITS) {
+        UNROLLED
+        for (int side = 0; side < SIDES; side++, words += sizeof(vint)) {
+            vuchar fractions = (vuchar)vint_load(words);
+            UNROLLED
+            for (int digit = 0; digit < TERNARY_DIGITS; digit++) {
+                quads[digit][side] = (vint)(-((vchar)fractions > -43) - ((vchar)fractions > 42));
+                fractions += fractions + fractions;
+            }
+        }
+    }
+    UNROLLED
+    for (int side = 0; side < SIDES; side++) {
+        vint nibbles = load_block_bits(block, 1, side);
+        nibbles = vint_shift(nibbles, 16) | vint_shift(nibbles, 4);
+        quads[0][side] = nibbles & vint_of_bytes(3);
+        quads[1][side] = vint_shift(nibbles, 2) & vint_of_bytes(3);
+    }
+}
+
+INLINE void unpack_codes(block_coding coding, const uint8_t *block, size_t runs,
                          unpacked_chunk *unpacked)
 {
     ROLLED
-    for (size_t run = 0; run < runs; run++) {
-        UNROLLED
-        for (int i = 0; i < RUN_QUADS * SIDES; i++) {
-            vint codes = load_codes(coding, run_words(coding, panel, run), i / SIDES, i % SIDES);
-            unpacked->codes[run_place(coding, run)][i / SIDES][i % SIDES] = codes;
-            UNROLLED
-            for (size_t flip = 1; flip < QUAD_FLIPS; flip++) {
-                if (is_widened(coding))
-                    unpacked->codes[run_place(coding, run) + flip][i / SIDES][i % SIDES] =
-                        codes ^ flip_mask(flip * FLIP_UNIT);
-            }
+    for (size_t first = 0; first < runs; first += block_runs(coding)) {
+        if (coding.is_ternary) {
+            unpack_ternary(coding, block, unpacked->codes + first);
+        } else {
+            ROLLED
+            for (size_t run = 0; run < block_runs(coding); run++)
+                unpack_run(coding, run_words(coding, block, run),
+                           unpacked->codes + run_place(coding, first + run));
         }
+        block = next_block(coding, block);
     }
 }
 
@@ -283,7 +211,6 @@ typedef struct {
 INLINE void fetch_piece(block_coding coding, fetcher *ahead)
 {
     size_t bytes = panel_chunk_bytes(coding) / CHUNK_RUNS;
-    UNROLLED
     for (size_t line = 0; line < bytes; line += LINE_BYTES)
         __builtin_prefetch(ahead->at + line, 0, 2);
     size_t wraps = -(size_t)(ahead->at == ahead->last);
@@ -295,7 +222,8 @@ typedef struct {
     block_coding coding; /* These three are constants wherever a tile is built. */
     int tokens;
     bool codes_unpacked;
-    const uint8_t *panel;
+    const uint8_t *block;
+    const uint8_t *words; /* Of the run. */
     const unpacked_chunk *unpacked;
     const quantised_chunk *inputs;
     float *sums;
@@ -319,10 +247,8 @@ INLINE void add_quad(block_tile tile, size_t run, int quad, const char *const un
     vint codes[SIDES];
     UNROLLED
     for (int side = 0; side < SIDES; side++)
-        codes[side] =
-            tile.codes_unpacked
-                ? vint_load(unpacked[side] + quad * sizeof codes)
-                : load_codes(tile.coding, run_words(tile.coding, tile.panel, run), quad, side);
+        codes[side] = tile.codes_unpacked ? vint_load(unpacked[side] + quad * sizeof codes)
+                                          : load_codes(tile.coding, tile.words, quad, side);
     UNROLLED
     for (int token = 0; token < tile.tokens; token++) {
         const quantised_chunk *input = chunk_at(tile.coding, tile.inputs, token);
@@ -362,7 +288,7 @@ INLINE vint scale_sum(block_tile tile, size_t group, int side, vint sum)
  * fetches those of the tile after next instead. */
 INLINE void prefetch_run(block_tile tile, size_t run)
 {
-    if (!tile.codes_unpacked) {
+    if (!tile.codes_unpacked || tile.tokens < BLOCK_TILE_TOKENS) {
         fetch_piece(tile.coding, tile.ahead);
         return;
     }
@@ -373,10 +299,9 @@ INLINE void prefetch_run(block_tile tile, size_t run)
         __builtin_prefetch(later + run * share + line);
 }
 
-/* Adds a run to the block's integer totals, a piece at a time. */
-INLINE void add_run(block_tile tile, size_t run, tile_integers totals)
+/* Adds the quads from `first` up to `end` to the block's integer totals, a piece at a time. */
+INLINE void add_run(block_tile tile, size_t run, int first, int end, tile_integers totals)
 {
-    prefetch_run(tile, run);
     /* Were the two known to be neighbours, each flipped address would take another instruction. */
     const char *unpacked[SIDES];
     UNROLLED
@@ -385,16 +310,22 @@ INLINE void add_run(block_tile tile, size_t run, tile_integers totals)
         if (tile.codes_unpacked && is_widened(tile.coding))
             OPAQUE(unpacked[side]);
     }
+    if (sums_whole_blocks(tile.coding)) {
+        UNROLLED
+        for (int quad = first; quad < end; quad++)
+            add_quad(tile, run, quad, unpacked, totals);
+        return;
+    }
     int quads = piece_quads(tile.coding);
     UNROLLED
-    for (int first = 0; first < RUN_QUADS; first += quads) {
-        size_t group = group_of(tile.coding, run, first);
+    for (int piece = first; piece < end; piece += quads) {
+        size_t group = group_of(tile.coding, run, piece);
         tile_integers sums;
         UNROLLED
         for (int i = 0; i < tile.tokens * SIDES; i++)
             sums[i / SIDES][i % SIDES] = first_sum(tile, group, i / SIDES);
         UNROLLED
-        for (int quad = first; quad < first + quads; quad++)
+        for (int quad = piece; quad < piece + quads; quad++)
             add_quad(tile, run, quad, unpacked, sums);
         UNROLLED
         for (int i = 0; i < tile.tokens * SIDES; i++)
@@ -414,18 +345,20 @@ INLINE vfloat minimum_weight(block_tile tile, const quantised_chunk *input, int 
     return vfloat_of(sum);
 }
 
-/* Adds the totals of the block that starts at `run` to the float sums. */
-INLINE void finish_block(block_tile tile, size_t run, tile_integers totals)
+/* Adds the totals of the block that starts at `run` to the float sums; or where its groups have
+ * floats for scales, those of one group. */
+INLINE void finish_block(block_tile tile, size_t run, int group, tile_integers totals)
 {
-    const uint8_t *block = run_block(tile.coding, tile.panel, run);
     OPAQUE(tile.sums); /* Or each is also stored to a copy, for want of a register. */
     vfloat scales[SIDES];
     vfloat minimums[SIDES];
     UNROLLED
     for (int side = 0; side < SIDES; side++) {
-        scales[side] = load_block_numbers(tile.coding, block, 0, side);
+        scales[side] = tile.coding.scales_are_e4m3
+                           ? load_group_scales(tile.block, group, side)
+                           : load_block_numbers(tile.coding, tile.block, 0, side);
         if (tile.coding.has_minimum)
-            minimums[side] = load_block_numbers(tile.coding, block, 1, side);
+            minimums[side] = load_block_numbers(tile.coding, tile.block, 1, side);
     }
     UNROLLED
     for (int token = 0; token < tile.tokens; token++) {
@@ -448,59 +381,98 @@ INLINE void finish_block(block_tile tile, size_t run, tile_integers totals)
     }
 }
 
+INLINE void add_block(block_tile tile, size_t first)
+{
+    int groups = tile.coding.scales_are_e4m3 ? 2 : 1;
+    int quads = RUN_QUADS / groups;
+    bool is_one_sum = sums_whole_blocks(tile.coding);
+    UNROLLED
+    for (int group = 0; group < groups; group++) {
+        tile_integers totals;
+        UNROLLED
+        for (int i = 0; i < tile.tokens * SIDES; i++)
+            totals[i / SIDES][i % SIDES] =
+                is_one_sum ? first_sum(tile, first, i / SIDES) : (vint){0};
+        ROLLED
+        for (size_t run = 0; run < block_runs(tile.coding); run++) {
+            if (group == 0)
+                prefetch_run(tile, first + run);
+            tile.words = run_words(tile.coding, tile.block, run);
+            add_run(tile, first + run, group * quads, (group + 1) * quads, totals);
+        }
+        UNROLLED
+        for (int i = 0; i < tile.tokens * SIDES; i++) {
+            if (is_one_sum)
+                totals[i / SIDES][i % SIDES] = scale_sum(tile, 0, 0, totals[i / SIDES][i % SIDES]);
+        }
+        finish_block(tile, first, group, totals);
+    }
+}
+
 INLINE void run_tile(block_tile tile, int tokens, bool codes_unpacked, size_t runs)
 {
     tile.tokens = tokens;
     tile.codes_unpacked = codes_unpacked;
-    size_t block_runs = (size_t)tile.coding.values / RUN_VALUES;
     size_t end = tile.coding.group_bits ? CHUNK_RUNS : runs;
     ROLLED
-    for (size_t first = 0; first < end; first += block_runs) {
-        tile_integers totals = {0};
-        ROLLED
-        for (size_t run = 0; run < block_runs; run++)
-            add_run(tile, first + run, totals);
-        finish_block(tile, first, totals);
+    for (size_t first = 0; first < end; first += block_runs(tile.coding)) {
+        add_block(tile, first);
+        tile.block = next_block(tile.coding, tile.block);
     }
+}
+
+/* Such a coding is built with two tiles of the five, which takes a third of the time to compile:
+ * four tokens on unpacked codes, and a single token. */
+INLINE bool has_two_tiles(block_coding coding)
+{
+    return coding.minimum_is_f32 || coding.scales_are_e4m3 || coding.is_ternary;
 }
 
 /* A few tokens' product is bound by memory, so their codes go straight from the panel into
  * registers. From this many on, they share one unpacking. */
 INLINE uint32_t tokens_to_unpack(block_coding coding)
 {
+    if (has_two_tiles(coding))
+        return coding.is_ternary ? 0 : BLOCK_TILE_TOKENS;
     return (is_widened(coding) ? 8 : 4) * BLOCK_TILE_TOKENS;
 }
 
-INLINE void tile_advance(block_tile *tile)
+INLINE void tile_advance(block_tile *tile, size_t tokens)
 {
-    tile->inputs = chunk_at(tile->coding, tile->inputs, BLOCK_TILE_TOKENS);
-    tile->sums += BLOCK_TILE_TOKENS * PANEL_ROWS;
+    tile->inputs = chunk_at(tile->coding, tile->inputs, tokens);
+    tile->sums += tokens * PANEL_ROWS;
 }
 
 INLINE void multiply_chunk(block_tile tile, uint32_t tokens, size_t runs)
 {
     unpacked_chunk unpacked;
     tile.unpacked = &unpacked;
-    unpack_groups(tile.coding, tile.panel, &unpacked);
+    unpack_groups(tile.coding, tile.block, &unpacked);
     uint32_t tiles = tokens / BLOCK_TILE_TOKENS;
     if (tokens >= tokens_to_unpack(tile.coding)) {
-        unpack_codes(tile.coding, tile.panel, runs, &unpacked);
-        for (uint32_t i = 0, credit = 0; i < tiles; i++, tile_advance(&tile)) {
+        unpack_codes(tile.coding, tile.block, runs, &unpacked);
+        for (uint32_t i = 0, credit = 0; i < tiles; i++, tile_advance(&tile, BLOCK_TILE_TOKENS)) {
             /* The tiles share the fetching. */
             for (credit += (uint32_t)runs; credit >= tiles; credit -= tiles)
                 fetch_piece(tile.coding, tile.ahead);
             run_tile(tile, BLOCK_TILE_TOKENS, true, runs);
         }
-    } else {
-        for (uint32_t i = 0; i < tiles; i++, tile_advance(&tile))
+    } else if (!has_two_tiles(tile.coding)) {
+        for (uint32_t i = 0; i < tiles; i++, tile_advance(&tile, BLOCK_TILE_TOKENS))
             run_tile(tile, BLOCK_TILE_TOKENS, false, runs);
     }
-    if (tokens % BLOCK_TILE_TOKENS == 3)
+    uint32_t left = tokens % BLOCK_TILE_TOKENS;
+    if (has_two_tiles(tile.coding)) {
+        ROLLED
+        for (; left > 0; left--, tile_advance(&tile, 1))
+            run_tile(tile, 1, tile.coding.is_ternary, runs);
+    } else if (left == 3) {
         run_tile(tile, 3, false, runs);
-    else if (tokens % BLOCK_TILE_TOKENS == 2)
+    } else if (left == 2) {
         run_tile(tile, 2, false, runs);
-    else if (tokens % BLOCK_TILE_TOKENS == 1)
+    } else if (left == 1) {
         run_tile(tile, 1, false, runs);
+    }
 }
 
 INLINE void multiply_blocks(block_coding coding, const panel_group *panels, uint32_t columns,
@@ -515,7 +487,7 @@ INLINE void multiply_blocks(block_coding coding, const panel_group *panels, uint
             column + CHUNK_VALUES < columns ? first + panel_chunk_bytes(coding) : panels->next;
         fetcher ahead = {later, later + span, panels->stride, span};
         for (size_t i = 0; i < panels->count; i++)
-            multiply_chunk((block_tile){coding, .panel = first + i * panels->stride,
+            multiply_chunk((block_tile){coding, .block = first + i * panels->stride,
                                         .inputs = chunks, .sums = sums + i * tokens * PANEL_ROWS,
                                         .ahead = &ahead},
                            tokens, runs);

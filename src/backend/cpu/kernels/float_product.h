@@ -15,7 +15,13 @@ INLINE bool has_scales(tensor_type type)
 
 INLINE size_t element_bytes(tensor_type type)
 {
-    return type == TYPE_F32 ? 4 : has_scales(type) ? 1 : 2;
+    return type == TYPE_F32 ? 4 : has_scales(type) || type == TYPE_F8_E4M3 ? 1 : 2;
+}
+
+/* With its fields in a float's places, an E4M3 is 2^120 too small. Its NaN reads as 480. */
+INLINE vfloat e4m3_widen(vint placed)
+{
+    return (vfloat)((vbits)placed & 0x87F00000) * 0x1p120f;
 }
 
 INLINE vfloat load_elements(tensor_type type, const uint8_t *from, bool high_half)
@@ -25,6 +31,8 @@ INLINE vfloat load_elements(tensor_type type, const uint8_t *from, bool high_hal
         return vfloat_load_f16(from);
     case TYPE_BF16:
         return vfloat_load_bf16(from);
+    case TYPE_F8_E4M3:
+        return e4m3_widen(vint_shift(vint_load_i8(from), -20));
     case TYPE_Q8_0:
         return vfloat_of(vint_load_i8(from));
     case TYPE_Q4_0:

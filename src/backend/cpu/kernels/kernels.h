@@ -15,7 +15,7 @@ typedef struct {
     float scales[CHUNK_RUNS];
     union {                                   /* What the minimums are multiplied by. */
         int16_t group_sums[BLOCK_MAX_GROUPS]; /* Blocks of 256: in the order 0 2 1 3, 4 6 5 7... */
-        float run_sums[CHUNK_RUNS];           /* Blocks of 32. */
+        float run_sums[CHUNK_RUNS];           /* Others: at each block's first run. */
     };
     int32_t seeds[BLOCK_MAX_GROUPS]; /* A group's sum starts here, to cancel the codes' offset. */
     int8_t values[CHUNK_VALUES];

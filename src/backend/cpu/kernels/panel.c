@@ -27,7 +27,9 @@ INLINE void pack_quads(const void *fields, int count, int bits, uint8_t *to, siz
     int low_bits = bits & ~1;
     UNROLLED
     for (int q = 0; q < count; q++) {
-        if (bits != 6) {
+        if (bits == 1) {
+            words[0] |= quads[q] >> 1 << q;
+        } else if (bits != 6) {
             quad low = quads[q] & in_each_byte((1 << low_bits) - 1);
             words[q % low_bits] |= low << (q / low_bits * low_bits);
             if (bits != low_bits)
@@ -44,13 +46,38 @@ INLINE void pack_quads(const void *fields, int count, int bits, uint8_t *to, siz
         memcpy(to + (size_t)word * word_bytes, &words[word], sizeof(quad));
 }
 
+static void pack_ternary(const uint8_t *codes, size_t row, size_t width, uint8_t *block)
+{
+    for (size_t word = 0; word < TERNARY_WORDS; word++, codes += TERNARY_DIGITS * sizeof(quad)) {
+        uint8_t *to = block + ((word + 1) * width + row) * sizeof(quad);
+        for (size_t byte = 0; byte < sizeof(quad); byte++) {
+            unsigned number = 0;
+            for (size_t digit = 0; digit < TERNARY_DIGITS; digit++)
+                number = number * 3 + codes[digit * sizeof(quad) + byte];
+            to[byte] = (uint8_t)((number * 256 + 242) / 243 - 128);
+        }
+    }
+    for (size_t i = 0; i < 2; i++)
+        block[2 * (width + row) + i] =
+            (uint8_t)(codes[i] | codes[i + 4] << 2 | codes[i + 2] << 4 | codes[i + 6] << 6);
+}
+
 /* Packs the kernels' block that starts at value `first` of the file's. */
 INLINE void pack_block(block_coding coding, const block_parts *parts, size_t first, size_t row,
                        size_t width, uint8_t *block)
 {
     size_t word_bytes = width * sizeof(quad);
-    memcpy(block + 2 * row, &parts->scale, 2);
-    if (coding.has_minimum)
+    if (coding.scales_are_e4m3)
+        memcpy(block + 2 * row, parts->group_scales + first / (size_t)coding.group_values, 2);
+    else
+        memcpy(block + 2 * row, &parts->scale, 2);
+    if (coding.is_ternary) {
+        pack_ternary(parts->codes + first, row, width, block);
+        return;
+    }
+    if (coding.minimum_is_f32)
+        memcpy(block + 2 * width + 4 * row, &parts->f32_minimum, 4);
+    else if (coding.has_minimum)
         memcpy(block + 2 * (width + row), &parts->minimum, 2);
     if (coding.group_bits) {
         int8_t numbers[2 * BLOCK_MAX_GROUPS];

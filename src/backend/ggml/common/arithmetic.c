@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "backend/ggml/common/low_rank.h"
+#include "backend/ggml/common/versions.h"
 
 #define FUSED_SWISH_LIMIT 7 /* Fused with a product, CUDA's uses this whatever it is given. */
 
@@ -83,6 +84,8 @@ node *gate_applied(struct ggml_context *context, activation function, node *gate
 node *product(translation *self, const weight *matrix, const weight *bias, node *input)
 {
     node *output = ggml_mul_mat(self->context, weights_matrices(self->weights, matrix, 1), input);
+    if (matrix->scale != 0)
+        output = ggml_scale(self->context, with_float_sums(output), matrix->scale);
     output = terms_added(self, matrix, input, output);
     return bias ? ggml_add(self->context, output, weights_floats(self->weights, bias)) : output;
 }

@@ -6,6 +6,7 @@
 #include "backend/ggml/common/registry.h"
 #include "base/numeric.h"
 #include "base/threads/thread_pool.h"
+#include "format/recode.h"
 
 enum {
     TRIAL_TENSORS = 4,
@@ -83,6 +84,17 @@ static bool home_accepts(device_weights *set, const resident_set *home, enum ggm
     return accepts;
 }
 
+/* Its own, unless this ggml lacks that or the device cannot multiply by it. */
+static tensor_type choose_type(device_weights *set, const weight *matrices, uint32_t count)
+{
+    const resident_set *usual = &set->homes[set->home_count - 1];
+    tensor_type type = matrices->run_type;
+    while (type_stand_in(type) != type &&
+           !(ggml_has(type) && home_accepts(set, usual, (enum ggml_type)type, matrices, count)))
+        type = type_stand_in(type);
+    return type;
+}
+
 /* They go to the first home from `home` on that accepts them. */
 static node *matrices_declare(device_weights *set, const weight *matrices, uint32_t count,
                               resident_set *home)
@@ -91,8 +103,9 @@ static node *matrices_declare(device_weights *set, const weight *matrices, uint3
     if (item->tensor)
         return item->tensor;
     enum ggml_type type = GGML_TYPE_F32;
-    if (ggml_has(matrices->run_type))
-        type = (enum ggml_type)matrices->run_type;
+    tensor_type chosen = choose_type(set, matrices, count);
+    if (ggml_has(chosen))
+        type = (enum ggml_type)chosen;
     else
         set->unknown = matrices;
     while (home + 1 < set->homes + set->home_count &&
@@ -136,6 +149,22 @@ node *weights_floats(device_weights *set, const weight *source)
                   : NULL;
 }
 
+static void write_scales(const void *subject, uint32_t number, float *values)
+{
+    const weight *matrices = subject;
+    for (uint32_t i = 0; i < number; i++)
+        values[i] = matrices[i].scale != 0 ? matrices[i].scale : 1;
+}
+
+node *weights_scales(device_weights *set, const weight *matrices, uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++) {
+        if (matrices[i].scale != 0)
+            return weights_constant(set, write_scales, matrices, count, 1, count);
+    }
+    return NULL;
+}
+
 uint64_t weights_bytes(const device_weights *set)
 {
     uint64_t bytes = 0;
@@ -157,32 +186,25 @@ bool weights_allocate(device_weights *set)
 
 /* ---- Loading ---- */
 
-static bool lies_ready(const weight *matrices, uint32_t count)
+static bool lies_ready(const weight *matrices, uint32_t count, tensor_type type)
 {
     size_t row_bytes = type_bytes(matrices->type, matrices->columns);
     for (uint32_t i = 0; i < count; i++) {
         const weight *member = &matrices[i];
-        if (member->type != member->run_type || !weight_is_contiguous(member) ||
+        if (member->type != type || !weight_is_contiguous(member) ||
             member->data != (const char *)matrices->data + (size_t)i * member->rows * row_bytes)
             return false;
     }
     return (uintptr_t)matrices->data % sizeof(float) == 0;
 }
 
-static void row_convert(const weight *source, size_t row, uint8_t *to)
+static void row_convert(const weight *source, size_t row, tensor_type type, uint8_t *to)
 {
     for (size_t at = 0; at < source->columns; at += BLOCK_MAX_VALUES) {
         uint8_t spare[BLOCK_MAX_VALUES * sizeof(float)];
-        float values[BLOCK_MAX_VALUES];
         size_t count = MIN(source->columns - at, BLOCK_MAX_VALUES);
-        const uint8_t *from = weight_read(source, row, at, count, spare);
-        uint8_t *strip = to + type_bytes(source->run_type, at);
-        if (source->type == source->run_type) {
-            memcpy(strip, from, type_bytes(source->type, count));
-        } else {
-            type_decode(source->type, from, values, count);
-            type_encode(source->run_type, values, strip, count);
-        }
+        type_convert(source->type, weight_read(source, row, at, count, spare), type,
+                     to + type_bytes(type, at), count);
     }
 }
 
@@ -199,6 +221,7 @@ static void rows_convert(void *context, uint32_t task, uint32_t worker)
     size_t end = MIN((task + (size_t)1) * TASK_ROWS, (size_t)job->item->number * matrices->rows);
     for (size_t row = (size_t)task * TASK_ROWS; row < end; row++)
         row_convert(&matrices[row / matrices->rows], row % matrices->rows,
+                    (tensor_type)job->item->tensor->type,
                     job->bytes + row * job->item->tensor->nb[1]);
 }
 
@@ -207,7 +230,7 @@ static bool item_load(const device_weight *item, thread_pool *threads)
 {
     size_t size = ggml_nbytes(item->tensor);
     const weight *matrices = item->write ? NULL : item->subject;
-    bool ready = matrices && lies_ready(matrices, item->number);
+    bool ready = matrices && lies_ready(matrices, item->number, (tensor_type)item->tensor->type);
     void *made = ready ? NULL : calloc(size, 1);
     if (!ready && !made)
         return false;

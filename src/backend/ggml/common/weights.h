@@ -35,9 +35,12 @@ typedef struct {
 bool weights_open(device_weights *set, ggml_backend_dev_t device, size_t most);
 void weights_close(device_weights *set);
 
+/* Without their scales. */
 node *weights_matrices(device_weights *set, const weight *matrices, uint32_t count);
 /* The same for one product of them all, each with its own input, which no repacking home has. */
 node *weights_batch(device_weights *set, const weight *matrices, uint32_t count);
+/* A row of one float for each, or NULL if none has a scale. */
+node *weights_scales(device_weights *set, const weight *matrices, uint32_t count);
 /* NULL for NULL. */
 node *weights_floats(device_weights *set, const weight *source);
 /* The floats that `write` gives for this subject and number. */

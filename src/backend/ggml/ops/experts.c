@@ -6,6 +6,11 @@ static node *stack_product(translation *self, const experts_op *experts, expert_
 {
     node *matrices = weights_matrices(self->weights, stack.matrices, experts->count);
     node *output = ggml_mul_mat_id(self->context, matrices, input, ids);
+    node *scales = weights_scales(self->weights, stack.matrices, experts->count);
+    if (scales) {
+        scales = ggml_repeat_4d(self->context, scales, 1, experts->count, ids->ne[1], 1);
+        output = ggml_mul(self->context, output, ggml_get_rows(self->context, scales, ids));
+    }
     if (!stack.biases)
         return output;
     return ggml_add_id(self->context, output, weights_floats(self->weights, stack.biases), ids);

@@ -10,6 +10,9 @@ static void translate(translation *self, const op *current)
     node *matrices = weights_batch(self->weights, project->matrices, project->heads);
     node *output = ggml_mul_mat(context, matrices, ggml_cont(context, inputs));
     output = ggml_cont(context, ggml_permute(context, output, 0, 2, 1, 3));
+    node *scales = weights_scales(self->weights, project->matrices, project->heads);
+    if (scales)
+        output = ggml_mul(context, output, scales);
     if (project->kept > 0)
         output =
             ggml_concat(context, output, columns_slice(self, heads, columns, project->kept), 0);

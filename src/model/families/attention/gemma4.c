@@ -163,11 +163,13 @@ static void emit_experts(const gemma4 *self)
     emit_combine(d, (combine_op){.input = ops.route.scores,
                                  .scale = 1 / sqrtf((float)d->width),
                                  .output = ops.route.scores});
+    /* In GGUF these also hold any scales of the quantisation, so the matrices must not take them.
+     */
+    ops.route.scales = builder_tensor(b, NAMES("router.per_expert_scale", "ffn_down_exps.scale"), 1,
+                                      ops.experts.count);
     mixture_read_experts(d, &style, &ops.experts);
     ops.experts.norm =
         decoder_norm(d, NAMES("pre_feedforward_layernorm_2", "pre_ffw_norm_2"), d->width);
-    ops.route.scales = builder_tensor(b, NAMES("router.per_expert_scale", "ffn_down_exps.scale"), 1,
-                                      ops.experts.count);
     ops.experts.output = builder_scratch(b, "beside", d->width);
     ops.experts.accumulate = false;
     mixture_emit_ops(d, ops);

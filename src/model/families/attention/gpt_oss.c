@@ -1,7 +1,11 @@
 /* gpt-oss: experts with biases and a clamped gate, a sink for each attention head, and a short
  * window on every other layer. */
+#include <stdio.h>
+
 #include "model/builder/mixture.h"
 #include "model/families/family.h"
+
+#define GATE_BIASES NAMES("mlp.experts.gate_proj.bias", "ffn_gate_exps.bias")
 
 static const mixture_style mixture = {
     .router = {"mlp.router.weight", "ffn_gate_inp.weight"},
@@ -14,7 +18,9 @@ static const mixture_style mixture = {
 static const weight *read_folder_stack(builder *b, const char *name, uint32_t count, uint32_t rows,
                                        uint32_t columns)
 {
-    bool in_floats = builder_has_tensor(b, NAMES(name, NULL));
+    char blocks[64];
+    snprintf(blocks, sizeof blocks, "%s_blocks", name);
+    bool in_floats = !builder_has_tensor(b, NAMES(blocks, NULL));
     return builder_stack(b, NAMES(name, NULL), in_floats ? STACK_TRANSPOSED : STACK_PLAIN, count,
                          rows, columns);
 }
@@ -36,14 +42,15 @@ static void read_folder_experts(const decoder *d, experts_op *experts)
     experts->down.matrices = read_folder_stack(b, "mlp.experts.down_proj", count, d->width, hidden);
 }
 
-static void read_gguf_experts(const decoder *d, experts_op *experts)
+/* GGUF and MLX keep the gate and the up rows apart. */
+static void read_split_experts(const decoder *d, experts_op *experts)
 {
     builder *b = d->builder;
     uint32_t hidden = mixture_hidden_width(d, &mixture);
     mixture_read_experts(d, &mixture, experts);
-    experts->gate.biases =
-        builder_tensor(b, NAMES(NULL, "ffn_gate_exps.bias"), experts->count, hidden);
-    experts->up.biases = builder_tensor(b, NAMES(NULL, "ffn_up_exps.bias"), experts->count, hidden);
+    experts->gate.biases = builder_tensor(b, GATE_BIASES, experts->count, hidden);
+    experts->up.biases = builder_tensor(b, NAMES("mlp.experts.up_proj.bias", "ffn_up_exps.bias"),
+                                        experts->count, hidden);
 }
 
 static void emit_experts(decoder *d)
@@ -53,9 +60,12 @@ static void emit_experts(decoder *d)
         decoder_norm(d, NAMES("post_attention_layernorm", "post_attention_norm"), d->width);
     mixture_ops ops =
         mixture_emit_router(d, &mixture, norm, NAMES("mlp.router.bias", "ffn_gate_inp.bias"));
-    (b->files->is_gguf ? read_gguf_experts : read_folder_experts)(d, &ops.experts);
-    ops.experts.down.biases = builder_tensor(
-        b, NAMES("mlp.experts.down_proj_bias", "ffn_down_exps.bias"), ops.experts.count, d->width);
+    bool is_split = b->files->is_gguf || builder_has_tensor(b, GATE_BIASES);
+    (is_split ? read_split_experts : read_folder_experts)(d, &ops.experts);
+    const char *down_biases =
+        is_split ? "mlp.experts.down_proj.bias" : "mlp.experts.down_proj_bias";
+    ops.experts.down.biases =
+        builder_tensor(b, NAMES(down_biases, "ffn_down_exps.bias"), ops.experts.count, d->width);
     double limit = source_number(b->files, NAMES("swiglu_limit", NULL), 7, 1e-3, 1e9);
     ops.experts.activation = (activation){ACTIVATION_CLAMPED_SWISH, (float)limit};
     mixture_emit_ops(d, ops);

@@ -296,12 +296,14 @@ def gguf_settings(config):
     return {key: value for key, value in settings.items() if value is not None}
 
 
-def write_gguf(path, variant, *, guessable=False, settings=(), tensors=(), **changes):
-    """`settings` and `tensors` add entries, or remove those given as None."""
+def write_gguf(path, variant, *, guessable=False, settings=(), metadata=(), tensors=(), **changes):
+    """`settings`, which are the architecture's keys, `metadata` and `tensors` add entries, or
+    remove those given as None."""
     config = TEXT | VARIANTS[variant] | changes
     architecture = variant.removesuffix("-odd")
     llama = tiny_models.make_config("llama")
-    metadata = {key: None for key in tiny_models.gguf_metadata(llama) if key.startswith("llama.")}
+    metadata = dict(metadata)
+    metadata |= {key: None for key in tiny_models.gguf_metadata(llama) if key.startswith("llama.")}
     for key, value in (gguf_settings(config) | dict(settings)).items():
         metadata[f"{architecture}.{key}"] = value
     metadata |= {"general.architecture": architecture, "tokenizer.chat_template": TEMPLATE}

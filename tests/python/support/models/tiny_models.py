@@ -200,17 +200,20 @@ def write_json(path, value):
     path.write_text(json.dumps(value))
 
 
+def with_dtype(values, dtype):
+    if values.dtype.kind == "f":
+        return dtype, encode(values, dtype)
+    return f"{values.dtype.kind.upper()}{values.itemsize * 8}", values
+
+
 def write_safetensors(path, weights, dtype="F32"):
-    """The header is not padded, so the data may be unaligned, as the format allows."""
+    """A weight may also be a pair of its dtype and its elements. The header is not padded, so the
+    data may be unaligned, as the format allows."""
     header, data = {"__metadata__": {"format": "pt"}}, bytearray()
     for name, values in weights.items():
         start = len(data)
-        kind = (
-            dtype
-            if values.dtype.kind == "f"
-            else f"{values.dtype.kind.upper()}{values.itemsize * 8}"
-        )
-        data += (encode(values, dtype) if kind == dtype else values).tobytes()
+        kind, values = values if isinstance(values, tuple) else with_dtype(values, dtype)
+        data += values.tobytes()
         header[name] = {"dtype": kind, "shape": values.shape, "data_offsets": [start, len(data)]}
     text = json.dumps(header).encode()
     path.write_bytes(len(text).to_bytes(8, "little") + text + data)
@@ -381,7 +384,11 @@ def add_metadata(writer, metadata):
 
 
 def add_tensor(writer, name, values, dtype):
-    """Bytes are blocks of MXFP4."""
+    """Bytes are blocks of MXFP4. A triple is a type's number, a shape and the blocks."""
+    if isinstance(values, tuple):
+        number, shape, blocks = values
+        writer.add_tensor(name, blocks.view(np.int8), raw_shape=shape, raw_dtype=number)
+        return
     if values.dtype == np.uint8:
         writer.add_tensor(name, values, raw_dtype=gguf.GGMLQuantizationType.MXFP4)
         return
