@@ -15,6 +15,10 @@
 static const weight_storage storages[] = {
     /* gpt-oss */
     {&fp4_layout, TYPE_U8, .endings = {"_blocks", "_scales"}},
+    /* Inkling */
+    {&fp4_layout, TYPE_U8,
+     .endings =
+         {"", "_scale", [STORED_FACTOR] = "_amax", [STORED_DIVISOR] = "_outer_scale_denominator"}},
     /* ModelOpt, and compressed-tensors' FP8 */
     {&fp4_layout, TYPE_U8, .endings = {"", "_scale", [STORED_FACTOR] = "_scale_2"}},
     {&fp8_layout, TYPE_F8_E4M3, .endings = {"", "_scale"}},
@@ -71,6 +75,8 @@ bool stored_matrix_find(stored_matrix *matrix, const tensor_set *tensors, const 
         *matrix = (stored_matrix){.storage = each};
         for (stored_part part = 0; part < STORED_PARTS; part++)
             matrix->parts[part] = find_part(tensors, name, each->endings[part]);
+        if (each->endings[STORED_DIVISOR] && !matrix->parts[STORED_DIVISOR])
+            continue;
         if (matrix->parts[STORED_SCALES] || *each->endings[STORED_CODES])
             return true;
     }

@@ -11,10 +11,11 @@
 typedef enum {
     STORED_CODES,
     STORED_SCALES,
-    STORED_ZEROS,  /* The code that stands for zero; or in MLX, the value of code 0. */
-    STORED_GROUPS, /* Which group each column is in. */
-    STORED_FACTOR, /* A float for the whole matrix, or for each of a stack. Not in the blocks. */
-    STORED_SHAPE,  /* Says again what the settings do. */
+    STORED_ZEROS,   /* The code that stands for zero; or in MLX, the value of code 0. */
+    STORED_GROUPS,  /* Which group each column is in. */
+    STORED_FACTOR,  /* A float for the whole matrix, or for each of a stack. Not in the blocks. */
+    STORED_SHAPE,   /* Says again what the settings do. */
+    STORED_DIVISOR, /* One float, which divides every factor. */
     STORED_PARTS,
 } stored_part;
 

@@ -73,6 +73,20 @@ static const tensor *find_scales(const builder *b, const weight *matrix)
     return found && !b->weights[index_of(b, found)].name ? found : NULL;
 }
 
+static float read_divisor(builder *b, const stored_matrix *stored)
+{
+    const tensor *found = stored ? stored->parts[STORED_DIVISOR] : NULL;
+    float divisor = 1;
+    if (found && found->type == TYPE_F32 && tensor_values(found) == 1)
+        memcpy(&divisor, found->data, sizeof divisor);
+    else if (found)
+        divisor = 0;
+    if (found && !isnormal(divisor))
+        source_fail(b->files, BATON_ERROR_MODEL, "tensor %s is not one F32 to divide by",
+                    found->name);
+    return b->files->failed ? 1 : divisor;
+}
+
 void quantised_apply_scales(builder *b, weight *members, uint32_t count)
 {
     const tensor *scales = members ? find_scales(b, members) : NULL;
@@ -86,11 +100,12 @@ void quantised_apply_scales(builder *b, weight *members, uint32_t count)
         return;
     }
     bool divides = members->stored && members->stored->storage->factor_divides;
+    float divisor = read_divisor(b, members->stored);
     for (uint32_t i = 0; i < count; i++) {
         float scale;
         traits->decode((const uint8_t *)scales->data + type_bytes(scales->type, is_shared ? 0 : i),
                        &scale, 1);
-        members[i].scale = divides ? 1 / scale : scale;
+        members[i].scale = divides ? 1 / scale : scale / divisor;
         if (!isnormal(members[i].scale) && !b->files->gguf.zeros)
             source_fail(b->files, BATON_ERROR_MODEL, "tensor %s holds %g, which is no scale",
                         scales->name, scale);

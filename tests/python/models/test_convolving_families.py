@@ -2,17 +2,28 @@
 
 import json
 
+import numpy as np
 import pytest
 
+from support.models import logits
 from support.models.dense_logits import TOLERANCE
-from support.models.family_logits import error_of
-from support.models.family_models import config_of, write_folder, write_gguf
+from support.models.family_logits import error_of, typical_divergence
+from support.models.family_models import (
+    config_of,
+    golden,
+    make_weights,
+    write_files,
+    write_folder,
+    write_gguf,
+)
 from support.models.logits import DAMAGED, UNSUPPORTED, assert_refused
+from support.models.quantised_models import FORMATS, fp8, write_quantised
 from support.models.recipes import FULL
 from support.models.recipes.inkling import TEXT, text_with
 from support.serving import Server
 from support.staging import baton, plan, topology
 
+TOKENS = [3, 70, 200, 9, 41]
 LOOP = TEXT["loop_config"]
 
 
@@ -25,6 +36,34 @@ def test_the_published_lfm3_calls_its_proportional_rope_default(tmp_path):
 def test_the_published_inkling_lists_its_sliding_layers_by_number(tmp_path):
     changes = text_with(layer_types=None, local_layer_ids=[0, 2, 4, 6])
     assert error_of(write_folder(tmp_path, "inkling", **changes), "inkling") < TOLERANCE
+
+
+def test_the_published_inkling_has_experts_in_nvfp4_and_then_in_mxfp8(tmp_path):
+    """NVFP4's rows are a whole number of 64."""
+    config = config_of("inkling") | text_with(intermediate_size=64)
+    floats = make_weights("inkling", golden("inkling")["shapes"])
+    tensors = dict(floats)
+    for name in [name for name in floats if ".experts." in name]:
+        shape = (3, 128 if "w13" in name else 64, 64)
+        if ".layers.6." in name:
+            parts, floats[name] = fp8(name, shape, 0.1, (1, 32), ".weight_scale", "U8")
+        else:
+            parts, floats[name] = FORMATS["nvfp4-modelopt"].make(name, shape, 0.1)
+            factors = np.frombuffer(parts.pop(".weight_scale_2")[1], np.float32)
+            parts[".weight_amax"] = 2688 * factors
+            parts[".weight_outer_scale_denominator"] = np.array([2688], np.float32)
+            del parts[".input_scale"]
+        tensors |= {name + ending.removeprefix(".weight"): part for ending, part in parts.items()}
+    model = write_quantised(tmp_path / "published", "nvfp4-modelopt", config, tensors)
+    expected = logits.compute(write_files(tmp_path / "floats", config, floats), TOKENS, "reference")
+    assert np.abs(logits.compute(model, TOKENS, "reference") - expected).max() < TOLERANCE
+    assert typical_divergence(expected, logits.compute(model, TOKENS, quant="auto")) < 0.02
+
+    name = "model.llm.layers.0.mlp.experts.w2_weight_outer_scale_denominator"
+    tensors[name] = np.zeros(1, np.float32)
+    assert_refused(
+        write_quantised(tmp_path / "zero", "nvfp4-modelopt", config, tensors), DAMAGED, name
+    )
 
 
 def test_a_pass_of_a_loop_adds_keys_and_values_but_no_weights(tmp_path):
