@@ -46,6 +46,7 @@ typedef struct {
     bool offline;
     bool no_projector;
     bool also_embeds;
+    bool adapters_start_off;
     const char *alias;
     const char *tags;
     const char *chat_template_file;
@@ -64,7 +65,6 @@ typedef struct {
     uint32_t batch_size;
     text_list overrides;
     text_list adapter_words;
-    bool adapters_start_off;
     const listed_adapter *adapters; /* What those say, beside the engine's paths. */
     text_list stops;
     text_list dry_breakers;

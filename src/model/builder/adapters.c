@@ -280,7 +280,8 @@ static void terms_note(builder *b, const weight *item, term_role role, bool appl
 
 static void ops_note(builder *b, op_list list)
 {
-    for (const op *item = list.ops; item < list.ops + list.count; item++) {
+    for (uint32_t number = 0; number < list.count; number++) {
+        const op *item = &list.ops[number];
         weight_use uses[OP_MAX_WEIGHTS];
         uint32_t count = op_list_weights(item, uses);
         for (const weight_use *use = uses; use < uses + count; use++) {

@@ -224,8 +224,8 @@ static bool entries_read(adapter_file *adapter, baton_error *error)
     adapter->entries = arena_alloc(&adapter->memory, tensors->count + 1, sizeof *adapter->entries);
     if (!adapter->entries)
         return error_no_memory(error);
-    for (const tensor *item = tensors->items; item < tensors->items + tensors->count; item++) {
-        if (!tensor_take(adapter, item, error))
+    for (size_t i = 0; i < tensors->count; i++) {
+        if (!tensor_take(adapter, &tensors->items[i], error))
             return false;
     }
     qsort(adapter->entries, adapter->entry_count, sizeof *adapter->entries, compare_entries);

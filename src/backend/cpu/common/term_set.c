@@ -1,5 +1,6 @@
 #include "backend/cpu/common/term_set.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/numeric.h"
@@ -102,6 +103,7 @@ static void terms_place(term_set *set)
     set->bytes = 0;
     for (size_t i = 0; i < set->count; i++) {
         matrix_terms *item = &set->items[i];
+        assert(item->matrix);
         uint32_t all = 0;
         uint32_t most = 0;
         item->by_adapter = set->terms + i * set->adapters;
@@ -117,8 +119,7 @@ static void terms_place(term_set *set)
 bool term_set_load(term_set *set, const weight_set *weights, uint32_t panel_rows,
                    const backend_options *options, baton_error *error)
 {
-    set->adapters = options->tower->adapter_count;
-    set->panel_rows = panel_rows;
+    *set = (term_set){.adapters = options->tower->adapter_count, .panel_rows = panel_rows};
     if (set->adapters == 0 || weights->count == 0)
         return true;
     set->items = calloc(weights->count, sizeof *set->items);
