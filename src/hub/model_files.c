@@ -22,6 +22,7 @@ const char *const model_files_companions[] = {
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
     MODULES_FILE,
+    "hadamard_packing.json",
     NULL,
 };
 

@@ -193,10 +193,10 @@ static tensor_type choose_run_type(tensor_type type, uint32_t columns, baton_qua
     return quant != BATON_QUANT_NONE && fits ? wanted : type;
 }
 
-static weight *use(builder *b, const tensor *found, uint32_t rows, uint32_t columns,
-                   baton_quant quant)
+static weight *use_numbers(builder *b, const tensor *found, uint32_t rows, uint32_t columns,
+                           baton_quant quant)
 {
-    if (!found || !check_numbers(b, found) || !check_shape(b, found, rows, columns))
+    if (!check_shape(b, found, rows, columns))
         return NULL;
     weight *used = &b->weights[index_of(b, found)];
     *used = (weight){.name = found->name,
@@ -207,6 +207,12 @@ static weight *use(builder *b, const tensor *found, uint32_t rows, uint32_t colu
                      .rows = rows,
                      .columns = columns};
     return used;
+}
+
+static weight *use(builder *b, const tensor *found, uint32_t rows, uint32_t columns,
+                   baton_quant quant)
+{
+    return found && check_numbers(b, found) ? use_numbers(b, found, rows, columns, quant) : NULL;
 }
 
 static bool find_stored(const builder *b, names name, const char *ending, stored_matrix *found)
@@ -271,11 +277,12 @@ const weight *builder_token_matrix(builder *b, names name, uint32_t columns)
                       b->quant == BATON_QUANT_Q4_0 ? BATON_QUANT_Q8_0 : b->quant);
 }
 
-const weight *builder_table(builder *b, names name, uint32_t columns)
+const weight *builder_table(builder *b, names name, uint32_t columns, bool has_scale)
 {
     const tensor *found = find(b, name, ".weight", true);
     uint32_t rows = found ? (uint32_t)MAX(1, MIN(found->shape[1], UINT32_MAX)) : 0;
-    return use(b, found, rows, columns, BATON_QUANT_NONE);
+    bool is_scaled_fp8 = found && found->type == TYPE_F8_E4M3 && has_scale;
+    return (is_scaled_fp8 ? use_numbers : use)(b, found, rows, columns, BATON_QUANT_NONE);
 }
 
 bool builder_integers(builder *b, names name, uint32_t rows, uint32_t columns, int64_t *values)

@@ -56,8 +56,9 @@ const weight *builder_bias(builder *b, names name, uint32_t size, bool configure
 /* A matrix with a row for each token, however many it has. These lose the most from coarse
  * quantisation, so they never go below Q8_0. */
 const weight *builder_token_matrix(builder *b, names name, uint32_t columns);
-/* A table of any length, of which a step reads only a few rows. It is never quantised. */
-const weight *builder_table(builder *b, names name, uint32_t columns);
+/* A table of any length, of which a step reads only a few rows. It is never quantised. It may
+ * be in FP8 if it `has_scale`, which the caller applies. */
+const weight *builder_table(builder *b, names name, uint32_t columns, bool has_scale);
 /* A tensor of I32 or I64, named as for builder_tensor. `values` has room for all of it. */
 bool builder_integers(builder *b, names name, uint32_t rows, uint32_t columns, int64_t *values);
 /* Reads a vector that shapes the tower but is no part of it. */

@@ -18,7 +18,7 @@ import pytest
 from huggingface_hub.utils import parse_ratelimit_headers
 
 from support.mock_hub import REPO, MockHub, sha256
-from support.paths import BUILD
+from support.paths import BUILD, ROOT
 from support.serving import Server
 
 BATON = BUILD / "baton"
@@ -664,3 +664,13 @@ def test_without_the_hub_a_file_that_is_known_not_to_exist_is_not_missed(
     (cache / ".no_exist" / hub.commit).mkdir(parents=True)
     (cache / ".no_exist" / hub.commit / "generation_config.json").touch()
     subprocess.run(command, env=environment, check=True, capture_output=True, timeout=120)
+
+
+def test_a_pull_brings_every_file_that_a_loader_reads(hub, pull):
+    sources = [path for name in ("model", "text") for path in (ROOT / "src" / name).rglob("*.c")]
+    pattern = re.compile(r'"([a-z_]+\.(?:json|txt|jinja))"')
+    read = {name for path in sources for name in pattern.findall(path.read_text())}
+    read.remove("adapter_config.json")
+    assert len(read) > 10
+    hub.files = dict.fromkeys(read, b"{}") | FOLDER
+    assert set(contents(pull())) == set(hub.files)

@@ -7,12 +7,14 @@ import pytest
 
 from support.models import converter
 from support.models import family_models as families
+from support.models import quantised_models as quantised
 from support.models.dense_logits import TOLERANCE
 from support.models.family_logits import compute, error_of, typical_divergence
 from support.models.family_models import golden, write_folder, write_gguf
 from support.models.logits import DAMAGED, UNSUPPORTED, assert_refused
 from support.models.recipes.deepseek4 import FP4_EXPONENT, fp4_codes
 
+FP8 = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
 HASHES = "model.layers.0.ple.ple_embedding"
 ROUTES = "model.layers.0.ffn.gate.tid2eid"
 
@@ -26,7 +28,7 @@ def published_name(name):
     return name.replace("hc_head.hc_", "hc_head_").replace("attn.norm", "attn.kv_norm")
 
 
-def published_deepseek4(folder, *, in_fp4):
+def published_weights(*, in_fp4):
     weights = {published_name(name): values for name, values in weights_of("deepseek4").items()}
     for name in [name for name in weights if in_fp4 and ".experts." in name]:
         codes = fp4_codes(weights[name])
@@ -34,6 +36,11 @@ def published_deepseek4(folder, *, in_fp4):
         scales = np.full((len(codes), codes.shape[1] // 32), 127 + FP4_EXPONENT, np.uint8)
         weights[re.sub("weight$", "scale", name)] = scales
     weights["mtp.0.norm.weight"] = np.ones(64, np.float32)
+    return weights
+
+
+def published_deepseek4(folder, *, in_fp4):
+    weights = published_weights(in_fp4=in_fp4)
     return families.write_files(folder, families.config_of("deepseek4"), weights)
 
 
@@ -47,6 +54,46 @@ def test_deepseek4_runs_from_the_converters_file(tmp_path):
     assert error_of(model, "deepseek4", "reference") < TOLERANCE
     expected = compute(model, "deepseek4", "reference")
     assert typical_divergence(expected, compute(model, "deepseek4")) < 1e-3
+
+
+def test_deepseek4_runs_in_fp4_and_fp8_as_published(tmp_path):
+    floats, stored = published_weights(in_fp4=False), published_weights(in_fp4=True)
+    stored |= {name: ("F8_E8M0", v) for name, v in stored.items() if re.search(r"w\d\.scale", name)}
+    stems = [
+        name[:-7] for name in floats if re.search(r"(\.w(q_|o_|kv)\w*|shared.*)\.weight", name)
+    ]
+    stems = [stem for stem in stems if "compressor" not in stem]
+    assert len(stems) > 20
+    for stem in stems:
+        values = floats[f"{stem}.weight"]
+        parts, floats[f"{stem}.weight"] = quantised.fp8(
+            stem, values.shape, values.std(), (128, 128), ".scale", "F8_E8M0"
+        )
+        stored |= {stem + ending: part for ending, part in parts.items()}
+    config = families.config_of("deepseek4")
+    expected = compute(
+        families.write_files(tmp_path / "a", config, floats), "deepseek4", "reference"
+    )
+    config |= {"quantization_config": FP8 | {"scale_fmt": "ue8m0"}, "expert_dtype": "fp4"}
+    model = families.write_files(tmp_path / "b", config, stored)
+    np.testing.assert_array_equal(compute(model, "deepseek4", "reference"), expected)
+    assert typical_divergence(expected, compute(model, "deepseek4", quant="auto")) < 0.01
+
+
+def test_a_table_of_ngrams_may_be_in_fp8(tmp_path):
+    floats, stored = weights_of("qwen4-exp"), weights_of("qwen4-exp")
+    table = f"{HASHES}.ngram_embedding"
+    for name in [name for name in floats if name.startswith(table)]:
+        codes = quantised.draw(name, floats[name].shape, 127)
+        floats[name] = quantised.from_e4m3(codes) / 256
+        stored[name] = ("F8_E4M3", codes.astype(np.uint8))
+    config = families.config_of("qwen4-exp")
+    expected = compute(families.write_files(tmp_path / "a", config, floats), "qwen4-exp")
+    config |= {"quantization_config": FP8}
+    assert_refused(families.write_files(tmp_path / "b", config, stored), DAMAGED, "has no scales")
+    stored[f"{table}.weight_scale"] = np.array([1 / 256], np.float32)
+    model = families.write_files(tmp_path / "c", config, stored)
+    np.testing.assert_array_equal(compute(model, "qwen4-exp"), expected)
 
 
 def test_qwen4_moe_is_flash_next_by_another_name(tmp_path):

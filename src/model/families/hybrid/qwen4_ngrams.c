@@ -92,12 +92,14 @@ static void read_table(const decoder *d, ngram_op *ngram, uint64_t rows)
     weight *shards =
         source_need(files, arena_alloc(&files->memory, ngram->shard_count, sizeof *shards));
     b->in_layer = !files->is_gguf;
+    names scale = NAMES(TABLE_STEM ".weight_scale", "per_layer_token_embd.scale");
+    const weight *factor = builder_has_tensor(b, scale) ? builder_tensor(b, scale, 1, 1) : NULL;
     uint64_t found = 0;
     for (uint32_t i = 0; i < ngram->shard_count && !files->failed; i++) {
         char stem[MAX_STEM_BYTES];
         snprintf(stem, sizeof stem, TABLE_STEM ".shard_%u", i);
-        const weight *shard =
-            builder_table(b, NAMES(is_whole ? TABLE_STEM : stem, "per_layer_token_embd"), columns);
+        const weight *shard = builder_table(
+            b, NAMES(is_whole ? TABLE_STEM : stem, "per_layer_token_embd"), columns, factor);
         if (!shard)
             break;
         shards[i] = *shard;
@@ -111,8 +113,6 @@ static void read_table(const decoder *d, ngram_op *ngram, uint64_t rows)
                     "its table of n-grams has %llu rows, and its heads need %llu",
                     (unsigned long long)found, (unsigned long long)rows);
     ngram->shards = shards;
-    names scale = NAMES(TABLE_STEM ".weight_scale", "per_layer_token_embd.scale");
-    const weight *factor = builder_has_tensor(b, scale) ? builder_tensor(b, scale, 1, 1) : NULL;
     ngram->scale = 1;
     if (factor)
         weight_decode(factor, 0, &ngram->scale);
