@@ -125,6 +125,12 @@ target_link_libraries(engine PUBLIC engine_objects)
 add_library(libbaton SHARED)
 target_link_libraries(libbaton PRIVATE engine_objects)
 set_target_properties(libbaton PROPERTIES OUTPUT_NAME baton)
+if(NOT APPLE)
+  # GNU ld exports these marks of its own whenever a library that is linked does.
+  set(exports ${PROJECT_BINARY_DIR}/exports.map)
+  file(GENERATE OUTPUT ${exports} CONTENT "{ local: __bss_start; _edata; _end; };\n")
+  target_link_options(libbaton PRIVATE LINKER:--version-script=${exports})
+endif()
 
 # The front end: what the baton program adds to the engine.
 collect_sources(front_sources chat hub catalog server bench cli)
