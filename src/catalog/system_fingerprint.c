@@ -31,7 +31,6 @@ static void append_defaults(const baton_params *params, buffer *out)
     APPEND(out, params->ignore_eos);
     append_list(out, params->samplers, params->sampler_count * sizeof *params->samplers);
     append_list(out, params->biases, params->bias_count * sizeof *params->biases);
-    append_list(out, params->adapters, params->adapter_count * sizeof *params->adapters);
     APPEND(out, params->dry_breaker_count);
     for (size_t i = 0; i < params->dry_breaker_count; i++)
         append_text(out, params->dry_breakers[i]);
@@ -100,7 +99,7 @@ bool system_fingerprint_prepare(loaded_model *loaded, const server_options *opti
     return made || error_no_memory(error);
 }
 
-system_fingerprint system_fingerprint_of(const loaded_model *loaded)
+system_fingerprint system_fingerprint_of(const loaded_model *loaded, const baton_params *params)
 {
     system_fingerprint result = {""};
     baton_fingerprint of_engine;
@@ -108,6 +107,9 @@ system_fingerprint system_fingerprint_of(const loaded_model *loaded)
                                loaded->model.info->weight_bytes <= AWAITED_BYTES, &of_engine))
         return result;
     digest whole = digest_extend(loaded->defaults, &of_engine, sizeof of_engine);
+    if (params->adapter_count > 0)
+        whole = digest_extend(whole, params->adapters,
+                              params->adapter_count * sizeof *params->adapters);
     if (loaded->is_dated) {
         struct tm now;
         localtime_r(&(time_t){time(NULL)}, &now);

@@ -11,4 +11,5 @@ typedef struct {
 /* The last step of opening a model. It has the engine start on its part, and does not wait. */
 bool system_fingerprint_prepare(loaded_model *loaded, const server_options *options,
                                 baton_error *error);
-system_fingerprint system_fingerprint_of(const loaded_model *loaded);
+/* `params` are a request's, whose adapters the server may have chosen. */
+system_fingerprint system_fingerprint_of(const loaded_model *loaded, const baton_params *params);

@@ -99,7 +99,10 @@ static bool plan_config(plan *job, baton_error *error)
     type = type ? type : json_member_string(config, "torch_dtype");
     double stored_bits = type && strcmp(type, "float32") == 0 ? 32 : 16;
     baton_quant quant = job->found->quant;
-    job->memory_ratio = quant == BATON_QUANT_NONE ? 1 : bits_per_weight[quant] / stored_bits;
+    bool is_quantised =
+        json_member(config, "quantization_config") || json_member(config, "quantization");
+    job->memory_ratio =
+        quant == BATON_QUANT_NONE || is_quantised ? 1 : bits_per_weight[quant] / stored_bits;
     job->has_vision = json_member(config, "vision_config");
     json_object_put(config);
     return model_check_folder(job->found->path, error);

@@ -224,6 +224,9 @@ static bool read_instruction(reader *self)
         file->preamble.system = *value ? value : file->preamble.system;
         return true;
     case SAYS_ADAPTER:
+        if (file->adapter)
+            return error_set(self->error, BATON_ERROR_UNSUPPORTED,
+                             "it is a second ADAPTER; give the others with --lora");
         file->adapter = value;
         return true;
     case SAYS_RENDERER:

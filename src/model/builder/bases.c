@@ -184,7 +184,7 @@ static void insert_changes(builder *b, op_list *list, void *context)
             to = split_project(b, original, to);
             continue;
         }
-        if (next.kind == OP_EMBED)
+        if (next.kind == OP_EMBED && next.embed.table)
             settle_view(b, next.embed.table);
         if (next.kind == OP_GATED && settle_view(b, next.gated.gate)) {
             *to =

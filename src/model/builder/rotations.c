@@ -162,6 +162,8 @@ static void group_heads(builder *b, weight *matrix)
 
 static void rotate_listed(rotations *self, const gguf_value *list, bool heads_are_grouped)
 {
+    if (list && list->count > self->builder->files->tensors->count)
+        damaged(self, "it lists more %s than the file has", "tensors");
     for (size_t i = 0; list && i < list->count && !self->builder->files->failed; i++) {
         slice text = {"", 0};
         gguf_text(list, i, &text);

@@ -218,9 +218,29 @@ static bool tensor_take(adapter_file *adapter, const tensor *item, baton_error *
     return entry;
 }
 
+/* GGUF lets tensors overlap, and each is read through, so a small file could cost without bound. */
+static bool check_extent(const tensor_set *tensors, baton_error *error)
+{
+    uint64_t room = 0;
+    for (const mapped_file *file = tensors->files; file; file = file->next)
+        room += file->map.size;
+    for (size_t i = 0; i < tensors->count; i++) {
+        uint64_t bytes = 0;
+        if (type_traits_of(tensors->items[i].type) &&
+            !tensor_measure(&tensors->items[i], &bytes, error))
+            return false;
+        if (bytes > room)
+            return error_set(error, BATON_ERROR_MODEL, "is damaged: its tensors overlap");
+        room -= bytes;
+    }
+    return true;
+}
+
 static bool entries_read(adapter_file *adapter, baton_error *error)
 {
     const tensor_set *tensors = adapter->tensors;
+    if (!check_extent(tensors, error))
+        return false;
     adapter->entries = arena_alloc(&adapter->memory, tensors->count + 1, sizeof *adapter->entries);
     if (!adapter->entries)
         return error_no_memory(error);

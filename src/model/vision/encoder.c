@@ -96,6 +96,23 @@ void encoder_take_tower(vision_builder *v, value_id result, tower *place)
 
 /* ---- Patches ---- */
 
+/* MLX saves a convolution with its channels last. `places` counts frames too. */
+static float *with_channels_first(vision_builder *v, names stem, float *values, size_t places)
+{
+    builder *b = &v->builder;
+    char name[128];
+    snprintf(name, sizeof name, "%s.weight", stem.folder);
+    const tensor *found = values ? builder_peek(b, NAMES(name, NULL)) : NULL;
+    if (!found || found->dimension_count < 4 || found->shape[0] != BITMAP_CHANNELS ||
+        v->target->rules.patch == BITMAP_CHANNELS)
+        return values;
+    size_t row = BITMAP_CHANNELS * places;
+    float *moved = allocate(b, v->width * row, sizeof *moved);
+    for (size_t i = 0; moved && i < v->width * row; i++)
+        moved[i] = values[i - i % row + i % places * BITMAP_CHANNELS + i % row / places];
+    return moved;
+}
+
 /* A still picture is every frame, so the frames' weights add up. An mmproj file has a tensor for
  * each of two, and the other forms have the frames within each channel. */
 static const float *read_patch_weights(vision_builder *v, names name, size_t frames, size_t area)
@@ -104,6 +121,8 @@ static const float *read_patch_weights(vision_builder *v, names name, size_t fra
     size_t count = (size_t)v->width * BITMAP_CHANNELS * area;
     bool apart = builder_has_tensor(b, NAMES(NULL, "v.patch_embd.weight.1"));
     float *sums = encoder_read_floats(v, name, ".weight", apart ? count : count * frames);
+    if (!b->files->is_gguf)
+        sums = with_channels_first(v, name, sums, frames * area);
     const float *second =
         apart && frames > 1 ? encoder_read_floats(v, name, ".weight.1", count) : NULL;
     for (size_t i = 0; !b->files->failed && frames > 1 && i < count; i++) {

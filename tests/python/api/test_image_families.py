@@ -55,6 +55,16 @@ def test_folders(folders, name):
         check_answers(server, name, slice(1))
 
 
+@pytest.mark.parametrize("name", [name for name in RECIPES if "gemma4" not in name])
+def test_patches_as_mlx_saves_them(tmp_path, name):
+    path = families.write_folder(tmp_path / "model", name) / "model.safetensors"
+    weights = load_file(path)
+    (key,) = (key for key, values in weights.items() if values.ndim > 3)
+    save_file(weights | {key: np.ascontiguousarray(np.moveaxis(weights[key], 1, -1))}, path)
+    with Server(path.parent, *EXACT) as server:
+        check_answers(server, name, slice(1))
+
+
 def test_gemma3_as_transformers_5_saves_it(tmp_path):
     path = families.write_folder(tmp_path / "model", "gemma3") / "model.safetensors"
     weights = load_file(path)

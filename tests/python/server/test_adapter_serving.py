@@ -256,6 +256,17 @@ def test_only_an_admin_changes_the_scales(files):
             assert server.request("POST", "/lora-adapters", [], headers).status == status
 
 
+def test_the_fingerprint_follows_the_scales(files):
+    with Server(files.model, "--lora", files.a) as server:
+        seen = []
+        for scale in (1, 0.5, 1):
+            server.request("POST", "/lora-adapters", [{"id": 0, "scale": scale}])
+            seen.append(
+                server.ask("/v1/completions", prompt="x", max_tokens=1)["system_fingerprint"]
+            )
+    assert seen[0] == seen[2] != seen[1]
+
+
 def test_other_spellings(files, alone):
     with Server(files.model, "--lora-scaled", files.a, "0.5") as server:
         assert reply(server) == alone[3]

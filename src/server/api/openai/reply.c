@@ -147,7 +147,7 @@ static void write_verbose(const chat_request *request, buffer *out)
 static void write_fingerprint(reply *self, buffer *out)
 {
     if (!self->has_begun)
-        self->fingerprint = system_fingerprint_of(self->call->loaded);
+        self->fingerprint = system_fingerprint_of(self->call->loaded, &self->call->request.params);
     self->has_begun = true;
     json_write_string(out, "system_fingerprint",
                       self->fingerprint.text[0] ? self->fingerprint.text : NULL);
