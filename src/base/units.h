@@ -21,3 +21,15 @@ static inline short_text format_bytes(uint64_t bytes)
              units[unit]);
     return result;
 }
+
+/* "0.11M", "135M", "8.19B", "1.57T". */
+static inline short_text format_parameters(uint64_t count)
+{
+    double value = (double)count / 1e6;
+    const char *unit = "MBT";
+    for (; value >= 999.5 && unit[1]; unit++)
+        value /= 1000;
+    short_text result;
+    snprintf(result.text, sizeof result.text, "%.3g%c", value, *unit);
+    return result;
+}

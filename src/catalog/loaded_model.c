@@ -10,9 +10,8 @@
 static void describe(const baton_info *info, const baton_options *options, const char *name,
                      double load_ms)
 {
-    double millions = (double)info->parameters / 1e6;
-    log_line(LOG_INFO, "model    %s (%s, %.3g%s parameters), loaded in %.1f s", name, info->family,
-             millions < 999 ? millions : millions / 1e3, millions < 999 ? "M" : "B", load_ms / 1e3);
+    log_line(LOG_INFO, "model    %s (%s, %s parameters), loaded in %.1f s", name, info->family,
+             format_parameters(info->parameters).text, load_ms / 1e3);
     log_line(LOG_INFO, "weights  %s%s", info->weight_type,
              info->quantised_on_load ? ", quantised on load (--quant none keeps the file's)" : "");
     log_line(LOG_INFO, "context  %u tokens a request (trained for %u); pool of %u for %u slots",

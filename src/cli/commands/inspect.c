@@ -52,14 +52,13 @@ static void write_text(const findings *found, buffer *out)
 {
     const baton_info *info = found->info;
     const baton_sampling *sampling = &info->sampling;
-    double millions = (double)info->parameters / 1e6;
     buffer_printf(out, "name        %s\npath        %s\nfamily      %s\npurpose     %s\n",
                   found->name, found->path, info->family, model_purpose_name(info->purpose));
-    buffer_printf(out, "parameters  %.3g%s\n", millions < 999 ? millions : millions / 1e3,
-                  millions < 999 ? "M" : "B");
-    buffer_printf(out, "weights     %s%s, %s in memory\n", info->weight_type,
+    buffer_printf(out, "parameters  %s\n", format_parameters(info->parameters).text);
+    buffer_printf(out, "weights     %s%s, %s in %s\n", info->weight_type,
                   info->quantised_on_load ? " (quantised on load)" : "",
-                  format_bytes(info->weight_bytes).text);
+                  format_bytes(info->weight_bytes).text,
+                  info->weights_in_place ? "its files, from which it would run slowly" : "memory");
     buffer_printf(out, "context     %u tokens\nvocabulary  %u tokens\n", info->trained_context,
                   info->vocabulary_size);
     if (info->purpose == BATON_PURPOSE_GENERATE)
@@ -91,6 +90,7 @@ static void write_json(const findings *found, buffer *out)
     json_write_integer(out, "parameters", (int64_t)info->parameters);
     json_write_string(out, "weight_type", info->weight_type);
     json_write_integer(out, "weight_bytes", (int64_t)info->weight_bytes);
+    json_write_bool(out, "weights_in_place", info->weights_in_place);
     json_write_integer(out, "context", info->trained_context);
     json_write_integer(out, "vocabulary", info->vocabulary_size);
     json_write_string(out, "chat_template", info->chat_template);

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import itertools
+import json
 import math
 import os
 import re
@@ -14,6 +15,7 @@ import gguf
 import numpy as np
 import pytest
 
+from support.model_stores import Machine
 from support.models import tiny_models as tiny
 from support.paths import BUILD
 from support.serving import COMPLETE, PATIENCE, Server, encode, wait_for
@@ -193,3 +195,13 @@ def test_a_model_larger_than_memory_runs_from_its_file(tmp_path, kind, file_bits
         assert weight_bytes(server) == weights * file_bits / 8
         assert "pool of 2048" in server.log and resident(server) < 256 * MIB
     model.unlink()
+
+
+def test_inspect_tells_a_size_in_files_from_one_in_memory(tmp_path, tiny_model):
+    machine, model = Machine(tmp_path), tmp_path / "huge.gguf"
+    write_hollow_gguf(model, gguf.GGMLQuantizationType.Q8_0, 1 << 16, 73)
+    shown = machine.baton("inspect", model).stdout
+    assert "parameters  1.57T\n" in shown and "1.5 TiB in its files" in shown
+    assert json.loads(machine.baton("inspect", model, "--json").stdout)["weights_in_place"]
+    model.unlink()
+    assert "KiB in memory" in machine.baton("inspect", tiny_model).stdout
