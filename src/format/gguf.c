@@ -321,7 +321,8 @@ static bool read_version(reader *in)
         return error_set(in->error, BATON_ERROR_UNSUPPORTED,
                          "is a big-endian GGUF file; get the little-endian one");
     if (version != 2 && version != 3)
-        return error_set(in->error, BATON_ERROR_UNSUPPORTED,
+        return error_set(in->error,
+                         version > UINT8_MAX ? BATON_ERROR_MODEL : BATON_ERROR_UNSUPPORTED,
                          "is GGUF version %u, and baton reads versions 2 and 3", version);
     return true;
 }

@@ -21,7 +21,9 @@ bool gemma_open(decoder *d, builder *b, decoder_style style)
         json_object_get_string(source_setting(files, NAMES("use_bidirectional_attention", NULL)));
     if (reach && !style.is_two_way && strcmp(reach, "false") != 0 && strcmp(reach, "vision") != 0)
         source_fail(files, BATON_ERROR_UNSUPPORTED,
-                    "use_bidirectional_attention is %.40s, and baton runs Gemma causally", reach);
+                    "use_bidirectional_attention is %.40s, which baton runs only in an embedder "
+                    "with a pooling",
+                    reach);
     style.qkv_bias = source_flag(files, NAMES("attention_bias", NULL), false);
     style.output_bias = style.qkv_bias;
     style.window = decoder_read_window(b);
@@ -187,7 +189,8 @@ static void build_gemma3(builder *b)
     source *files = b->files;
     decoder d;
     if (files->is_gguf ? builder_has(b, NAMES(NULL, "dense.0"))
-                       : source_flag(files, NAMES("use_bidirectional_attention", NULL), false))
+                       : source_flag(files, NAMES("use_bidirectional_attention", NULL), false) &&
+                             files->embedding.summary != SUMMARY_NONE)
         build_embedding_gemma(b);
     else if (emit_gemma3(&d, b, false))
         gemma_emit_head(&d);
