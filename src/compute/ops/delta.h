@@ -33,21 +33,21 @@ typedef struct {
     /* `strengths` is also `decays`, and has for each key head: its value heads' strengths | their
      * decays. With either of these, heads do not take turns. */
     bool decays_by_key_head;
+    bool rates_are_logs;   /* A rate is -exp of its number. */
     uint32_t taps;         /* At least 2. */
     const weight *filters; /* A row for each tap, the oldest first. */
     const weight *decay_biases;
     const weight *rates;
-    bool rates_are_logs; /* A rate is -exp of its number. */
     row_norm norm;
     /* With these two filters, `mixed` and `filters` have only the queries. */
     const weight *key_filters;
     const weight *value_filters;
     value_id keys;
     value_id values;
+    bool gate_is_sigmoid;
     bool decays_by_key; /* A head has a decay and a bias for each element of its key. */
     /* Only with that. If it is not 0, S *= exp(least_decay * sigmoid(-rate * (decay + bias))). */
     float least_decay;
-    bool gate_is_sigmoid;
 } delta_op;
 
 /* Of one head. */
