@@ -94,6 +94,15 @@ typedef bool op_visitor(void *context, const op *item);
 /* Calls `visit` on each op that the backend runs, in order, while it returns true. */
 bool backend_visit_ops(const backend_options *options, op_visitor *visit, void *context);
 
+/* One page of one group, over a backend's layers: `page_bytes[group]` bytes, which only a backend
+ * with the same arithmetic and options can read back. */
+typedef struct {
+    uint32_t group;
+    page_id page;
+    bool import; /* From `bytes` into the pool; or else the other way. */
+    void *bytes;
+} page_transfer;
+
 typedef struct backend backend;
 
 struct backend {
@@ -115,11 +124,9 @@ struct backend {
     bool (*run_head)(backend *self, const step *origin, uint32_t rows, const float *input,
                      float *output, baton_error *error);
 
-    /* One page of one group, over this backend's layers: `page_bytes[group]` bytes, which only
-     * a backend with the same arithmetic and options can read back. */
     size_t page_bytes[TOWER_MAX_GROUPS];
-    void (*export_page)(backend *self, uint32_t group, page_id page, void *bytes);
-    void (*import_page)(backend *self, uint32_t group, page_id page, const void *bytes);
+    /* In order. Give it all that are due at once: a GPU takes about as long for many as for one. */
+    void (*transfer_pages)(backend *self, const page_transfer *list, size_t count);
     /* The page's contents are no longer needed, so its memory may be given back. */
     void (*discard_page)(backend *self, uint32_t group, page_id page);
 

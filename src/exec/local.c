@@ -27,18 +27,19 @@ static void moves_make(const local_executor *local)
 {
     backend *device = local->device;
     const page_moves *moves = local->moves;
+    page_transfer list[COUNT_OF(moves->items) * TOWER_MAX_GROUPS];
+    size_t count = 0;
     for (const struct page_move *move = moves->items; move < moves->items + moves->count; move++) {
         uint8_t *bytes = moves->staging + move->transfer * local->base.page_bytes;
         for (uint32_t group = 0; group < local->model->group_count; group++) {
             if (group_pool(&local->model->groups[group]) != move->pool)
                 continue;
-            if (move->import)
-                device->import_page(device, group, move->page, bytes);
-            else
-                device->export_page(device, group, move->page, bytes);
+            list[count++] = (page_transfer){group, move->page, move->import, bytes};
             bytes += device->page_bytes[group];
         }
     }
+    if (count > 0)
+        device->transfer_pages(device, list, count);
 }
 
 static step_outcome local_poll(executor *self, step_result *result)

@@ -102,28 +102,31 @@ static bool run_head(backend *base, const step *origin, uint32_t rows, const flo
     return inner->run_head(inner, origin, rows, input, output, error);
 }
 
-static void scramble(uint8_t *to, const uint8_t *from, size_t count)
+static void scramble(const backend *base, const page_transfer *item)
 {
-    for (size_t i = 0; i < count; i++)
-        to[i] = from[i] ^ SCRAMBLE;
+    for (size_t i = 0; i < base->page_bytes[item->group]; i++)
+        ((uint8_t *)item->bytes)[i] ^= SCRAMBLE;
 }
 
-static void export_page(backend *base, uint32_t group, page_id page, void *bytes)
+static void transfer_pages(backend *base, const page_transfer *list, size_t count)
 {
     backend *inner = ((mock_backend *)base)->inner;
-    inner->export_page(inner, group, page, bytes);
-    scramble(bytes, bytes, base->page_bytes[group]);
-}
-
-static void import_page(backend *base, uint32_t group, page_id page, const void *bytes)
-{
-    backend *inner = ((mock_backend *)base)->inner;
-    uint8_t *plain = malloc(base->page_bytes[group] + 1);
-    if (!plain)
-        abort();
-    scramble(plain, bytes, base->page_bytes[group]);
-    inner->import_page(inner, group, page, plain);
-    free(plain);
+    for (const page_transfer *item = list; item < list + count; item++) {
+        page_transfer plain = *item;
+        plain.bytes = malloc(base->page_bytes[item->group] + 1);
+        if (!plain.bytes)
+            abort();
+        if (item->import) {
+            memcpy(plain.bytes, item->bytes, base->page_bytes[item->group]);
+            scramble(base, &plain);
+        }
+        inner->transfer_pages(inner, &plain, 1);
+        if (!item->import) {
+            scramble(base, &plain);
+            memcpy(item->bytes, plain.bytes, base->page_bytes[item->group]);
+        }
+        free(plain.bytes);
+    }
 }
 
 static void discard_page(backend *base, uint32_t group, page_id page)
@@ -218,8 +221,7 @@ static backend *open_mock(const char *name, const backend_options *options, bato
                                     .weight_bytes = needs.weight_bytes,
                                     .run = run,
                                     .run_head = run_head,
-                                    .export_page = export_page,
-                                    .import_page = import_page,
+                                    .transfer_pages = transfer_pages,
                                     .discard_page = discard_page,
                                     .close = close_mock},
                            .inner = inner,

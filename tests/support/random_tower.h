@@ -48,3 +48,13 @@ typedef struct {
 } test_span;
 
 step *make_step(arena *memory, const test_span *spans, uint32_t count);
+
+static inline void page_export(backend *from, uint32_t group, page_id page, void *bytes)
+{
+    from->transfer_pages(from, &(page_transfer){group, page, false, bytes}, 1);
+}
+
+static inline void page_import(backend *to, uint32_t group, page_id page, void *bytes)
+{
+    to->transfer_pages(to, &(page_transfer){group, page, true, bytes}, 1);
+}

@@ -156,14 +156,15 @@ static bool run_head(backend *interface, const step *origin, uint32_t rows, cons
             batch_run(self, output, error));
 }
 
-static void export_page(backend *interface, uint32_t group, page_id page, void *bytes)
+static void transfer_pages(backend *interface, const page_transfer *list, size_t count)
 {
-    state_export(&((runner *)interface)->state, group, page, bytes);
-}
-
-static void import_page(backend *interface, uint32_t group, page_id page, const void *bytes)
-{
-    state_import(&((runner *)interface)->state, group, page, bytes);
+    const device_state *state = &((runner *)interface)->state;
+    for (const page_transfer *item = list; item < list + count; item++) {
+        if (item->import)
+            state_import(state, item->group, item->page, item->bytes);
+        else
+            state_export(state, item->group, item->page, item->bytes);
+    }
 }
 
 /* A device's memory cannot be given back in parts. */
@@ -320,8 +321,7 @@ backend *runner_open(const char *name, const backend_options *options, baton_err
                                 .weight_bytes = weights_bytes(&self->weights),
                                 .run = run,
                                 .run_head = run_head,
-                                .export_page = export_page,
-                                .import_page = import_page,
+                                .transfer_pages = transfer_pages,
                                 .discard_page = discard_page,
                                 .close = close_runner};
     for (uint32_t group = 0; group < options->tower->group_count; group++)

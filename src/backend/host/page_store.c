@@ -93,16 +93,14 @@ void page_store_begin_step(page_store *store, const step *work)
     }
 }
 
-static void export_page(backend *self, uint32_t group, page_id page, void *bytes)
+static void transfer_pages(backend *self, const page_transfer *list, size_t count)
 {
     const page_store *store = &((host_backend *)self)->store;
-    memcpy(bytes, page_store_page(store, group, page), store->page_bytes[group]);
-}
-
-static void import_page(backend *self, uint32_t group, page_id page, const void *bytes)
-{
-    const page_store *store = &((host_backend *)self)->store;
-    memcpy(page_store_page(store, group, page), bytes, store->page_bytes[group]);
+    for (const page_transfer *item = list; item < list + count; item++) {
+        void *page = page_store_page(store, item->group, item->page);
+        memcpy(item->import ? page : item->bytes, item->import ? item->bytes : page,
+               store->page_bytes[item->group]);
+    }
 }
 
 static void discard_page(backend *self, uint32_t group, page_id page)
@@ -115,7 +113,6 @@ static void discard_page(backend *self, uint32_t group, page_id page)
 void host_backend_share_pages(host_backend *host)
 {
     memcpy(host->interface.page_bytes, host->store.page_bytes, sizeof host->store.page_bytes);
-    host->interface.export_page = export_page;
-    host->interface.import_page = import_page;
+    host->interface.transfer_pages = transfer_pages;
     host->interface.discard_page = discard_page;
 }

@@ -139,18 +139,23 @@ static uint64_t moves_bytes(const layer_range *self, const wire_step *view, bool
     return bytes;
 }
 
+#define TRANSFERS_AT_ONCE 256
+
 static void moves_make(const layer_range *self, const wire_step *in, const wire_step *out)
 {
     backend *device = self->device;
-    const uint8_t *from = in->imports;
+    uint8_t *from = in->imports;
     uint8_t *to = out->exports + in->size.export_bytes;
-    for (const wire_page *move = in->moves; move < in->moves + in->size.moves; move++) {
-        if (move->import) {
-            device->import_page(device, move->group, move->page, from);
-            from += device->page_bytes[move->group];
-        } else {
-            device->export_page(device, move->group, move->page, to);
-            to += device->page_bytes[move->group];
+    page_transfer list[TRANSFERS_AT_ONCE];
+    size_t count = 0;
+    for (uint32_t i = 0; i < in->size.moves; i++) {
+        const wire_page *move = &in->moves[i];
+        uint8_t **bytes = move->import ? &from : &to;
+        list[count++] = (page_transfer){move->group, move->page, move->import != 0, *bytes};
+        *bytes += device->page_bytes[move->group];
+        if (count == COUNT_OF(list) || i + 1 == in->size.moves) {
+            device->transfer_pages(device, list, count);
+            count = 0;
         }
     }
     memcpy(out->imports, from, out->size.import_bytes);

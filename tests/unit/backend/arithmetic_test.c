@@ -84,7 +84,7 @@ static void tower_hash(scene *self, const tower *shape, uint32_t rows, uint64_t 
     *hash = XXH3_64bits_withSeed(results, count * sizeof *results, *hash);
     for (uint32_t group = 0; group < shape->group_count; group++) {
         void *bytes = take(self, opened->page_bytes[group]);
-        opened->export_page(opened, group, 0, bytes);
+        page_export(opened, group, 0, bytes);
         *hash = XXH3_64bits_withSeed(bytes, opened->page_bytes[group], *hash);
     }
     opened->close(opened);

@@ -116,7 +116,7 @@ static backend *open_layers(scene *self, const char *device, uint32_t threads, u
         float *junk = take_floats(self, opened->page_bytes[group]);
         memset(junk, 0xFF, opened->page_bytes[group]);
         for (page_id page = 0; page < POOL_PAGES; page++)
-            opened->import_page(opened, group, page, junk);
+            page_import(opened, group, page, junk);
     }
     return opened;
 }
@@ -302,8 +302,8 @@ static void check_moved_pages(scene *self, const char *device)
     for (uint32_t group = 0; group < groups; group++) {
         float *bytes = take_floats(self, source->page_bytes[group]);
         for (page_id i = 0; i < 2; i++) {
-            source->export_page(source, group, self->pages[0][i], bytes);
-            target->import_page(target, group, i, bytes);
+            page_export(source, group, self->pages[0][i], bytes);
+            page_import(target, group, i, bytes);
         }
         step_copies(copying)[group] = (step_copy){group, 1, 7};
     }

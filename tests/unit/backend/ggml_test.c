@@ -86,7 +86,7 @@ static backend *range_open(scene *self, const char *device, uint32_t first, uint
     uint32_t group = tower_recurrent_group(options.tower);
     for (page_id page = 0; group < options.tower->group_count && page < STATES; page++) {
         size_t bytes = opened->page_bytes[group];
-        opened->import_page(opened, group, page, memset(take(self, 1, bytes), 0xFF, bytes));
+        page_import(opened, group, page, memset(take(self, 1, bytes), 0xFF, bytes));
     }
     return opened;
 }
@@ -231,8 +231,8 @@ static void page_move(scene *self, pool_kind pool, page_id *page, bool by_copy)
             if (!holders[i])
                 continue;
             void *bytes = take(self, 1, holders[i]->page_bytes[group]);
-            holders[i]->export_page(holders[i], group, *page, bytes);
-            holders[i]->import_page(holders[i], group, self->spare[pool], bytes);
+            page_export(holders[i], group, *page, bytes);
+            page_import(holders[i], group, self->spare[pool], bytes);
         }
     }
     page_id freed = *page;

@@ -96,7 +96,7 @@ static backend *layers_open(scene *self, const char *device, uint32_t threads, u
     require(opened);
     void *junk = memset(take(self, 1, opened->page_bytes[1]), 0xFF, opened->page_bytes[1]);
     for (page_id page = 0; page < STATES; page++)
-        opened->import_page(opened, 1, page, junk);
+        page_import(opened, 1, page, junk);
     return opened;
 }
 

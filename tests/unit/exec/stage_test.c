@@ -130,7 +130,7 @@ static void expect_the_same_as_one_backend(channel *front, pipeline_executor *st
         assert_true(times[0].compute_ms > 0 && times[1].wait_ms > 0);
         assert_true(result.timing.compute_ms >= times[1].compute_ms);
     }
-    device->export_page(device, 0, 2, moves.staging);
+    page_export(device, 0, 2, moves.staging);
     assert_memory_equal(moves.staging, moves.staging + steps->base.page_bytes,
                         steps->base.page_bytes);
     device->close(device);
