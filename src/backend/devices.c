@@ -49,6 +49,29 @@ uint64_t backend_matrix_bytes(const weight *matrix)
     return panel_bytes(matrix->run_type, matrix->columns, matrix->rows);
 }
 
+static bool stop(void *context, const op *item)
+{
+    (void)context;
+    (void)item;
+    return false;
+}
+
+/* The GPU comes first, so that a lack of its memory is known before the experts are read. */
+static backend *open_on_gpu(const backend_module *module, const char *device,
+                            const backend_options *options, baton_error *error)
+{
+    backend *opened = module->open(device, options, error);
+    if (!opened || backend_visit_cpu_experts(options, stop, NULL))
+        return opened;
+    backend_options experts = *options;
+    experts.experts_only = true;
+    opened->cpu_experts = backend_open("cpu", &experts, error);
+    if (opened->cpu_experts)
+        return opened;
+    opened->close(opened);
+    return NULL;
+}
+
 static backend *open_in_module(const char *device, buffer *names, const backend_options *options,
                                baton_error *error)
 {
@@ -57,7 +80,7 @@ static backend *open_in_module(const char *device, buffer *names, const backend_
     device_facts facts;
     for (size_t i = 0; module && module->describe(i, &facts); i++) {
         if (strcasecmp(device, facts.name) == 0)
-            return module->open(device, options, error);
+            return open_on_gpu(module, device, options, error);
         buffer_printf(names, ", %s", facts.name);
     }
     if (!module)

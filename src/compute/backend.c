@@ -26,8 +26,39 @@ size_t tower_page_bytes(const tower *model, uint32_t first_layer, uint32_t end_l
     return bytes;
 }
 
+bool backend_has_cpu_experts(const backend_options *options, uint32_t layer_number)
+{
+    const layer *layers = options->tower->layers;
+    while (layers[layer_number].repeats > 0 &&
+           layer_number >= options->first_layer + layers[layer_number].repeats)
+        layer_number -= layers[layer_number].repeats;
+    return layer_number < options->cpu_experts_end;
+}
+
+static bool experts_visit(op_list list, op_visitor *visit, void *context)
+{
+    bool ok = true;
+    for (uint32_t i = 0; ok && i < list.count; i++)
+        ok = list.ops[i].kind != OP_EXPERTS || visit(context, &list.ops[i]);
+    return ok;
+}
+
+bool backend_visit_cpu_experts(const backend_options *options, op_visitor *visit, void *context)
+{
+    bool ok = true;
+    for (uint32_t number = options->first_layer; ok && number < options->end_layer; number++) {
+        const layer *item = &options->tower->layers[number];
+        ok = !backend_has_cpu_experts(options, number) ||
+             (experts_visit(item->ops, visit, context) &&
+              experts_visit(item->guess_ops, visit, context));
+    }
+    return ok;
+}
+
 bool backend_visit_ops(const backend_options *options, op_visitor *visit, void *context)
 {
+    if (options->experts_only)
+        return backend_visit_cpu_experts(options, visit, context);
     const tower *model = options->tower;
     bool ok = true;
     for (uint32_t i = 0; options->first_layer == 0 && i < model->input.count; i++)

@@ -82,6 +82,9 @@ typedef struct {
     /* NULL, or a flag that any thread may set to make a host backend's opening or step return at
      * once. What that call made then means nothing. The flag must stay set until it returns. */
     const atomic_bool *abandon;
+    /* A GPU leaves the experts of its layers before this one to a CPU backend... */
+    uint32_t cpu_experts_end;
+    bool experts_only; /* ...which has the same options but for this, and only `run_experts`. */
 } backend_options;
 
 static inline bool backend_holds_head(const backend_options *options)
@@ -93,6 +96,21 @@ static inline bool backend_holds_head(const backend_options *options)
 typedef bool op_visitor(void *context, const op *item);
 /* Calls `visit` on each op that the backend runs, in order, while it returns true. */
 bool backend_visit_ops(const backend_options *options, op_visitor *visit, void *context);
+
+/* Whether a GPU leaves this layer's experts to the CPU. All the passes of a loop go with the first,
+ * so that no weights are held twice. */
+bool backend_has_cpu_experts(const backend_options *options, uint32_t layer_number);
+/* Likewise calls `visit` on each OP_EXPERTS that it leaves. */
+bool backend_visit_cpu_experts(const backend_options *options, op_visitor *visit, void *context);
+
+/* The values of an OP_EXPERTS in the caller's memory, with no gaps between their rows. */
+typedef struct {
+    uint32_t count;
+    float *input;
+    float *ids;
+    float *shares;
+    float *sum; /* It is written, even if the op accumulates. */
+} expert_rows;
 
 /* One page of one group, over a backend's layers: `page_bytes[group]` bytes, which only a backend
  * with the same arithmetic and options can read back. */
@@ -123,6 +141,12 @@ struct backend {
      * checked step whose outputs they are, or NULL to run them without adapters. */
     bool (*run_head)(backend *self, const step *origin, uint32_t rows, const float *input,
                      float *output, baton_error *error);
+    /* With `experts_only`. */
+    bool (*run_experts)(backend *self, const experts_op *experts, expert_rows rows,
+                        baton_error *error);
+    /* On a GPU: what runs the experts that it leaves, or NULL. Whoever opens the GPU's backend sets
+     * it before the first step, and the backend closes it. */
+    backend *cpu_experts;
 
     size_t page_bytes[TOWER_MAX_GROUPS];
     /* In order. Give it all that are due at once: a GPU takes about as long for many as for one. */

@@ -139,6 +139,8 @@ static void close_mock(backend *base)
 {
     backend *inner = ((mock_backend *)base)->inner;
     inner->close(inner);
+    if (base->cpu_experts)
+        base->cpu_experts->close(base->cpu_experts);
     free(base);
 }
 

@@ -143,6 +143,26 @@ static bool run(backend *interface, const step *work, const float *input, float 
     return true;
 }
 
+/* No layer uses the tower's result, so that value can name the sum. */
+static bool run_experts(backend *interface, const experts_op *experts, expert_rows rows,
+                        baton_error *error)
+{
+    (void)error;
+    cpu_backend *self = (cpu_backend *)interface;
+    workspace *space = &self->space;
+    op own = {OP_EXPERTS, .experts = *experts};
+    own.experts.output = self->options.tower->result;
+    own.experts.accumulate = false;
+    space->values[experts->input] = (value_rows){rows.input, space->widths[experts->input]};
+    space->values[experts->ids] = (value_rows){rows.ids, experts->chosen};
+    space->values[experts->shares] = (value_rows){rows.shares, experts->chosen};
+    space->values[own.experts.output] = (value_rows){rows.sum, space->widths[experts->output]};
+    space->rows = rows.count;
+    space->op_number++;
+    cpu_experts.run(space, &own);
+    return true;
+}
+
 /* ---- Opening ---- */
 
 static bool add_weights(void *context, const op *current)
@@ -204,7 +224,8 @@ static bool load(cpu_backend *self, baton_error *error)
         return false;
     if (!lent)
         thread_pool_obey(space->threads, self->options.abandon);
-    if (!page_store_open(&self->host.store, &self->options, head_bytes, space, error) ||
+    if (!(self->options.experts_only ||
+          page_store_open(&self->host.store, &self->options, head_bytes, space, error)) ||
         !(backend_visit_ops(&self->options, add_weights, space) || error_no_memory(error)) ||
         !weight_set_load(&space->weights, space->kernels->panel_rows,
                          self->options.weights_in_place, space->threads, self->options.abandon,
@@ -251,6 +272,7 @@ backend *cpu_open(const cpu_kernels *kernels, const char *description,
                                      .arithmetic = "cpu",
                                      .run = run,
                                      .run_head = run_head,
+                                     .run_experts = run_experts,
                                      .close = close_cpu};
     if (!load(self, error)) {
         close_cpu(&self->host.interface);

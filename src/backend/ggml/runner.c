@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "backend/ggml/common/handover.h"
 #include "backend/ggml/common/low_rank.h"
 #include "backend/ggml/common/registry.h"
 #include "backend/ggml/probes.h"
@@ -21,6 +22,7 @@ typedef struct {
     device_state state;
     batch work;
     buffer staging;
+    handover_rows handed;
 
     /* The graphs' working memory is one buffer, since only one runs at a time. */
     ggml_gallocr_t allocator;
@@ -103,11 +105,13 @@ static bool graph_choose(runner *self, baton_error *error)
 /* ---- Running ---- */
 
 /* Metal tells of a failure only when it is given the next graph, so it is given an empty one. */
-static enum ggml_status graph_compute(const runner *self, const graph *chosen)
+static enum ggml_status last_piece_compute(const runner *self, const graph *chosen)
 {
-    if (ggml_graph_n_nodes(chosen->nodes) == 0)
+    graph_view view;
+    struct ggml_cgraph *piece = graph_piece(chosen, graph_piece_count(chosen) - 1, &view);
+    if (ggml_graph_n_nodes(piece) == 0)
         return GGML_STATUS_SUCCESS;
-    enum ggml_status status = ggml_backend_graph_compute(self->stream, chosen->nodes);
+    enum ggml_status status = ggml_backend_graph_compute(self->stream, piece);
     return status == GGML_STATUS_SUCCESS && device_is_metal(self->device)
                ? ggml_backend_graph_compute(self->stream, chosen->no_nodes)
                : status;
@@ -120,7 +124,10 @@ static bool batch_run(runner *self, float *output, baton_error *error)
     const graph *chosen = &self->graphs[0];
     if (!graph_write_inputs(chosen, &self->work, &self->staging))
         return error_no_memory(error);
-    enum ggml_status status = graph_compute(self, chosen);
+    enum ggml_status status;
+    if (!handovers_run(chosen, &self->handed, self->interface.cpu_experts, &status, error))
+        return false;
+    status = status == GGML_STATUS_SUCCESS ? last_piece_compute(self, chosen) : status;
     if (status != GGML_STATUS_SUCCESS)
         return error_set(
             error, status == GGML_STATUS_ALLOC_FAILED ? BATON_ERROR_MEMORY : BATON_ERROR_INTERNAL,
@@ -187,6 +194,9 @@ static void close_runner(backend *interface)
     device_state_close(&self->state);
     weights_close(&self->weights);
     buffer_free(&self->staging);
+    handover_rows_close(&self->handed);
+    if (interface->cpu_experts)
+        interface->cpu_experts->close(interface->cpu_experts);
     ggml_backend_free(self->stream);
     if (self->threads) {
         void (*threads_free)(struct ggml_threadpool *) =
@@ -296,6 +306,8 @@ static bool memory_take(runner *self, baton_error *error)
     if (!state_allocate(&self->state))
         return refuse_memory(self, self->state.memory.bytes, "KV pool",
                              "choose a smaller one, or give it fewer layers", error);
+    if (!handover_rows_open(&self->handed, self->stream, &self->options))
+        return error_no_memory(error);
     self->allocator = ggml_gallocr_new(self->state.memory.type);
     if (self->work_bytes == 0)
         return true;

@@ -1,5 +1,6 @@
 #include "backend/ggml/translate.h"
 
+#include "backend/ggml/common/handover.h"
 #include "backend/ggml/common/low_rank.h"
 #include "backend/ggml/common/registry.h"
 
@@ -203,6 +204,7 @@ bool graph_translate(graph *made, const batch *work, device_weights *weights,
         ggml_set_output(made->result);
         run_now(&self, made->result);
     }
+    handovers_settle(made);
     buffer_append(&made->shape, work->shape.bytes, work->shape.length);
     if (self.lacks_memory || made->shape.failed)
         return error_no_memory(error);

@@ -449,6 +449,20 @@ static void check_quantised_experts(scene *self)
     chunks_check(self, untied_mixture(self, shape, false), HEAD_FOLLOWS, QUANTISED_TOLERANCE);
 }
 
+/* In the first layer the sum is a value of its own, and in the second it is added to the stream.
+ * The third, whose experts see only the output rows, is on the device the first time. */
+static void check_cpu_experts(scene *self)
+{
+    tower_shape shape = {32, 32, 4, 2, 32, 37, 0, true, FLOATS};
+    for (uint32_t end = self->is_slow ? 3 : 2; end <= 3; end++) {
+        self->whole.cpu_experts_end = end;
+        const tower *model = untied_mixture(self, shape, false);
+        scene_start(self, model, end == 2 ? HEAD_APART : HEAD_FOLLOWS, FLOAT_TOLERANCE);
+        require(self->stages[1]->cpu_experts);
+        chunks_compare(self, end == 2 ? HEAD_APART : HEAD_FOLLOWS);
+    }
+}
+
 static void recurrence_check(scene *self, delta_op delta, head_place head)
 {
     tower_shape shape = {32, 48, 4, 2, 32, 40, FLOATS};
@@ -687,6 +701,7 @@ static const test_case cases[] = {
     {"experts", check_experts, false},
     {"fused experts", check_fused_experts, false},
     {"quantised experts", check_quantised_experts, false},
+    {"experts on the CPU", check_cpu_experts, false},
     {"recurrence", check_recurrence, true},
     {"heads that take turns", check_heads_that_take_turns, false},
     {"scan", check_scan, false},

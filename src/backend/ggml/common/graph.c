@@ -7,7 +7,22 @@ void graph_free(graph *self)
     buffer_free(&self->shape);
     ggml_free(self->context);
     free(self->inputs);
+    free(self->handovers);
     *self = (graph){0};
+}
+
+static int piece_end(const graph *self, size_t index)
+{
+    if (index + 1 == graph_piece_count(self))
+        return ggml_graph_n_nodes(self->nodes);
+    return index % 2 ? self->handovers[index / 2].awaited : self->handovers[index / 2].sent;
+}
+
+struct ggml_cgraph *graph_piece(const graph *self, size_t index, graph_view *view)
+{
+    int first = index > 0 ? piece_end(self, index - 1) : 0;
+    *view = ggml_graph_view(self->nodes, first, piece_end(self, index));
+    return (struct ggml_cgraph *)view;
 }
 
 bool graph_write_inputs(const graph *self, const batch *work, buffer *staging)

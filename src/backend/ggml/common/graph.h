@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backend/ggml/common/batch.h"
+#include "backend/ggml/common/versions.h"
 #include "backend/ggml/common/weights.h"
 
 typedef struct graph_input graph_input;
@@ -20,6 +21,18 @@ struct graph_input {
     node *tensor;
 };
 
+/* An op that another backend runs; see handover.h. */
+typedef struct {
+    const experts_op *experts;
+    node *input;
+    node *ids;
+    node *shares;
+    node *sum;    /* A view of where it is written to... */
+    node *result; /* ...and the node that takes it from there. */
+    int sent;     /* So many of the graph's nodes run before its inputs are read... */
+    int awaited;  /* ...and so many before its sum is written. */
+} handover;
+
 /* Start from {0}. */
 typedef struct {
     buffer shape;
@@ -29,10 +42,22 @@ typedef struct {
     graph_input *inputs;
     size_t input_count;
     size_t input_capacity;
+    handover *handovers;
+    size_t handover_count;
+    size_t handover_capacity;
     node *result; /* NULL when no row has one. */
 } graph;
 
 void graph_free(graph *self);
+
+/* Handovers cut the nodes into pieces, which may be empty. No node may leave its piece. */
+static inline size_t graph_piece_count(const graph *self)
+{
+    return 2 * self->handover_count + 1;
+}
+
+/* The result lies in `view`, and shares the graph's array of nodes. */
+struct ggml_cgraph *graph_piece(const graph *self, size_t index, graph_view *view);
 /* Fills the inputs of an allocated graph, through `staging` if they are not in our memory. */
 bool graph_write_inputs(const graph *self, const batch *work, buffer *staging);
 

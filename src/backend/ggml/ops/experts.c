@@ -1,4 +1,5 @@
 #include "backend/ggml/common/arithmetic.h"
+#include "backend/ggml/common/handover.h"
 #include "backend/ggml/common/registry.h"
 
 static node *stack_product(translation *self, const experts_op *experts, expert_stack stack,
@@ -31,6 +32,10 @@ static void translate(translation *self, const op *current)
 {
     const experts_op *experts = &current->experts;
     struct ggml_context *context = self->context;
+    if (backend_has_cpu_experts(self->work->options, self->layer_number)) {
+        handover_translate(self, experts);
+        return;
+    }
     if (device_is_metal(self->weights->device) && !metal_can_choose(experts->chosen))
         self->refusal = "that number of experts for each token";
     node *ids = self->values[experts->ids];
