@@ -245,6 +245,10 @@ typedef struct {
      * place here. It applies only to the requests that name it. */
     const char *const *adapter_paths;
     size_t adapter_count;
+
+    /* A GPU leaves to the CPU the experts that it has no room for, and in any case those of... */
+    uint32_t cpu_expert_layers; /* ...so many first layers... */
+    bool cpu_experts;           /* ...or of all. */
 } baton_options;
 
 typedef struct {
@@ -496,6 +500,9 @@ typedef struct {
     double longest_wait_ms;
     bool offloaded; /* Its device is one of ggml's, and the three sizes are of that one's memory. */
     char reason[256]; /* Why it runs on the CPU when there is a GPU, or empty. */
+    /* On a GPU: the experts of its layers before this one run on the CPU, or 0 if none do... */
+    uint32_t cpu_experts_end;
+    uint64_t cpu_expert_bytes; /* ...and take so much of the host's memory. */
 } baton_stage;
 
 typedef enum {

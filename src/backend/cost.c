@@ -54,7 +54,7 @@ tower_cost cost_of_repeats(const tower *model, uint32_t first, uint32_t number)
 {
     const layer *own = &model->layers[number];
     tower_cost cost = {0};
-    if (own->repeats == 0 || number < first + own->repeats)
+    if (!tower_repeats_within(model, first, number))
         return cost;
     for (const op *item = own->ops.ops; item < own->ops.ops + own->ops.count; item++) {
         weight_use uses[OP_MAX_WEIGHTS];
@@ -62,6 +62,36 @@ tower_cost cost_of_repeats(const tower *model, uint32_t first, uint32_t number)
             if (uses[i].role == ROLE_MATRIX && list_uses((own - own->repeats)->ops, uses[i].items))
                 cost_add_matrices(&cost, uses[i]);
         }
+    }
+    return cost;
+}
+
+static void cost_add_experts(tower_cost *cost, op_list list)
+{
+    for (const op *item = list.ops; item < list.ops + list.count; item++) {
+        if (item->kind == OP_EXPERTS)
+            cost_add_ops(cost, (op_list){item, 1});
+    }
+}
+
+tower_cost cost_of_experts(const tower *model, uint32_t number)
+{
+    tower_cost cost = {0};
+    cost_add_experts(&cost, model->layers[number].ops);
+    cost_add_experts(&cost, model->layers[number].guess_ops);
+    return cost;
+}
+
+tower_cost cost_of_cpu_experts(const backend_options *options)
+{
+    tower_cost cost = {0};
+    for (uint32_t i = options->first_layer; i < MIN(options->end_layer, options->cpu_experts_end);
+         i++) {
+        const layer *item = &options->tower->layers[i];
+        if (tower_repeats_within(options->tower, options->first_layer, i))
+            continue;
+        cost_add_experts(&cost, item->ops);
+        cost_add_experts(&cost, item->guess_ops);
     }
     return cost;
 }

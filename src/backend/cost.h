@@ -1,7 +1,7 @@
 /* What a tower's ops cost in memory and in work, for sizing the pool and placing layers. */
 #pragma once
 
-#include "compute/tower.h"
+#include "compute/backend.h"
 
 /* Embedding tables do not count: only the rows that are used come into memory. */
 typedef struct {
@@ -16,5 +16,9 @@ typedef struct {
 void cost_add_ops(tower_cost *cost, op_list list);
 /* What a layer of a loop need not load again, in a range of layers from `first` on. */
 tower_cost cost_of_repeats(const tower *model, uint32_t first, uint32_t number);
+/* Of the experts that a GPU with these options leaves to the CPU, each counted once. */
+tower_cost cost_of_cpu_experts(const backend_options *options);
+/* Of one layer's experts. */
+tower_cost cost_of_experts(const tower *model, uint32_t number);
 /* The bytes are those of the layers and the head. The work is that of the layers alone. */
 tower_cost tower_measure(const tower *model);

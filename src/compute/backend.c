@@ -28,10 +28,8 @@ size_t tower_page_bytes(const tower *model, uint32_t first_layer, uint32_t end_l
 
 bool backend_has_cpu_experts(const backend_options *options, uint32_t layer_number)
 {
-    const layer *layers = options->tower->layers;
-    while (layers[layer_number].repeats > 0 &&
-           layer_number >= options->first_layer + layers[layer_number].repeats)
-        layer_number -= layers[layer_number].repeats;
+    while (tower_repeats_within(options->tower, options->first_layer, layer_number))
+        layer_number -= options->tower->layers[layer_number].repeats;
     return layer_number < options->cpu_experts_end;
 }
 

@@ -120,6 +120,12 @@ static inline bool tower_may_be_cut(const tower *model, uint32_t end_layer)
            model->layers[end_layer - 1].may_end_stage;
 }
 
+/* Whether the layer runs the weights of an earlier one, in a range of layers from `first` on. */
+static inline bool tower_repeats_within(const tower *model, uint32_t first, uint32_t number)
+{
+    return model->layers[number].repeats > 0 && number >= first + model->layers[number].repeats;
+}
+
 /* Whether it can run steps of guesses. */
 static inline bool tower_guesses(const tower *model)
 {

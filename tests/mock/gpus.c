@@ -7,6 +7,7 @@
  *     real        the bytes that it can really allocate, if fewer
  *     pages       the largest pool that it can address, if there is a limit
  *     lacks       the layers that it cannot run; -1 is the head
+ *     experts     "none" if it cannot run any
  *     fault       "abort", "starve" (an abort for want of memory), "lose" (an error) or "hang"...
  *     when        ...at "list", at "open", or in the step of this number...
  *     above       ...while it has more layers than this */
@@ -185,9 +186,16 @@ static bool assess(const char *name, const backend_options *options, device_need
     int64_t most_pages = number_of(device_find(name), "pages");
     if (most_pages > 0 && options->limits.pages > most_pages)
         return error_set(error, BATON_ERROR_UNSUPPORTED, "%s has no buffer so large", name);
-    tower_cost cost = {0};
+    backend_options all_left = *options;
+    all_left.cpu_experts_end = options->end_layer;
+    double left = cost_of_cpu_experts(options).file_bytes;
+    if (says(device_find(name), "experts", "none") &&
+        left < cost_of_cpu_experts(&all_left).file_bytes)
+        return error_set(error, BATON_ERROR_UNSUPPORTED, "%s lacks MOCK_EXPERTS", name);
+    tower_cost cost = {.file_bytes = -left};
     for (uint32_t i = options->first_layer; i < options->end_layer; i++) {
         cost_add_ops(&cost, options->tower->layers[i].ops);
+        cost_add_ops(&cost, options->tower->layers[i].guess_ops);
         cost.file_bytes -= cost_of_repeats(options->tower, options->first_layer, i).file_bytes;
     }
     if (backend_holds_head(options))

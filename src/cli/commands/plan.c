@@ -24,9 +24,14 @@ static void table_write(const baton_topology *topology, buffer *out)
         assumed |= stage->assumed;
     }
     for (uint32_t i = 0, notes = 0; i < topology->stage_count; i++) {
-        if (topology->stages[i].reason[0])
+        const baton_stage *stage = &topology->stages[i];
+        if (stage->reason[0])
             buffer_printf(out, "%sStage %u is not on a GPU: %s.\n", notes++ ? "" : "\n", i,
-                          topology->stages[i].reason);
+                          stage->reason);
+        if (stage->cpu_experts_end > 0)
+            buffer_printf(out, "%sStage %u leaves the experts of layers %u-%u to the CPU: %s.\n",
+                          notes++ ? "" : "\n", i, stage->first_layer, stage->cpu_experts_end,
+                          format_bytes(stage->cpu_expert_bytes).text);
     }
     if (assumed)
         buffer_append_string(out, "\n* Taken to be like this machine; --measure asks the hosts.\n");

@@ -86,6 +86,9 @@ const compat_flag compat_flags[] = {
     {.variable = LLAMA "DEVICE", .target = "device", .values = "none=cpu"},
     {.variable = LLAMA "N_GPU_LAYERS", .target = "gpu-layers", .values = ALL_LAYERS},
     {"--n-gpu-layers", .target = "gpu-layers", .values = ALL_LAYERS},
+    {NULL, LLAMA "CPU_MOE", "cpu-moe", .form = COMPAT_SWITCH},
+    SAME("n-cpu-moe", LLAMA "N_CPU_MOE"),
+    {"-ot --override-tensor", LLAMA "OVERRIDE_TENSOR", .translate = translate_overrides},
     SAME("ctx-size", LLAMA "CTX_SIZE"),
     {.variable = LLAMA "BATCH", .target = "batch-size", .values = "-1=0"},
     SAME("slot-save-path", LLAMA "SLOT_SAVE_PATH"),
@@ -153,8 +156,6 @@ const compat_flag compat_flags[] = {
     SETS("--usage", "help", NULL),
 
     /* Speed and memory. */
-    IGNORED("-ncmoe --n-cpu-moe", LLAMA "N_CPU_MOE", COMPAT_VALUE),
-    IGNORED("-ot --override-tensor", LLAMA "OVERRIDE_TENSOR", COMPAT_VALUE),
     {"-ts --tensor-split", LLAMA "TENSOR_SPLIT", .check = check_gpu_split},
     {"-sm --split-mode", LLAMA "SPLIT_MODE", .check = check_split_mode},
     {"--gpu-memory-utilization", .check = check_gpu_share},
@@ -175,7 +176,7 @@ const compat_flag compat_flags[] = {
     IGNORED("--warmup --no-warmup --mmap --no-mmap --mlock -dio --direct-io -ndio --no-direct-io "
             "--no-host --check-tensors --perf --no-perf -bs --backend-sampling",
             NULL, COMPAT_SWITCH),
-    IGNORED("-cmoe --cpu-moe -kvo --kv-offload -nkvo --no-kv-offload --op-offload --no-op-offload "
+    IGNORED("-kvo --kv-offload -nkvo --no-kv-offload --op-offload --no-op-offload "
             "--mmproj-offload --no-mmproj-offload", NULL, COMPAT_SWITCH),
     IGNORED("--swa-full -kvu --kv-unified -no-kvu --no-kv-unified --cache-idle-slots "
             "--no-cache-idle-slots", NULL, COMPAT_SWITCH),
@@ -312,7 +313,7 @@ const compat_flag compat_flags[] = {
 
 const char *const compat_idle_variables[] = {
     /* Speed and memory. */
-    "BACKEND_SAMPLING", "CACHE_IDLE_SLOTS", "CACHE_REUSE", "CHECKPOINT_*", "CPU_MOE",
+    "BACKEND_SAMPLING", "CACHE_IDLE_SLOTS", "CACHE_REUSE", "CHECKPOINT_*",
     "CTX_CHECKPOINTS", "DEFRAG_THOLD", "DIO", "FIT_*", "KV_OFFLOAD", "KV_UNIFIED", "LAZY_MODE",
     "LOAD_MODE", "MAIN_GPU", "MLOCK", "MMAP", "MMPROJ_OFFLOAD", "MODELS_MAX",
     "MODELS_MEMORY_MARGIN", "MOE_CACHE_*", "MTMD_BATCH_MAX_TOKENS", "NO_HOST", "NUMA", "N_CPU_FFN",

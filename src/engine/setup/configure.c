@@ -16,7 +16,9 @@
 #define DEFAULT_SLOTS 16
 #define EMBEDDER_SLOTS 64 /* Enough short inputs to fill a step. */
 #define PASS_OVER_MS 10000
-#define ATTENTION_COST 3 /* Of one multiplication, against one in a quantised matrix. */
+#define ATTENTION_COST 3   /* Of one multiplication, against one in a quantised matrix. */
+#define AGENT_TOKENS 32768 /* An agent's instructions and tools alone can take half of this. */
+#define CONTEXT_GRAIN 1024
 #define MIB (1024.0 * 1024.0)
 #define WORKING_BYTES (64 * MIB) /* Activations, logits and the tokenizer, for a short request. */
 
@@ -145,19 +147,53 @@ static bool stages_open(engine_config *config, const device_choice *devices, tow
     return config->stages != NULL;
 }
 
-static uint32_t layers_offloaded(engine_config *config, tower_cost cost, double spare_bytes)
+static gpu_fit fit_with(engine_config *config, tower_cost cost, double spare_bytes)
 {
     sizes_fill(config, cost, spare_bytes);
     backend_options whole = config_backend_options(config);
-    return cluster_offloaded_layers(config->stages, &whole);
+    return cluster_fit(config->stages, &whole);
 }
 
-/* A pool that we choose never costs a layer its place on a GPU. */
+/* Makes the pool as near to AGENT_TOKENS as it can be while so many layers stay on GPUs, and the
+ * host is no shorter of memory than it was. Each size is tried as if it were given. */
+static void context_widen(engine_config *config, tower_cost cost, double spare_bytes, gpu_fit least)
+{
+    uint32_t *given = &config->options.kv_tokens;
+    uint32_t wanted = MIN(config->model->trained_context, AGENT_TOKENS);
+    wanted = config->options.max_context ? MIN(wanted, config->options.max_context) : wanted;
+    uint32_t low = config->sizes.budget / CONTEXT_GRAIN;
+    uint32_t best = 0;
+    for (uint32_t high = divide_up(wanted, CONTEXT_GRAIN); low < high;) {
+        uint32_t middle = high - (high - low) / 2;
+        *given = middle * CONTEXT_GRAIN;
+        gpu_fit fit = fit_with(config, cost, spare_bytes);
+        if (fit.layers >= least.layers && (least.strains_host || !fit.strains_host))
+            best = low = middle;
+        else
+            high = middle - 1;
+    }
+    *given = best * CONTEXT_GRAIN;
+    fit_with(config, cost, spare_bytes);
+    *given = 0;
+}
+
+/* The pool takes what the weights leave, and a dense model that fits whole stays whole. Any other
+ * makes way for a useful context: with its experts, and if it is split anyway, with layers too. */
 static void sizes_fit(engine_config *config, tower_cost cost, double spare_bytes)
 {
-    uint32_t most = layers_offloaded(config, cost, 0);
-    while (layers_offloaded(config, cost, spare_bytes) < most && spare_bytes > 1)
-        spare_bytes *= 0.75;
+    const tower *shape = &config->model->tower;
+    gpu_fit most = fit_with(config, cost, 0);
+    gpu_fit fit = fit_with(config, cost, spare_bytes);
+    while (spare_bytes > 1 &&
+           (fit.layers < most.layers || fit.cpu_expert_layers > most.cpu_expert_layers))
+        fit = fit_with(config, cost, spare_bytes *= 0.75);
+    bool is_whole = fit.layers == shape->layer_count && fit.cpu_expert_layers == 0;
+    backend_options all = {shape, 0, shape->layer_count, .cpu_experts_end = shape->layer_count};
+    bool is_dense = cost_of_cpu_experts(&all).weight_bytes == 0;
+    if (config->options.kv_tokens > 0 || (is_whole && is_dense))
+        return;
+    fit.layers = is_whole ? fit.layers : divide_up(fit.layers, 2);
+    context_widen(config, cost, spare_bytes, fit);
 }
 
 static bool sizes_choose(engine_config *config, const device_choice *devices, config_intent intent,

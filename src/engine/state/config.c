@@ -8,7 +8,10 @@ backend_options config_backend_options(const engine_config *config)
                              .weights_in_place = config->info.weights_in_place,
                              .threads = config->info.threads,
                              .key_type = (kv_type)config->options.key_type,
-                             .value_type = (kv_type)config->options.value_type};
+                             .value_type = (kv_type)config->options.value_type,
+                             .cpu_experts_end = config->options.cpu_experts
+                                                    ? UINT32_MAX
+                                                    : config->options.cpu_expert_layers};
 }
 
 bool config_check_files(const engine_config *config, baton_error *error)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "backend/cost.h"
 #include "base/numeric.h"
 #include "base/os/wait.h"
 #include "exec/hosts/workers.h"
@@ -160,6 +161,27 @@ static void part_assess(const backend_module *module, const char *device, backen
     }
 }
 
+/* Some of the part's layers may keep their experts, so it is given the room to work of both ways.
+ */
+static void part_assess_both_ways(const backend_module *module, const char *device,
+                                  backend_options options, uint32_t most_pages, part_needs *part)
+{
+    part_assess(module, device, options, most_pages, part);
+    options.cpu_experts_end = options.end_layer;
+    if (cost_of_cpu_experts(&options).weight_bytes == 0)
+        return;
+    part_needs split = {0};
+    part_assess(module, device, options, most_pages, &split);
+    if (part->lack[0] || split.lack[0]) {
+        *part = split;
+        part->lacks_experts = true;
+        return;
+    }
+    part->expert_bytes = part->needs.weight_bytes - split.needs.weight_bytes;
+    part->needs.work_bytes = MAX(part->needs.work_bytes, split.needs.work_bytes);
+    part->work_per_page = fmax(part->work_per_page, split.work_per_page);
+}
+
 static void parts_assess(const backend_module *module, const char *device,
                          const device_question *question, const tower *shape, part_needs *parts)
 {
@@ -173,7 +195,7 @@ static void parts_assess(const backend_module *module, const char *device,
         options.end_layer = i + 1;
         if (!tower_may_be_cut(shape, i + 1))
             continue;
-        part_assess(module, device, options, question->most_pages, &parts[i]);
+        part_assess_both_ways(module, device, options, question->most_pages, &parts[i]);
         options.first_layer = i + 1;
     }
     options.head = HEAD_APART;

@@ -20,10 +20,12 @@ typedef struct {
 /* Layers that cannot be parted are one part, which has the number of their last; the others of them
  * need nothing. The head is the part after the last layer. */
 typedef struct {
-    device_needs needs;   /* With the question's limits. */
-    uint32_t most_pages;  /* A device may limit the size of one tensor. */
-    double work_per_page; /* For each beyond the limits'. */
-    char lack[192];       /* Why the device cannot run it, or empty. */
+    device_needs needs;    /* With the question's limits. */
+    uint32_t most_pages;   /* A device may limit the size of one tensor. */
+    double work_per_page;  /* For each beyond the limits'. */
+    char lack[192];        /* Why the device cannot run it, or empty. */
+    uint64_t expert_bytes; /* Of its weights, those that go when the CPU has its experts. */
+    bool lacks_experts;    /* The device runs it only without them, and `needs` has none. */
 } part_needs;
 
 /* Start from {0}. */

@@ -287,7 +287,7 @@ bool host_list_add_device(host_list *self, uint32_t stock_index, baton_error *er
     host entry = self->hosts[0];
     entry.device = arena_printf(&self->memory, "%s", self->gpus.devices[stock_index].name);
     entry.offloads = true;
-    entry.most_layers = UINT32_MAX;
+    entry.most_bytes = UINT64_MAX;
     self->fitted = true;
     return (entry.device || error_no_memory(error)) && entry_add(self, entry, entry.name, error);
 }

@@ -31,7 +31,7 @@ typedef struct {
 
     /* For a GPU of a fitted host list. */
     uint32_t stock_index; /* While it has answered. */
-    uint32_t most_layers; /* Lowered each time that it runs out of memory... */
+    uint64_t most_bytes;  /* Lowered each time that it runs out of memory... */
     uint32_t shortfalls;  /* ...which it has done so often. */
     uint32_t dismissals;  /* Times that it was left out. */
 } host;

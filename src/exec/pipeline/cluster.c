@@ -272,7 +272,7 @@ bool cluster_open_gpus(const baton_options *options, const model *source,
         self->whole = *least;
     bool ok = self && gpus_enlist(self, options, source, most_pages, error);
     bool has_gpus = ok && self->hosts.fitted;
-    bool is_useful = has_gpus && cluster_offloaded_layers(self, least) > 0;
+    bool is_useful = has_gpus && cluster_fit(self, least).layers > 0;
     if (has_gpus && !is_useful)
         log_line(LOG_WARNING, "all layers run on the CPU: %s", self->layout.stages[0].reason);
     *opened = is_useful ? self : NULL;
@@ -359,7 +359,7 @@ executor *cluster_start(cluster *self, const model *source, const backend_option
     uint64_t kv_bytes = 0;
     for (uint32_t i = 0; i < self->topology.stage_count; i++) {
         const baton_stage *place = &self->topology.stages[i];
-        weight_bytes += place->weight_bytes;
+        weight_bytes += place->weight_bytes + place->cpu_expert_bytes;
         kv_bytes += place->kv_bytes;
         info->device_bytes += place->offloaded ? place->weight_bytes + place->kv_bytes : 0;
     }

@@ -31,8 +31,15 @@ void cluster_close(cluster *self);
 bool cluster_offloads(const cluster *self);
 /* Whether it came from cluster_open_gpus, and so finds room for the weights by itself. */
 bool cluster_is_fitted(const cluster *self);
-/* For such a one, how many layers would go to GPUs with these pools. */
-uint32_t cluster_offloaded_layers(cluster *self, const backend_options *whole);
+
+typedef struct {
+    uint32_t layers;            /* On GPUs. */
+    uint32_t cpu_expert_layers; /* Those of them that leave their experts to the CPU. */
+    bool strains_host; /* The rest of the weights, or of the pools, do not fit in memory. */
+} gpu_fit;
+
+/* For such a one, how the model would be placed with these pools. */
+gpu_fit cluster_fit(cluster *self, const backend_options *whole);
 /* What all the hosts have for weights and KV. */
 double cluster_memory(const cluster *self);
 /* Of what the weights leave, the bytes to size a pool by: so that a host can be lost, or so that

@@ -31,7 +31,7 @@ static void request_fill(const cluster *self, offload_request *request, uint32_t
             .parts = gpu_query_parts(&hosts->gpus, entry->stock_index),
             .memory_bytes = (double)entry->facts.memory_bytes,
             .process_bytes = (double)device_margin_bytes(&hosts->gpus.devices[entry->stock_index]),
-            .most_layers = entry->most_layers,
+            .most_bytes = (double)entry->most_bytes,
             .is_shared = hosts->gpus.devices[entry->stock_index].kind != DEVICE_DISCRETE};
     }
 }
@@ -122,17 +122,25 @@ void gpus_place(cluster *self)
         place.end_layer = given->end_layer;
         place.weight_bytes = given->weight_bytes;
         place.kv_bytes = given->kv_bytes;
+        place.cpu_experts_end = given->cpu_experts_end;
+        place.cpu_expert_bytes = given->cpu_expert_bytes;
         memcpy(place.reason, given->reason, sizeof place.reason);
         layout->stages[i] = place;
         self->members[i] = entry;
     }
 }
 
-uint32_t cluster_offloaded_layers(cluster *self, const backend_options *whole)
+gpu_fit cluster_fit(cluster *self, const backend_options *whole)
 {
+    const placement *layout = &self->layout;
     self->whole = *whole;
     gpus_place(self);
-    return placement_offloaded_layers(&self->layout);
+    gpu_fit fit = {.layers = placement_offloaded_layers(layout),
+                   .strains_host = layout->weights_in_place || layout->crowded};
+    for (const baton_stage *place = layout->stages; place < layout->stages + layout->count; place++)
+        fit.cpu_expert_layers +=
+            MAX(place->cpu_experts_end, place->first_layer) - place->first_layer;
+    return fit;
 }
 
 /* ---- Retreating ---- */
@@ -152,15 +160,18 @@ static bool lacks_memory(const baton_error *cause)
 void gpus_blame(cluster *self, host *entry, const baton_error *cause)
 {
     uint32_t layers = 0;
+    uint64_t bytes = 0;
     for (uint32_t i = 0; i < self->layout.count; i++) {
         const baton_stage *place = &self->layout.stages[i];
-        layers += self->members[i] == entry ? place->end_layer - place->first_layer : 0;
+        if (self->members[i] != entry)
+            continue;
+        layers += place->end_layer - place->first_layer;
+        bytes += place->weight_bytes + place->kv_bytes;
     }
     bool is_short = lacks_memory(cause);
     if (is_short && layers > 1 && entry->shortfalls < MOST_SHORTFALLS) {
-        /* An eighth of them goes, then a quarter, then a half. */
-        entry->most_layers =
-            layers - divide_up(layers, 1U << (MOST_SHORTFALLS - entry->shortfalls++));
+        /* An eighth of what it holds goes, then a quarter, then a half. */
+        entry->most_bytes = bytes - (bytes >> (MOST_SHORTFALLS - entry->shortfalls++));
         return;
     }
     /* A new process gets a new context from the driver, which mends most other failures. */

@@ -60,7 +60,7 @@ bool gpus_enlist(cluster *self, const baton_options *options, const model *sourc
 double gpus_spare_bytes(const cluster *self);
 /* Lays the model out over those that are trusted, and the CPU. */
 void gpus_place(cluster *self);
-/* Has the next layout give this one fewer layers, or counts the failure against it. */
+/* Has the next layout give this one less to hold, or counts the failure against it. */
 void gpus_blame(cluster *self, host *entry, const baton_error *cause);
 
 /* Launches the layout, and waits until every stage is ready and checked. End the job either way. */

@@ -15,6 +15,7 @@ static bool order_fill(stage_order *order, const baton_stage *place, const host 
 {
     *order = (stage_order){.first_layer = place->first_layer,
                            .end_layer = place->end_layer,
+                           .cpu_experts_end = place->cpu_experts_end,
                            .threads = place->threads};
     snprintf(order->device, sizeof order->device, "%s", entry->device);
     size_t length = snprintf(order->model_path, sizeof order->model_path, "%s", entry->model_path);
@@ -225,7 +226,8 @@ static uint32_t lanes_count(const cluster *self)
     for (uint32_t i = 0; i < layout->count; i++) {
         if (layout->stages[i].end_layer == 0)
             continue;
-        if (self->hosts.fitted && !layout->stages[i].offloaded)
+        if (self->hosts.fitted &&
+            (!layout->stages[i].offloaded || layout->stages[i].cpu_experts_end > 0))
             return 1;
         lanes++;
     }

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/units.h"
 #include "exec/pipeline/internal.h"
 
 #define ATTEMPTS 3        /* After this many, requests fail. The attempts go on. */
@@ -174,6 +175,10 @@ static void stage_announce(uint32_t number, const baton_stage *place)
     log_line(LOG_INFO, "stage %u  %s on %s, %s, %u thread%s%s%s", number, part, place->host,
              place->device, place->threads, place->threads == 1 ? "" : "s",
              place->reason[0] ? "; not on a GPU: " : "", place->reason);
+    if (place->cpu_experts_end > 0)
+        log_line(LOG_INFO, "stage %u  the experts of layers %u-%u on the CPU, %s", number,
+                 place->first_layer, place->cpu_experts_end,
+                 format_bytes(place->cpu_expert_bytes).text);
 }
 
 static bool attempt(cluster *self, baton_error *error)

@@ -86,6 +86,10 @@ static load stage_load(const problem *task, uint32_t stage, uint32_t first, uint
         if (i >= first + task->whole->tower->layers[i].repeats)
             weight_bytes -= task->repeated_bytes[i];
     }
+    backend_options range = {task->whole->tower, first, end,
+                             .cpu_experts_end = task->whole->cpu_experts_end};
+    if (task->result->stages[stage].offloaded)
+        weight_bytes -= cost_of_cpu_experts(&range).weight_bytes;
     double decoding = head * task->head.work + (stage == 0 ? task->sampling : 0);
     return (load){to->work - from->work + DECODED_SHARE * decoding,
                   weight_bytes + head * task->head.weight_bytes, to->kv_bytes - from->kv_bytes};
@@ -279,6 +283,8 @@ static bool problem_solve(problem *task, const char *ranges, baton_error *error)
         place->state = BATON_STAGE_PLACED;
         place->weight_bytes = (uint64_t)part.weight_bytes;
         place->kv_bytes = (uint64_t)part.kv_bytes;
+        if (place->offloaded)
+            placement_leave_experts(place, task->whole->tower, task->whole->cpu_experts_end);
         result->crowded |= bytes_needed(task, part, 1) > (double)place->memory_bytes;
     }
     return true;
@@ -311,4 +317,11 @@ uint32_t placement_offloaded_layers(const placement *self)
     for (const baton_stage *place = self->stages; place < self->stages + self->count; place++)
         count += place->offloaded ? place->end_layer - place->first_layer : 0;
     return count;
+}
+
+void placement_leave_experts(baton_stage *place, const tower *shape, uint32_t end)
+{
+    backend_options range = {shape, place->first_layer, place->end_layer, .cpu_experts_end = end};
+    place->cpu_expert_bytes = (uint64_t)cost_of_cpu_experts(&range).weight_bytes;
+    place->cpu_experts_end = place->cpu_expert_bytes > 0 ? MIN(end, place->end_layer) : 0;
 }

@@ -63,6 +63,7 @@ static void options_fill(layer_range *self, const wire_setup *setup)
         .key_type = (kv_type)setup->reading.key_type,
         .value_type = (kv_type)setup->reading.value_type,
         .weights_in_place = setup->weights_in_place,
+        .cpu_experts_end = order->cpu_experts_end,
     };
 }
 

@@ -34,6 +34,7 @@ model *wire_model_open(const wire_model *reading, const char *path, baton_error 
 typedef struct {
     uint32_t first_layer;
     uint32_t end_layer;
+    uint32_t cpu_experts_end;
     uint32_t threads;
     char device[WIRE_NAME_BYTES];
     char model_path[WIRE_PATH_BYTES];

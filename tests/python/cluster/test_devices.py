@@ -3,7 +3,6 @@
 Its devices compute with baton's own kernels, so every reply must have the CPU's very bits.
 """
 
-import json
 import os
 import re
 import shutil
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from support.mock_gpus import AMPLE, WORK, Gpus, free, layout
 from support.models import family_models, tiny_models
 from support.paths import BUILD
 from support.serving import COMPLETE, Server, wait_for
@@ -23,7 +23,6 @@ from support.staging import (
     bits,
     complete,
     needs_mpi,
-    plan,
     predicting,
     ready_stages,
     request,
@@ -34,33 +33,8 @@ from support.staging import (
 )
 
 POOL = ["-c", 1024]
-AMPLE = 1 << 30
-WORK = 100_000  # What the mock needs beside weights and KV.
 REQUESTS = [request(seed, 150 + 45 * seed, 30, common=100) for seed in range(3)]
 WHOLE, ON_CPU = [("A0", 0, LAYERS)], [("cpu", 0, LAYERS)]
-
-
-class Gpus:
-    def __init__(self, folder):
-        self.path = folder / "gpus.json"
-        self.environment = {
-            "BATON_GGML_MODULE": str(BUILD / "tests/mock-gpus.so"),
-            "MOCK_GPUS": str(self.path),
-            "LLAMA_ARG_DEVICE": "",
-        }
-
-    def have(self, *devices):
-        """The first is called A0 and the second A1, unless they say otherwise."""
-        named = [{"name": f"A{i}", "free": AMPLE} | device for i, device in enumerate(devices)]
-        self.path.with_suffix(".new").write_text(json.dumps({"devices": named}))
-        self.path.with_suffix(".new").rename(self.path)
-        return self
-
-    def plan(self, model, *flags):
-        return plan(model, *flags, **self.environment)
-
-    def serve(self, model, *flags, **environment):
-        return Server(model, *flags, env=self.environment | environment)
 
 
 @pytest.fixture
@@ -86,16 +60,6 @@ def holding(model, tmp_path_factory):
     one, two = (ample.plan(model, *POOL, "-ngl", count)[0] for count in (1, 2))
     one, two = (stage["weight_bytes"] + stage["kv_bytes"] for stage in (one, two))
     return lambda layers: int(WORK + one + (layers - 1) * (two - one))
-
-
-def free(usable):
-    """A tenth is left to the driver."""
-    return {"free": int(usable / 0.9) + 2}
-
-
-def layout(stages):
-    placed = [stage for stage in stages if stage["state"] != "absent"]
-    return [(s["device"].split()[0], s["first_layer"], s["end_layer"]) for s in placed]
 
 
 def mapped(process):

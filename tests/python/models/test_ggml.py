@@ -9,6 +9,7 @@ import pytest
 from support import image_requests
 from support.metrics import counter
 from support.models import (
+    adapters,
     encoder_replies,
     family_models,
     hybrid_models,
@@ -155,6 +156,41 @@ def test_decoders(tmp_path, name):
     # Its weights meet eight-bit activations, which may send a few tokens to another expert.
     errors = np.abs(np.concatenate(list(map(scores, replies))) - np.concatenate(expected))
     assert np.quantile(errors, 0.9) < TOLERANCE < np.std(np.concatenate(expected)) / 4
+
+
+# One of each way in which a family joins its experts to the rest of a layer.
+MIXTURES = ["qwen3-moe-mixed", "gpt-oss", "gemma4-experts", "inkling"]
+MIXTURES += ["deepseek4", "nemotron-latent"]
+
+
+@pytest.mark.parametrize("name", MIXTURES)
+def test_mixtures_with_their_experts_on_the_cpu(tmp_path, name):
+    model = DECODERS[name](tmp_path / "model", name)
+    bodies = [forced(1, 40, 4, echo=True), forced(2, 20, 4, echo=True)]
+    flags = [*SMALL, "--spec", "off", "--batch-wait-ms", 60000]
+    with serve(
+        model, "ggml-cpu", *flags, *(["-ncmoe", 5] if name == "inkling" else ["-cmoe"])
+    ) as server:
+        assert_close(at_once(server, bodies), reference(model, bodies, *SMALL))
+        assert ran_wholly_on_ggml(server) and ready_stages(server)[0]["cpu_expert_bytes"] > 0
+
+
+def test_guesses_and_adapters_with_experts_on_the_cpu(tmp_path):
+    model = hybrid_models.write_folder(tmp_path / "m", "qwen35moe")
+    shapes = {
+        name: shape
+        for name, shape in adapters.shapes_of(model, ends=False).items()
+        if "shared_expert." in name and "mtp" not in name
+    }
+    lora = ["--lora", adapters.Adapter(shapes, size=1).write_folder(tmp_path / "a")]
+    bodies = [forced(4, 30, 24, echo=True, lora=[{"id": 0, "scale": scale}]) for scale in (0, 1)]
+    expected = reference(model, bodies, *lora)
+    assert np.abs(np.subtract(*expected)).max() > 4 * TOLERANCE
+    flags = ["--spec", "mtp", "--spec-fixed", "--spec-max", 4, "--spec-deadline-ms", 180_000]
+    with serve(model, "ggml-cpu", *SMALL, *flags, *lora, "--cpu-moe") as server:
+        assert_close([server.ask(COMPLETE, **body) for body in bodies], expected)
+        assert counter(server, "spec_accepted_tokens_total") > 0 and ran_wholly_on_ggml(server)
+        assert ready_stages(server)[0]["cpu_experts_end"] == topology(server)["layers"]
 
 
 @pytest.mark.parametrize("variant", tiny_encoders.EMBEDDERS | tiny_encoders.RERANKERS)
