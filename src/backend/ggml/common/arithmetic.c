@@ -7,17 +7,27 @@
 
 #define FUSED_SWISH_LIMIT 7 /* Fused with a product, CUDA's uses this whatever it is given. */
 
+static bool norms_equal(row_norm a, row_norm b)
+{
+    return a.kind == b.kind && a.epsilon == b.epsilon && a.gain == b.gain && a.bias == b.bias;
+}
+
 node *normalised(translation *self, row_norm norm, node *input)
 {
     if (norm.kind == NORM_NONE)
         return input;
-    node *output = norm.kind == NORM_RMS ? ggml_rms_norm(self->context, input, norm.epsilon)
-                                         : ggml_norm(self->context, input, norm.epsilon);
+    if (input == self->last_norm.input && norms_equal(norm, self->last_norm.norm))
+        return self->last_norm.output;
+    node *output = norm.kind == NORM_RMS
+                       ? ggml_rms_norm(self->context, input, norm.epsilon)
+                       : ggml_norm(self->context, view_settle(self, input), norm.epsilon);
     if (norm.gain)
         output = ggml_mul(self->context, output, weights_floats(self->weights, norm.gain));
     if (norm.bias)
         output = ggml_add(self->context, output, weights_floats(self->weights, norm.bias));
-    return output;
+    self->last_norm.norm = norm;
+    self->last_norm.input = input;
+    return self->last_norm.output = output;
 }
 
 node *activated(struct ggml_context *context, activation function, node *x)

@@ -6,6 +6,7 @@ enum {
     BLOCK_MAX_ROWS = 512,
     /* Each row of a block passes over the cells of all. Few rows cost a GPU no more than one. */
     MIXED_BLOCK_MAX_ROWS = 32,
+    GRAINS_IN_BLOCK = 8, /* At least, unless a grain is one unit. */
 };
 
 bool batch_open(batch *self, const backend_options *options)
@@ -68,6 +69,22 @@ static bool block_add_page(batch *self, attention_block *block, page_id page)
     return true;
 }
 
+/* The units that a block's ends are rounded to. More rows fill a unit sooner, so a coarser grain
+ * keeps their graph in use for as many steps, at the cost of a few cells that are masked. */
+static size_t block_grain(const attention_block *block, size_t wanted_units)
+{
+    size_t grain = 1;
+    while (2 * grain <= MIN(block->rows, wanted_units / GRAINS_IN_BLOCK))
+        grain *= 2;
+    return grain;
+}
+
+static size_t pool_units(const batch *self, const attention_block *block)
+{
+    pool_kind pool = group_pool(&self->options->tower->groups[block->pattern.group]);
+    return divide_up(MAX(limits_pages(self->options->limits, pool), 1), UNIT_PAGES);
+}
+
 static bool block_find_pages(batch *self, attention_block *block)
 {
     page_id lowest = UINT32_MAX;
@@ -86,12 +103,16 @@ static bool block_find_pages(batch *self, attention_block *block)
                 return false;
         }
     }
-    size_t wanted_units = divide_up(block->page_count, UNIT_PAGES);
-    size_t spanned_units = highest / UNIT_PAGES - lowest / UNIT_PAGES + 1;
+    size_t wanted = divide_up(block->page_count, UNIT_PAGES);
+    size_t first = lowest / UNIT_PAGES;
+    size_t after = highest / UNIT_PAGES + 1;
+    size_t grain = block_grain(block, wanted);
     block->masks = true;
-    block->gathers = spanned_units > MAX_SPARSENESS * wanted_units;
-    block->first_cell = block->gathers ? 0 : lowest / UNIT_PAGES * CELL_UNIT;
-    block->cells = (uint32_t)(block->gathers ? wanted_units : spanned_units) * CELL_UNIT;
+    block->gathers = after - first > MAX_SPARSENESS * wanted;
+    first = block->gathers ? 0 : first - first % grain;
+    after = MIN(round_up(block->gathers ? wanted : after, grain), pool_units(self, block));
+    block->first_cell = (uint32_t)first * CELL_UNIT;
+    block->cells = (uint32_t)(after - first) * CELL_UNIT;
     return true;
 }
 

@@ -76,12 +76,25 @@ void value_write(translation *self, value_id output, node *result, bool accumula
         accumulate ? ggml_add(self->context, result, self->values[output]) : result;
 }
 
+static bool view_is_aligned(const translation *self, const node *view)
+{
+    return view->view_offs % ggml_backend_buft_get_alignment(self->state->memory.type) == 0;
+}
+
 node *view_settle(translation *self, node *view)
 {
-    size_t alignment = ggml_backend_buft_get_alignment(self->state->memory.type);
-    return ggml_is_contiguous(view) && view->view_offs % alignment == 0
-               ? view
-               : ggml_cont(self->context, view);
+    return ggml_is_contiguous(view) && view_is_aligned(self, view) ? view
+                                                                   : ggml_cont(self->context, view);
+}
+
+/* An input may be written again while the graph runs, so a copy of one must stand. */
+node *view_with_gaps(translation *self, node *settled)
+{
+    node *view = settled->src[0];
+    bool is_copy = settled->op == GGML_OP_CONT && view->op == GGML_OP_VIEW &&
+                   ggml_are_same_shape(view, settled) &&
+                   !(view->view_src->flags & GGML_TENSOR_FLAG_INPUT);
+    return is_copy && view_is_aligned(self, view) ? view : settled;
 }
 
 node *rows_slice(translation *self, node *matrix, size_t first, size_t count)
@@ -126,12 +139,17 @@ node *rows_join(translation *self, node *(*part)(translation *self, void *contex
 
 node *heads_split(translation *self, node *matrix, size_t heads)
 {
-    return ggml_reshape_3d(self->context, matrix, matrix->ne[0] / (int64_t)heads, (int64_t)heads,
-                           matrix->ne[1]);
+    int64_t size = matrix->ne[0] / (int64_t)heads;
+    if (ggml_is_contiguous(matrix))
+        return ggml_reshape_3d(self->context, matrix, size, (int64_t)heads, matrix->ne[1]);
+    return ggml_view_3d(self->context, matrix, size, (int64_t)heads, matrix->ne[1],
+                        ggml_row_size(matrix->type, size), matrix->nb[1], 0);
 }
 
 node *heads_merge(translation *self, node *heads, size_t size)
 {
+    if (size >= (size_t)heads->ne[0] && !ggml_is_contiguous(heads))
+        heads = ggml_cont(self->context, heads);
     if (size > (size_t)heads->ne[0])
         heads = ggml_pad(self->context, heads, (int)((int64_t)size - heads->ne[0]), 0, 0, 0);
     else if (size < (size_t)heads->ne[0])

@@ -70,6 +70,11 @@ typedef struct {
     uint32_t layer_number;
     node *values[TOWER_MAX_VALUES];
     node *kept_rows; /* Once the values have only the output rows, their numbers. */
+    struct {
+        row_norm norm;
+        node *input;
+        node *output;
+    } last_norm; /* Neighbouring ops often have the same. */
     bool lacks_memory;
     const char *refusal; /* What cannot be translated, if anything. */
 } translation;
@@ -106,6 +111,9 @@ void value_write(translation *self, value_id output, node *result, bool accumula
 
 /* A copy, if the view has gaps or starts where some kernels cannot. */
 node *view_settle(translation *self, node *view);
+/* The view that this is such a copy of, if only its gaps were the reason; or else itself. It is for
+ * norms, RoPE and storing, which all devices do through gaps. */
+node *view_with_gaps(translation *self, node *settled);
 node *rows_slice(translation *self, node *matrix, size_t first, size_t count);
 node *columns_slice(translation *self, node *matrix, size_t first, size_t count);
 /* The same bytes as another type. */
@@ -114,7 +122,8 @@ node *bytes_as(translation *self, node *source, enum ggml_type type, size_t colu
 node *rows_join(translation *self, node *(*part)(translation *self, void *context, uint32_t index),
                 void *context, index_range range);
 
-/* From a matrix to [size, heads, rows]; and back, with each head padded or cut to `size`. */
+/* From a matrix, whose rows may have gaps between them, to [size, heads, rows]; and back, without
+ * gaps, and with each head padded or cut to `size`. */
 node *heads_split(translation *self, node *matrix, size_t heads);
 node *heads_merge(translation *self, node *heads, size_t size);
 /* From [size, heads, rows] to [size, rows]. */

@@ -39,16 +39,18 @@ static node *run_segment(translation *self, const matrix_recurrence *call, const
             view_settle(self, ggml_view_4d(context, all, all->ne[0], all->ne[1], places.count,
                                            run->spans, all->nb[1], all->nb[2],
                                            run->cuts.places * all->nb[2], first * all->nb[2]));
+        if (i < call->inputs_with_gaps)
+            parts[i] = view_with_gaps(self, parts[i]);
     }
     node *both = call->advance(self, call->subject, parts, *matrices);
     size_t place_bytes = call->output_floats * sizeof(float);
     size_t span_bytes = places.count * place_bytes;
     *matrices = view_settle(self, ggml_view_2d(context, both, (*matrices)->ne[0], run->spans,
                                                (*matrices)->nb[1], run->spans * span_bytes));
-    /* A copy, so that the matrices' memory is soon free. */
-    node *output =
-        ggml_cont(context, ggml_view_3d(context, both, (int64_t)call->output_floats, places.count,
-                                        run->spans, place_bytes, span_bytes, 0));
+    node *output = ggml_view_3d(context, both, (int64_t)call->output_floats, places.count,
+                                run->spans, place_bytes, span_bytes, 0);
+    if (self->work->run_count > 1 || places.count < run->cuts.places)
+        output = ggml_cont(context, output); /* So that the matrices' memory is soon free. */
     run_now(self, output);
     return output;
 }

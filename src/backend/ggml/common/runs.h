@@ -8,6 +8,7 @@
 
 typedef struct {
     node *inputs[RECURRENCE_INPUTS]; /* Each is [size, heads, places], or NULL. */
+    size_t inputs_with_gaps;         /* So many of the first may have gaps between places. */
     node *stored;                    /* The matrices, with a row for each page. */
     size_t output_floats;            /* Of one place. */
     /* Its inputs are [size, heads, places, spans], and `matrices` has a row for each span. The

@@ -10,7 +10,7 @@
 #define CELL_UNIT 256
 #define UNIT_PAGES (CELL_UNIT / PAGE_TOKENS)
 
-#define STATE_PARTS 2 /* The most tensors of one state, such as its keys and its values. */
+#define STATE_PARTS 3 /* The most tensors of one state, such as its keys and its values. */
 
 typedef struct {
     node *tensor; /* NULL if the state has no such part. */

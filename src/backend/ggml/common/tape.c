@@ -1,5 +1,7 @@
 #include "backend/ggml/common/tape.h"
 
+#include "backend/ggml/common/arithmetic.h"
+
 /* A page of a tape has its history, then the inputs of the guessed rows, and then a row for the
  * last guess to keep. Only the first part outlasts the next span. */
 #define TAPE_SPARE_ROWS (RECURRENT_MAX_GUESSES + 1)
@@ -23,7 +25,8 @@ typedef struct {
     uint32_t first_read; /* Where the span's start, among the rows that are looked up in. */
     uint32_t first_row;
     uint32_t first_place;
-    uint32_t *numbers; /* NULL to count them. */
+    uint32_t first_time; /* Among the timelines, one after another. */
+    uint32_t *numbers;   /* NULL to count them. */
     size_t count;
 } listing;
 
@@ -72,6 +75,14 @@ static void list_span(listing *list, list_kind kind)
     case LIST_PREVIOUS:
         list_timeline(list, history + replayed - 1, span->rows);
         break;
+    case LIST_TIMELINES:
+        list_timeline(list, 0, history + cuts.places);
+        break;
+    case LIST_PLACE_STARTS:
+    case LIST_ROW_STARTS:
+        for (uint32_t place = kind == LIST_ROW_STARTS ? replayed : 0; place < cuts.places; place++)
+            list_add(list, list->first_time + place);
+        break;
     case LIST_WINDOWS:
         for (uint32_t place = 0; place < cuts.places; place++)
             list_timeline(list, place, history + 1);
@@ -108,6 +119,7 @@ static size_t list_all(const batch *work, list_kind kind, uint32_t history, uint
         list.first_read += history + list.plan.replayed;
         list.first_row += list.span->rows;
         list.first_place += list.plan.cuts.places;
+        list.first_time += history + list.plan.cuts.places;
     }
     return list.count;
 }
@@ -128,17 +140,57 @@ node *looked_up(translation *self, node *rows, list_kind kind, uint32_t history)
     return ggml_get_rows(self->context, rows, list_of(self, kind, history));
 }
 
+/* Then its timeline is the rows that are looked up in, as they lie. */
+static bool is_one_span(const batch *work)
+{
+    return work->run_count == 1 && work->runs->spans == 1;
+}
+
+static node *rows_written(translation *self, node *all, uint32_t history)
+{
+    rollback_cuts cuts = self->work->runs->cuts;
+    return is_one_span(self->work) && !cuts.saved
+               ? rows_slice(self, all, cuts.firm, history + cuts.places - cuts.firm)
+               : looked_up(self, all, LIST_WRITTEN, history);
+}
+
 node *tape_advance(translation *self, node *tape, node *rows, uint32_t history)
 {
     /* With no history, a step may have nothing to read or to write. */
     node *all = rows;
-    if (list_all(self->work, LIST_READ, history, NULL) > 0)
+    if (list_all(self->work, LIST_READ, history, NULL) > 0) {
+        run_now(self, rows); /* Or the reading would come between nodes that GPUs fuse. */
         all = ggml_concat(self->context, looked_up(self, tape, LIST_READ, history), rows, 1);
+    }
     if (list_all(self->work, LIST_WRITTEN, history, NULL) > 0)
-        run_now(self,
-                ggml_set_rows(self->context, tape, looked_up(self, all, LIST_WRITTEN, history),
-                              list_of(self, LIST_DESTINATION, history)));
+        run_now(self, ggml_set_rows(self->context, tape, rows_written(self, all, history),
+                                    list_of(self, LIST_DESTINATION, history)));
     return all;
+}
+
+/* CUDA accepts any number of taps, and then aborts on most. */
+bool tape_can_convolve(translation *self, node *timelines, uint32_t taps)
+{
+    node *square = ggml_new_tensor_2d(self->context, GGML_TYPE_F32, taps, timelines->ne[0]);
+    return (taps == 3 || taps == 4) &&
+           ggml_backend_dev_supports_op(self->weights->device,
+                                        ggml_ssm_conv(self->context, square, square));
+}
+
+/* All the timelines go through as one, and what straddles two of them is dropped. */
+node *tape_convolve(translation *self, node *timelines, node *filters, node *bias,
+                    activation function, list_kind starts)
+{
+    struct ggml_context *context = self->context;
+    uint32_t history = (uint32_t)filters->ne[0] - 1;
+    if (!is_one_span(self->work))
+        timelines = looked_up(self, timelines, LIST_TIMELINES, history);
+    node *sums =
+        ggml_ssm_conv(context, ggml_cont(context, ggml_transpose(context, timelines)), filters);
+    sums = activated(context, function, bias ? ggml_add(context, sums, bias) : sums);
+    return (size_t)sums->ne[1] == list_all(self->work, starts, history, NULL)
+               ? sums
+               : looked_up(self, sums, starts, history);
 }
 
 page_part tape_declare(device_state *state, size_t width, uint32_t history)

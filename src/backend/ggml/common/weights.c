@@ -1,6 +1,7 @@
 #include "backend/ggml/common/weights.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "backend/ggml/common/registry.h"
@@ -47,7 +48,8 @@ static device_weight *find(device_weights *set, device_weight wanted)
         size_t at = (set->next + i) % set->count;
         device_weight *item = &set->items[at];
         if (item->subject == wanted.subject && item->write == wanted.write &&
-            item->number == wanted.number) {
+            item->number == wanted.number &&
+            memcmp(item->below, wanted.below, sizeof wanted.below) == 0) {
             set->next = at;
             return item;
         }
@@ -96,39 +98,51 @@ static tensor_type choose_type(device_weights *set, const weight *matrices, uint
 }
 
 /* They go to the first home from `home` on that accepts them. */
-static node *matrices_declare(device_weights *set, const weight *matrices, uint32_t count,
-                              resident_set *home)
+static node *matrices_declare(device_weights *set, device_weight wanted, resident_set *home)
 {
-    device_weight *item = find(set, (device_weight){.subject = matrices, .number = count});
+    device_weight *item = find(set, wanted);
     if (item->tensor)
         return item->tensor;
+    weight shape = *(const weight *)item->subject;
+    for (size_t i = 0; i < COUNT_OF(item->below) && item->below[i]; i++)
+        shape.rows += item->below[i]->rows;
     enum ggml_type type = GGML_TYPE_F32;
-    tensor_type chosen = choose_type(set, matrices, count);
+    tensor_type chosen = choose_type(set, &shape, item->number);
     if (ggml_has(chosen))
         type = (enum ggml_type)chosen;
     else
-        set->unknown = matrices;
+        set->unknown = item->subject;
     while (home + 1 < set->homes + set->home_count &&
-           !home_accepts(set, home, type, matrices, count))
+           !home_accepts(set, home, type, &shape, item->number))
         home++;
-    item->tensor = resident_declare(home, type, matrices->columns, matrices->rows, count);
-    return ggml_set_name(item->tensor, matrices->name);
+    item->tensor = resident_declare(home, type, shape.columns, shape.rows, item->number);
+    return ggml_set_name(item->tensor, shape.name);
 }
 
 node *weights_matrices(device_weights *set, const weight *matrices, uint32_t count)
 {
-    return matrices_declare(set, matrices, count, set->homes);
+    return matrices_declare(set, (device_weight){.subject = matrices, .number = count}, set->homes);
+}
+
+node *weights_joined(device_weights *set, const projection *parts, uint32_t count)
+{
+    device_weight wanted = {.subject = parts->matrix, .number = 1};
+    for (uint32_t i = 1; i < count; i++)
+        wanted.below[i - 1] = parts[i].matrix;
+    return matrices_declare(set, wanted, set->homes);
 }
 
 node *weights_batch(device_weights *set, const weight *matrices, uint32_t count)
 {
-    return matrices_declare(set, matrices, count, &set->homes[set->home_count - 1]);
+    return matrices_declare(set, (device_weight){.subject = matrices, .number = count},
+                            &set->homes[set->home_count - 1]);
 }
 
 node *weights_constant(device_weights *set, constant_writer *write, const void *subject,
                        uint32_t number, size_t columns, size_t rows)
 {
-    device_weight *item = find(set, (device_weight){write, subject, number, NULL});
+    device_weight *item =
+        find(set, (device_weight){.write = write, .subject = subject, .number = number});
     if (!item->tensor)
         item->tensor =
             resident_declare(&set->homes[set->home_count - 1], GGML_TYPE_F32, columns, rows, 1);
@@ -147,6 +161,12 @@ node *weights_floats(device_weights *set, const weight *source)
 {
     return source ? weights_constant(set, write_floats, source, 0, source->columns, source->rows)
                   : NULL;
+}
+
+float weights_largest(device_weights *set, const weight *source)
+{
+    weights_floats(set, source);
+    return find(set, (device_weight){.write = write_floats, .subject = source})->largest;
 }
 
 static void write_scales(const void *subject, uint32_t number, float *values)
@@ -213,36 +233,65 @@ typedef struct {
     uint8_t *bytes;
 } conversion;
 
+/* The item's matrices in order, and then NULL. */
+static const weight *member_of(const device_weight *item, size_t index)
+{
+    if (index < item->number)
+        return (const weight *)item->subject + index;
+    return index - item->number < COUNT_OF(item->below) ? item->below[index - item->number] : NULL;
+}
+
 static void rows_convert(void *context, uint32_t task, uint32_t worker)
 {
     (void)worker;
     const conversion *job = context;
-    const weight *matrices = job->item->subject;
-    size_t end = MIN((task + (size_t)1) * TASK_ROWS, (size_t)job->item->number * matrices->rows);
-    for (size_t row = (size_t)task * TASK_ROWS; row < end; row++)
-        row_convert(&matrices[row / matrices->rows], row % matrices->rows,
-                    (tensor_type)job->item->tensor->type,
-                    job->bytes + row * job->item->tensor->nb[1]);
+    const node *target = job->item->tensor;
+    size_t plane_rows = (size_t)target->ne[1];
+    size_t end = MIN((task + (size_t)1) * TASK_ROWS, (size_t)ggml_nrows(target));
+    for (size_t row = (size_t)task * TASK_ROWS; row < end; row++) {
+        size_t index = row / plane_rows;
+        size_t own_row = row % plane_rows;
+        while (own_row >= member_of(job->item, index)->rows)
+            own_row -= member_of(job->item, index++)->rows;
+        row_convert(member_of(job->item, index), own_row, (tensor_type)target->type,
+                    job->bytes + row * target->nb[1]);
+    }
+}
+
+static bool constant_load(device_weight *item)
+{
+    size_t count = (size_t)ggml_nelements(item->tensor);
+    float *values = calloc(count, sizeof *values);
+    if (!values)
+        return false;
+    item->write(item->subject, item->number, values);
+    for (size_t i = 0; i < count; i++) {
+        if (isnan(values[i]) || fabsf(values[i]) > item->largest)
+            item->largest = fabsf(values[i]);
+    }
+    ggml_backend_tensor_set(item->tensor, values, 0, count * sizeof *values);
+    free(values);
+    return true;
 }
 
 /* A repacking home takes a tensor only whole. */
-static bool item_load(const device_weight *item, thread_pool *threads)
+static bool matrices_load(const device_weight *item, thread_pool *threads)
 {
     size_t size = ggml_nbytes(item->tensor);
-    const weight *matrices = item->write ? NULL : item->subject;
-    bool ready = matrices && lies_ready(matrices, item->number, (tensor_type)item->tensor->type);
+    const weight *matrices = item->subject;
+    bool ready =
+        !item->below[0] && lies_ready(matrices, item->number, (tensor_type)item->tensor->type);
     void *made = ready ? NULL : calloc(size, 1);
     if (!ready && !made)
         return false;
-    if (item->write)
-        item->write(item->subject, item->number, made);
-    else if (!ready)
+    if (!ready)
         thread_pool_run(threads, (uint32_t)divide_up((size_t)ggml_nrows(item->tensor), TASK_ROWS),
                         rows_convert, &(conversion){item, made});
     ggml_backend_tensor_set(item->tensor, ready ? matrices->data : made, 0, size);
     free(made);
-    for (uint32_t i = 0; matrices && i < item->number; i++)
-        weight_forget_rows(&matrices[i], 0, matrices[i].rows);
+    const weight *member;
+    for (size_t i = 0; (member = member_of(item, i)); i++)
+        weight_forget_rows(member, 0, member->rows);
     return true;
 }
 
@@ -250,8 +299,9 @@ bool weights_load(device_weights *set, uint32_t threads, baton_error *error)
 {
     thread_pool *pool = thread_pool_open(threads, error);
     bool ok = pool;
-    for (size_t i = 0; ok && i < set->count; i++)
-        ok = item_load(&set->items[i], pool) || error_no_memory(error);
+    for (device_weight *item = set->items; ok && item < set->items + set->count; item++)
+        ok = (item->write ? constant_load(item) : matrices_load(item, pool)) ||
+             error_no_memory(error);
     thread_pool_close(pool);
     return ok;
 }

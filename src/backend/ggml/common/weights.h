@@ -4,7 +4,7 @@
 #pragma once
 
 #include "backend/ggml/common/resident.h"
-#include "compute/parts/weight.h"
+#include "compute/ops/project.h"
 
 #define MAX_WEIGHT_HOMES 4
 
@@ -14,7 +14,10 @@ typedef struct {
     constant_writer *write; /* NULL for matrices: `subject` is then an array of `number`. */
     const void *subject;
     uint32_t number;
+    const weight
+        *below[PROJECT_MAX_PARTS - 1]; /* Matrices whose rows follow those of a lone one. */
     node *tensor;
+    float largest; /* The largest magnitude in a constant, once it is loaded. */
 } device_weight;
 
 typedef struct {
@@ -37,12 +40,17 @@ void weights_close(device_weights *set);
 
 /* Without their scales. */
 node *weights_matrices(device_weights *set, const weight *matrices, uint32_t count);
-/* The same for one product of them all, each with its own input, which no repacking home has. */
+/* One matrix with the rows of these parts' matrices, which have one type. */
+node *weights_joined(device_weights *set, const projection *parts, uint32_t count);
+/* As weights_matrices, for one product of them all, each with its own input, which no repacking
+ * home has. */
 node *weights_batch(device_weights *set, const weight *matrices, uint32_t count);
 /* A row of one float for each, or NULL if none has a scale. */
 node *weights_scales(device_weights *set, const weight *matrices, uint32_t count);
 /* NULL for NULL. */
 node *weights_floats(device_weights *set, const weight *source);
+/* The largest magnitude among those floats, or NaN. It is 0 until they are loaded. */
+float weights_largest(device_weights *set, const weight *source);
 /* The floats that `write` gives for this subject and number. */
 node *weights_constant(device_weights *set, constant_writer *write, const void *subject,
                        uint32_t number, size_t columns, size_t rows);

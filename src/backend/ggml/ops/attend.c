@@ -1,3 +1,5 @@
+#include <math.h>
+
 #include "backend/ggml/common/arithmetic.h"
 #include "backend/ggml/common/attention.h"
 #include "backend/ggml/common/entries.h"
@@ -44,7 +46,7 @@ static node *rotated(translation *self, kv_type type, node *heads)
     size_t block = hadamard_block((size_t)heads->ne[0]);
     node *matrix =
         weights_constant(self->weights, write_hadamard, NULL, (uint32_t)block, block, block);
-    node *blocks = ggml_reshape_2d(self->context, heads, (int64_t)block,
+    node *blocks = ggml_reshape_2d(self->context, view_settle(self, heads), (int64_t)block,
                                    ggml_nelements(heads) / (int64_t)block);
     return ggml_reshape(self->context, ggml_mul_mat(self->context, matrix, blocks), heads);
 }
@@ -67,33 +69,125 @@ static size_t part_count(const attend_op *attend)
     return attend->is_latent ? 1 : 2;
 }
 
-/* Nodes that do not depend on each other are put side by side, where a GPU runs them at once. */
-static void store(translation *self, const attend_op *attend, const page_part *parts, node *queries)
+/* ---- Storing ----
+ *
+ * An infinity or a NaN in the pool would reach, through the mask, a block's other sequences. So all
+ * that is stored has been clamped: before its norm and RoPE, if those cannot take it out of range
+ * again, since GPUs then do both as they store it. */
+
+/* The op's values, by part and then the queries. They may have gaps between their rows. */
+enum {
+    SOURCE_QUERIES = PART_VALUES + 1,
+    SOURCE_COUNT
+};
+
+/* What a part's heads may be clamped to beforehand, or 0 if that would not do. */
+static float early_limit(translation *self, const attend_op *attend, size_t part)
 {
-    node *keys = heads_split(self, self->values[attend->key], attend->kv_heads);
-    node *heads[STATE_PARTS] = {heads_prepared(self, attend, attend->key_norm, keys)};
-    run_now(self, self->values[attend->key]);
-    size_t count = part_count(attend);
-    if (count > PART_VALUES) {
-        node *values = heads_split(self, self->values[attend->value], attend->kv_heads);
-        heads[PART_VALUES] = rotated(self, self->work->options->value_type,
-                                     normalised(self, attend->value_norm, values));
-        run_now(self, self->values[attend->value]);
+    const backend_options *options = self->work->options;
+    bool is_key = part == PART_KEYS;
+    if (attend->is_latent || kv_is_rotated(is_key ? options->key_type : options->value_type))
+        return 0;
+    float limit = STORED_HIGHEST;
+    if (is_key && attend->rope)
+        limit /= sqrtf(2) * fmaxf(fabsf(attend->rope->magnitude), 1);
+    row_norm norm = is_key ? attend->key_norm : attend->value_norm;
+    if (norm.kind == NORM_NONE)
+        return limit;
+    float largest = sqrtf((float)(is_key ? attend->key_size : attend->value_size));
+    largest *= norm.gain ? weights_largest(self->weights, norm.gain) : 1;
+    largest += norm.bias ? weights_largest(self->weights, norm.bias) : 0;
+    return norm.epsilon > 0 && largest <= limit ? STORED_HIGHEST : 0;
+}
+
+static node *whole_of(node *source)
+{
+    return source && source->view_src ? source->view_src : source;
+}
+
+/* Clamps a source, and with the same node any others that come from its product. Gives a bit for
+ * each. Some devices clamp in place, and only what has no gaps. */
+static uint32_t sources_clamp(translation *self, node **sources, size_t part, float limit)
+{
+    node *whole = whole_of(sources[part]);
+    uint32_t sharers = 0;
+    int64_t covered = 0;
+    for (size_t i = 0; i < SOURCE_COUNT; i++) {
+        if (whole_of(sources[i]) != whole)
+            continue;
+        sharers |= 1U << i;
+        covered +=
+            i == PART_VALUES && sources[i] == sources[PART_KEYS] ? 0 : ggml_nelements(sources[i]);
     }
-    if (queries)
-        run_now(self, queries);
-    for (size_t i = 0; i < count; i++) {
-        /* An infinity in the pool would reach, through the mask, a block's other sequences. */
-        heads[i] = ggml_clamp(self->context, heads[i], -STORED_HIGHEST, STORED_HIGHEST);
-        run_now(self, heads[i]);
+    if (covered != ggml_nelements(whole)) {
+        sources[part] = ggml_clamp(self->context, view_settle(self, sources[part]), -limit, limit);
+        return 1U << part;
     }
-    node *cells = input_of(self, (graph_input){write_cells, .number = parts->group}, GGML_TYPE_I64,
+    node *clamped = ggml_clamp(self->context, whole, -limit, limit);
+    for (size_t i = 0; i < SOURCE_COUNT; i++) {
+        const node *old = sources[i];
+        if (sharers >> i & 1)
+            sources[i] = ggml_view_2d(self->context, clamped, old->ne[0], old->ne[1], old->nb[1],
+                                      old->view_offs);
+    }
+    return sharers;
+}
+
+/* Gives a bit for each part that needs no clamp later. Keys come first, with the lower limit. */
+static uint32_t sources_bound(translation *self, const attend_op *attend, node **sources)
+{
+    uint32_t clamped = 0;
+    uint32_t bounded = 0;
+    for (size_t part = 0; part < part_count(attend); part++)
+        run_now(self, sources[part]);
+    for (size_t part = 0; part < part_count(attend); part++) {
+        float limit = early_limit(self, attend, part);
+        if (limit > 0 && !(clamped >> part & 1))
+            clamped |= sources_clamp(self, sources, part, limit);
+        bounded |= (uint32_t)(limit > 0) << part;
+    }
+    return bounded;
+}
+
+static void part_store(translation *self, const page_part *part, node *heads, bool is_bounded)
+{
+    struct ggml_context *context = self->context;
+    if (!is_bounded)
+        heads = ggml_clamp(context, view_settle(self, heads), -STORED_HIGHEST, STORED_HIGHEST);
+    size_t size = stored_size(self->work->options, (size_t)heads->ne[0]);
+    /* It is a view, and not a reshaping, that GPUs look for. */
+    node *rows = size == (size_t)heads->ne[0]
+                     ? ggml_view_2d(context, heads, heads->ne[0] * heads->ne[1], heads->ne[2],
+                                    heads->nb[2], 0)
+                     : heads_merge(self, heads, size);
+    node *cells = input_of(self, (graph_input){write_cells, .number = part->group}, GGML_TYPE_I64,
                            self->work->row_count, 1);
-    for (size_t i = 0; i < count; i++) {
-        node *rows =
-            heads_merge(self, heads[i], stored_size(self->work->options, (size_t)heads[i]->ne[0]));
-        run_now(self, ggml_set_rows(self->context, parts[i].tensor, rows, cells));
+    run_now(self, ggml_set_rows(context, part->tensor, rows, cells));
+}
+
+/* Takes the queries, or NULL, and gives what has become of them. */
+static node *store(translation *self, const attend_op *attend, const page_part *parts,
+                   node *queries)
+{
+    node *sources[SOURCE_COUNT] = {
+        [PART_KEYS] = view_with_gaps(self, self->values[attend->key]),
+        [PART_VALUES] =
+            attend->is_latent ? NULL : view_with_gaps(self, self->values[attend->value]),
+        [SOURCE_QUERIES] = queries};
+    if (queries) /* The products side by side, where a GPU runs them at once. */
+        run_now(self, queries);
+    uint32_t bounded = sources_bound(self, attend, sources);
+    node *keys = heads_split(self, sources[PART_KEYS], attend->kv_heads);
+    part_store(self, &parts[PART_KEYS], heads_prepared(self, attend, attend->key_norm, keys),
+               bounded >> PART_KEYS & 1);
+    if (sources[PART_VALUES]) {
+        node *values = normalised(self, attend->value_norm,
+                                  heads_split(self, sources[PART_VALUES], attend->kv_heads));
+        part_store(self, &parts[PART_VALUES],
+                   rotated(self, self->work->options->value_type, values),
+                   bounded >> PART_VALUES & 1);
     }
+    return sources[SOURCE_QUERIES];
 }
 
 static void store_entries(translation *self, const attend_op *attend, node *pool)
@@ -104,6 +198,8 @@ static void store_entries(translation *self, const attend_op *attend, node *pool
     keys = rotated(self, self->work->options->key_type, keys);
     entries_store(self, pool, attend->entry_ratio, heads_merge(self, keys, attend->key_size));
 }
+
+/* ---- Attending ---- */
 
 static attention_pattern pattern_of(const batch *work, uint32_t layer_number,
                                     const attend_op *attend)
@@ -123,7 +219,7 @@ static node *grown_queries(translation *self, const attend_op *attend)
 {
     node *queries = self->values[attend->query];
     if (attend->growth.rate == 0)
-        return queries;
+        return view_with_gaps(self, queries);
     graph_input factors = {write_growth, .number = attend->growth.period,
                            .detail = float_to_bits(attend->growth.rate)};
     return ggml_mul(self->context, queries,
@@ -143,11 +239,13 @@ static void translate(translation *self, const op *current)
         return;
     }
     size_t size = attend->value_size;
-    node *both = heads_split(self, grown_queries(self, attend), attend->heads);
-    node *queries = attend->gated ? columns_slice(self, both, 0, attend->key_size) : both;
-    queries = heads_prepared(self, attend, attend->query_norm, queries);
+    node *both = grown_queries(self, attend);
     if (attend_stores(attend))
-        store(self, attend, parts, queries);
+        both = store(self, attend, parts, both);
+    both = heads_split(self, both, attend->heads);
+    node *queries =
+        attend->gated ? view_with_gaps(self, columns_slice(self, both, 0, attend->key_size)) : both;
+    queries = heads_prepared(self, attend, attend->query_norm, queries);
     attention call = {
         .queries = heads_merge(self, queries, stored_size(self->work->options, attend->key_size)),
         .keys = parts[PART_KEYS].tensor,

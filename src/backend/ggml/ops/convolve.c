@@ -11,6 +11,18 @@ static void write_filters(const void *subject, uint32_t width, float *values)
         values[i] += 1;
 }
 
+/* A row for each channel, the oldest tap first. */
+static void write_channel_filters(const void *subject, uint32_t width, float *values)
+{
+    const convolve_op *convolve = subject;
+    for (size_t channel = 0; channel < width; channel++) {
+        for (size_t age = convolve->taps; age-- > 0;)
+            *values++ =
+                weight_element(convolve->filters, convolve_filter_row(convolve, age), channel) +
+                convolve->filters->offset + (float)(age == 0 && convolve->adds_input);
+    }
+}
+
 /* `windows` and the result are [channels, taps, rows]. */
 static node *row_filtered(translation *self, const convolve_op *convolve, node *windows)
 {
@@ -26,27 +38,37 @@ static node *row_filtered(translation *self, const convolve_op *convolve, node *
     return ggml_reshape(context, terms, windows);
 }
 
+static node *convolved(translation *self, const convolve_op *convolve, node *timelines)
+{
+    struct ggml_context *context = self->context;
+    uint32_t width = convolve->filters->columns;
+    uint32_t taps = convolve->taps;
+    node *bias = weights_floats(self->weights, convolve->bias);
+    if (!convolve->heads && tape_can_convolve(self, timelines, taps))
+        return tape_convolve(
+            self, timelines,
+            weights_constant(self->weights, write_channel_filters, convolve, width, taps, width),
+            bias, convolve->activation, LIST_ROW_STARTS);
+    node *windows = looked_up(self, timelines, LIST_ROW_WINDOWS, taps - 1);
+    windows = ggml_reshape_3d(context, windows, width, taps, windows->ne[1] / taps);
+    node *terms =
+        ggml_mul(context, windows,
+                 weights_constant(self->weights, write_filters, convolve, width, width, taps));
+    if (convolve->heads)
+        terms = ggml_add(context, terms, row_filtered(self, convolve, windows));
+    node *sums = heads_sum(self, terms);
+    return activated(context, convolve->activation, bias ? ggml_add(context, sums, bias) : sums);
+}
+
 static void translate(translation *self, const op *current)
 {
     const convolve_op *convolve = &current->convolve;
     struct ggml_context *context = self->context;
-    uint32_t width = convolve->filters->columns;
-    uint32_t history = convolve->taps - 1;
     node *x = self->values[convolve->input];
     if (convolve->gates_input)
         x = ggml_mul(context, x, self->values[convolve->input_gate]);
-    node *timelines = tape_advance(self, parts_of(self, current)->tensor, x, history);
-    node *windows = ggml_reshape_3d(context, looked_up(self, timelines, LIST_ROW_WINDOWS, history),
-                                    width, convolve->taps, x->ne[1]);
-    node *terms = ggml_mul(
-        context, windows,
-        weights_constant(self->weights, write_filters, convolve, width, width, convolve->taps));
-    if (convolve->heads)
-        terms = ggml_add(context, terms, row_filtered(self, convolve, windows));
-    x = heads_sum(self, terms);
-    if (convolve->bias)
-        x = ggml_add(context, x, weights_floats(self->weights, convolve->bias));
-    x = activated(context, convolve->activation, x);
+    x = convolved(self, convolve,
+                  tape_advance(self, parts_of(self, current)->tensor, x, convolve->taps - 1));
     if (convolve->gates_output)
         x = ggml_mul(context, x, self->values[convolve->output_gate]);
     if (convolve->scale != 0)

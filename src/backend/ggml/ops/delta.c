@@ -8,7 +8,8 @@
 #define LARGEST_DELTA_HEAD 128 /* CUDA accepts a larger one, and then aborts. */
 
 enum {
-    PART_TAPE,
+    PART_TAPE,    /* A row has the channels. */
+    PART_JOURNAL, /* A tape with no history, whose rows have the strengths and then the decays. */
     PART_MATRICES /* A row for each page. */
 };
 
@@ -21,26 +22,31 @@ static size_t delta_head_size(const delta_op *delta)
     return size;
 }
 
-/* A row of the tape has these, then the strengths and the decays. */
 static size_t delta_channels(const delta_op *delta)
 {
     return 2 * (size_t)delta->key_heads * delta->key_size +
            (size_t)delta->value_heads * delta->value_size;
 }
 
-/* The strengths and decays pass through, as the newest tap alone. */
-static void write_filters(const void *subject, uint32_t width, float *values)
+static float filter_at(const delta_op *delta, size_t tap, size_t channel)
+{
+    const weight *source = delta->filters;
+    if (delta->key_filters && channel >= source->columns) {
+        size_t part = MIN(channel / source->columns, 2);
+        channel -= part * source->columns;
+        source = part == 1 ? delta->key_filters : delta->value_filters;
+    }
+    return weight_element(source, tap, channel) + source->offset;
+}
+
+static void write_filters(const void *subject, uint32_t by_channel, float *values)
 {
     const delta_op *delta = subject;
+    size_t channels = delta_channels(delta);
     for (size_t tap = 0; tap < delta->taps; tap++) {
-        float *row = values + tap * width;
-        weight_decode(delta->filters, tap, row);
-        if (delta->key_filters) {
-            weight_decode(delta->key_filters, tap, row + delta->filters->columns);
-            weight_decode(delta->value_filters, tap, row + 2 * (size_t)delta->filters->columns);
-        }
-        for (size_t i = delta_channels(delta); i < width; i++)
-            row[i] = tap + 1 == delta->taps;
+        for (size_t i = 0; i < channels; i++)
+            values[by_channel ? i * delta->taps + tap : tap * channels + i] =
+                filter_at(delta, tap, i);
     }
 }
 
@@ -61,17 +67,11 @@ static node *key_head_columns(translation *self, const delta_op *delta, value_id
 }
 
 /* The step's rows, as the tape has them. */
-static node *inputs_joined(translation *self, const delta_op *delta)
+static node *channels_of(translation *self, const delta_op *delta)
 {
     struct ggml_context *context = self->context;
     size_t sharers = delta->value_heads / delta->key_heads;
-    node *strengths = self->values[delta->strengths];
-    node *decays = self->values[delta->decays];
-    if (delta->decays_by_key_head) {
-        strengths = key_head_columns(self, delta, delta->strengths, 0, sharers);
-        decays = key_head_columns(self, delta, delta->decays, sharers, sharers);
-    }
-    node *mixed = self->values[delta->mixed];
+    node *mixed = view_with_gaps(self, self->values[delta->mixed]);
     if (delta->key_filters)
         mixed = ggml_concat(context, ggml_concat(context, mixed, self->values[delta->keys], 0),
                             self->values[delta->values], 0);
@@ -83,7 +83,7 @@ static node *inputs_joined(translation *self, const delta_op *delta)
             key_head_columns(self, delta, delta->mixed, 2 * size, sharers * delta->value_size);
         mixed = ggml_concat(context, keys, values, 0);
     }
-    return ggml_concat(context, mixed, ggml_concat(context, strengths, decays, 0), 0);
+    return mixed;
 }
 
 static node *gates_of(translation *self, const delta_op *delta)
@@ -94,19 +94,46 @@ static node *gates_of(translation *self, const delta_op *delta)
                             (size_t)delta->value_heads / delta->key_heads * delta->value_size);
 }
 
-/* A row for each place. */
+/* Through SiLU, with a row for each place. */
 static node *convolved(translation *self, const delta_op *delta, node *tape)
 {
     struct ggml_context *context = self->context;
-    node *rows = inputs_joined(self, delta);
-    uint32_t history = delta->taps - 1;
-    uint32_t width = (uint32_t)rows->ne[0];
-    node *taps = looked_up(self, tape_advance(self, tape, rows, history), LIST_WINDOWS, history);
-    taps = ggml_reshape_3d(context, taps, width, delta->taps, taps->ne[1] / delta->taps);
-    taps =
-        ggml_mul(context, taps,
-                 weights_constant(self->weights, write_filters, delta, width, width, delta->taps));
-    return heads_sum(self, taps);
+    uint32_t taps = delta->taps;
+    size_t width = delta_channels(delta);
+    node *timelines = tape_advance(self, tape, channels_of(self, delta), taps - 1);
+    if (tape_can_convolve(self, timelines, taps))
+        return tape_convolve(
+            self, timelines,
+            weights_constant(self->weights, write_filters, delta, true, taps, width), NULL,
+            (activation){.kind = ACTIVATION_SILU}, LIST_PLACE_STARTS);
+    node *terms = looked_up(self, timelines, LIST_WINDOWS, taps - 1);
+    terms = ggml_reshape_3d(context, terms, (int64_t)width, taps, terms->ne[1] / taps);
+    terms = ggml_mul(context, terms,
+                     weights_constant(self->weights, write_filters, delta, false, width, taps));
+    return ggml_silu(context, heads_sum(self, terms));
+}
+
+/* Each has a row for each place. */
+typedef struct {
+    node *strengths;
+    node *decays;
+} place_rates;
+
+static place_rates rates_of(translation *self, const delta_op *delta, node *journal)
+{
+    size_t heads = delta->value_heads;
+    size_t sharers = heads / delta->key_heads;
+    place_rates own = {self->values[delta->strengths], self->values[delta->decays]};
+    if (delta->decays_by_key_head)
+        own = (place_rates){key_head_columns(self, delta, delta->strengths, 0, sharers),
+                            key_head_columns(self, delta, delta->decays, sharers, sharers)};
+    node *rows = ggml_concat(self->context, own.strengths, own.decays, 0);
+    node *places = tape_advance(self, journal, rows, 0);
+    if (places == rows)
+        return own;
+    places = looked_up(self, places, LIST_WINDOWS, 0);
+    return (place_rates){columns_slice(self, places, 0, heads),
+                         columns_slice(self, places, heads, heads * delta_decay_count(delta))};
 }
 
 enum {
@@ -120,8 +147,14 @@ enum {
 static node *advance(translation *self, const void *subject, node *const *inputs, node *matrices)
 {
     (void)subject;
-    return delta_net(self->context, inputs[INPUT_QUERY], inputs[INPUT_KEY], inputs[INPUT_VALUE],
-                     inputs[INPUT_DECAY], inputs[INPUT_STRENGTH], matrices);
+    node *query = inputs[INPUT_QUERY];
+    node *key = inputs[INPUT_KEY];
+    if (!ggml_are_same_stride(query, key)) { /* CUDA's kernel has one set for both. */
+        query = ggml_cont(self->context, query);
+        key = ggml_cont(self->context, key);
+    }
+    return delta_net(self->context, query, key, inputs[INPUT_VALUE], inputs[INPUT_DECAY],
+                     inputs[INPUT_STRENGTH], matrices);
 }
 
 /* [1 or the padded size, heads, places] */
@@ -143,49 +176,62 @@ static node *decay_logarithms(translation *self, const delta_op *delta, node *de
     return heads_split(self, heads_merge(self, decays, delta_head_size(delta)), heads);
 }
 
-/* Unit vectors times `scale`. ggml gives value heads the key heads in turn. */
-static node *key_heads_of(translation *self, const delta_op *delta, node *channels, float scale)
+/* [size, heads, places] from the columns that start at `first`, perhaps with gaps. */
+static node *channel_heads(translation *self, node *places, size_t first, size_t heads, size_t size)
+{
+    return heads_split(self, view_with_gaps(self, columns_slice(self, places, first, heads * size)),
+                       heads);
+}
+
+static node *heads_padded(translation *self, const delta_op *delta, node *heads)
+{
+    size_t size = delta_head_size(delta);
+    return size == (size_t)heads->ne[0]
+               ? heads
+               : heads_split(self, heads_merge(self, heads, size), (size_t)heads->ne[1]);
+}
+
+/* The queries' unit vectors and then the keys', with a row for each place. ggml gives value heads
+ * the key heads in turn. */
+static node *unit_vectors(translation *self, const delta_op *delta, node *places)
 {
     struct ggml_context *context = self->context;
     float key_size = (float)delta->key_size;
-    node *heads = heads_split(self, ggml_silu(context, channels), delta->key_heads);
+    size_t count = 2 * (size_t)delta->key_heads;
+    node *heads = channel_heads(self, places, 0, count, delta->key_size);
     heads = ggml_rms_norm(context, heads, (float)DELTA_EPSILON / key_size);
-    heads = ggml_scale(context, heads, scale / sqrtf(key_size));
-    size_t size = delta_head_size(delta);
-    node *matrix = heads_merge(self, heads, size);
+    heads = heads_padded(self, delta, ggml_scale(context, heads, 1 / sqrtf(key_size)));
     uint32_t sharers = delta->value_heads / delta->key_heads;
-    if (delta->heads_take_turns || sharers == 1)
-        return heads_split(self, matrix, delta->key_heads);
-    int64_t places = matrix->ne[1];
-    heads = ggml_reshape_3d(context, matrix, (int64_t)size, 1, delta->key_heads * places);
-    heads = ggml_repeat_4d(context, heads, heads->ne[0], sharers, heads->ne[2], 1);
-    return ggml_reshape_3d(context, heads, (int64_t)size, delta->value_heads, places);
+    if (!delta->heads_take_turns && sharers > 1) {
+        heads = ggml_reshape_3d(context, heads, heads->ne[0], 1, heads->ne[1] * heads->ne[2]);
+        heads = ggml_repeat_4d(context, heads, heads->ne[0], sharers, heads->ne[2], 1);
+    }
+    return ggml_reshape_2d(context, heads, ggml_nelements(heads) / places->ne[1], places->ne[1]);
 }
 
-static matrix_recurrence recurrence_of(translation *self, const delta_op *delta, node *places)
+static matrix_recurrence recurrence_of(translation *self, const delta_op *delta,
+                                       const page_part *parts)
 {
-    struct ggml_context *context = self->context;
-    size_t keys = (size_t)delta->key_heads * delta->key_size;
-    size_t channels = delta_channels(delta);
+    node *places = convolved(self, delta, parts[PART_TAPE].tensor);
+    place_rates rates = rates_of(self, delta, parts[PART_JOURNAL].tensor);
     uint32_t heads = delta->value_heads;
     size_t size = delta_head_size(delta);
-    node *values = ggml_silu(context, columns_slice(self, places, 2 * keys, channels - 2 * keys));
-    node *strengths = ggml_sigmoid(context, columns_slice(self, places, channels, heads));
-    node *decays =
-        columns_slice(self, places, channels + heads, (size_t)heads * delta_decay_count(delta));
-    /* ggml divides by the root of the padded size. */
-    float query_scale = sqrtf((float)size / (float)delta->key_size);
+    node *units = unit_vectors(self, delta, places);
+    size_t key_heads = (size_t)units->ne[0] / size / 2;
+    node *values = channel_heads(self, places, 2 * (size_t)delta->key_heads * delta->key_size,
+                                 heads, delta->value_size);
     return (matrix_recurrence){
+        .stored = parts[PART_MATRICES].tensor,
         .output_floats = size * heads,
         .advance = advance,
+        .inputs_with_gaps = INPUT_VALUE + 1,
         .inputs = {
-            [INPUT_QUERY] =
-                key_heads_of(self, delta, columns_slice(self, places, 0, keys), query_scale),
-            [INPUT_KEY] = key_heads_of(self, delta, columns_slice(self, places, keys, keys), 1),
-            [INPUT_VALUE] =
-                heads_split(self, heads_merge(self, heads_split(self, values, heads), size), heads),
-            [INPUT_DECAY] = decay_logarithms(self, delta, decays),
-            [INPUT_STRENGTH] = heads_split(self, strengths, heads),
+            [INPUT_QUERY] = channel_heads(self, units, 0, key_heads, size),
+            [INPUT_KEY] = channel_heads(self, units, key_heads * size, key_heads, size),
+            [INPUT_VALUE] = heads_padded(self, delta, values),
+            [INPUT_DECAY] = decay_logarithms(self, delta, rates.decays),
+            [INPUT_STRENGTH] =
+                heads_split(self, ggml_sigmoid(self->context, rates.strengths), heads),
         }};
 }
 
@@ -194,11 +240,11 @@ static void translate(translation *self, const op *current)
     const delta_op *delta = &current->delta;
     if (delta_head_size(delta) > LARGEST_DELTA_HEAD)
         self->refusal = "a delta net whose heads are larger than 128";
-    const page_part *parts = parts_of(self, current);
-    matrix_recurrence call =
-        recurrence_of(self, delta, convolved(self, delta, parts[PART_TAPE].tensor));
-    call.stored = parts[PART_MATRICES].tensor;
+    matrix_recurrence call = recurrence_of(self, delta, parts_of(self, current));
     node *output = runs_translate(self, &call);
+    size_t size = delta_head_size(delta);
+    if (size != delta->key_size) /* ggml has divided by the root of the padded size. */
+        output = ggml_scale(self->context, output, sqrtf((float)size / (float)delta->key_size));
     output = heads_merge(self, heads_split(self, output, delta->value_heads), delta->value_size);
     output = normalised(self, delta->norm, heads_split(self, output, delta->value_heads));
     self->values[delta->output] =
@@ -213,9 +259,9 @@ static void declare_state(device_state *state, uint32_t layer_number, const op *
     size_t size = delta_head_size(delta);
     if (parts[PART_TAPE].tensor)
         return;
-    parts[PART_TAPE] = tape_declare(
-        state, delta_channels(delta) + (size_t)delta->value_heads * (1 + delta_decay_count(delta)),
-        delta->taps - 1);
+    parts[PART_TAPE] = tape_declare(state, delta_channels(delta), delta->taps - 1);
+    parts[PART_JOURNAL] =
+        tape_declare(state, (size_t)delta->value_heads * (1 + delta_decay_count(delta)), 0);
     parts[PART_MATRICES] = state_declare(state, parts[PART_TAPE].group, GGML_TYPE_F32,
                                          size * size * delta->value_heads, 1, 0);
 }
