@@ -30,6 +30,14 @@ typedef struct {
     uint64_t work_bytes;             /* All else, for the largest step within the limits. */
 } device_needs;
 
+/* What a backend has asked of its device since it opened. */
+typedef struct {
+    uint64_t steps;
+    uint64_t graphs;    /* Those built. */
+    uint64_t nodes;     /* Those run that are not views, before the device fuses any. */
+    uint64_t transfers; /* Of inputs, results and pages. */
+} device_tally;
+
 typedef struct {
     const char *build;            /* Its `build_name`. This stays the first field. */
     const char *(*version)(void); /* ggml's. */
@@ -44,6 +52,7 @@ typedef struct {
     bool (*assess)(const char *device, const backend_options *options, device_needs *needs,
                    baton_error *error);
     backend *(*open)(const char *device, const backend_options *options, baton_error *error);
+    device_tally (*tally)(const backend *opened);
 } backend_module;
 
 /* The one symbol that the module exports. */

@@ -8,4 +8,5 @@ BATON_API const backend_module baton_ggml_module = {.build = build_name,
                                                     .start = registry_start,
                                                     .describe = registry_describe,
                                                     .assess = runner_assess,
-                                                    .open = runner_open};
+                                                    .open = runner_open,
+                                                    .tally = runner_tally};

@@ -2,18 +2,25 @@
 
 #include <stdlib.h>
 
+#include "backend/ggml/common/allocator.h"
 #include "backend/ggml/common/handover.h"
 #include "backend/ggml/common/low_rank.h"
+#include "backend/ggml/common/paging.h"
 #include "backend/ggml/common/registry.h"
 #include "backend/ggml/probes.h"
 #include "backend/ggml/translate.h"
 #include "base/units.h"
 
-#define KEPT_GRAPHS 8
+/* Enough for each number of streams that come and go, and for the chunks of their prompts. */
+#define KEPT_GRAPHS 64
+
+/* As ARITHMETIC_VERSION, for a change to these devices' pages or bits alone. */
+#define DEVICE_ARITHMETIC_VERSION 2
 
 typedef struct {
     backend interface;
-    char description[64];
+    char description[48];
+    char arithmetic[64];
     backend_options options;
     ggml_backend_dev_t device;
     ggml_backend_t stream;
@@ -24,8 +31,10 @@ typedef struct {
     buffer staging;
     handover_rows handed;
 
-    /* The graphs' working memory is one buffer, since only one runs at a time. */
-    ggml_gallocr_t allocator;
+    page_mover pages;
+    device_tally tally;
+
+    graph_allocator allocator;
     size_t work_bytes;
     size_t largest_probe;
     graph graphs[KEPT_GRAPHS]; /* The last that ran is first. */
@@ -67,15 +76,12 @@ static bool graph_prepare(runner *self, baton_error *error)
         return false;
     if (graph_is_empty(built))
         return true;
-    size_t bytes = ggml_gallocr_get_buffer_size(self->allocator, 0);
-    bool ok = ggml_gallocr_reserve(self->allocator, built->nodes);
-    if (ggml_gallocr_get_buffer_size(self->allocator, 0) != bytes) { /* The buffer has moved. */
-        for (size_t i = 1; i < KEPT_GRAPHS; i++)
-            graph_free(&self->graphs[i]);
-    }
-    return (ok && ggml_gallocr_alloc_graph(self->allocator, built->nodes)) ||
-           refuse_memory(self, graph_bytes(self, built), "working memory",
-                         "choose smaller chunks or a smaller KV pool", error);
+    bool moved = false;
+    bool ok = allocator_place(&self->allocator, built, &moved);
+    for (size_t i = 1; moved && i < KEPT_GRAPHS; i++)
+        graph_free(&self->graphs[i]);
+    return ok || refuse_memory(self, graph_bytes(self, built), "working memory",
+                               "choose smaller chunks or a smaller KV pool", error);
 }
 
 static bool graph_fits(const graph *built, const batch *work)
@@ -96,6 +102,7 @@ static bool graph_choose(runner *self, baton_error *error)
     if (graph_fits(&chosen, &self->work))
         return true;
     graph_free(&self->graphs[0]);
+    self->tally.graphs++;
     if (graph_prepare(self, error))
         return true;
     graph_free(&self->graphs[0]);
@@ -108,7 +115,9 @@ static bool graph_choose(runner *self, baton_error *error)
 static enum ggml_status last_piece_compute(const runner *self, const graph *chosen)
 {
     graph_view view;
-    struct ggml_cgraph *piece = graph_piece(chosen, graph_piece_count(chosen) - 1, &view);
+    size_t count = graph_piece_count(chosen);
+    /* A view would lack the graph's number. */
+    struct ggml_cgraph *piece = count > 1 ? graph_piece(chosen, count - 1, &view) : chosen->nodes;
     if (ggml_graph_n_nodes(piece) == 0)
         return GGML_STATUS_SUCCESS;
     enum ggml_status status = ggml_backend_graph_compute(self->stream, piece);
@@ -122,7 +131,10 @@ static bool batch_run(runner *self, float *output, baton_error *error)
     if (!graph_choose(self, error))
         return false;
     const graph *chosen = &self->graphs[0];
-    if (!graph_write_inputs(chosen, &self->work, &self->staging))
+    self->tally.steps++;
+    self->tally.nodes += chosen->computing_nodes;
+    self->tally.transfers += (chosen->result != NULL) + HANDOVER_TRANSFERS * chosen->handover_count;
+    if (!graph_write_inputs(chosen, &self->work, &self->staging, &self->tally.transfers))
         return error_no_memory(error);
     enum ggml_status status;
     if (!handovers_run(chosen, &self->handed, self->interface.cpu_experts, &status, error))
@@ -133,8 +145,7 @@ static bool batch_run(runner *self, float *output, baton_error *error)
             error, status == GGML_STATUS_ALLOC_FAILED ? BATON_ERROR_MEMORY : BATON_ERROR_INTERNAL,
             "%s failed on a step of %u rows, with %s of working memory: %s",
             device_name(self->device), self->work.row_count,
-            format_bytes(ggml_gallocr_get_buffer_size(self->allocator, 0)).text,
-            ggml_status_to_string(status));
+            format_bytes(allocator_bytes(&self->allocator)).text, ggml_status_to_string(status));
     if (chosen->result)
         ggml_backend_tensor_get(chosen->result, output, 0, ggml_nbytes(chosen->result));
     return true;
@@ -165,13 +176,13 @@ static bool run_head(backend *interface, const step *origin, uint32_t rows, cons
 
 static void transfer_pages(backend *interface, const page_transfer *list, size_t count)
 {
-    const device_state *state = &((runner *)interface)->state;
-    for (const page_transfer *item = list; item < list + count; item++) {
-        if (item->import)
-            state_import(state, item->group, item->page, item->bytes);
-        else
-            state_export(state, item->group, item->page, item->bytes);
-    }
+    runner *self = (runner *)interface;
+    self->tally.transfers += pages_move(&self->pages, list, count);
+}
+
+device_tally runner_tally(const backend *opened)
+{
+    return ((const runner *)opened)->tally;
 }
 
 /* A device's memory cannot be given back in parts. */
@@ -189,7 +200,8 @@ static void close_runner(backend *interface)
     runner *self = (runner *)interface;
     for (size_t i = 0; i < KEPT_GRAPHS; i++)
         graph_free(&self->graphs[i]);
-    ggml_gallocr_free(self->allocator);
+    allocator_close(&self->allocator);
+    page_mover_close(&self->pages);
     batch_close(&self->work);
     device_state_close(&self->state);
     weights_close(&self->weights);
@@ -281,6 +293,10 @@ static bool stream_open(runner *self, baton_error *error)
     if (!self->stream)
         return error_set(error, BATON_ERROR_UNAVAILABLE, "%s does not start",
                          device_name(self->device));
+    if (!allocator_open(&self->allocator, self->stream))
+        return error_set(error, BATON_ERROR_UNAVAILABLE,
+                         "%s needs ggml's CPU backend too, and this ggml has none that loads",
+                         device_name(self->device));
     int count = (int)MIN(MAX(self->options.threads, 1), GGML_MAX_N_THREADS);
     ggml_backend_set_n_threads_t set_count =
         device_function(self->device, "ggml_backend_set_n_threads");
@@ -306,14 +322,16 @@ static bool memory_take(runner *self, baton_error *error)
     if (!state_allocate(&self->state))
         return refuse_memory(self, self->state.memory.bytes, "KV pool",
                              "choose a smaller one, or give it fewer layers", error);
-    if (!handover_rows_open(&self->handed, self->stream, &self->options))
+    if (!handover_rows_open(&self->handed, self->stream, &self->options) ||
+        !page_mover_open(&self->pages, self->device, &self->state))
         return error_no_memory(error);
-    self->allocator = ggml_gallocr_new(self->state.memory.type);
     if (self->work_bytes == 0)
         return true;
-    return (probe_plan(&self->work, self->largest_probe, &self->staging) ||
-            error_no_memory(error)) &&
-           graph_choose(self, error);
+    bool ok =
+        (probe_plan(&self->work, self->largest_probe, &self->staging) || error_no_memory(error)) &&
+        graph_prepare(self, error);
+    graph_free(&self->graphs[0]); /* It was translated before the weights' sizes were known. */
+    return ok;
 }
 
 backend *runner_open(const char *name, const backend_options *options, baton_error *error)
@@ -328,8 +346,10 @@ backend *runner_open(const char *name, const backend_options *options, baton_err
     }
     snprintf(self->description, sizeof self->description, "%s (ggml %s)", device_name(self->device),
              ggml_version());
+    snprintf(self->arithmetic, sizeof self->arithmetic, "%s %d", self->description,
+             DEVICE_ARITHMETIC_VERSION);
     self->interface = (backend){.description = self->description,
-                                .arithmetic = self->description,
+                                .arithmetic = self->arithmetic,
                                 .weight_bytes = weights_bytes(&self->weights),
                                 .run = run,
                                 .run_head = run_head,

@@ -8,3 +8,4 @@
 bool runner_assess(const char *name, const backend_options *options, device_needs *needs,
                    baton_error *error);
 backend *runner_open(const char *name, const backend_options *options, baton_error *error);
+device_tally runner_tally(const backend *opened);

@@ -170,6 +170,12 @@ static node *range_translate(translation *self)
     return self->values[model->result];
 }
 
+static bool is_view(const node *item)
+{
+    return item->op == GGML_OP_VIEW || item->op == GGML_OP_RESHAPE || item->op == GGML_OP_PERMUTE ||
+           item->op == GGML_OP_TRANSPOSE;
+}
+
 static bool refuse_node(ggml_backend_dev_t device, const node *refused, baton_error *error)
 {
     buffer operands = {0};
@@ -219,6 +225,7 @@ bool graph_translate(graph *made, const batch *work, device_weights *weights,
         const node *next = ggml_graph_node(made->nodes, i);
         if (!ggml_backend_dev_supports_op(weights->device, next))
             return refuse_node(weights->device, next, error);
+        made->computing_nodes += !is_view(next);
     }
     return true;
 }

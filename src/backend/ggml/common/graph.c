@@ -25,23 +25,56 @@ struct ggml_cgraph *graph_piece(const graph *self, size_t index, graph_view *vie
     return (struct ggml_cgraph *)view;
 }
 
-bool graph_write_inputs(const graph *self, const batch *work, buffer *staging)
+/* ggml allocates them first, and so side by side. One that nothing depends on has no buffer. */
+void graph_join_inputs(graph *self)
 {
+    node *lowest = NULL;
+    uintptr_t end = 0;
     for (size_t i = 0; i < self->input_count; i++) {
-        const graph_input *input = &self->inputs[i];
-        node *target = input->tensor;
-        if (!target->buffer) /* Nothing depends on it. */
+        node *input = self->inputs[i].tensor;
+        if (!input->buffer)
             continue;
-        if (ggml_backend_buffer_is_host(target->buffer)) {
-            input->write(work, input, target->data);
-            continue;
-        }
-        if (!buffer_reserve(staging, ggml_nbytes(target))) {
-            buffer_free(staging);
+        if (lowest && input->buffer != lowest->buffer)
+            return;
+        if (!lowest || (uintptr_t)input->data < (uintptr_t)lowest->data)
+            lowest = input;
+        end = MAX(end, (uintptr_t)input->data + ggml_nbytes(input));
+    }
+    if (lowest)
+        self->all_inputs = bytes_from(self->context, lowest, end - (uintptr_t)lowest->data);
+}
+
+/* Writes the inputs that lie within `target`, in one transfer. */
+static bool inputs_write(const graph_input *inputs, size_t count, node *target, const batch *work,
+                         buffer *staging)
+{
+    bool is_ours = ggml_backend_buffer_is_host(target->buffer);
+    if (!is_ours && !buffer_reserve(staging, ggml_nbytes(target))) {
+        buffer_free(staging);
+        return false;
+    }
+    char *bytes = is_ours ? target->data : (void *)staging->bytes;
+    for (const graph_input *input = inputs; input < inputs + count; input++) {
+        if (input->tensor->buffer)
+            input->write(work, input,
+                         bytes + ((uintptr_t)input->tensor->data - (uintptr_t)target->data));
+    }
+    if (!is_ours)
+        ggml_backend_tensor_set(target, bytes, 0, ggml_nbytes(target));
+    return true;
+}
+
+bool graph_write_inputs(const graph *self, const batch *work, buffer *staging, uint64_t *transfers)
+{
+    if (self->all_inputs) {
+        ++*transfers;
+        return inputs_write(self->inputs, self->input_count, self->all_inputs, work, staging);
+    }
+    for (const graph_input *input = self->inputs; input < self->inputs + self->input_count;
+         input++) {
+        *transfers += input->tensor->buffer != NULL;
+        if (input->tensor->buffer && !inputs_write(input, 1, input->tensor, work, staging))
             return false;
-        }
-        input->write(work, input, staging->bytes);
-        ggml_backend_tensor_set(target, staging->bytes, 0, ggml_nbytes(target));
     }
     return true;
 }

@@ -42,10 +42,12 @@ typedef struct {
     graph_input *inputs;
     size_t input_count;
     size_t input_capacity;
+    node *all_inputs; /* The bytes that they lie in, or NULL if they lie apart. */
     handover *handovers;
     size_t handover_count;
     size_t handover_capacity;
-    node *result; /* NULL when no row has one. */
+    node *result;             /* NULL when no row has one. */
+    uint32_t computing_nodes; /* Those that are not views. */
 } graph;
 
 void graph_free(graph *self);
@@ -58,8 +60,10 @@ static inline size_t graph_piece_count(const graph *self)
 
 /* The result lies in `view`, and shares the graph's array of nodes. */
 struct ggml_cgraph *graph_piece(const graph *self, size_t index, graph_view *view);
-/* Fills the inputs of an allocated graph, through `staging` if they are not in our memory. */
-bool graph_write_inputs(const graph *self, const batch *work, buffer *staging);
+/* Once it is allocated. */
+void graph_join_inputs(graph *self);
+/* Fills the inputs, through `staging` if they are not in our memory, and counts the transfers. */
+bool graph_write_inputs(const graph *self, const batch *work, buffer *staging, uint64_t *transfers);
 
 typedef struct {
     graph *made;

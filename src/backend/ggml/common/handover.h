@@ -8,6 +8,8 @@
 
 #include "backend/ggml/common/graph.h"
 
+#define HANDOVER_TRANSFERS 4 /* The input, the shares and the ids out, and the sum back. */
+
 /* Names the sum in place of computing it. */
 void handover_translate(translation *self, const experts_op *experts);
 /* Once the graph has all its nodes. */

@@ -8,6 +8,14 @@ struct ggml_context *context_open(size_t tensors, size_t more_bytes)
         .mem_size = (tensors + 1) * ggml_tensor_overhead() + more_bytes, .no_alloc = true});
 }
 
+node *bytes_from(struct ggml_context *context, const node *first, size_t count)
+{
+    node *bytes = ggml_new_tensor_1d(context, GGML_TYPE_I8, (int64_t)count);
+    return ggml_backend_tensor_alloc(first->buffer, bytes, first->data) == GGML_STATUS_SUCCESS
+               ? bytes
+               : NULL;
+}
+
 bool resident_open(resident_set *set, ggml_backend_buffer_type_t type, size_t most_tensors)
 {
     *set = (resident_set){.type = type, .context = context_open(most_tensors, 0)};

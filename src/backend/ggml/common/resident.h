@@ -25,3 +25,6 @@ bool resident_allocate(resident_set *set);
 
 /* Holds that many tensors' descriptions and `more_bytes`, but no data. NULL without memory. */
 struct ggml_context *context_open(size_t tensors, size_t more_bytes);
+/* A tensor of so many bytes from the start of an allocated one, all within its buffer. NULL if the
+ * device refuses. */
+node *bytes_from(struct ggml_context *context, const node *first, size_t count);

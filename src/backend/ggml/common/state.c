@@ -40,8 +40,7 @@ bool state_allocate(device_state *state)
     return true;
 }
 
-/* The group's first part after `last`, which is NULL to start; or NULL. */
-static const page_part *part_after(const device_state *state, uint32_t group, const page_part *last)
+const page_part *state_part_after(const device_state *state, uint32_t group, const page_part *last)
 {
     const page_part *end = state->parts + state_number(state->options->end_layer, 0) * STATE_PARTS;
     const page_part *part =
@@ -54,7 +53,7 @@ static const page_part *part_after(const device_state *state, uint32_t group, co
 size_t state_page_bytes(const device_state *state, uint32_t group)
 {
     size_t bytes = 0;
-    for (const page_part *part = NULL; (part = part_after(state, group, part));)
+    for (const page_part *part = NULL; (part = state_part_after(state, group, part));)
         bytes += part->bytes;
     return bytes;
 }
@@ -62,23 +61,9 @@ size_t state_page_bytes(const device_state *state, uint32_t group)
 size_t state_page_stride(const device_state *state, uint32_t group)
 {
     size_t bytes = 0;
-    for (const page_part *part = NULL; (part = part_after(state, group, part));)
+    for (const page_part *part = NULL; (part = state_part_after(state, group, part));)
         bytes += part->stride;
     return bytes;
-}
-
-void state_export(const device_state *state, uint32_t group, page_id page, uint8_t *bytes)
-{
-    for (const page_part *part = NULL; (part = part_after(state, group, part));
-         bytes += part->bytes)
-        ggml_backend_tensor_get(part->tensor, bytes, page * part->stride, part->bytes);
-}
-
-void state_import(const device_state *state, uint32_t group, page_id page, const uint8_t *bytes)
-{
-    for (const page_part *part = NULL; (part = part_after(state, group, part));
-         bytes += part->bytes)
-        ggml_backend_tensor_set(part->tensor, bytes, page * part->stride, part->bytes);
 }
 
 static node *page_view(const device_state *state, const page_part *part, page_id page)
@@ -95,7 +80,7 @@ void state_copy(const device_state *state, ggml_backend_t stream, step_copy copy
 {
     ggml_reset(state->views);
     for (const page_part *part = NULL;
-         copy.from != copy.to && (part = part_after(state, copy.group, part));) {
+         copy.from != copy.to && (part = state_part_after(state, copy.group, part));) {
         if (part->bytes > 0)
             ggml_backend_tensor_copy_async(stream, stream, page_view(state, part, copy.from),
                                            page_view(state, part, copy.to));

@@ -55,6 +55,7 @@ page_part state_declare(device_state *state, uint32_t group, enum ggml_type type
 /* Over the backend's own layers. */
 size_t state_page_bytes(const device_state *state, uint32_t group);
 size_t state_page_stride(const device_state *state, uint32_t group);
-void state_export(const device_state *state, uint32_t group, page_id page, uint8_t *bytes);
-void state_import(const device_state *state, uint32_t group, page_id page, const uint8_t *bytes);
+/* The group's first part after `last`, which is NULL to start; or NULL. An exported page has them
+ * in this order. */
+const page_part *state_part_after(const device_state *state, uint32_t group, const page_part *last);
 void state_copy(const device_state *state, ggml_backend_t stream, step_copy copy);
