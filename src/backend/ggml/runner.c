@@ -114,10 +114,7 @@ static bool graph_choose(runner *self, baton_error *error)
 /* Metal tells of a failure only when it is given the next graph, so it is given an empty one. */
 static enum ggml_status last_piece_compute(const runner *self, const graph *chosen)
 {
-    graph_view view;
-    size_t count = graph_piece_count(chosen);
-    /* A view would lack the graph's number. */
-    struct ggml_cgraph *piece = count > 1 ? graph_piece(chosen, count - 1, &view) : chosen->nodes;
+    struct ggml_cgraph *piece = graph_piece(chosen, graph_piece_count(chosen) - 1);
     if (ggml_graph_n_nodes(piece) == 0)
         return GGML_STATUS_SUCCESS;
     enum ggml_status status = ggml_backend_graph_compute(self->stream, piece);

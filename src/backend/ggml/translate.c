@@ -195,7 +195,7 @@ bool graph_translate(graph *made, const batch *work, device_weights *weights,
                      const device_state *state, baton_error *error)
 {
     size_t tensors = most_graph_tensors(work);
-    made->context = context_open(tensors, ggml_graph_overhead_custom(tensors, false) +
+    made->context = context_open(tensors, 2 * ggml_graph_overhead_custom(tensors, false) +
                                               ggml_graph_overhead_custom(1, false));
     if (!made->context)
         return error_no_memory(error);

@@ -39,21 +39,20 @@ static size_t most_tensors(const graph *built)
 
 /* A copy, with the fence between each two pieces. The scheduler cuts a graph where the backend
  * changes and optimises each cut alone, so a node of the CPU's keeps the others on their sides. */
-static struct ggml_cgraph *fences_add(struct ggml_context *context, const graph *built, node *fence)
+static struct ggml_cgraph *fences_add(const graph *built, node *fence)
 {
-    struct ggml_cgraph *fenced = ggml_graph_dup(context, built->nodes, false);
+    ggml_graph_cpy(built->nodes, built->scratch);
     for (size_t i = 1; i < graph_piece_count(built); i++)
-        ggml_graph_add_node(fenced, fence);
-    node **next = ggml_graph_nodes(fenced);
+        ggml_graph_add_node(built->scratch, fence);
+    node **next = ggml_graph_nodes(built->scratch);
+    int at = 0;
     for (size_t i = 0; i < graph_piece_count(built); i++) {
-        graph_view view;
-        struct ggml_cgraph *piece = graph_piece(built, i, &view);
         if (i > 0)
             *next++ = fence;
-        for (int at = 0; at < ggml_graph_n_nodes(piece); at++)
-            *next++ = ggml_graph_node(piece, at);
+        while (at < graph_piece_end(built, i))
+            *next++ = ggml_graph_node(built->nodes, at++);
     }
-    return fenced;
+    return built->scratch;
 }
 
 static void order_copy(graph *built, struct ggml_cgraph *fenced, const node *fence)
@@ -93,15 +92,13 @@ static bool layout_forget(const graph_allocator *self, struct ggml_context *cont
 
 static bool nodes_place(const graph_allocator *self, graph *built)
 {
-    size_t size = (size_t)ggml_graph_size(built->nodes);
-    struct ggml_context *context = context_open(1, ggml_graph_overhead_custom(size, false) +
-                                                       ggml_graph_overhead_custom(1, false));
+    struct ggml_context *context = context_open(1, ggml_graph_overhead_custom(1, false));
     if (!context)
         return false;
     node *fence = ggml_new_tensor_1d(context, GGML_TYPE_F32, 1);
     /* A graph that the scheduler sees itself gets a number, by which CUDA knows it again. */
     struct ggml_cgraph *nodes =
-        graph_piece_count(built) > 1 ? fences_add(context, built, fence) : built->nodes;
+        graph_piece_count(built) > 1 ? fences_add(built, fence) : built->nodes;
     bool ok = layout_forget(self, context, fence);
     if (ok) {
         nodes_assign(self, nodes, fence);

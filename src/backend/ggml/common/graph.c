@@ -11,18 +11,22 @@ void graph_free(graph *self)
     *self = (graph){0};
 }
 
-static int piece_end(const graph *self, size_t index)
+int graph_piece_end(const graph *self, size_t index)
 {
     if (index + 1 == graph_piece_count(self))
         return ggml_graph_n_nodes(self->nodes);
     return index % 2 ? self->handovers[index / 2].awaited : self->handovers[index / 2].sent;
 }
 
-struct ggml_cgraph *graph_piece(const graph *self, size_t index, graph_view *view)
+struct ggml_cgraph *graph_piece(const graph *self, size_t index)
 {
-    int first = index > 0 ? piece_end(self, index - 1) : 0;
-    *view = ggml_graph_view(self->nodes, first, piece_end(self, index));
-    return (struct ggml_cgraph *)view;
+    if (self->handover_count == 0)
+        return self->nodes;
+    ggml_graph_cpy(self->no_nodes, self->scratch); /* Clearing it would lose the uses too. */
+    for (int i = index > 0 ? graph_piece_end(self, index - 1) : 0; i < graph_piece_end(self, index);
+         i++)
+        ggml_graph_add_node(self->scratch, ggml_graph_node(self->nodes, i));
+    return self->scratch;
 }
 
 /* ggml allocates them first, and so side by side. One that nothing depends on has no buffer. */

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "backend/ggml/common/batch.h"
-#include "backend/ggml/common/versions.h"
 #include "backend/ggml/common/weights.h"
 
 typedef struct graph_input graph_input;
@@ -39,6 +38,9 @@ typedef struct {
     struct ggml_context *context;
     struct ggml_cgraph *nodes;
     struct ggml_cgraph *no_nodes;
+    /* With handovers, a copy that takes any of the nodes. It knows how often the whole graph uses
+     * each, without which nothing is fused. */
+    struct ggml_cgraph *scratch;
     graph_input *inputs;
     size_t input_count;
     size_t input_capacity;
@@ -58,8 +60,11 @@ static inline size_t graph_piece_count(const graph *self)
     return 2 * self->handover_count + 1;
 }
 
-/* The result lies in `view`, and shares the graph's array of nodes. */
-struct ggml_cgraph *graph_piece(const graph *self, size_t index, graph_view *view);
+/* How many nodes lie before the piece's end. */
+int graph_piece_end(const graph *self, size_t index);
+/* It lasts until the next call. */
+struct ggml_cgraph *graph_piece(const graph *self, size_t index);
+
 /* Once it is allocated. */
 void graph_join_inputs(graph *self);
 /* Fills the inputs, through `staging` if they are not in our memory, and counts the transfers. */

@@ -69,6 +69,8 @@ void handovers_settle(graph *made)
         if (item->awaited == count)
             made->handover_count = i;
     }
+    if (made->handover_count > 0)
+        made->scratch = ggml_graph_dup(made->context, made->nodes, false);
 }
 
 /* ---- Memory ---- */
@@ -123,8 +125,7 @@ void handover_rows_close(handover_rows *self)
 
 static enum ggml_status piece_start(const graph *chosen, size_t index, ggml_backend_t stream)
 {
-    graph_view view;
-    struct ggml_cgraph *piece = graph_piece(chosen, index, &view);
+    struct ggml_cgraph *piece = graph_piece(chosen, index);
     return ggml_graph_n_nodes(piece) > 0 ? ggml_backend_graph_compute_async(stream, piece)
                                          : GGML_STATUS_SUCCESS;
 }

@@ -3,15 +3,6 @@
 
 #include "backend/ggml/common/resident.h"
 
-/* Some consecutive nodes of a graph, with what fusion has to know of their uses in the others. It
- * is how ggml's scheduler cuts graphs. The library exports it, but its header hides the struct,
- * which is returned in the caller's memory and takes about 100 bytes. */
-typedef struct {
-    uint64_t hidden[64];
-} graph_view;
-
-graph_view ggml_graph_view(struct ggml_cgraph *whole, int first, int end);
-
 /* For a product, or fused attention, whose sums might overflow 16 bits. */
 static inline node *with_float_sums(node *product)
 {
