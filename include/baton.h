@@ -249,6 +249,12 @@ typedef struct {
     /* A GPU leaves to the CPU the experts that it has no room for, and in any case those of... */
     uint32_t cpu_expert_layers; /* ...so many first layers... */
     bool cpu_experts;           /* ...or of all. */
+
+    /* Where the draft model and the vision tower run; see docs/gpu.md. "auto" (or NULL) is the
+     * model's GPU if it has one with room. Otherwise "cpu", or names as in `device`. */
+    const char *draft_device;
+    int64_t draft_gpu_layers;     /* As `gpu_layers`. More than 0 asks for a GPU in any case. */
+    const char *projector_device; /* One name. */
 } baton_options;
 
 typedef struct {
@@ -442,10 +448,10 @@ BATON_API baton_status baton_set_slots(baton_engine *engine, uint32_t count, bat
  * queued; their readers must keep reading meanwhile. A second call can shorten the grace. */
 BATON_API void baton_drain(baton_engine *engine, double grace_ms);
 
-/* Gives back the memory of the weights and the KV, but for a draft model's and a vision tower's,
- * and ends any stages. Requests stay as they are and all other calls work, but nothing is computed
- * until baton_wake, after which they go on as after any pause. One thread at a time may call these
- * two. */
+/* Gives back the memory of the weights and the KV, but for a draft model's and a vision tower's on
+ * the CPU, and ends any stages. Requests stay as they are and all other calls work, but nothing is
+ * computed until baton_wake, after which they go on as after any pause. One thread at a time may
+ * call these two. */
 BATON_API void baton_sleep(baton_engine *engine);
 /* If it fails, so do the requests, and the engine sleeps on. */
 BATON_API baton_status baton_wake(baton_engine *engine, baton_error *error);

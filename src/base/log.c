@@ -14,6 +14,7 @@ static _Atomic log_level lowest_level = LOG_WARNING;
 static _Atomic log_format line_format = LOG_AS_TEXT;
 static FILE *copy;
 static _Thread_local const char *request_id;
+static _Thread_local const char *subject;
 
 void log_set_level(log_level level)
 {
@@ -38,6 +39,11 @@ bool log_set_file(const char *path, baton_error *error)
 void log_set_request(const char *id)
 {
     request_id = id;
+}
+
+void log_set_subject(const char *name)
+{
+    subject = name;
 }
 
 static void write_text(buffer *out, log_level level, const char *message)
@@ -94,9 +100,10 @@ void log_line(log_level level, const char *format, ...)
     if (level < lowest_level)
         return;
     char message[2048];
+    size_t start = subject ? (size_t)snprintf(message, sizeof message, "%.100s: ", subject) : 0;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    vsnprintf(message + start, sizeof message - start, format, arguments);
     va_end(arguments);
     log_record(level, message, NULL);
 }

@@ -24,6 +24,8 @@ void log_set_format(log_format format);
 bool log_set_file(const char *path, baton_error *error);
 /* Names the request in this thread's lines, until it is set to NULL. `id` is borrowed. */
 void log_set_request(const char *id);
+/* Puts "<name>: " before this thread's lines from log_line, likewise. */
+void log_set_subject(const char *name);
 
 /* Control characters are escaped or written as '?', so text from a request cannot forge a line. */
 void log_line(log_level level, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -14,6 +14,7 @@
 #define NEAR_ROWS \
     8 /* A sequence that is further behind waits until the others have their guesses. */
 #define TIME_MARGIN 1.2
+#define TRIAL_MS 2000 /* A GPU that takes longer is not waited for. */
 
 /* A sequence's part in one call. */
 typedef struct {
@@ -27,22 +28,27 @@ typedef struct {
 typedef struct {
     proposer base;
     draft_options options;
-    backend *device;
+    const model *source;
+    draft_runner runner;
     draft_pool pool;
     step_cost cost;
     step *work;
-    float *logits;
     float *padded; /* A row as wide as the target's vocabulary. */
     sampler_scratch *scratch;
     draft_query queries[STEP_ROWS];
     uint32_t query_count;
 } drafter;
 
-step_limits draft_limits(const draft_options *options)
+backend_options draft_backend_options(const model *source, const baton_options *target,
+                                      uint32_t kv_tokens)
 {
-    return (step_limits){.rows = STEP_ROWS,
-                         .outputs = STEP_ROWS,
-                         .pages = divide_up(options->kv_tokens, PAGE_TOKENS)};
+    return (backend_options){.tower = &source->tower,
+                             .end_layer = source->tower.layer_count,
+                             .limits = {.rows = STEP_ROWS,
+                                        .outputs = STEP_ROWS,
+                                        .pages = divide_up(kv_tokens, PAGE_TOKENS)},
+                             .key_type = (kv_type)target->key_type,
+                             .value_type = (kv_type)target->value_type};
 }
 
 /* ---- Steps ---- */
@@ -97,7 +103,7 @@ static void step_build(drafter *self, step_counts count)
     step_span *span = step_spans(self->work);
     baton_token *tokens = step_tokens(self->work);
     uint32_t table = 0;
-    uint32_t short_context = self->options.source->tower.short_context;
+    uint32_t short_context = self->source->tower.short_context;
     for (uint32_t i = 0; i < self->query_count; i++) {
         const draft_query *item = &self->queries[i];
         const proposal_subject *subject = item->query->subject;
@@ -116,7 +122,7 @@ static void step_build(drafter *self, step_counts count)
             if (path->count < subject->count)
                 path->tokens[path->count] = subject->tokens[path->count];
             baton_token token = path->tokens[path->count];
-            *tokens++ = (uint32_t)token < self->options.source->vocabulary_size ? token : 0;
+            *tokens++ = (uint32_t)token < self->source->vocabulary_size ? token : 0;
         }
         uint32_t pages = divide_up(path->count, PAGE_TOKENS);
         memcpy(step_pages(self->work) + table, path->pages, pages * sizeof(page_id));
@@ -124,15 +130,27 @@ static void step_build(drafter *self, step_counts count)
     }
 }
 
-static bool step_run(drafter *self, baton_error *error)
+static step_outcome step_run(drafter *self, double deadline_ms, step_result *result)
 {
-    double start_ms = clock_ms();
-    const mapped_file *files = self->options.source->files;
-    if (!mapped_files_check(files, error) ||
-        !self->device->run(self->device, self->work, NULL, self->logits, error))
-        return false;
-    step_cost_learn(&self->cost, self->work->count.rows, clock_ms() - start_ms);
-    return true;
+    if (!mapped_files_check(self->source->files, &result->error))
+        return STEP_FAILED;
+    step_outcome outcome = draft_runner_run(&self->runner, self->work, deadline_ms, result);
+    if (outcome == STEP_DONE)
+        step_cost_learn(&self->cost, self->work->count.rows, result->timing.total_ms);
+    return outcome;
+}
+
+/* False while a late step is out, or the stages are being formed again. */
+static bool runner_is_ready(drafter *self)
+{
+    double late_ms;
+    bool ready = draft_runner_is_ready(&self->runner, &late_ms);
+    if (late_ms > 0)
+        step_cost_learn(&self->cost, self->work->count.rows, late_ms);
+    if (self->runner.state_lost)
+        draft_pool_lose(&self->pool);
+    self->runner.state_lost = false;
+    return ready;
 }
 
 /* ---- Guesses ---- */
@@ -148,7 +166,7 @@ static void query_fail(draft_query *item, const baton_error *error)
 static void guess_add(drafter *self, draft_query *item, const float *logits)
 {
     proposal *query = item->query;
-    const model *source = self->options.source;
+    const model *source = self->source;
     uint32_t size = MIN(source->vocabulary_size, self->options.vocabulary_size);
     memcpy(self->padded, logits, size * sizeof *logits);
     baton_error error;
@@ -162,22 +180,24 @@ static void guess_add(drafter *self, draft_query *item, const float *logits)
                  tokenizer_is_end(source->tokenizer, query->tokens[query->count - 1]);
 }
 
-/* False when there is no time or nothing to do. */
+/* False when there is no time or nothing to do, or the step is late or lost. */
 static bool guesses_advance(drafter *self, double deadline_ms)
 {
     step_counts count = rows_deal(self, rows_affordable(self, deadline_ms));
     if (count.rows == 0)
         return false;
     step_build(self, count);
-    baton_error error;
-    bool ran = step_run(self, &error);
-    const float *logits = self->logits;
+    step_result result = {0};
+    step_outcome outcome = step_run(self, deadline_ms, &result);
+    if (outcome == STEP_PENDING || outcome == STEP_STATE_LOST)
+        return false;
+    const float *logits = result.logits;
     for (draft_query *item = self->queries; item < self->queries + self->query_count; item++) {
-        if (item->rows > 0 && !ran) {
-            query_fail(item, &error);
+        if (item->rows > 0 && outcome == STEP_FAILED) {
+            query_fail(item, &result.error);
         } else if (item->rows > 0 && query_backlog(item) == 0) {
             guess_add(self, item, logits);
-            logits += tower_result_width(&self->options.source->tower);
+            logits += tower_result_width(&self->source->tower);
         }
     }
     return true;
@@ -189,7 +209,7 @@ static void query_add(drafter *self, proposal *query)
     if (subject->count > self->options.context)
         return;
     digest scope =
-        scope_at_length(subject->scope, self->options.source->tower.short_context, subject->count);
+        scope_at_length(subject->scope, self->source->tower.short_context, subject->count);
     if (query->state && !digest_equals(((lane *)query->state)->scope, scope)) {
         lane_give_back(&self->pool, query->state);
         query->state = NULL;
@@ -202,7 +222,7 @@ static void query_add(drafter *self, proposal *query)
         query->outcome = PROPOSAL_FAILED;
         return;
     }
-    lane_rewind(query->state, subject->tokens, subject->count);
+    lane_rewind(&self->pool, query->state, subject->tokens, subject->count);
     self->queries[self->query_count++] = (draft_query){query, query->state, .chance = 1};
 }
 
@@ -210,6 +230,8 @@ static void draft_propose(proposer *base, proposal *const *queries, uint32_t cou
                           double deadline_ms)
 {
     drafter *self = (drafter *)base;
+    if (!runner_is_ready(self))
+        return;
     self->query_count = 0;
     for (uint32_t i = 0; i < MIN(count, STEP_ROWS); i++)
         query_add(self, queries[i]);
@@ -230,15 +252,25 @@ static void draft_leave(proposer *base, proposal *about, bool completed)
         lane_give_back(&((drafter *)base)->pool, about->state);
 }
 
+static void draft_sleep(proposer *base)
+{
+    draft_runner_sleep(&((drafter *)base)->runner);
+}
+
+static void draft_wake(proposer *base)
+{
+    baton_error error;
+    if (!draft_runner_start(&((drafter *)base)->runner, &error))
+        log_line(LOG_WARNING, "speculation: the draft model failed: %s", error.message);
+}
+
 static void draft_close(proposer *base)
 {
     drafter *self = (drafter *)base;
-    self->device->close(self->device);
-    model_close(self->options.source);
+    draft_runner_close(&self->runner);
     draft_pool_free(&self->pool);
     sampler_scratch_free(self->scratch);
     free(self->work);
-    free(self->logits);
     free(self->padded);
     free(self);
 }
@@ -250,37 +282,43 @@ static bool draft_try(drafter *self, baton_error *error)
     *step_spans(self->work) = (step_span){.rows = 1, .outputs = 1};
     *step_tokens(self->work) = 0;
     *step_pages(self->work) = 0;
-    return self->device->run(self->device, self->work, NULL, self->logits, error) &&
-           step_run(self, error);
+    if (!runner_is_ready(self))
+        return true;
+    step_result result = {0};
+    double deadline_ms = clock_ms() + TRIAL_MS;
+    step_outcome outcome = draft_runner_run(&self->runner, self->work, deadline_ms, &result);
+    if (outcome == STEP_DONE)
+        outcome = step_run(self, deadline_ms, &result);
+    if (outcome == STEP_FAILED)
+        *error = result.error;
+    return outcome != STEP_FAILED;
 }
 
 static bool draft_prepare(drafter *self, baton_error *error)
 {
     draft_options *options = &self->options;
-    options->context = MIN(options->context, options->source->trained_context);
+    uint32_t pages = options->place.whole.limits.pages;
+    options->context =
+        MIN(MIN(options->context, self->source->trained_context), pages * PAGE_TOKENS);
     step_counts most = {.spans = STEP_ROWS,
                         .rows = STEP_ROWS,
                         .pages = STEP_ROWS * divide_up(options->context, PAGE_TOKENS)};
     self->work = malloc(step_bytes(most));
-    self->logits = calloc(STEP_ROWS * tower_result_width(&options->source->tower), sizeof(float));
     self->padded = malloc(options->vocabulary_size * sizeof(float));
     self->scratch = sampler_scratch_create(options->vocabulary_size);
-    if (!draft_pool_init(&self->pool, draft_limits(options).pages) || !self->work ||
-        !self->logits || !self->padded || !self->scratch)
+    if (!draft_pool_init(&self->pool, pages) || !self->work || !self->padded || !self->scratch)
         return error_no_memory(error);
     for (uint32_t token = 0; token < options->vocabulary_size; token++)
         self->padded[token] = -INFINITY;
     model_guess_priors(&self->base);
     step_cost_init(&self->cost);
-    return draft_try(self, error);
+    return draft_runner_start(&self->runner, error) && draft_try(self, error);
 }
 
-proposer *draft_open(const draft_options *options, backend *device, baton_error *error)
+proposer *draft_open(const draft_options *options, baton_error *error)
 {
     drafter *self = malloc(sizeof *self);
     if (!self) {
-        device->close(device);
-        model_close(options->source);
         error_no_memory(error);
         return NULL;
     }
@@ -288,9 +326,12 @@ proposer *draft_open(const draft_options *options, backend *device, baton_error 
                                .costly = true,
                                .propose = draft_propose,
                                .leave = draft_leave,
+                               .sleep = draft_sleep,
+                               .wake = draft_wake,
                                .close = draft_close},
                       .options = *options,
-                      .device = device};
+                      .source = options->place.source,
+                      .runner = {.place = options->place}};
     if (draft_prepare(self, error))
         return &self->base;
     draft_close(&self->base);

@@ -30,10 +30,16 @@ static lane *idle_remove(draft_pool *pool, uint32_t index)
     return path;
 }
 
-void draft_pool_free(draft_pool *pool)
+void draft_pool_lose(draft_pool *pool)
 {
     while (pool->idle_count > 0)
         lane_free(pool, idle_remove(pool, 0));
+    pool->losses++;
+}
+
+void draft_pool_free(draft_pool *pool)
+{
+    draft_pool_lose(pool);
     free(pool->free_ids);
 }
 
@@ -76,6 +82,7 @@ lane *lane_take(draft_pool *pool, digest scope, const baton_token *tokens, uint3
     if (!path)
         return NULL;
     *path = (lane){.scope = scope,
+                   .losses = pool->losses,
                    .tokens = malloc(capacity * sizeof *tokens),
                    .pages = malloc(divide_up(capacity, PAGE_TOKENS) * sizeof(page_id))};
     if (!path->tokens || !path->pages) {
@@ -88,13 +95,20 @@ lane *lane_take(draft_pool *pool, digest scope, const baton_token *tokens, uint3
 
 void lane_give_back(draft_pool *pool, lane *path)
 {
+    if (path->losses != pool->losses) {
+        lane_free(pool, path);
+        return;
+    }
     if (pool->idle_count == IDLE_LANES)
         lane_free(pool, idle_remove(pool, 0));
     pool->idle[pool->idle_count++] = path;
 }
 
-void lane_rewind(lane *path, const baton_token *tokens, uint32_t count)
+void lane_rewind(const draft_pool *pool, lane *path, const baton_token *tokens, uint32_t count)
 {
+    if (path->losses != pool->losses)
+        path->count = path->agreed = 0;
+    path->losses = pool->losses;
     path->count = path->agreed = common_count(path, path->agreed, tokens, count - 1);
 }
 

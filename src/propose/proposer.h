@@ -85,5 +85,8 @@ struct proposer {
     void (*discard)(proposer *self, proposal *answer, baton_discard_reason reason);
     /* The sequence has ended, and its last decision is settled. */
     void (*leave)(proposer *self, proposal *about, bool completed);
+    /* As baton_sleep and baton_wake. One that cannot wake logs why, and abstains. */
+    void (*sleep)(proposer *self);
+    void (*wake)(proposer *self);
     void (*close)(proposer *self);
 };

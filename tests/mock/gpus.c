@@ -8,9 +8,11 @@
  *     pages       the largest pool that it can address, if there is a limit
  *     lacks       the layers that it cannot run; -1 is the head
  *     experts     "none" if it cannot run any
- *     fault       "abort", "starve" (an abort for want of memory), "lose" (an error) or "hang"...
+ *     fault       "abort", "starve" (an abort for want of memory), "lose" (an error), "hang"
+ *                 or "overflow" (a result that is not a number)...
  *     when        ...at "list", at "open", or in the step of this number...
  *     above       ...while it has more layers than this */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -92,8 +94,13 @@ static bool run(backend *base, const step *work, const float *input, float *outp
     mock_backend *self = (mock_backend *)base;
     char moment[16];
     snprintf(moment, sizeof moment, "%d", ++self->steps);
-    return survives(self->settings, moment, self->layers, error) &&
-           self->inner->run(self->inner, work, input, output, error);
+    bool overflows = says(self->settings, "fault", "overflow");
+    if (!(overflows || survives(self->settings, moment, self->layers, error)) ||
+        !self->inner->run(self->inner, work, input, output, error))
+        return false;
+    if (overflows && says(self->settings, "when", moment))
+        output[0] = NAN;
+    return true;
 }
 
 static bool run_head(backend *base, const step *origin, uint32_t rows, const float *input,

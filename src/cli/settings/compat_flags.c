@@ -3,6 +3,7 @@
 
 #define LLAMA COMPAT_PREFIX
 #define ALL_LAYERS "auto=-1 all=-1 -2=-1"
+#define DRAFT_LAYERS "auto=-1 all=2147483647 -2=2147483647"
 #define OWN_ROPE "RoPE is as the model's files say; change it there"
 #define NO_FAKES "baton verifies every guess; use 'baton bench'"
 #define NO_AGENT "baton runs no tools itself; give them to the client"
@@ -135,12 +136,19 @@ const compat_flag compat_flags[] = {
     ALIAS("--sampler-seq", NULL, "sampling-seq"),
     SAME("repeat-penalty", LLAMA "REPEAT_PENALTY"),
     SAME("mmproj", LLAMA "MMPROJ"),
+    SAME("mmproj-device", "MTMD_BACKEND_DEVICE"),
+    {"--mmproj-offload", LLAMA "MMPROJ_OFFLOAD", "mmproj-device", COMPAT_SWITCH, .values = "auto",
+     .translate = translate_projector_offload, .negations = "--no-mmproj-offload",
+     .off_value = "cpu"},
     ALIAS("-mmu --mmproj-url", LLAMA "MMPROJ_URL", "mmproj"),
     SAME("image-max-tokens", LLAMA "IMAGE_MAX_TOKENS"),
     SAME("presence-penalty", LLAMA "PRESENCE_PENALTY"),
     SAME("frequency-penalty", LLAMA "FREQUENCY_PENALTY"),
     ALIAS("--spec-draft-model", LLAMA "SPEC_DRAFT_MODEL", "model-draft"),
     ALIAS("-hfd -hfrd --hf-repo-draft --spec-draft-hf", LLAMA "SPEC_DRAFT_HF_REPO", "model-draft"),
+    ALIAS("--spec-draft-device", NULL, "device-draft"),
+    {.variable = LLAMA "N_GPU_LAYERS_DRAFT", .target = "gpu-layers-draft", .values = DRAFT_LAYERS},
+    {"--n-gpu-layers-draft --spec-draft-ngl", .target = "gpu-layers-draft", .values = DRAFT_LAYERS},
     {"--draft --draft-n --draft-max", LLAMA "DRAFT_MAX", .translate = translate_guesses},
     {"--spec-draft-n-max", LLAMA "SPEC_DRAFT_N_MAX", .translate = translate_guesses},
     {"--spec-type", LLAMA "SPEC_TYPE", .translate = translate_spec_type},
@@ -165,7 +173,7 @@ const compat_flag compat_flags[] = {
     IGNORED("-fit --fit", LLAMA "FIT", COMPAT_ON_OFF),
     IGNORED("-cb --cont-batching -nocb --no-cont-batching", LLAMA "CONT_BATCHING", COMPAT_SWITCH),
     IGNORED("-mg --main-gpu -ncffn --n-cpu-ffn --moe-cache-mib --moe-cache-cpu-share "
-            "-fitt --fit-target -fitc --fit-ctx -mmdev --mmproj-device --mtmd-batch-max-tokens "
+            "-fitt --fit-target -fitc --fit-ctx --mtmd-batch-max-tokens "
             "--models-max --models-memory-margin -lm --load-mode -lzm --lazy-mode",
             NULL, COMPAT_VALUE),
     IGNORED("-tb --threads-batch --threads-http --numa --prio --prio-batch --poll --poll-batch "
@@ -176,8 +184,8 @@ const compat_flag compat_flags[] = {
     IGNORED("--warmup --no-warmup --mmap --no-mmap --mlock -dio --direct-io -ndio --no-direct-io "
             "--no-host --check-tensors --perf --no-perf -bs --backend-sampling",
             NULL, COMPAT_SWITCH),
-    IGNORED("-kvo --kv-offload -nkvo --no-kv-offload --op-offload --no-op-offload "
-            "--mmproj-offload --no-mmproj-offload", NULL, COMPAT_SWITCH),
+    IGNORED("-kvo --kv-offload -nkvo --no-kv-offload --op-offload --no-op-offload",
+            NULL, COMPAT_SWITCH),
     IGNORED("--swa-full -kvu --kv-unified -no-kvu --no-kv-unified --cache-idle-slots "
             "--no-cache-idle-slots", NULL, COMPAT_SWITCH),
     IGNORED("--cpu-offload-gb --swap-space", NULL, COMPAT_VALUE),
@@ -189,9 +197,7 @@ const compat_flag compat_flags[] = {
             "--draft-p-min --spec-draft-p-min --draft-p-split --spec-draft-p-split "
             "--spec-draft-sampling -ctkd --cache-type-k-draft --spec-draft-type-k "
             "-ctvd --cache-type-v-draft --spec-draft-type-v", NULL, COMPAT_VALUE),
-    IGNORED("-ngld --gpu-layers-draft --n-gpu-layers-draft --spec-draft-ngl "
-            "-devd --device-draft --spec-draft-device "
-            "-otd --override-tensor-draft --spec-draft-override-tensor "
+    IGNORED("-otd --override-tensor-draft --spec-draft-override-tensor "
             "-ncmoed --n-cpu-moe-draft --spec-draft-ncmoe --spec-draft-n-cpu-moe",
             NULL, COMPAT_VALUE),
     IGNORED("-td --threads-draft --spec-draft-threads "
@@ -315,7 +321,7 @@ const char *const compat_idle_variables[] = {
     /* Speed and memory. */
     "BACKEND_SAMPLING", "CACHE_IDLE_SLOTS", "CACHE_REUSE", "CHECKPOINT_*",
     "CTX_CHECKPOINTS", "DEFRAG_THOLD", "DIO", "FIT_*", "KV_OFFLOAD", "KV_UNIFIED", "LAZY_MODE",
-    "LOAD_MODE", "MAIN_GPU", "MLOCK", "MMAP", "MMPROJ_OFFLOAD", "MODELS_MAX",
+    "LOAD_MODE", "MAIN_GPU", "MLOCK", "MMAP", "MODELS_MAX",
     "MODELS_MEMORY_MARGIN", "MOE_CACHE_*", "MTMD_BATCH_MAX_TOKENS", "NO_HOST", "NUMA", "N_CPU_FFN",
     "PERF", "SWA_FULL", "THREADS_HTTP",
     /* Guesses, which never change a reply. */

@@ -105,6 +105,14 @@ bool translate_verbosity(const char *value, cli_settings *settings, baton_error 
     return true;
 }
 
+bool translate_projector_offload(const char *value, cli_settings *settings, baton_error *error)
+{
+    /* It undoes --no-mmproj-offload, and leaves a GPU that was named. */
+    const char *device = settings->engine.projector_device;
+    bool is_off = device && (strcmp(device, "cpu") == 0 || strcmp(device, "none") == 0);
+    return !is_off || flag_assign(flag_named("mmproj-device"), value, settings, error);
+}
+
 bool translate_token(const char *value, cli_settings *settings, baton_error *error)
 {
     const char *token = flag_conceal(value, &settings->memory);

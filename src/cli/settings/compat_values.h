@@ -5,5 +5,5 @@
 
 compat_translator translate_template, translate_speculation, translate_spec_type,
     translate_cache_type, translate_length, translate_guesses, translate_verbosity, translate_token,
-    translate_overrides;
+    translate_overrides, translate_projector_offload;
 compat_checker check_gpu_share, check_gpu_split, check_split_mode;

@@ -63,7 +63,8 @@ fingerprinter *fingerprinter_open(const engine_config *config, const char *page_
         self->config = config;
         self->settings = digest_extend(config->model->texts, text.bytes, text.length);
         self->has_projector = has_projector;
-        if (config->info.device_bytes > 0 || (config->stages && cluster_offloads(config->stages)))
+        if (config->info.device_bytes > 0 || config->vision_worker ||
+            (config->stages && cluster_offloads(config->stages)))
             self->state = FINGERPRINT_UNKNOWABLE;
         pthread_mutex_init(&self->hashing, NULL);
         pthread_mutex_init(&self->lock, NULL);

@@ -110,7 +110,7 @@ static bool generation_open(engine_loop *loop, const baton_options *options, bat
     if (generates && !samplers_open(loop, error))
         return false;
     /* The stages have settled the thread count by now. */
-    if (config->stages && options->draft_model_path && !threads_open(loop, error))
+    if (config->stages && config->draft && !threads_open(loop, error))
         return false;
     source_context context = {config, options, loop->lock, loop->samplers, loop->threads};
     loop->speculating = speculation_open(&context, error);
@@ -169,10 +169,28 @@ void loop_close(engine_loop *loop)
     free(loop);
 }
 
+/* Ends all that may hold a GPU's memory. */
+static void models_stop(engine_loop *loop)
+{
+    executor_stop(loop);
+    speculation_sleep(loop->speculating);
+    image_service_sleep(loop->images);
+}
+
+static bool models_start(engine_loop *loop, baton_error *error)
+{
+    baton_info ignored = loop->config->info; /* Others are reading the real one. */
+    if (!config_check_files(loop->config, error) || !executor_start(loop, &ignored, error))
+        return false;
+    speculation_wake(loop->speculating);
+    image_service_wake(loop->images);
+    return true;
+}
+
 void loop_sleep(engine_loop *loop)
 {
     thread_stop(loop);
-    executor_stop(loop);
+    models_stop(loop);
     engine_state *state = state_lock(loop->lock);
     loop_lose_state(loop, state);
     state->executor = (executor_status){0};
@@ -181,11 +199,9 @@ void loop_sleep(engine_loop *loop)
 
 bool loop_wake(engine_loop *loop, baton_error *error)
 {
-    baton_info ignored = loop->config->info; /* Others are reading the real one. */
-    if (loop->executor || (config_check_files(loop->config, error) &&
-                           executor_start(loop, &ignored, error) && thread_start(loop, error)))
+    if (loop->executor || (models_start(loop, error) && thread_start(loop, error)))
         return true;
-    executor_stop(loop);
+    models_stop(loop);
     engine_state *state = state_lock(loop->lock);
     while (state->sched.first)
         request_fail(state, state->sched.first->owner, error);

@@ -21,6 +21,7 @@ typedef struct cached_image {
     uint32_t holders;
     uint8_t *file; /* NULL while it is idle, since each holder brings one. */
     size_t file_length;
+    bool for_gpu; /* Its key has the GPU's arithmetic. Any other never gets a GPU's rows. */
     image_rules rules;
     image_layout layout;
     prepared_image prepared; /* The encoding thread's, while it holds the image. */

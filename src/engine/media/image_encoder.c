@@ -5,14 +5,14 @@
 #include "backend/devices.h"
 #include "base/numeric.h"
 
+/* The backends are that of the patches, and then two for each part: its layers and its merger. A
+ * part ends at a tap, and the last has the rest of the body and the usual merger. */
+#define MAX_BACKENDS (1 + 2 * (VISION_MAX_TAPS + 1))
+
 struct image_encoder {
     const vision *source;
     const atomic_bool *abandon;
-    backend *patches;
-    /* For each tap, the layers up to it and its merger; and last, the rest of the body and the
-     * usual merger. */
-    backend *layers[VISION_MAX_TAPS + 1];
-    backend *mergers[VISION_MAX_TAPS + 1];
+    backend *backends[MAX_BACKENDS];
 };
 
 static bool is_wanted(const image_encoder *self, baton_error *error)
@@ -32,13 +32,30 @@ static layer_range part_layers(const vision *source, uint32_t part)
                                                   : source->body.layer_count};
 }
 
-/* `options` has what all the backends share. */
-static backend *part_open(backend_options options, const tower *part, uint32_t rows,
-                          const char *device, baton_error *error)
+static backend_options head_options(const tower *shape, uint32_t rows)
 {
-    options.tower = part;
-    options.limits = (step_limits){.rows = rows, .outputs = rows, .pages = 1};
-    return backend_open(device, &options, error);
+    return (backend_options){.tower = shape,
+                             .head = HEAD_APART,
+                             .limits = {.rows = rows, .outputs = rows, .pages = 1},
+                             .threads = 1};
+}
+
+static uint32_t backends_list(const vision *source, backend_options *list)
+{
+    uint32_t cells = layout_most_rows(&source->rules);
+    uint32_t patches = cells * source->rules.merge * source->rules.merge;
+    uint32_t count = 0;
+    list[count++] = head_options(&source->patches, patches);
+    for (uint32_t part = 0; part <= source->tap_count; part++) {
+        bool is_tap = part < source->tap_count;
+        backend_options range = head_options(&source->body, patches);
+        range.first_layer = part_layers(source, part).first;
+        range.end_layer = part_layers(source, part).end;
+        range.head = is_tap ? HEAD_ELSEWHERE : HEAD_APART;
+        list[count++] = range;
+        list[count++] = head_options(is_tap ? &source->taps[part].merger : &source->merger, cells);
+    }
+    return count;
 }
 
 image_encoder *image_encoder_open(const vision *source, const char *device, uint32_t threads,
@@ -49,22 +66,14 @@ image_encoder *image_encoder_open(const vision *source, const char *device, uint
         error_no_memory(error);
         return NULL;
     }
-    uint32_t cells = layout_most_rows(&source->rules);
-    uint32_t patches = cells * source->rules.merge * source->rules.merge;
     self->source = source;
     self->abandon = abandon;
-    backend_options head = {.head = HEAD_APART, .threads = threads, .abandon = abandon};
-    self->patches = part_open(head, &source->patches, patches, device, error);
-    bool ok = self->patches;
-    for (uint32_t part = 0; ok && part <= source->tap_count; part++) {
-        bool is_tap = part < source->tap_count;
-        backend_options range = head;
-        range.first_layer = part_layers(source, part).first;
-        range.end_layer = part_layers(source, part).end;
-        range.head = is_tap ? HEAD_ELSEWHERE : HEAD_APART;
-        const tower *merger = is_tap ? &source->taps[part].merger : &source->merger;
-        ok = (self->layers[part] = part_open(range, &source->body, patches, device, error)) &&
-             (self->mergers[part] = part_open(head, merger, cells, device, error));
+    backend_options list[MAX_BACKENDS];
+    bool ok = true;
+    for (uint32_t i = 0, count = backends_list(source, list); ok && i < count; i++) {
+        list[i].threads = threads;
+        list[i].abandon = abandon;
+        ok = (self->backends[i] = backend_open(device, &list[i], error)) != NULL;
     }
     if (ok && is_wanted(self, error))
         return self;
@@ -72,22 +81,25 @@ image_encoder *image_encoder_open(const vision *source, const char *device, uint
     return NULL;
 }
 
-static void part_close(backend *part)
-{
-    if (part)
-        part->close(part);
-}
-
 void image_encoder_close(image_encoder *self)
 {
-    if (!self)
-        return;
-    part_close(self->patches);
-    for (size_t i = 0; i < COUNT_OF(self->layers); i++) {
-        part_close(self->layers[i]);
-        part_close(self->mergers[i]);
-    }
+    for (size_t i = 0; self && i < MAX_BACKENDS && self->backends[i]; i++)
+        self->backends[i]->close(self->backends[i]);
     free(self);
+}
+
+bool image_encoder_assess(const vision *source, const backend_module *module, const char *device,
+                          uint64_t *bytes, baton_error *error)
+{
+    backend_options list[MAX_BACKENDS];
+    *bytes = 0;
+    for (uint32_t i = 0, count = backends_list(source, list); i < count; i++) {
+        device_needs needs;
+        if (!module->assess(device, &list[i], &needs, error))
+            return false;
+        *bytes += needs.weight_bytes + needs.work_bytes;
+    }
+    return true;
 }
 
 /* The two rows, or columns, of the table of positions that a patch lies between. */
@@ -169,7 +181,8 @@ static step *step_make(uint32_t rows)
 typedef struct {
     const image_layout *layout;
     step *work;
-    float *spare;  /* It holds the pixels at first. */
+    const float *pixels;
+    float *spare;
     float *stream; /* Of the body. */
     float *merged; /* What one merger gives. */
     float *rows;
@@ -178,8 +191,8 @@ typedef struct {
 static bool patches_embed(image_encoder *self, const piece_run *run, baton_error *error)
 {
     const vision *source = self->source;
-    if (!self->patches->run_head(self->patches, NULL, run->work->count.rows, run->spare,
-                                 run->stream, error))
+    backend *patches = self->backends[0];
+    if (!patches->run_head(patches, NULL, run->work->count.rows, run->pixels, run->stream, error))
         return false;
     for (uint32_t i = 0; i < run->work->count.rows; i++) {
         patch_place place = layout_patch_place(&source->rules, run->layout, i);
@@ -197,7 +210,7 @@ static bool patches_embed(image_encoder *self, const piece_run *run, baton_error
 static bool part_run(image_encoder *self, uint32_t part, const piece_run *run, baton_error *error)
 {
     const vision *source = self->source;
-    backend *layers = self->layers[part], *merger = self->mergers[part];
+    backend *layers = self->backends[1 + 2 * part], *merger = self->backends[2 + 2 * part];
     uint32_t cells = layout_piece_rows(run->layout);
     bool is_tap = part < source->tap_count;
     layer_range range = part_layers(source, part);
@@ -218,23 +231,31 @@ static bool part_run(image_encoder *self, uint32_t part, const piece_run *run, b
     return is_wanted(self, error);
 }
 
-float *image_encoder_run(image_encoder *self, const image_layout *layout,
-                         const prepared_image *image, uint32_t piece, baton_error *error)
+static size_t piece_patches(const vision *source, const image_layout *layout)
+{
+    return (size_t)layout_piece_rows(layout) * source->rules.merge * source->rules.merge;
+}
+
+size_t image_encoder_pixel_floats(const vision *source, const image_layout *layout)
+{
+    return piece_patches(source, layout) * tower_stream_width(&source->patches);
+}
+
+float *image_encoder_run(image_encoder *self, const image_layout *layout, const float *pixels,
+                         baton_error *error)
 {
     const vision *source = self->source;
     size_t cells = layout_piece_rows(layout), width = tower_stream_width(&source->body);
-    size_t patches = cells * source->rules.merge * source->rules.merge;
-    piece_run run = {
-        .layout = layout,
-        .work = step_make((uint32_t)patches),
-        .spare = calloc(patches * MAX(width, tower_stream_width(&source->patches)), sizeof(float)),
-        .stream = calloc(patches * width, sizeof(float)),
-        .merged = calloc(cells * tower_result_width(&source->merger), sizeof(float)),
-        .rows = calloc(cells * vision_row_floats(source), sizeof(float))};
+    size_t patches = piece_patches(source, layout);
+    piece_run run = {.layout = layout,
+                     .work = step_make((uint32_t)patches),
+                     .pixels = pixels,
+                     .spare = calloc(patches * width, sizeof(float)),
+                     .stream = calloc(patches * width, sizeof(float)),
+                     .merged = calloc(cells * tower_result_width(&source->merger), sizeof(float)),
+                     .rows = calloc(cells * vision_row_floats(source), sizeof(float))};
     bool ok =
         (run.work && run.spare && run.stream && run.merged && run.rows) || error_no_memory(error);
-    if (ok)
-        image_read_patches(&source->rules, layout, image, piece, run.spare);
     ok = ok && patches_embed(self, &run, error);
     for (uint32_t part = 0; ok && part <= source->tap_count; part++)
         ok = part_run(self, part, &run, error);

@@ -1,7 +1,7 @@
 /* Runs a vision model's towers on backends of their own. One thread at a time may call it. */
 #pragma once
 
-#include "compute/backend.h"
+#include "backend/module.h"
 #include "model/vision/vision.h"
 
 typedef struct image_encoder image_encoder;
@@ -14,6 +14,12 @@ typedef struct image_encoder image_encoder;
 image_encoder *image_encoder_open(const vision *source, const char *device, uint32_t threads,
                                   const atomic_bool *abandon, baton_error *error);
 void image_encoder_close(image_encoder *self);
-/* The rows of one piece, which the caller frees. They depend on nothing but its pixels. */
-float *image_encoder_run(image_encoder *self, const image_layout *layout,
-                         const prepared_image *image, uint32_t piece, baton_error *error);
+/* The memory that it would take on one of the module's devices, or why that cannot run it. */
+bool image_encoder_assess(const vision *source, const backend_module *module, const char *device,
+                          uint64_t *bytes, baton_error *error);
+
+/* What image_read_patches gives for one piece. */
+size_t image_encoder_pixel_floats(const vision *source, const image_layout *layout);
+/* The rows of one piece, which the caller frees. They depend on nothing but those pixels. */
+float *image_encoder_run(image_encoder *self, const image_layout *layout, const float *pixels,
+                         baton_error *error);

@@ -25,12 +25,16 @@ typedef struct {
     image_layout layout;
 } image_header;
 
-/* For a model that reads images. It loads no weights: the first image does. `names_persist` says
- * that KV outlives the process, and so can meet another vision model's. */
+/* For a model that reads images. A tower on a GPU starts to load, so that its memory is taken, and
+ * one on the CPU waits for the first image. `names_persist` says that KV outlives the process, and
+ * so can meet another vision model's. */
 image_service *image_service_open(const engine_config *config, engine_lock *lock,
                                   bool names_persist, baton_error *error);
-/* No request may be left. This and the next take NULL. */
+/* No request may be left. This and the next three take NULL. */
 void image_service_close(image_service *self);
+/* Returns once a tower on a GPU is unloaded. It encodes nothing until it wakes. */
+void image_service_sleep(image_service *self);
+void image_service_wake(image_service *self);
 /* After planning: sets the thread to what the scheduler wants, and stops what nobody does. */
 void image_service_notify(image_service *self, engine_state *state);
 

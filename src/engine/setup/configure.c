@@ -8,10 +8,13 @@
 #include "base/numeric.h"
 #include "base/os/cores.h"
 #include "base/os/system.h"
+#include "engine/media/image_worker.h"
+#include "engine/setup/auxiliaries.h"
 #include "engine/setup/options.h"
 #include "engine/setup/pool_size.h"
 #include "engine/speculation/sources.h"
 #include "exec/hosts/host_list.h"
+#include "propose/draft_model.h"
 
 #define DEFAULT_SLOTS 16
 #define EMBEDDER_SLOTS 64 /* Enough short inputs to fill a step. */
@@ -150,6 +153,7 @@ static bool stages_open(engine_config *config, const device_choice *devices, tow
 static gpu_fit fit_with(engine_config *config, tower_cost cost, double spare_bytes)
 {
     sizes_fill(config, cost, spare_bytes);
+    auxiliaries_set_aside(config);
     backend_options whole = config_backend_options(config);
     return cluster_fit(config->stages, &whole);
 }
@@ -196,6 +200,22 @@ static void sizes_fit(engine_config *config, tower_cost cost, double spare_bytes
     context_widen(config, cost, spare_bytes, fit);
 }
 
+/* The model is sized alone first, which shows where its auxiliaries have most room. */
+static bool gpus_share(engine_config *config, tower_cost cost, double spare_bytes,
+                       baton_error *error)
+{
+    sizes_fill(config, cost, 0);
+    backend_options least = config_backend_options(config);
+    sizes_fill(config, cost, spare_bytes);
+    if (!auxiliaries_place(config, &least, error))
+        return false;
+    if (config->stages && cluster_is_fitted(config->stages))
+        sizes_fit(config, cost, cluster_spare_bytes(config->stages, cost.weight_bytes));
+    auxiliaries_set_aside(config);
+    auxiliaries_announce(config);
+    return true;
+}
+
 static bool sizes_choose(engine_config *config, const device_choice *devices, config_intent intent,
                          baton_error *error)
 {
@@ -210,12 +230,12 @@ static bool sizes_choose(engine_config *config, const device_choice *devices, co
     config->sizes.pools_committed = stages && cluster_offloads(stages);
     double spare_bytes = stages ? cluster_spare_bytes(stages, cost.weight_bytes)
                                 : (double)config->memory_bytes - cost.weight_bytes;
-    if (stages && cluster_is_fitted(stages)) {
-        sizes_fit(config, cost, spare_bytes);
-    } else {
+    if (intent == CONFIGURE_TO_DESCRIBE)
         sizes_fill(config, cost, spare_bytes);
+    else if (!gpus_share(config, cost, spare_bytes, error))
+        return false;
+    if (!stages || !cluster_is_fitted(stages))
         memory_check(config, cost);
-    }
     pools_warn(&config->sizes, &config->options);
     return !source->speech || config->info.context == source->trained_context ||
            error_invalid(error, "ctx-size", "%s needs %u tokens for a window of speech, and has %u",
@@ -242,6 +262,16 @@ static bool files_open(engine_config *config, baton_error *error)
     bool ok = config->model && vision_open(&vision_files, config->model, &opened, error);
     config->vision = opened;
     return ok;
+}
+
+static bool draft_files_open(engine_config *config, config_intent intent, baton_error *error)
+{
+    const baton_options *options = &config->options;
+    if (intent == CONFIGURE_TO_DESCRIBE || !sources_want_draft(options))
+        return true;
+    model_options files = {.path = options->draft_model_path, .quant = options->draft_quant};
+    config->draft = draft_model_open(&files, config->model, error);
+    return config->draft != NULL;
 }
 
 static bool vocabulary_fill(engine_config *config, baton_error *error)
@@ -280,7 +310,8 @@ bool config_open(engine_config *config, const baton_options *options, config_int
         !device_choice_read(&devices, options, error) || !device_check_own(devices.own, error))
         return false;
     memcpy(config->cpu_device, devices.own, sizeof config->cpu_device);
-    if (!files_open(config, error) || !sizes_choose(config, &devices, intent, error))
+    if (!files_open(config, error) || !draft_files_open(config, intent, error) ||
+        !sizes_choose(config, &devices, intent, error))
         return false;
     return intent != CONFIGURE_TO_RUN ||
            (vocabulary_fill(config, error) && wakeup_open(&config->work, error) &&
@@ -290,6 +321,9 @@ bool config_open(engine_config *config, const baton_options *options, config_int
 void config_close(engine_config *config)
 {
     cluster_close(config->stages);
+    cluster_close(config->draft_stages);
+    image_worker_close(config->vision_worker);
+    model_close((model *)config->draft);
     wakeup_close(&config->work);
     wakeup_close(&config->drained);
     free((baton_token *)config->vocabulary.end_tokens);

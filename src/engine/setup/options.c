@@ -23,7 +23,8 @@ void baton_options_init(baton_options *options)
                                .stage_timeout_ms = 10000,
                                .join_timeout_ms = 120000,
                                .image_max_megapixels = 64,
-                               .gpu_layers = -1};
+                               .gpu_layers = -1,
+                               .draft_gpu_layers = -1};
 }
 
 bool options_check(const baton_options *options, baton_error *error)
@@ -49,6 +50,7 @@ bool options_check(const baton_options *options, baton_error *error)
         {"stage-timeout", options->stage_timeout_ms, 1, 1e9},
         {"image-max-megapixels", options->image_max_megapixels, 1, 1024},
         {"gpu-layers", (double)options->gpu_layers, -1, INT32_MAX},
+        {"gpu-layers-draft", (double)options->draft_gpu_layers, -1, INT32_MAX},
         {"join-timeout", options->join_timeout_ms, 0, INFINITY},
     };
     if (!options->model_path)

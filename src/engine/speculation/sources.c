@@ -2,12 +2,10 @@
 
 #include <strings.h>
 
-#include "backend/devices.h"
 #include "base/numeric.h"
 #include "engine/speculation/grammar_source.h"
 #include "engine/speculation/mtp.h"
 #include "propose/draft.h"
-#include "propose/draft_model.h"
 #include "propose/lookup.h"
 #include "propose/remote.h"
 
@@ -75,26 +73,16 @@ static bool draft_is_given(const opening *task)
 
 static bool draft_source_open(const opening *task, baton_error *error)
 {
-    const baton_options *options = task->options;
-    const baton_info *info = &task->config->info;
-    model_options files = {.path = options->draft_model_path, .quant = options->draft_quant};
-    draft_options draft = {.source = draft_model_open(&files, task->config->model, error),
-                           .vocabulary_size = info->vocabulary_size,
-                           .context = info->context,
-                           .kv_tokens = info->kv_tokens};
-    if (!draft.source)
-        return false;
-    backend_options whole = {.tower = &draft.source->tower,
-                             .end_layer = draft.source->tower.layer_count,
-                             .limits = draft_limits(&draft),
-                             .threads = info->threads,
-                             .pool = task->context->threads,
-                             .key_type = (kv_type)options->key_type,
-                             .value_type = (kv_type)options->value_type};
-    backend *device = backend_open(task->config->cpu_device, &whole, error);
-    if (!device)
-        model_close(draft.source);
-    return device && source_add(task, draft_open(&draft, device, error));
+    const engine_config *config = task->config;
+    backend_options whole =
+        draft_backend_options(config->draft, task->options, config->draft_kv_tokens);
+    whole.threads = config->info.threads;
+    whole.pool = task->context->threads;
+    draft_options draft = {
+        .place = {config->draft, whole, config->draft_stages, config->cpu_device},
+        .vocabulary_size = config->info.vocabulary_size,
+        .context = config->info.context};
+    return source_add(task, draft_open(&draft, error));
 }
 
 /* In the order of `auto`, which takes those that are present. */
@@ -188,6 +176,13 @@ bool sources_want_mtp(const baton_options *options)
     source_list list;
     return list_parse(options->spec, &list, NULL) &&
            (list.automatic ? options->spec_max > 0 : list_has(&list, "mtp"));
+}
+
+bool sources_want_draft(const baton_options *options)
+{
+    source_list list;
+    return options->draft_model_path && list_parse(options->spec, &list, NULL) &&
+           (list.automatic || list_has(&list, "draft"));
 }
 
 bool sources_open(const source_context *context, speculator *guesser, baton_error *error)

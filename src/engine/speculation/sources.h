@@ -19,5 +19,6 @@ typedef struct {
 bool sources_check(const baton_options *options, baton_error *error);
 /* Whether the model should be opened with its multi-token prediction head, if it has one. */
 bool sources_want_mtp(const baton_options *options);
+bool sources_want_draft(const baton_options *options);
 /* Adds the chosen sources to the speculator, in order. */
 bool sources_open(const source_context *context, speculator *guesser, baton_error *error);

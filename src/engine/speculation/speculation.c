@@ -52,6 +52,24 @@ void speculation_close(speculation *self)
     free(self);
 }
 
+void speculation_sleep(speculation *self)
+{
+    for (uint32_t i = 0; i < self->guesser.source_count; i++) {
+        proposer *source = self->guesser.sources[i];
+        if (source->sleep)
+            source->sleep(source);
+    }
+}
+
+void speculation_wake(speculation *self)
+{
+    for (uint32_t i = 0; i < self->guesser.source_count; i++) {
+        proposer *source = self->guesser.sources[i];
+        if (source->wake)
+            source->wake(source);
+    }
+}
+
 const proposal_counters *speculation_counters(const speculation *self)
 {
     return &self->guesser.counters;

@@ -14,6 +14,9 @@ typedef struct speculation speculation;
 speculation *speculation_open(const source_context *context, baton_error *error);
 /* After the loop has ended, with no round open. Takes NULL. */
 void speculation_close(speculation *self);
+/* Likewise, as baton_sleep and baton_wake. */
+void speculation_sleep(speculation *self);
+void speculation_wake(speculation *self);
 /* Any thread may read these. */
 const proposal_counters *speculation_counters(const speculation *self);
 

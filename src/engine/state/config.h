@@ -24,8 +24,13 @@ typedef struct {
     char cpu_device[DEVICE_NAME_BYTES]; /* For all that runs in this process. */
     backend_opener *open_backend;
     cluster *stages; /* NULL when the model runs in this process. */
-    wakeup work;     /* Raised when the loop may have something new to do. */
-    wakeup drained;  /* Raised for good once it is draining and no request is left. */
+    /* NULL when the vision tower runs in this process, or there is none. */
+    struct image_worker *vision_worker;
+    const model *draft;    /* Or NULL. */
+    cluster *draft_stages; /* NULL when it runs in this process. */
+    uint32_t draft_kv_tokens;
+    wakeup work;    /* Raised when the loop may have something new to do. */
+    wakeup drained; /* Raised for good once it is draining and no request is left. */
 } engine_config;
 
 /* How one backend would open the whole model. */

@@ -51,6 +51,15 @@ double gpus_spare_bytes(const cluster *self)
     return spare_beside(self, (step_limits){0}) * (is_apart ? 1 : SHARED_SPARE);
 }
 
+uint64_t gpus_work_bytes(const cluster *self, const host *entry)
+{
+    offload_request request;
+    uint32_t entries[MAX_DEVICES];
+    request_fill(self, &request, entries);
+    offload_target target = {.parts = gpu_query_parts(&self->hosts.gpus, entry->stock_index)};
+    return (uint64_t)ceil(offload_work_bytes(&request, &target));
+}
+
 /* ---- Finding them ---- */
 
 static bool question_fill(cluster *self, const baton_options *options, const model *source,

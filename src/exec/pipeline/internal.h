@@ -20,6 +20,7 @@ struct cluster {
     const model *source;
     backend_options whole;
     weight_hashes hashes;
+    const char *auxiliary; /* From cluster_make_auxiliary, or NULL. */
 
     placement layout;
     host *members[BATON_MAX_STAGES]; /* By stage. */
@@ -58,6 +59,8 @@ bool cluster_trusts(const cluster *self, const host *entry);
 bool gpus_enlist(cluster *self, const baton_options *options, const model *source,
                  uint32_t most_pages, baton_error *error);
 double gpus_spare_bytes(const cluster *self);
+/* What a stage on this one needs beside its weights and KV. */
+uint64_t gpus_work_bytes(const cluster *self, const host *entry);
 /* Lays the model out over those that are trusted, and the CPU. */
 void gpus_place(cluster *self);
 /* Has the next layout give this one less to hold, or counts the failure against it. */

@@ -122,7 +122,7 @@ static bool reports_await(cluster *self, baton_error *error)
     /* A first load takes as long as it takes, and shows what to expect of the later ones. */
     double allowed_ms = fmax(RELOAD_FACTOR * self->forming_ms,
                              self->options.stall_timeout_ms + cluster_patience_ms(self));
-    double until_ms = self->has_formed ? clock_ms() + allowed_ms : INFINITY;
+    double until_ms = self->has_formed || self->auxiliary ? clock_ms() + allowed_ms : INFINITY;
     for (bool waiting = progress_show(self); waiting;) {
         message *item;
         if (!stage_job_next(&self->job, &item, error))

@@ -224,7 +224,7 @@ static bool recover(cluster *self)
             return true;
         log_line(attempts <= ATTEMPTS && !self->closing ? LOG_WARNING : LOG_DEBUG,
                  "cannot form the pipeline: %s", cause.message);
-        if (attempts == ATTEMPTS)
+        if (attempts == ATTEMPTS && !self->auxiliary)
             log_line(LOG_ERROR, "requests will fail until the pipeline can be formed");
         bool down = attempts >= ATTEMPTS;
         cluster_publish(self, down ? BATON_PIPELINE_DOWN : BATON_PIPELINE_RECOVERING,
@@ -265,6 +265,7 @@ void *cluster_supervise(void *argument)
 {
     cluster *self = argument;
     baton_error failure = {0};
+    log_set_subject(self->auxiliary);
     if (!attempt(self, &failure)) {
         self->failure = failure;
         cluster_publish(self, BATON_PIPELINE_DOWN, failure.message);

@@ -38,7 +38,7 @@ static double part_bytes(const part_needs *part, step_limits pools)
     return (double)part->needs.weight_bytes + kv_bytes(part, pools);
 }
 
-static double work_bytes(const offload_request *request, const offload_target *target)
+double offload_work_bytes(const offload_request *request, const offload_target *target)
 {
     double more_pages = fmax((double)request->whole->limits.pages - request->asked_pages, 0);
     double most = 0;
@@ -109,7 +109,8 @@ double offload_spare_bytes(const offload_request *request, step_limits pools)
 {
     double spare = 0;
     for (uint32_t i = 0; i < request->target_count; i++)
-        spare += request->targets[i].memory_bytes - work_bytes(request, &request->targets[i]);
+        spare +=
+            request->targets[i].memory_bytes - offload_work_bytes(request, &request->targets[i]);
     const tower *shape = request->whole->tower;
     uint32_t head = shape->layer_count;
     for (uint32_t i = 0; request->target_count > 0 && i <= head; i++) {
@@ -272,7 +273,7 @@ static bool fill(filling *task, double share, const char *head_reason)
                       task->spares_host, task->expert_share, .share = share};
     task->layout->count = 0;
     for (uint32_t i = 0; i < request->target_count; i++)
-        task->work_bytes[i] = work_bytes(request, &request->targets[i]);
+        task->work_bytes[i] = offload_work_bytes(request, &request->targets[i]);
     double head = head_reason ? 0 : (double)part_for(task, 0, 0, 0).needs.weight_bytes;
     if (!head_reason && !(has_room(task, 0, head) && may_hold(task, 0, head)))
         return false;

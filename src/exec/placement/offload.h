@@ -33,6 +33,8 @@ typedef struct {
     double host_bytes;
 } offload_request;
 
+/* What each stage on the target needs beside its weights and KV. */
+double offload_work_bytes(const offload_request *request, const offload_target *target);
 /* What the targets have left once they hold the weights of all that they can run, and those
  * layers' part of `pools`. It is negative if that is too much. */
 double offload_spare_bytes(const offload_request *request, step_limits pools);

@@ -1,9 +1,9 @@
 /* The baton-worker program: a child of the front end, for work on this machine that may die.
  *
- *     baton-worker run NUMBER COUNT                  be a stage, on exec/hosts/workers.h's
- * descriptors baton-worker devices                           answer a question; see
- * exec/hosts/gpu_query.h baton-worker probe DEVICE THREADS speed|quick  what a device has; see
- * exec/hosts/probe.h
+ *     run NUMBER COUNT                  be a stage, on exec/hosts/workers.h's descriptors
+ *     devices                           answer a question; see exec/hosts/gpu_query.h
+ *     probe DEVICE THREADS speed|quick  what a device has; see exec/hosts/probe.h
+ *     vision                            encode images; see engine/media/image_worker.h
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +12,7 @@
 
 #include "base/os/cores.h"
 #include "base/os/map_guard.h"
+#include "engine/media/image_worker.h"
 #include "exec/hosts/gpu_query.h"
 #include "exec/hosts/probe.h"
 #include "exec/hosts/workers.h"
@@ -64,6 +65,11 @@ int main(int count, char **arguments)
         _exit(0);
     }
     map_guard_install();
+    if (count == 2 && strcmp(command, "vision") == 0) {
+        if (!image_worker_serve(WORKER_FRONT, &error))
+            fail(&error, EXIT_FAILED);
+        _exit(0);
+    }
     if (count == 4 && strcmp(command, "run") == 0 &&
         number_of(arguments[2]) < number_of(arguments[3]))
         run(number_of(arguments[2]), number_of(arguments[3]));

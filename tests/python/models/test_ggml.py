@@ -6,13 +6,14 @@ import re
 import numpy as np
 import pytest
 
-from support import image_requests
+from support import image_requests, speculation
 from support.metrics import counter
 from support.models import (
     adapters,
     encoder_replies,
     family_models,
     hybrid_models,
+    image_families,
     t5_replies,
     tiny_encoders,
     tiny_models,
@@ -219,14 +220,49 @@ def test_whispers(tmp_path, variant):
         assert ran_wholly_on_ggml(server)
 
 
+def assert_tower_agrees(folder, device, *flags, asked=slice(2)):
+    """With transformers, as the CPU's does, on images of several sizes."""
+    name = folder.name
+    if name in vision_models.KINDS:
+        questions, golden = vision_models.QUESTIONS, image_requests.GOLDEN[name]
+    else:
+        questions, golden = image_families.QUESTIONS, image_families.golden(name)
+    with serve(folder, *flags, "-c", 1024, "-np", 2, "--quant", "none") as server:
+        for sizes, answer in zip(questions[asked], golden["answers"][asked], strict=True):
+            files = [vision_models.file_of(vision_models.picture(*size)) for size in sizes]
+            reply = image_requests.ask(server, image_requests.question(*files), 2)
+            steps = image_requests.scores(reply)
+            np.testing.assert_allclose(steps, answer["top"][: len(steps)], rtol=0, atol=TOLERANCE)
+        assert re.search(f"the vision tower takes .* of {device}", server.log)
+        assert "warning" not in server.log and reply["system_fingerprint"] is None
+        assert flags[0] == "cpu" or ran_wholly_on_ggml(server)
+
+
 @pytest.mark.parametrize("kind", vision_models.KINDS)
 def test_vision_models(tmp_path, kind):
-    with serve(vision_models.write_folder(tmp_path / kind, kind), "ggml-cpu", *SMALL) as server:
-        file = vision_models.file_of(vision_models.picture(*vision_models.QUESTIONS[0][0]))
-        steps = image_requests.scores(image_requests.ask(server, image_requests.question(file)))
-        expected = image_requests.GOLDEN[kind]["answers"][0]["top"][: len(steps)]
-        np.testing.assert_allclose(steps, expected, rtol=0, atol=TOLERANCE)
-        assert counter(server, "image_tokens_encoded_total") > 0 and ran_wholly_on_ggml(server)
+    assert_tower_agrees(vision_models.write_folder(tmp_path / kind, kind), "ggml-cpu", "ggml-cpu")
+
+
+@pytest.mark.parametrize("name", image_families.RECIPES)
+def test_vision_towers(tmp_path, name):
+    folder = image_families.write_folder(tmp_path / name, name)
+    assert_tower_agrees(folder, "ggml-cpu", "cpu", "--mmproj-device", "ggml-cpu")
+
+
+def test_a_vision_tower_on_vulkan(vulkan, tmp_path):
+    folder = vision_models.write_folder(tmp_path / "qwen35", "qwen35")
+    assert_tower_agrees(folder, "Vulkan0", "cpu", "--mmproj-device", "Vulkan0", asked=slice(1, 2))
+
+
+def test_a_draft_changes_no_bit(llama):
+    body = forced(1, 70, 30, temperature=1, logit_bias=speculation.LETTERS)
+    with Server(llama, *SMALL, "--spec", "off") as server:
+        expected = server.ask(COMPLETE, **body)
+    flags = ["--spec", "draft", "-md", llama, "-devd", "ggml-cpu", *speculation.FORCED]
+    with serve(llama, "cpu", *SMALL, *flags) as server:
+        reply = server.ask(COMPLETE, **body)
+        assert reply["choices"] == expected["choices"] and speculation.counts(reply)[0] > 15
+        assert re.search("the draft model: stage 0 .* ggml-cpu", server.log)
 
 
 def test_a_real_model_answers(real_model):

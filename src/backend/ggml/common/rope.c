@@ -39,7 +39,7 @@ static void write_group_starts(const batch *work, const graph_input *input, void
 static node *pairs_turned(translation *self, const rope *rotation, uint32_t axis, node *places,
                           float direction, float magnitude, node *heads)
 {
-    int mode = rotation->pairing == ROPE_HALVES ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
+    int mode = rotation->pairing == ROPE_NEIGHBOURS ? GGML_ROPE_TYPE_NORMAL : GGML_ROPE_TYPE_NEOX;
     node *divisors =
         weights_constant(self->weights, write_divisors, rotation, axis, rotation->pairs, 1);
     size_t skipped = rotation->skipped;
@@ -51,27 +51,41 @@ static node *pairs_turned(translation *self, const rope *rotation, uint32_t axis
                    : rest;
 }
 
+/* With its middle quarters exchanged, a head of ROPE_QUARTERS is one of ROPE_HALVES, and back. */
+static node *quarters_exchanged(translation *self, const rope *rotation, node *heads)
+{
+    if (rotation->pairing != ROPE_QUARTERS)
+        return heads;
+    if (heads->ne[0] != 2 * (int64_t)rotation->pairs) {
+        self->refusal = "RoPE within each half of a part of a head";
+        return heads;
+    }
+    node *quarters = ggml_reshape_4d(self->context, heads, rotation->pairs / 2, 2, 2,
+                                     heads->ne[1] * heads->ne[2]);
+    return ggml_cont_3d(self->context, ggml_permute(self->context, quarters, 0, 2, 1, 3),
+                        heads->ne[0], heads->ne[1], heads->ne[2]);
+}
+
 /* Where the axes may differ, each turns its own pairs and leaves the others. `wanted` writes the
  * places on the axis of its number. */
 static node *rows_turned(translation *self, const rope *rotation, graph_input wanted,
                          float magnitude, node *heads)
 {
     bool by_axis = rotation->axes && self->work->work->count.places > 0;
+    heads = quarters_exchanged(self, rotation, heads);
     for (uint32_t axis = 0; axis < (by_axis ? ROPE_AXES : 1); axis++) {
         wanted.number = axis;
         node *places = input_of(self, wanted, GGML_TYPE_I32, self->work->row_count, 1);
         heads = pairs_turned(self, rotation, by_axis ? axis : ANY_AXIS, places, 1,
                              axis == 0 ? magnitude : 1, heads);
     }
-    return heads;
+    return quarters_exchanged(self, rotation, heads);
 }
 
 node *turned(translation *self, const rope *rotation, node *heads)
 {
     if (!rotation || rotation->pairs == 0)
         return heads;
-    if (rotation->pairing == ROPE_QUARTERS)
-        self->refusal = "RoPE within each half of a head";
     if (!rotation->when_long)
         return rows_turned(self, rotation, (graph_input){write_places, .detail = ALL_ROWS},
                            rotation->magnitude, heads);
