@@ -4,15 +4,12 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "backend/cost.h"
 #include "base/numeric.h"
-#include "base/os/wait.h"
 #include "exec/hosts/workers.h"
 
 #define PATIENCE_MS 120000 /* A driver may take long to wake its cards. */
-#define POLL_MS 20
 
 void gpu_query_free(gpu_query *self)
 {
@@ -25,48 +22,22 @@ static size_t device_bytes(uint32_t part_count)
     return sizeof(device_facts) + part_count * sizeof(part_needs);
 }
 
-static void channel_wait(const channel *peer)
-{
-    struct pollfd watched[CHANNEL_WATCHES];
-    channel_watch(peer, watched);
-    descriptors_wait(watched, CHANNEL_WATCHES, POLL_MS);
-}
-
 /* ---- Asking ---- */
 
 bool gpu_query_start(pending_gpu_query *self, const device_question *question, uint32_t part_count,
                      baton_error *error)
 {
-    int ends[2];
-    if (!link_make_pair(ends, error))
-        return false;
-    *self = (pending_gpu_query){.link = link_over_socket(ends[0]),
-                                .peer = {.link = &self->link, .pool = &self->pool},
-                                .pool = MESSAGE_POOL_EMPTY,
-                                .part_count = part_count,
-                                .deadline_ms = clock_ms() + PATIENCE_MS};
-    bool started =
-        worker_start(&self->process, (const char *const[]){"devices", NULL}, &ends[1], 1, error);
-    close(ends[1]);
-    if (!started)
-        return false;
-    message *item = message_make(&self->pool, MESSAGE_INQUIRY, question, sizeof *question);
-    if (!item)
-        return error_no_memory(error);
-    snprintf(((device_question *)message_body(item))->build, BUILD_NAME_BYTES, "%s", build_name);
-    message_push(&self->peer.outgoing, item);
-    return true;
+    device_question named = *question;
+    snprintf(named.build, sizeof named.build, "%s", build_name);
+    self->part_count = part_count;
+    return worker_link_start(&self->worker, "devices", error) &&
+           worker_link_ask(&self->worker, MESSAGE_INQUIRY, &named, sizeof named, PATIENCE_MS,
+                           error);
 }
 
 static bool answer_read(const message *item, uint32_t part_count, gpu_query *found,
                         baton_error *error)
 {
-    if (message_frame(item)->kind == MESSAGE_FAULT) {
-        const wire_fault *fault = wire_fault_read(item, 1, error);
-        if (fault)
-            *error = fault->error;
-        return false;
-    }
     uint64_t size = message_frame(item)->size;
     uint64_t count = size / device_bytes(part_count);
     if (message_frame(item)->kind != MESSAGE_GPUS || size % device_bytes(part_count) ||
@@ -92,36 +63,25 @@ static bool answer_read(const message *item, uint32_t part_count, gpu_query *fou
 
 bool gpu_query_advance(pending_gpu_query *self, gpu_query *found, baton_error *error)
 {
-    message *item = NULL;
-    child_poll(&self->process);
-    bool open = channel_flush(&self->peer, NULL) && channel_receive(&self->peer, &item, NULL);
-    if (open && !item && clock_ms() < self->deadline_ms)
+    message *item;
+    *error = (baton_error){0};
+    if (worker_link_poll(&self->worker, &item, error) && !item)
         return false;
     gpu_query_free(found);
-    *error = (baton_error){0};
     if (item && self->repeats_warnings)
-        worker_repeat_ggml(&self->process);
-    if (item) {
+        worker_repeat_ggml(&self->worker.process);
+    if (item)
         answer_read(item, self->part_count, found, error);
-    } else {
-        workers_find_culprit(&self->process, 1);
-        worker_explain(&self->process, error);
+    else if (error->status == BATON_ERROR_UNAVAILABLE)
         error_prepend(error, "ggml could not list its devices");
-    }
-    message_release(&self->pool, item);
+    message_release(&self->worker.pool, item);
     gpu_query_stop(self);
     return true;
 }
 
 void gpu_query_stop(pending_gpu_query *self)
 {
-    if (!self->peer.link)
-        return;
-    close(self->link.descriptor);
-    channel_clear(&self->peer);
-    message_queue_free(&self->pool.spares);
-    child_close(&self->process, 0);
-    self->peer.link = NULL;
+    worker_link_stop(&self->worker);
 }
 
 bool gpu_query_run(gpu_query *found, const device_question *question, uint32_t part_count,
@@ -132,7 +92,7 @@ bool gpu_query_run(gpu_query *found, const device_question *question, uint32_t p
     bool started = gpu_query_start(&asking, question, part_count, &cause);
     asking.repeats_warnings = true;
     while (started && !gpu_query_advance(&asking, found, &cause))
-        channel_wait(&asking.peer);
+        worker_link_wait(&asking.worker);
     gpu_query_stop(&asking);
     if (cause.status != BATON_OK)
         *error = cause;
@@ -227,15 +187,13 @@ static message *gpu_query_answer(const device_question *question, const model *s
     return item;
 }
 
-static message *question_answer(const message *item, message_pool *pool, baton_error *error)
+static message *question_answer(void *context, const message *item, message_pool *pool,
+                                baton_error *error)
 {
+    (void)context;
     const device_question *question = message_body(item);
-    if (message_frame(item)->size != sizeof *question ||
-        strncmp(question->build, build_name, BUILD_NAME_BYTES) != 0) {
-        error_set(error, BATON_ERROR_UNSUPPORTED,
-                  WORKER_PROGRAM " is of another build than baton; build or install them together");
+    if (!worker_link_check_build(item, sizeof *question, error))
         return NULL;
-    }
     const char *path = question->model_path;
     model *source = path[0] ? wire_model_open(&question->reading, path, error) : NULL;
     message *answer = source || !path[0] ? gpu_query_answer(question, source, pool, error) : NULL;
@@ -245,21 +203,5 @@ static message *question_answer(const message *item, message_pool *pool, baton_e
 
 bool gpu_query_serve(int descriptor, baton_error *error)
 {
-    message_pool pool = MESSAGE_POOL_EMPTY;
-    stage_link link = link_over_socket(descriptor);
-    channel peer = {.link = &link, .pool = &pool};
-    message *item = NULL;
-    bool ok;
-    while ((ok = channel_receive(&peer, &item, error)) && !item)
-        channel_wait(&peer);
-    message *answer = ok ? question_answer(item, &pool, error) : NULL;
-    answer = answer || !ok ? answer : wire_fault_make(&pool, 0, error);
-    if (answer)
-        message_push(&peer.outgoing, answer);
-    while ((ok = answer && channel_flush(&peer, error)) && peer.outgoing.first)
-        channel_wait(&peer);
-    message_release(&pool, item);
-    channel_clear(&peer);
-    message_queue_free(&pool.spares);
-    return ok;
+    return worker_link_serve(descriptor, question_answer, NULL, error);
 }

@@ -2,9 +2,8 @@
  * while it lists them, so a worker finds that out, and the front end only reads its answer. */
 #pragma once
 
-#include "base/os/child_process.h"
 #include "exec/hosts/device_choice.h"
-#include "exec/transport/wire.h"
+#include "exec/hosts/worker_link.h"
 
 #define MAX_DEVICES 32
 
@@ -45,12 +44,8 @@ void gpu_query_free(gpu_query *self);
 
 /* A question that is out. One thread owns it, and it must not move. Start from {0}. */
 typedef struct {
-    child process; /* Its id is 0 when none is out. */
-    stage_link link;
-    channel peer;
-    message_pool pool;
+    worker_link worker; /* Its process's id is 0 when none is out. */
     uint32_t part_count;
-    double deadline_ms;
     bool repeats_warnings; /* They say why a GPU is not listed. */
 } pending_gpu_query;
 

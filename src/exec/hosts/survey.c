@@ -78,7 +78,7 @@ static void probe_start(survey *self, host_list *hosts, host *first, const launc
 static void stock_renew(survey *self, host_list *hosts)
 {
     baton_error problem;
-    if (self->gpus.process.id != 0 ||
+    if (self->gpus.worker.process.id != 0 ||
         gpu_query_start(&self->gpus, &hosts->question, hosts->part_count, &problem))
         return;
     gpu_query_stop(&self->gpus);
@@ -128,9 +128,9 @@ static void answer_note(host_list *hosts, host *first, const child *probe)
 bool survey_advance(survey *self, host_list *hosts)
 {
     baton_error problem;
-    if (self->gpus.process.id != 0 && gpu_query_advance(&self->gpus, &hosts->gpus, &problem))
+    if (self->gpus.worker.process.id != 0 && gpu_query_advance(&self->gpus, &hosts->gpus, &problem))
         host_list_note_gpus(hosts, &problem);
-    bool waiting = self->gpus.process.id != 0;
+    bool waiting = self->gpus.worker.process.id != 0;
     for (uint32_t i = 0; i < hosts->count; i++) {
         child *probe = &self->probes[i];
         if (probe->id == 0)
