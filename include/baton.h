@@ -179,7 +179,7 @@ typedef struct {
     baton_kv_reuse kv_reuse;
     baton_kv_type key_type;
     baton_kv_type value_type;
-    bool no_repack; /* Run from the mapped files, as a model too large for memory always does. */
+    bool no_repack; /* Run from the mapped files, as a dense model too large for memory does. */
 
     /* From here on, baton_options_init sets the defaults and 0 means zero. */
     uint32_t queue_limit;        /* Requests that may wait for admission. */
@@ -255,6 +255,10 @@ typedef struct {
     const char *draft_device;
     int64_t draft_gpu_layers;     /* As `gpu_layers`. More than 0 asks for a GPU in any case. */
     const char *projector_device; /* One name. */
+
+    /* The most memory for the weights and a full KV pool. 0 goes by what is available. Past either,
+     * a mixture reads experts from its files as they are needed; see docs/serving.md. */
+    uint64_t max_memory_bytes;
 } baton_options;
 
 typedef struct {
@@ -343,6 +347,11 @@ typedef struct {
     const char *image_text;
     baton_token image_marker;
     uint32_t adapter_count;
+    uint64_t whole_weight_bytes; /* What the weights take if all are in memory... */
+    uint64_t expert_bytes;       /* ...and the routed experts' part of that. */
+    /* Only the most used experts are in memory: as many as `weight_bytes` has room for, and more
+     * while the KV pool is not full. */
+    bool experts_streamed;
 } baton_info;
 
 typedef struct {
@@ -391,6 +400,11 @@ typedef struct {
     uint64_t barriers; /* Parallel loops, at the end of which the threads wait for each other. */
     double busy_ms;    /* Spent on steps, from planning to delivering their tokens... */
     double serial_ms;  /* ...and the part of it outside those loops. */
+    /* These four stay 0 unless experts are streamed, and start again when weights are reloaded. */
+    uint64_t expert_uses; /* A step uses an expert once, however many of its rows chose it. */
+    uint64_t expert_hits; /* The uses that found it in memory. */
+    uint64_t expert_read_bytes;
+    uint64_t expert_resident_bytes; /* As of the last step. */
 } baton_engine_status;
 
 typedef enum {
@@ -509,6 +523,7 @@ typedef struct {
     /* On a GPU: the experts of its layers before this one run on the CPU, or 0 if none do... */
     uint32_t cpu_experts_end;
     uint64_t cpu_expert_bytes; /* ...and take so much of the host's memory. */
+    uint64_t streamed_bytes;   /* Of experts beyond `weight_bytes`, which stay in their files. */
 } baton_stage;
 
 typedef enum {

@@ -57,6 +57,10 @@ add_library(mock-gpus MODULE mock/gpus.c)
 set_target_properties(mock-gpus PROPERTIES PREFIX "" SUFFIX .so)
 target_link_libraries(mock-gpus PRIVATE engine)
 
+# What pytest preloads to make a part of a file unreadable.
+add_library(mock-bad-sector MODULE mock/bad_sector.c)
+set_target_properties(mock-bad-sector PROPERTIES PREFIX "" SUFFIX .so C_VISIBILITY_PRESET default)
+
 # The examples see only the public header and what the shared library exports.
 foreach(name generate propose)
   add_executable(${name} ../examples/${name}.c)

@@ -1,6 +1,9 @@
 #include "backend/cost.h"
 
+#include <math.h>
+
 #include "backend/devices.h"
+#include "compute/parts/weight_file.h"
 
 /* At most: the CPU may round them to 16 bits. */
 static double terms_bytes(const weight *matrix)
@@ -14,11 +17,12 @@ static double terms_bytes(const weight *matrix)
     return bytes;
 }
 
-static void cost_add_matrices(tower_cost *cost, weight_use use)
+static void cost_add_matrices(tower_cost *cost, const op *user, weight_use use)
 {
     const weight *matrix = use.items;
     double bytes = (double)backend_matrix_bytes(matrix);
     cost->weight_bytes += use.count * bytes + terms_bytes(matrix);
+    cost->expert_bytes += user->kind == OP_EXPERTS ? use.count * bytes : 0;
     cost->file_bytes += use.count * (double)weight_file_bytes(matrix);
     cost->row_bytes += use.count_used * bytes;
     cost->row_products += (double)use.count_used * matrix->rows * matrix->columns;
@@ -30,11 +34,17 @@ void cost_add_ops(tower_cost *cost, op_list list)
         op_cost own = op_cost_of(item);
         cost->row_products += own.row_products;
         cost->position_products += own.position_products;
+        double earlier_bytes = cost->expert_bytes;
+        bool is_scattered = false;
         weight_use uses[OP_MAX_WEIGHTS];
         for (uint32_t i = 0, count = op_list_weights(item, uses); i < count; i++) {
-            if (uses[i].role == ROLE_MATRIX)
-                cost_add_matrices(cost, uses[i]);
+            if (uses[i].role != ROLE_MATRIX)
+                continue;
+            cost_add_matrices(cost, item, uses[i]);
+            is_scattered |= weight_is_scattered(uses[i].items);
         }
+        if (is_scattered)
+            cost->staging_bytes = fmax(cost->staging_bytes, cost->expert_bytes - earlier_bytes);
     }
 }
 
@@ -60,7 +70,7 @@ tower_cost cost_of_repeats(const tower *model, uint32_t first, uint32_t number)
         weight_use uses[OP_MAX_WEIGHTS];
         for (uint32_t i = 0, count = op_list_weights(item, uses); i < count; i++) {
             if (uses[i].role == ROLE_MATRIX && list_uses((own - own->repeats)->ops, uses[i].items))
-                cost_add_matrices(&cost, uses[i]);
+                cost_add_matrices(&cost, item, uses[i]);
         }
     }
     return cost;
@@ -106,10 +116,12 @@ tower_cost tower_measure(const tower *model)
         tower_cost repeated = cost_of_repeats(model, 0, i);
         cost.weight_bytes -= repeated.weight_bytes;
         cost.file_bytes -= repeated.file_bytes;
+        cost.expert_bytes -= repeated.expert_bytes;
     }
     cost_add_ops(&head, model->head);
     cost.weight_bytes += head.weight_bytes;
     cost.file_bytes += head.file_bytes;
+    cost.expert_bytes += head.expert_bytes;
     cost.row_bytes += head.row_bytes;
     return cost;
 }

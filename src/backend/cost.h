@@ -10,7 +10,19 @@ typedef struct {
     double row_bytes;         /* The repacked bytes that one row reads: only its own experts'. */
     double row_products;      /* Multiplications for one row, attention aside. */
     double position_products; /* What attention adds for each earlier position. */
+    double expert_bytes;      /* Of `weight_bytes`, those that may be read as they are routed to. */
+    double staging_bytes;     /* What that takes, if they can only be read whole: one op's. */
 } tower_cost;
+
+/* The least memory for weights whose experts are read from their files. */
+static inline double cost_least_bytes(tower_cost cost)
+{
+    return cost.weight_bytes - cost.expert_bytes + cost.staging_bytes;
+}
+
+/* Streamed experts take no more of a machine's free memory than this, since the others come through
+ * the page cache. */
+#define STREAMING_SHARE 0.8
 
 /* Adds the cost of one layer's ops, or the head's. */
 void cost_add_ops(tower_cost *cost, op_list list);

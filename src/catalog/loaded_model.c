@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/model_info.h"
 #include "base/units.h"
 #include "catalog/system_fingerprint.h"
 
@@ -20,6 +21,11 @@ static void describe(const baton_info *info, const baton_options *options, const
              format_bytes(info->weight_bytes).text,
              info->weights_in_place ? " (the matrices stay in their files)" : "",
              format_bytes(info->kv_bytes).text, info->key_type, info->value_type);
+    if (info->experts_streamed)
+        log_line(LOG_INFO,
+                 "experts  read from disk as needed, since the weights would take %s; at least "
+                 "%.0f%% stay in memory",
+                 format_bytes(info->whole_weight_bytes).text, 100 * info_resident_share(info));
     log_line(LOG_INFO, "device   %s, %u thread%s%s%s", info->device, info->threads,
              info->threads == 1 ? "" : "s", info->device_bytes ? "; offloaded: " : "",
              info->device_bytes ? format_bytes(info->device_bytes).text : "");

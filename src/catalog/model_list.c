@@ -112,7 +112,7 @@ static uint32_t pool_share(const model_list *models, const baton_info *info)
     return (uint32_t)fmin(fmax(tokens, LEAST_POOL_TOKENS), info->kv_tokens);
 }
 
-static bool model_size(model_list *models, listed_model *item, baton_error *error)
+static bool pool_settle(model_list *models, listed_model *item, baton_error *error)
 {
     if (item->options.kv_tokens > 0 || item->info->kv_bytes == 0)
         return true;
@@ -125,12 +125,39 @@ static bool model_size(model_list *models, listed_model *item, baton_error *erro
     return baton_inspect(&item->options, &item->info, error) == BATON_OK;
 }
 
-static bool model_check_cap(model_list *models, listed_model *item, baton_error *error)
+/* A mixture that passes the cap takes all of it, and reads from disk the experts that it has no
+ * room for. Its engine then sizes the pool, unless the operator has. */
+static bool model_size_under_cap(model_list *models, listed_model *item, baton_error *error)
 {
-    return listed_model_bytes(item) <= models->cap_bytes ||
-           error_invalid(error, "max-memory-mib", "%s needs %s with a pool of %u tokens",
-                         name_of(item), format_bytes(listed_model_bytes(item)).text,
-                         item->info->kv_tokens);
+    baton_options capped = item->options;
+    capped.max_memory_bytes = models->cap_bytes;
+    if (!pool_settle(models, item, error))
+        return false;
+    const baton_info *whole = item->info;
+    if (!whole->experts_streamed && listed_model_bytes(item) <= models->cap_bytes)
+        return true;
+    bool may_stream = whole->expert_bytes > 0 && !capped.no_repack && !models->gpu_bytes;
+    baton_info *info = NULL;
+    if (may_stream && baton_inspect(&capped, &info, error) != BATON_OK)
+        return false;
+    if (info && info->experts_streamed &&
+        info->weight_bytes + info->kv_bytes <= models->cap_bytes) {
+        baton_free(item->info);
+        item->info = info;
+        item->options = capped;
+        return true;
+    }
+    baton_free(info);
+    uint64_t needed =
+        (may_stream ? whole->whole_weight_bytes : whole->weight_bytes) + whole->kv_bytes;
+    if (!may_stream)
+        return error_invalid(error, "max-memory-mib", "%s needs %s with a pool of %u tokens",
+                             name_of(item), format_bytes(needed).text, whole->kv_tokens);
+    return error_invalid(error, "max-memory-mib",
+                         "%s needs %s with a pool of %u tokens, and over %s even with its experts "
+                         "on disk",
+                         name_of(item), format_bytes(needed).text, whole->kv_tokens,
+                         format_bytes(MAX(needed - whole->expert_bytes, models->cap_bytes)).text);
 }
 
 /* Applies `action` to each model, and drops the optional ones for which it fails. */
@@ -175,8 +202,8 @@ bool model_list_settle(model_list *models, uint32_t cap_mib, baton_error *error)
                         : models->gpu_bytes
                             ? models->gpu_bytes
                             : (uint64_t)((double)system_available_memory() * DEFAULT_CAP);
-    return for_each(models, model_read, error) && for_each(models, model_size, error) &&
-           (cap_mib == 0 || for_each(models, model_check_cap, error));
+    return for_each(models, model_read, error) &&
+           for_each(models, cap_mib ? model_size_under_cap : pool_settle, error);
 }
 
 bool model_list_add_embedder(model_list *models, baton_error *error)

@@ -85,6 +85,9 @@ typedef struct {
     /* A GPU leaves the experts of its layers before this one to a CPU backend... */
     uint32_t cpu_experts_end;
     bool experts_only; /* ...which has the same options but for this, and only `run_experts`. */
+    /* If not 0, the CPU backend keeps only as many experts as fit in these bytes beside its other
+     * weights and the pages in use, and reads the rest from their files: the same bits. */
+    uint64_t memory_limit;
 } backend_options;
 
 static inline bool backend_holds_head(const backend_options *options)
@@ -121,6 +124,14 @@ typedef struct {
     void *bytes;
 } page_transfer;
 
+/* Of a backend with a memory limit. The first three are totals since it opened. */
+typedef struct {
+    uint64_t uses; /* An op uses an expert once, however many rows chose it. */
+    uint64_t hits; /* Those that read nothing. */
+    uint64_t read_bytes;
+    uint64_t resident_bytes;
+} expert_counts;
+
 typedef struct backend backend;
 
 struct backend {
@@ -129,6 +140,10 @@ struct backend {
     const char *arithmetic;
     uint64_t weight_bytes; /* Those in its own memory. */
     bool weights_in_place; /* It reads the matrices from their files, whether or not asked to. */
+    expert_counts experts; /* As of the last step. They are not among its `weight_bytes`. */
+    /* When `run` has failed, the sequences that needed what it could not read. Empty for any other
+     * cause. */
+    sequence_set unserved;
 
     /* `input` holds the stream for every row, or is NULL when the range starts at layer 0.
      * Between layers, a row has the side streams behind the stream.

@@ -92,6 +92,26 @@ static inline uint64_t step_adapters(const step *work)
     return found;
 }
 
+/* A bit for each `sequence` that a span may have. */
+typedef struct {
+    uint64_t words[BATON_MAX_SLOTS / 64];
+} sequence_set;
+
+static inline void sequence_set_add(sequence_set *set, uint32_t number)
+{
+    set->words[number % BATON_MAX_SLOTS / 64] |= UINT64_C(1) << number % 64;
+}
+
+static inline bool sequence_set_has(const sequence_set *set, uint32_t number)
+{
+    return set->words[number % BATON_MAX_SLOTS / 64] >> number % 64 & 1;
+}
+
+static inline bool sequence_set_is_empty(const sequence_set *set)
+{
+    return memcmp(set, &(sequence_set){0}, sizeof *set) == 0;
+}
+
 typedef struct {
     uint32_t rows;
     uint32_t outputs;

@@ -16,7 +16,9 @@ typedef enum {
 typedef struct {
     const float *logits; /* For each output row in order. Valid until the next poll. */
     step_timing timing;
-    baton_error error; /* When the state is lost or the step failed. */
+    expert_counts experts; /* Of all the stages. */
+    baton_error error;     /* When the state is lost or the step failed... */
+    sequence_set unserved; /* ...and as in the backend, for some step that was in flight. */
 } step_result;
 
 typedef enum {

@@ -53,6 +53,8 @@ static step_outcome local_poll(executor *self, step_result *result)
         local->device->run(local->device, local->submitted, NULL, local->logits, &result->error);
     local->submitted = NULL;
     result->logits = local->logits;
+    result->experts = local->device->experts;
+    result->unserved = local->device->unserved;
     double taken_ms = clock_ms() - start_ms;
     result->timing = (step_timing){.compute_ms = taken_ms, .total_ms = taken_ms};
     return done ? STEP_DONE : STEP_FAILED;

@@ -85,10 +85,9 @@ void split_q8_0(const uint8_t *restrict block, block_parts *restrict parts)
         parts->codes[i] = block[2 + i] ^ 0x80;
 }
 
-/* The scale is 2^(exponent - 128), which is subnormal for the two lowest exponents. */
 void split_mxfp4(const uint8_t *block, block_parts *parts)
 {
-    parts->scale = (uint16_t)(block[0] < 2 ? 0x20 << block[0] : (block[0] - 1) << 7);
+    parts->scale = mxfp4_scale(block[0]);
     spread_fields(block + 1, 4, 16, 32, 0, parts->codes);
 }
 

@@ -77,6 +77,12 @@ static inline uint16_t read_u16(const uint8_t *bytes)
     return (uint16_t)(bytes[0] | bytes[1] << 8);
 }
 
+/* 2^(exponent - 128) in BF16, which is subnormal for the two lowest exponents. */
+static inline uint16_t mxfp4_scale(uint8_t exponent)
+{
+    return (uint16_t)(exponent < 2 ? 0x20 << exponent : (exponent - 1) << 7);
+}
+
 /* Each splitter fills the parts that its coding has, and leaves the others alone. */
 #define DECLARE_SPLITTER(name, id, values, bytes, splitter, ...) \
     void splitter(const uint8_t *block, block_parts *parts);

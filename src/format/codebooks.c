@@ -2,6 +2,8 @@
  * values; a sign bit for each value, or for IQ1 a shift for each eight, completes the codes. */
 #include "format/blocks.h"
 
+#include <string.h>
+
 #include "format/grids.h"
 
 static uint32_t read_u32(const uint8_t *bytes)
@@ -21,12 +23,23 @@ static uint32_t complete_signs(uint32_t seven)
     return (seven & 127) | (uint32_t)__builtin_parity(seven & 127) << 7;
 }
 
-/* Eight codes: each a digit of `bits` bits, under its bit of `signs`. */
-static void write_codes(uint32_t digits, int bits, uint32_t signs, uint8_t *codes)
+/* Halves, then quarters, then single fields move apart, until each of eight has a byte. */
+INLINE uint64_t spread_eight(uint64_t fields, int bits)
 {
-    for (int i = 0; i < 8; i++)
-        codes[i] =
-            (uint8_t)((digits >> (i * bits) & ((1U << bits) - 1)) | (signs >> i & 1) << bits);
+    UNROLLED
+    for (int together = 4; together > 0; together /= 2) {
+        uint64_t starts = UINT64_MAX / (UINT64_MAX >> (64 - 16 * together));
+        uint64_t mask = ((UINT64_C(1) << together * bits) - 1) * starts;
+        fields = (fields & mask) | (fields >> together * bits & mask) << 8 * together;
+    }
+    return fields;
+}
+
+/* Eight codes: each a digit of `bits` bits, under its bit of `signs`. */
+INLINE void write_codes(uint32_t digits, int bits, uint32_t signs, uint8_t *codes)
+{
+    uint64_t eight = spread_eight(digits, bits) | spread_eight(signs, 1) << bits;
+    memcpy(codes, &eight, sizeof eight);
 }
 
 static int8_t odd_scale(uint32_t stored)

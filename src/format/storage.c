@@ -200,6 +200,34 @@ static size_t part_bytes(const tensor *part)
     return part ? type_bytes(part->type, tensor_values(part)) : 0;
 }
 
+bool stored_matrix_is_transposed(const stored_matrix *matrix)
+{
+    return packing_is_transposed(matrix->storage->packing);
+}
+
+file_range stored_matrix_locate(const stored_matrix *matrix, stored_part part, size_t first_row,
+                                size_t end_row)
+{
+    const tensor *found = matrix->parts[part];
+    if (!found || (part == STORED_GROUPS ? !matrix->is_scattered : part > STORED_ZEROS))
+        return (file_range){0};
+    if (part == STORED_GROUPS || stored_matrix_is_transposed(matrix))
+        return (file_range){found->data, part_bytes(found)};
+    size_t first, end; /* In elements. */
+    if (part == STORED_CODES) {
+        first = tensor_values(found) / matrix->rows * first_row;
+        end = tensor_values(found) / matrix->rows * end_row;
+    } else if (part == STORED_ZEROS && matrix->storage->packing == PACKED_BY_ROW) {
+        first = first_row * matrix->code_bits / 32 * matrix->column_tiles;
+        end = divide_up(end_row * matrix->code_bits, 32) * matrix->column_tiles;
+    } else {
+        first = stored_tile_index(matrix, first_row, 0);
+        end = stored_tile_index(matrix, end_row - 1, matrix->column_tiles);
+    }
+    return (file_range){(const uint8_t *)found->data + type_bytes(found->type, first),
+                        type_bytes(found->type, end - first)};
+}
+
 size_t stored_matrix_bytes(const stored_matrix *matrix)
 {
     size_t bytes = 0;

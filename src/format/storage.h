@@ -6,6 +6,7 @@
  * alone, so all that decides a value must end up in them, but for the factor. */
 #pragma once
 
+#include "base/os/file_range.h"
 #include "format/tensor_set.h"
 
 typedef enum {
@@ -83,6 +84,12 @@ bool stored_matrix_measure(stored_matrix *matrix, uint32_t rows, uint32_t column
  * has room for a number a column, and must last. False, with the matrix as it was, if they would
  * still not. */
 bool stored_matrix_sort(stored_matrix *matrix, uint32_t *order);
+
+/* Whether each row has bytes all over its parts. */
+bool stored_matrix_is_transposed(const stored_matrix *matrix);
+/* All of a part that `assemble` reads for these rows. It may be empty. */
+file_range stored_matrix_locate(const stored_matrix *matrix, stored_part part, size_t first_row,
+                                size_t end_row);
 
 /* Of all its parts. */
 size_t stored_matrix_bytes(const stored_matrix *matrix);

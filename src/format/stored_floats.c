@@ -30,6 +30,7 @@ static bool fp4_measure(stored_matrix *matrix, baton_error *error)
                     (scales->type == TYPE_U8 && scales->shape[0] * NVFP4_GROUP == matrix->columns);
     matrix->type = is_nvfp4 ? TYPE_NVFP4 : TYPE_MXFP4;
     matrix->code_bits = 4;
+    matrix->tile_rows = 1;
     matrix->tile_columns = is_nvfp4 ? NVFP4_GROUP : MXFP4_GROUP;
     matrix->column_tiles = matrix->columns / matrix->tile_columns;
     if (!codes_check(matrix, error) ||

@@ -3,6 +3,7 @@
  *     logits [--lora ADAPTER]... MODEL DEVICE auto|none|q8_0|q4_0 [TEMPLATE] < token ids as int32
  *
  * Writes a line of JSON that describes the model, then a row of float32 logits for each token.
+ * With MEMORY_LIMIT in the environment, it streams experts, and logs how many bytes it read.
  * A failure is "STATUS: message" on standard error, and exit status 2. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -123,6 +124,8 @@ static bool run(const tower *built, const char *device, const baton_token *token
     step_limits limits = {CHUNK_ROWS, CHUNK_ROWS, .pages = (uint32_t)divide_up(count, PAGE_TOKENS)};
     backend_options options = {
         .tower = built, .end_layer = built->layer_count, .limits = limits, .threads = 2};
+    const char *limit = getenv("MEMORY_LIMIT");
+    options.memory_limit = limit ? strtoull(limit, NULL, 10) : 0;
     backend *runner = backend_open(device, &options, error);
     if (!runner)
         return false;
@@ -142,6 +145,8 @@ static bool run(const tower *built, const char *device, const baton_token *token
         if (ok)
             fwrite(logits, row_bytes, work->count.rows, stdout);
     }
+    if (limit)
+        fprintf(stderr, "read %llu bytes\n", (unsigned long long)runner->experts.read_bytes);
     free(work);
     free(logits);
     runner->close(runner);

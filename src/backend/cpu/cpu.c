@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "backend/cpu/common/workspace.h"
+#include "backend/cpu/common/expert_cache.h"
 #include "base/os/pages.h"
 
 enum {
@@ -51,7 +51,8 @@ static void keep_output_rows(cpu_backend *self)
 
 static bool is_abandoned(const cpu_backend *self)
 {
-    return self->options.abandon && *self->options.abandon;
+    return (self->options.abandon && *self->options.abandon) ||
+           expert_cache_has_failed(&self->space);
 }
 
 /* An op that was abandoned leaves its values unwritten, so no other may read them. */
@@ -114,6 +115,7 @@ static bool run(backend *interface, const step *work, const float *input, float 
     cpu_backend *self = (cpu_backend *)interface;
     workspace *space = &self->space;
     const tower *model = self->options.tower;
+    interface->unserved = (sequence_set){0};
     if (!step_check(work, model, self->options.limits, error))
         return false;
     space->rows = work->count.rows;
@@ -125,6 +127,7 @@ static bool run(backend *interface, const step *work, const float *input, float 
         last ? step_last_op_on_all_rows(work, model, self->options.first_layer) : (layer_op){0};
     step_list_rows(work, self->rows);
     page_store_begin_step(&self->host.store, work);
+    expert_cache_begin_step(space, last ? self->last_on_all_rows.layer : self->options.end_layer);
 
     if (self->options.first_layer == 0 && model->input.count > 0)
         run_ops(self, model->input);
@@ -133,6 +136,8 @@ static bool run(backend *interface, const step *work, const float *input, float 
     for (space->layer = self->options.first_layer; space->layer < self->options.end_layer;
          space->layer++)
         run_ops(self, step_layer_ops(work, &model->layers[space->layer]));
+    if (!expert_cache_end_step(space, interface, error))
+        return false;
     if (last)
         keep_output_rows(self);
     if (last && self->options.head == HEAD_FOLLOWS) {
@@ -147,7 +152,6 @@ static bool run(backend *interface, const step *work, const float *input, float 
 static bool run_experts(backend *interface, const experts_op *experts, expert_rows rows,
                         baton_error *error)
 {
-    (void)error;
     cpu_backend *self = (cpu_backend *)interface;
     workspace *space = &self->space;
     op own = {OP_EXPERTS, .experts = *experts};
@@ -159,8 +163,9 @@ static bool run_experts(backend *interface, const experts_op *experts, expert_ro
     space->values[own.experts.output] = (value_rows){rows.sum, space->widths[experts->output]};
     space->rows = rows.count;
     space->op_number++;
+    expert_cache_begin_step(space, self->options.end_layer);
     cpu_experts.run(space, &own);
-    return true;
+    return expert_cache_end_step(space, interface, error);
 }
 
 /* ---- Opening ---- */
@@ -227,9 +232,9 @@ static bool load(cpu_backend *self, baton_error *error)
     if (!(self->options.experts_only ||
           page_store_open(&self->host.store, &self->options, head_bytes, space, error)) ||
         !(backend_visit_ops(&self->options, add_weights, space) || error_no_memory(error)) ||
-        !weight_set_load(&space->weights, space->kernels->panel_rows,
-                         self->options.weights_in_place, space->threads, self->options.abandon,
-                         error) ||
+        !expert_cache_open(space, error) ||
+        !weight_set_load(&space->weights, space->kernels, self->options.weights_in_place,
+                         space->threads, self->options.abandon, error) ||
         !term_set_load(&space->terms, &space->weights, space->kernels->panel_rows, &self->options,
                        error))
         return false;
@@ -247,6 +252,7 @@ static void close_cpu(backend *interface)
     cpu_backend *self = (cpu_backend *)interface;
     if (!self->options.pool)
         thread_pool_close(self->space.threads);
+    expert_cache_close(self->space.experts);
     weight_set_free(&self->space.weights);
     term_set_free(&self->space.terms);
     page_store_close(&self->host.store);

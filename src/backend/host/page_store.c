@@ -26,7 +26,8 @@ static bool group_reserve(page_store *store, const backend_options *options, uin
     size_t total;
     if (!__builtin_mul_overflow(store->page_stride[group], store->pages[group], &total))
         store->bytes[group] = pages_reserve(total);
-    if (store->bytes[group])
+    store->is_used[group] = calloc(store->pages[group] + 1, sizeof(bool));
+    if (store->bytes[group] && store->is_used[group])
         return true;
     if (group == store->recurrent_group)
         return error_set(error, BATON_ERROR_MEMORY,
@@ -68,8 +69,10 @@ bool page_store_open(page_store *store, const backend_options *options, kv_head_
 
 void page_store_close(page_store *store)
 {
-    for (uint32_t group = 0; group < TOWER_MAX_GROUPS; group++)
+    for (uint32_t group = 0; group < TOWER_MAX_GROUPS; group++) {
         pages_free(store->bytes[group], store->page_stride[group] * store->pages[group]);
+        free(store->is_used[group]);
+    }
     free(store->offsets);
 }
 
@@ -83,11 +86,33 @@ static void set_shrinking(page_store *store, bool shrinking)
                          !shrinking);
 }
 
+static void set_used(page_store *store, uint32_t group, page_id page, bool is_used)
+{
+    store->used_bytes -= store->is_used[group][page] ? store->page_stride[group] : 0;
+    store->used_bytes += is_used ? store->page_stride[group] : 0;
+    store->is_used[group][page] = is_used;
+}
+
+static void span_use_pages(page_store *store, const step *work, const step_span *span)
+{
+    for (uint32_t group = 0; group < TOWER_MAX_GROUPS && store->bytes[group]; group++) {
+        bool is_recurrent = group == store->recurrent_group;
+        uint32_t first = is_recurrent ? 0 : span->position / PAGE_TOKENS;
+        uint32_t last =
+            is_recurrent ? span->save_at > 0 : (span->position + span->rows - 1) / PAGE_TOKENS;
+        for (uint32_t i = first; i <= last; i++)
+            set_used(store, group, step_pages(work)[span->tables[group] + i], true);
+    }
+}
+
 void page_store_begin_step(page_store *store, const step *work)
 {
     set_shrinking(store, false);
+    for (uint32_t i = 0; i < work->count.spans; i++)
+        span_use_pages(store, work, &step_spans(work)[i]);
     for (uint32_t i = 0; i < work->count.copies; i++) {
         const step_copy *copy = &step_copies(work)[i];
+        set_used(store, copy->group, copy->to, true);
         memmove(page_store_page(store, copy->group, copy->to),
                 page_store_page(store, copy->group, copy->from), store->page_bytes[copy->group]);
     }
@@ -95,8 +120,9 @@ void page_store_begin_step(page_store *store, const step *work)
 
 static void transfer_pages(backend *self, const page_transfer *list, size_t count)
 {
-    const page_store *store = &((host_backend *)self)->store;
+    page_store *store = &((host_backend *)self)->store;
     for (const page_transfer *item = list; item < list + count; item++) {
+        set_used(store, item->group, item->page, true);
         void *page = page_store_page(store, item->group, item->page);
         memcpy(item->import ? page : item->bytes, item->import ? item->bytes : page,
                store->page_bytes[item->group]);
@@ -107,6 +133,7 @@ static void discard_page(backend *self, uint32_t group, page_id page)
 {
     page_store *store = &((host_backend *)self)->store;
     set_shrinking(store, true);
+    set_used(store, group, page, false);
     pages_discard(page_store_page(store, group, page), store->page_stride[group]);
 }
 

@@ -19,8 +19,10 @@ typedef struct {
     uint32_t pages[TOWER_MAX_GROUPS];
     uint32_t recurrent_group;
     uint32_t paged_group;
-    part_offsets *offsets; /* By tower_state_number. */
-    bool shrinking;        /* Pages have been discarded since the last step. */
+    part_offsets *offsets;           /* By tower_state_number. */
+    bool *is_used[TOWER_MAX_GROUPS]; /* By page: it has been written, and not discarded since... */
+    uint64_t used_bytes;             /* ...and the memory that those take. */
+    bool shrinking;                  /* Pages have been discarded since the last step. */
 } page_store;
 
 /* The size of one KV head's keys and values in a page. */
@@ -36,7 +38,7 @@ static inline uint8_t *page_store_page(const page_store *store, uint32_t group, 
     return store->bytes[group] + page * store->page_stride[group];
 }
 
-/* Runs the page copies that come before the step's layers. */
+/* Runs the page copies that come before the step's layers, and counts its pages as used. */
 void page_store_begin_step(page_store *store, const step *work);
 
 /* A backend that keeps its state in a page store starts with this. */

@@ -40,7 +40,7 @@ bool file_map_open(file_map *map, const char *path, baton_error *error)
         close(descriptor);
         return ok;
     }
-    *map = (file_map){bytes, size, descriptor, stamp, map_guard_add(bytes, size)};
+    *map = (file_map){bytes, size, descriptor, stamp, map_guard_add(bytes, size, descriptor)};
     poison_set(map->bytes + size, slack_bytes(map));
     if (map->guard)
         return true;

@@ -15,6 +15,7 @@ struct map_guard {
     atomic_bool tripped;
     _Atomic(const void *) bytes; /* NULL unless `size` goes with it. */
     atomic_size_t size;
+    atomic_int descriptor;
 };
 
 static _Atomic(map_guard *) guards;
@@ -36,12 +37,13 @@ static map_guard *guard_take(void)
     return guard;
 }
 
-map_guard *map_guard_add(const void *bytes, size_t size)
+map_guard *map_guard_add(const void *bytes, size_t size, int descriptor)
 {
     map_guard *guard = guard_take();
     if (guard) {
         guard->tripped = false;
         guard->size = size;
+        guard->descriptor = descriptor;
         guard->bytes = bytes;
     }
     return guard;
@@ -58,19 +60,34 @@ bool map_guard_tripped(const map_guard *guard)
     return guard->tripped;
 }
 
-/* The flag goes up first, so whoever reads a zero and then asks will see it. */
-static bool fault_absorb(uintptr_t address)
+static map_guard *guard_find(uintptr_t address)
 {
     for (map_guard *guard = guards; guard; guard = guard->next) {
         const void *bytes = guard->bytes;
         size_t size = guard->size;
-        if (!bytes || address - (uintptr_t)bytes >= size || guard->bytes != bytes)
-            continue;
-        guard->tripped = true;
-        int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
-        return mmap((void *)bytes, size, PROT_READ, flags, -1, 0) != MAP_FAILED;
+        if (bytes && address - (uintptr_t)bytes < size && guard->bytes == bytes)
+            return guard;
     }
-    return false;
+    return NULL;
+}
+
+int map_guard_locate(const void *address, size_t *offset)
+{
+    const map_guard *guard = guard_find((uintptr_t)address);
+    *offset = guard ? (uintptr_t)address - (uintptr_t)(const void *)guard->bytes : 0;
+    return guard ? guard->descriptor : -1;
+}
+
+/* The flag goes up first, so whoever reads a zero and then asks will see it. */
+static bool fault_absorb(uintptr_t address)
+{
+    map_guard *guard = guard_find(address);
+    if (!guard)
+        return false;
+    guard->tripped = true;
+    const void *bytes = guard->bytes;
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+    return mmap((void *)bytes, guard->size, PROT_READ, flags, -1, 0) != MAP_FAILED;
 }
 
 /* On return the faulting instruction runs again. A signal that a process sent does not recur. */

@@ -9,7 +9,9 @@
 typedef struct map_guard map_guard;
 
 /* NULL when memory runs out. */
-map_guard *map_guard_add(const void *bytes, size_t size);
+map_guard *map_guard_add(const void *bytes, size_t size, int descriptor);
+/* The descriptor of the mapping that `address` lies in, or -1. That mapping must stay meanwhile. */
+int map_guard_locate(const void *address, size_t *offset);
 /* Before the bytes are unmapped. */
 void map_guard_remove(map_guard *guard);
 /* Whether a fault has turned the whole mapping into zeros. */

@@ -1,5 +1,6 @@
 /* baton inspect: says what a model is and what memory it needs, without loading or fetching it. */
 #include "base/json_writer.h"
+#include "base/model_info.h"
 #include "base/numeric.h"
 #include "base/os/system.h"
 #include "base/units.h"
@@ -19,6 +20,7 @@ typedef struct {
     struct {
         uint32_t tokens;
         uint64_t kv_bytes;
+        bool streams; /* It fits, but only so. */
     } sizes[COUNT_OF(usual_pools) + 2];
     uint64_t available_bytes;
 } findings;
@@ -30,6 +32,8 @@ static bool add_size(findings *found, baton_options options, uint32_t tokens, ba
     if (baton_inspect(&options, &info, error) != BATON_OK)
         return false;
     found->sizes[found->size_count].tokens = tokens;
+    found->sizes[found->size_count].streams =
+        info->experts_streamed && info->weight_bytes + info->kv_bytes <= found->available_bytes;
     found->sizes[found->size_count++].kv_bytes = info->kv_bytes;
     baton_free(info);
     return true;
@@ -59,6 +63,14 @@ static void write_text(const findings *found, buffer *out)
                   info->quantised_on_load ? " (quantised on load)" : "",
                   format_bytes(info->weight_bytes).text,
                   info->weights_in_place ? "its files, from which it would run slowly" : "memory");
+    if (info->experts_streamed)
+        buffer_printf(out,
+                      "experts     %s, of which at least %.0f%% would stay in memory and the rest "
+                      "be read from disk\n",
+                      format_bytes(info->expert_bytes).text, 100 * info_resident_share(info));
+    if (info->weights_in_place || info->experts_streamed)
+        buffer_printf(out, "needs       %s for all its weights to be in memory\n",
+                      format_bytes(info->whole_weight_bytes).text);
     buffer_printf(out, "context     %u tokens\nvocabulary  %u tokens\n", info->trained_context,
                   info->vocabulary_size);
     if (info->purpose == BATON_PURPOSE_GENERATE)
@@ -72,10 +84,12 @@ static void write_text(const findings *found, buffer *out)
     buffer_printf(out, "\n%12s  %9s  %9s  fits in the %s available\n", "tokens (-c)", "KV",
                   "in all", format_bytes(found->available_bytes).text);
     for (size_t i = 0; i < found->size_count; i++) {
-        uint64_t total = info->weight_bytes + found->sizes[i].kv_bytes;
+        uint64_t total = info->whole_weight_bytes + found->sizes[i].kv_bytes;
         buffer_printf(out, "%12u  %9s  %9s  %s\n", found->sizes[i].tokens,
                       format_bytes(found->sizes[i].kv_bytes).text, format_bytes(total).text,
-                      total <= found->available_bytes ? "yes" : "no");
+                      found->sizes[i].streams           ? "with experts on disk"
+                      : total <= found->available_bytes ? "yes"
+                                                        : "no");
     }
 }
 
@@ -91,6 +105,9 @@ static void write_json(const findings *found, buffer *out)
     json_write_string(out, "weight_type", info->weight_type);
     json_write_integer(out, "weight_bytes", (int64_t)info->weight_bytes);
     json_write_bool(out, "weights_in_place", info->weights_in_place);
+    json_write_integer(out, "whole_weight_bytes", (int64_t)info->whole_weight_bytes);
+    json_write_integer(out, "expert_bytes", (int64_t)info->expert_bytes);
+    json_write_bool(out, "experts_streamed", info->experts_streamed);
     json_write_integer(out, "context", info->trained_context);
     json_write_integer(out, "vocabulary", info->vocabulary_size);
     json_write_string(out, "chat_template", info->chat_template);

@@ -33,6 +33,12 @@ static void table_write(const baton_topology *topology, buffer *out)
                           notes++ ? "" : "\n", i, stage->first_layer, stage->cpu_experts_end,
                           format_bytes(stage->cpu_expert_bytes).text);
     }
+    for (uint32_t i = 0, notes = 0; i < topology->stage_count; i++) {
+        if (topology->stages[i].streamed_bytes > 0)
+            buffer_printf(out, "%sStage %u reads a further %s of experts from disk.\n",
+                          notes++ ? "" : "\n", i,
+                          format_bytes(topology->stages[i].streamed_bytes).text);
+    }
     if (assumed)
         buffer_append_string(out, "\n* Taken to be like this machine; --measure asks the hosts.\n");
 }

@@ -20,7 +20,8 @@ static executor *local_open(engine_loop *loop, backend_options options, baton_in
         return NULL;
     info->device = device->description;
     info->weights_in_place = device->weights_in_place;
-    if (!device->weights_in_place)
+    info->experts_streamed &= !device->weights_in_place;
+    if (!device->weights_in_place && !info->experts_streamed)
         info->weight_bytes = device->weight_bytes;
     return executor_open_local(device, &options, error);
 }

@@ -103,10 +103,18 @@ static void step_commit(engine_loop *loop, engine_state *state, const step_entry
         commit_embeddings(loop->config, state, batch, result->logits);
 }
 
+static void experts_count(baton_engine_status *status, expert_counts experts)
+{
+    status->expert_uses = experts.uses;
+    status->expert_hits = experts.hits;
+    status->expert_read_bytes = experts.read_bytes;
+    status->expert_resident_bytes = experts.resident_bytes;
+}
+
 /* Takes in the oldest step in flight. False if it has no result yet. */
 static bool step_collect(engine_loop *loop, engine_state *state)
 {
-    step_result result;
+    step_result result = {0};
     state_unlock(state);
     step_outcome outcome = loop->executor->poll(loop->executor, &result);
     state = state_lock(loop->lock);
@@ -117,18 +125,24 @@ static bool step_collect(engine_loop *loop, engine_state *state)
     assert(loop->oldest < loop->depth);
     const step_entry *entry = &loop->steps[loop->oldest];
     assert(loop->depth > 0);
+    bool is_attributed = outcome != STEP_DONE && !sequence_set_is_empty(&result.unserved);
+    for (uint32_t i = 0; is_attributed && i < loop->in_flight; i++)
+        recovery_fail_unserved(state, &loop->steps[(loop->oldest + i) % loop->depth].batch,
+                               &result.unserved, &result.error);
     loop->oldest = (loop->oldest + 1) % loop->depth;
     loop->last_step_ms = clock_ms();
-    if (outcome == STEP_FAILED)
+    if (outcome == STEP_FAILED && !is_attributed)
         recovery_fail_step(state, &entry->batch, &result.error);
     if (outcome != STEP_DONE) {
-        recovery_count_loss(state, ++loop->losses, &result.error);
+        if (!is_attributed)
+            recovery_count_loss(state, ++loop->losses, &result.error);
         loop_lose_state(loop, state);
         return true;
     }
     state->awaited_since_ms = --loop->in_flight > 0 ? loop->last_step_ms : INFINITY;
     state->failing_until_ms = 0;
     state->compute_ms += result.timing.compute_ms;
+    experts_count(&state->status, result.experts);
     transfers_moved(&state->sched, &entry->batch.moves);
     if (step_is_guess(entry->batch.work))
         speculation_guesses_done(loop->speculating, state, result.logits);

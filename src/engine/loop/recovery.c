@@ -49,6 +49,21 @@ void recovery_fail_step(engine_state *state, const plan *batch, const baton_erro
     }
 }
 
+void recovery_fail_unserved(engine_state *state, const plan *batch, const sequence_set *unserved,
+                            const baton_error *cause)
+{
+    baton_error error;
+    error_fill(&error, BATON_ERROR_UNAVAILABLE, NULL, "The model could not run: %s",
+               cause->message);
+    for (uint32_t span = 0; span < batch->work->count.spans; span++) {
+        const sequence *seq = scheduler_span_owner(&state->sched, batch, span);
+        if (!seq || !sequence_set_has(unserved, step_spans(batch->work)[span].sequence))
+            continue;
+        log_line(LOG_ERROR, "a request failed: %s", cause->message);
+        request_fail(state, request_of(seq), &error);
+    }
+}
+
 void recovery_count_loss(engine_state *state, uint64_t number, const baton_error *cause)
 {
     const scheduler *sched = &state->sched;

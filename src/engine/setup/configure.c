@@ -24,6 +24,9 @@
 #define CONTEXT_GRAIN 1024
 #define MIB (1024.0 * 1024.0)
 #define WORKING_BYTES (64 * MIB) /* Activations, logits and the tokenizer, for a short request. */
+/* Of a cap that streamed experts would fill, this is kept for all but the weights and the KV. */
+#define CAP_MARGIN_SHARE (1.0 / 16)
+#define MOST_CAP_MARGIN_BYTES (512 * MIB)
 
 /* ---- Sizes ---- */
 
@@ -75,6 +78,8 @@ static void sizes_fill(engine_config *config, tower_cost cost, double spare_byte
         .threads = options->threads ? options->threads : cores_usable(),
         .parameters = source->parameters,
         .weight_bytes = (uint64_t)cost.file_bytes,
+        .whole_weight_bytes = (uint64_t)cost.weight_bytes,
+        .expert_bytes = (uint64_t)cost.expert_bytes,
         .kv_bytes = pools_bytes(rules, &source->tower, options, rules->budget),
         .checkpoint_bytes = rules->checkpoints.limit_bytes,
         .sampling = source->sampling,
@@ -99,17 +104,62 @@ static void sizes_fill(engine_config *config, tower_cost cost, double spare_byte
     rules->chunks.position_work = ATTENTION_COST * cost.position_products / cost.row_products;
 }
 
-static void memory_check(engine_config *config, tower_cost cost)
+static double memory_available(const engine_config *config)
+{
+    return config->stages ? cluster_memory(config->stages) : (double)config->memory_bytes;
+}
+
+static double memory_cap(const engine_config *config)
+{
+    return config->options.max_memory_bytes ? (double)config->options.max_memory_bytes : INFINITY;
+}
+
+static double least_kv_bytes(const engine_config *config)
+{
+    return (double)pools_least_bytes(&config->sizes, &config->model->tower, &config->options);
+}
+
+static bool weights_fit(const engine_config *config, tower_cost cost)
+{
+    double working_bytes = config->stages ? 0 : WORKING_BYTES; /* Stages have set theirs aside. */
+    return cost.weight_bytes + least_kv_bytes(config) + working_bytes <= memory_available(config) &&
+           cost.weight_bytes + (double)config->info.kv_bytes <= memory_cap(config);
+}
+
+/* False if that would not make them fit. The pool can be large, since experts have whatever part of
+ * it is not in use. */
+static bool experts_stream(engine_config *config, tower_cost cost)
+{
+    double cap = memory_cap(config);
+    cap -= fmin(cap * CAP_MARGIN_SHARE, MOST_CAP_MARGIN_BYTES);
+    double limit = fmin(cap, STREAMING_SHARE * memory_available(config));
+    double least = cost_least_bytes(cost);
+    if (cost.expert_bytes <= cost.staging_bytes || config->options.no_repack ||
+        config->sizes.pools_committed || least + least_kv_bytes(config) > limit)
+        return false;
+    sizes_fill(config, cost, limit - least);
+    baton_info *info = &config->info;
+    info->experts_streamed = true;
+    info->weight_bytes =
+        (uint64_t)fmin(fmax(limit - (double)info->kv_bytes, least), cost.weight_bytes);
+    info->active_share = cost.row_bytes / (double)info->weight_bytes;
+    /* Each stage goes by its own host's memory. */
+    config->memory_limit = !config->stages ? (uint64_t)limit : isfinite(cap) ? (uint64_t)cap : 0;
+    return true;
+}
+
+static void memory_check(engine_config *config, tower_cost cost, config_intent intent)
 {
     const model *source = config->model;
-    double available =
-        config->stages ? cluster_memory(config->stages) : (double)config->memory_bytes;
-    double least_kv_bytes =
-        (double)pools_least_bytes(&config->sizes, &source->tower, &config->options);
-    double working_bytes = config->stages ? 0 : WORKING_BYTES; /* Stages have set theirs aside. */
-    bool too_large = cost.weight_bytes + least_kv_bytes + working_bytes > available;
+    double available = fmin(memory_available(config), memory_cap(config));
+    bool too_large = !weights_fit(config, cost) && !experts_stream(config, cost);
     config->info.weights_in_place |= too_large;
-    double resident = config->info.weights_in_place ? 0 : cost.weight_bytes;
+    /* Whoever tries a cap out decides what becomes of a model that passes it. */
+    if (intent == CONFIGURE_TO_DESCRIBE && config->options.max_memory_bytes > 0)
+        return;
+    double resident = config->info.weights_in_place   ? 0
+                      : config->info.experts_streamed ? (double)config->info.weight_bytes
+                                                      : cost.weight_bytes;
     if (too_large)
         log_line(LOG_WARNING,
                  "%s needs %.0f MiB and room to work, but %.0f MiB are available, so it runs from "
@@ -230,12 +280,13 @@ static bool sizes_choose(engine_config *config, const device_choice *devices, co
     config->sizes.pools_committed = stages && cluster_offloads(stages);
     double spare_bytes = stages ? cluster_spare_bytes(stages, cost.weight_bytes)
                                 : (double)config->memory_bytes - cost.weight_bytes;
+    spare_bytes = fmin(spare_bytes, memory_cap(config) - cost.weight_bytes);
     if (intent == CONFIGURE_TO_DESCRIBE)
         sizes_fill(config, cost, spare_bytes);
     else if (!gpus_share(config, cost, spare_bytes, error))
         return false;
     if (!stages || !cluster_is_fitted(stages))
-        memory_check(config, cost);
+        memory_check(config, cost, intent);
     pools_warn(&config->sizes, &config->options);
     return !source->speech || config->info.context == source->trained_context ||
            error_invalid(error, "ctx-size", "%s needs %u tokens for a window of speech, and has %u",

@@ -1,5 +1,4 @@
 /* Describing a model, and planning its stages, without loading it. */
-#include "backend/cost.h"
 #include "base/model_info.h"
 #include "engine/setup/configure.h"
 #include "engine/state/status.h"
@@ -10,8 +9,8 @@ baton_status baton_inspect(const baton_options *options, baton_info **info, bato
     engine_config config = {0};
     *info = NULL;
     if (config_open(&config, options, CONFIGURE_TO_DESCRIBE, &cause)) {
-        if (!config.info.weights_in_place)
-            config.info.weight_bytes = (uint64_t)tower_measure(&config.model->tower).weight_bytes;
+        if (!config.info.weights_in_place && !config.info.experts_streamed)
+            config.info.weight_bytes = config.info.whole_weight_bytes;
         *info = info_copy(config.info);
         if (!*info)
             (void)error_no_memory(&cause);

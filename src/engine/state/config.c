@@ -6,6 +6,7 @@ backend_options config_backend_options(const engine_config *config)
                              .end_layer = config->model->tower.layer_count,
                              .limits = scheduler_limits(&config->sizes),
                              .weights_in_place = config->info.weights_in_place,
+                             .memory_limit = config->memory_limit,
                              .threads = config->info.threads,
                              .key_type = (kv_type)config->options.key_type,
                              .value_type = (kv_type)config->options.value_type,

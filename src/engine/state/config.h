@@ -21,6 +21,7 @@ typedef struct {
     scheduler_options sizes; /* At opening. The pools and the executor are made for these. */
     sampler_vocabulary vocabulary;
     uint64_t memory_bytes;              /* Available before the weights were loaded. */
+    uint64_t memory_limit;              /* As in backend_options, for all the stages together. */
     char cpu_device[DEVICE_NAME_BYTES]; /* For all that runs in this process. */
     backend_opener *open_backend;
     cluster *stages; /* NULL when the model runs in this process. */

@@ -361,6 +361,7 @@ executor *cluster_start(cluster *self, const model *source, const backend_option
         const baton_stage *place = &self->topology.stages[i];
         weight_bytes += place->weight_bytes + place->cpu_expert_bytes;
         kv_bytes += place->kv_bytes;
+        info->experts_streamed |= place->streamed_bytes > 0;
         info->device_bytes += place->offloaded ? place->weight_bytes + place->kv_bytes : 0;
     }
     info->kv_bytes = info->device_bytes > 0 ? kv_bytes : info->kv_bytes;

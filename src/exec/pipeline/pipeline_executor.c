@@ -58,6 +58,8 @@ static step_outcome pipeline_executor_poll(executor *base, step_result *result)
         results_drop(self);
         self->status.state_lost = false;
         result->error = self->status.cause;
+        result->unserved = self->unserved;
+        self->unserved = (sequence_set){0};
         outcome = STEP_STATE_LOST;
     } else if (self->polled < self->answered) {
         const step_in_flight *oldest = &self->items[self->polled++ % MAX_IN_FLIGHT];
@@ -237,14 +239,20 @@ bool pipeline_executor_answer(pipeline_executor *self, message *item, stage_time
     }
     pages_exchange(self, oldest->moves, false, view.exports);
     step_timing timing = {.total_ms = clock_ms() - oldest->submitted_ms};
+    expert_counts experts = {0};
     for (uint32_t stage = 0; stage < self->stage_count; stage++) {
         times[stage] = view.times[stage];
+        experts.uses += times[stage].experts.uses;
+        experts.hits += times[stage].experts.hits;
+        experts.read_bytes += times[stage].experts.read_bytes;
+        experts.resident_bytes += times[stage].experts.resident_bytes;
         timing.compute_ms = fmax(timing.compute_ms, times[stage].compute_ms);
         timing.write_ms = fmax(timing.write_ms, times[stage].write_ms);
         timing.wait_ms = fmax(timing.wait_ms, times[stage].wait_ms);
     }
     const float *slot = shared_logits_slot(&self->logits, self->half_floats, oldest->slot);
-    oldest->outcome = (step_result){.logits = slot ? slot : view.floats, .timing = timing};
+    oldest->outcome =
+        (step_result){.logits = slot ? slot : view.floats, .timing = timing, .experts = experts};
     oldest->result = item;
     return true;
 }
@@ -263,6 +271,13 @@ bool pipeline_executor_has_in_flight(pipeline_executor *self)
     bool out = !self->status.state_lost && self->answered < self->sent;
     pthread_mutex_unlock(&self->lock);
     return out;
+}
+
+void pipeline_executor_note_unserved(pipeline_executor *self, const sequence_set *unserved)
+{
+    pthread_mutex_lock(&self->lock);
+    self->unserved = *unserved;
+    pthread_mutex_unlock(&self->lock);
 }
 
 void pipeline_executor_set_state(pipeline_executor *self, executor_state state,

@@ -36,6 +36,7 @@ typedef struct {
     /* Under the lock. The counts only rise, and index `items` as a ring. */
     pthread_mutex_t lock;
     executor_status status;
+    sequence_set unserved; /* For the news of the next loss. */
     step_in_flight items[MAX_IN_FLIGHT];
     uint64_t submitted;
     uint64_t sent;
@@ -67,6 +68,8 @@ bool pipeline_executor_answer(pipeline_executor *self, message *item, stage_time
 void pipeline_executor_deliver(pipeline_executor *self);
 /* Whether a step has been sent and not answered. */
 bool pipeline_executor_has_in_flight(pipeline_executor *self);
+/* Before the state is lost: the sequences that needed what a stage could not read. */
+void pipeline_executor_note_unserved(pipeline_executor *self, const sequence_set *unserved);
 /* On leaving EXECUTOR_READY the state is lost, and nothing in flight is touched again. */
 void pipeline_executor_set_state(pipeline_executor *self, executor_state state,
                                  const baton_error *cause);

@@ -89,6 +89,7 @@ static bool fault_take(stage_job *self, message *item, baton_error *error)
     if (fault) {
         *error = fault->error;
         self->culprit = fault->stage;
+        self->unserved = fault->unserved;
     }
     message_release(self->first.pool, item);
     return false;

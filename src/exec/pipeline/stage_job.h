@@ -20,7 +20,8 @@ typedef struct {
     uint32_t count; /* Of stages. */
     double timeout_ms;
     double connect_by_ms;
-    uint32_t culprit; /* The stage that is to blame for a failure, or STAGE_UNKNOWN. */
+    uint32_t culprit;      /* The stage that is to blame for a failure, or STAGE_UNKNOWN. */
+    sequence_set unserved; /* From that stage's fault. */
 } stage_job;
 
 /* Then start it in one of the two ways, and end it whether or not that succeeds. */

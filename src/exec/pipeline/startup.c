@@ -17,6 +17,7 @@ static bool order_fill(stage_order *order, const baton_stage *place, const host 
                            .end_layer = place->end_layer,
                            .cpu_experts_end = place->cpu_experts_end,
                            .threads = place->threads};
+    order->memory_limit = place->streamed_bytes > 0 ? place->weight_bytes + place->kv_bytes : 0;
     snprintf(order->device, sizeof order->device, "%s", entry->device);
     size_t length = snprintf(order->model_path, sizeof order->model_path, "%s", entry->model_path);
     return length < sizeof order->model_path ||
@@ -83,7 +84,8 @@ static bool report_take(cluster *self, const message *item, baton_error *error)
     memcpy(place->device, ready->device, sizeof place->device);
     memcpy(self->arithmetics[ready->stage], ready->arithmetic, sizeof ready->arithmetic);
     place->process_id = ready->process_id;
-    place->weight_bytes = ready->weights_in_place ? place->weight_bytes : ready->weight_bytes;
+    if (!ready->weights_in_place && place->streamed_bytes == 0)
+        place->weight_bytes = ready->weight_bytes;
     if (!self->has_formed)
         self->weights_in_place |= ready->weights_in_place != 0;
     return true;

@@ -179,6 +179,9 @@ static void stage_announce(uint32_t number, const baton_stage *place)
         log_line(LOG_INFO, "stage %u  the experts of layers %u-%u on the CPU, %s", number,
                  place->first_layer, place->cpu_experts_end,
                  format_bytes(place->cpu_expert_bytes).text);
+    if (place->streamed_bytes > 0)
+        log_line(LOG_INFO, "stage %u  reads up to %s of experts from disk", number,
+                 format_bytes(place->streamed_bytes).text);
 }
 
 static bool attempt(cluster *self, baton_error *error)
@@ -258,6 +261,7 @@ static void pipeline_run(cluster *self)
         return;
     log_line(sound ? LOG_INFO : LOG_WARNING, "forming the pipeline again: %s", cause.message);
     cluster_publish(self, BATON_PIPELINE_RECOVERING, "an answer from every host");
+    pipeline_executor_note_unserved(&self->steps, &self->job.unserved);
     pipeline_executor_set_state(&self->steps, EXECUTOR_RECOVERING, &cause);
 }
 

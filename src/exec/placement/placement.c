@@ -21,18 +21,21 @@ typedef struct {
     double work;
     double weight_bytes;
     double kv_bytes;
+    double expert_bytes; /* Of the weights. */
 } load;
 
 typedef struct {
     placement *result;
     const backend_options *whole;
     uint32_t layer_count;
-    load *before;           /* By layer, and one more: the sum of those before it. */
-    double *repeated_bytes; /* By layer: of the weights that it shares with an earlier pass. */
+    load *before;         /* By layer, and one more: the sum of those before it. */
+    tower_cost *repeated; /* By layer: of the weights that it shares with an earlier pass. */
     load head;
     double sampling;
     double shared;   /* The part of the head that the last stage has. */
     double kv_share; /* The part of the pool that must fit. */
+    bool streams;    /* Experts need not fit. */
+    double staging_bytes;
     double *best;    /* By stage and end layer: the score of the best cuts up to there... */
     uint32_t *first; /* ...and that stage's first layer in them. */
 } problem;
@@ -46,7 +49,8 @@ static load load_of(op_list list, op_list also_loaded)
     double attention = ATTENTION_COST * TYPICAL_POSITION * cost.position_products;
     double work = cost.row_products + cost.row_bytes + attention;
     cost_add_ops(&cost, also_loaded);
-    return (load){.work = work, .weight_bytes = cost.weight_bytes};
+    return (load){
+        .work = work, .weight_bytes = cost.weight_bytes, .expert_bytes = cost.expert_bytes};
 }
 
 static double layer_kv_bytes(const backend_options *whole, step_limits pools, uint32_t number)
@@ -65,11 +69,13 @@ static void costs_find(problem *task)
     for (uint32_t i = 0; i < shape->layer_count; i++) {
         load own = load_of(shape->layers[i].ops, shape->layers[i].guess_ops);
         load sum = task->before[i];
-        task->repeated_bytes[i] = cost_of_repeats(shape, 0, i).weight_bytes;
+        task->repeated[i] = cost_of_repeats(shape, 0, i);
         task->before[i + 1] =
             (load){sum.work + own.work, sum.weight_bytes + own.weight_bytes,
-                   sum.kv_bytes + layer_kv_bytes(task->whole, task->result->pools, i)};
+                   sum.kv_bytes + layer_kv_bytes(task->whole, task->result->pools, i),
+                   sum.expert_bytes + own.expert_bytes};
     }
+    task->staging_bytes = tower_measure(shape).staging_bytes;
     task->head = load_of(shape->head, (op_list){0});
     task->sampling = (double)SAMPLING_COST * (double)tower_result_width(shape);
 }
@@ -82,9 +88,12 @@ static load stage_load(const problem *task, uint32_t stage, uint32_t first, uint
                   : stage + 1 == task->result->count ? task->shared
                                                      : 0;
     double weight_bytes = to->weight_bytes - from->weight_bytes;
+    double expert_bytes = to->expert_bytes - from->expert_bytes;
     for (uint32_t i = first; i < end; i++) {
-        if (i >= first + task->whole->tower->layers[i].repeats)
-            weight_bytes -= task->repeated_bytes[i];
+        if (i < first + task->whole->tower->layers[i].repeats)
+            continue;
+        weight_bytes -= task->repeated[i].weight_bytes;
+        expert_bytes -= task->repeated[i].expert_bytes;
     }
     backend_options range = {task->whole->tower, first, end,
                              .cpu_experts_end = task->whole->cpu_experts_end};
@@ -92,7 +101,8 @@ static load stage_load(const problem *task, uint32_t stage, uint32_t first, uint
         weight_bytes -= cost_of_cpu_experts(&range).weight_bytes;
     double decoding = head * task->head.work + (stage == 0 ? task->sampling : 0);
     return (load){to->work - from->work + DECODED_SHARE * decoding,
-                  weight_bytes + head * task->head.weight_bytes, to->kv_bytes - from->kv_bytes};
+                  weight_bytes + head * task->head.weight_bytes, to->kv_bytes - from->kv_bytes,
+                  expert_bytes};
 }
 
 static double bytes_needed(const problem *task, load part, double kv_share)
@@ -108,10 +118,18 @@ static double stage_speed(const problem *task, uint32_t stage)
     return speed > 0 && usual > 0 && fabs(speed / usual - 1) > SAME_SPEED ? speed / usual : 1;
 }
 
+/* The most of its weights that a stage can leave in their files. */
+static double streamable_bytes(const problem *task, uint32_t stage, load part)
+{
+    bool may_stream = !task->result->stages[stage].offloaded && !task->whole->weights_in_place;
+    return may_stream ? fmax(part.expert_bytes - task->staging_bytes, 0) : 0;
+}
+
 /* INFINITY if it does not fit. */
 static double stage_time(const problem *task, uint32_t stage, uint32_t first, uint32_t end)
 {
     load part = stage_load(task, stage, first, end);
+    part.weight_bytes -= task->streams ? streamable_bytes(task, stage, part) : 0;
     if (bytes_needed(task, part, task->kv_share) > (double)task->result->stages[stage].memory_bytes)
         return INFINITY;
     return part.work / stage_speed(task, stage);
@@ -163,6 +181,11 @@ static bool cuts_choose(problem *task, double kv_share)
     return true;
 }
 
+static double least_kv_share(const problem *task)
+{
+    return fmin((double)LEAST_KV_TOKENS / PAGE_TOKENS / task->result->pools.pages, 1);
+}
+
 static bool cuts_find(problem *task, baton_error *error)
 {
     const placement *result = task->result;
@@ -173,11 +196,14 @@ static bool cuts_find(problem *task, baton_error *error)
         return error_invalid(error, "stages",
                              "the model can be cut into at most %u stage%s, not %u", most,
                              most == 1 ? "" : "s", result->count);
-    double least = fmin((double)LEAST_KV_TOKENS / PAGE_TOKENS / result->pools.pages, 1);
+    double least = least_kv_share(task);
     if (cuts_choose(task, 1) || cuts_choose(task, least))
         return true;
     task->shared = 0;
     if (cuts_choose(task, least))
+        return true;
+    task->streams = true;
+    if (cuts_choose(task, 1) || cuts_choose(task, least))
         return true;
     double needed = bytes_needed(task, stage_load(task, 0, 0, task->layer_count), least) +
                     (double)(result->count - 1) * STAGE_WORKING_BYTES;
@@ -264,6 +290,28 @@ static void head_divide(problem *task)
     task->shared = (double)result->shared_logits / (double)width;
 }
 
+/* Each stage has the same share of its experts under a limit on them all, and fewer if its own
+ * memory is short. */
+static double streamed_bytes(const problem *task, uint32_t stage, load part)
+{
+    double most = streamable_bytes(task, stage, part);
+    double streamed = 0;
+    if (task->whole->memory_limit > 0 && most > 0) {
+        double needed = 0, streamable = 0;
+        for (uint32_t i = 0; i < task->result->count; i++) {
+            const baton_stage *place = &task->result->stages[i];
+            load other = stage_load(task, i, place->first_layer, place->end_layer);
+            needed += other.weight_bytes + other.kv_bytes;
+            streamable += streamable_bytes(task, i, other);
+        }
+        streamed = (needed - (double)task->whole->memory_limit) * most / streamable;
+    }
+    double memory = (double)task->result->stages[stage].memory_bytes;
+    if (bytes_needed(task, part, least_kv_share(task)) > memory)
+        streamed = fmax(streamed, bytes_needed(task, part, 1) - STREAMING_SHARE * memory);
+    return fmin(fmax(streamed, 0), most);
+}
+
 static bool problem_solve(problem *task, const char *ranges, baton_error *error)
 {
     placement *result = task->result;
@@ -280,6 +328,8 @@ static bool problem_solve(problem *task, const char *ranges, baton_error *error)
     for (uint32_t i = 0; i < result->count; i++) {
         baton_stage *place = &result->stages[i];
         load part = stage_load(task, i, place->first_layer, place->end_layer);
+        place->streamed_bytes = (uint64_t)ceil(streamed_bytes(task, i, part));
+        part.weight_bytes -= (double)place->streamed_bytes;
         place->state = BATON_STAGE_PLACED;
         place->weight_bytes = (uint64_t)part.weight_bytes;
         place->kv_bytes = (uint64_t)part.kv_bytes;
@@ -298,14 +348,14 @@ bool placement_make(placement *self, const backend_options *whole, const char *r
                     .whole = whole,
                     .layer_count = whole->tower->layer_count,
                     .before = calloc(ends, sizeof *task.before),
-                    .repeated_bytes = calloc(ends, sizeof *task.repeated_bytes),
+                    .repeated = calloc(ends, sizeof *task.repeated),
                     .best = calloc(self->count * ends, sizeof *task.best),
                     .first = calloc(self->count * ends, sizeof *task.first)};
-    bool ok = task.before && task.repeated_bytes && task.best && task.first
+    bool ok = task.before && task.repeated && task.best && task.first
                   ? problem_solve(&task, ranges, error)
                   : error_no_memory(error);
     free(task.before);
-    free(task.repeated_bytes);
+    free(task.repeated);
     free(task.best);
     free(task.first);
     return ok;

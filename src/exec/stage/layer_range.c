@@ -64,6 +64,7 @@ static void options_fill(layer_range *self, const wire_setup *setup)
         .value_type = (kv_type)setup->reading.value_type,
         .weights_in_place = setup->weights_in_place,
         .cpu_experts_end = order->cpu_experts_end,
+        .memory_limit = order->memory_limit,
     };
 }
 
@@ -252,6 +253,7 @@ static bool layers_run(layer_range *self, const message *item, message **reply, 
     if (!model_check_files(self->source, error))
         return false;
     out.times[self->stage].compute_ms = clock_ms() - start_ms;
+    out.times[self->stage].experts = (device->cpu_experts ? device->cpu_experts : device)->experts;
     if (!is_last(self) || self->shared_logits == 0 || outputs == 0)
         return true;
     self->kept_slot = size.slot;
@@ -369,6 +371,8 @@ static message *handle(layer_range *self, handler *run, message *item)
         self->failed = true;
         message_release(self->pool, reply);
         reply = wire_fault_make(self->pool, self->stage, &error);
+        if (reply && self->device)
+            ((wire_fault *)message_body(reply))->unserved = self->device->unserved;
     }
     message_release(self->pool, item);
     return reply;

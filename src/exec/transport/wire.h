@@ -36,6 +36,7 @@ typedef struct {
     uint32_t end_layer;
     uint32_t cpu_experts_end;
     uint32_t threads;
+    uint64_t memory_limit; /* As in backend_options. */
     char device[WIRE_NAME_BYTES];
     char model_path[WIRE_PATH_BYTES];
 } stage_order;
@@ -77,6 +78,7 @@ typedef struct {
 typedef struct {
     uint32_t stage; /* The one at fault, which need not be the sender. */
     baton_error error;
+    sequence_set unserved; /* As in its backend. */
 } wire_fault;
 
 const wire_ready *wire_ready_read(const message *item, uint32_t stage_count, baton_error *error);
@@ -114,11 +116,13 @@ typedef struct {
     uint64_t slot; /* In the shared logits, or SHARED_LOGITS_NO_SLOT. */
 } step_sizes;
 
-/* The last two are measured by the next stage, which sees both ends of them on one clock. */
+/* The writing and the wait are measured by the next stage, which sees both ends of them on one
+ * clock. */
 typedef struct {
     double compute_ms;
     double write_ms; /* From the first byte of its output to the last. */
     double wait_ms;  /* From there until work on it began. */
+    expert_counts experts;
 } stage_times;
 
 typedef struct {

@@ -44,6 +44,7 @@ static void stage_write(buffer *out, const baton_stage *stage, bool with_timings
     json_write_bool(out, "assumed", stage->assumed);
     json_write_integer(out, "memory_bytes", (int64_t)(stage->memory_bytes & INT64_MAX));
     json_write_integer(out, "weight_bytes", (int64_t)stage->weight_bytes);
+    json_write_integer(out, "streamed_bytes", (int64_t)stage->streamed_bytes);
     json_write_integer(out, "kv_bytes", (int64_t)stage->kv_bytes);
     json_write_integer(out, "cpu_experts_end", stage->cpu_experts_end);
     json_write_integer(out, "cpu_expert_bytes", (int64_t)stage->cpu_expert_bytes);

@@ -32,6 +32,23 @@ INLINE vint vint_load_i8(const uint8_t *from)
     return (vint)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)from));
 }
 
+INLINE void vint_load_rows(const uint8_t *from, size_t stride, vint words[4])
+{
+    __m256i rows[4];
+    UNROLLED
+    for (size_t i = 0; i < 4; i++)
+        rows[i] = _mm256_loadu2_m128i((const void *)(from + (i + 4) * stride),
+                                      (const void *)(from + i * stride));
+    __m256i low[2] = {_mm256_unpacklo_epi32(rows[0], rows[1]),
+                      _mm256_unpacklo_epi32(rows[2], rows[3])};
+    __m256i high[2] = {_mm256_unpackhi_epi32(rows[0], rows[1]),
+                       _mm256_unpackhi_epi32(rows[2], rows[3])};
+    words[0] = (vint)_mm256_unpacklo_epi64(low[0], low[1]);
+    words[1] = (vint)_mm256_unpackhi_epi64(low[0], low[1]);
+    words[2] = (vint)_mm256_unpacklo_epi64(high[0], high[1]);
+    words[3] = (vint)_mm256_unpackhi_epi64(high[0], high[1]);
+}
+
 INLINE vint vint_look_up(const uint8_t table[16], vint indexes)
 {
     __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table));

@@ -32,6 +32,26 @@ INLINE vint vint_load_i8(const uint8_t *from)
     return (vint)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from));
 }
 
+INLINE void vint_load_rows(const uint8_t *from, size_t stride, vint words[4])
+{
+    __m512i rows[4];
+    UNROLLED
+    for (size_t i = 0; i < 4; i++, from += stride) {
+        __m512i row = _mm512_castsi128_si512(_mm_loadu_si128((const void *)from));
+        row = _mm512_inserti32x4(row, _mm_loadu_si128((const void *)(from + 4 * stride)), 1);
+        row = _mm512_inserti32x4(row, _mm_loadu_si128((const void *)(from + 8 * stride)), 2);
+        rows[i] = _mm512_inserti32x4(row, _mm_loadu_si128((const void *)(from + 12 * stride)), 3);
+    }
+    __m512i low[2] = {_mm512_unpacklo_epi32(rows[0], rows[1]),
+                      _mm512_unpacklo_epi32(rows[2], rows[3])};
+    __m512i high[2] = {_mm512_unpackhi_epi32(rows[0], rows[1]),
+                       _mm512_unpackhi_epi32(rows[2], rows[3])};
+    words[0] = (vint)_mm512_unpacklo_epi64(low[0], low[1]);
+    words[1] = (vint)_mm512_unpackhi_epi64(low[0], low[1]);
+    words[2] = (vint)_mm512_unpacklo_epi64(high[0], high[1]);
+    words[3] = (vint)_mm512_unpackhi_epi64(high[0], high[1]);
+}
+
 INLINE vint vint_look_up(const uint8_t table[16], vint indexes)
 {
     __m512i repeated = _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)table));

@@ -1,5 +1,7 @@
 #include "backend/cpu/common/matrix_product.h"
 
+#include "backend/cpu/common/expert_cache.h"
+#include "backend/cpu/common/repack.h"
 #include "base/numeric.h"
 
 enum {
@@ -22,9 +24,14 @@ matrix_product product_load(const workspace *space, const weight *matrix, const 
                             .token_bytes = divide_up(matrix->columns, CHUNK_VALUES) * chunk_bytes};
 }
 
+static bool is_in_place(const matrix_product *product)
+{
+    return !product->matrix->bytes && !product->matrix->streamed;
+}
+
 size_t product_private_bytes(const matrix_product *product)
 {
-    size_t packed_bytes = product->matrix->bytes ? 0 : product->matrix->panel_bytes;
+    size_t packed_bytes = is_in_place(product) ? product->matrix->panel_bytes : 0;
     return MAX(product->columns * sizeof(float), SUM_FLOATS * sizeof(float) + packed_bytes);
 }
 
@@ -59,7 +66,7 @@ void product_repeat(const matrix_product *product, uint8_t *prepared, band from,
  * the first cache. */
 panel_grouping grouping_choose(const matrix_product *product, uint32_t tokens, size_t own_panels)
 {
-    uint32_t width = !product->matrix->bytes || tokens > 4 ? 1 : tokens > 1 ? 2 : GROUP_MAX_PANELS;
+    uint32_t width = is_in_place(product) || tokens > 4 ? 1 : tokens > 1 ? 2 : GROUP_MAX_PANELS;
     while (width > 1 && own_panels < (size_t)FEWEST_GROUPS * width)
         width /= 2;
     return (panel_grouping){width, (uint32_t)MAX(1, MIN(own_panels / width, LONGEST_STRETCH))};
@@ -88,9 +95,11 @@ static panel_group find_panels(const workspace *space, const matrix_product *pro
         return (panel_group){start + group.first * bytes, group.step * bytes, group.count,
                              start + group.next * bytes};
     }
+    if (matrix->streamed)
+        return expert_cache_panels(matrix->streamed, (uint32_t)member, group, worker);
     uint32_t width = space->kernels->panel_rows;
     uint8_t *packed = (uint8_t *)(workspace_private(space, worker) + SUM_FLOATS);
-    panel_pack(matrix->source + member, group.first * width, width, packed);
+    panel_pack(space->kernels, matrix->source + member, group.first * width, packed);
     return (panel_group){packed, 0, 1, packed};
 }
 

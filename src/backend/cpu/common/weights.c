@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "backend/cpu/common/repack.h"
 #include "backend/cpu/common/weight_homes.h"
 #include "base/numeric.h"
 #include "base/os/pages.h"
@@ -70,6 +71,7 @@ typedef struct {
     load_task *tasks;
     size_t count;
     size_t capacity;
+    const cpu_kernels *kernels;
     uint32_t panel_rows;
 } load_plan;
 
@@ -86,7 +88,7 @@ static void load_rows(void *context, uint32_t index, uint32_t worker)
     }
     uint8_t *panels = task.item->bytes + task.member * matrix_bytes(task.item, plan->panel_rows);
     for (uint32_t row = task.first_row; row < task.end_row; row += plan->panel_rows)
-        panel_pack(source, row, plan->panel_rows,
+        panel_pack(plan->kernels, source, row,
                    panels + row / plan->panel_rows * task.item->panel_bytes);
     weight_forget_rows(source, task.first_row, task.end_row);
 }
@@ -110,7 +112,7 @@ static bool plan_item(load_plan *plan, const loaded_weight *item)
 /* A transpose is too slow to gather at each use. */
 static bool stays_in_place(const loaded_weight *item, bool in_place)
 {
-    return in_place && item->is_matrix && !item->source->transpose;
+    return item->streamed || (in_place && item->is_matrix && !item->source->transpose);
 }
 
 /* They lie in the order of their use, so that a step reads memory from start to end. */
@@ -142,9 +144,10 @@ static bool run_load(load_plan *plan, uint32_t threads, const atomic_bool *aband
     return true;
 }
 
-bool weight_set_load(weight_set *set, uint32_t panel_rows, bool in_place,
+bool weight_set_load(weight_set *set, const cpu_kernels *kernels, bool in_place,
                      const thread_pool *readers, const atomic_bool *abandon, baton_error *error)
 {
+    uint32_t panel_rows = kernels->panel_rows;
     for (loaded_weight *item = set->items; item < set->items + set->count; item++) {
         if (item->is_matrix)
             item->panel_bytes =
@@ -156,7 +159,7 @@ bool weight_set_load(weight_set *set, uint32_t panel_rows, bool in_place,
         return error_set(error, BATON_ERROR_MEMORY,
                          "no memory for %zu MiB of weights; --no-repack runs them from the file",
                          set->bytes >> 20);
-    load_plan plan = {.panel_rows = panel_rows};
+    load_plan plan = {.kernels = kernels, .panel_rows = panel_rows};
     bool ok = plan_load(&plan, set, in_place) || error_no_memory(error);
     if (ok) {
         weight_homes_bind(set, panel_rows, thread_pool_plan(readers));

@@ -5,13 +5,16 @@
 #include "backend/cpu/kernels/kernels.h"
 #include "base/threads/thread_pool.h"
 
+typedef struct streamed_stack streamed_stack;
+
 typedef struct {
     const weight *source;
     uint32_t count; /* `source` is an array of matrices, whose panels follow each other. */
     bool is_matrix;
     uint32_t loop; /* Matrices with the same one are multiplied in one loop, one after another. */
     size_t panel_bytes;
-    uint8_t *bytes; /* NULL for a matrix that is left in place, to be packed at each use. */
+    uint8_t *bytes; /* NULL for a matrix that is streamed, or is in place and packed at each use. */
+    streamed_stack *streamed; /* Set before loading, for an array that expert_cache.h holds. */
 } loaded_weight;
 
 typedef struct {
@@ -27,7 +30,7 @@ typedef struct {
  * loaded: its few rows a step are read where they lie. */
 bool weight_set_add(weight_set *set, const op *user);
 /* It is left unfinished once `*abandon` is set, which may be NULL. */
-bool weight_set_load(weight_set *set, uint32_t panel_rows, bool in_place,
+bool weight_set_load(weight_set *set, const cpu_kernels *kernels, bool in_place,
                      const thread_pool *readers, const atomic_bool *abandon, baton_error *error);
 void weight_set_free(weight_set *set);
 

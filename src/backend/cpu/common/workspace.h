@@ -15,11 +15,14 @@ typedef struct {
     float *floats;
 } turn_cache;
 
+typedef struct expert_cache expert_cache;
+
 typedef struct {
     const backend_options *options;
     const cpu_kernels *kernels;
     thread_pool *threads;
     weight_set weights;
+    expert_cache *experts; /* NULL when all are among the weights. */
     term_set terms;
     const page_store *store;
     value_rows values[TOWER_MAX_VALUES];

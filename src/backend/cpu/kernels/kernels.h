@@ -145,6 +145,12 @@ typedef struct {
 typedef struct {
     uint32_t panel_rows;
     product_kernel products[TYPE_LIMIT];
+    /* These two fill a panel from its rows, which lie `stride` bytes apart. The first takes whole
+     * blocks as a file has them, and is false for a type that has to be split. The second takes a
+     * byte for each field, and reads whole runs. */
+    bool (*pack_blocks)(tensor_type type, const uint8_t *from, size_t stride, size_t blocks,
+                        uint8_t *panel);
+    void (*pack_quads)(int bits, const uint8_t *from, size_t stride, size_t quads, uint8_t *words);
     /* `output` may be `input`. The kind is not NORM_NONE. */
     void (*normalise)(const loaded_norm *norm, const float *input, uint32_t count, float *output);
     /* values = function(values), and values *= function(gates): whole numbers of panel rows. */

@@ -59,7 +59,3 @@ static inline size_t panel_block_bytes(block_coding coding)
 }
 
 size_t panel_bytes(tensor_type type, uint32_t columns, uint32_t width);
-
-/* Packs rows from `first_row` on, converting to the weight's run type. Rows past the matrix's
- * end repeat its last. */
-void panel_pack(const weight *source, uint32_t first_row, uint32_t width, uint8_t *panel);

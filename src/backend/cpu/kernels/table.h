@@ -6,6 +6,7 @@
 #include "backend/cpu/kernels/delta.h"
 #include "backend/cpu/kernels/elementwise.h"
 #include "backend/cpu/kernels/low_rank.h"
+#include "backend/cpu/kernels/pack.h"
 #include "backend/cpu/kernels/scan.h"
 
 #define DEFINE_FLOAT_KERNELS(name, ...)                                                          \
@@ -70,11 +71,12 @@ TENSOR_TYPES(DEFINE_FLOAT_KERNELS, DEFINE_BLOCK_KERNELS, DEFINE_SHARED_KERNELS, 
 #define SHARED_ROW(name, id, values, bytes, splitter, coded_as) \
     [id] = {chunk_bytes_##coded_as, prepare_##name, multiply_##name},
 
-#define KERNEL_TABLE                                                                          \
-    {                                                                                         \
-        .panel_rows = PANEL_ROWS,                                                             \
-        .products = {TENSOR_TYPES(FLOAT_ROW, BLOCK_ROW, SHARED_ROW, NO_ROW, NO_ROW)},         \
-        .normalise = normalise, .activate = activate, .gate = gate_values, .dot = dot_floats, \
-        .reduce = low_rank_reduce, .expand = low_rank_expand, .attend = attend_segment,       \
-        .merge = merge_partials, .delta = delta_scan, .scan = scan_head,                      \
+#define KERNEL_TABLE                                                                             \
+    {                                                                                            \
+        .panel_rows = PANEL_ROWS,                                                                \
+        .products = {TENSOR_TYPES(FLOAT_ROW, BLOCK_ROW, SHARED_ROW, NO_ROW, NO_ROW)},            \
+        .pack_blocks = pack_blocks, .pack_quads = pack_quads, .normalise = normalise,            \
+        .activate = activate, .gate = gate_values, .dot = dot_floats, .reduce = low_rank_reduce, \
+        .expand = low_rank_expand, .attend = attend_segment, .merge = merge_partials,            \
+        .delta = delta_scan, .scan = scan_head,                                                  \
     }

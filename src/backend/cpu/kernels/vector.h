@@ -102,6 +102,9 @@ INLINE vfloat vfloat_max(vfloat a, vfloat b);
 INLINE vfloat vfloat_load_f16(const uint8_t *from);
 INLINE vfloat vfloat_load_bf16(const uint8_t *from);
 INLINE vint vint_load_i8(const uint8_t *from);
+/* Transposes 16 bytes of as many rows as there are lanes: a lane of words[i] is its row's word i.
+ */
+INLINE void vint_load_rows(const uint8_t *from, size_t stride, vint words[4]);
 
 /* Each byte, below 16, is replaced by that entry of the table. */
 INLINE vint vint_look_up(const uint8_t table[16], vint indexes);

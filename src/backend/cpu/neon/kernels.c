@@ -32,6 +32,19 @@ INLINE vint vint_load_i8(const uint8_t *from)
     return (vint)vmovl_s16(vget_low_s16(widened));
 }
 
+INLINE void vint_load_rows(const uint8_t *from, size_t stride, vint words[4])
+{
+    int32x4x2_t even =
+        vzipq_s32((int32x4_t)vint_load(from), (int32x4_t)vint_load(from + 2 * stride));
+    int32x4x2_t odd =
+        vzipq_s32((int32x4_t)vint_load(from + stride), (int32x4_t)vint_load(from + 3 * stride));
+    UNROLLED
+    for (int half = 0; half < 2; half++) {
+        words[2 * half] = (vint)vzip1q_s32(even.val[half], odd.val[half]);
+        words[2 * half + 1] = (vint)vzip2q_s32(even.val[half], odd.val[half]);
+    }
+}
+
 INLINE vint vint_look_up(const uint8_t table[16], vint indexes)
 {
     return (vint)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)indexes);

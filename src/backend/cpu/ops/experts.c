@@ -3,7 +3,7 @@
  *
  * The way back is split by output: a task takes some panels through every band in turn. Each
  * output thus gets its experts in the order of their numbers, whatever rows share the step. */
-#include "backend/cpu/common/matrix_product.h"
+#include "backend/cpu/common/expert_cache.h"
 #include "backend/cpu/common/prerequisite.h"
 #include "backend/cpu/common/rows.h"
 
@@ -154,27 +154,34 @@ static void prepare_rows(void *context, uint32_t index, uint32_t worker)
     }
 }
 
+/* The end of the bands that a group of panels goes through in turn. An expert that is read from its
+ * file takes all of its own, so that it is read once. */
+static const band *visit_end(const experts_plan *plan, const band *part)
+{
+    const band *end = part + 1;
+    while (end < plan->bands + plan->band_count && end->member == part->member &&
+           expert_cache_streams(plan->space, part->member))
+        end++;
+    return end;
+}
+
 /* Where the panels from `first` up to `end` are done, a thread goes on with those of the next band.
  */
 static panel_numbers group_find(const experts_plan *plan, const matrix_product *product,
                                 const band *part, uint32_t first, uint32_t end, uint32_t index)
 {
-    panel_numbers group = grouping_find(plan->grouping, first, end - first, index);
+    panel_grouping grouping = plan->grouping;
+    grouping.length = expert_cache_streams(plan->space, part->member) ? 1 : grouping.length;
+    panel_numbers group = grouping_find(grouping, first, end - first, index);
     if (group.next == end && part + 1 < plan->bands + plan->band_count)
         group.next = (size_t)(part[1].member - part->member) * product->panels + first;
     return group;
 }
 
-/* A task is one group of panels for one band. */
-static void multiply_up(void *context, uint32_t task, uint32_t worker)
+static void hidden_make(const experts_plan *plan, const band *part, panel_numbers group,
+                        uint32_t worker)
 {
-    experts_plan *plan = context;
     const workspace *space = plan->space;
-    prerequisite_meet(&plan->inputs, (uint32_t)divide_up(plan->rows, PART_ROWS), prepare_rows, plan,
-                      worker);
-    uint32_t groups = grouping_count(plan->grouping, plan->up.panels);
-    const band *part = &plan->bands[task / groups];
-    panel_numbers group = group_find(plan, &plan->up, part, 0, plan->up.panels, task % groups);
     size_t width = space->kernels->panel_rows;
     size_t floats = width * group.count * part->tokens;
     float *sums = workspace_private(space, worker);
@@ -192,6 +199,21 @@ static void multiply_up(void *context, uint32_t task, uint32_t worker)
         for (size_t token = 0; token < part->tokens; token++, sums += width)
             copy_floats(hidden + token * plan->hidden_stride, sums, width);
     }
+}
+
+/* A task is one group of panels for one band, or for all of a visit's if that is its first. */
+static void multiply_up(void *context, uint32_t task, uint32_t worker)
+{
+    experts_plan *plan = context;
+    prerequisite_meet(&plan->inputs, (uint32_t)divide_up(plan->rows, PART_ROWS), prepare_rows, plan,
+                      worker);
+    uint32_t groups = grouping_count(plan->grouping, plan->up.panels);
+    const band *part = &plan->bands[task / groups];
+    if (part > plan->bands && visit_end(plan, part - 1) > part)
+        return;
+    panel_numbers group = group_find(plan, &plan->up, part, 0, plan->up.panels, task % groups);
+    for (const band *end = visit_end(plan, part); part < end; part++)
+        hidden_make(plan, part, group, worker);
 }
 
 static void prepare_hidden(void *context, uint32_t index, uint32_t worker)
@@ -238,9 +260,14 @@ static void multiply_down(void *context, uint32_t task, uint32_t worker)
     for (uint32_t row = 0; !plan->op->accumulate && row < plan->rows; row++)
         memset(workspace_row(plan->space, plan->op->output, row) + first * width, 0,
                (MIN(end * width, plan->down.rows) - first * width) * sizeof(float));
-    for (const band *part = plan->bands; part < plan->bands + plan->band_count; part++) {
-        for (uint32_t i = 0; i < grouping_count(plan->grouping, end - first); i++)
-            add_group(plan, *part, group_find(plan, &plan->down, part, first, end, i), worker);
+    for (const band *part = plan->bands, *next; part < plan->bands + plan->band_count;
+         part = next) {
+        next = visit_end(plan, part);
+        for (uint32_t i = 0; i < grouping_count(plan->grouping, end - first); i++) {
+            panel_numbers group = group_find(plan, &plan->down, part, first, end, i);
+            for (const band *each = part; each < next; each++)
+                add_group(plan, *each, group, worker);
+        }
     }
 }
 
@@ -261,11 +288,15 @@ static void run(const workspace *space, const op *current)
     size_t own_panels = (size_t)plan.band_count * plan.up.panels / thread_pool_size(threads);
     panel_grouping up = grouping_choose(&plan.up, plan.most_tokens, own_panels);
     plan.grouping = up;
+    expert_cache_begin(space, plan.op);
+    expert_cache_prepare(space, PHASE_UP);
     thread_pool_run(threads, plan.band_count * grouping_count(up, plan.up.panels), multiply_up,
                     &plan);
     plan.grouping = grouping_choose(&plan.down, plan.most_tokens, plan.task_panels);
+    expert_cache_prepare(space, PHASE_DOWN);
     thread_pool_run(threads, (uint32_t)divide_up(plan.down.panels, plan.task_panels), multiply_down,
                     &plan);
+    expert_cache_end(space);
 }
 
 const cpu_op cpu_experts = {scratch, run};

@@ -60,6 +60,15 @@ INLINE vint vint_load_i8(const uint8_t *from)
     return __builtin_convertvector(bytes, vint);
 }
 
+INLINE void vint_load_rows(const uint8_t *from, size_t stride, vint words[4])
+{
+    vint rows[] = {vint_load(from), vint_load(from + stride), vint_load(from + 2 * stride),
+                   vint_load(from + 3 * stride)};
+    UNROLLED
+    for (int i = 0; i < 4; i++)
+        words[i] = (vint){rows[0][i], rows[1][i], rows[2][i], rows[3][i]};
+}
+
 /* Not inline: sixteen loads at each of its many uses would take minutes to compile. */
 static __attribute__((noinline)) vbyte look_up_bytes(const uint8_t table[16], vbyte bytes)
 {
