@@ -251,11 +251,11 @@ bool auxiliaries_place(engine_config *config, const backend_options *least, bato
 
 void auxiliaries_announce(const engine_config *config)
 {
-    if (config->vision_worker) {
-        const image_worker_needs *needs = image_worker_describe(config->vision_worker);
-        log_line(LOG_INFO, VISION_SUBJECT " takes %s of %s", format_bytes(needs->bytes).text,
-                 needs->device.name);
-    }
+    gpu_claims seeing = {0};
+    vision_claim(config, &seeing);
+    if (seeing.count > 0)
+        log_line(LOG_INFO, VISION_SUBJECT " takes %s of %s", format_bytes(seeing.items->bytes).text,
+                 seeing.items->device);
     if (!config->draft_stages)
         return;
     gpu_claims claims = {0};

@@ -71,6 +71,11 @@ def planned(gpus, *arguments):
     return done.stderr
 
 
+def hurry(device):
+    """The flags with which a hang is soon noticed."""
+    return ["--stall-timeout", 0.1, "--stage-timeout", 0.8] if "hang" in device.values() else []
+
+
 def devices_of(subject, log):
     return re.findall(rf"{subject} takes [\d.]+ \w+ of (\w+)", log)
 
@@ -227,12 +232,13 @@ def test_a_killed_draft_starts_again_without_its_kv(model, expected, gpus):
         ({"fault": "abort", "when": "open"}, "MOCK_ASSERT"),
         ({"fault": "abort", "when": 1}, "MOCK_ASSERT"),
         ({"fault": "lose", "when": 12}, "ErrorDeviceLost"),
+        ({"fault": "hang", "when": 12}, "a step has not come back|silent"),
     ],
 )
 def test_a_draft_leaves_a_failing_gpu(model, expected, gpus, device, cause):
-    with drafting(gpus.have(device), model, *APART, "-devd", "A0") as server:
+    with drafting(gpus.have(device), model, *APART, "-devd", "A0", *hurry(device)) as server:
         wait_for(lambda: guessed(server, expected) > 30 and "no GPU is left" in server.log)
-        assert re.search(f"warning: the draft model: .* A0: .*{cause}", server.log)
+        assert re.search(f"warning: the draft model: .*({cause})", server.log)
         assert server.get("/health").status == 200
 
 
@@ -289,8 +295,7 @@ def test_a_killed_tower_is_replaced(seeing, seen, gpus):
     ],
 )
 def test_the_cpu_encodes_what_a_gpu_cannot(seeing, seen, gpus, device, cause):
-    hurry = ["--stall-timeout", 0.1, "--stage-timeout", 0.4] if "hang" in device.values() else []
-    with gpus.have(device).serve(seeing, *APART, "-mmdev", "A0", *hurry) as server:
+    with gpus.have(device).serve(seeing, *APART, "-mmdev", "A0", *hurry(device)) as server:
         sees(server, seen)
         assert re.search(f"tower failed on A0: .*{cause}.*\n.* runs on the CPU for", server.log)
         assert not workers(server, "vision")

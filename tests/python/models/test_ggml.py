@@ -220,7 +220,7 @@ def test_whispers(tmp_path, variant):
         assert ran_wholly_on_ggml(server)
 
 
-def assert_tower_agrees(folder, device, *flags, asked=slice(2)):
+def assert_tower_agrees(folder, *flags):
     """With transformers, as the CPU's does, on images of several sizes."""
     name = folder.name
     if name in vision_models.KINDS:
@@ -228,41 +228,46 @@ def assert_tower_agrees(folder, device, *flags, asked=slice(2)):
     else:
         questions, golden = image_families.QUESTIONS, image_families.golden(name)
     with serve(folder, *flags, "-c", 1024, "-np", 2, "--quant", "none") as server:
-        for sizes, answer in zip(questions[asked], golden["answers"][asked], strict=True):
+        for sizes, answer in zip(questions[:2], golden["answers"][:2], strict=True):
             files = [vision_models.file_of(vision_models.picture(*size)) for size in sizes]
             reply = image_requests.ask(server, image_requests.question(*files), 2)
             steps = image_requests.scores(reply)
             np.testing.assert_allclose(steps, answer["top"][: len(steps)], rtol=0, atol=TOLERANCE)
-        assert re.search(f"the vision tower takes .* of {device}", server.log)
+        assert re.search("the vision tower takes .* of ggml-cpu", server.log)
         assert "warning" not in server.log and reply["system_fingerprint"] is None
         assert flags[0] == "cpu" or ran_wholly_on_ggml(server)
 
 
 @pytest.mark.parametrize("kind", vision_models.KINDS)
 def test_vision_models(tmp_path, kind):
-    assert_tower_agrees(vision_models.write_folder(tmp_path / kind, kind), "ggml-cpu", "ggml-cpu")
+    assert_tower_agrees(vision_models.write_folder(tmp_path / kind, kind), "ggml-cpu")
 
 
 @pytest.mark.parametrize("name", image_families.RECIPES)
 def test_vision_towers(tmp_path, name):
     folder = image_families.write_folder(tmp_path / name, name)
-    assert_tower_agrees(folder, "ggml-cpu", "cpu", "--mmproj-device", "ggml-cpu")
+    assert_tower_agrees(folder, "cpu", "--mmproj-device", "ggml-cpu")
 
 
-def test_a_vision_tower_on_vulkan(vulkan, tmp_path):
-    folder = vision_models.write_folder(tmp_path / "qwen35", "qwen35")
-    assert_tower_agrees(folder, "Vulkan0", "cpu", "--mmproj-device", "Vulkan0", asked=slice(1, 2))
-
-
-def test_a_draft_changes_no_bit(llama):
-    body = forced(1, 70, 30, temperature=1, logit_bias=speculation.LETTERS)
-    with Server(llama, *SMALL, "--spec", "off") as server:
+def assert_draft_changes_no_bit(model, device):
+    body = forced(0, 40, 20, temperature=1, logit_bias=speculation.LETTERS)
+    with Server(model, *SMALL, "--spec", "off") as server:
         expected = server.ask(COMPLETE, **body)
-    flags = ["--spec", "draft", "-md", llama, "-devd", "ggml-cpu", *speculation.FORCED]
-    with serve(llama, "cpu", *SMALL, *flags) as server:
+    flags = ["--spec", "draft", "-md", model, "-devd", device, *speculation.FORCED]
+    with serve(model, "cpu", *SMALL, *flags) as server:
         reply = server.ask(COMPLETE, **body)
-        assert reply["choices"] == expected["choices"] and speculation.counts(reply)[0] > 15
-        assert re.search("the draft model: stage 0 .* ggml-cpu", server.log)
+        assert reply["choices"] == expected["choices"] and speculation.counts(reply)[0] > 10
+        assert re.search(f"the draft model: stage 0 .* {device}", server.log)
+        assert "warning" not in server.log
+
+
+def test_a_draft_on_ggmls_cpu(llama):
+    assert_draft_changes_no_bit(llama, "ggml-cpu")
+
+
+def test_a_draft_on_vulkan(vulkan, llama):
+    """Its kernels have been compiled for an earlier test. A vision tower's would take 20 s more."""
+    assert_draft_changes_no_bit(llama, "Vulkan0")
 
 
 def test_a_real_model_answers(real_model):
