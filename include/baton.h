@@ -352,6 +352,7 @@ typedef struct {
     /* Only the most used experts are in memory: as many as `weight_bytes` has room for, and more
      * while the KV pool is not full. */
     bool experts_streamed;
+    uint64_t cpu_expert_bytes; /* In their files: the experts that the options keep off any GPU. */
 } baton_info;
 
 typedef struct {
@@ -523,7 +524,7 @@ typedef struct {
     /* On a GPU: the experts of its layers before this one run on the CPU, or 0 if none do... */
     uint32_t cpu_experts_end;
     uint64_t cpu_expert_bytes; /* ...and take so much of the host's memory. */
-    uint64_t streamed_bytes;   /* Of experts beyond `weight_bytes`, which stay in their files. */
+    uint64_t streamed_bytes;   /* Of further experts, which stay in their files. */
 } baton_stage;
 
 typedef enum {

@@ -66,10 +66,12 @@ static backend *open_on_gpu(const backend_module *module, const char *device,
     backend_options experts = *options;
     experts.experts_only = true;
     opened->cpu_experts = backend_open("cpu", &experts, error);
-    if (opened->cpu_experts)
-        return opened;
-    opened->close(opened);
-    return NULL;
+    if (!opened->cpu_experts) {
+        opened->close(opened);
+        return NULL;
+    }
+    opened->weights_in_place = opened->cpu_experts->weights_in_place;
+    return opened;
 }
 
 static backend *open_in_module(const char *device, buffer *names, const backend_options *options,

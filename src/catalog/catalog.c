@@ -48,6 +48,7 @@ struct member {
 struct catalog {
     const server_options *options;
     uint64_t cap_bytes;
+    uint64_t host_cap_bytes;
     double idle_ms;
     double rest_ms;
     baton_info *first_info; /* For a list that is not settled: its model can be unloaded too. */
@@ -169,16 +170,18 @@ static bool is_missed_less(const member *item, const member *other)
 /* The next that must leave for `wanted` to fit, or NULL. */
 static member *next_to_leave(catalog *self, const member *wanted)
 {
-    uint64_t bytes = listed_model_bytes(wanted->entry.source);
+    uint64_t bytes = listed_model_capped_bytes(wanted->entry.source);
+    uint64_t host_bytes = listed_model_host_bytes(wanted->entry.source);
     member *found = NULL;
     for (member *item = self->members; item < self->members + self->count; item++) {
         if (!item->loaded || item->leaving)
             continue;
-        bytes += listed_model_bytes(item->entry.source);
+        bytes += listed_model_capped_bytes(item->entry.source);
+        host_bytes += listed_model_host_bytes(item->entry.source);
         if (!found || is_missed_less(item, found))
             found = item;
     }
-    return bytes > self->cap_bytes ? found : NULL;
+    return bytes > self->cap_bytes || host_bytes > self->host_cap_bytes ? found : NULL;
 }
 
 /* For one that is open, and that nobody holds. Returns 0 if it has changed anything, or else when
@@ -476,6 +479,7 @@ catalog *catalog_open(const model_list *models, const server_options *options, b
     }
     self->options = options;
     self->cap_bytes = models->cap_bytes ? models->cap_bytes : UINT64_MAX;
+    self->host_cap_bytes = models->host_cap_bytes;
     self->idle_ms = options->idle_unload_s > 0 ? options->idle_unload_s * 1e3 : INFINITY;
     self->rest_ms = options->idle_sleep_s > 0 ? options->idle_sleep_s * 1e3 : INFINITY;
     self->count = models->count;

@@ -17,6 +17,7 @@
 #define DEFAULT_CAP 0.8 /* Of the available memory. */
 #define LEAST_POOL_TOKENS 2048
 #define USEFUL_POOL_TOKENS 8192 /* Models take turns rather than all stay with less than this. */
+#define SPLIT_POOL_TOKENS 32768 /* As an engine gives a model that does not fit the GPUs. */
 #define POOL_GRAIN_TOKENS 256
 
 bool model_list_add(model_list *models, const listed_model *item, baton_error *error)
@@ -83,6 +84,7 @@ static bool model_read(model_list *models, listed_model *item, baton_error *erro
 {
     if (baton_inspect(&item->options, &item->info, error) != BATON_OK)
         return false;
+    item->on_gpus = models->host_cap_bytes > 0;
     for (const listed_model *other = models->items; other < item; other++) {
         if (model_names_match(name_of(other), name_of(item)) ||
             listed_model_has_alias(other, name_of(item)))
@@ -93,30 +95,53 @@ static bool model_read(model_list *models, listed_model *item, baton_error *erro
     return true;
 }
 
-/* What the weights leave of the cap is shared evenly, so that all the models can stay loaded. */
-static uint32_t pool_share(const model_list *models, const baton_info *info)
+static double capped_weight_bytes(const listed_model *item)
 {
+    return (double)(listed_model_capped_bytes(item) - item->info->kv_bytes);
+}
+
+/* The pool that the model could have beside its weights in so many bytes. */
+static double tokens_within(const listed_model *item, double bytes)
+{
+    return (bytes - capped_weight_bytes(item)) * item->info->kv_tokens /
+           (double)item->info->kv_bytes;
+}
+
+/* Whether it leaves layers or experts to the CPU even when it is alone on the GPUs. */
+static bool passes_gpus(const model_list *models, const listed_model *item)
+{
+    const baton_info *info = item->info;
+    double least = info->expert_bytes > 0 ? MIN(info->context, SPLIT_POOL_TOKENS) : 0;
+    return models->gpu_bytes && tokens_within(item, (double)models->gpu_bytes) < least;
+}
+
+/* What the weights leave of the cap is shared evenly, so that all the models can stay loaded. */
+static uint32_t pool_share(const model_list *models, const listed_model *item)
+{
+    const baton_info *info = item->info;
+    bool is_split = passes_gpus(models, item);
     double cap = (double)models->cap_bytes;
-    cap = models->gpu_bytes ? fmin(cap, (double)models->gpu_bytes) : cap;
-    double spare = cap, pools = 0;
+    double shared = models->gpu_bytes ? fmin(cap, (double)models->gpu_bytes) : cap;
+    double spare = shared, pools = 0;
     for (size_t i = 0; i < models->count; i++) {
-        spare -= (double)models->items[i].info->weight_bytes;
+        spare -= capped_weight_bytes(&models->items[i]);
         pools += models->items[i].info->kv_bytes > 0;
     }
     double token_bytes = (double)info->kv_bytes / info->kv_tokens;
-    double alone = (cap - (double)info->weight_bytes) / token_bytes;
-    if (alone < 0 && models->gpu_bytes) /* Some of its layers go to the CPU whatever its pool. */
-        alone = USEFUL_POOL_TOKENS;
-    double tokens = fmax(spare / pools / token_bytes, fmin(alone, USEFUL_POOL_TOKENS));
+    double useful = is_split ? fmin(tokens_within(item, cap), SPLIT_POOL_TOKENS)
+                             : fmin(tokens_within(item, shared), USEFUL_POOL_TOKENS);
+    double tokens = fmax(spare / pools / token_bytes, useful);
     tokens = floor(tokens / POOL_GRAIN_TOKENS) * POOL_GRAIN_TOKENS;
     return (uint32_t)fmin(fmax(tokens, LEAST_POOL_TOKENS), info->kv_tokens);
 }
 
 static bool pool_settle(model_list *models, listed_model *item, baton_error *error)
 {
-    if (item->options.kv_tokens > 0 || item->info->kv_bytes == 0)
+    /* One that fills the GPUs has them to itself, so its engine can best fit it. */
+    if (item->options.kv_tokens > 0 || item->info->kv_bytes == 0 ||
+        (item->on_gpus && passes_gpus(models, item)))
         return true;
-    uint32_t tokens = pool_share(models, item->info);
+    uint32_t tokens = pool_share(models, item);
     /* Left to itself, an engine would take most of a GPU for its pool. */
     if (tokens == item->info->kv_tokens && !models->gpu_bytes)
         return true;
@@ -136,7 +161,7 @@ static bool model_size_under_cap(model_list *models, listed_model *item, baton_e
     const baton_info *whole = item->info;
     if (!whole->experts_streamed && listed_model_bytes(item) <= models->cap_bytes)
         return true;
-    bool may_stream = whole->expert_bytes > 0 && !capped.no_repack && !models->gpu_bytes;
+    bool may_stream = whole->expert_bytes > 0 && !capped.no_repack;
     baton_info *info = NULL;
     if (may_stream && baton_inspect(&capped, &info, error) != BATON_OK)
         return false;
@@ -198,10 +223,11 @@ bool model_list_settle(model_list *models, uint32_t cap_mib, baton_error *error)
 {
     if (!gpus_measure(models, error))
         return false;
-    models->cap_bytes = cap_mib ? (uint64_t)cap_mib << 20
-                        : models->gpu_bytes
-                            ? models->gpu_bytes
-                            : (uint64_t)((double)system_available_memory() * DEFAULT_CAP);
+    uint64_t host_bytes = (uint64_t)((double)system_available_memory() * DEFAULT_CAP);
+    models->cap_bytes = cap_mib             ? (uint64_t)cap_mib << 20
+                        : models->gpu_bytes ? models->gpu_bytes
+                                            : host_bytes;
+    models->host_cap_bytes = !cap_mib && models->gpu_bytes ? host_bytes : 0;
     return for_each(models, model_read, error) &&
            for_each(models, cap_mib ? model_size_under_cap : pool_settle, error);
 }

@@ -2,6 +2,7 @@
  * Start from {0}, add the models, and then settle it. */
 #pragma once
 
+#include "base/numeric.h"
 #include "base/text_list.h"
 #include "catalog/adapter_list.h"
 #include "hub/modelfile.h"
@@ -16,7 +17,8 @@ typedef struct {
     modelfile modelfile; /* Defaults that come before the model's own. */
     bool optional;       /* If it cannot be served, it is left out with a warning. */
     bool is_twin;        /* See model_list_add_embedder. */
-    baton_info *info;    /* Set by model_list_settle. */
+    baton_info *info;    /* Set by model_list_settle... */
+    bool on_gpus;        /* ...as is this: the cap is the GPUs', and it runs there. */
 } listed_model;
 
 typedef struct {
@@ -26,6 +28,8 @@ typedef struct {
     size_t offered;     /* With those that are left out. */
     uint64_t cap_bytes; /* 0, for none, until it is settled. */
     uint64_t gpu_bytes; /* What the models may take of the GPUs; 0 if they run on none. */
+    /* Where the cap is the GPUs': one on the experts that are kept off them. Otherwise 0. */
+    uint64_t host_cap_bytes;
 } model_list;
 
 /* Its strings must outlive the list. */
@@ -48,4 +52,20 @@ unsigned listed_model_match_origin(const listed_model *item, const char *name);
 static inline uint64_t listed_model_bytes(const listed_model *item)
 {
     return item->info ? item->info->weight_bytes + item->info->kv_bytes : 0;
+}
+
+/* What counts against `host_cap_bytes`. */
+static inline uint64_t listed_model_host_bytes(const listed_model *item)
+{
+    return item->on_gpus ? item->info->cpu_expert_bytes : 0;
+}
+
+/* What counts against `cap_bytes`. A GPU may hold experts that the host would have to stream. */
+static inline uint64_t listed_model_capped_bytes(const listed_model *item)
+{
+    const baton_info *info = item->info;
+    if (!item->on_gpus)
+        return listed_model_bytes(item);
+    uint64_t weights = info->experts_streamed ? info->whole_weight_bytes : info->weight_bytes;
+    return weights - MIN(info->cpu_expert_bytes, weights) + info->kv_bytes;
 }

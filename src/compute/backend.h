@@ -109,6 +109,7 @@ bool backend_visit_cpu_experts(const backend_options *options, op_visitor *visit
 /* The values of an OP_EXPERTS in the caller's memory, with no gaps between their rows. */
 typedef struct {
     uint32_t count;
+    const step_row *places; /* They say whose rows a failed read touches. */
     float *input;
     float *ids;
     float *shares;

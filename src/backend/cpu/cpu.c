@@ -162,6 +162,8 @@ static bool run_experts(backend *interface, const experts_op *experts, expert_ro
     space->values[experts->shares] = (value_rows){rows.shares, experts->chosen};
     space->values[own.experts.output] = (value_rows){rows.sum, space->widths[experts->output]};
     space->rows = rows.count;
+    space->places = rows.places;
+    interface->unserved = (sequence_set){0};
     space->op_number++;
     expert_cache_begin_step(space, self->options.end_layer);
     cpu_experts.run(space, &own);

@@ -134,7 +134,7 @@ static bool batch_run(runner *self, float *output, baton_error *error)
     if (!graph_write_inputs(chosen, &self->work, &self->staging, &self->tally.transfers))
         return error_no_memory(error);
     enum ggml_status status;
-    if (!handovers_run(chosen, &self->handed, self->interface.cpu_experts, &status, error))
+    if (!handovers_run(chosen, &self->work, &self->handed, &self->interface, &status, error))
         return false;
     status = status == GGML_STATUS_SUCCESS ? last_piece_compute(self, chosen) : status;
     if (status != GGML_STATUS_SUCCESS)

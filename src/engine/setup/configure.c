@@ -93,6 +93,8 @@ static void sizes_fill(engine_config *config, tower_cost cost, double spare_byte
         .image_marker = config->vision ? config->vision->marker : -1,
         .image_text = config->vision ? config->vision->text : NULL,
     };
+    backend_options whole = config_backend_options(config);
+    config->info.cpu_expert_bytes = (uint64_t)cost_of_cpu_experts(&whole).file_bytes;
     memcpy(config->info.samplers, source->order.steps, sizeof source->order.steps);
     config->info.sampler_count = source->order.count;
     if (options->max_context > 0)
@@ -114,6 +116,13 @@ static double memory_cap(const engine_config *config)
     return config->options.max_memory_bytes ? (double)config->options.max_memory_bytes : INFINITY;
 }
 
+/* What weights and KV may fill of the cap. */
+static double usable_cap(const engine_config *config)
+{
+    double cap = memory_cap(config);
+    return cap - fmin(cap * CAP_MARGIN_SHARE, MOST_CAP_MARGIN_BYTES);
+}
+
 static double least_kv_bytes(const engine_config *config)
 {
     return (double)pools_least_bytes(&config->sizes, &config->model->tower, &config->options);
@@ -130,8 +139,7 @@ static bool weights_fit(const engine_config *config, tower_cost cost)
  * it is not in use. */
 static bool experts_stream(engine_config *config, tower_cost cost)
 {
-    double cap = memory_cap(config);
-    cap -= fmin(cap * CAP_MARGIN_SHARE, MOST_CAP_MARGIN_BYTES);
+    double cap = usable_cap(config);
     double limit = fmin(cap, STREAMING_SHARE * memory_available(config));
     double least = cost_least_bytes(cost);
     if (cost.expert_bytes <= cost.staging_bytes || config->options.no_repack ||
@@ -182,12 +190,14 @@ static bool stages_open(engine_config *config, const device_choice *devices, tow
     bool is_asked_for = host_list_is_wanted(options);
     if (!is_asked_for && device_choice_asks_module(devices)) {
         config->sizes.pools_committed = true;
+        config->memory_limit = options->max_memory_bytes ? (uint64_t)usable_cap(config) : 0;
         sizes_fill(config, cost, INFINITY);
         uint32_t most_pages = scheduler_limits(&config->sizes).pages;
         sizes_fill(config, cost, 0);
         backend_options least = config_backend_options(config);
         if (!cluster_open_gpus(options, config->model, &least, most_pages, &config->stages, error))
             return false;
+        config->memory_limit = config->stages ? config->memory_limit : 0;
     } else if (!is_asked_for && devices->automatic && options->gpu_layers > 0) {
         log_line(LOG_WARNING, "-ngl has no effect, since %s; see docs/gpu.md",
                  module_is_present() ? "/dev shows no GPU" : "baton was built without ggml");
@@ -221,7 +231,7 @@ static void context_widen(engine_config *config, tower_cost cost, double spare_b
         uint32_t middle = high - (high - low) / 2;
         *given = middle * CONTEXT_GRAIN;
         gpu_fit fit = fit_with(config, cost, spare_bytes);
-        if (fit.layers >= least.layers && (least.strains_host || !fit.strains_host))
+        if (fit.layers >= least.layers && fit.strain <= least.strain)
             best = low = middle;
         else
             high = middle - 1;
@@ -242,9 +252,7 @@ static void sizes_fit(engine_config *config, tower_cost cost, double spare_bytes
            (fit.layers < most.layers || fit.cpu_expert_layers > most.cpu_expert_layers))
         fit = fit_with(config, cost, spare_bytes *= 0.75);
     bool is_whole = fit.layers == shape->layer_count && fit.cpu_expert_layers == 0;
-    backend_options all = {shape, 0, shape->layer_count, .cpu_experts_end = shape->layer_count};
-    bool is_dense = cost_of_cpu_experts(&all).weight_bytes == 0;
-    if (config->options.kv_tokens > 0 || (is_whole && is_dense))
+    if (config->options.kv_tokens > 0 || (is_whole && cost.expert_bytes == 0))
         return;
     fit.layers = is_whole ? fit.layers : divide_up(fit.layers, 2);
     context_widen(config, cost, spare_bytes, fit);

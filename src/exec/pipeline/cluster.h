@@ -32,10 +32,18 @@ bool cluster_offloads(const cluster *self);
 /* Whether it came from cluster_open_gpus, and so finds room for the weights by itself. */
 bool cluster_is_fitted(const cluster *self);
 
+/* How short the host is of memory for what the GPUs leave to it. Each is worse than the last. */
+typedef enum {
+    STRAIN_NONE,
+    STRAIN_STREAMS,
+    STRAIN_CROWDED,
+    STRAIN_IN_PLACE,
+} host_strain;
+
 typedef struct {
     uint32_t layers;            /* On GPUs. */
     uint32_t cpu_expert_layers; /* Those of them that leave their experts to the CPU. */
-    bool strains_host; /* The rest of the weights, or of the pools, do not fit in memory. */
+    host_strain strain;
 } gpu_fit;
 
 /* For such a one, how the model would be placed with these pools. */

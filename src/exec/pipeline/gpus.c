@@ -133,6 +133,7 @@ void gpus_place(cluster *self)
         place.kv_bytes = given->kv_bytes;
         place.cpu_experts_end = given->cpu_experts_end;
         place.cpu_expert_bytes = given->cpu_expert_bytes;
+        place.streamed_bytes = given->streamed_bytes;
         memcpy(place.reason, given->reason, sizeof place.reason);
         layout->stages[i] = place;
         self->members[i] = entry;
@@ -145,7 +146,10 @@ gpu_fit cluster_fit(cluster *self, const backend_options *whole)
     self->whole = *whole;
     gpus_place(self);
     gpu_fit fit = {.layers = placement_offloaded_layers(layout),
-                   .strains_host = layout->weights_in_place || layout->crowded};
+                   .strain = layout->weights_in_place    ? STRAIN_IN_PLACE
+                             : layout->crowded           ? STRAIN_CROWDED
+                             : placement_streams(layout) ? STRAIN_STREAMS
+                                                         : STRAIN_NONE};
     for (const baton_stage *place = layout->stages; place < layout->stages + layout->count; place++)
         fit.cpu_expert_layers +=
             MAX(place->cpu_experts_end, place->first_layer) - place->first_layer;

@@ -17,7 +17,9 @@ static bool order_fill(stage_order *order, const baton_stage *place, const host 
                            .end_layer = place->end_layer,
                            .cpu_experts_end = place->cpu_experts_end,
                            .threads = place->threads};
-    order->memory_limit = place->streamed_bytes > 0 ? place->weight_bytes + place->kv_bytes : 0;
+    uint64_t on_host =
+        place->offloaded ? place->cpu_expert_bytes : place->weight_bytes + place->kv_bytes;
+    order->memory_limit = place->streamed_bytes > 0 ? MAX(on_host, 1) : 0;
     snprintf(order->device, sizeof order->device, "%s", entry->device);
     size_t length = snprintf(order->model_path, sizeof order->model_path, "%s", entry->model_path);
     return length < sizeof order->model_path ||

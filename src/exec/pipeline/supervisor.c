@@ -111,16 +111,18 @@ static bool serve(cluster *self, baton_error *error)
 
 /* ---- Forming it ---- */
 
-static bool is_a_gpus_failure(const host *entry, const baton_error *cause)
+/* It is not to blame for the model's files, nor for experts that the CPU could not read. */
+static bool is_a_gpus_failure(const cluster *self, const host *entry, const baton_error *cause)
 {
-    return entry->offloads && cause->status != BATON_ERROR_MODEL;
+    return entry->offloads && cause->status != BATON_ERROR_MODEL &&
+           sequence_set_is_empty(&self->job.unserved);
 }
 
 static void entry_blame(cluster *self, host *entry, const baton_error *cause, bool certain)
 {
     if (!self->hosts.fitted)
         cluster_blame(self, entry, cause, certain);
-    else if (is_a_gpus_failure(entry, cause))
+    else if (is_a_gpus_failure(self, entry, cause))
         gpus_blame(self, entry, cause);
 }
 
@@ -143,7 +145,7 @@ static bool failure_settle(cluster *self, baton_error *cause)
         entry_blame(self, entry, cause, cause->status != BATON_ERROR_UNAVAILABLE);
         error_prepend(cause, "stage %u on %s%s%s", culprit, entry->name,
                       entry->offloads ? ", " : "", entry->offloads ? entry->device : "");
-        by_gpu = is_a_gpus_failure(entry, cause);
+        by_gpu = is_a_gpus_failure(self, entry, cause);
     }
     /* With nobody else to blame, it is the newcomers', or the GPUs'. */
     for (uint32_t i = 0; culprit == STAGE_UNKNOWN && i < self->layout.count; i++) {

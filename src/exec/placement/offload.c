@@ -25,6 +25,11 @@ typedef struct {
 
 /* ---- Sizes ---- */
 
+static double cap_of(const offload_request *request)
+{
+    return request->whole->memory_limit ? (double)request->whole->memory_limit : INFINITY;
+}
+
 static double kv_bytes(const part_needs *part, step_limits pools)
 {
     double bytes = 0;
@@ -111,6 +116,7 @@ double offload_spare_bytes(const offload_request *request, step_limits pools)
     for (uint32_t i = 0; i < request->target_count; i++)
         spare +=
             request->targets[i].memory_bytes - offload_work_bytes(request, &request->targets[i]);
+    spare = fmin(spare, cap_of(request));
     const tower *shape = request->whole->tower;
     uint32_t head = shape->layer_count;
     for (uint32_t i = 0; request->target_count > 0 && i <= head; i++) {
@@ -184,8 +190,9 @@ static double reserve_for(const filling *task, uint32_t owner, uint32_t first, u
 static double room_of(const filling *task, uint32_t owner, uint32_t stages)
 {
     const offload_target *target = &task->request->targets[owner];
-    return target->memory_bytes - stages * task->work_bytes[owner] -
-           (stages - 1) * target->process_bytes;
+    return fmin(target->memory_bytes - stages * task->work_bytes[owner] -
+                    (stages - 1) * target->process_bytes,
+                cap_of(task->request) / task->request->target_count);
 }
 
 static double bytes_with(const filling *task, uint32_t owner, double more)
@@ -358,27 +365,76 @@ static const char *head_choose(filling *task, char *reason, size_t size)
     return fill(task, 1, reason) && task->offloaded > 0 ? reason : "";
 }
 
+/* What the stage has in the host's memory, apart from KV. */
+static uint64_t *host_weights(const filling *task, uint32_t stage)
+{
+    baton_stage *place = &task->layout->stages[stage];
+    return task->owners[stage] == OFFLOAD_CPU ? &place->weight_bytes : &place->cpu_expert_bytes;
+}
+
+/* The most of that which it can leave in the files. */
+static double streamable_bytes(const filling *task, uint32_t stage)
+{
+    const backend_options *whole = task->request->whole;
+    const baton_stage *place = &task->layout->stages[stage];
+    uint32_t end = task->owners[stage] == OFFLOAD_CPU ? place->end_layer : place->cpu_experts_end;
+    backend_options range = {whole->tower, place->first_layer, end, .cpu_experts_end = end};
+    tower_cost cost = cost_of_cpu_experts(&range);
+    return whole->weights_in_place ? 0 : cost.expert_bytes - cost.staging_bytes;
+}
+
+typedef struct {
+    double room; /* For the next two, in the host's memory... */
+    double cap;  /* ...and under the limit on all the stages. */
+    double weights;
+    double pools;
+    double streamable;
+} host_load;
+
+static host_load host_load_of(const filling *task)
+{
+    host_load load = {.room = task->request->host_bytes, .cap = cap_of(task->request)};
+    for (uint32_t i = 0; i < task->layout->count; i++) {
+        const baton_stage *place = &task->layout->stages[i];
+        uint32_t owner = task->owners[i];
+        load.weights += (double)*host_weights(task, i);
+        load.streamable += streamable_bytes(task, i);
+        if (owner == OFFLOAD_CPU || place->cpu_expert_bytes > 0)
+            load.room -= STAGE_WORKING_BYTES;
+        if (owner == OFFLOAD_CPU) {
+            load.pools += (double)place->kv_bytes;
+            continue;
+        }
+        double on_target = (double)(place->weight_bytes + place->kv_bytes);
+        load.cap -= on_target;
+        if (task->request->targets[owner].is_shared)
+            load.room -= on_target + task->work_bytes[owner];
+    }
+    return load;
+}
+
+/* Where the weights do not fit, every stage reads the same share of its experts from disk. If even
+ * that is not enough, they all run from their files. */
 static void host_check(const filling *task)
 {
     placement *layout = task->layout;
-    double room = task->request->host_bytes;
-    double weights = 0;
-    double pools = 0;
-    for (uint32_t i = 0; i < layout->count; i++) {
-        const baton_stage *place = &layout->stages[i];
-        uint32_t owner = task->owners[i];
-        if (place->cpu_expert_bytes > 0)
-            weights += (double)place->cpu_expert_bytes + STAGE_WORKING_BYTES;
-        if (owner == OFFLOAD_CPU) {
-            weights += (double)place->weight_bytes + STAGE_WORKING_BYTES;
-            pools += (double)place->kv_bytes;
-        } else if (task->request->targets[owner].is_shared) {
-            room -= (double)(place->weight_bytes + place->kv_bytes) + task->work_bytes[owner];
-        }
+    host_load load = host_load_of(task);
+    double streamed = fmax(load.weights + load.pools - load.cap, 0);
+    if (load.weights > load.room)
+        streamed = fmax(streamed, load.weights + load.pools - STREAMING_SHARE * load.room);
+    streamed = fmin(streamed, load.streamable);
+    double room = fmin(load.room, load.cap);
+    bool uses_cpu = load.weights > 0;
+    for (uint32_t i = 0; i < layout->count; i++)
+        uses_cpu |= task->owners[i] == OFFLOAD_CPU;
+    layout->weights_in_place = uses_cpu && load.weights - streamed > room;
+    double resident = layout->weights_in_place ? 0 : load.weights - streamed;
+    layout->crowded = resident + load.pools > fmax(load.room, 0);
+    for (uint32_t i = 0; !layout->weights_in_place && streamed > 0 && i < layout->count; i++) {
+        layout->stages[i].streamed_bytes =
+            (uint64_t)(streamable_bytes(task, i) * (streamed / load.streamable));
+        *host_weights(task, i) -= layout->stages[i].streamed_bytes;
     }
-    room = fmax(room, 0);
-    layout->weights_in_place = weights > room;
-    layout->crowded = (layout->weights_in_place ? 0 : weights) + pools > room;
 }
 
 static void layout_make(filling *task)
@@ -404,7 +460,7 @@ void offload_make(const offload_request *request, placement *layout, uint32_t *o
     layout_make(&task);
     /* Where the host is short, the CPU makes better use of its memory: it keeps the experts that
      * are most used, and not all those of some layers. */
-    task.spares_host = layout->weights_in_place;
+    task.spares_host = layout->weights_in_place || placement_streams(layout);
     if (task.spares_host)
         layout_make(&task);
 }

@@ -24,7 +24,8 @@ typedef struct {
 } offload_target;
 
 typedef struct {
-    /* Its limits size the pools, which a GPU takes at once. Its CPU experts stay there. */
+    /* Its limits size the pools, which a GPU takes at once. Its CPU experts stay there, and its
+     * memory limit is on the targets and the CPU together. */
     const backend_options *whole;
     uint32_t asked_pages; /* In the limits that the parts were assessed with. */
     offload_target targets[MAX_DEVICES];

@@ -375,3 +375,11 @@ void placement_leave_experts(baton_stage *place, const tower *shape, uint32_t en
     place->cpu_expert_bytes = (uint64_t)cost_of_cpu_experts(&range).weight_bytes;
     place->cpu_experts_end = place->cpu_expert_bytes > 0 ? MIN(end, place->end_layer) : 0;
 }
+
+bool placement_streams(const placement *self)
+{
+    bool streams = false;
+    for (uint32_t i = 0; i < self->count; i++)
+        streams |= self->stages[i].streamed_bytes > 0;
+    return streams;
+}

@@ -25,5 +25,6 @@ typedef struct {
 bool placement_make(placement *self, const backend_options *whole, const char *ranges,
                     baton_error *error);
 uint32_t placement_offloaded_layers(const placement *self);
+bool placement_streams(const placement *self);
 /* Has a GPU's stage leave the experts of its layers before `end` to the CPU, if they have any. */
 void placement_leave_experts(baton_stage *place, const tower *shape, uint32_t end);

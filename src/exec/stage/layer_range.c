@@ -253,7 +253,7 @@ static bool layers_run(layer_range *self, const message *item, message **reply, 
     if (!model_check_files(self->source, error))
         return false;
     out.times[self->stage].compute_ms = clock_ms() - start_ms;
-    out.times[self->stage].experts = (device->cpu_experts ? device->cpu_experts : device)->experts;
+    out.times[self->stage].experts = device->experts;
     if (!is_last(self) || self->shared_logits == 0 || outputs == 0)
         return true;
     self->kept_slot = size.slot;

@@ -138,6 +138,14 @@ def test_more_experts_than_were_named_go_if_they_must(model, gpus, holding):
     assert left(gpus.have(free(holding(2))).plan(model, *POOL, "-ncmoe", 1)) == [4]
 
 
+def test_experts_on_the_cpu_do_not_count_against_the_gpu_that_models_share(model, gpus, holding):
+    gpus.have({"free": 3 * holding(0)})
+    for flags, staying in (([], ["b"]), (["--cpu-moe"], ["a", "b"])):
+        with gpus.serve(f"a={model}", f"b={model}", *POOL, *flags) as server:
+            complete(server, BODY | {"model": "b"})
+            assert sorted(item["name"] for item in server.get("/api/ps").json["models"]) == staying
+
+
 # ---- The context ----
 
 
@@ -150,6 +158,8 @@ def test_experts_make_way_for_a_useful_context(model, gpus, holding):
     gpus.have(free(holding(2) + (32768 - 256) * token_bytes(gpus, model, *FLAGS)))
     with gpus.serve(model, *FLAGS) as server:
         assert context(server) == 32768 and left(ready_stages(server)) == [LAYERS - 2]
+    with gpus.serve(model, *FLAGS, "--sleep-idle-seconds", 600) as server:
+        assert context(server) == 32768
     with gpus.serve(model, *FLAGS, "--max-model-len", 8192) as server:
         assert context(server) == 8192 and left(ready_stages(server)) == [0]
 

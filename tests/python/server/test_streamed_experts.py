@@ -15,7 +15,7 @@ from support.models import quantised_models as quantised
 from support.models import tiny_models as tiny
 from support.paths import BUILD
 from support.serving import COMPLETE, Server
-from support.staging import baton, bits, complete, plan, request
+from support.staging import baton, bits, complete, plan, request, topology
 
 MIB = 1 << 20
 CAP = ["--max-memory-mib", 4, "-c", 1024]
@@ -109,17 +109,22 @@ def offset_of(folder, name):
         return 8 + size + json.loads(file.read(size))[name]["data_offsets"][0]
 
 
-@pytest.mark.parametrize("stages", [[], ["--stages", 2]], ids=["alone", "stages"])
-def test_a_bad_sector_fails_only_the_requests_that_need_it(tmp_path, model, asked, stages):
-    bodies, replies = asked
-    bad = tmp_path / "bad"
-    bad.touch()
-    env = {
+def bad_sector(model, bad):
+    """The environment in which FIRST_EXPERT cannot be read while that file exists."""
+    return {
         "LD_PRELOAD": str(BUILD / "tests" / "mock-bad-sector.so"),
         "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
         "BAD_OFFSET": str(offset_of(model, FIRST_EXPERT) + 100),
         "BAD_WHILE": str(bad),
     }
+
+
+@pytest.mark.parametrize("stages", [[], ["--stages", 2]], ids=["alone", "stages"])
+def test_a_bad_sector_fails_only_the_requests_that_need_it(tmp_path, model, asked, stages):
+    bodies, replies = asked
+    bad = tmp_path / "bad"
+    bad.touch()
+    env = bad_sector(model, bad)
     together = ["-np", 2, "--batch-wait-ms", 300, "--no-disk-cache"]
     with Server(model, *CAP, *together, *stages, env=env) as server, ThreadPoolExecutor() as pool:
         spared, failed = pool.map(lambda body: server.post(COMPLETE, body), bodies)
@@ -134,6 +139,26 @@ def test_a_bad_sector_fails_only_the_requests_that_need_it(tmp_path, model, aske
         assert 0 < counter(server, "expert_hits_total") < counter(server, "expert_uses_total")
         resident = counter(server, "expert_resident_bytes")
         assert MIB < resident < min(4 * MIB, counter(server, "expert_read_bytes_total"))
+
+
+@pytest.mark.skipif(not (BUILD / "baton-ggml.so").exists(), reason="baton was built without ggml")
+def test_a_gpu_is_not_blamed_for_a_bad_sector(tmp_path, model, asked):
+    bodies, _ = asked
+    bad = tmp_path / "bad"
+    bad.touch()
+    env = bad_sector(model, bad) | {"OMP_WAIT_POLICY": "passive"}
+    flags = ["--device", "ggml-cpu", "--cpu-moe", "-np", 2, "--batch-wait-ms", 300]
+    with Server(model, *CAP, *flags, env=env) as server, ThreadPoolExecutor() as pool:
+        for _ in range(2):
+            spared, failed = pool.map(lambda body: server.post(COMPLETE, body), bodies)
+            assert (spared.status, failed.status) == (200, 503)
+            assert "expert 0 of layer 1 from its file: Input/output error" in failed.data.decode()
+        bad.unlink()
+        assert server.post(COMPLETE, bodies[1]).status == 200
+        (stage,) = topology(server)["stages"]
+        held = stage["weight_bytes"] + stage["kv_bytes"] + stage["cpu_expert_bytes"]
+        assert stage["offloaded"] and stage["streamed_bytes"] > 2 * MIB and held < 4 * MIB
+        assert 0 < counter(server, "expert_resident_bytes") <= stage["cpu_expert_bytes"]
 
 
 def test_a_cap_below_the_dense_parts_is_refused(model):

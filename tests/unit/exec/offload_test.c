@@ -233,6 +233,49 @@ static void two_gpus_both_get_experts(void **state)
     }
 }
 
+static void the_experts_that_the_host_cannot_hold_are_streamed(void **state)
+{
+    (void)state;
+    static problem task;
+    static placement layout;
+    task.shape = (tower){.layers = task.layers, .layer_count = 10};
+    for (uint32_t i = 0; i < 10; i++) {
+        task.layers[i] = (layer){{&experts, 1}, .may_end_stage = true};
+        task.parts[0][i] =
+            (part_needs){{EXPERT_BYTES + 10, {0}, 0}, PAGES, .expert_bytes = EXPERT_BYTES};
+    }
+    double each = cost_of_experts(&task.shape, 0).weight_bytes;
+    const struct {
+        double host; /* These three are in layers' experts. */
+        double cap;
+        double resident;
+        bool no_repack;
+    } trials[] = {{10, 0, 10, false},
+                  {5, 0, 5 * STREAMING_SHARE, false},
+                  {10, 3, 3, false},
+                  {5, 0, 10, true}};
+    for (size_t i = 0; i < sizeof trials / sizeof *trials; i++) {
+        task.whole = (backend_options){.tower = &task.shape,
+                                       .limits = {.pages = PAGES},
+                                       .weights_in_place = trials[i].no_repack,
+                                       .memory_limit = (uint64_t)(trials[i].cap * each)};
+        offload_target gpu = {"gpu", task.parts[0], 60, 0, INFINITY, false};
+        double host_bytes = 2.0 * STAGE_WORKING_BYTES + trials[i].host * each;
+        task.request = (offload_request){&task.whole, PAGES, {gpu}, 1, OFFLOAD_ANY, host_bytes};
+        uint32_t owners[BATON_MAX_STAGES];
+        offload_make(&task.request, &layout, owners);
+        const baton_stage *on_gpu = &layout.stages[0];
+        const baton_stage *on_cpu = &layout.stages[1];
+        require(layout.count == 2 && on_gpu->cpu_experts_end == 6);
+        assert_int_equal(layout.weights_in_place, trials[i].no_repack);
+        assert_int_equal(on_gpu->cpu_expert_bytes + on_gpu->streamed_bytes, 6 * each);
+        assert_int_equal(on_cpu->weight_bytes + on_cpu->streamed_bytes, 4 * each);
+        double resident = trials[i].resident * each - (trials[i].cap > 0 ? 60 : 0);
+        assert_true(fabs((double)on_gpu->cpu_expert_bytes - 0.6 * resident) <= 1);
+        assert_true(fabs((double)on_cpu->weight_bytes - 0.4 * resident) <= 1);
+    }
+}
+
 static void an_integrated_gpu_leaves_the_cpu_less_memory(void **state)
 {
     (void)state;
@@ -267,6 +310,7 @@ int main(void)
         cmocka_unit_test(every_layout_is_whole_and_within_bounds),
         cmocka_unit_test(experts_fill_what_is_left_and_cost_no_layer_its_place),
         cmocka_unit_test(two_gpus_both_get_experts),
+        cmocka_unit_test(the_experts_that_the_host_cannot_hold_are_streamed),
         cmocka_unit_test(an_integrated_gpu_leaves_the_cpu_less_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -311,7 +311,7 @@ static void failure_note(expert_cache *cache, uint32_t expert, int cause)
     error_set(&cache->failure, BATON_ERROR_IO,
               "cannot read expert %u of layer %u from its file: %s", expert, cache->current->layer,
               cause == ENODATA ? "it has been cut short" : strerror(cause));
-    for (uint32_t row = 0; space->work && row < space->rows; row++) {
+    for (uint32_t row = 0; row < space->rows; row++) {
         for (uint32_t rank = 0; rank < cache->op->chosen; rank++) {
             if (chosen_expert(cache, row, rank) == expert)
                 sequence_set_add(&cache->unserved, space->places[row].span->sequence);

@@ -15,7 +15,7 @@ bool expert_cache_open(workspace *space, baton_error *error);
 void expert_cache_close(expert_cache *cache);
 
 /* Once the step's rows are listed and its pages counted. The layers before `end_layer` will have
- * all of its rows. An op that is run for a GPU counts as a step, whose sequences are unknown. */
+ * all of its rows. An op that is run for a GPU counts as a step. */
 void expert_cache_begin_step(const workspace *space, uint32_t end_layer);
 /* Whether a read has failed in this step, whose values then mean nothing. */
 bool expert_cache_has_failed(const workspace *space);

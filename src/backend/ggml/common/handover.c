@@ -1,6 +1,7 @@
 #include "backend/ggml/common/handover.h"
 
 #include <assert.h>
+#include <stdlib.h>
 
 #include "backend/ggml/common/registry.h"
 
@@ -104,7 +105,8 @@ bool handover_rows_open(handover_rows *self, ggml_backend_t stream, const backen
     self->stream = stream;
     self->memory = ggml_backend_buft_alloc_buffer(pinned ? pinned : ggml_backend_cpu_buffer_type(),
                                                   2 * wide + 3 * narrow);
-    if (!self->memory)
+    self->outputs = calloc(rows, sizeof *self->outputs);
+    if (!self->memory || !self->outputs)
         return false;
     self->is_pinned = ggml_backend_buffer_get_type(self->memory) == pinned;
     char *start = ggml_backend_buffer_get_base(self->memory);
@@ -119,6 +121,7 @@ bool handover_rows_open(handover_rows *self, ggml_backend_t stream, const backen
 void handover_rows_close(handover_rows *self)
 {
     ggml_backend_buffer_free(self->memory);
+    free(self->outputs);
 }
 
 /* ---- Running ---- */
@@ -166,36 +169,47 @@ static bool ids_convert(const handover *item, const handover_rows *rows, baton_e
     return true;
 }
 
-static bool sum_write(const handover *item, const handover_rows *rows, backend *experts,
-                      baton_error *error)
+static bool sum_compute(const handover *item, const batch *work, const handover_rows *rows,
+                        backend *owner, baton_error *error)
 {
-    expert_rows given = {(uint32_t)item->sum->ne[1], rows->input, rows->ids, rows->shares,
-                         rows->sum};
-    if (!ids_convert(item, rows, error) ||
-        !experts->run_experts(experts, item->experts, given, error))
-        return false;
+    backend *experts = owner->cpu_experts;
+    expert_rows given = {
+        (uint32_t)item->sum->ne[1], work->rows, rows->input, rows->ids, rows->shares, rows->sum};
+    if (given.count < work->row_count) {
+        step_list_outputs(work->work, given.count, rows->outputs);
+        given.places = rows->outputs;
+    }
+    bool ok = experts->run_experts(experts, item->experts, given, error);
+    owner->experts = experts->experts;
+    owner->unserved = experts->unserved;
+    return ok;
+}
+
+static void sum_write(const handover *item, const handover_rows *rows)
+{
     node *landing = item->sum->view_src;
     if (rows->is_pinned)
         ggml_backend_tensor_set_async(rows->stream, landing, rows->sum, 0, ggml_nbytes(item->sum));
     else
         ggml_backend_tensor_set(landing, rows->sum, 0, ggml_nbytes(item->sum));
-    return true;
 }
 
-bool handovers_run(const graph *chosen, const handover_rows *rows, backend *experts,
-                   enum ggml_status *status, baton_error *error)
+bool handovers_run(const graph *chosen, const batch *work, const handover_rows *rows,
+                   backend *owner, enum ggml_status *status, baton_error *error)
 {
     *status = GGML_STATUS_SUCCESS;
     for (size_t i = 0; i < chosen->handover_count; i++) {
+        const handover *item = &chosen->handovers[i];
         if ((*status = piece_start(chosen, 2 * i, rows->stream)) != GGML_STATUS_SUCCESS)
             return true;
-        inputs_read(&chosen->handovers[i], rows);
+        inputs_read(item, rows);
         if ((*status = piece_start(chosen, 2 * i + 1, rows->stream)) != GGML_STATUS_SUCCESS)
             return true;
-        if (!sum_write(&chosen->handovers[i], rows, experts, error)) {
+        if (!ids_convert(item, rows, error) || !sum_compute(item, work, rows, owner, error)) {
             ggml_backend_synchronize(rows->stream);
             return false;
         }
+        sum_write(item, rows);
     }
     return true;
 }

@@ -25,13 +25,14 @@ typedef struct {
     char *device_ids; /* Integers, perhaps with gaps between their rows. */
     float *ids;
     float *sum;
+    step_row *outputs; /* For a handover that has only those. */
 } handover_rows;
 
 /* False when memory runs out. */
 bool handover_rows_open(handover_rows *self, ggml_backend_t stream, const backend_options *options);
 void handover_rows_close(handover_rows *self);
 
-/* Runs all but the graph's last piece, and the experts between them. `status` gets the device's,
- * and the run stops where that is a failure. False if the experts have failed. */
-bool handovers_run(const graph *chosen, const handover_rows *rows, backend *experts,
-                   enum ggml_status *status, baton_error *error);
+/* Runs all but the graph's last piece, and the owner's CPU experts between them. `status` gets the
+ * device's, and the run stops where that is a failure. False if the experts have failed. */
+bool handovers_run(const graph *chosen, const batch *work, const handover_rows *rows,
+                   backend *owner, enum ggml_status *status, baton_error *error);
