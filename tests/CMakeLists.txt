@@ -36,7 +36,7 @@ foreach(folder unit drivers)
 endforeach()
 
 if(NOT BATON_GGML)
-  set_tests_properties(ggml_test PROPERTIES SKIP_RETURN_CODE 77)
+  set_tests_properties(ggml_test ggml_counts_test PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 add_dependencies(pipeline_test baton-worker)
 add_dependencies(engine_close_test baton-worker)

@@ -13,6 +13,7 @@ from support.models import (
     encoder_replies,
     family_models,
     hybrid_models,
+    logits,
     image_families,
     t5_replies,
     tiny_encoders,
@@ -110,8 +111,8 @@ def llama(tmp_path_factory):
 # ---- Vulkan ----
 
 
-def test_vulkan_agrees_with_the_reference_whole_and_split(vulkan, llama):
-    """In one test, so that the second server finds the first one's compiled kernels."""
+def test_vulkan_agrees_with_the_reference_and_fuses(vulkan, llama, monkeypatch):
+    """In one test, so that the later runs find the first one's compiled kernels."""
     bodies = [forced(0, 40, 6, echo=True), forced(0, 36, 6)]
     expected = reference(llama, bodies)
     for layers in (3, 2):
@@ -123,6 +124,12 @@ def test_vulkan_agrees_with_the_reference_whole_and_split(vulkan, llama):
             assert stages[0]["device"].startswith("Vulkan0") and len(stages) == 4 - layers
             with open(f"/proc/{server.process.pid}/maps") as maps:
                 assert "libggml" not in maps.read()
+    for name, value in (ENVIRONMENT | {"GGML_VK_PERF_LOGGER": "1"}).items():
+        monkeypatch.setenv(name, value)
+    log = logits.call(llama, [1], "Vulkan0", "none")[0]["log"]
+    launches = re.findall(r"^(\w+).*: (\d+) x ", log.split("Vulkan Timings")[-1], re.M)
+    assert ("ROPE_VIEW_SET_ROWS", "3") in launches
+    assert sum(int(count) for _, count in launches) <= 3 * 13 + 2, launches
 
 
 def test_auto_takes_no_software(vulkan, llama):

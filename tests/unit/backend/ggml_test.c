@@ -389,10 +389,8 @@ static void check_images(scene *self)
 }
 
 /* A sequence overflows in a page that lies among another's, which are read in place. */
-static void check_overflow(scene *self)
+static void overflow_check(scene *self, const tower *model, float factor)
 {
-    tower_shape shape = {32, 32, 2, 1, 64, 37, 0, false, FLOATS};
-    const tower *model = random_tower(&self->memory, 7, shape);
     op *start = (op *)model->layers[0].ops.ops;
     start->project.norm.kind = NORM_NONE;
     scene_start(self, model, HEAD_FOLLOWS, FLOAT_TOLERANCE);
@@ -401,12 +399,40 @@ static void check_overflow(scene *self)
     self->spans[0].rows = 12;
     step *work = step_make(self);
     for (uint32_t i = 0; i < work->count.given_floats; i++)
-        step_given(work)[i] *= 1e6f;
+        step_given(work)[i] *= factor;
     stage_run(self, self->stages[1], work, 0, NULL);
     self->spans[0].rows = 0;
     self->spans[2].outputs = self->spans[2].rows = self->is_slow ? 12 : 70;
     step_compare(self, HEAD_FOLLOWS);
     scene_finish(self);
+}
+
+static void last_gain_set(row_norm norm, float gain)
+{
+    memcpy((char *)norm.gain->data + (norm.gain->columns - 1) * sizeof gain, &gain, sizeof gain);
+}
+
+static void check_overflow(scene *self)
+{
+    const float factors[] = {1e6f, INFINITY};
+    tower_shape shape = {32, 32, 2, 1, 64, 37, 0, false, FLOATS};
+    for (size_t i = 0; i < 2 * COUNT_OF(factors); i++) {
+        shape.extras = i % 2;
+        const tower *model = random_tower(&self->memory, 7, shape);
+        overflow_check(self, model, factors[i / 2]);
+    }
+    /* A bias on the queries alone, so that they take a product of their own. */
+    shape.extras = false;
+    const tower *model = random_tower(&self->memory, 7, shape);
+    ((op *)model->layers[0].ops.ops)->project.parts[0].bias =
+        random_weight(&self->memory, &self->random, TYPE_F32, 1, 2 * shape.head_size, 1);
+    overflow_check(self, model, INFINITY);
+    /* The norm itself takes keys out of range, in an element that no query looks at. */
+    shape.extras = true;
+    model = random_tower(&self->memory, 7, shape);
+    last_gain_set(model->layers[0].ops.ops[1].attend.query_norm, 0);
+    last_gain_set(model->layers[0].ops.ops[1].attend.key_norm, 1e6f);
+    overflow_check(self, model, 1);
 }
 
 /* Its scores are made to differ, since a device may break a tie either way. */
@@ -460,6 +486,27 @@ static void check_cpu_experts(scene *self)
         scene_start(self, model, end == 2 ? HEAD_APART : HEAD_FOLLOWS, FLOAT_TOLERANCE);
         require(self->stages[1]->cpu_experts);
         chunks_compare(self, end == 2 ? HEAD_APART : HEAD_FOLLOWS);
+    }
+}
+
+/* Each affinity, in groups and not, with an epsilon that counts and one that does not. */
+static void check_routes(scene *self)
+{
+    tower_shape shape = {32, 32, 2, 1, 32, 37, 0, false, FLOATS};
+    for (uint32_t kind = 0; kind < 6; kind++) {
+        const tower *model = untied_mixture(self, shape, false);
+        for (uint32_t i = 0; i < model->layer_count; i++) {
+            route_op *route = &((op *)model->layers[i].ops.ops)[4].route;
+            route->affinity = kind % 3;
+            route->groups = kind < 3 ? 1 : route->count;
+            route->groups_chosen = kind < 3 ? 1 : route->chosen + 1;
+            route->epsilon = i == 1 ? 1e-20f : 0.5f;
+            route->scale = 1.5f * (float)(kind % 2);
+        }
+        scene_start(self, model, HEAD_FOLLOWS, FLOAT_TOLERANCE);
+        self->spans[0].outputs = self->spans[0].rows = 12;
+        step_compare(self, HEAD_FOLLOWS);
+        scene_finish(self);
     }
 }
 
@@ -702,6 +749,7 @@ static const test_case cases[] = {
     {"fused experts", check_fused_experts, false},
     {"quantised experts", check_quantised_experts, false},
     {"experts on the CPU", check_cpu_experts, false},
+    {"routes", check_routes, false},
     {"recurrence", check_recurrence, true},
     {"heads that take turns", check_heads_that_take_turns, false},
     {"scan", check_scan, false},

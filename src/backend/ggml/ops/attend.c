@@ -75,11 +75,15 @@ static size_t part_count(const attend_op *attend)
  * that is stored has been clamped: before its norm and RoPE, if those cannot take it out of range
  * again, since GPUs then do both as they store it. */
 
-/* The op's values, by part and then the queries. They may have gaps between their rows. */
 enum {
     SOURCE_QUERIES = PART_VALUES + 1,
     SOURCE_COUNT
 };
+
+typedef struct {
+    node *rows[SOURCE_COUNT]; /* By part, and then the queries. Any may be NULL, or have gaps. */
+    uint32_t bounded;         /* A bit for each part that needs no clamp after its norm and RoPE. */
+} attend_sources;
 
 /* What a part's heads may be clamped to beforehand, or 0 if that would not do. */
 static float early_limit(translation *self, const attend_op *attend, size_t part)
@@ -133,20 +137,28 @@ static uint32_t sources_clamp(translation *self, node **sources, size_t part, fl
     return sharers;
 }
 
-/* Gives a bit for each part that needs no clamp later. Keys come first, with the lower limit. */
-static uint32_t sources_bound(translation *self, const attend_op *attend, node **sources)
+/* `queries` may be NULL. Keys are clamped first, since theirs is the lower limit. */
+static attend_sources sources_of(translation *self, const attend_op *attend, node *queries)
 {
+    attend_sources sources = {.rows[SOURCE_QUERIES] = queries};
+    const value_id values[] = {[PART_KEYS] = attend->key, [PART_VALUES] = attend->value};
+    size_t count = attend_stores(attend) ? part_count(attend) : 0;
+    for (size_t part = 0; part < count; part++) {
+        sources.rows[part] = view_with_gaps(self, self->values[values[part]]);
+        run_now(self, sources.rows[part]); /* Side by side, where a GPU runs them at once. */
+    }
+    if (queries && count > 0)
+        run_now(self, queries);
     uint32_t clamped = 0;
-    uint32_t bounded = 0;
-    for (size_t part = 0; part < part_count(attend); part++)
-        run_now(self, sources[part]);
-    for (size_t part = 0; part < part_count(attend); part++) {
+    for (size_t part = 0; part < count; part++) {
         float limit = early_limit(self, attend, part);
         if (limit > 0 && !(clamped >> part & 1))
-            clamped |= sources_clamp(self, sources, part, limit);
-        bounded |= (uint32_t)(limit > 0) << part;
+            clamped |= sources_clamp(self, sources.rows, part, limit);
+        sources.bounded |= (uint32_t)(limit > 0) << part;
     }
-    return bounded;
+    for (size_t part = 0; part < count; part++)
+        run_now(self, sources.rows[part]);
+    return sources;
 }
 
 static void part_store(translation *self, const page_part *part, node *heads, bool is_bounded)
@@ -165,29 +177,18 @@ static void part_store(translation *self, const page_part *part, node *heads, bo
     run_now(self, ggml_set_rows(context, part->tensor, rows, cells));
 }
 
-/* Takes the queries, or NULL, and gives what has become of them. */
-static node *store(translation *self, const attend_op *attend, const page_part *parts,
-                   node *queries)
+static void store(translation *self, const attend_op *attend, const page_part *parts,
+                  attend_sources sources)
 {
-    node *sources[SOURCE_COUNT] = {
-        [PART_KEYS] = view_with_gaps(self, self->values[attend->key]),
-        [PART_VALUES] =
-            attend->is_latent ? NULL : view_with_gaps(self, self->values[attend->value]),
-        [SOURCE_QUERIES] = queries};
-    if (queries) /* The products side by side, where a GPU runs them at once. */
-        run_now(self, queries);
-    uint32_t bounded = sources_bound(self, attend, sources);
-    node *keys = heads_split(self, sources[PART_KEYS], attend->kv_heads);
+    node *keys = heads_split(self, sources.rows[PART_KEYS], attend->kv_heads);
     part_store(self, &parts[PART_KEYS], heads_prepared(self, attend, attend->key_norm, keys),
-               bounded >> PART_KEYS & 1);
-    if (sources[PART_VALUES]) {
-        node *values = normalised(self, attend->value_norm,
-                                  heads_split(self, sources[PART_VALUES], attend->kv_heads));
-        part_store(self, &parts[PART_VALUES],
-                   rotated(self, self->work->options->value_type, values),
-                   bounded >> PART_VALUES & 1);
-    }
-    return sources[SOURCE_QUERIES];
+               sources.bounded >> PART_KEYS & 1);
+    if (!sources.rows[PART_VALUES])
+        return;
+    node *values = heads_split(self, sources.rows[PART_VALUES], attend->kv_heads);
+    values = rotated(self, self->work->options->value_type,
+                     normalised(self, attend->value_norm, values));
+    part_store(self, &parts[PART_VALUES], values, sources.bounded >> PART_VALUES & 1);
 }
 
 static void store_entries(translation *self, const attend_op *attend, node *pool)
@@ -235,17 +236,19 @@ static void translate(translation *self, const op *current)
         return;
     }
     if (attend->mode == ATTEND_STORE) {
-        store(self, attend, parts, NULL);
+        store(self, attend, parts, sources_of(self, attend, NULL));
         return;
     }
     size_t size = attend->value_size;
-    node *both = grown_queries(self, attend);
-    if (attend_stores(attend))
-        both = store(self, attend, parts, both);
-    both = heads_split(self, both, attend->heads);
+    attend_sources sources = sources_of(self, attend, grown_queries(self, attend));
+    node *both = heads_split(self, sources.rows[SOURCE_QUERIES], attend->heads);
     node *queries =
         attend->gated ? view_with_gaps(self, columns_slice(self, both, 0, attend->key_size)) : both;
     queries = heads_prepared(self, attend, attend->query_norm, queries);
+    if (attend_stores(attend)) {
+        run_now(self, queries); /* Vulkan's optimiser parts the first RoPE from what follows it. */
+        store(self, attend, parts, sources);
+    }
     attention call = {
         .queries = heads_merge(self, queries, stored_size(self->work->options, attend->key_size)),
         .keys = parts[PART_KEYS].tensor,
