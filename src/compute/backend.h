@@ -10,9 +10,9 @@
 #include "base/numeric.h"
 #include "compute/step.h"
 
-/* KV that was saved under another version is never restored. Raise it with any change, in any
- * backend, that can alter one bit of a page or a logit: an order of summation, a rounding, the
- * quantisation on load, a page's layout. arithmetic_test fails until then. */
+/* KV that was saved under another version is never restored. Raise it with any change that can
+ * alter one bit of a page or a logit: an order of summation, a rounding, the quantisation on load,
+ * a page's layout. arithmetic_test fails until then. backend/ggml/runner.c has ggml's own. */
 #define ARITHMETIC_VERSION 2
 
 /* How keys or values are stored. Attention always reads them back from there. */
@@ -165,7 +165,7 @@ struct backend {
     backend *cpu_experts;
 
     size_t page_bytes[TOWER_MAX_GROUPS];
-    /* In order. Give it all that are due at once: a GPU takes about as long for many as for one. */
+    /* In order. Give it all that are due at once: a GPU moves neighbouring pages together. */
     void (*transfer_pages)(backend *self, const page_transfer *list, size_t count);
     /* The page's contents are no longer needed, so its memory may be given back. */
     void (*discard_page)(backend *self, uint32_t group, page_id page);

@@ -6,9 +6,10 @@
 
 #include "base/numeric.h"
 
-#define UNTIMED_ROWS 16 /* Beside running streams, until a step has been timed. */
-#define LEAST_ROWS 8    /* These cost little more than reading the weights, which any step does. */
-#define ROW_MULTIPLE 4  /* The kernels' tile. */
+#define UNTIMED_ROWS 16  /* Beside running streams, until a step has been timed. */
+#define LEAST_ROWS 8     /* These cost little more than reading the weights, which any step does. */
+#define ROW_MULTIPLE 4   /* The kernels' tile. */
+#define WIDE_MULTIPLE 16 /* ggml's, for chunks of at least four of them. */
 #define UNWATCHED_TARGETS 8 /* With no stream to protect, a step may take this many targets. */
 
 /* ---- Options ---- */
@@ -183,7 +184,8 @@ uint32_t chunk_policy_rows(const chunk_policy *policy, const chunk_state *state,
     uint32_t rows = rows_adaptive(policy, state, load, position, remaining);
     if (rows >= remaining)
         return remaining;
-    uint32_t ragged = (load->rows + rows) % ROW_MULTIPLE;
+    uint32_t ragged =
+        (load->rows + rows) % (rows >= 4 * WIDE_MULTIPLE ? WIDE_MULTIPLE : ROW_MULTIPLE);
     return rows > ragged ? rows - ragged : rows;
 }
 

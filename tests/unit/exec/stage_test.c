@@ -49,7 +49,8 @@ static message *setup_make(void)
                           .stage_count = 2};
     snprintf(setup->build, sizeof setup->build, "%s", build_name);
     for (uint32_t i = 0; i < 2; i++) {
-        setup->orders[i] = (stage_order){i, i + 1, 1, "auto", ""};
+        setup->orders[i] =
+            (stage_order){.first_layer = i, .end_layer = i + 1, .threads = 1, .device = "auto"};
         snprintf(setup->orders[i].model_path, WIRE_PATH_BYTES, "%s", tiny_options().model_path);
     }
     return item;

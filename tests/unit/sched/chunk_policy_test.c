@@ -130,6 +130,17 @@ static void the_rate_comes_from_the_largest_then_slowest_sample(void **state)
     assert_int_equal(rows_alone(&policy, prompt, LONG_PROMPT), 256);
 }
 
+/* With no stream to protect, a step may take 800 ms. */
+static void a_chunk_that_is_cut_short_fills_whole_tiles(void **state)
+{
+    (void)state;
+    chunk_policy policy = policy_make("adaptive", NULL);
+    policy.ms_per_work = 800 / 126.5;
+    assert_int_equal(rows_alone(&policy, (chunk_state){0}, LONG_PROMPT), 112);
+    policy.ms_per_work = 800 / 62.5;
+    assert_int_equal(rows_alone(&policy, (chunk_state){0}, LONG_PROMPT), 60);
+}
+
 /* A machine that takes 40 ms to read the weights and 8 ms a row, and on which attention costs
  * twice what the policy assumes. */
 static void a_stream_pauses_for_about_the_target(void **state)
@@ -164,6 +175,7 @@ int main(void)
         cmocka_unit_test(the_ceiling_keeps_a_chunk_within_the_target),
         cmocka_unit_test(the_ramp_follows_waits_and_writes),
         cmocka_unit_test(the_rate_comes_from_the_largest_then_slowest_sample),
+        cmocka_unit_test(a_chunk_that_is_cut_short_fills_whole_tiles),
         cmocka_unit_test(a_stream_pauses_for_about_the_target),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
