@@ -14,6 +14,7 @@ import argparse
 import os
 import random
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -34,7 +35,7 @@ from peers import (
 
 MIB = 1 << 20
 PROMPT_TOKENS = 256
-LEAST_VOCABULARY = 30000
+LEAST_VOCABULARY = 16000
 # It ends with its standard input, so that it cannot outlive this script.
 BALLAST = """
 import mmap, sys
@@ -180,6 +181,7 @@ def main() -> None:
     arguments = parser.parse_args()
     setup = Setup(arguments.baton, arguments.model, arguments.threads, arguments.reply_tokens)
     cap_mib = arguments.cap_mib or os.path.getsize(setup.model) // 2 // MIB
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))  # So that its servers end too.
     # Should memory run out, these processes are the ones to go.
     Path("/proc/self/oom_score_adj").write_text("1000")
     try:

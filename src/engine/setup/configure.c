@@ -25,7 +25,7 @@
 #define MIB (1024.0 * 1024.0)
 #define WORKING_BYTES (64 * MIB) /* Activations, logits and the tokenizer, for a short request. */
 /* Of a cap that streamed experts would fill, this is kept for all but the weights and the KV. */
-#define CAP_MARGIN_SHARE (1.0 / 16)
+#define CAP_MARGIN_SHARE 0.125
 #define MOST_CAP_MARGIN_BYTES (512 * MIB)
 
 /* ---- Sizes ---- */

@@ -1,6 +1,7 @@
 """Mixtures that are larger than their memory, whose experts are read as they are routed to."""
 
 import json
+import math
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +24,7 @@ MARKER = 256  # No request() has this token, and no reply.
 FIRST_EXPERT = "model.layers.1.block_sparse_moe.experts.0.w2.weight"
 
 
-def mixtral(width, hidden, experts, layers):
+def mixtral_shapes(width, hidden, experts, layers):
     config = families.config_of("mixtral") | {
         "hidden_size": width,
         "intermediate_size": hidden,
@@ -40,6 +41,11 @@ def mixtral(width, hidden, experts, layers):
             own[f"block_sparse_moe.experts.{expert}.w{part + 1}"] = shape
     for layer in range(layers):
         shapes |= {f"model.layers.{layer}.{name}.weight": own[name] for name in own}
+    return config, shapes
+
+
+def mixtral(*sizes):
+    config, shapes = mixtral_shapes(*sizes)
     return config, {name: families.make_tensor("mixtral", name, shapes[name], 0) for name in shapes}
 
 
@@ -174,3 +180,23 @@ def test_each_stage_goes_by_its_own_memory(tmp_path, model):
     assert roomy["streamed_bytes"] == 0 and roomy["weight_bytes"] > 3 * MIB
     assert short["streamed_bytes"] > MIB and short["weight_bytes"] + short["kv_bytes"] < 2 * MIB
     assert "Stage 1 reads a further" in baton("plan", model, "--hostfile", hostfile).stdout
+
+
+def test_a_mixture_larger_than_the_machine_needs_no_flag(tmp_path):
+    """Its tensors are a hole in the file, and would take about 1.1 TiB."""
+    config, shapes = mixtral_shapes(1024, 1 << 16, 512, 11)
+    header, end = {}, 0
+    for name, shape in shapes.items():
+        start, end = end, end + 2 * math.prod(shape)
+        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
+    folder = families.write_files(tmp_path / "huge", config, {})
+    file, text = folder / "model.safetensors", json.dumps(header).encode()
+    file.write_bytes(len(text).to_bytes(8, "little") + text)
+    os.truncate(file, 8 + len(text) + end)
+    shown = baton("inspect", folder).stdout
+    assert "needs       1.1 TiB for all its weights" in shown and "with experts on disk" in shown
+    with Server(folder, "--no-disk-cache") as server:
+        machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        assert 0 < counter(server, "weight_bytes") < 0.8 * machine_bytes
+        assert "experts  read from disk" in server.log and "warning" not in server.log
+    file.unlink()

@@ -401,11 +401,24 @@ bool expert_cache_has_failed(const workspace *space)
     return space->experts && space->experts->failure.status != BATON_OK;
 }
 
+/* Rows that were looked up would otherwise stay mapped, and in time pass the limit. */
+static void tables_forget(const backend_options *options)
+{
+    op_list input = options->tower->input;
+    for (uint32_t i = 0; options->first_layer == 0 && i < input.count; i++) {
+        const weight *table = input.ops[i].kind == OP_EMBED ? input.ops[i].embed.table : NULL;
+        if (table)
+            weight_forget_rows(table, 0, table->rows);
+    }
+}
+
 bool expert_cache_end_step(const workspace *space, backend *owner, baton_error *error)
 {
     expert_cache *cache = space->experts;
     if (!cache)
         return true;
+    if (space->work)
+        tables_forget(space->options);
     owner->experts = cache->counts;
     for (uint32_t worker = 0; worker < thread_pool_size(space->threads); worker++)
         owner->experts.read_bytes += worker_buffer(cache, worker)->read_bytes;
