@@ -8,6 +8,7 @@ It needs root, and leaves the machine's own network as it is.
 
 import ctypes
 import fcntl
+import heapq
 import multiprocessing
 import os
 import secrets
@@ -18,7 +19,6 @@ import struct
 import subprocess
 import tempfile
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -29,6 +29,7 @@ IP = shutil.which("ip", path=SEARCH_PATH) or "ip"
 CLONE_NEWNET = 0x40000000
 TUNSETIFF = 0x400454CA
 IFF_TUN_WITHOUT_HEADER = 0x1001
+RELAYED_PACKET_BYTES = 65000  # With smaller ones, the relay could not keep up with a fast link.
 LAST_BYTE_OF_DESTINATION = 19  # In an IPv4 packet.
 
 # Stands in for ssh. As with ssh, what it starts has a host name, a session and an environment of
@@ -61,27 +62,33 @@ def enter_namespace(descriptor: int) -> None:
         raise NetworkError(f"setns: {os.strerror(ctypes.get_errno())}")
 
 
-def relay(devices: list[int], delay_s: float) -> None:
-    """Hands each packet to its host after the delay."""
-    held: deque[tuple[float, int, bytes]] = deque()
+def relay(devices: list[int], delay_s: float, bytes_per_s: float) -> None:
+    """Hands each packet to its host once it has crossed that host's link, and after the delay."""
+    with suppress(OSError):  # Short delays need exact timers, and a core at once.
+        Path("/proc/self/timerslack_ns").write_text("1")
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    held: list[tuple[float, int, bytes]] = []
+    free_s = [0.0] * len(devices)
     parent = os.getppid()
     while os.getppid() == parent:
         timeout = max(held[0][0] - time.monotonic(), 0) if held else 1
         for device in select.select(devices, [], [], timeout)[0]:
+            now_s = time.monotonic()
             packet = os.read(device, 1 << 16)
             host = packet[LAST_BYTE_OF_DESTINATION] - 1
             if packet[0] >> 4 == 4 and 0 <= host < len(devices):
-                held.append((time.monotonic() + delay_s, devices[host], packet))
+                free_s[host] = max(free_s[host], now_s) + len(packet) / bytes_per_s
+                heapq.heappush(held, (free_s[host] + delay_s, devices[host], packet))
         while held and held[0][0] <= time.monotonic():
-            _, device, packet = held.popleft()
+            _, device, packet = heapq.heappop(held)
             os.write(device, packet)
 
 
 class Network:
     """Without a delay, the hosts are on a bridge. With one, which counts each way, they have TUN
-    devices joined by a relay, since many kernels lack netem."""
+    devices joined by a relay, since many kernels lack netem. It also limits their rate."""
 
-    def __init__(self, count: int, delay_ms: float = 0) -> None:
+    def __init__(self, count: int, delay_ms: float = 0, gbit: float = 100) -> None:
         self.name = f"baton-{secrets.token_hex(4)}"
         self.addresses = [f"{SUBNET}.{host + 1}" for host in range(count)]
         self.switch = f"{self.name}-switch"
@@ -93,7 +100,7 @@ class Network:
             for host in range(count):
                 self.add_namespace(self.namespace(host))
             if delay_ms:
-                self.join_by_relay(delay_ms)
+                self.join_by_relay(delay_ms, gbit)
             else:
                 self.join_by_bridge()
             for host, address in enumerate(self.addresses):
@@ -130,7 +137,7 @@ class Network:
             peer = ["peer", "name", "eth0", "netns", self.namespace(host)]
             ip("-n", self.switch, "link", "add", *port, "type", "veth", *peer)
 
-    def join_by_relay(self, delay_ms: float) -> None:
+    def join_by_relay(self, delay_ms: float, gbit: float) -> None:
         devices = []
         for host in range(len(self.addresses)):
             with self.inside(host):
@@ -138,9 +145,9 @@ class Network:
             self.undo.callback(os.close, devices[-1])
             request = struct.pack("16sH22x", b"eth0", IFF_TUN_WITHOUT_HEADER)
             fcntl.ioctl(devices[-1], TUNSETIFF, request)
-            ip("-n", self.namespace(host), "link", "set", "eth0", "mtu", 9000)
+            ip("-n", self.namespace(host), "link", "set", "eth0", "mtu", RELAYED_PACKET_BYTES)
         process = multiprocessing.get_context("fork").Process(
-            target=relay, args=(devices, delay_ms / 1000)
+            target=relay, args=(devices, delay_ms / 1000, gbit * 1e9 / 8)
         )
         process.start()
         self.undo.callback(process.join)

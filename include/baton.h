@@ -202,10 +202,13 @@ typedef struct {
     uint32_t disk_cache_min_tokens; /* The shortest prefix that is saved. 0 decides by speed. */
 
     /* A pipeline of stages, each a process with a range of the layers; see docs/cluster.md. */
-    uint32_t stages;         /* On this machine. 0 and 1 run the model in this process. */
-    const char *hosts;       /* Or one on each of "a,b,node[3-5]", this machine among them... */
-    const char *hostfile;    /* ...or of those in this file. */
-    const char *layers;      /* Ranges such as "0-12,12-32". NULL goes by memory and speed. */
+    uint32_t stages;      /* On this machine. 0 and 1 run the model in this process. */
+    const char *hosts;    /* Or one on each of "a,b,node[3-5]", this machine among them... */
+    const char *hostfile; /* ...or of those in this file. */
+    const char *layers;   /* Ranges such as "0-12,12-32". NULL goes by memory and speed. */
+    /* Each stage is this many processes, its ranks, which divide every layer among them. With
+     * hosts, it takes that many of them. 0 is 1. */
+    uint32_t tensor_parallel;
     double stage_timeout_ms; /* A stage that is silent for this long is lost. */
     double join_timeout_ms;  /* How long baton_open waits for hosts that do not answer. */
     /* Or NULL. Called on another thread while baton_open waits for the stages, and not after. */
@@ -525,7 +528,24 @@ typedef struct {
     uint32_t cpu_experts_end;
     uint64_t cpu_expert_bytes; /* ...and take so much of the host's memory. */
     uint64_t streamed_bytes;   /* Of further experts, which stay in their files. */
+    /* With tensor parallelism a stage has an entry for each of its ranks, one after another. */
+    uint32_t rank;
+    double share;     /* Of the stage's work. 1 for a stage of one rank. */
+    double gather_ms; /* The part of compute_ms that it spent waiting for the other ranks. */
 } baton_stage;
+
+/* What one way to use all the hosts is expected to give, in tokens a second. */
+typedef struct {
+    uint32_t replicas; /* Separate servers, each with this many stages of that many ranks. */
+    uint32_t stages;
+    uint32_t ranks;
+    bool fits; /* In memory. If it does not, there are no speeds. */
+    double one_stream;
+    double many_streams; /* Eight for each host, together. */
+    double prefill;      /* Of one long prompt. */
+} baton_layout;
+
+#define BATON_MAX_LAYOUTS 16
 
 typedef enum {
     BATON_PIPELINE_READY,
@@ -542,6 +562,11 @@ struct baton_topology {
     uint64_t launches;
     uint32_t stage_count;
     baton_stage stages[BATON_MAX_STAGES]; /* The first also holds the embedding and the head. */
+    /* Only from baton_plan with `measure`, for hosts that run on their CPUs. */
+    double link_latency_ms;
+    double link_gbit; /* A second, from each host. */
+    uint32_t layout_count;
+    baton_layout layouts[BATON_MAX_LAYOUTS];
 };
 
 /* Never waits for a step. */

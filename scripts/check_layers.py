@@ -16,7 +16,7 @@ ENGINE_AND_BELOW = """
     text/json_schema text/tokenizer text/jinja/values text/jinja
     text/grammar/term text/grammar/tokens text/grammar/schema text/grammar/ebnf text/grammar
     media media/audio
-    compute/parts compute/ops/streams compute/ops/sparse compute/ops compute
+    compute/parts compute/ops/streams compute/ops/sparse compute/ops compute compute/shard
     model/source model/builder model/families
     model/families/attention model/families/hybrid model/families/encoder model/families/speech
     model model/vision

@@ -99,6 +99,12 @@ backend *backend_open(const char *device, const backend_options *options, baton_
     const device_row *row;
     for (size_t i = 0; (row = usable_device(i)) && !any && strcmp(device, row->name) != 0; i++)
         buffer_printf(&names, ", %s", row->name);
+    if (options->shard && !(row && row->kernels)) {
+        buffer_free(&names);
+        error_invalid(error, "tensor-parallel", "ranks run on the CPU's kernels, and not on %s",
+                      device);
+        return NULL;
+    }
     backend *opened = !row           ? open_in_module(device, &names, options, error)
                       : row->kernels ? cpu_open(row->kernels, row->description, options, error)
                                      : reference_open(options, error);

@@ -78,13 +78,18 @@ typedef struct {
     struct thread_pool *pool;
     kv_type key_type;
     kv_type value_type;
+    /* A GPU leaves the experts of its layers before this one to a CPU backend... */
+    uint32_t cpu_experts_end;
+    bool experts_only;     /* ...which has the same options but for this, and only `run_experts`. */
     bool weights_in_place; /* Read matrices from their files at each use: slower, the same bits. */
+    /* For a rank of a tensor split, which only the CPU backend can be: its shard, whose shape is
+     * `tower`, and its way to the others. All ranks get the same calls, and only the first one's
+     * results are whole. */
+    const struct tower_shard *shard;
+    struct collective *ranks;
     /* NULL, or a flag that any thread may set to make a host backend's opening or step return at
      * once. What that call made then means nothing. The flag must stay set until it returns. */
     const atomic_bool *abandon;
-    /* A GPU leaves the experts of its layers before this one to a CPU backend... */
-    uint32_t cpu_experts_end;
-    bool experts_only; /* ...which has the same options but for this, and only `run_experts`. */
     /* If not 0, the CPU backend keeps only as many experts as fit in these bytes beside its other
      * weights and the pages in use, and reads the rest from their files: the same bits. */
     uint64_t memory_limit;

@@ -78,6 +78,7 @@ void baton_get_topology(baton_engine *engine, baton_topology *topology)
     *only = (baton_stage){.state = BATON_STAGE_READY,
                           .host = "localhost",
                           .end_layer = layer_count,
+                          .share = 1,
                           .threads = engine->config.info.threads,
                           .process_id = getpid(),
                           .memory_bytes = engine->config.memory_bytes,

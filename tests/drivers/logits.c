@@ -2,6 +2,7 @@
  *
  *     logits [--lora ADAPTER]... MODEL DEVICE auto|none|q8_0|q4_0 [TEMPLATE] < token ids as int32
  *
+ * A DEVICE of "ranks" is three of the CPU, with unequal shares.
  * Writes a line of JSON that describes the model, then a row of float32 logits for each token.
  * With MEMORY_LIMIT in the environment, it streams experts, and logs how many bytes it read.
  * A failure is "STATUS: message" on standard error, and exit status 2. */
@@ -12,6 +13,7 @@
 #include "base/json_writer.h"
 #include "base/numeric.h"
 #include "model/model.h"
+#include "support/rank_threads.h"
 
 enum {
     CHUNK_ROWS = 37, /* So that chunks start and end inside pages. */
@@ -122,11 +124,16 @@ static bool run(const tower *built, const char *device, const baton_token *token
                 baton_error *error)
 {
     step_limits limits = {CHUNK_ROWS, CHUNK_ROWS, .pages = (uint32_t)divide_up(count, PAGE_TOKENS)};
-    backend_options options = {
-        .tower = built, .end_layer = built->layer_count, .limits = limits, .threads = 2};
+    bool is_split = strcmp(device, "ranks") == 0;
+    backend_options options = {.tower = built,
+                               .end_layer = built->layer_count,
+                               .limits = limits,
+                               .threads = is_split ? 1 : 2};
     const char *limit = getenv("MEMORY_LIMIT");
     options.memory_limit = limit ? strtoull(limit, NULL, 10) : 0;
-    backend *runner = backend_open(device, &options, error);
+    backend *runner =
+        is_split ? rank_threads_open("cpu", &options, &(rank_shares){3, {3, 1, 2}}, 1 << 20, error)
+                 : backend_open(device, &options, error);
     if (!runner)
         return false;
     size_t row_bytes = built->value_widths[built->result] * sizeof(float);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "backend/cpu/common/expert_cache.h"
+#include "backend/cpu/shard_pages.h"
 #include "base/os/pages.h"
 
 enum {
@@ -18,6 +19,7 @@ typedef struct {
     step_row *rows;
     turn_cache turns;
     layer_op last_on_all_rows; /* Of this step, if its other rows can be dropped then. */
+    shard_pages pages;         /* On a rank of a tensor split. */
 } cpu_backend;
 
 #define DECLARE(kind, name) extern const cpu_op cpu_##name;
@@ -49,10 +51,11 @@ static void keep_output_rows(cpu_backend *self)
     self->space.rows = kept;
 }
 
+/* A rank goes on after a failed read, since the others wait for its gathers. */
 static bool is_abandoned(const cpu_backend *self)
 {
     return (self->options.abandon && *self->options.abandon) ||
-           expert_cache_has_failed(&self->space);
+           (expert_cache_has_failed(&self->space) && !self->options.shard);
 }
 
 /* An op that was abandoned leaves its values unwritten, so no other may read them. */
@@ -69,6 +72,19 @@ static void run_ops(cpu_backend *self, op_list list)
         ops[current->kind]->run(space, current);
         if (space->outputs_only)
             keep_output_rows(self);
+        if (self->options.shard)
+            values_gather(space, shard_gathers(self->options.shard, current));
+    }
+}
+
+static void windows_place(cpu_backend *self)
+{
+    const tower_shard *shard = self->options.shard;
+    for (uint32_t i = 0; shard && i < shard->window_count; i++) {
+        value_rows whole = self->space.values[shard->windows[i].value];
+        if (whole.floats)
+            self->space.values[TOWER_MAX_VALUES + i] =
+                (value_rows){whole.floats + shard->windows[i].first, whole.stride};
     }
 }
 
@@ -92,6 +108,7 @@ static void head_finish(cpu_backend *self, float *output)
 {
     const tower *model = self->options.tower;
     self->space.values[model->result] = (value_rows){output, tower_result_width(model)};
+    windows_place(self);
     self->space.work = NULL;
     run_ops(self, model->head);
 }
@@ -170,6 +187,13 @@ static bool run_experts(backend *interface, const experts_op *experts, expert_ro
     return expert_cache_end_step(space, interface, error);
 }
 
+static void transfer_whole_pages(backend *interface, const page_transfer *list, size_t count)
+{
+    cpu_backend *self = (cpu_backend *)interface;
+    for (size_t i = 0; i < count; i++)
+        shard_pages_transfer(&self->pages, &self->space, &list[i]);
+}
+
 /* ---- Opening ---- */
 
 static bool add_weights(void *context, const op *current)
@@ -246,7 +270,8 @@ static bool load(cpu_backend *self, baton_error *error)
     if (!self->memory)
         return error_no_memory(error);
     share_out_memory(self);
-    return true;
+    windows_place(self);
+    return !self->options.shard || shard_pages_open(&self->pages, space, error);
 }
 
 static void close_cpu(backend *interface)
@@ -258,6 +283,7 @@ static void close_cpu(backend *interface)
     weight_set_free(&self->space.weights);
     term_set_free(&self->space.terms);
     page_store_close(&self->host.store);
+    shard_pages_free(&self->pages);
     pages_free(self->memory, self->memory_bytes);
     free(self);
 }
@@ -289,5 +315,10 @@ backend *cpu_open(const cpu_kernels *kernels, const char *description,
     self->host.interface.weight_bytes = self->space.weights.bytes + self->space.terms.bytes;
     self->host.interface.weights_in_place = options->weights_in_place;
     host_backend_share_pages(&self->host);
+    if (options->shard) {
+        memcpy(self->host.interface.page_bytes, self->pages.page_bytes,
+               sizeof self->pages.page_bytes);
+        self->host.interface.transfer_pages = transfer_whole_pages;
+    }
     return &self->host.interface;
 }

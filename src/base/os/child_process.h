@@ -16,7 +16,7 @@ typedef struct {
 } child;
 
 #define CHILD_FIRST_DESCRIPTOR 3
-#define CHILD_MAX_DESCRIPTORS 4
+#define CHILD_MAX_DESCRIPTORS 5
 
 /* Both lists end in NULL. `arguments[0]` is a path. Each of `settings`, "NAME=value", is added to
  * the environment unless that has the name already. It inherits no API key or Hub token. */

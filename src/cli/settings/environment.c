@@ -109,8 +109,8 @@ bool environment_take_allocation(cli_settings *settings, baton_error *error)
     baton_options *engine = &settings->engine;
     long nodes = variable_number("SLURM_JOB_NUM_NODES");
     bool is_one_of_many = variable_number("SLURM_STEP_NUM_TASKS") > 1;
-    settings->has_idle_nodes =
-        nodes > 1 && !is_one_of_many && !engine->hosts && !engine->hostfile && !engine->stages;
+    settings->has_idle_nodes = nodes > 1 && !is_one_of_many && !engine->hosts &&
+                               !engine->hostfile && !engine->stages && !engine->tensor_parallel;
     if (!engine->hosts || strcmp(engine->hosts, "slurm") != 0)
         return true;
     const char *list = environment_get("SLURM_JOB_NODELIST", &settings->memory);

@@ -74,7 +74,7 @@ static bool offer_another(const cli_settings *settings, const char *word, bool o
     options->hosts = options->hostfile = options->layers = NULL;
     options->projector_path = options->metadata_overrides = NULL;
     options->pooling = BATON_POOLING_AUTO;
-    options->stages = 0;
+    options->stages = options->tensor_parallel = 0;
     options->adapter_count = 0;
     if (options->spec && strcmp(options->spec, "off") != 0)
         options->spec = NULL;

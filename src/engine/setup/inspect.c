@@ -29,7 +29,8 @@ baton_status baton_plan(const baton_options *options, bool measure, baton_topolo
     if (planned) {
         backend_options whole = config_backend_options(&config);
         step_limits pools = scheduler_pools(&config.sizes, config.sizes.slots);
-        planned = cluster_plan(config.stages, &whole, pools, topology, &cause);
+        planned = cluster_plan(config.stages, &whole, pools, topology, &cause) &&
+                  (!measure || cluster_forecast(config.stages, topology, &cause));
     }
     config_close(&config);
     return status_report(planned, &cause, error);

@@ -47,6 +47,7 @@ bool options_check(const baton_options *options, baton_error *error)
         {"batch-wait-ms", options->batch_wait_ms, 0, 60000},
         {"stall-timeout", options->stall_timeout_ms, 1, INFINITY},
         {"stages", options->stages, 0, BATON_MAX_STAGES},
+        {"tensor-parallel", options->tensor_parallel, 0, BATON_MAX_STAGES},
         {"stage-timeout", options->stage_timeout_ms, 1, 1e9},
         {"image-max-megapixels", options->image_max_megapixels, 1, 1024},
         {"gpu-layers", (double)options->gpu_layers, -1, INT32_MAX},

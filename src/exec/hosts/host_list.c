@@ -28,7 +28,8 @@ static bool entry_add(host_list *self, host entry, const char *name, baton_error
         strlen(name) > MAX_NAME)
         return error_invalid(error, NULL, "'%.300s' is not a host's name or IPv4 address", name);
     if (self->count == BATON_MAX_STAGES)
-        return error_invalid(error, NULL, "there can be at most %d stages", BATON_MAX_STAGES);
+        return error_invalid(error, NULL, "there can be at most %d stages, counting each rank",
+                             BATON_MAX_STAGES);
     entry.name = name;
     self->hosts[self->count++] = entry;
     return true;
@@ -234,7 +235,7 @@ static bool entries_add(host_list *self, const baton_options *options, const dev
     for (const char *at = options->layers; at && *at; at++)
         ranges += *at == ',';
     bool ok = true;
-    for (uint32_t i = 0; ok && i < (options->stages ? options->stages : ranges); i++)
+    for (uint32_t i = 0; ok && i < (options->stages ? options->stages : ranges) * self->ranks; i++)
         ok = entry_add(self, entry, "localhost", error);
     return ok;
 }
@@ -258,6 +259,10 @@ static bool devices_assign(host_list *self, const baton_options *options,
         if (options->gpu_layers == 0 && !device_is_own(entry->device))
             entry->device = "cpu";
         entry->offloads = !device_is_own(entry->device);
+        if (self->ranks > 1 && (entry->offloads || strcmp(entry->device, "reference") == 0))
+            return error_invalid(error, "tensor-parallel",
+                                 "ranks run on CPUs, and %s has the device %s; GPUs can be stages",
+                                 entry->name, entry->device);
     }
     return true;
 }
@@ -267,6 +272,7 @@ bool host_list_read(host_list *self, const baton_options *options, baton_error *
     const char *flag = options->hosts ? "hosts" : options->hostfile ? "hostfile" : "stages";
     self->over_mpi = options->hosts || options->hostfile;
     self->has_cuts = options->layers != NULL;
+    self->ranks = MAX(options->tensor_parallel, 1);
     device_choice devices;
     if (!device_choice_read(&devices, options, error))
         return false;
@@ -274,11 +280,16 @@ bool host_list_read(host_list *self, const baton_options *options, baton_error *
         snprintf(error->field, sizeof error->field, "%s", flag);
         return false;
     }
-    if (options->stages != 0 && options->stages != self->count)
+    if (self->count % self->ranks != 0)
+        return error_invalid(error, "tensor-parallel",
+                             "--%s gives %u host%s, which cannot make stages of %u ranks; name a "
+                             "host once for each of its ranks",
+                             flag, self->count, self->count == 1 ? "" : "s", self->ranks);
+    if (options->stages != 0 && options->stages != self->count / self->ranks)
         return error_invalid(error, "stages",
                              "--stages is %u, but --%s gives %u; name a host once for each of its "
                              "stages, and leave --stages out",
-                             options->stages, flag, self->count);
+                             options->stages, flag, self->count / self->ranks);
     return devices_assign(self, options, &devices, error);
 }
 
@@ -349,6 +360,7 @@ baton_stage host_entry(const host_list *self, const host *entry)
     baton_stage place = {
         .threads = entry->threads ? entry->threads : threads,
         .assumed = entry->assumed,
+        .share = 1,
         .offloaded = entry->offloads,
         .speed = entry->speed > 0 ? entry->speed : speed,
         .memory_bytes =

@@ -1,5 +1,5 @@
-/* The hosts that a pipeline may use, one entry for each stage. This machine's come first, and
- * entries with one name are next to each other.
+/* The hosts that a pipeline may use, one entry for each rank of each stage. This machine's come
+ * first, and entries with one name are next to each other.
  *
  * A host list that is `fitted` was not asked for. It has this machine's CPU and then its GPUs, and
  * each entry gets as many stages as the layout needs, or none. */
@@ -40,7 +40,8 @@ typedef struct {
 typedef struct {
     host hosts[BATON_MAX_STAGES];
     uint32_t count;
-    bool over_mpi; /* Hosts were named. Otherwise the stages are children of this process. */
+    uint32_t ranks; /* So many neighbours make a stage. */
+    bool over_mpi;  /* Hosts were named. Otherwise the stages are children of this process. */
     bool has_cuts;
     bool fitted;
     device_question question; /* These three are of a fitted one. */
@@ -52,7 +53,8 @@ typedef struct {
 /* Whether the options ask for stages in other processes. */
 static inline bool host_list_is_wanted(const baton_options *options)
 {
-    return options->stages > 1 || options->hosts || options->hostfile || options->layers;
+    return options->stages > 1 || options->tensor_parallel > 1 || options->hosts ||
+           options->hostfile || options->layers;
 }
 
 /* An error's field is the flag. */

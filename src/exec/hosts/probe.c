@@ -5,66 +5,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "backend/devices.h"
-#include "base/clock.h"
 #include "base/numeric.h"
 #include "base/os/cores.h"
-#include "base/os/pages.h"
 #include "base/os/system.h"
-#include "base/threads/thread_pool.h"
 #include "exec/hosts/gpu_query.h"
+#include "exec/hosts/speed_test.h"
 
 #define MARKER "baton-probe "
 #define REFUSAL "baton-refusal "
-#define MEASURE_MS 200
+#define BUSY_ROWS 8
 
-/* A matrix of zeros that is larger than most caches, times as many rows as a busy step has. */
-enum {
-    ROWS = 8,
-    INPUTS = 4096,
-    OUTPUTS = 32768,
-};
-
-static bool speed_time(backend *device, double bytes, double *speed, baton_error *error)
+static bool speed_measure(const char *device, uint32_t threads, double *speed, baton_error *error)
 {
-    float *values = calloc((size_t)ROWS * (INPUTS + OUTPUTS), sizeof *values);
-    bool ok = values || error_no_memory(error);
-    double until_ms = clock_ms() + MEASURE_MS;
-    for (double start_ms; ok && (start_ms = clock_ms()) < until_ms;) {
-        ok = device->run_head(device, NULL, ROWS, values, values + (size_t)ROWS * INPUTS, error);
-        *speed = fmax(*speed, bytes / (clock_ms() - start_ms) / 1e6);
-    }
-    free(values);
-    return ok;
-}
-
-static bool speed_measure(const char *name, uint32_t threads, double *speed, baton_error *error)
-{
-    size_t bytes = OUTPUTS * type_bytes(TYPE_Q4_K, INPUTS);
-    void *zeros = pages_reserve(bytes);
-    if (!zeros)
-        return error_no_memory(error);
-    weight matrix = {.name = "probe",
-                     .data = zeros,
-                     .type = TYPE_Q4_K,
-                     .run_type = TYPE_Q4_K,
-                     .rows = OUTPUTS,
-                     .columns = INPUTS};
-    op product = {.kind = OP_PROJECT,
-                  .project = {.part_count = 1, .parts = {{.matrix = &matrix, .output = 1}}}};
-    tower shape = {
-        .head = {&product, 1}, .result = 1, .value_widths = {INPUTS, OUTPUTS}, .value_count = 2};
-    backend_options options = {.tower = &shape,
-                               .head = HEAD_APART,
-                               .limits = {.rows = ROWS, .outputs = ROWS, .pages = 1},
-                               .threads = threads,
-                               .pool = thread_pool_share(core_plan_open(threads), error)};
-    backend *device = options.pool ? backend_open(name, &options, error) : NULL;
-    bool ok = device && speed_time(device, (double)bytes, speed, error);
-    if (device)
-        device->close(device);
-    thread_pool_close(options.pool);
-    pages_free(zeros, bytes);
+    double mean;
+    speed_test *test = speed_test_open(device, threads, TYPE_Q4_K, error);
+    bool ok = test && speed_test_run(test, BUSY_ROWS, speed, &mean, error);
+    speed_test_close(test);
     return ok;
 }
 

@@ -12,6 +12,7 @@
 #include "base/os/locate.h"
 #include "base/os/search.h"
 #include "exec/transport/link.h"
+#include "exec/transport/shared_gather.h"
 
 #define MAX_ARGUMENTS 4
 #define ENDING_MS 3000
@@ -130,20 +131,24 @@ static void descriptor_drop(int descriptor)
         close(descriptor);
 }
 
-static bool member_start(child *process, uint32_t number, uint32_t count, int front, int in,
-                         int out, const shared_logits *logits, baton_error *error)
+static bool member_start(child *process, uint32_t number, const ring_shape *shape,
+                         const int descriptors[WORKER_DESCRIPTORS], baton_error *error)
 {
-    char numbers[2][16];
-    snprintf(numbers[0], sizeof numbers[0], "%u", number);
-    snprintf(numbers[1], sizeof numbers[1], "%u", count);
-    const int given[] = {number == 0 ? front : -1, in, out,
-                         logits->floats ? logits->descriptor : -1};
-    return worker_start(process, (const char *const[]){"run", numbers[0], numbers[1], NULL}, given,
-                        COUNT_OF(given), error);
+    char own[16];
+    char all[RING_SHAPE_BYTES];
+    snprintf(own, sizeof own, "%u", number);
+    ring_shape_write(shape, all);
+    return worker_start(process, (const char *const[]){"run", own, all, NULL}, descriptors,
+                        WORKER_DESCRIPTORS, error);
 }
 
-int workers_start(child *processes, uint32_t count, const shared_logits *logits, baton_error *error)
+int workers_start(child *processes, const ring_shape *shape, const shared_logits *logits,
+                  baton_error *error)
 {
+    uint32_t count = ring_shape_processes(shape);
+    int gathers = count > shape->stage_count ? shared_gather_create(count, error) : -1;
+    if (count > shape->stage_count && gathers < 0)
+        return -1;
     int front[2] = {-1, -1};
     int closing[2] = {-1, -1}; /* From the last stage to the first. */
     bool ok = link_make_pair(front, error) && (count == 1 || link_make_pair(closing, error));
@@ -151,9 +156,10 @@ int workers_start(child *processes, uint32_t count, const shared_logits *logits,
     for (uint32_t i = 0; ok && i < count; i++) {
         int next[2] = {-1, -1};
         bool is_last = i + 1 == count;
-        ok = (is_last || link_make_pair(next, error)) &&
-             member_start(&processes[i], i, count, front[1], in, is_last ? closing[1] : next[1],
-                          logits, error);
+        ok = is_last || link_make_pair(next, error);
+        const int given[] = {i == 0 ? front[1] : -1, in, is_last ? closing[1] : next[1],
+                             logits->floats ? logits->descriptor : -1, gathers};
+        ok = ok && member_start(&processes[i], i, shape, given, error);
         descriptor_drop(in);
         descriptor_drop(next[1]);
         in = next[0];
@@ -161,6 +167,7 @@ int workers_start(child *processes, uint32_t count, const shared_logits *logits,
     descriptor_drop(in);
     descriptor_drop(closing[1]);
     descriptor_drop(front[1]);
+    descriptor_drop(gathers);
     if (!ok)
         descriptor_drop(front[0]);
     return ok ? front[0] : -1;

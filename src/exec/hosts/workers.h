@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/os/child_process.h"
+#include "exec/transport/ring_shape.h"
 #include "exec/transport/shared_logits.h"
 
 #define WORKER_PROGRAM "baton-worker"
@@ -12,7 +13,9 @@ enum {
     WORKER_FRONT = CHILD_FIRST_DESCRIPTOR, /* For the first stage, or for a question. */
     WORKER_RING_IN,                        /* These two unless it is alone. */
     WORKER_RING_OUT,
-    WORKER_LOGITS, /* If there is one. */
+    WORKER_LOGITS,  /* If there is one. */
+    WORKER_GATHERS, /* The memory of shared_gather.h, if any stage has several ranks. */
+    WORKER_DESCRIPTORS = WORKER_GATHERS + 1 - WORKER_FRONT,
 };
 
 /* The exit status of a stage that ends only because another has. */
@@ -29,7 +32,7 @@ void worker_quote_ggml(child *process, baton_error *error);
 void worker_repeat_ggml(child *process);
 
 /* Returns the descriptor that leads to the first stage, or -1. Close the processes either way. */
-int workers_start(child *processes, uint32_t count, const shared_logits *logits,
+int workers_start(child *processes, const ring_shape *shape, const shared_logits *logits,
                   baton_error *error);
 /* Once the ring has broken, waits a moment for the one that broke it. NULL if none did. */
 const child *workers_find_culprit(child *processes, uint32_t count);

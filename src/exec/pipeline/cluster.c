@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/numeric.h"
 #include "exec/pipeline/internal.h"
+#include "exec/placement/forecast.h"
 
 #define LEAST_PATIENCE_MS 5000
 #define ASK_AGAIN_MS 1000
@@ -48,6 +49,16 @@ void cluster_blame(cluster *self, host *entry, const baton_error *cause, bool ce
     entry->problem = *cause;
 }
 
+/* A stage that has lost a rank goes on with the others. */
+static uint32_t rank_next(const cluster *self, const host *entry)
+{
+    uint32_t count = self->layout.count;
+    const host *first = self->hosts.hosts;
+    bool goes_on = count > 0 && (self->members[count - 1] - first) / self->hosts.ranks ==
+                                    (entry - first) / self->hosts.ranks;
+    return goes_on ? self->layout.stages[count - 1].rank + 1 : 0;
+}
+
 static bool layout_try(cluster *self, bool trusted_only, baton_error *error)
 {
     placement *layout = &self->layout;
@@ -56,12 +67,14 @@ static bool layout_try(cluster *self, bool trusted_only, baton_error *error)
         if (trusted_only ? !cluster_trusts(self, entry) : !entry->answered)
             continue;
         self->members[layout->count] = entry;
-        layout->stages[layout->count++] = host_entry(&self->hosts, entry);
+        layout->stages[layout->count] = host_entry(&self->hosts, entry);
+        layout->stages[layout->count].rank = rank_next(self, entry);
+        layout->count++;
         layout->ends_together = entry->is_local && !entry->offloads && !self->members[0]->offloads;
     }
     /* The user's cuts were for all the hosts. */
     const char *ranges = layout->count == self->hosts.count ? self->options.layers : NULL;
-    if (placement_make(layout, &self->whole, ranges, error))
+    if (placement_make_ranked(layout, &self->whole, ranges, error))
         return true;
     layout->count = 0;
     return false;
@@ -120,7 +133,7 @@ double cluster_memory(const cluster *self)
     return fmax(total, 0);
 }
 
-double cluster_spare_bytes(const cluster *self, double weight_bytes)
+double cluster_spare_bytes(const cluster *self, const tower *shape, double weight_bytes)
 {
     const host_list *hosts = &self->hosts;
     if (hosts->fitted)
@@ -135,7 +148,8 @@ double cluster_spare_bytes(const cluster *self, double weight_bytes)
         largest = fmax(largest, machine);
     }
     double spare_bytes = cluster_memory(self) - weight_bytes;
-    return fmax(spare_bytes - largest, LEAST_SPARE_SHARE * spare_bytes);
+    return fmax(spare_bytes - largest, LEAST_SPARE_SHARE * spare_bytes) /
+           tower_state_copies(shape, hosts->ranks);
 }
 
 /* ---- Showing it ---- */
@@ -309,6 +323,16 @@ bool cluster_plan(cluster *self, const backend_options *whole, step_limits pools
     return true;
 }
 
+bool cluster_forecast(cluster *self, baton_topology *topology, baton_error *error)
+{
+    rehearsal times;
+    return cluster_offloads(self) ||
+           (rehearsal_run(&times, &self->hosts, &self->means,
+                          forecast_weight_type(self->whole.tower), cluster_patience_ms(self),
+                          error) &&
+            forecast_make(&self->layout, &self->whole, &times, topology, error));
+}
+
 static void supervisor_stop(executor *base)
 {
     cluster *self = (cluster *)base;
@@ -323,7 +347,8 @@ static void supervisor_stop(executor *base)
 
 static bool executor_prepare(cluster *self, const wakeup *owner, baton_error *error)
 {
-    if (!pipeline_executor_init(&self->steps, self->whole.tower, self->hosts.count, owner, error))
+    if (!pipeline_executor_init(&self->steps, self->whole.tower,
+                                self->hosts.count / self->hosts.ranks, owner, error))
         return false;
     self->steps.base.close = supervisor_stop;
     if (!self->hosts.over_mpi)

@@ -8,7 +8,7 @@
 #include "exec/pipeline/cluster.h"
 #include "exec/pipeline/pipeline_executor.h"
 #include "exec/pipeline/stage_job.h"
-#include "exec/placement/placement.h"
+#include "exec/placement/rank_placement.h"
 #include "exec/stage/identity.h"
 
 struct cluster {
@@ -23,7 +23,7 @@ struct cluster {
     const char *auxiliary; /* From cluster_make_auxiliary, or NULL. */
 
     placement layout;
-    host *members[BATON_MAX_STAGES]; /* By stage. */
+    host *members[BATON_MAX_STAGES]; /* By entry of the layout. */
     char arithmetics[BATON_MAX_STAGES][WIRE_NAME_BYTES];
     stage_job job;
     /* From the first pipeline that was formed. */

@@ -211,7 +211,7 @@ static bool result_check(const pipeline_executor *self, const step_in_flight *it
         view->size.floats != rows * tower_result_width(self->shape))
         return wire_refuse(error, "a result has the wrong size");
     for (const stage_times *own = view->times; own < view->times + self->stage_count; own++) {
-        if (!isfinite(own->compute_ms + own->write_ms + own->wait_ms))
+        if (!isfinite(own->compute_ms + own->gather_ms + own->write_ms + own->wait_ms))
             return wire_refuse(error, "a result's times are out of range");
     }
     return true;

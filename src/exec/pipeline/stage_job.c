@@ -14,10 +14,11 @@
 #define REPORTING_MS 1000 /* For a launcher to say why a job has ended. */
 #define DISMISS_MS 2000
 
-void stage_job_init(stage_job *self, uint32_t count, message_pool *pool, double timeout_ms)
+void stage_job_init(stage_job *self, const ring_shape *shape, message_pool *pool, double timeout_ms)
 {
     *self = (stage_job){.first = {.pool = pool},
-                        .count = count,
+                        .shape = *shape,
+                        .count = ring_shape_processes(shape),
                         .timeout_ms = timeout_ms,
                         .culprit = STAGE_UNKNOWN};
 }
@@ -32,7 +33,7 @@ static void connection_take(stage_job *self, int descriptor)
 bool stage_job_start_here(stage_job *self, const shared_logits *logits, baton_error *error)
 {
     self->process_count = self->count;
-    int descriptor = workers_start(self->processes, self->count, logits, error);
+    int descriptor = workers_start(self->processes, &self->shape, logits, error);
     if (descriptor >= 0)
         connection_take(self, descriptor);
     return descriptor >= 0;
@@ -44,7 +45,9 @@ bool stage_job_launch(stage_job *self, const launcher *means, const host *const 
     self->process_count = 1;
     self->over_mpi = true;
     self->connect_by_ms = clock_ms() + launch_ms;
-    const char *const arguments[] = {"run", self->entrance.path, NULL};
+    char shape[RING_SHAPE_BYTES];
+    ring_shape_write(&self->shape, shape);
+    const char *const arguments[] = {"run", self->entrance.path, shape, NULL};
     return link_listen(&self->entrance, error) &&
            launcher_start(means, hosts, self->count, arguments, self->processes, error);
 }

@@ -4,6 +4,7 @@
 
 #include "base/os/wakeup.h"
 #include "exec/hosts/launcher.h"
+#include "exec/transport/ring_shape.h"
 #include "exec/transport/shared_logits.h"
 #include "exec/transport/wire.h"
 
@@ -16,8 +17,9 @@ typedef struct {
     double look_ms;         /* When to see whether they still run. */
     link_listener entrance; /* With MPI, open until the first stage has connected. */
     stage_link link;
-    channel first;  /* Its link is NULL until then. Messages that are pushed earlier wait. */
-    uint32_t count; /* Of stages. */
+    channel first; /* Its link is NULL until then. Messages that are pushed earlier wait. */
+    ring_shape shape;
+    uint32_t count; /* Of the ring's processes. */
     double timeout_ms;
     double connect_by_ms;
     uint32_t culprit;      /* The stage that is to blame for a failure, or STAGE_UNKNOWN. */
@@ -25,7 +27,8 @@ typedef struct {
 } stage_job;
 
 /* Then start it in one of the two ways, and end it whether or not that succeeds. */
-void stage_job_init(stage_job *self, uint32_t count, message_pool *pool, double timeout_ms);
+void stage_job_init(stage_job *self, const ring_shape *shape, message_pool *pool,
+                    double timeout_ms);
 bool stage_job_start_here(stage_job *self, const shared_logits *logits, baton_error *error);
 bool stage_job_launch(stage_job *self, const launcher *means, const host *const *hosts,
                       double launch_ms, baton_error *error);

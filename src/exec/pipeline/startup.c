@@ -10,13 +10,17 @@
 #define LAUNCH_PATIENCES 3
 #define RELOAD_FACTOR 10 /* Fewer hosts load more each, and perhaps from a cold disk. */
 
-static bool order_fill(stage_order *order, const baton_stage *place, const host *entry,
-                       baton_error *error)
+static bool order_fill(stage_order *order, const cluster *self, uint32_t number, baton_error *error)
 {
+    const baton_stage *place = &self->layout.stages[number];
+    const host *entry = self->members[number];
+    rank_shares shares = placement_shares(&self->layout, number - place->rank);
     *order = (stage_order){.first_layer = place->first_layer,
                            .end_layer = place->end_layer,
                            .cpu_experts_end = place->cpu_experts_end,
-                           .threads = place->threads};
+                           .threads = place->threads,
+                           .rank = place->rank,
+                           .share = shares.shares[place->rank]};
     uint64_t on_host =
         place->offloaded ? place->cpu_expert_bytes : place->weight_bytes + place->kv_bytes;
     order->memory_limit = place->streamed_bytes > 0 ? MAX(on_host, 1) : 0;
@@ -47,7 +51,7 @@ static bool setup_send(cluster *self, baton_error *error)
     snprintf(setup->build, sizeof setup->build, "%s", build_name);
     bool ok = true;
     for (uint32_t i = 0; ok && i < layout->count; i++)
-        ok = order_fill(&setup->orders[i], &layout->stages[i], self->members[i], error);
+        ok = order_fill(&setup->orders[i], self, i, error);
     return ok;
 }
 
@@ -56,7 +60,8 @@ static bool setup_send(cluster *self, baton_error *error)
 static digest weights_expected(cluster *self, uint32_t stage)
 {
     const placement *layout = &self->layout;
-    bool with_head = stage == 0 || (stage + 1 == layout->count && layout->shared_logits > 0);
+    bool with_head = stage == layout->stages[stage].rank ||
+                     (stage + 1 == layout->count && layout->shared_logits > 0);
     return identity_of_weights(&self->hashes, self->whole.tower, layout->stages[stage].first_layer,
                                layout->stages[stage].end_layer, with_head);
 }
@@ -228,7 +233,7 @@ static uint32_t lanes_count(const cluster *self)
     const placement *layout = &self->layout;
     uint32_t lanes = 0;
     for (uint32_t i = 0; i < layout->count; i++) {
-        if (layout->stages[i].end_layer == 0)
+        if (layout->stages[i].end_layer == 0 || layout->stages[i].rank > 0)
             continue;
         if (self->hosts.fitted &&
             (!layout->stages[i].offloaded || layout->stages[i].cpu_experts_end > 0))
@@ -240,8 +245,10 @@ static uint32_t lanes_count(const cluster *self)
 
 static bool job_start(cluster *self, baton_error *error)
 {
-    stage_job_init(&self->job, self->layout.count, &self->steps.pool,
-                   self->options.stage_timeout_ms);
+    ring_shape shape = {0};
+    for (uint32_t first = 0; first < self->layout.count; first += shape.ranks[shape.stage_count++])
+        shape.ranks[shape.stage_count] = placement_ranks(&self->layout, first);
+    stage_job_init(&self->job, &shape, &self->steps.pool, self->options.stage_timeout_ms);
     if (!self->hosts.over_mpi)
         return stage_job_start_here(&self->job, &self->steps.logits, error);
     double launch_ms = LAUNCH_PATIENCES * cluster_patience_ms(self);

@@ -33,6 +33,7 @@ static void times_add(cluster *self, const stage_times *times)
         baton_stage *place = &self->layout.stages[i];
         place->steps++;
         place->compute_ms += times[i].compute_ms;
+        place->gather_ms += times[i].gather_ms;
         place->write_ms += times[i].write_ms;
         place->wait_ms += times[i].wait_ms;
         place->longest_wait_ms = fmax(place->longest_wait_ms, times[i].wait_ms);
@@ -111,6 +112,24 @@ static bool serve(cluster *self, baton_error *error)
 
 /* ---- Forming it ---- */
 
+typedef struct {
+    char text[40];
+} entry_name;
+
+static entry_name entry_name_of(const placement *layout, uint32_t entry)
+{
+    uint32_t rank = layout->stages[entry].rank;
+    uint32_t stage = 0;
+    for (uint32_t i = 1; i <= entry; i++)
+        stage += layout->stages[i].rank == 0;
+    entry_name name;
+    if (placement_ranks(layout, entry - rank) > 1)
+        snprintf(name.text, sizeof name.text, "stage %u, rank %u", stage, rank);
+    else
+        snprintf(name.text, sizeof name.text, "stage %u", stage);
+    return name;
+}
+
 /* It is not to blame for the model's files, nor for experts that the CPU could not read. */
 static bool is_a_gpus_failure(const cluster *self, const host *entry, const baton_error *cause)
 {
@@ -143,8 +162,9 @@ static bool failure_settle(cluster *self, baton_error *cause)
     if (culprit != STAGE_UNKNOWN) {
         host *entry = self->members[culprit];
         entry_blame(self, entry, cause, cause->status != BATON_ERROR_UNAVAILABLE);
-        error_prepend(cause, "stage %u on %s%s%s", culprit, entry->name,
-                      entry->offloads ? ", " : "", entry->offloads ? entry->device : "");
+        error_prepend(cause, "%s on %s%s%s", entry_name_of(&self->layout, culprit).text,
+                      entry->name, entry->offloads ? ", " : "",
+                      entry->offloads ? entry->device : "");
         by_gpu = is_a_gpus_failure(self, entry, cause);
     }
     /* With nobody else to blame, it is the newcomers', or the GPUs'. */
@@ -169,20 +189,22 @@ static bool layout_choose(cluster *self, baton_error *error)
     return false;
 }
 
-static void stage_announce(uint32_t number, const baton_stage *place)
+static void stage_announce(const placement *layout, uint32_t entry)
 {
+    const baton_stage *place = &layout->stages[entry];
+    entry_name name = entry_name_of(layout, entry);
     char part[32] = "the head";
     if (place->end_layer > 0)
         snprintf(part, sizeof part, "layers %u-%u", place->first_layer, place->end_layer);
-    log_line(LOG_INFO, "stage %u  %s on %s, %s, %u thread%s%s%s", number, part, place->host,
+    log_line(LOG_INFO, "%s  %s on %s, %s, %u thread%s%s%s", name.text, part, place->host,
              place->device, place->threads, place->threads == 1 ? "" : "s",
              place->reason[0] ? "; not on a GPU: " : "", place->reason);
     if (place->cpu_experts_end > 0)
-        log_line(LOG_INFO, "stage %u  the experts of layers %u-%u on the CPU, %s", number,
+        log_line(LOG_INFO, "%s  the experts of layers %u-%u on the CPU, %s", name.text,
                  place->first_layer, place->cpu_experts_end,
                  format_bytes(place->cpu_expert_bytes).text);
     if (place->streamed_bytes > 0)
-        log_line(LOG_INFO, "stage %u  reads up to %s of experts from disk", number,
+        log_line(LOG_INFO, "%s  reads up to %s of experts from disk", name.text,
                  format_bytes(place->streamed_bytes).text);
 }
 
@@ -202,7 +224,7 @@ static bool attempt(cluster *self, baton_error *error)
         entry->has_served = self->hosts.fitted && cluster_trusts(self, entry);
     for (uint32_t i = 0; i < self->layout.count; i++) {
         self->members[i]->has_served = true;
-        stage_announce(i, &self->layout.stages[i]);
+        stage_announce(&self->layout, i);
     }
     cluster_publish(self, BATON_PIPELINE_READY, NULL);
     pipeline_executor_set_state(&self->steps, EXECUTOR_READY, NULL);

@@ -111,10 +111,15 @@ static double bytes_needed(const problem *task, load part, double kv_share)
            STAGE_WORKING_BYTES;
 }
 
-static double stage_speed(const problem *task, uint32_t stage)
+double placement_least_kv_share(const placement *self)
 {
-    double speed = task->result->stages[stage].speed;
-    double usual = task->result->stages[0].speed;
+    return fmin((double)LEAST_KV_TOKENS / PAGE_TOKENS / self->pools.pages, 1);
+}
+
+double placement_speed(const placement *self, uint32_t entry)
+{
+    double speed = self->stages[entry].speed;
+    double usual = self->stages[0].speed;
     return speed > 0 && usual > 0 && fabs(speed / usual - 1) > SAME_SPEED ? speed / usual : 1;
 }
 
@@ -132,7 +137,7 @@ static double stage_time(const problem *task, uint32_t stage, uint32_t first, ui
     part.weight_bytes -= task->streams ? streamable_bytes(task, stage, part) : 0;
     if (bytes_needed(task, part, task->kv_share) > (double)task->result->stages[stage].memory_bytes)
         return INFINITY;
-    return part.work / stage_speed(task, stage);
+    return part.work / placement_speed(task->result, stage);
 }
 
 /* ---- Choosing the cuts ---- */
@@ -181,11 +186,6 @@ static bool cuts_choose(problem *task, double kv_share)
     return true;
 }
 
-static double least_kv_share(const problem *task)
-{
-    return fmin((double)LEAST_KV_TOKENS / PAGE_TOKENS / task->result->pools.pages, 1);
-}
-
 static bool cuts_find(problem *task, baton_error *error)
 {
     const placement *result = task->result;
@@ -196,7 +196,7 @@ static bool cuts_find(problem *task, baton_error *error)
         return error_invalid(error, "stages",
                              "the model can be cut into at most %u stage%s, not %u", most,
                              most == 1 ? "" : "s", result->count);
-    double least = least_kv_share(task);
+    double least = placement_least_kv_share(result);
     if (cuts_choose(task, 1) || cuts_choose(task, least))
         return true;
     task->shared = 0;
@@ -278,7 +278,7 @@ static void head_divide(problem *task)
     double first_work = task->before[result->stages[0].end_layer].work + task->sampling;
     double last_work =
         task->before[task->layer_count].work - task->before[result->stages[last].first_layer].work;
-    double speed = stage_speed(task, last);
+    double speed = placement_speed(task->result, last);
     double even = (speed * (first_work + task->head.work) - last_work) / (1 + speed);
     double planned = task->shared;
     task->shared = fmin(fmax(even / task->head.work, 0), 1);
@@ -307,7 +307,7 @@ static double streamed_bytes(const problem *task, uint32_t stage, load part)
         streamed = (needed - (double)task->whole->memory_limit) * most / streamable;
     }
     double memory = (double)task->result->stages[stage].memory_bytes;
-    if (bytes_needed(task, part, least_kv_share(task)) > memory)
+    if (bytes_needed(task, part, placement_least_kv_share(task->result)) > memory)
         streamed = fmax(streamed, bytes_needed(task, part, 1) - STREAMING_SHARE * memory);
     return fmin(fmax(streamed, 0), most);
 }

@@ -24,6 +24,10 @@ typedef struct {
  * choose. BATON_ERROR_MEMORY means that the model does not fit. */
 bool placement_make(placement *self, const backend_options *whole, const char *ranges,
                     baton_error *error);
+/* An entry's, against the first one's. */
+double placement_speed(const placement *self, uint32_t entry);
+/* The part of a full pool that has to fit. */
+double placement_least_kv_share(const placement *self);
 uint32_t placement_offloaded_layers(const placement *self);
 bool placement_streams(const placement *self);
 /* Has a GPU's stage leave the experts of its layers before `end` to the CPU, if they have any. */

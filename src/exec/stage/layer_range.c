@@ -10,14 +10,19 @@
 #include "base/threads/thread_pool.h"
 #include "exec/stage/identity.h"
 
-static bool is_last(const layer_range *self)
+static uint32_t rank_count(const layer_range *self)
 {
-    return self->stage + 1 == self->stage_count;
+    return self->ranks ? self->ranks->count : 1;
 }
 
-static bool is_alone(const layer_range *self)
+static uint32_t first_rank(const layer_range *self)
 {
-    return self->stage_count == 1;
+    return self->stage - (self->ranks ? self->ranks->rank : 0);
+}
+
+static bool is_last(const layer_range *self)
+{
+    return first_rank(self) + rank_count(self) == self->stage_count;
 }
 
 /* ---- Setting up ---- */
@@ -33,8 +38,13 @@ static bool setup_suits(const layer_range *self, const wire_setup *setup, baton_
     bool share_is_legal = head_can_be_shared(shape) && setup->stage_count > 1 &&
                           setup->shared_logits < tower_result_width(shape);
     bool cuts_are_legal = setup->orders[setup->stage_count - 1].end_layer == shape->layer_count;
-    for (uint32_t i = 0; cuts_are_legal && i + 1 < setup->stage_count; i++)
+    for (uint32_t i = 0; cuts_are_legal && i < setup->stage_count; i++) {
         cuts_are_legal = tower_may_be_cut(shape, setup->orders[i].end_layer);
+        share_is_legal &= setup->orders[i].rank == 0;
+    }
+    uint32_t end = first_rank(self) + rank_count(self);
+    cuts_are_legal &= setup->orders[end - 1].rank == rank_count(self) - 1 &&
+                      (end == setup->stage_count || setup->orders[end].rank == 0);
     return (cuts_are_legal && (setup->shared_logits == 0 || share_is_legal)) ||
            wire_refuse(error, "the model cannot be cut so");
 }
@@ -55,9 +65,9 @@ static void options_fill(layer_range *self, const wire_setup *setup)
         .tower = shares ? &self->part.shape : shape,
         .first_layer = order->first_layer + skipped,
         .end_layer = order->end_layer + skipped,
-        .head = is_alone(self)               ? HEAD_FOLLOWS
-                : shares || self->stage == 0 ? HEAD_APART
-                                             : HEAD_ELSEWHERE,
+        .head = layer_range_is_alone(self)        ? HEAD_FOLLOWS
+                : shares || first_rank(self) == 0 ? HEAD_APART
+                                                  : HEAD_ELSEWHERE,
         .limits = setup->limits,
         .threads = order->threads,
         .key_type = (kv_type)setup->reading.key_type,
@@ -66,6 +76,19 @@ static void options_fill(layer_range *self, const wire_setup *setup)
         .cpu_experts_end = order->cpu_experts_end,
         .memory_limit = order->memory_limit,
     };
+}
+
+static backend *device_open(layer_range *self, const wire_setup *setup, baton_error *error)
+{
+    const char *device = setup->orders[self->stage].device;
+    if (!self->ranks)
+        return backend_open(device, &self->options, error);
+    rank_shares shares = {.count = self->ranks->count};
+    for (uint32_t rank = 0; rank < shares.count; rank++)
+        shares.shares[rank] = setup->orders[first_rank(self) + rank].share;
+    self->group =
+        rank_group_open(device, &self->options, self->source, &shares, self->ranks, error);
+    return self->group ? rank_group_backend(self->group) : NULL;
 }
 
 static bool setup_run(layer_range *self, const message *item, message **reply, baton_error *error)
@@ -80,6 +103,8 @@ static bool setup_run(layer_range *self, const message *item, message **reply, b
     if (!self->source || !setup_suits(self, setup, error))
         return false;
     options_fill(self, setup);
+    self->previous = (first_rank(self) ? first_rank(self) : self->stage_count) - 1;
+    self->previous -= setup->orders[self->previous].rank;
 
     wire_ready ready = {.stage = self->stage, .process_id = getpid()};
     ready.same_files = digest_equals(identity_of_files(self->source->files), setup->stamps);
@@ -91,12 +116,12 @@ static bool setup_run(layer_range *self, const message *item, message **reply, b
     }
     pages_trim_heap();
     self->options.pool = thread_pool_share(core_plan_open(order->threads), error);
-    self->device = self->options.pool ? backend_open(order->device, &self->options, error) : NULL;
+    self->device = self->options.pool ? device_open(self, setup, error) : NULL;
     if (!self->device)
         return false;
     ready.weight_bytes = self->device->weight_bytes;
     ready.weights_in_place = self->device->weights_in_place;
-    for (uint32_t group = 0; group < TOWER_MAX_GROUPS; group++)
+    for (uint32_t group = 0; group < TOWER_MAX_GROUPS && !layer_range_follows(self); group++)
         ready.page_bytes[group] = self->device->page_bytes[group];
     snprintf(ready.device, sizeof ready.device, "%s", self->device->description);
     snprintf(ready.arithmetic, sizeof ready.arithmetic, "%s", self->device->arithmetic);
@@ -194,7 +219,7 @@ static bool step_read(const layer_range *self, const message *item, wire_step *v
         !shared_logits_slot(&self->logits, half_floats(self), view->size.slot))
         return wire_refuse(error, "a slot is outside the shared logits");
     if (self->stage > 0 || message_frame(item)->kind == MESSAGE_RETURN) {
-        stage_times *sender = &view->times[(self->stage ? self->stage : self->stage_count) - 1];
+        stage_times *sender = &view->times[self->previous];
         sender->write_ms = item->arrived_ms - item->begun_ms;
         sender->wait_ms = clock_ms() - item->arrived_ms;
     }
@@ -215,6 +240,25 @@ static message *step_follow(const layer_range *self, message_kind kind, const wi
     return next;
 }
 
+/* After a run that began then. */
+static void times_note(const layer_range *self, double start_ms, stage_times *times)
+{
+    stage_times *own = times + self->stage;
+    own->compute_ms += clock_ms() - start_ms;
+    for (uint32_t rank = 0; self->group && rank < rank_count(self); rank++) {
+        const rank_report *report = &rank_group_reports(self->group)[rank];
+        own[rank].compute_ms += rank ? report->compute_ms : 0;
+        own[rank].gather_ms += report->gather_ms;
+    }
+}
+
+static void experts_note(const layer_range *self, stage_times *times)
+{
+    times[self->stage].experts = self->device->experts;
+    for (uint32_t rank = 0; self->group && rank < rank_count(self); rank++)
+        times[self->stage + rank].experts = rank_group_reports(self->group)[rank].experts;
+}
+
 static bool layers_run(layer_range *self, const message *item, message **reply, baton_error *error)
 {
     wire_step in;
@@ -233,12 +277,12 @@ static bool layers_run(layer_range *self, const message *item, message **reply, 
     size.import_bytes -= imported;
     size.export_bytes += moves_bytes(self, &in, false);
     uint32_t rows_out = is_last(self) ? outputs : has_layers ? in.work->count.rows : 0;
-    size.floats = is_alone(self)
+    size.floats = layer_range_is_alone(self)
                       ? result_floats(self, &in)
                       : rows_out * tower_cut_width(self->options.tower, self->options.end_layer);
-    message_kind kind = is_alone(self)  ? MESSAGE_RESULT
-                        : is_last(self) ? MESSAGE_RETURN
-                                        : MESSAGE_STEP;
+    message_kind kind = layer_range_is_alone(self) ? MESSAGE_RESULT
+                        : is_last(self)            ? MESSAGE_RETURN
+                                                   : MESSAGE_STEP;
     *reply = step_follow(self, kind, &in, size, &out);
     if (!*reply)
         return error_no_memory(error);
@@ -246,14 +290,16 @@ static bool layers_run(layer_range *self, const message *item, message **reply, 
 
     backend *device = self->device;
     double start_ms = clock_ms();
-    if (has_layers && in.work->count.spans > 0 &&
+    bool runs = has_layers && in.work->count.spans > 0;
+    if (runs &&
         !device->run(device, in.work, has_input ? in.floats : NULL,
-                     is_alone(self) ? logits_of(self, &out) : out.floats, error))
+                     layer_range_is_alone(self) ? logits_of(self, &out) : out.floats, error))
         return false;
     if (!model_check_files(self->source, error))
         return false;
-    out.times[self->stage].compute_ms = clock_ms() - start_ms;
-    out.times[self->stage].experts = device->experts;
+    if (runs)
+        times_note(self, start_ms, out.times);
+    experts_note(self, out.times);
     if (!is_last(self) || self->shared_logits == 0 || outputs == 0)
         return true;
     self->kept_slot = size.slot;
@@ -319,7 +365,8 @@ static bool head_run(layer_range *self, const message *item, message **reply, ba
     if (outputs > 0 && !self->device->run_head(self->device, in.work, outputs, in.floats,
                                                logits_of(self, &out), error))
         return false;
-    out.times[0].compute_ms += clock_ms() - start_ms;
+    if (outputs > 0)
+        times_note(self, start_ms, out.times);
     if (self->shared_logits > 0 && outputs > 0) {
         self->unjoined = *reply;
         *reply = NULL;
@@ -349,11 +396,13 @@ static bool dispatch(layer_range *self, const message *item, message **reply, ba
     message_kind kind = message_frame(item)->kind;
     if (kind == MESSAGE_SETUP)
         return setup_run(self, item, reply, error);
+    if (layer_range_follows(self))
+        return wire_refuse(error, "it is for the stage's first rank");
     if (self->device && kind == MESSAGE_DISCARD)
         return discard_run(self, item, reply, error);
     if (self->device && kind == MESSAGE_STEP)
         return layers_run(self, item, reply, error);
-    if (self->device && kind == MESSAGE_RETURN && self->stage == 0 && !is_alone(self) &&
+    if (self->device && kind == MESSAGE_RETURN && self->stage == 0 && !layer_range_is_alone(self) &&
         !self->unjoined)
         return head_run(self, item, reply, error);
     if (kind == MESSAGE_SHARE && self->unjoined)
@@ -363,6 +412,16 @@ static bool dispatch(layer_range *self, const message *item, message **reply, ba
 
 typedef bool handler(layer_range *self, const message *item, message **reply, baton_error *error);
 
+/* A run fails for the first rank that has failed. */
+static uint32_t culprit_find(const layer_range *self)
+{
+    for (uint32_t rank = 0; self->group && rank < rank_count(self); rank++) {
+        if (rank_group_reports(self->group)[rank].error.status != BATON_OK)
+            return self->stage + rank;
+    }
+    return self->stage;
+}
+
 static message *handle(layer_range *self, handler *run, message *item)
 {
     message *reply = NULL;
@@ -370,7 +429,7 @@ static message *handle(layer_range *self, handler *run, message *item)
     if (!self->failed && !run(self, item, &reply, &error)) {
         self->failed = true;
         message_release(self->pool, reply);
-        reply = wire_fault_make(self->pool, self->stage, &error);
+        reply = wire_fault_make(self->pool, culprit_find(self), &error);
         if (reply && self->device)
             ((wire_fault *)message_body(reply))->unserved = self->device->unserved;
     }
@@ -388,6 +447,17 @@ message *layer_range_follow_up(layer_range *self)
     message *rows = self->kept_rows;
     self->kept_rows = NULL;
     return rows ? handle(self, share_make, rows) : NULL;
+}
+
+static bool call_follow(layer_range *self, const message *item, message **reply, baton_error *error)
+{
+    (void)item, (void)reply;
+    return rank_group_follow(self->group, error);
+}
+
+message *layer_range_follow(layer_range *self)
+{
+    return handle(self, call_follow, NULL);
 }
 
 void layer_range_close(layer_range *self)

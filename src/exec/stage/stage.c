@@ -23,7 +23,7 @@ struct stage {
     message_pool pool;
     wakeup finished; /* Raised when the worker has finished something. */
     pthread_t worker;
-    layer_range range; /* The worker's own, but for its first three fields, which are fixed. */
+    layer_range range; /* The worker's own, but for its first five fields, which are fixed. */
 
     /* The caller's own. A channel's link may be NULL. */
     channel ring;
@@ -43,6 +43,7 @@ struct stage {
     message_queue tasks;
     message_queue done;
     uint32_t unfinished;
+    bool has_worked; /* Since the caller last looked. */
     bool closing;
 };
 
@@ -53,9 +54,20 @@ static void worker_hand_over(stage *self, message *reply, bool finished)
     pthread_mutex_lock(&self->lock);
     if (reply)
         message_push(&self->done, reply);
+    self->has_worked = true;
     self->unfinished -= finished;
     pthread_mutex_unlock(&self->lock);
     wakeup_raise(&self->finished);
+}
+
+/* In a pipeline, the first rank's output comes by soon after each call. */
+static void worker_follow(stage *self)
+{
+    while (layer_range_follows(&self->range) && !self->range.failed) {
+        message *fault = layer_range_follow(&self->range);
+        if (fault || !layer_range_is_alone(&self->range))
+            worker_hand_over(self, fault, false);
+    }
 }
 
 static void *worker_run(void *argument)
@@ -73,6 +85,7 @@ static void *worker_run(void *argument)
         pthread_mutex_unlock(&self->lock);
         worker_hand_over(self, layer_range_process(&self->range, item), false);
         worker_hand_over(self, layer_range_follow_up(&self->range), true);
+        worker_follow(self);
         pthread_mutex_lock(&self->lock);
     }
     pthread_mutex_unlock(&self->lock);
@@ -143,7 +156,8 @@ static void take_in(stage *self, message *item)
 
     if (kind == MESSAGE_BEAT || kind == MESSAGE_STOP)
         message_release(&self->pool, item);
-    else if (kind == MESSAGE_READY || kind == MESSAGE_FAULT)
+    else if (kind == MESSAGE_READY || kind == MESSAGE_FAULT ||
+             (kind != MESSAGE_SETUP && layer_range_follows(&self->range)))
         route(self, item);
     else
         worker_give(self, item);
@@ -204,9 +218,10 @@ static bool work_collect(stage *self)
     message_queue done = self->done;
     self->done = (message_queue){0};
     bool busy = self->unfinished > 0;
+    self->worked_ms = self->has_worked ? clock_ms() : self->worked_ms;
+    self->has_worked = false;
     pthread_mutex_unlock(&self->lock);
     for (message *item; (item = message_pop(&done));) {
-        self->worked_ms = clock_ms();
         /* Nothing may follow a stop. */
         if (self->stopping)
             message_release(&self->pool, item);
@@ -220,7 +235,8 @@ static double rest_ms(const stage *self, bool worker_busy)
 {
     if (!self->ring.link || self->ring.link->descriptor >= 0)
         return fmin(fmax(self->beat_due_ms - clock_ms(), 0), TICK_MS);
-    if (worker_busy && !channel_is_moving(&self->ring))
+    /* The ranks of a lone stage send no steps round the ring. */
+    if ((worker_busy || layer_range_is_alone(&self->range)) && !channel_is_moving(&self->ring))
         return LONGEST_SLEEP_MS;
     double quiet_ms = clock_ms() - fmax(self->ring.active_ms, self->worked_ms);
     return fmin(fmax(quiet_ms / SLEEP_SHARE, SHORTEST_SLEEP_MS), LONGEST_SLEEP_MS);
@@ -282,23 +298,26 @@ void stage_prepare_process(void)
 }
 
 stage *stage_open(uint32_t number, uint32_t count, stage_link *ring, stage_link *front,
-                  shared_logits logits, baton_error *error)
+                  collective *ranks, shared_logits logits, baton_error *error)
 {
     stage *self = malloc(sizeof *self);
     if (!self) {
         error_no_memory(error);
         return NULL;
     }
-    *self = (stage){
-        .pool = MESSAGE_POOL_EMPTY,
-        .range = {.stage = number, .stage_count = count, .pool = &self->pool, .logits = logits},
-        .ring = {.link = ring, .pool = &self->pool},
-        .front = {.link = front, .pool = &self->pool},
-        .timeout_ms = TIMEOUT_BEFORE_SETUP_MS,
-        .beat_due_ms = INFINITY,
-        .give_up_ms = INFINITY,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .given = PTHREAD_COND_INITIALIZER};
+    *self = (stage){.pool = MESSAGE_POOL_EMPTY,
+                    .range = {.stage = number,
+                              .stage_count = count,
+                              .pool = &self->pool,
+                              .logits = logits,
+                              .ranks = ranks},
+                    .ring = {.link = ring, .pool = &self->pool},
+                    .front = {.link = front, .pool = &self->pool},
+                    .timeout_ms = TIMEOUT_BEFORE_SETUP_MS,
+                    .beat_due_ms = INFINITY,
+                    .give_up_ms = INFINITY,
+                    .lock = PTHREAD_MUTEX_INITIALIZER,
+                    .given = PTHREAD_COND_INITIALIZER};
     if (wakeup_open(&self->finished, error) &&
         (pthread_create(&self->worker, NULL, worker_run, self) == 0 ||
          error_set(error, BATON_ERROR_MEMORY, "cannot start a stage's thread")))
@@ -313,6 +332,8 @@ void stage_close(stage *self)
     self->closing = true;
     pthread_cond_signal(&self->given);
     pthread_mutex_unlock(&self->lock);
+    if (self->range.ranks)
+        self->range.ranks->abandoned = true;
     pthread_join(self->worker, NULL);
     stage_free(self);
 }

@@ -8,11 +8,12 @@
 #include "exec/transport/link.h"
 
 /* Raise it with any change to a frame or to wire.h. Numbers are in the hosts' byte order. */
-#define WIRE_VERSION 3
+#define WIRE_VERSION 4
 #define WIRE_MAGIC 0x6e746162U
 #define WIRE_MAX_BYTES (UINT64_C(1) << 32)
 
-/* The stages form a ring, and the first is also joined to the front end. */
+/* The stages form a ring, and the first is also joined to the front end. Every rank of a stage has
+ * a place and a number of its own in the ring, where all but rank 0 only pass steps on. */
 typedef enum {
     MESSAGE_BEAT,  /* To the next stage, and from the first to the front end. */
     MESSAGE_STOP,  /* Once round, when the front end has gone. */

@@ -67,9 +67,15 @@ static bool setup_is_sound(const wire_setup *setup)
     for (const stage_order *order = setup->orders; order < setup->orders + setup->stage_count;
          order++) {
         bool may_be_empty = order == setup->orders && setup->stage_count > 1;
-        if (order->first_layer != next_layer || order->end_layer < next_layer + !may_be_empty ||
-            order->threads < 1 || order->threads > MAX_THREADS || !IS_TEXT(order->device) ||
-            !IS_TEXT(order->model_path))
+        bool follows =
+            order->rank == 0
+                ? order->first_layer == next_layer && order->end_layer >= next_layer + !may_be_empty
+                : order > setup->orders && order->rank == order[-1].rank + 1 &&
+                      order->first_layer == order[-1].first_layer &&
+                      order->end_layer == next_layer && next_layer > 0 && order->share > 0 &&
+                      order[-1].share > 0;
+        if (!follows || order->threads < 1 || order->threads > MAX_THREADS ||
+            !IS_TEXT(order->device) || !IS_TEXT(order->model_path))
             return false;
         next_layer = order->end_layer;
     }

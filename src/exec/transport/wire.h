@@ -39,6 +39,8 @@ typedef struct {
     uint64_t memory_limit; /* As in backend_options. */
     char device[WIRE_NAME_BYTES];
     char model_path[WIRE_PATH_BYTES];
+    uint32_t rank;  /* Unless it is 0, the order before is of the same stage and layers. */
+    uint32_t share; /* As in rank_shares, for a stage of several ranks. */
 } stage_order;
 
 typedef struct {
@@ -120,6 +122,7 @@ typedef struct {
  * clock. */
 typedef struct {
     double compute_ms;
+    double gather_ms;
     double write_ms; /* From the first byte of its output to the last. */
     double wait_ms;  /* From there until work on it began. */
     expert_counts experts;

@@ -2,7 +2,8 @@
  *
  *     baton-stage describe                          its build, its kind of MPI, and the launcher
  *     baton-stage probe DEVICE THREADS speed|quick  what this host has; see exec/hosts/probe.h
- *     baton-stage run SOCKET                        be a stage; rank 0 finds baton at SOCKET
+ *     baton-stage rehearse TYPE LIST                see exec/hosts/rehearsal.h
+ *     baton-stage run SOCKET SHAPE                  be a stage; the first finds baton at SOCKET
  */
 #include <mpi.h>
 #include <signal.h>
@@ -13,9 +14,12 @@
 #include "base/os/map_guard.h"
 #include "exec/hosts/launcher.h"
 #include "exec/hosts/probe.h"
+#include "exec/hosts/rehearsal.h"
 #include "exec/stage/stage.h"
 #include "exec/transport/wire.h"
+#include "programs/stage/mpi_gather.h"
 #include "programs/stage/mpi_link.h"
+#include "programs/stage/mpi_lock.h"
 
 #ifdef OPEN_MPI
 #define MPI_KIND "openmpi"
@@ -50,38 +54,78 @@ static void abort_announce(int number)
     raise(number);
 }
 
-static _Noreturn void run(const char *socket_path)
+/* With no shape, all are the ranks of one stage. */
+static collective *job_join(const char *shape, ring_place *place)
 {
     int threading;
-    int rank;
-    int size;
+    int number;
+    int count;
     baton_error error;
     alarm(INIT_SECONDS);
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &threading);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &threading);
+    MPI_Comm_rank(MPI_COMM_WORLD, &number);
+    MPI_Comm_size(MPI_COMM_WORLD, &count);
+    char all[16];
+    snprintf(all, sizeof all, "%d", count);
+    if ((!ring_place_read(shape ? shape : all, (uint32_t)number, place) ||
+         place->count != (uint32_t)count) &&
+        !error_set(&error, BATON_ERROR_UNSUPPORTED,
+                   "its job has %d processes, which is not what was asked for; is the launcher of "
+                   "another MPI?",
+                   count))
+        fail(&error);
+    if (place->ranks > 1 && threading < MPI_THREAD_SERIALIZED &&
+        !error_set(&error, BATON_ERROR_UNSUPPORTED, "ranks need an MPI that supports threads"))
+        fail(&error);
+    collective *ranks = mpi_gather_open(*place);
+    if (!ranks && !error_no_memory(&error))
+        fail(&error);
     alarm(0);
-    snprintf(last_words, sizeof last_words, LAUNCHER_ABORTED "%d\n", rank);
-    signal(SIGABRT, abort_announce);
-    map_guard_install();
+    return ranks;
+}
 
-    stage_link *ring = size > 1 ? mpi_link_open(rank, size) : NULL;
-    if (size > 1 && !ring && !error_no_memory(&error))
-        fail(&error);
-    int descriptor = rank == 0 ? link_connect(socket_path, &error) : -1;
-    if (rank == 0 && descriptor < 0)
-        fail(&error);
-    stage_link front = rank == 0 ? link_over_socket(descriptor) : (stage_link){0};
-    stage *self = stage_open((uint32_t)rank, (uint32_t)size, ring, rank ? NULL : &front,
-                             (shared_logits){0}, &error);
-    if (!self || !stage_run(self, &error))
-        fail(&error);
-
+/* The lock keeps the other thread out for good. */
+static _Noreturn void job_leave(stage_link *ring)
+{
     alarm(FINALIZE_SECONDS);
+    pthread_mutex_lock(&mpi_lock);
     if (ring)
         mpi_link_close(ring);
     MPI_Finalize();
     _exit(0);
+}
+
+static _Noreturn void run(const char *socket_path, const char *shape)
+{
+    baton_error error;
+    ring_place place;
+    collective *ranks = job_join(shape, &place);
+    snprintf(last_words, sizeof last_words, LAUNCHER_ABORTED "%u\n", place.number);
+    signal(SIGABRT, abort_announce);
+    map_guard_install();
+
+    stage_link *ring = place.count > 1 ? mpi_link_open((int)place.number, (int)place.count) : NULL;
+    if (place.count > 1 && !ring && !error_no_memory(&error))
+        fail(&error);
+    bool is_first = place.number == 0;
+    int descriptor = is_first ? link_connect(socket_path, &error) : -1;
+    if (is_first && descriptor < 0)
+        fail(&error);
+    stage_link front = is_first ? link_over_socket(descriptor) : (stage_link){0};
+    stage *self = stage_open(place.number, place.count, ring, is_first ? &front : NULL,
+                             place.ranks > 1 ? ranks : NULL, (shared_logits){0}, &error);
+    if (!self || !stage_run(self, &error))
+        fail(&error);
+    job_leave(ring);
+}
+
+static _Noreturn void rehearse(char *const *arguments)
+{
+    baton_error error;
+    ring_place place;
+    if (!rehearsal_command(job_join(NULL, &place), arguments, &error))
+        fail(&error);
+    job_leave(NULL);
 }
 
 int main(int count, char **arguments)
@@ -92,8 +136,10 @@ int main(int count, char **arguments)
         return printf("baton-stage %s " MPI_KIND " " MPI_LAUNCHER "\n", build_name) < 0;
     if (count == 5 && strcmp(command, "probe") == 0)
         return probe_command(arguments + 2);
-    if (count == 3 && strcmp(command, "run") == 0)
-        run(arguments[2]);
+    if (count == 4 && strcmp(command, "rehearse") == 0)
+        rehearse(arguments + 2);
+    if (count == 4 && strcmp(command, "run") == 0)
+        run(arguments[2], arguments[3]);
     fputs("baton-stage is started by 'baton serve' with --hosts or --hostfile.\n", stderr);
     return EXIT_USAGE;
 }

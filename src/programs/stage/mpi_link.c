@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/numeric.h"
+#include "programs/stage/mpi_lock.h"
 
 #define PIECE_BYTES (60 << 10)
 #define PIECES 64 /* Under way in each direction. */
@@ -28,11 +29,15 @@ typedef struct {
     size_t in_taken;
 } mpi_link;
 
+pthread_mutex_t mpi_lock = PTHREAD_MUTEX_INITIALIZER;
+
 static bool mpi_is_sending(stage_link *link)
 {
     mpi_link *self = (mpi_link *)link;
+    pthread_mutex_lock(&mpi_lock);
     for (int done = 1; done && self->out.oldest < self->sent; self->out.oldest += done != 0)
         MPI_Test(&self->out.requests[self->out.oldest % PIECES], &done, MPI_STATUS_IGNORE);
+    pthread_mutex_unlock(&mpi_lock);
     return self->out.oldest < self->sent;
 }
 
@@ -44,15 +49,19 @@ static ssize_t mpi_write(stage_link *link, const void *bytes, size_t size)
     size_t count = MIN(size, PIECE_BYTES);
     size_t slot = self->sent++ % PIECES;
     memcpy(self->out.bytes[slot], bytes, count);
+    pthread_mutex_lock(&mpi_lock);
     MPI_Isend(self->out.bytes[slot], (int)count, MPI_BYTE, self->next, TAG, MPI_COMM_WORLD,
               &self->out.requests[slot]);
+    pthread_mutex_unlock(&mpi_lock);
     return (ssize_t)count;
 }
 
 static void piece_expect(mpi_link *self, size_t slot)
 {
+    pthread_mutex_lock(&mpi_lock);
     MPI_Irecv(self->in.bytes[slot], PIECE_BYTES, MPI_BYTE, self->previous, TAG, MPI_COMM_WORLD,
               &self->in.requests[slot]);
+    pthread_mutex_unlock(&mpi_lock);
 }
 
 static ssize_t mpi_read(stage_link *link, void *bytes, size_t size)
@@ -63,10 +72,13 @@ static ssize_t mpi_read(stage_link *link, void *bytes, size_t size)
         MPI_Status status;
         int done = 0;
         int count = 0;
+        pthread_mutex_lock(&mpi_lock);
         MPI_Test(&self->in.requests[slot], &done, &status);
+        if (done)
+            MPI_Get_count(&status, MPI_BYTE, &count);
+        pthread_mutex_unlock(&mpi_lock);
         if (!done)
             return 0;
-        MPI_Get_count(&status, MPI_BYTE, &count);
         if (count <= 0)
             return LINK_CLOSED;
         self->in_size = (size_t)count;

@@ -1,8 +1,9 @@
 /* The baton-worker program: a child of the front end, for work on this machine that may die.
  *
- *     run NUMBER COUNT                  be a stage, on exec/hosts/workers.h's descriptors
+ *     run NUMBER SHAPE                  be a stage, on exec/hosts/workers.h's descriptors
  *     devices                           answer a question; see exec/hosts/gpu_query.h
  *     probe DEVICE THREADS speed|quick  what a device has; see exec/hosts/probe.h
+ *     rehearse NUMBER TYPE LIST         time products and gathers; see exec/hosts/rehearsal.h
  *     vision                            encode images; see engine/media/image_worker.h
  */
 #include <stdio.h>
@@ -15,8 +16,10 @@
 #include "engine/media/image_worker.h"
 #include "exec/hosts/gpu_query.h"
 #include "exec/hosts/probe.h"
+#include "exec/hosts/rehearsal.h"
 #include "exec/hosts/workers.h"
 #include "exec/stage/stage.h"
+#include "exec/transport/shared_gather.h"
 
 enum {
     EXIT_FAILED = 1,
@@ -30,15 +33,18 @@ static _Noreturn void fail(const baton_error *error, int status)
     _exit(status);
 }
 
-static _Noreturn void run(uint32_t number, uint32_t count)
+static _Noreturn void run(ring_place place)
 {
     baton_error error;
+    collective *ranks = place.ranks > 1 ? shared_gather_open(WORKER_GATHERS, place, &error) : NULL;
+    if (place.ranks > 1 && !ranks)
+        fail(&error, EXIT_FAILED);
     shared_logits logits;
     shared_logits_attach(&logits, WORKER_LOGITS);
     stage_link ring = link_over_sockets(WORKER_RING_IN, WORKER_RING_OUT);
     stage_link front = link_over_socket(WORKER_FRONT);
-    stage *self = stage_open(number, count, count > 1 ? &ring : NULL, number == 0 ? &front : NULL,
-                             logits, &error);
+    stage *self = stage_open(place.number, place.count, place.count > 1 ? &ring : NULL,
+                             place.number == 0 ? &front : NULL, ranks, logits, &error);
     if (!self)
         fail(&error, EXIT_FAILED);
     if (!stage_run(self, &error))
@@ -49,6 +55,21 @@ static _Noreturn void run(uint32_t number, uint32_t count)
 static uint32_t number_of(const char *text)
 {
     return (uint32_t)strtoul(text, NULL, 10);
+}
+
+static _Noreturn void rehearse(uint32_t number, char *const *arguments)
+{
+    baton_error error = {.message = "there is no such rank"};
+    uint32_t count = 1;
+    for (const char *at = arguments[1]; *at; at++)
+        count += *at == ',';
+    collective *ranks =
+        number < count && count <= MAX_RANKS
+            ? shared_gather_open(WORKER_GATHERS, (ring_place){number, count, number, count}, &error)
+            : NULL;
+    if (!ranks || !rehearsal_command(ranks, arguments, &error))
+        fail(&error, EXIT_FAILED);
+    _exit(0);
 }
 
 int main(int count, char **arguments)
@@ -64,15 +85,18 @@ int main(int count, char **arguments)
             fail(&error, EXIT_FAILED);
         _exit(0);
     }
+    if (count == 5 && strcmp(command, "rehearse") == 0)
+        rehearse(number_of(arguments[2]), arguments + 3);
     map_guard_install();
     if (count == 2 && strcmp(command, "vision") == 0) {
         if (!image_worker_serve(WORKER_FRONT, &error))
             fail(&error, EXIT_FAILED);
         _exit(0);
     }
+    ring_place place;
     if (count == 4 && strcmp(command, "run") == 0 &&
-        number_of(arguments[2]) < number_of(arguments[3]))
-        run(number_of(arguments[2]), number_of(arguments[3]));
+        ring_place_read(arguments[3], number_of(arguments[2]), &place))
+        run(place);
     fputs(WORKER_PROGRAM " is started by baton, for stages on this machine and for GPUs.\n",
           stderr);
     return EXIT_USAGE;

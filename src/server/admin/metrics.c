@@ -86,6 +86,7 @@ static const metric stage_metrics[] = {
     {"stage_end_layer", "One past its last layer.", STAGE(end_layer)},
     {"stage_steps_total", "Batches run.", STAGE(steps)},
     {"stage_compute_seconds_total", "Time spent computing.", STAGE(compute_ms)},
+    {"stage_gather_seconds_total", "The part of that spent on other ranks.", STAGE(gather_ms)},
     {"stage_write_seconds_total", "Time spent sending to the next stage.", STAGE(write_ms)},
     {"stage_wait_seconds_total", "Time that its output waited there.", STAGE(wait_ms)},
 };

@@ -13,6 +13,7 @@ static void timings_write(buffer *out, const baton_stage *stage)
     json_open_object(out, "timings");
     json_write_integer(out, "steps", (int64_t)stage->steps);
     json_write_number(out, "compute_ms", stage->compute_ms);
+    json_write_number(out, "gather_ms", stage->gather_ms);
     json_write_number(out, "write_ms", stage->write_ms);
     json_write_number(out, "wait_ms", stage->wait_ms);
     json_write_number(out, "longest_wait_ms", stage->longest_wait_ms);
@@ -37,6 +38,8 @@ static void stage_write(buffer *out, const baton_stage *stage, bool with_timings
     }
     json_write_integer(out, "first_layer", stage->first_layer);
     json_write_integer(out, "end_layer", stage->end_layer);
+    json_write_integer(out, "rank", stage->rank);
+    json_write_number(out, "share", stage->share);
     json_write_bool(out, "offloaded", stage->offloaded);
     text_write(out, "reason", stage->reason);
     json_write_integer(out, "threads", stage->threads);
@@ -54,6 +57,30 @@ static void stage_write(buffer *out, const baton_stage *stage, bool with_timings
             timings_write(out, stage);
     }
     json_close_object(out);
+}
+
+static void forecast_write(buffer *out, const baton_topology *topology)
+{
+    json_open_object(out, "links");
+    json_write_number(out, "latency_ms", topology->link_latency_ms);
+    json_write_number(out, "gbit", topology->link_gbit);
+    json_close_object(out);
+    json_open_array(out, "layouts");
+    for (uint32_t i = 0; i < topology->layout_count; i++) {
+        const baton_layout *layout = &topology->layouts[i];
+        json_open_object(out, NULL);
+        json_write_integer(out, "replicas", layout->replicas);
+        json_write_integer(out, "stages", layout->stages);
+        json_write_integer(out, "ranks", layout->ranks);
+        json_write_bool(out, "fits", layout->fits);
+        if (layout->fits) {
+            json_write_number(out, "one_stream", layout->one_stream);
+            json_write_number(out, "many_streams", layout->many_streams);
+            json_write_number(out, "prefill", layout->prefill);
+        }
+        json_close_object(out);
+    }
+    json_close_array(out);
 }
 
 /* The timings count steps, and so the tokens of whoever is being served. */
@@ -74,6 +101,8 @@ static void pipeline_write(const baton_topology *topology, bool with_timings, bu
     for (uint32_t i = 0; i < topology->stage_count; i++)
         stage_write(out, &topology->stages[i], with_timings);
     json_close_array(out);
+    if (topology->layout_count > 0)
+        forecast_write(out, topology);
     json_close_object(out);
 }
 

@@ -157,7 +157,12 @@ def test_company_changes_no_bit(tmp_path, variant):
         alone = np.concatenate([embed(server, text) for text in texts])
     assert len(np.unique(alone, axis=0)) == len(set(texts))
     orders = [rng.sample(range(len(texts)), len(texts)) for _ in range(4)]
-    for flags in [("-t", 3), ("-np", 3, "-c", 1500, "--prefill-max", 128), ("--stages", 2)]:
+    for flags in [
+        ("-t", 3),
+        ("-np", 3, "-c", 1500, "--prefill-max", 128),
+        ("--stages", 2),
+        ("--tensor-parallel", 3),
+    ]:
         with Server(folder, *flags) as server, ThreadPoolExecutor(len(orders)) as pool:
             batches = pool.map(lambda order: embed(server, [texts[i] for i in order]), orders)
             for order, vectors in zip(orders, batches, strict=True):

@@ -119,14 +119,15 @@ WAYS = {
     "chunked": ["--prefill-policy", "fixed", "--prefill-chunk", 7, "-t", 2],
     "unshared": ["--kv-reuse", "off", "--prefill-policy", "fixed", "--prefill-chunk", 50],
     "staged": ["--stages", 2, "--spec-fixed"],
+    "in ranks": ["--tensor-parallel", 2, "--spec-fixed"],
 }
 
 
 @pytest.mark.parametrize("name", ["qwen3vl", "qwen4exp", "gemma3", "gemma4"])
 def test_the_bits_do_not_depend_on_how_it_is_run(folders, name):
-    """A request's choices advance together, so two that outgrow the pool always bring a pause."""
+    """Without guesses choices advance together, so two that outgrow the pool bring a pause."""
     more = {"ignore_eos": True}
-    with Server(folders[name], *EXACT, "-c", 1600) as server:
+    with Server(folders[name], *EXACT, "-c", 1600, "--spec", "off") as server:
         expected = [
             scores(ask(server, chat, 20, cache_salt=str(at), **more))
             for at, chat in enumerate(CHATS)

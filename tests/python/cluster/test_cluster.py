@@ -147,6 +147,24 @@ def test_every_stream_survives(network, model, seed):
     wait_until_gone(after)
 
 
+def test_the_other_ranks_take_the_share_of_one_that_is_cut_off(network, model):
+    body = request(0, 20, 300)
+    (wanted,) = undisturbed(model, [body])
+    flags = ["--tensor-parallel", 3, "--spec", "off"]
+    with serve(network, model, *flags) as server, ThreadPoolExecutor(1) as pool:
+        victim = ready_stages(server)[1]["process_id"]
+        stream = pool.submit(server.stream, COMPLETE, **body, stream=True)
+        assert hold_in_phase(server, victim, "decode", 0, [stream])
+        network.set_link(1, False)
+        os.kill(victim, signal.SIGCONT)
+        assert bits([chunk["choices"][0] for chunk in stream.result()]) == wanted
+        after = ready_stages(server)
+        assert hosts(after) == [0, 2] and [(s["rank"], s["share"]) for s in after] == [
+            (0, 0.5),
+            (1, 0.5),
+        ]
+
+
 def test_hosts_that_leave_and_return(network, model):
     """Any two hosts can hold the model, and no one alone."""
     (wanted,) = undisturbed(model, [SHORT])
@@ -213,7 +231,10 @@ def test_a_plan_that_asks_the_hosts(network, model):
             timeout=PATIENCE,
         )
 
-    stages = json.loads(plan(network.agent).stdout)["stages"]
+    shown = json.loads(plan(network.agent).stdout)
+    stages, layouts = shown["stages"], shown["layouts"]
+    assert shown["links"]["latency_ms"] > 0 and all(each["one_stream"] > 0 for each in layouts)
+    assert [(each["stages"], each["ranks"]) for each in layouts] == [(1, 1), (2, 1), (1, 2)]
     assert hosts(stages) == [0, 1] and not stages[1]["assumed"] and stages[1]["speed"] > 0
 
     other = network.agent.with_name("other")

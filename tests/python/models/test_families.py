@@ -48,6 +48,15 @@ def test_logits_match_transformers(tmp_path, name, form):
     assert form != "folder" or error_of(model, name, "reference") < TOLERANCE
 
 
+@pytest.mark.parametrize("name", RECIPES)
+def test_ranks_give_identical_logits(tmp_path, name):
+    models = [(write_folder(tmp_path, name), "q8_0")]
+    models += [(families.converted(name), "none")] if name in IN_GGUF else []
+    for model, quant in models:
+        alone, split = (compute(model, name, device, quant) for device in ("cpu", "ranks"))
+        assert alone.tobytes() == split.tobytes()
+
+
 def test_any_matrix_may_be_kept_in_several_tensors(tmp_path):
     """Phi-3 cuts its fused matrices up, so these are views of rows too."""
     name = "phi3-long"
@@ -184,7 +193,7 @@ def test_company_guesses_stages_and_caches_change_no_bit(tmp_path, name):
         counts = (u["completion_tokens_details"][f"{kind}_prediction_tokens"] for _, u in together)
         assert sum(counts) > 0
     assert [stage["timings"]["steps"] > 0 for stage in stages] == [True, True]
-    with Server(model, *flags, env=cache) as server:
+    with Server(model, *flags, "--tensor-parallel", 2, env=cache) as server:
         restored, usage = complete(server, PROMPTS[0])
     assert restored == alone[0]
     assert usage["prompt_tokens_details"]["cached_tokens"] >= 256

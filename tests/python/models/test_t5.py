@@ -80,7 +80,9 @@ def alone(folder):
     return replies
 
 
-@pytest.mark.parametrize("flags", [("-t", 3), ("--stages", 2), ("-np", 2, "-c", 1216)])
+@pytest.mark.parametrize(
+    "flags", [("-t", 3), ("--stages", 2), ("--tensor-parallel", 2), ("-np", 2, "-c", 1216)]
+)
 def test_company_changes_no_bit(folder, alone, flags):
     with Server(folder, "--spec", "off", *flags) as server, ThreadPoolExecutor(8) as pool:
         assert [

@@ -68,8 +68,9 @@ def alone(folder):
         ["--device", "cpu-portable", "--prefill-chunk", 2, "--no-repack"],
         ["-c", 200, "-np", 4],  # One window fits.
         ["--stages", 3],
+        ["--tensor-parallel", 2],
     ],
-    ids=["threads", "portable", "crowded", "stages"],
+    ids=["threads", "portable", "crowded", "stages", "ranks"],
 )
 def test_transcripts_are_the_same_whatever_else_runs(folder, alone, flags):
     with Server(folder, *flags) as server, ThreadPoolExecutor(len(REQUESTS)) as pool:

@@ -94,11 +94,11 @@ def assert_exact_together(server, alone, guesses=True):
     return [usage for _, usage in together]
 
 
-@pytest.mark.parametrize("stages", [1, 2])
-def test_company_guesses_and_stages_change_no_bit(files, alone, stages):
+@pytest.mark.parametrize(("stages", "ranks"), [(1, 1), (2, 1), (2, 2)])
+def test_company_guesses_and_stages_change_no_bit(files, alone, stages, ranks):
     flags = ["--prefill-chunk", 24, "--prefill-start", 24, "--prefill-max", 24, "-t", 2]
     flags += ["--stages", stages, "--spec", "ngram", "--spec-fixed", "--batch-wait-ms", 200]
-    with Server(files.model, *files.flags, *flags) as server:
+    with Server(files.model, *files.flags, *flags, "--tensor-parallel", ranks) as server:
         for usage in assert_exact_together(server, alone):
             assert usage["prompt_tokens_details"]["cached_tokens"] == 0
             assert usage["completion_tokens_details"]["accepted_prediction_tokens"] > 0

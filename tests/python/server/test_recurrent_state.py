@@ -174,9 +174,10 @@ def test_the_disk_restores_checkpoints_and_survives_losing_one(
         assert visit(long) == 320
 
 
-def test_two_stages_change_no_bit(models, kind, cold):
+@pytest.mark.parametrize("split", ["--stages", "--tensor-parallel"])
+def test_two_stages_or_ranks_change_no_bit(models, kind, cold, split):
     source = "ngram" if "window" in kind else "mtp"
-    with Server(models[kind], "-c", 2048, "--stages", 2, "--spec", source, *FORCED) as server:
+    with Server(models[kind], "-c", 2048, split, 2, "--spec", source, *FORCED) as server:
         prompt = letters(13, 40) * 8
         assert sum(guesses(ask_exactly(server, cold, prompt, 100, temperature=0))) > 0
         assert cached(ask_exactly(server, cold, prompt + "!")) >= 288

@@ -125,7 +125,9 @@ def bad_sector(model, bad):
     }
 
 
-@pytest.mark.parametrize("stages", [[], ["--stages", 2]], ids=["alone", "stages"])
+@pytest.mark.parametrize(
+    "stages", [[], ["--stages", 2], ["--tensor-parallel", 2]], ids=["alone", "stages", "ranks"]
+)
 def test_a_bad_sector_fails_only_the_requests_that_need_it(tmp_path, model, asked, stages):
     bodies, replies = asked
     bad = tmp_path / "bad"

@@ -208,7 +208,8 @@ static void panels_lie_on_the_node_that_starts_on_them(void **state)
     const uint32_t panels[] = {8, 2, 2, 6, 6};
     weight *all[COUNT_OF(panels)];
     for (size_t i = 0; i < COUNT_OF(panels); i++)
-        all[i] = random_weight(&memory, &random, TYPE_Q8_0, 16 * panels[i], 64, 1);
+        all[i] = random_weight(&memory, &random, TYPE_Q8_0, portable_kernels.panel_rows * panels[i],
+                               64, 1);
     weight experts[] = {*all[1], *all[2]};
     const op ops[] = {
         {.kind = OP_PROJECT,
@@ -225,7 +226,7 @@ static void panels_lie_on_the_node_that_starts_on_them(void **state)
     weight_set set = {0};
     for (size_t i = 0; i < COUNT_OF(ops); i++)
         require(weight_set_add(&set, &ops[i]));
-    require(pool && weight_set_load(&set, 16, false, pool, NULL, NULL));
+    require(pool && weight_set_load(&set, &portable_kernels, false, pool, NULL, NULL));
     assert_int_equal(thread_pool_totals(pool).loops, 0); /* Other models could have had it. */
     expect_homes(&set, all[0], "00001122");
     expect_homes(&set, all[1], "22");

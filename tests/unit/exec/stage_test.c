@@ -150,7 +150,7 @@ static void two_stages_on_sockets_match_one_backend_and_stop_together(void **sta
     pthread_t threads[2];
     for (uint32_t i = 0; i < 2; i++) {
         stage *made =
-            stage_open(i, 2, &links[i], i == 0 ? &links[2] : NULL, (shared_logits){0}, NULL);
+            stage_open(i, 2, &links[i], i == 0 ? &links[2] : NULL, NULL, (shared_logits){0}, NULL);
         require(made && pthread_create(&threads[i], NULL, stage_thread, made) == 0);
     }
     wakeup owner;

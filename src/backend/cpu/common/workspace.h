@@ -3,6 +3,7 @@
 
 #include "backend/cpu/common/term_set.h"
 #include "backend/host/page_store.h"
+#include "compute/shard/shard.h"
 
 typedef struct {
     float *floats;
@@ -25,7 +26,7 @@ typedef struct {
     expert_cache *experts; /* NULL when all are among the weights. */
     term_set terms;
     const page_store *store;
-    value_rows values[TOWER_MAX_VALUES];
+    value_rows values[TOWER_MAX_VALUES + SHARD_MAX_WINDOWS];
     const uint32_t *widths; /* By value. */
     turn_cache *turns;
 

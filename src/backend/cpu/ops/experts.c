@@ -4,6 +4,7 @@
  * The way back is split by output: a task takes some panels through every band in turn. Each
  * output thus gets its experts in the order of their numbers, whatever rows share the step. */
 #include "backend/cpu/common/expert_cache.h"
+#include "backend/cpu/common/gather.h"
 #include "backend/cpu/common/prerequisite.h"
 #include "backend/cpu/common/rows.h"
 
@@ -35,6 +36,7 @@ typedef struct {
     prerequisite inputs;
     prerequisite hidden_rows;
     size_t hidden_stride;
+    size_t hidden_first; /* Where this rank's columns start. */
 
     size_t shared_bytes; /* Of what follows. */
     uint32_t *choices;   /* [row][chosen]: which assignment each is. */
@@ -69,7 +71,7 @@ static void make_plan(experts_plan *plan, const workspace *space, const experts_
                        .assignment_count = rows * experts->chosen};
     size_t tasks = (size_t)thread_pool_size(space->threads) * TASKS_A_THREAD;
     plan->task_panels = (uint32_t)divide_up(plan->down.panels, tasks);
-    plan->hidden_stride = (size_t)plan->up.panels * space->kernels->panel_rows;
+    plan->hidden_stride = round_up(plan->down.columns, PANEL_MAX_ROWS) + PANEL_MAX_ROWS;
     size_t assignments = plan->assignment_count;
     plan->choices = take(plan, assignments, sizeof(uint32_t));
     plan->assignments = take(plan, assignments, sizeof(assignment));
@@ -194,7 +196,7 @@ static void hidden_make(const experts_plan *plan, const band *part, panel_number
         space->kernels->activate(plan->op->activation, sums, floats);
     }
     for (size_t i = 0; i < group.count; i++) {
-        float *hidden = plan->hidden + part->first * plan->hidden_stride +
+        float *hidden = plan->hidden + part->first * plan->hidden_stride + plan->hidden_first +
                         (group.first + i * group.step) * width;
         for (size_t token = 0; token < part->tokens; token++, sums += width)
             copy_floats(hidden + token * plan->hidden_stride, sums, width);
@@ -284,6 +286,9 @@ static void run(const workspace *space, const op *current)
     experts_plan plan;
     make_plan(&plan, space, &current->experts, space->rows);
     thread_pool *threads = space->threads;
+    const tower_shard *shard = space->options->shard;
+    const division *hidden = shard ? shard_gathers(shard, current)->hidden : NULL;
+    plan.hidden_first = hidden ? hidden->parts[shard->rank].first : 0;
     assign_rows(&plan);
     size_t own_panels = (size_t)plan.band_count * plan.up.panels / thread_pool_size(threads);
     panel_grouping up = grouping_choose(&plan.up, plan.most_tokens, own_panels);
@@ -292,6 +297,9 @@ static void run(const workspace *space, const op *current)
     expert_cache_prepare(space, PHASE_UP);
     thread_pool_run(threads, plan.band_count * grouping_count(up, plan.up.panels), multiply_up,
                     &plan);
+    if (hidden)
+        rows_gather(space, &(divided_rows){{plan.hidden, plan.hidden_stride}, hidden}, 1,
+                    plan.assignment_count, GATHER_TO_ALL);
     plan.grouping = grouping_choose(&plan.down, plan.most_tokens, plan.task_panels);
     expert_cache_prepare(space, PHASE_DOWN);
     thread_pool_run(threads, (uint32_t)divide_up(plan.down.panels, plan.task_panels), multiply_down,
