@@ -1,10 +1,12 @@
-/* Whole towers: the CPU backend is near the reference, and bit-identical to itself however the
- * work is arranged. */
+/* Whole towers: the best kernels are near the reference, and all kernels give their bits however
+ * the work is arranged. */
 #include <math.h>
+#include <stdio.h>
 
 #include "base/numeric.h"
 #include "support/latent_tower.h"
 #include "support/mixture_tower.h"
+#include "support/recording.h"
 
 enum {
     LENGTH = 560,
@@ -59,32 +61,49 @@ static const variant latents[] = {
 typedef struct {
     arena memory;
     random_source random;
+    size_t index;
     variant kind;
     const tower *model;
     baton_token tokens[SEQUENCES][LENGTH];
     page_id pages[SEQUENCES][SEQUENCE_PAGES];
 } scene;
 
-static void open_scene(scene *self, size_t index)
+/* What is made once for each scene, and serves every test. */
+static arena lasting;
+static struct {
+    variant kind;
+    const tower *model;
+    float *logits;
+} known[SCENES];
+
+static const tower *make_tower(size_t index, variant *kind)
 {
     size_t mixture = index - COUNT_OF(variants);
     size_t uneven = mixture - COUNT_OF(mixtures);
     size_t latent = uneven - COUNT_OF(unevens);
-    *self = (scene){.random = {index}};
     if (index < COUNT_OF(variants)) {
-        self->kind = variants[index];
-        self->model = random_tower(&self->memory, index, self->kind.shape);
-    } else if (mixture < COUNT_OF(mixtures)) {
-        self->kind = mixtures[mixture];
-        self->model = mixture_tower(&self->memory, index, self->kind.shape, 3, mixture == 1);
-    } else if (latent < COUNT_OF(latents)) {
-        self->kind = latents[latent];
-        self->model = latent_tower(&self->memory, index, self->kind.shape, latent_sizes[latent][0],
-                                   latent_sizes[latent][1]);
-    } else {
-        self->kind = unevens[uneven];
-        self->model = uneven_tower(&self->memory, index, self->kind.shape, value_sizes[uneven]);
+        *kind = variants[index];
+        return random_tower(&lasting, index, kind->shape);
     }
+    if (mixture < COUNT_OF(mixtures)) {
+        *kind = mixtures[mixture];
+        return mixture_tower(&lasting, index, kind->shape, 3, mixture == 1);
+    }
+    if (uneven < COUNT_OF(unevens)) {
+        *kind = unevens[uneven];
+        return uneven_tower(&lasting, index, kind->shape, value_sizes[uneven]);
+    }
+    *kind = latents[latent];
+    return latent_tower(&lasting, index, kind->shape, latent_sizes[latent][0],
+                        latent_sizes[latent][1]);
+}
+
+static void open_scene(scene *self, size_t index)
+{
+    if (!known[index].model)
+        known[index].model = make_tower(index, &known[index].kind);
+    *self = (scene){
+        .random = {index}, .index = index, .kind = known[index].kind, .model = known[index].model};
     for (size_t i = 0; i < (size_t)SEQUENCES * LENGTH; i++)
         self->tokens[i / LENGTH][i % LENGTH] =
             (baton_token)random_below(&self->random, self->kind.shape.vocabulary);
@@ -151,6 +170,32 @@ static float *run_alone(scene *self, const char *device, uint32_t rows)
     return logits;
 }
 
+static void record_alone(scene *self, const char *device, uint32_t rows, float *logits)
+{
+    size_t count = (size_t)rows * self->kind.shape.vocabulary;
+    char name[32];
+    snprintf(name, sizeof name, "towers-%s", device);
+    if (recording_read(name, self->index, logits, count))
+        return;
+    memcpy(logits, run_alone(self, device, rows), count * sizeof *logits);
+    recording_write(name, self->index, logits, count);
+}
+
+/* Those of all the first sequence's rows, from the best kernels. */
+static const float *expected_logits(scene *self)
+{
+    float **logits = &known[self->index].logits;
+    if (*logits)
+        return *logits;
+    size_t count = (size_t)LENGTH * self->kind.shape.vocabulary;
+    *logits = arena_alloc(&lasting, count, sizeof(float));
+    require(*logits);
+    record_alone(self, "cpu", LENGTH, *logits);
+    for (size_t i = 0; i < count; i++)
+        assert_true(isfinite((*logits)[i]));
+    return *logits;
+}
+
 static void assert_same_rows(const scene *self, const float *actual, const float *expected,
                              size_t position, size_t rows)
 {
@@ -161,6 +206,7 @@ static void assert_same_rows(const scene *self, const float *actual, const float
 /* Emulation is slow, so an argument may name the one device to test. So is ThreadSanitizer, and
  * all instruction sets share their work among threads with the same code. */
 static const char *only_device;
+static bool is_emulated;
 
 static void for_each_case(void (*check)(scene *self, const char *device))
 {
@@ -176,10 +222,9 @@ static void for_each_case(void (*check)(scene *self, const char *device))
     }
 }
 
-static void check_rows_against_reference(scene *self, const char *device, uint32_t rows)
+static void assert_near(const scene *self, const float *actual, const float *expected,
+                        uint32_t rows)
 {
-    const float *expected = run_alone(self, "reference", rows);
-    const float *actual = run_alone(self, device, rows);
     double errors = 0;
     double squares = 0;
     for (size_t i = 0; i < (size_t)rows * self->kind.shape.vocabulary; i++) {
@@ -187,22 +232,46 @@ static void check_rows_against_reference(scene *self, const char *device, uint32
         squares += pow(expected[i], 2);
     }
     if (!(sqrt(errors / squares) <= self->kind.tolerance))
-        fail_msg("%s is off by %g at width %u", device, sqrt(errors / squares),
-                 self->kind.shape.width);
+        fail_msg("off by %g at width %u", sqrt(errors / squares), self->kind.shape.width);
 }
 
-static void check_against_reference(scene *self, const char *device)
+#ifdef __SANITIZE_THREAD__
+static const uint32_t thread_counts[] = {2, 3, 16};
+#else
+static const uint32_t thread_counts[] = {1, 2, 3, 16};
+#endif
+
+/* Those of each sequence that hold these positions. */
+static void copy_pages(scene *self, backend *from, backend *to, const uint32_t *firsts,
+                       const uint32_t *ends)
 {
-    check_rows_against_reference(self, device, self->kind.shape.width < 256 ? 330 : 80);
+    for (uint32_t group = 0; group < self->model->group_count; group++) {
+        void *bytes = take_floats(self, divide_up(from->page_bytes[group], sizeof(float)));
+        for (uint32_t sequence = 0; sequence < SEQUENCES; sequence++) {
+            for (uint32_t i = firsts[sequence] / PAGE_TOKENS;
+                 firsts[sequence] < ends[sequence] && i * PAGE_TOKENS < ends[sequence]; i++) {
+                page_export(from, group, self->pages[sequence][i], bytes);
+                page_import(to, group, self->pages[sequence][i], bytes);
+            }
+        }
+    }
 }
 
-/* Three sequences advance by random amounts, often one row, with random rows as outputs. */
-static void check_in_company(scene *self, const char *device, uint32_t threads,
-                             const float *expected)
+/* Three sequences advance by random amounts, often one row, with random rows as outputs. Backends
+ * with these numbers of threads take turns at the steps. */
+static void check_in_company(scene *self, const char *device, const uint32_t *threads,
+                             size_t backends)
 {
-    backend *opened = open_whole(self, device, threads);
+    const float *expected = expected_logits(self);
+    backend *all[COUNT_OF(thread_counts)];
+    uint32_t held[COUNT_OF(thread_counts)][SEQUENCES] = {0};
+    for (size_t i = 0; i < backends; i++)
+        all[i] = open_whole(self, device, threads[i]);
     uint32_t done[SEQUENCES] = {0};
-    while (done[0] < LENGTH) {
+    for (size_t turn = 0; done[0] < LENGTH; turn++) {
+        backend *opened = all[turn % backends];
+        copy_pages(self, all[(turn + backends - 1) % backends], opened, held[turn % backends],
+                   done);
         test_span spans[SEQUENCES];
         uint32_t count = 0;
         uint32_t earlier_outputs = 0;
@@ -225,18 +294,22 @@ static void check_in_company(scene *self, const char *device, uint32_t threads,
         const float *logits = run_step(self, opened, make_step(&self->memory, spans, count), NULL);
         assert_same_rows(self, logits + (size_t)earlier_outputs * self->kind.shape.vocabulary,
                          expected, done[0] - own.outputs, own.outputs);
+        memcpy(held[turn % backends], done, sizeof done);
     }
-    opened->close(opened);
+    for (size_t i = 0; i < backends; i++)
+        all[i]->close(all[i]);
 }
 
+/* Portable and emulated kernels take some fifty times as long as the best, and share their work
+ * among threads with the same code. So they go through the sequence once. */
 static void check_any_batch(scene *self, const char *device)
 {
-    static const uint32_t thread_counts[] = {1, 2, 3, 16};
-    const float *expected = run_alone(self, device, LENGTH);
-    for (size_t i = 0; i < (size_t)LENGTH * self->kind.shape.vocabulary; i++)
-        assert_true(isfinite(expected[i]));
+    if (is_emulated || strcmp(device, "cpu-portable") == 0) {
+        check_in_company(self, device, thread_counts, COUNT_OF(thread_counts));
+        return;
+    }
     for (size_t i = 0; i < COUNT_OF(thread_counts); i++)
-        check_in_company(self, device, thread_counts[i], expected);
+        check_in_company(self, device, &thread_counts[i], 1);
 }
 
 /* The other sequences start with the first one's tokens and pages: one for a segment and a part,
@@ -252,8 +325,11 @@ static void check_shared_prefixes(scene *self, const char *device)
         memmove(self->tokens[i], self->tokens[0], shared[i] * sizeof(baton_token));
         memmove(self->pages[i], self->pages[0], shared[i] / PAGE_TOKENS * sizeof(page_id));
         test_span own = {self->tokens[i], self->pages[i], shared[i], ends[i] - shared[i],
-                         .outputs = 7};
-        expected[i] = run_step(self, opened, make_step(&self->memory, &own, 1), NULL);
+                         .outputs = i ? 7 : LENGTH};
+        const float *logits = run_step(self, opened, make_step(&self->memory, &own, 1), NULL);
+        if (i == 0)
+            assert_same_rows(self, logits, expected_logits(self), 0, LENGTH);
+        expected[i] = logits + (own.outputs - 7) * width;
     }
     for (uint32_t turn = 0; turn < 6; turn++) {
         test_span spans[SEQUENCES];
@@ -274,7 +350,7 @@ static void check_shared_prefixes(scene *self, const char *device)
 
 static void check_stages(scene *self, const char *device)
 {
-    const float *expected = run_alone(self, device, 70);
+    const float *expected = expected_logits(self);
     const float *handed = NULL;
     for (uint32_t i = 0, first = 0; i < self->model->layer_count; i++) {
         if (!self->model->layers[i].may_end_stage)
@@ -291,7 +367,7 @@ static void check_stages(scene *self, const char *device)
  * also by a step's copy. */
 static void check_moved_pages(scene *self, const char *device)
 {
-    const float *expected = run_alone(self, device, 70);
+    const float *expected = expected_logits(self);
     backend *source = open_whole(self, "cpu-portable", 1);
     backend *target = open_whole(self, device, 1);
     run_step(self, source, first_sequence(self, 0, 45), NULL);
@@ -318,7 +394,15 @@ static void check_moved_pages(scene *self, const char *device)
 static void towers_match_the_reference(void **state)
 {
     (void)state;
-    for_each_case(check_against_reference);
+    for (size_t i = 0; i < SCENES; i++) {
+        scene self;
+        open_scene(&self, i);
+        uint32_t rows = self.kind.shape.width < 256 ? 330 : 80;
+        float *exact = take_floats(&self, (size_t)rows * self.kind.shape.vocabulary);
+        record_alone(&self, "reference", rows, exact);
+        assert_near(&self, expected_logits(&self), exact, rows);
+        arena_free(&self.memory);
+    }
 }
 
 static void batches_chunks_and_threads_change_no_bit(void **state)
@@ -363,7 +447,7 @@ static void a_page_holds_each_latent_once(void **state)
             tower_page_bytes(self.model, 0, self.model->layer_count, POOL_PAGED, type, KV_F16),
             bytes);
         opened->close(opened);
-        check_rows_against_reference(&self, backend_device(0), 40);
+        assert_near(&self, run_alone(&self, "cpu", 40), run_alone(&self, "reference", 40), 40);
         arena_free(&self.memory);
     }
 }
@@ -405,8 +489,10 @@ int main(int count, char **arguments)
 {
     /* It must be the best device, or a misspelt one would pass by testing nothing. */
     only_device = count > 1 ? arguments[1] : NULL;
+    is_emulated = only_device;
 #ifdef __SANITIZE_THREAD__
     only_device = backend_device(0);
+    cmocka_set_test_filter("*_change_no_bit"); /* The others have one thread. */
 #endif
     require(!only_device || strcmp(only_device, backend_device(0)) == 0);
     const struct CMUnitTest tests[] = {
@@ -418,5 +504,7 @@ int main(int count, char **arguments)
         cmocka_unit_test(a_page_holds_each_latent_once),
         cmocka_unit_test(malformed_steps_are_refused),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    arena_free(&lasting);
+    return failures;
 }

@@ -5,6 +5,7 @@
 
 #include "base/numeric.h"
 #include "support/random_tower.h"
+#include "support/recording.h"
 
 #define TYPE_ITEM(name, ...) TYPE_##name,
 static const tensor_type all_types[] = {
@@ -18,7 +19,8 @@ enum {
 typedef struct {
     arena memory;
     const weight *matrix;
-    float *inputs; /* [MOST_TOKENS][columns] */
+    float *inputs;   /* [MOST_TOKENS][columns] */
+    uint32_t period; /* After so many tokens, they repeat. */
     weight table;
     op ops[2];
     tower model;
@@ -27,6 +29,7 @@ typedef struct {
 static void open_case(product_case *self, const weight *matrix)
 {
     self->matrix = matrix;
+    self->period = MOST_TOKENS;
     self->inputs = arena_alloc(&self->memory, (size_t)MOST_TOKENS * matrix->columns, sizeof(float));
     require(self->inputs);
     self->table = (weight){
@@ -74,17 +77,31 @@ static float *multiply(product_case *self, backend *device, uint32_t tokens)
     return output;
 }
 
+static const float *multiply_exactly(product_case *self)
+{
+    static size_t cases;
+    size_t count = (size_t)self->period * self->matrix->rows;
+    float *output = arena_alloc(&self->memory, count, sizeof(float));
+    require(output);
+    if (!recording_read("products", ++cases, output, count)) {
+        backend *reference = open_device(self, "reference", false);
+        output = multiply(self, reference, self->period);
+        reference->close(reference);
+        recording_write("products", cases, output, count);
+    }
+    return output;
+}
+
 /* Each device and tile size, and weights left in place, must give the same bits: near the
  * reference's. */
 static void check_devices(product_case *self)
 {
     static const uint32_t token_counts[] = {1, 2, 3, 4, 5, 6, 7, 8, 11, 13, 16, 19, 97};
-    backend *reference = open_device(self, "reference", false);
-    const float *expected = multiply(self, reference, MOST_TOKENS);
-    reference->close(reference);
+    const float *expected = multiply_exactly(self);
     size_t rows = self->matrix->rows;
+    size_t count = self->period * rows;
     double largest = 0;
-    for (size_t i = 0; i < MOST_TOKENS * rows; i++)
+    for (size_t i = 0; i < count; i++)
         largest = fmax(largest, fabsf(expected[i]));
 
     const float *first = NULL;
@@ -92,10 +109,10 @@ static void check_devices(product_case *self)
         backend *device = open_device(self, backend_device(index), false);
         const float *actual = multiply(self, device, MOST_TOKENS);
         for (size_t i = 0; i < MOST_TOKENS * rows; i++) {
-            if (!(fabsf(actual[i] - expected[i]) <= 3e-6 * largest))
+            if (!(fabsf(actual[i] - expected[i % count]) <= 3e-6 * largest))
                 fail_msg("%s, %s, %zu x %u: output %zu is %g, not %g", backend_device(index),
                          type_name(self->matrix->run_type), rows, self->matrix->columns, i,
-                         actual[i], expected[i]);
+                         actual[i], expected[i % count]);
         }
         first = first ? first : actual;
         assert_memory_equal(actual, first, MOST_TOKENS * rows * sizeof(float));
@@ -143,6 +160,7 @@ static void extreme_values_do_not_overflow(void **state)
         open_case(&self, matrix);
         for (size_t at = 0; at < (size_t)MOST_TOKENS * 256; at++)
             self.inputs[at] = (at / 256 >> at % 4) & 1 ? 127 : -127;
+        self.period = 16;
         check_devices(&self);
         arena_free(&self.memory);
     }

@@ -1,9 +1,11 @@
 /* Towers with recurrent layers: the CPU backend is near the reference, and both are bit-identical
  * to themselves through any chunks, company, rejected guesses, checkpoints and stages. */
 #include <math.h>
+#include <stdio.h>
 
 #include "base/numeric.h"
 #include "support/convolving_tower.h"
+#include "support/recording.h"
 #include "support/recurrent_tower.h"
 #include "support/sparse_tower.h"
 
@@ -54,6 +56,7 @@ static const scan_op scans[] = {
 typedef struct {
     arena memory;
     random_source random;
+    size_t index;
     tower model;
     baton_token tokens[SEQUENCES][LENGTH];
 } scene;
@@ -69,7 +72,7 @@ static void *take(scene *self, size_t count, size_t size)
  */
 static void scene_open(scene *self, size_t index)
 {
-    *self = (scene){.random = {index}};
+    *self = (scene){.random = {index}, .index = index};
     tower_shape shape = {WIDTH, 40, 4, 2, 12, VOCABULARY, .types = {TYPE_F32, TYPE_F32, TYPE_F32}};
     if (index == COUNT_OF(shapes))
         self->model = *convolving_tower(&self->memory, &self->random, shape);
@@ -149,7 +152,23 @@ static float *run_alone(scene *self, const char *device, uint32_t number)
     return logits;
 }
 
-/* Emulation is slow, so an argument may name the one device to test. */
+/* What the device must give: every set of CPU kernels has the bits of the best. */
+static const float *expected_logits(scene *self, const char *device, uint32_t number)
+{
+    const char *source = strcmp(device, "reference") == 0 ? device : "cpu";
+    size_t count = (size_t)LENGTH * VOCABULARY;
+    char name[32];
+    snprintf(name, sizeof name, "recurrent-%s-%u", source, number);
+    float *logits = take(self, count, sizeof *logits);
+    if (!recording_read(name, self->index, logits, count)) {
+        logits = run_alone(self, source, number);
+        recording_write(name, self->index, logits, count);
+    }
+    return logits;
+}
+
+/* Emulation is slow, so an argument may name the one device to test. So is ThreadSanitizer, and
+ * all instruction sets share their work among threads with the same code. */
 static const char *only_device;
 
 static void for_each_case(void (*check)(scene *self, const char *device))
@@ -168,7 +187,9 @@ static void for_each_case(void (*check)(scene *self, const char *device))
 
 static void check_against_reference(scene *self, const char *device)
 {
-    const float *expected = run_alone(self, "reference", 0);
+    if (strcmp(device, "reference") == 0)
+        return;
+    const float *expected = expected_logits(self, "reference", 0);
     const float *actual = run_alone(self, device, 0);
     double errors = 0;
     double squares = 0;
@@ -224,7 +245,7 @@ static void check_any_arrangement(scene *self, const char *device)
     const float *expected[SEQUENCES];
     course courses[SEQUENCES];
     for (uint32_t i = 0; i < SEQUENCES; i++) {
-        expected[i] = run_alone(self, device, i);
+        expected[i] = expected_logits(self, device, i);
         courses[i] = (course){{.sequence = i}, .state = 2 * i};
     }
     backend *first = layers_open(self, device, 3, 0, 1);
@@ -317,6 +338,12 @@ static void malformed_spans_are_refused(void **state)
 int main(int count, char **arguments)
 {
     only_device = count > 1 ? arguments[1] : NULL;
+#ifdef __SANITIZE_THREAD__
+    only_device = backend_device(0);
+    cmocka_set_test_filter("no_arrangement_*"); /* The others have one thread. */
+#endif
+    /* It must be the best device, or a misspelt one would pass by testing nothing. */
+    require(!only_device || strcmp(only_device, backend_device(0)) == 0);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(towers_match_the_reference),
         cmocka_unit_test(no_arrangement_changes_a_bit),
