@@ -1,6 +1,7 @@
 """Models and servers that tests share."""
 
 import gc
+import os
 
 import pytest
 
@@ -12,6 +13,8 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # The clients' packages make a million objects that last, and each full collection visits them all.
 gc.set_threshold(50_000)
+# Or ggml has LLVM's OpenMP spin for 200 ms, whatever OMP_WAIT_POLICY says.
+os.environ.setdefault("KMP_BLOCKTIME", "0")
 
 
 @pytest.fixture(scope="session")

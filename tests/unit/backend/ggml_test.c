@@ -794,6 +794,7 @@ int main(int count, char **arguments)
     only_device = count > 1 ? arguments[1] : NULL;
     setenv("GGML_VK_VISIBLE_DEVICES", "0", false); /* Or ggml hides a software GPU. */
     setenv("OMP_WAIT_POLICY", "passive", false);   /* Spinning starves the other tests. */
+    setenv("KMP_BLOCKTIME", "0", false);           /* Or ggml asks for it, whatever the policy. */
     if (count > 2)
         cmocka_set_test_filter(arguments[2]);
     struct CMUnitTest tests[COUNT_OF(cases)];

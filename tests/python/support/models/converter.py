@@ -32,14 +32,6 @@ def python():
     return os.environ.get("BATON_CONVERTER_PYTHON", sys.executable)
 
 
-def convert(folder, path):
-    """A published model, with its own vocabulary."""
-    command = [python(), script(), folder, "--outfile", path, "--outtype", "f32"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-2000:]
-    return path
-
-
 @functools.cache
 def worker():
     """It stays, since PyTorch takes far longer to import than a tiny model to convert."""
@@ -49,6 +41,18 @@ def worker():
         stdout=subprocess.PIPE,
         text=True,
     )
+
+
+def run(**job):
+    print(json.dumps(job, default=str), file=worker().stdin, flush=True)
+    failure = json.loads(worker().stdout.readline())
+    assert not failure, failure
+
+
+def convert(folder, path):
+    """A published model, with its own vocabulary."""
+    run(command=[script(), folder, "--outfile", path, "--outtype", "f32"])
+    return path
 
 
 def convert_tiny(folder, options, vocabulary=None):
@@ -64,9 +68,6 @@ def convert_tiny(folder, options, vocabulary=None):
     with open(path.with_suffix(".lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
-            job |= {"folder": str(folder), "path": str(path.with_suffix(".part"))}
-            print(json.dumps(job), file=worker().stdin, flush=True)
-            failure = json.loads(worker().stdout.readline())
-            assert not failure, failure
-            Path(job["path"]).rename(path)
+            run(folder=folder, path=path.with_suffix(".part"), **job)
+            path.with_suffix(".part").rename(path)
     return path

@@ -1,12 +1,17 @@
 """Converts folders with the classes of llama.cpp's converter, for converter.py. A line of JSON on
 the input is a job, and the answer is a line with null or what went wrong."""
 
+import gc
 import importlib
 import json
 import os
+import runpy
 import sys
 import traceback
 from pathlib import Path
+
+# PyTorch and transformers make a million objects that last, and each collection visits them all.
+gc.set_threshold(100_000)
 
 # The converter needs the gguf package that lies beside it.
 sys.path[:1] = [str(Path(sys.argv[1]) / "gguf-py"), sys.argv[1]]
@@ -46,13 +51,19 @@ def convert(folder, path, options, vocabulary):
     converter.write()
 
 
+def run_script(command):
+    sys.argv = command
+    runpy.run_path(command[0], run_name="__main__")
+
+
 def main():
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     for line in sys.stdin:
         failure = None
         try:
-            convert(**json.loads(line))
+            job = json.loads(line)
+            (run_script if "command" in job else convert)(**job)
         except Exception:
             failure = traceback.format_exc()
         print(json.dumps(failure), file=answers, flush=True)
