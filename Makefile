@@ -109,7 +109,7 @@ test-sanitize: sanitized-programs
 
 fuzz: BUILD = build-fuzz
 fuzz: sanitized-programs .venv/installed
-	$(TOOLS)/python tests/fuzz/seeds.py $(BUILD)/tests/fuzz/data
+	PYTHONPATH=tests/fuzz:tests/python $(TOOLS)/python -m seeds $(BUILD)/tests/fuzz/data
 	JOBS=$(JOBS) tests/fuzz/run $(BUILD) $(if $(FUZZ),$(FUZZ) $(FOR))
 
 test-emulated: test-programs .venv/installed

@@ -1,5 +1,5 @@
 /* An input is a LoRA adapter, as model_files.h spells one: a PEFT folder, or adapter.gguf. The text
- * before its files picks one of the models that seeds.py writes, by its first byte. */
+ * before its files picks one of the models that seeds/ writes, by its first byte. */
 #include "base/file.h"
 #include "fuzz/support/json_mutator.h"
 #include "fuzz/support/model_files.h"

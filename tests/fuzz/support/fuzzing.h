@@ -19,7 +19,7 @@ typedef struct {
     char text[4096];
 } path_text;
 
-/* Of a file that seeds.py wrote. */
+/* Of a file that seeds/ wrote. */
 path_text data_path(const char *name);
 /* Of a file in this process's own folder, which is emptied before each input. */
 path_text scratch_path(const char *name);

@@ -5,6 +5,6 @@
 
 #include "fuzz/support/fuzzing.h"
 
-/* New keys and strings come from the dictionary that seeds.py wrote for this target. */
+/* New keys and strings come from the dictionary that seeds/ wrote for this target. */
 void json_mutator_open(const char *target);
 size_t json_mutate(uint8_t *bytes, size_t length, size_t capacity, unsigned seed);
