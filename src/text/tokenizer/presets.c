@@ -11,6 +11,9 @@
 #define SYMBOLS " ?[^\\s\\p{L}\\p{N}]+"
 #define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 #define THREE_DIGITS "\\p{N}{1,3}"
+/* Groups of three, counted from a number's end. Only the first looks that far, so that a long
+ * number does not take quadratic time. */
+#define THOUSANDS "(?<=\\p{N})\\p{N}{3}|" THREE_DIGITS "(?=(?:\\p{N}{3})*+(?!\\p{N}))"
 #define THREE_ASCII_DIGITS "[0-9][0-9][0-9]"
 
 #define BY_WORD(digits) CONTRACTION "|" LEAD "\\p{L}+|" digits "|" SYMBOLS "[\\r\\n]*|" SPACES
@@ -40,6 +43,7 @@ static const preset presets[] = {
     {"qwen35", {BY_WORD_WITH_MARKS}, .nfc = true},
     {"stablelm2 megrez", .patterns = {BY_WORD(SPLIT_DIGIT)}},
     {"tekken pixtral", {BY_CASE("", SPLIT_DIGIT)}, .whole_words = true, .add_bos = true},
+    {"tekken-num3", {BY_CASE("", THOUSANDS)}, .whole_words = true, .add_bos = true},
     {"gpt-4o llama4", .patterns = {BY_CASE(CONTRACTION "?", THREE_DIGITS)}},
     {"inkling2", {BY_CASE(CONTRACTION "?", THREE_DIGITS)}, .whole_words = true},
     {"gpt-2 phi-2 roberta-bpe", .patterns = {SPLIT_GPT2}},

@@ -24,10 +24,12 @@ from support.text.tokenizing import (
     CONTROL,
     INVALID,
     SAMPLES,
+    TEKKEN,
     Baton,
     Refusal,
     bytes_after,
     gguf_keys,
+    isolate,
     random_texts,
     styles,
     trained,
@@ -90,6 +92,23 @@ def test_tokenizer_json(tmp_path, style):
 @pytest.mark.parametrize("style", PRE_NAMES)
 def test_gguf_byte_level(tmp_path, style):
     assert_same_ids(from_gguf(tmp_path, style), trained(style), TEXTS, add_special=True)
+
+
+def test_gguf_numbers_in_thousands(tmp_path):
+    description = json.loads(trained("tekken").to_str())
+    vocabulary = description["model"]["vocab"]
+    groups = [f"{number:0{width}}" for width in (2, 3) for number in range(10**width)]
+    for group in groups:
+        vocabulary.setdefault(group, len(vocabulary))
+    del description["added_tokens"][len(CONTROL) :]
+    reference = Tokenizer.from_str(json.dumps(description))
+    thousands = r"|\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}|"
+    reference.pre_tokenizer = isolate(TEKKEN.replace(r"|\p{N}|", thousands))
+    baton = Baton(write_gguf(tmp_path / "model.gguf", gguf_keys(reference, "tekken-num3")))
+    texts = [f"{'1234567890'[:size]} a{'987654321'[:size]}.٣5½{size}" for size in range(11)]
+    assert_same_ids(baton, reference, [*texts, *SAMPLES], add_special=True)
+    (ids,) = baton.encode(["7" * 1_000_000])
+    assert ids == [vocabulary["7"]] + [vocabulary["777"]] * 333_333
 
 
 def test_gguf_gemma4(tmp_path):
