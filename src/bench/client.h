@@ -47,6 +47,8 @@ struct bench_client {
     double kv_bytes_per_token;
 };
 
-bench_client *engine_client_open(const baton_options *options, baton_error *error);
+/* With `has_own_adapter`, the last adapter is part of the model, and every request has it. */
+bench_client *engine_client_open(const baton_options *options, bool has_own_adapter,
+                                 baton_error *error);
 /* `url` is the server's root, with or without "/v1". A NULL `model` takes the first listed. */
 bench_client *http_client_open(const char *url, const char *model, baton_error *error);

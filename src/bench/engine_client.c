@@ -11,6 +11,7 @@
 typedef struct {
     bench_client base;
     baton_engine *engine;
+    bool has_own_adapter;
     struct pollfd watched[BENCH_MOST_STREAMS];
 } engine_client;
 
@@ -28,8 +29,11 @@ static bool engine_start(bench_client *client, bench_stream *stream, const baton
         params.grammar =
             (baton_grammar){BATON_GRAMMAR_JSON_SCHEMA, stream->schema, strlen(stream->schema)};
     params.ignore_eos = true;
-    params.adapters = &stream->adapter;
+    baton_adapter_use adapters[2] = {stream->adapter};
+    params.adapters = adapters;
     params.adapter_count = stream->adapter.scale != 0;
+    if (((engine_client *)client)->has_own_adapter)
+        adapters[params.adapter_count++] = (baton_adapter_use){client->adapter_count, 1};
     baton_request *request;
     stream->sent_ms = clock_ms();
     if (baton_submit(engine, &params, &request, error) != BATON_OK)
@@ -93,7 +97,8 @@ static void engine_close(bench_client *client)
     free(client);
 }
 
-bench_client *engine_client_open(const baton_options *options, baton_error *error)
+bench_client *engine_client_open(const baton_options *options, bool has_own_adapter,
+                                 baton_error *error)
 {
     baton_engine *engine;
     if (baton_open(options, &engine, error) != BATON_OK)
@@ -106,6 +111,7 @@ bench_client *engine_client_open(const baton_options *options, baton_error *erro
     }
     const baton_info *info = baton_get_info(engine);
     self->engine = engine;
+    self->has_own_adapter = has_own_adapter;
     self->base = (bench_client){
         .start = engine_start,
         .advance = engine_advance,
@@ -113,12 +119,12 @@ bench_client *engine_client_open(const baton_options *options, baton_error *erro
         .close = engine_close,
         .status = engine_status,
         .vocabulary_size = info->vocabulary_size,
-        .adapter_count = info->adapter_count,
+        .adapter_count = info->adapter_count - has_own_adapter,
         .weight_bytes = (double)info->weight_bytes * info->active_share,
         .kv_bytes_per_token = (double)info->kv_bytes / info->kv_tokens,
     };
-    snprintf(self->base.description, sizeof self->base.description, "%s, %s, %s, %u thread%s",
-             info->name, info->weight_type, info->device, info->threads,
-             info->threads == 1 ? "" : "s");
+    snprintf(self->base.description, sizeof self->base.description, "%s%s, %s, %s, %u thread%s",
+             info->name, has_own_adapter ? " with its adapter" : "", info->weight_type,
+             info->device, info->threads, info->threads == 1 ? "" : "s");
     return &self->base;
 }

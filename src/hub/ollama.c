@@ -272,6 +272,12 @@ static bool search_visit(const manifest *item, void *context)
     return !is_named(item, own->name);
 }
 
+static bool search_run(search *own, baton_error *error)
+{
+    return !walk(search_visit, own) ||
+           error_set(error, BATON_ERROR_IO, "%s: Ollama has no such model", own->name);
+}
+
 bool ollama_has(const char *name)
 {
     return !walk(search_visit, &(search){.name = name});
@@ -280,8 +286,8 @@ bool ollama_has(const char *name)
 bool ollama_find(const char *name, hub_model *found, baton_error *error)
 {
     search own = {.name = name};
-    if (walk(search_visit, &own))
-        return error_set(error, BATON_ERROR_IO, "%s: Ollama has no such model", name);
+    if (!search_run(&own, error))
+        return false;
     snprintf(found->name, sizeof found->name, "%.199s", own.found.name);
     return weights_find(&own.found, found->path, found->projector_path, error) ||
            error_context(error, "Ollama's %s", own.found.name);
@@ -290,10 +296,25 @@ bool ollama_find(const char *name, hub_model *found, baton_error *error)
 bool ollama_read_modelfile(const char *name, modelfile *file, arena *memory, baton_error *error)
 {
     search own = {.name = name};
-    if (walk(search_visit, &own))
-        return error_set(error, BATON_ERROR_IO, "%s: Ollama has no such model", name);
+    if (!search_run(&own, error))
+        return false;
     return modelfile_find(&own.found, file, memory, error) ||
            error_context(error, "Ollama's %s", own.found.name);
+}
+
+bool ollama_find_adapter(const char *name, char path[PATH_MAX], baton_error *error)
+{
+    search own = {.name = name};
+    if (!search_run(&own, error))
+        return false;
+    size_t count;
+    json_object *content = manifest_read(&own.found, error);
+    json_object *layer =
+        find_item(json_member(content, "layers"), "mediaType", LAYER "adapter", &count);
+    path[0] = 0;
+    bool ok = content && (!layer || blob_path(&own.found, layer, path, error));
+    json_object_put(content);
+    return ok || error_context(error, "Ollama's %s", own.found.name);
 }
 
 static bool list_visit(const manifest *item, void *context)

@@ -13,6 +13,8 @@
 bool ollama_has(const char *name);
 bool ollama_find(const char *name, hub_model *found, baton_error *error);
 bool ollama_read_modelfile(const char *name, modelfile *file, arena *memory, baton_error *error);
+/* `path` is empty if it has none. */
+bool ollama_find_adapter(const char *name, char path[PATH_MAX], baton_error *error);
 /* That of the GGUF file at `path`, or NULL. */
 bool ollama_read_own_template(const char *path, const char **source, arena *memory,
                               baton_error *error);

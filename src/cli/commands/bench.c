@@ -30,9 +30,11 @@ static bench_client *open_model(const cli_settings *settings, const bench_plan *
     options.slots = options.slots ? options.slots : plan->most_streams;
     options.queue_limit = plan->most_streams;
     found_models found;
-    if (!model_find(settings, settings->model, HUB_MISSING, &found, &options, error))
+    if (!model_find(settings, settings->model, HUB_MISSING, &found, &options, error) ||
+        !model_add_stored_adapter(&found, &options, error))
         return NULL;
-    return engine_client_open(&options, error);
+    return engine_client_open(&options, options.adapter_count > settings->engine.adapter_count,
+                              error);
 }
 
 static bool print_report(bench_report *report, const char *subject, bool json, baton_error *error)

@@ -132,6 +132,7 @@ static bool inspect(const cli_settings *settings, arena *memory, baton_error *er
     findings found = {.available_bytes = system_available_memory()};
     if (!model_find(settings, settings->model, HUB_CACHED, &places, &item.options, error) ||
         !template_choice_settle(settings, places.name, false, &item, memory, error) ||
+        !model_add_own_adapter(item.modelfile.adapter, &places, &item.options, error) ||
         baton_inspect(options, &found.info, error) != BATON_OK)
         return false;
     found.name = places.name ? places.name : found.info->name;

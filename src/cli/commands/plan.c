@@ -117,6 +117,7 @@ bool command_plan(const cli_settings *settings, baton_error *error)
     found_models found;
     baton_topology topology;
     if (!model_find(settings, settings->model, HUB_MISSING, &found, &options, error) ||
+        !model_add_stored_adapter(&found, &options, error) ||
         baton_plan(&options, settings->measure, &topology, error) != BATON_OK)
         return false;
     buffer text = {0};

@@ -19,13 +19,9 @@ static bool adapters_list(const cli_settings *settings, found_models *found, lis
     if (!adapters)
         return error_no_memory(error);
     memcpy(adapters, settings->adapters, *count * sizeof *adapters);
-    if (item->modelfile.adapter) {
-        if (*count == BATON_MAX_ADAPTERS)
-            return error_invalid(error, "lora", "a model can have at most %d adapters",
-                                 BATON_MAX_ADAPTERS);
-        adapters[*count] = (listed_adapter){.label = "ADAPTER", .scale = 1};
-        found->adapter_paths[(*count)++] = item->modelfile.adapter;
-    }
+    adapters[*count] = (listed_adapter){.label = "ADAPTER", .scale = 1};
+    if (!model_add_own_adapter(item->modelfile.adapter, found, &item->options, error))
+        return false;
     item->adapters = (adapter_list){adapters, *count};
     return true;
 }

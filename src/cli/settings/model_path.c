@@ -84,6 +84,25 @@ bool model_find_adapters(const cli_settings *settings, hub_fetch_mode mode, foun
     return true;
 }
 
+bool model_add_own_adapter(const char *path, found_models *found, baton_options *options,
+                           baton_error *error)
+{
+    if (!path)
+        return true;
+    if (options->adapter_count == BATON_MAX_ADAPTERS)
+        return error_invalid(error, "lora", "a model can have at most %d adapters",
+                             BATON_MAX_ADAPTERS);
+    found->adapter_paths[options->adapter_count++] = path;
+    return true;
+}
+
+bool model_add_stored_adapter(found_models *found, baton_options *options, baton_error *error)
+{
+    char *path = found->stored_adapter;
+    return !found->name || (ollama_find_adapter(found->name, path, error) &&
+                            model_add_own_adapter(*path ? path : NULL, found, options, error));
+}
+
 bool model_find(const cli_settings *settings, const char *name, hub_fetch_mode mode,
                 found_models *found, baton_options *options, baton_error *error)
 {

@@ -11,7 +11,8 @@ typedef struct {
     hub_model projector;
     const char *adapter_paths[BATON_MAX_ADAPTERS];
     char downloaded_paths[4 * PATH_MAX]; /* Of the adapters from the Hub, one after another. */
-    const char *name;                    /* What to call it when its path does not say, or NULL. */
+    char stored_adapter[PATH_MAX];
+    const char *name; /* What to call it when its path does not say, or NULL. */
 } found_models;
 
 /* Finds any draft model, projector and adapters too. `options` then points into `name` or `found`.
@@ -21,6 +22,11 @@ bool model_find(const cli_settings *settings, const char *name, hub_fetch_mode m
 /* That part of it alone. */
 bool model_find_adapters(const cli_settings *settings, hub_fetch_mode mode, found_models *found,
                          baton_options *options, baton_error *error);
+/* Adds the adapter that is part of the model, after those that were found. `path` may be NULL. */
+bool model_add_own_adapter(const char *path, found_models *found, baton_options *options,
+                           baton_error *error);
+/* The same for the one in Ollama's store, if the model was found there and has one. */
+bool model_add_stored_adapter(found_models *found, baton_options *options, baton_error *error);
 /* Whether it is a URL, and none of the Hub's. */
 bool model_is_elsewhere(const char *name);
 /* For a name on the Hub or a URL. */

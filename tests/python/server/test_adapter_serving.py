@@ -366,5 +366,15 @@ def test_from_ollamas_store_and_from_a_modelfile(files, tmp_path):
     assert plain != expected
     with Server("tuned", env=machine.environment) as server:
         assert reply(server) == expected
+
+    def weight_bytes(command, *arguments):
+        report = json.loads(machine.baton(command, *arguments, "--json").stdout)
+        return (report["stages"][0] if command == "plan" else report)["weight_bytes"]
+
+    for command in ("plan", "inspect"):
+        assert weight_bytes(command, "tuned") > weight_bytes(command, tmp_path / "tiny.gguf")
+    bench = ["bench", "tuned", "-w", "adapters:2", "-r", 1, "-n", 16, "-t", 1]
+    assert " with its adapter, " in machine.baton(*bench, "--lora", files.b).stdout
+    assert "needs a model with --lora" in machine.baton(*bench).stderr
     with Server(tmp_path / "tiny.gguf", "--chat-template-file", tmp_path / "Modelfile") as server:
         assert reply(server) == expected
