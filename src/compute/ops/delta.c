@@ -97,9 +97,7 @@ static op_state state(const void *item, const uint32_t *value_widths)
     (void)value_widths;
     const delta_op *delta = item;
     delta_layout layout = delta_layout_of(delta);
-    size_t heads = delta->value_heads;
-    return (op_state){.floats = heads * layout.state_floats,
-                      .journal_floats = heads * RECURRENT_MAX_GUESSES * layout.record_floats};
+    return heads_state(delta->value_heads, layout.state_floats, layout.record_floats);
 }
 
 const op_declaration delta_declaration = {fields, .field_count = COUNT_OF(fields), .cost = cost,

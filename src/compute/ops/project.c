@@ -9,8 +9,8 @@
         ACTIVATION_FIELDS(parts[i].activation)
 
 static const op_field fields[] = {
-    NUMBER_FIELD(input), NORM_FIELDS(norm), NUMBER_FIELD(part_count),
-    PART_FIELDS(0),      PART_FIELDS(1),    PART_FIELDS(2),
+    NUMBER_FIELD(input), NORM_FIELDS(norm), NUMBER_FIELD(part_count), PART_FIELDS(0),
+    PART_FIELDS(1),      PART_FIELDS(2),    PART_FIELDS(3),
 };
 
 const op_declaration project_declaration = {fields, .field_count = COUNT_OF(fields),

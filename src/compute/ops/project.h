@@ -11,7 +11,7 @@ typedef struct {
     activation activation;
 } projection;
 
-#define PROJECT_MAX_PARTS 3
+#define PROJECT_MAX_PARTS 4
 
 /* For each part: output = activation(matrix * norm(input) + bias). No output is the input. */
 typedef struct {

@@ -29,9 +29,7 @@ static op_state state(const void *item, const uint32_t *value_widths)
     (void)value_widths;
     const scan_op *scan = item;
     scan_layout layout = scan_layout_of(scan);
-    size_t heads = scan->heads;
-    return (op_state){.floats = heads * layout.state_floats,
-                      .journal_floats = heads * RECURRENT_MAX_GUESSES * layout.record_floats};
+    return heads_state(scan->heads, layout.state_floats, layout.record_floats);
 }
 
 const op_declaration scan_declaration = {fields, .field_count = COUNT_OF(fields), .cost = cost,

@@ -89,6 +89,13 @@ typedef struct {
     uint32_t owner;
 } op_state;
 
+/* Each head has a state, and a record in the journal for each guess. */
+static inline op_state heads_state(size_t heads, size_t state_floats, size_t record_floats)
+{
+    return (op_state){.floats = heads * state_floats,
+                      .journal_floats = heads * RECURRENT_MAX_GUESSES * record_floats};
+}
+
 /* Each function takes the op's own struct, and may be NULL. */
 typedef struct {
     const op_field *fields;

@@ -242,9 +242,9 @@ attend_op decoder_read_attention(const decoder *d)
 
 static void read_qkv(const decoder *d, project_op *qkv)
 {
-    static const names separate[PROJECT_MAX_PARTS] = {{"self_attn.q_proj", "attn_q"},
-                                                      {"self_attn.k_proj", "attn_k"},
-                                                      {"self_attn.v_proj", "attn_v"}};
+    static const names separate[] = {{"self_attn.q_proj", "attn_q"},
+                                     {"self_attn.k_proj", "attn_k"},
+                                     {"self_attn.v_proj", "attn_v"}};
     builder *b = d->builder;
     bool is_fused = builder_has(b, FUSED_QKV);
     uint32_t rows = 0;
@@ -262,7 +262,7 @@ static void read_qkv(const decoder *d, project_op *qkv)
     }
 }
 
-void decoder_emit_qkv(const decoder *d, const attend_op *attend, row_norm norm)
+static project_op qkv_product(const decoder *d, const attend_op *attend, row_norm norm)
 {
     project_op qkv = {
         .input = d->input,
@@ -275,7 +275,12 @@ void decoder_emit_qkv(const decoder *d, const attend_op *attend, row_norm norm)
     for (uint32_t i = 0; d->style.gguf_pairs_rows && i < 2; i++)
         builder_reorder_terms(d->builder, qkv.parts[i].matrix,
                               (gguf_reorder){.outer = 2, .inner = attend->key_size / 2, .run = 1});
-    builder_emit(d->builder, (op){.kind = OP_PROJECT, .project = qkv});
+    return qkv;
+}
+
+void decoder_emit_qkv(const decoder *d, const attend_op *attend, row_norm norm)
+{
+    builder_emit(d->builder, (op){.kind = OP_PROJECT, .project = qkv_product(d, attend, norm)});
 }
 
 static op two_way_attention(const decoder *d, const attend_op *attend)
@@ -298,16 +303,8 @@ static op two_way_attention(const decoder *d, const attend_op *attend)
     return (op){.kind = OP_ATTEND_WHOLE, .attend_whole = whole};
 }
 
-static void emit_attention_gate(const decoder *d, value_id attended)
+static void emit_attention_gate(builder *b, value_id gates, value_id attended)
 {
-    builder *b = d->builder;
-    value_id gates = builder_scratch(b, "attention gates", width_of(d, attended));
-    project_op project = {.input = VALUE_STREAM,
-                          .norm = decoder_norm(d, NAMES("input_layernorm", "attn_norm"), d->width),
-                          .part_count = 1,
-                          .parts = {decoder_projection(d, NAMES("self_attn.gate_proj", "attn_gate"),
-                                                       VALUE_STREAM, gates, false)}};
-    builder_emit(b, (op){.kind = OP_PROJECT, .project = project});
     combine_op gate = {.input = gates,
                        .activation = {.kind = ACTIVATION_SIGMOID},
                        .join = JOIN_MULTIPLY,
@@ -320,7 +317,15 @@ void decoder_emit_attention(const decoder *d, attend_op attend, value_id output)
 {
     builder *b = d->builder;
     bool keys_are_values = attend.value == attend.key && !attend.shares_kv;
-    decoder_emit_qkv(d, &attend, decoder_norm(d, NAMES("input_layernorm", "attn_norm"), d->width));
+    project_op inputs =
+        qkv_product(d, &attend, decoder_norm(d, NAMES("input_layernorm", "attn_norm"), d->width));
+    value_id gates = 0;
+    if (d->style.gated_attention) {
+        gates = builder_scratch(b, "attention gates", width_of(d, attend.output));
+        inputs.parts[inputs.part_count++] = decoder_projection(
+            d, NAMES("self_attn.gate_proj", "attn_gate"), d->input, gates, false);
+    }
+    builder_emit(b, (op){.kind = OP_PROJECT, .project = inputs});
     if (keys_are_values) {
         attend.value = builder_scratch(b, "value", width_of(d, attend.key));
         builder_emit(
@@ -338,7 +343,7 @@ void decoder_emit_attention(const decoder *d, attend_op attend, value_id output)
     builder_emit(b, d->style.is_two_way ? two_way_attention(d, &attend)
                                         : (op){.kind = OP_ATTEND, .attend = attend});
     if (d->style.gated_attention)
-        emit_attention_gate(d, attend.output);
+        emit_attention_gate(b, gates, attend.output);
     decoder_emit_projection(d, NAMES("self_attn.o_proj", "attn_output"), attend.output, output,
                             d->style.output_bias);
 }
@@ -398,13 +403,13 @@ void decoder_emit_input(decoder *d, float scale)
 
 /* A GGUF file ties its head by leaving it out. A tied checkpoint may still save one: a copy is
  * skipped, and one that differs is used, as transformers 5 does. */
-const weight *decoder_head_matrix(builder *b, const char *folder_prefix, const weight *table)
+const weight *decoder_head_matrix(const decoder *d)
 {
-    names name = NAMES("lm_head", "output");
+    builder *b = d->builder;
+    const weight *table = d->table;
+    names name = NAMES(d->style.head ? d->style.head : "lm_head", "output");
     const char *body_prefix = b->folder_prefix;
-    b->folder_prefix = folder_prefix;
-    if (builder_has(b, NAMES("head", NULL)) && !builder_has(b, name))
-        name.folder = "head";
+    b->folder_prefix = d->head_prefix;
     bool tied = source_flag(b->files, NAMES("tie_word_embeddings", NULL), b->files->is_gguf) &&
                 builder_adds_nothing(b, name, table);
     const weight *matrix = tied ? table : builder_token_matrix(b, name, table->columns);
@@ -428,7 +433,7 @@ void decoder_emit_head(decoder *d, float logit_cap)
         return;
     }
     built->result = builder_value(b, d->table->rows);
-    projection logits = {.matrix = decoder_head_matrix(b, d->head_prefix, d->table),
+    projection logits = {.matrix = decoder_head_matrix(d),
                          .output = built->result,
                          .activation = soft_cap(logit_cap)};
     project_op head = {.input = d->input,

@@ -22,6 +22,7 @@ typedef struct {
     bool gains_from_zero; /* A folder stores each norm's gain less one. */
     bool sinks;
     const char *table;    /* A folder's name for the embeddings, if it is not the usual one. */
+    const char *head;     /* Likewise for the head. */
     bool gated_attention; /* Sigmoids of one more product multiply what was attended. */
     bool is_two_way;      /* An encoder: a row sees both ways, and half of a window each way. */
     uint32_t window; /* The positions that a sliding layer attends. 0 means that none slides. */
@@ -75,8 +76,8 @@ void decoder_check_class(source *files);
 void decoder_emit_input(decoder *d, float scale);
 /* `logit_cap` is 0 for none. */
 void decoder_emit_head(decoder *d, float logit_cap);
-/* The matrix of a head that may be tied to `table`. */
-const weight *decoder_head_matrix(builder *b, const char *folder_prefix, const weight *table);
+/* The matrix of the head, which may be tied to the table. */
+const weight *decoder_head_matrix(const decoder *d);
 
 bool decoder_layer_slides(const decoder *d, uint32_t index);
 state_group decoder_layer_state(const decoder *d, uint32_t index);

@@ -149,7 +149,7 @@ static answer_rows read_answers(const decoder *d)
     }
     if (MAX(answers.yes, answers.no) >= (baton_token)d->table->rows)
         source_fail(files, BATON_ERROR_MODEL, "an answer's token is outside the vocabulary");
-    return (answer_rows){decoder_head_matrix(b, d->head_prefix, d->table), answers.yes, answers.no};
+    return (answer_rows){decoder_head_matrix(d), answers.yes, answers.no};
 }
 
 void reranker_end_decoder(const decoder *d, row_norm norm)

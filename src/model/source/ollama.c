@@ -11,6 +11,7 @@ typedef struct {
 } renaming;
 
 static const renaming architectures[] = {
+    {"glm4moelite", "deepseek2"},
     {"gptoss", "gpt-oss"},
 };
 

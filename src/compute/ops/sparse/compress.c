@@ -15,9 +15,7 @@ static op_state state(const void *item, const uint32_t *value_widths)
 {
     const compress_op *compress = item;
     size_t heads = divide_up(value_widths[compress->output], COMPRESS_CHANNELS);
-    return (op_state){.floats = heads * compress_state_floats(compress),
-                      .journal_floats =
-                          heads * RECURRENT_MAX_GUESSES * compress_record_floats(compress)};
+    return heads_state(heads, compress_state_floats(compress), compress_record_floats(compress));
 }
 
 const op_declaration compress_declaration = {fields, .field_count = COUNT_OF(fields),

@@ -88,7 +88,7 @@ const family deepseek_v3_family = {
 
 const family glm4_moe_lite_family = {
     .name = "deepseek2",
-    .architecture = {"glm4_moe_lite", "glm4moelite"}, /* The latter is Ollama's. */
+    .architecture = {"glm4_moe_lite", NULL},
     .config_defaults = "{" LATENT_DEFAULTS ", \"q_lora_rank\": 768, \"qk_nope_head_dim\": 192,"
                        " \"v_head_dim\": 256, \"rms_norm_eps\": 1e-5, \"n_routed_experts\": 64,"
                        " \"num_experts_per_tok\": 4, \"moe_intermediate_size\": 1536,"

@@ -117,7 +117,8 @@ static void emit_head(const gpt2 *self, const weight *table)
     builder *b = self->builder;
     tower *built = &b->model->tower;
     built->result = builder_value(b, table->rows);
-    projection logits = {.matrix = decoder_head_matrix(b, "", table), .output = built->result};
+    decoder ends = {.builder = b, .head_prefix = "", .table = table};
+    projection logits = {.matrix = decoder_head_matrix(&ends), .output = built->result};
     project_op head = {
         .norm = read_norm(self, NAMES("ln_f", "output_norm")), .part_count = 1, .parts = {logits}};
     builder_emit(b, (op){.kind = OP_PROJECT, .project = head});

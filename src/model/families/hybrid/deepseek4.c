@@ -320,8 +320,9 @@ static void build(builder *b)
     source *files = b->files;
     deepseek4 self = {0};
     decoder *d = &self.blocks;
-    /* transformers saves this and a few others under other names than they are published with. */
-    decoder_style style = {.table = builder_has(b, NAMES("embed", NULL)) ? "embed" : NULL};
+    /* transformers saves these and a few others under other names than they are published with. */
+    decoder_style style = {.table = builder_has(b, NAMES("embed", NULL)) ? "embed" : NULL,
+                           .head = builder_has(b, NAMES("head", NULL)) ? "head" : NULL};
     if (!decoder_open(d, b, &style))
         return;
     decoder_skip_mtp(d);

@@ -309,17 +309,6 @@ static bool mtp_add(const qwen_hybrid *h)
     return wanted;
 }
 
-/* The head's own copies of the embeddings, and any heads after the first, are never needed. */
-static void mtp_ignore(builder *b, uint32_t first_layer, uint32_t end_layer)
-{
-    builder_ignore(b, "mtp.*");
-    for (uint32_t number = first_layer; number < end_layer; number++) {
-        char pattern[32];
-        snprintf(pattern, sizeof pattern, "blk.%u.*", number);
-        builder_ignore(b, pattern);
-    }
-}
-
 /* ---- The tower ---- */
 
 bool qwen35_open(qwen_hybrid *h, builder *b)
@@ -331,9 +320,10 @@ bool qwen35_open(qwen_hybrid *h, builder *b)
     decoder *d = &h->blocks;
     if (!decoder_open(d, b, &style))
         return false;
-    uint32_t blocks = d->layers;
-    d->layers -= source_count(files, NAMES(NULL, "nextn_predict_layers"), 0, 0, blocks - 1);
-    mtp_ignore(b, d->layers, blocks);
+    /* The MTP head's own copies of the embeddings, and any heads after the first, go unused. */
+    if (files->is_gguf)
+        decoder_skip_mtp(d);
+    builder_ignore(b, "mtp.*");
     read_attention(h);
     read_delta(h);
     return true;
