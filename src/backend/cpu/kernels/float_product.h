@@ -61,10 +61,18 @@ typedef struct {
     bool high_halves[FLOAT_TILE_VECTORS];
 } float_columns;
 
-/* sums[row][vector] += inputs[row][i] * columns[vector][i], for each i below `depth` in turn. */
+/* totals[row][vector] += inputs[row][i] * columns[vector][i], for each i below `depth` in turn. */
 INLINE void float_tile(tensor_type type, int rows, const float *inputs, size_t input_stride,
-                       float_columns columns, size_t depth, tile_floats sums)
+                       float_columns columns, size_t depth, tile_floats totals)
 {
+#ifdef __SANITIZE_THREAD__
+    /* It does not watch an array whose address stays here, which saves a fifth of its time. */
+    tile_floats sums;
+    for (int i = 0; i < rows * columns.count; i++)
+        sums[i % rows][i / rows] = totals[i % rows][i / rows];
+#else
+    vfloat(*sums)[FLOAT_TILE_VECTORS] = totals;
+#endif
     UNROLLED_TWICE
     for (size_t i = 0; i < depth; i++) {
         vfloat loaded[FLOAT_TILE_VECTORS];
@@ -83,6 +91,10 @@ INLINE void float_tile(tensor_type type, int rows, const float *inputs, size_t i
                 sums[row][vector] = vfloat_fma(input, loaded[vector], sums[row][vector]);
         }
     }
+#ifdef __SANITIZE_THREAD__
+    for (int i = 0; i < rows * columns.count; i++)
+        totals[i % rows][i / rows] = sums[i % rows][i / rows];
+#endif
 }
 
 /* Calls `tile` with its row count as a constant. */
