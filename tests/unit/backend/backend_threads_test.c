@@ -190,7 +190,8 @@ static void expect_homes(const weight_set *set, const weight *matrix, const char
 {
     const loaded_weight *item = weight_set_matrix(set, matrix);
     char homes[32] = "";
-    for (size_t panel = 0; panel < item->count * matrix->rows / 16; panel++) {
+    for (size_t panel = 0; panel < item->count * matrix->rows / portable_kernels.panel_rows;
+         panel++) {
         const uint8_t *middle = item->bytes + panel * item->panel_bytes + item->panel_bytes / 2;
         for (size_t i = 0; i < binding_count; i++) {
             if (middle >= bindings[i].start && middle < bindings[i].start + bindings[i].bytes)
