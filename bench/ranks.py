@@ -14,6 +14,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from network import Network, NetworkError
 from peers import PeerError, Setup, Workload
 
 LINKS = [(gbit, delay_ms) for gbit in (10, 1) for delay_ms in (0.1, 1)]
-HEADINGS = ["tok/s", "one process", "two ranks", "ratio", "spread", "expected", "error"]
+HEADINGS = ["work", "way", "tok/s", "ratio", "spread", "expected", "error"]
 
 
 def forecast(setup: Setup, flags: Sequence[object], prefix: Sequence[str]) -> Any:
@@ -45,27 +46,33 @@ def compare(
         "prefill": Workload("prefill", prompt),
     }
     workloads = workloads if prompt else {"one_stream": workloads["one_stream"]}
+    is_local = not flags
     flags = [*flags, "--tensor-parallel", 2]
-    rates: dict[tuple[str, int], list[float]] = defaultdict(list)
+    ways: dict[str, Sequence[object]] = {"one process": [], "two ranks": flags}
+    if is_local:  # This shows how far the machine's memory lets two cores gain.
+        ways["twice the threads"] = ["-t", 2 * setup.threads]
+    rates: dict[tuple[str, str], list[float]] = defaultdict(list)
     plans = []
-    with (
-        serving(setup, "--spec", "off", prefix=prefix) as (one, _),
-        serving(setup, "--spec", "off", *flags, prefix=prefix) as (two, _),
-    ):
+    with ExitStack() as stack:
+        servers = {
+            way: stack.enter_context(serving(setup, "--spec", "off", *more, prefix=prefix))[0]
+            for way, more in ways.items()
+        }
         for number in range(1, rounds + 1):
             plans.append(forecast(setup, flags, prefix))
             for name, workload in workloads.items():
-                for count, server in [(2, two), (1, one)][:: 1 if number % 2 else -1]:
-                    rates[name, count].append(rate(server, workload))
-                    progress(f"round {number} {workload} {count}: {rates[name, count][-1]:.1f}")
+                for way in list(ways)[:: 1 if number % 2 else -1]:
+                    rates[name, way].append(rate(servers[way], workload))
+                    progress(f"round {number} {workload} {way}: {rates[name, way][-1]:.1f}")
     median = statistics.median
     lines: list[Sequence[object]] = [HEADINGS]
-    for name, workload in workloads.items():
-        alone, split = rates[name, 1], rates[name, 2]
-        ratio = Summary.of([b / a for a, b in zip(alone, split, strict=True)])
+    for (name, way), speeds in rates.items():
+        alone = rates[name, "one process"]
+        ratio = Summary.of([b / a for a, b in zip(alone, speeds, strict=True)])
+        line = [workloads[name], way, median(speeds), f"{ratio.median:.2f}", f"{ratio.spread:.0%}"]
         expected = median(plan["layouts"][-1][name] for plan in plans)
-        speeds = [median(alone), median(split), f"{ratio.median:.2f}", f"{ratio.spread:.0%}"]
-        lines.append([workload, *speeds, expected, f"{expected / median(split) - 1:+.0%}"])
+        error = f"{expected / median(speeds) - 1:+.0%}"
+        lines.append([*line, *([expected, error] if way == "two ranks" else ["", ""])])
     delay_ms, gbit = (median(p["links"][key] for p in plans) for key in ("latency_ms", "gbit"))
     print(f"The plan measured {delay_ms:.3g} ms and {gbit:.3g} Gbit/s.")
     print_table(lines)
