@@ -30,12 +30,11 @@ static size_t delta_channels(const delta_op *delta)
 
 static float filter_at(const delta_op *delta, size_t tap, size_t channel)
 {
-    const weight *source = delta->filters;
-    if (delta->key_filters && channel >= source->columns) {
-        size_t part = MIN(channel / source->columns, 2);
-        channel -= part * source->columns;
-        source = part == 1 ? delta->key_filters : delta->value_filters;
-    }
+    const weight *const sources[] = {delta->filters, delta->key_filters, delta->value_filters};
+    size_t part = 0;
+    while (delta->key_filters && part + 1 < COUNT_OF(sources) && channel >= sources[part]->columns)
+        channel -= sources[part++]->columns;
+    const weight *source = sources[part];
     return weight_element(source, tap, channel) + source->offset;
 }
 
