@@ -35,6 +35,7 @@ from peers import (
 
 MIB = 1 << 20
 PROMPT_TOKENS = 256
+HASHING_S = 1200
 LEAST_VOCABULARY = 16000
 # It ends with its standard input, so that it cannot outlive this script.
 BALLAST = """
@@ -107,6 +108,19 @@ class Baton:
         self.server.post("/v1/completions", fields)
         return time.monotonic() - start
 
+    def await_hashing(self) -> None:
+        """A server reads all of its file once, for the fingerprint that its replies then show."""
+        fields = {"prompt": [1], "max_tokens": 1}
+        for _ in range(HASHING_S):
+            if self.server.post("/v1/completions", fields).get("system_fingerprint"):
+                return
+            time.sleep(1)
+        raise PeerError("the server has not finished hashing its model")
+
+    def measure_median(self) -> Result:
+        """Of the replies' speeds."""
+        return sorted((self.measure() for _ in range(3)), key=lambda each: each.decode)[1]
+
     def measure(self, is_cold: bool = False) -> Result:
         """A reply to one token takes a step for each of its own."""
         setup = self.server.setup
@@ -130,6 +144,7 @@ def serving(setup: Setup, *flags: str) -> Iterator[Baton]:
     command += ["--device", "cpu", "--spec", "off", "--no-disk-cache", *flags]
     with StartedServer("baton", setup, command).started() as (server, pid, _):
         running = Baton(server, pid)
+        running.await_hashing()
         running.seconds(PROMPT_TOKENS, 1)
         yield running
 
@@ -146,7 +161,7 @@ def measure(setup: Setup, cap_mib: int, rows: list[str], llama_bench: str | None
     print("|---" * 6 + "|")
     if "uncapped" in rows:
         with serving(setup) as baton:
-            show("baton, uncapped", baton.measure())
+            show("baton, uncapped", baton.measure_median())
     if {"cold", "warm"} & set(rows):
         drop_from_page_cache(setup.model)
         with serving(setup, "--max-memory-mib", str(cap_mib)) as baton:
@@ -154,7 +169,7 @@ def measure(setup: Setup, cap_mib: int, rows: list[str], llama_bench: str | None
                 show("baton, cold", baton.measure(is_cold=True))
             if "warm" in rows:
                 baton.seconds(PROMPT_TOKENS, setup.reply_tokens)
-                show("baton, warm", baton.measure())
+                show("baton, warm", baton.measure_median())
     if "squeezed" in rows:
         drop_from_page_cache(setup.model)
         with only_available(cap_mib):
