@@ -100,6 +100,7 @@ static void check_devices(product_case *self)
     const float *expected = multiply_exactly(self);
     size_t rows = self->matrix->rows;
     size_t count = self->period * rows;
+    require(count > 0);
     double largest = 0;
     for (size_t i = 0; i < count; i++)
         largest = fmax(largest, fabsf(expected[i]));
