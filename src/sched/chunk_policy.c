@@ -182,7 +182,9 @@ uint32_t chunk_policy_rows(const chunk_policy *policy, const chunk_state *state,
         return MIN(rows_left(size, load), remaining);
     }
     uint32_t rows = rows_adaptive(policy, state, load, position, remaining);
-    if (rows >= remaining)
+    /* A short tail would pay for a step's reading of the weights alone. */
+    uint32_t stretched = MIN(rows + rows / 4, rows_left(policy->max, load));
+    if (remaining <= MAX(rows, load->streams_running ? 0 : stretched))
         return remaining;
     uint32_t ragged =
         (load->rows + rows) % (rows >= 4 * WIDE_MULTIPLE ? WIDE_MULTIPLE : ROW_MULTIPLE);

@@ -141,6 +141,20 @@ static void a_chunk_that_is_cut_short_fills_whole_tiles(void **state)
     assert_int_equal(rows_alone(&policy, (chunk_state){0}, LONG_PROMPT), 60);
 }
 
+static void a_short_tail_joins_the_last_chunk_unless_a_stream_waits(void **state)
+{
+    (void)state;
+    chunk_policy policy = policy_make("adaptive", NULL);
+    chunk_state prompt = {.chunks = 1};
+    assert_int_equal(rows_alone(&policy, prompt, 160), 160);
+    assert_int_equal(rows_alone(&policy, prompt, 161), 128);
+    policy.ms_per_work = 100 / 128.5;
+    step_load watched = {.streams_running = true};
+    assert_int_equal(chunk_policy_rows(&policy, &prompt, &watched, 0, 160), 128);
+    prompt.growth = policy.max - policy.start;
+    assert_int_equal(rows_alone(&policy, prompt, policy.max + 1), policy.max);
+}
+
 /* A machine that takes 40 ms to read the weights and 8 ms a row, and on which attention costs
  * twice what the policy assumes. */
 static void a_stream_pauses_for_about_the_target(void **state)
@@ -176,6 +190,7 @@ int main(void)
         cmocka_unit_test(the_ramp_follows_waits_and_writes),
         cmocka_unit_test(the_rate_comes_from_the_largest_then_slowest_sample),
         cmocka_unit_test(a_chunk_that_is_cut_short_fills_whole_tiles),
+        cmocka_unit_test(a_short_tail_joins_the_last_chunk_unless_a_stream_waits),
         cmocka_unit_test(a_stream_pauses_for_about_the_target),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
