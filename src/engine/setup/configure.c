@@ -268,8 +268,7 @@ static bool gpus_share(engine_config *config, tower_cost cost, double spare_byte
     if (!auxiliaries_place(config, &least, error))
         return false;
     if (config->stages && cluster_is_fitted(config->stages))
-        sizes_fit(config, cost,
-                  cluster_spare_bytes(config->stages, &config->model->tower, cost.weight_bytes));
+        sizes_fit(config, cost, cluster_spare_bytes(config->stages, cost.weight_bytes));
     auxiliaries_set_aside(config);
     auxiliaries_announce(config);
     return true;
@@ -287,7 +286,7 @@ static bool sizes_choose(engine_config *config, const device_choice *devices, co
     const cluster *stages = config->stages;
     config->memory_bytes = system_available_memory();
     config->sizes.pools_committed = stages && cluster_offloads(stages);
-    double spare_bytes = stages ? cluster_spare_bytes(stages, &source->tower, cost.weight_bytes)
+    double spare_bytes = stages ? cluster_spare_bytes(stages, cost.weight_bytes)
                                 : (double)config->memory_bytes - cost.weight_bytes;
     spare_bytes = fmin(spare_bytes, memory_cap(config) - cost.weight_bytes);
     if (intent == CONFIGURE_TO_DESCRIBE)

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/numeric.h"
-#include "compute/backend.h"
+#include "compute/page_bytes.h"
 
 #define MAX_CHOSEN_KV_TOKENS (1U << 20)
 #define MIN_CHOSEN_KV_TOKENS 2048
@@ -24,8 +24,8 @@ uint32_t step_outputs_choose(uint32_t slots, size_t row_floats, uint64_t availab
 
 static uint64_t page_bytes(const tower *shape, const baton_options *options, pool_kind pool)
 {
-    return tower_page_bytes(shape, 0, shape->layer_count, pool, (kv_type)options->key_type,
-                            (kv_type)options->value_type);
+    return ranks_page_bytes(shape, 0, shape->layer_count, pool, (kv_type)options->key_type,
+                            (kv_type)options->value_type, MAX(options->tensor_parallel, 1));
 }
 
 uint64_t pools_bytes(const scheduler_options *rules, const tower *shape,

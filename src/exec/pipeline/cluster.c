@@ -133,7 +133,7 @@ double cluster_memory(const cluster *self)
     return fmax(total, 0);
 }
 
-double cluster_spare_bytes(const cluster *self, const tower *shape, double weight_bytes)
+double cluster_spare_bytes(const cluster *self, double weight_bytes)
 {
     const host_list *hosts = &self->hosts;
     if (hosts->fitted)
@@ -148,8 +148,7 @@ double cluster_spare_bytes(const cluster *self, const tower *shape, double weigh
         largest = fmax(largest, machine);
     }
     double spare_bytes = cluster_memory(self) - weight_bytes;
-    return fmax(spare_bytes - largest, LEAST_SPARE_SHARE * spare_bytes) /
-           tower_state_copies(shape, hosts->ranks);
+    return fmax(spare_bytes - largest, LEAST_SPARE_SHARE * spare_bytes);
 }
 
 /* ---- Showing it ---- */

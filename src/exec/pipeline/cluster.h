@@ -52,7 +52,7 @@ gpu_fit cluster_fit(cluster *self, const backend_options *whole);
 double cluster_memory(const cluster *self);
 /* Of what the weights leave, the bytes to size a pool by: so that a host can be lost, or so that
  * the pool stays on the GPUs. */
-double cluster_spare_bytes(const cluster *self, const tower *shape, double weight_bytes);
+double cluster_spare_bytes(const cluster *self, double weight_bytes);
 /* `whole` is how one backend would open the model, and `pools` the pages that can really fill. */
 bool cluster_plan(cluster *self, const backend_options *whole, step_limits pools,
                   baton_topology *topology, baton_error *error);

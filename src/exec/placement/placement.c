@@ -6,6 +6,7 @@
 #include "backend/cost.h"
 #include "base/numeric.h"
 #include "base/units.h"
+#include "compute/page_bytes.h"
 #include "exec/stage/head_share.h"
 
 /* Work is counted in multiplications, for one row of a step of a few. There a byte of weights takes
@@ -53,13 +54,13 @@ static load load_of(op_list list, op_list also_loaded)
         .work = work, .weight_bytes = cost.weight_bytes, .expert_bytes = cost.expert_bytes};
 }
 
-static double layer_kv_bytes(const backend_options *whole, step_limits pools, uint32_t number)
+static double layer_kv_bytes(const backend_options *whole, const placement *layout, uint32_t number)
 {
     double bytes = 0;
     for (pool_kind pool = 0; pool < POOL_COUNT; pool++)
-        bytes += (double)limits_pages(pools, pool) *
-                 (double)tower_page_bytes(whole->tower, number, number + 1, pool, whole->key_type,
-                                          whole->value_type);
+        bytes += (double)limits_pages(layout->pools, pool) *
+                 (double)ranks_page_bytes(whole->tower, number, number + 1, pool, whole->key_type,
+                                          whole->value_type, MAX(layout->joined_ranks, 1));
     return bytes;
 }
 
@@ -70,10 +71,9 @@ static void costs_find(problem *task)
         load own = load_of(shape->layers[i].ops, shape->layers[i].guess_ops);
         load sum = task->before[i];
         task->repeated[i] = cost_of_repeats(shape, 0, i);
-        task->before[i + 1] =
-            (load){sum.work + own.work, sum.weight_bytes + own.weight_bytes,
-                   sum.kv_bytes + layer_kv_bytes(task->whole, task->result->pools, i),
-                   sum.expert_bytes + own.expert_bytes};
+        task->before[i + 1] = (load){sum.work + own.work, sum.weight_bytes + own.weight_bytes,
+                                     sum.kv_bytes + layer_kv_bytes(task->whole, task->result, i),
+                                     sum.expert_bytes + own.expert_bytes};
     }
     task->staging_bytes = tower_measure(shape).staging_bytes;
     task->head = load_of(shape->head, (op_list){0});

@@ -14,6 +14,7 @@ typedef struct {
     baton_stage stages[BATON_MAX_STAGES];
     uint32_t count;
     step_limits pools;      /* The pages that can really fill. */
+    uint32_t joined_ranks;  /* If an entry stands for several ranks, the most that one does. */
     bool ends_together;     /* The first and the last stage are on one machine. */
     uint32_t shared_logits; /* See head_share.h. */
     bool crowded;           /* Some stage has no room for its part of a full pool. */

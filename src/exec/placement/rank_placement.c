@@ -38,19 +38,6 @@ bool placement_shard(const placement *self, const backend_options *whole, uint32
     return shard_make(shard, &range, &shares, place->rank, error);
 }
 
-uint32_t tower_state_copies(const tower *shape, uint32_t ranks)
-{
-    uint32_t copies = 1;
-    for (const layer *item = shape->layers; item < shape->layers + shape->layer_count; item++) {
-        for (uint32_t index = 0; index < LAYER_MAX_STATES; index++) {
-            op_state state = layer_state(shape, item, index);
-            if (state_exists(state))
-                copies = MAX(copies, (uint32_t)divide_up(ranks, MAX(state.kv.heads, 1)));
-        }
-    }
-    return copies;
-}
-
 /* ---- One stage's shares ---- */
 
 /* If it `streams`, with all the experts left in their files that can be. */
@@ -168,6 +155,7 @@ static void ranks_join(const placement *self, placement *joined)
     for (uint32_t i = 0; i < self->count; i++) {
         const baton_stage *place = &self->stages[i];
         joined->count += place->rank == 0;
+        joined->joined_ranks = MAX(joined->joined_ranks, place->rank + 1);
         baton_stage *stage = &joined->stages[joined->count - 1];
         stage->speed += placement_speed(self, i);
         stage->memory_bytes +=

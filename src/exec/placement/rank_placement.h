@@ -16,6 +16,3 @@ rank_shares placement_shares(const placement *self, uint32_t first);
  */
 bool placement_shard(const placement *self, const backend_options *whole, uint32_t entry,
                      tower_shard *shard, baton_error *error);
-
-/* At most how many of a stage's ranks keep the same state. */
-uint32_t tower_state_copies(const tower *shape, uint32_t ranks);

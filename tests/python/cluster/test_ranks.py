@@ -213,6 +213,14 @@ def test_shares_follow_speed_as_far_as_memory_allows(tmp_path):
     assert "does not fit: rank 1 on 192.0.2.251 needs at least" in refusal
 
 
+def test_the_cap_counts_each_copy_of_a_kv_head(model):
+    cap_mib = 8
+    with Server(model, "--tensor-parallel", 4, "--max-memory-mib", cap_mib) as server:
+        stages = ready_stages(server)
+    room = (cap_mib << 20) - plan(model)[0]["weight_bytes"]
+    assert 0.9 < sum(stage["kv_bytes"] for stage in stages) / room <= 1
+
+
 def test_a_measured_plan_compares_the_layouts(model):
     text = baton("plan", model, *CHILDREN, "--measure").stdout
     assert "\n0.1 " in text and "\nLinks: " in text and "\nFor one stream, use " in text
