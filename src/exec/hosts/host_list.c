@@ -182,17 +182,34 @@ static bool name_is_ours(const char *name)
     return ours || strcasecmp(name, own) == 0;
 }
 
+static void entry_move_up(host_list *self, uint32_t from, uint32_t to)
+{
+    host entry = self->hosts[from];
+    memmove(&self->hosts[to + 1], &self->hosts[to], (from - to) * sizeof entry);
+    self->hosts[to] = entry;
+}
+
 /* Moves the later entries with this name to `at` and on, in order. Returns where they end. */
 static uint32_t entries_gather(host_list *self, uint32_t at, const char *name)
 {
     for (uint32_t i = at; i < self->count; i++) {
-        host entry = self->hosts[i];
-        if (strcmp(entry.name, name) != 0)
-            continue;
-        memmove(&self->hosts[at + 1], &self->hosts[at], (i - at) * sizeof entry);
-        self->hosts[at++] = entry;
+        if (strcmp(self->hosts[i].name, name) == 0)
+            entry_move_up(self, i, at++);
     }
     return at;
+}
+
+/* This machine takes the other ranks of its stage to the front with it, since they may have been
+ * put together for the links between them. */
+static void own_stage_move_up(host_list *self)
+{
+    uint32_t own = 0;
+    while (!self->hosts[own].is_local)
+        own++;
+    for (uint32_t i = 0; i < self->count; i++) {
+        if (i / self->ranks == own / self->ranks)
+            entry_move_up(self, i, i % self->ranks);
+    }
 }
 
 static bool entries_order(host_list *self, baton_error *error)
@@ -208,6 +225,7 @@ static bool entries_order(host_list *self, baton_error *error)
                              "none of the hosts is this machine, which must hold the first stage; "
                              "add it, or run baton on %s",
                              self->hosts[0].name);
+    own_stage_move_up(self);
     for (uint32_t at = entries_gather(self, 0, own); at < self->count;)
         at = entries_gather(self, at, self->hosts[at].name);
     return true;

@@ -213,6 +213,13 @@ def test_shares_follow_speed_as_far_as_memory_allows(tmp_path):
     assert "does not fit: rank 1 on 192.0.2.251 needs at least" in refusal
 
 
+def test_a_stage_keeps_its_hosts_on_whichever_it_is_started(model):
+    a, b, c = (f"192.0.2.{number}" for number in (251, 252, 253))
+    for hosts in ([a, b, "localhost", c], [a, b, c, "localhost"]):
+        stages = plan(model, *CHILDREN, "--hosts", ",".join(hosts), PATH="/nonexistent")
+        assert [stage["host"] for stage in stages] == ["localhost", c, a, b]
+
+
 def test_the_cap_counts_each_copy_of_a_kv_head(model):
     cap_mib = 8
     with Server(model, "--tensor-parallel", 4, "--max-memory-mib", cap_mib) as server:
