@@ -165,6 +165,8 @@ static uint32_t rows_adaptive(const chunk_policy *policy, const chunk_state *sta
     if (load->streams_running)
         return rows_in_time(policy, load, position, rows_left(policy->max, load),
                             policy->target_ms);
+    if (policy->reads_experts)
+        return rows_left(chunk_policy_largest(policy), load);
     if (state->chunks == 0 && remaining <= rows_left(policy->one_piece, load))
         return remaining;
     uint32_t ceiling = chunk_policy_ceiling(policy, state->ms_per_row);
@@ -195,6 +197,7 @@ uint32_t chunk_policy_rows(const chunk_policy *policy, const chunk_state *state,
 
 void chunk_policy_learn(chunk_policy *policy, const step_load *load, step_timing timing)
 {
+    policy->reads_experts = timing.reads_experts;
     /* A step of very few rows mostly times the reading of the weights. Bad news is believed at
      * once and good news by halves, since a stream notices only the long steps. */
     double rate = timing.compute_ms / load->work;

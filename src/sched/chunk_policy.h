@@ -9,6 +9,7 @@
 
 typedef struct {
     bool adaptive;
+    bool reads_experts;                    /* As the last step with prompt rows did. */
     uint32_t schedule[CHUNK_MAX_SCHEDULE]; /* The fixed policy is a schedule of one size. */
     uint32_t schedule_count;
     uint32_t one_piece;
@@ -24,9 +25,10 @@ typedef struct {
 /* Where a step's time went, in the slowest stage. With one stage, nothing is waited or written. */
 typedef struct {
     double compute_ms;
-    double wait_ms;  /* For the next stage to take its output. */
-    double write_ms; /* Sending that output. */
-    double total_ms; /* From its submission to its result, through all the stages. */
+    double wait_ms;     /* For the next stage to take its output. */
+    double write_ms;    /* Sending that output. */
+    double total_ms;    /* From its submission to its result, through all the stages. */
+    bool reads_experts; /* From disk, so a small chunk takes nearly as long as a large one. */
 } step_timing;
 
 /* One prompt's progress. Start from {0}. */

@@ -260,7 +260,7 @@ static step_outcome simulated_poll(executor *base, step_result *result)
     step_run(self, work);
     double compute_ms = 2 + work->count.rows * (1 + random_float(&self->random) / 2);
     result->logits = self->logits;
-    result->timing = (step_timing){compute_ms, compute_ms * luck / 400, 0, compute_ms};
+    result->timing = (step_timing){compute_ms, compute_ms * luck / 400, .total_ms = compute_ms};
     return STEP_DONE;
 }
 

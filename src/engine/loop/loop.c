@@ -141,6 +141,7 @@ static bool step_collect(engine_loop *loop, engine_state *state)
     }
     state->awaited_since_ms = --loop->in_flight > 0 ? loop->last_step_ms : INFINITY;
     state->failing_until_ms = 0;
+    result.timing.reads_experts = result.experts.read_bytes > 0;
     state->compute_ms += result.timing.compute_ms;
     experts_count(&state->status, result.experts);
     transfers_moved(&state->sched, &entry->batch.moves);

@@ -107,7 +107,7 @@ static void the_ramp_follows_waits_and_writes(void **state)
                  {0, 2.1, 384}, {0, 6.1, 256}, {99, 0, 128},   {99, 0, 128}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         chunk_state_learn(&prompt, &policy, 128,
-                          (step_timing){8, cases[i].wait_ms, cases[i].write_ms, 0});
+                          (step_timing){8, cases[i].wait_ms, .write_ms = cases[i].write_ms});
         assert_int_equal(rows_alone(&policy, prompt, LONG_PROMPT), cases[i].next);
     }
 }
@@ -181,6 +181,21 @@ static void a_stream_pauses_for_about_the_target(void **state)
     assert_true(total_ms / steps > 180);
 }
 
+/* A step takes ten seconds whatever its size, so smaller chunks would only be slower. */
+static void chunks_stay_large_while_experts_come_from_disk(void **state)
+{
+    (void)state;
+    chunk_policy policy = policy_make(NULL, NULL);
+    step_load load = {.rows = 128, .prompt_rows = 128, .work = 128};
+    chunk_policy_learn(&policy, &load, (step_timing){.compute_ms = 1e4});
+    assert_true(rows_alone(&policy, (chunk_state){.chunks = 1}, LONG_PROMPT) < 16);
+    chunk_policy_learn(&policy, &load, (step_timing){.compute_ms = 1e4, .reads_experts = true});
+    assert_int_equal(rows_alone(&policy, (chunk_state){.chunks = 1}, LONG_PROMPT), 512);
+    assert_int_equal(rows_alone(&policy, (chunk_state){.chunks = 1}, 300), 300);
+    step_load watched = {.streams_running = true};
+    assert_int_equal(chunk_policy_rows(&policy, &(chunk_state){0}, &watched, 0, LONG_PROMPT), 8);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -192,6 +207,7 @@ int main(void)
         cmocka_unit_test(a_chunk_that_is_cut_short_fills_whole_tiles),
         cmocka_unit_test(a_short_tail_joins_the_last_chunk_unless_a_stream_waits),
         cmocka_unit_test(a_stream_pauses_for_about_the_target),
+        cmocka_unit_test(chunks_stay_large_while_experts_come_from_disk),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
