@@ -368,6 +368,14 @@ uint32_t host_list_copies(const host_list *self, const host *entry)
     return count;
 }
 
+uint64_t host_list_host_bytes(const host_list *self, const host *entry)
+{
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < self->count; i++)
+        count += strcmp(self->hosts[i].name, entry->name) == 0;
+    return entry->facts.host_bytes / MAX(count, 1);
+}
+
 baton_stage host_entry(const host_list *self, const host *entry)
 {
     uint32_t named = host_list_copies(self, entry);

@@ -69,5 +69,7 @@ bool host_list_offloads(const host_list *self);
 bool hosts_share(const host *one, const host *other);
 /* How many entries share with this one, counting itself. */
 uint32_t host_list_copies(const host_list *self, const host *entry);
+/* Its share of its machine's own memory, for the experts that a GPU leaves to the CPU. */
+uint64_t host_list_host_bytes(const host_list *self, const host *entry);
 /* The name, and the entry's share of its machine or device. The rest is 0. */
 baton_stage host_entry(const host_list *self, const host *entry);

@@ -44,7 +44,9 @@ static bool device_memory_find(const char *device, uint64_t *bytes, baton_error 
 bool probe_here(const char *device, uint32_t threads, bool measure_speed, host_facts *facts,
                 baton_error *error)
 {
-    *facts = (host_facts){.memory_bytes = system_available_memory(), .cores = cores_usable()};
+    uint64_t available = system_available_memory();
+    *facts =
+        (host_facts){.memory_bytes = available, .cores = cores_usable(), .host_bytes = available};
     bool exists = device_is_own(device) ? device_check_own(device, error)
                                         : device_memory_find(device, &facts->memory_bytes, error);
     return exists && (!measure_speed || speed_measure(device, threads ? threads : facts->cores,
@@ -58,8 +60,8 @@ int probe_command(char *const *arguments)
     host_facts facts;
     if (probe_here(arguments[0], (uint32_t)strtoul(arguments[1], NULL, 10),
                    strcmp(arguments[2], "speed") == 0, &facts, &error))
-        printf(MARKER "%s %" PRIu64 " %u %.0f\n", build_name, facts.memory_bytes, facts.cores,
-               ceil(facts.speed * 1000));
+        printf(MARKER "%s %" PRIu64 " %u %.0f %" PRIu64 "\n", build_name, facts.memory_bytes,
+               facts.cores, ceil(facts.speed * 1000), facts.host_bytes);
     else
         printf(REFUSAL "%s\n", error.message);
     return fflush(stdout) != 0;
@@ -87,7 +89,8 @@ bool probe_read(const char *output, host_facts *facts, baton_error *error)
     uint64_t memory_bytes = strtoull(build + length, &end, 10);
     uint64_t cores = strtoull(end, &end, 10);
     uint64_t speed = strtoull(end, &end, 10);
-    *facts = (host_facts){memory_bytes, (uint32_t)cores, (double)speed / 1000};
+    uint64_t host_bytes = strtoull(end, &end, 10);
+    *facts = (host_facts){memory_bytes, (uint32_t)cores, (double)speed / 1000, host_bytes};
     return (*end == '\n' && cores >= 1 && cores <= UINT32_MAX) ||
            error_set(error, BATON_ERROR_UNAVAILABLE, "its answer cannot be read");
 }

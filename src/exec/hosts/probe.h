@@ -7,7 +7,8 @@
 typedef struct {
     uint64_t memory_bytes;
     uint32_t cores;
-    double speed; /* As in baton_stage. 0 if it was not measured. */
+    double speed;        /* As in baton_stage. 0 if it was not measured. */
+    uint64_t host_bytes; /* The machine's own memory, also where the rest is of a GPU. */
 } host_facts;
 
 /* `threads` is for the measurement, which takes a fraction of a second; 0 takes all the cores. */

@@ -69,7 +69,7 @@ static bool layout_try(cluster *self, bool trusted_only, baton_error *error)
         self->members[layout->count] = entry;
         layout->stages[layout->count] = host_entry(&self->hosts, entry);
         layout->stages[layout->count].rank = rank_next(self, entry);
-        layout->count++;
+        layout->host_bytes[layout->count++] = host_list_host_bytes(&self->hosts, entry);
         layout->ends_together = entry->is_local && !entry->offloads && !self->members[0]->offloads;
     }
     /* The user's cuts were for all the hosts. */
@@ -108,6 +108,23 @@ bool cluster_place(cluster *self, baton_error *error)
         log_line(LOG_WARNING, "a stage has no room for its part of a full KV pool; use a smaller "
                               "-c, or more hosts");
     return true;
+}
+
+stage_bytes cluster_try(cluster *self, const backend_options *whole, step_limits pools)
+{
+    placement *layout = &self->layout;
+    self->whole = *whole;
+    layout->pools = pools;
+    stage_bytes sum = {0};
+    layout_try(self, false, &(baton_error){0});
+    for (const baton_stage *place = layout->stages; place < layout->stages + layout->count;
+         place++) {
+        sum.held += (double)(place->weight_bytes + place->kv_bytes + place->cpu_expert_bytes);
+        sum.left +=
+            place->offloaded ? (double)(place->cpu_expert_bytes + place->streamed_bytes) : 0;
+    }
+    layout->count = 0;
+    return sum;
 }
 
 bool cluster_offloads(const cluster *self)

@@ -48,6 +48,14 @@ typedef struct {
 
 /* For such a one, how the model would be placed with these pools. */
 gpu_fit cluster_fit(cluster *self, const backend_options *whole);
+
+typedef struct {
+    double held; /* Weights and KV, in any memory. */
+    double left; /* The experts that GPUs leave to the CPU, in memory or not. */
+} stage_bytes;
+
+/* For any other, what its stages would take together; or zeros, if they cannot be placed. */
+stage_bytes cluster_try(cluster *self, const backend_options *whole, step_limits pools);
 /* What all the hosts have for weights and KV. */
 double cluster_memory(const cluster *self);
 /* Of what the weights leave, the bytes to size a pool by: so that a host can be lost, or so that

@@ -22,7 +22,7 @@ typedef struct {
     double work;
     double weight_bytes;
     double kv_bytes;
-    double expert_bytes; /* Of the weights. */
+    double expert_bytes; /* Of the weights; but on a GPU, those that it leaves to the CPU. */
 } load;
 
 typedef struct {
@@ -97,8 +97,10 @@ static load stage_load(const problem *task, uint32_t stage, uint32_t first, uint
     }
     backend_options range = {task->whole->tower, first, end,
                              .cpu_experts_end = task->whole->cpu_experts_end};
-    if (task->result->stages[stage].offloaded)
-        weight_bytes -= cost_of_cpu_experts(&range).weight_bytes;
+    if (task->result->stages[stage].offloaded) {
+        expert_bytes = cost_of_cpu_experts(&range).weight_bytes;
+        weight_bytes -= expert_bytes;
+    }
     double decoding = head * task->head.work + (stage == 0 ? task->sampling : 0);
     return (load){to->work - from->work + DECODED_SHARE * decoding,
                   weight_bytes + head * task->head.weight_bytes, to->kv_bytes - from->kv_bytes,
@@ -123,18 +125,18 @@ double placement_speed(const placement *self, uint32_t entry)
     return speed > 0 && usual > 0 && fabs(speed / usual - 1) > SAME_SPEED ? speed / usual : 1;
 }
 
-/* The most of its weights that a stage can leave in their files. */
-static double streamable_bytes(const problem *task, uint32_t stage, load part)
+/* The most of its experts that a stage can leave in their files. */
+static double streamable_bytes(const problem *task, load part)
 {
-    bool may_stream = !task->result->stages[stage].offloaded && !task->whole->weights_in_place;
-    return may_stream ? fmax(part.expert_bytes - task->staging_bytes, 0) : 0;
+    return task->whole->weights_in_place ? 0 : fmax(part.expert_bytes - task->staging_bytes, 0);
 }
 
 /* INFINITY if it does not fit. */
 static double stage_time(const problem *task, uint32_t stage, uint32_t first, uint32_t end)
 {
     load part = stage_load(task, stage, first, end);
-    part.weight_bytes -= task->streams ? streamable_bytes(task, stage, part) : 0;
+    if (task->streams && !task->result->stages[stage].offloaded)
+        part.weight_bytes -= streamable_bytes(task, part);
     if (bytes_needed(task, part, task->kv_share) > (double)task->result->stages[stage].memory_bytes)
         return INFINITY;
     return part.work / placement_speed(task->result, stage);
@@ -294,19 +296,23 @@ static void head_divide(problem *task)
  * memory is short. */
 static double streamed_bytes(const problem *task, uint32_t stage, load part)
 {
-    double most = streamable_bytes(task, stage, part);
+    double most = streamable_bytes(task, part);
     double streamed = 0;
     if (task->whole->memory_limit > 0 && most > 0) {
         double needed = 0, streamable = 0;
         for (uint32_t i = 0; i < task->result->count; i++) {
             const baton_stage *place = &task->result->stages[i];
             load other = stage_load(task, i, place->first_layer, place->end_layer);
-            needed += other.weight_bytes + other.kv_bytes;
-            streamable += streamable_bytes(task, i, other);
+            needed +=
+                other.weight_bytes + other.kv_bytes + (place->offloaded ? other.expert_bytes : 0);
+            streamable += streamable_bytes(task, other);
         }
         streamed = (needed - (double)task->whole->memory_limit) * most / streamable;
     }
-    double memory = (double)task->result->stages[stage].memory_bytes;
+    bool offloaded = task->result->stages[stage].offloaded;
+    double memory = (double)(offloaded ? task->result->host_bytes[stage]
+                                       : task->result->stages[stage].memory_bytes);
+    part = offloaded ? (load){.weight_bytes = part.expert_bytes} : part;
     if (bytes_needed(task, part, placement_least_kv_share(task->result)) > memory)
         streamed = fmax(streamed, bytes_needed(task, part, 1) - STREAMING_SHARE * memory);
     return fmin(fmax(streamed, 0), most);
@@ -329,12 +335,15 @@ static bool problem_solve(problem *task, const char *ranges, baton_error *error)
         baton_stage *place = &result->stages[i];
         load part = stage_load(task, i, place->first_layer, place->end_layer);
         place->streamed_bytes = (uint64_t)ceil(streamed_bytes(task, i, part));
-        part.weight_bytes -= (double)place->streamed_bytes;
+        if (place->offloaded) {
+            placement_leave_experts(place, task->whole->tower, task->whole->cpu_experts_end);
+            place->cpu_expert_bytes -= place->streamed_bytes;
+        } else {
+            part.weight_bytes -= (double)place->streamed_bytes;
+        }
         place->state = BATON_STAGE_PLACED;
         place->weight_bytes = (uint64_t)part.weight_bytes;
         place->kv_bytes = (uint64_t)part.kv_bytes;
-        if (place->offloaded)
-            placement_leave_experts(place, task->whole->tower, task->whole->cpu_experts_end);
         result->crowded |= bytes_needed(task, part, 1) > (double)place->memory_bytes;
     }
     return true;

@@ -12,6 +12,7 @@
 typedef struct {
     /* The caller gives each stage's host, speed and memory, and gets its layers and their bytes. */
     baton_stage stages[BATON_MAX_STAGES];
+    uint64_t host_bytes[BATON_MAX_STAGES]; /* For the experts that a GPU's stage leaves. */
     uint32_t count;
     step_limits pools;      /* The pages that can really fill. */
     uint32_t joined_ranks;  /* If an entry stands for several ranks, the most that one does. */

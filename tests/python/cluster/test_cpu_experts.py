@@ -12,6 +12,7 @@ from support.staging import MODEL_SETTINGS, baton, complete, ready_stages, reque
 LAYERS = 6
 FLAGS = ["--quant", "none"]
 POOL = [*FLAGS, "-c", 256]
+STAGE_WORK = 128 << 20  # What a stage that was given sets aside.
 BODY = request(0, 40, 8)
 
 
@@ -176,3 +177,16 @@ def test_a_dense_model_that_is_split_gives_up_to_half_its_layers_for_it(gpus, tm
         stage, _ = ready_stages(server)
         spare = stage["memory_bytes"] - WORK - stage["weight_bytes"] - stage["kv_bytes"]
         assert stage["end_layer"] == 3 and context(server) >= 8192 and spare < 3 * 1024 * each
+
+
+def test_given_stages_size_the_pool_without_the_experts_that_they_leave(model, gpus, holding):
+    flags = [*FLAGS, "-dev", "A0", "--layers", f"0-{LAYERS}", "--cpu-moe"]
+    gpus.have(free(STAGE_WORK + holding(1)))
+    done = baton("plan", model, *flags, "-c", 256, **gpus.environment)
+    assert done.returncode == 0 and "warning" not in done.stderr
+
+    each = token_bytes(gpus, model, *FLAGS)
+    gpus.have(free(STAGE_WORK + holding(0) + 32768 * each))
+    (stage,) = gpus.plan(model, *flags)
+    spare = stage["memory_bytes"] - STAGE_WORK - stage["weight_bytes"]
+    assert stage["kv_bytes"] == pytest.approx(0.75 * spare, rel=0.02)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from support.metrics import counter
+from support.mock_gpus import Gpus
 from support.models import family_models as families
 from support.models import logits
 from support.models import quantised_models as quantised
@@ -169,6 +170,20 @@ def test_a_gpu_is_not_blamed_for_a_bad_sector(tmp_path, model, asked):
         assert 0 < counter(server, "expert_resident_bytes") <= stage["cpu_expert_bytes"]
 
 
+def test_a_given_gpu_keeps_to_the_cap(tmp_path, model, asked):
+    bodies, replies = asked
+    gpus = Gpus(tmp_path).have({})
+    flags = [*CAP, "-dev", "A0", "--layers", "0-2"]
+    with gpus.serve(model, *flags, "--cpu-moe") as server:
+        assert complete(server, bodies[0]) == replies[0] and "warning" not in server.log
+        (stage,) = topology(server)["stages"]
+        held = stage["weight_bytes"] + stage["kv_bytes"] + stage["cpu_expert_bytes"]
+        assert stage["streamed_bytes"] > 2 * MIB and 3 * MIB < held < 4 * MIB
+    done = baton("serve", model, "--port", 0, *flags, **gpus.environment)
+    assert done.returncode != 0
+    assert re.search(r"needs 6\.\d MiB on these stages; .* try --cpu-moe", done.stderr)
+
+
 def test_a_cap_below_the_dense_parts_is_refused(model):
     done = baton("serve", model, "--port", 0, "--max-memory-mib", 1, "-c", 8192)
     assert done.returncode != 0 and "warning" not in done.stderr
@@ -184,21 +199,38 @@ def test_each_stage_goes_by_its_own_memory(tmp_path, model):
     assert "Stage 1 reads a further" in baton("plan", model, "--hostfile", hostfile).stdout
 
 
-def test_a_mixture_larger_than_the_machine_needs_no_flag(tmp_path):
-    """Its tensors are a hole in the file, and would take about 1.1 TiB."""
-    config, shapes = mixtral_shapes(1024, 1 << 16, 512, 11)
+def write_hollow(folder, *sizes):
+    """Its tensors are a hole in the file."""
+    config, shapes = mixtral_shapes(*sizes)
     header, end = {}, 0
     for name, shape in shapes.items():
         start, end = end, end + 2 * math.prod(shape)
         header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
-    folder = families.write_files(tmp_path / "huge", config, {})
+    folder = families.write_files(folder, config | {"max_position_embeddings": 16384}, {})
     file, text = folder / "model.safetensors", json.dumps(header).encode()
     file.write_bytes(len(text).to_bytes(8, "little") + text)
     os.truncate(file, 8 + len(text) + end)
-    shown = baton("inspect", folder).stdout
+    return folder
+
+
+@pytest.fixture(scope="module")
+def huge(tmp_path_factory):
+    folder = write_hollow(tmp_path_factory.mktemp("hollow") / "huge", 1024, 1 << 16, 512, 11)
+    yield folder
+    (folder / "model.safetensors").unlink()
+
+
+def test_a_mixture_larger_than_the_machine_needs_no_flag(huge):
+    shown = baton("inspect", huge).stdout
     assert "needs       1.1 TiB for all its weights" in shown and "with experts on disk" in shown
-    with Server(folder, "--no-disk-cache") as server:
+    with Server(huge, "--no-disk-cache") as server:
         machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         assert 0 < counter(server, "weight_bytes") < 0.8 * machine_bytes
         assert "experts  read from disk" in server.log and "warning" not in server.log
-    file.unlink()
+
+
+def test_a_given_gpu_streams_the_experts_that_its_host_cannot_hold(tmp_path, huge):
+    gpus = Gpus(tmp_path).have({})
+    (stage,) = gpus.plan(huge, "-dev", "A0", "--layers", "0-11", "--cpu-moe")
+    machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    assert 0 < stage["cpu_expert_bytes"] < 0.8 * machine_bytes < stage["streamed_bytes"]
