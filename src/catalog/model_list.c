@@ -150,6 +150,13 @@ static bool pool_settle(model_list *models, listed_model *item, baton_error *err
     return baton_inspect(&item->options, &item->info, error) == BATON_OK;
 }
 
+/* One that streams has the memory to itself. Its engine sizes the pool, for one that is given would
+ * fill with idle KV at the cost of experts. */
+static bool model_size(model_list *models, listed_model *item, baton_error *error)
+{
+    return (item->info->experts_streamed && !item->on_gpus) || pool_settle(models, item, error);
+}
+
 /* A mixture that passes the cap takes all of it, and reads from disk the experts that it has no
  * room for. Its engine then sizes the pool, unless the operator has. */
 static bool model_size_under_cap(model_list *models, listed_model *item, baton_error *error)
@@ -229,7 +236,7 @@ bool model_list_settle(model_list *models, uint32_t cap_mib, baton_error *error)
                                             : host_bytes;
     models->host_cap_bytes = !cap_mib && models->gpu_bytes ? host_bytes : 0;
     return for_each(models, model_read, error) &&
-           for_each(models, cap_mib ? model_size_under_cap : pool_settle, error);
+           for_each(models, cap_mib ? model_size_under_cap : model_size, error);
 }
 
 bool model_list_add_embedder(model_list *models, baton_error *error)
