@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <stdlib.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include "base/clock.h"
@@ -50,14 +51,17 @@ static void stamp_settle(const file_stamp *stamp)
         poll(NULL, 0, tick_ms);
 }
 
-/* It reads rather than using the mapping, which would count as our memory. */
-static bool file_hash(const file_map *map, void *piece, const atomic_bool *stop, digest *content)
+/* It reads rather than using the mapping, which would count as our memory. `uncached` may be
+ * -1, and may refuse a piece, such as the last. */
+static bool file_hash(const file_map *map, int uncached, void *piece, const atomic_bool *stop,
+                      digest *content)
 {
     stamp_settle(&map->stamp);
     *content = digest_extend(*content, &map->stamp.size, sizeof map->stamp.size);
     for (size_t at = 0; at < map->size; at += PIECE_BYTES) {
         size_t size = MIN(PIECE_BYTES, map->size - at);
-        if (*stop || !file_read_at(map->descriptor, piece, size, at))
+        if (*stop || !((uncached >= 0 && file_read_at(uncached, piece, size, at)) ||
+                       file_read_at(map->descriptor, piece, size, at)))
             return false;
         XXH128_hash_t hash = XXH3_128bits(piece, size);
         *content = digest_extend(*content, &hash, sizeof hash);
@@ -65,13 +69,18 @@ static bool file_hash(const file_map *map, void *piece, const atomic_bool *stop,
     return true;
 }
 
-bool fingerprint_compute(const mapped_file *files, const atomic_bool *stop, digest *content)
+bool fingerprint_compute(const mapped_file *files, bool spares_cache, const atomic_bool *stop,
+                         digest *content)
 {
-    void *piece = malloc(PIECE_BYTES);
+    void *piece = aligned_alloc(UNCACHED_ALIGNMENT, PIECE_BYTES);
     bool ok = piece != NULL;
     *content = digest_start("model content");
-    for (const mapped_file *file = files; ok && file; file = file->next)
-        ok = file_hash(&file->map, piece, stop, content);
+    for (const mapped_file *file = files; ok && file; file = file->next) {
+        int uncached = spares_cache ? file_map_open_uncached(&file->map) : -1;
+        ok = file_hash(&file->map, uncached, piece, stop, content);
+        if (uncached >= 0)
+            close(uncached);
+    }
     free(piece);
     return ok && fingerprint_holds(files);
 }

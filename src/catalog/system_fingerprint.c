@@ -104,7 +104,7 @@ system_fingerprint system_fingerprint_of(const loaded_model *loaded, const baton
     system_fingerprint result = {""};
     baton_fingerprint of_engine;
     if (!baton_get_fingerprint(loaded->model.engine,
-                               loaded->model.info->weight_bytes <= AWAITED_BYTES, &of_engine))
+                               loaded->model.info->whole_weight_bytes <= AWAITED_BYTES, &of_engine))
         return result;
     digest whole = digest_extend(loaded->defaults, &of_engine, sizeof of_engine);
     if (params->adapter_count > 0)

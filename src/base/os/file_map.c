@@ -1,6 +1,8 @@
 #include "base/os/file_map.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -58,6 +60,18 @@ void file_map_close(file_map *map)
         close(map->descriptor);
     }
     *map = (file_map){0};
+}
+
+int file_map_open_uncached(const file_map *map)
+{
+#ifdef __linux__
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", map->descriptor);
+    return map->bytes ? open(path, O_RDONLY | O_DIRECT | O_CLOEXEC) : -1;
+#else
+    (void)map;
+    return -1;
+#endif
 }
 
 bool file_map_is_unchanged(const file_map *map)

@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/os/map_guard.h"
 
+#define UNCACHED_ALIGNMENT 4096
+
 /* It differs after any change to the file. No padding, so its bytes can be compared. */
 typedef struct {
     uint64_t device;
@@ -28,6 +30,10 @@ typedef struct {
 /* Maps a regular file, read-only. */
 bool file_map_open(file_map *map, const char *path, baton_error *error);
 void file_map_close(file_map *map);
+/* A second descriptor, for the caller to close, whose reads bypass the page cache. They may fail
+ * unless their address, offset and size are multiples of UNCACHED_ALIGNMENT. -1 if the system or
+ * the file system has no such thing. */
+int file_map_open_uncached(const file_map *map);
 /* Whether its whole stamp is as it was. */
 bool file_map_is_unchanged(const file_map *map);
 /* Whether all that has been read from it so far was what it held when it was mapped. Renaming,

@@ -79,8 +79,10 @@ fingerprinter *fingerprinter_open(const engine_config *config, const char *page_
 bool fingerprinter_hash_files(fingerprinter *self, digest *content)
 {
     pthread_mutex_lock(&self->hashing);
-    bool known = self->has_content ||
-                 fingerprint_compute(self->config->model->files, &self->stopping, &self->content);
+    /* Experts that are streamed have a better use for the page cache. */
+    bool known = self->has_content || fingerprint_compute(self->config->model->files,
+                                                          self->config->info.experts_streamed,
+                                                          &self->stopping, &self->content);
     self->has_content = known;
     *content = self->content;
     pthread_mutex_unlock(&self->hashing);
@@ -98,8 +100,8 @@ static void *weights_hash(void *argument)
     fingerprinter *self = argument;
     digest weights[2] = {{{0}}};
     bool known = fingerprinter_hash_files(self, &weights[0]) &&
-                 (!self->has_projector ||
-                  fingerprint_compute(self->config->vision->files, &self->stopping, &weights[1]));
+                 (!self->has_projector || fingerprint_compute(self->config->vision->files, false,
+                                                              &self->stopping, &weights[1]));
     pthread_mutex_lock(&self->lock);
     self->whole = digest_extend(self->settings, weights, sizeof weights);
     self->state = known ? FINGERPRINT_KNOWN : FINGERPRINT_UNKNOWABLE;

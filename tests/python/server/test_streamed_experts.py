@@ -1,10 +1,12 @@
 """Mixtures that are larger than their memory, whose experts are read as they are routed to."""
 
+import contextlib
 import json
 import math
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ from support.models import logits
 from support.models import quantised_models as quantised
 from support.models import tiny_models as tiny
 from support.paths import BUILD
-from support.serving import COMPLETE, Server
+from support.serving import COMPLETE, Server, wait_for
 from support.staging import baton, bits, complete, plan, request, topology
 
 MIB = 1 << 20
@@ -234,3 +236,45 @@ def test_a_given_gpu_streams_the_experts_that_its_host_cannot_hold(tmp_path, hug
     (stage,) = gpus.plan(huge, "-dev", "A0", "--layers", "0-11", "--cpu-moe")
     machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     assert 0 < stage["cpu_expert_bytes"] < 0.8 * machine_bytes < stage["streamed_bytes"]
+
+
+def test_a_streamed_model_keeps_its_context_beside_others(huge, model):
+    with Server(huge, f"small={model}", "--no-disk-cache") as server:
+        assert re.search(r"context +16384 tokens", server.log)
+
+
+# ---- Hashing the files ----
+
+
+def takes_direct_reads(file):
+    try:
+        os.close(os.open(file, os.O_RDONLY | os.O_DIRECT))
+    except OSError:
+        return False
+    return True
+
+
+def reads_directly(server):
+    for entry in Path(f"/proc/{server.process.pid}/fdinfo").iterdir():
+        with contextlib.suppress(OSError):
+            if int(re.search(r"flags:\s+(\d+)", entry.read_text())[1], 8) & os.O_DIRECT:
+                return True
+    return False
+
+
+def test_a_streamed_models_hash_holds_up_no_reply_and_spares_the_page_cache(tmp_path):
+    """The file has 48 GiB, so it is still being hashed."""
+    file = write_hollow(tmp_path / "large", 512, 4096, 512, 8) / "model.safetensors"
+    with Server(file.parent, "--max-memory-mib", 256, "-c", 256, "--no-disk-cache") as server:
+        wait_for(lambda: reads_directly(server) == takes_direct_reads(file))
+        assert not server.ask(COMPLETE, prompt=[1], max_tokens=1).get("system_fingerprint")
+    file.unlink()
+
+
+def test_streaming_leaves_the_fingerprint_as_it_is(model):
+    def fingerprint(*flags):
+        with Server(model, *flags, "--no-disk-cache") as server:
+            return server.ask(COMPLETE, prompt=[1], max_tokens=1)["system_fingerprint"]
+
+    usual = fingerprint("-c", 1024)
+    assert usual and fingerprint(*CAP) == usual
