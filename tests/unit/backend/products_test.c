@@ -109,11 +109,11 @@ static void check_devices(product_case *self)
     for (size_t index = 0; strcmp(backend_device(index), "reference") != 0; index++) {
         backend *device = open_device(self, backend_device(index), false);
         const float *actual = multiply(self, device, MOST_TOKENS);
-        for (size_t i = 0; i < MOST_TOKENS * rows; i++) {
-            if (!(fabsf(actual[i] - expected[i % count]) <= 3e-6 * largest))
+        for (size_t i = 0, at = 0; i < MOST_TOKENS * rows; i++, at = at + 1 < count ? at + 1 : 0) {
+            if (!(fabsf(actual[i] - expected[at]) <= 3e-6 * largest))
                 fail_msg("%s, %s, %zu x %u: output %zu is %g, not %g", backend_device(index),
                          type_name(self->matrix->run_type), rows, self->matrix->columns, i,
-                         actual[i], expected[i % count]);
+                         actual[i], expected[at]);
         }
         first = first ? first : actual;
         assert_memory_equal(actual, first, MOST_TOKENS * rows * sizeof(float));
