@@ -153,16 +153,13 @@ static bool run(backend *interface, const step *work, const float *input, float 
     for (space->layer = self->options.first_layer; space->layer < self->options.end_layer;
          space->layer++)
         run_ops(self, step_layer_ops(work, &model->layers[space->layer]));
-    if (!expert_cache_end_step(space, interface, error))
-        return false;
     if (last)
         keep_output_rows(self);
-    if (last && self->options.head == HEAD_FOLLOWS) {
+    if (last && self->options.head == HEAD_FOLLOWS)
         head_finish(self, output);
-        return true;
-    }
-    streams_write(space, tower_cut_values(model, self->options.end_layer), output);
-    return true;
+    else
+        streams_write(space, tower_cut_values(model, self->options.end_layer), output);
+    return expert_cache_end_step(space, interface, error);
 }
 
 /* No layer uses the tower's result, so that value can name the sum. */

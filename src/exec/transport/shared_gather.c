@@ -3,6 +3,7 @@
  * gather between, which they did only once they had read it. */
 #include "exec/transport/shared_gather.h"
 
+#include <assert.h>
 #include <sched.h>
 #include <stdlib.h>
 
@@ -25,6 +26,7 @@
 typedef struct {
     _Alignas(4096) atomic_uint posted;
     atomic_uint sleepers;
+    size_t sizes[2]; /* By slot. They show ranks that have fallen out of step. */
     _Alignas(4096) uint8_t slots[2][SLOT_BYTES];
 } mailbox;
 
@@ -95,19 +97,21 @@ static uint8_t *outbox(collective *base)
 
 static void gather(collective *base, const size_t *sizes, gather_reach reach, const uint8_t **parts)
 {
-    (void)sizes, (void)reach;
+    (void)reach;
     shared_gather *self = (shared_gather *)base;
     for (uint32_t rank = 0; rank < base->count; rank++)
         parts[rank] = self->boxes[rank].slots[self->number % 2];
     if (base->abandoned)
         return;
     mailbox *own = &self->boxes[base->rank];
+    own->sizes[self->number % 2] = sizes[base->rank];
     own->posted = self->number;
     if (own->sleepers > 0)
         futex_wake_all(&own->posted);
     for (mailbox *box = self->boxes; box < self->boxes + base->count; box++) {
         if (!has_posted(self, box))
             post_await(self, box);
+        assert(base->abandoned || box->sizes[self->number % 2] == sizes[box - self->boxes]);
     }
     self->number++;
 }
