@@ -11,8 +11,9 @@
 #include "exec/transport/shared_gather.h"
 
 #define MARKER "baton-rehearsal"
-#define GATHERS_MS 60 /* For each size, but at least a few. */
-#define FEWEST_GATHERS 3
+#define BATCHES 5     /* For each size. The middle one counts, since any may be disturbed. */
+#define GATHERS_MS 20 /* For each batch, but at least a few. */
+#define FEWEST_GATHERS 2
 #define MOST_GATHERS 200
 #define BASE_PATIENCE_MS 60000
 #define HOST_PATIENCE_MS 2000
@@ -43,13 +44,23 @@ static void ranks_meet(collective *ranks)
     gathers_time(ranks, sizeof(float), 1);
 }
 
+static int times_compare(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
 /* The first few open the connections and their windows. */
 static double gather_measure(collective *ranks, size_t bytes)
 {
     double count = GATHERS_MS / gathers_time(ranks, bytes, FEWEST_GATHERS);
     collective_broadcast(ranks, &count, sizeof count);
     ranks_meet(ranks);
-    return gathers_time(ranks, bytes, (uint32_t)MIN(MAX(count, FEWEST_GATHERS), MOST_GATHERS));
+    double times[BATCHES];
+    for (int i = 0; i < BATCHES; i++)
+        times[i] =
+            gathers_time(ranks, bytes, (uint32_t)MIN(MAX(count, FEWEST_GATHERS), MOST_GATHERS));
+    qsort(times, BATCHES, sizeof *times, times_compare);
+    return times[BATCHES / 2];
 }
 
 static bool product_measure(speed_test *test, uint32_t rows, double *ms, baton_error *error)
